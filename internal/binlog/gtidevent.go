@@ -1,0 +1,183 @@
+package binlog
+
+// GTIDEvent is the event that opens a transaction, in any of its three types.
+// Its exported fields may be changed before Append writes it again; the rest
+// of the original is carried over.
+type GTIDEvent struct {
+	Header
+	// GTID is zero for an anonymous transaction.
+	GTID GTID
+	// LastCommitted and Sequence are the logical clock: a replica may start
+	// the transaction once all up to LastCommitted have committed.
+	LastCommitted, Sequence int64
+	// CommitTime is in microseconds since 1970. MySQL 5.7 gives whole seconds.
+	CommitTime int64
+	// Length is that of the whole transaction, or 0 for MySQL 5.7. Append ignores it.
+	Length int64
+
+	headerFlags uint16
+	flags       byte
+	tagged      bool
+	required    uint64 // tagged: the last field that a reader must understand
+	times       []byte // the commit timestamps as encoded; empty for MySQL 5.7
+	trailer     []byte // all that follows the length
+}
+
+const (
+	classicFixedSize = 42
+	logicalClock     = 2
+	hasOriginalTime  = 1 << 55
+)
+
+// Field numbers of a tagged GTID event.
+const (
+	fieldFlags = iota
+	fieldUUID
+	fieldNumber
+	fieldTag
+	fieldLastCommitted
+	fieldSequence
+	fieldCommitTime
+	fieldOriginalTime
+	fieldLength
+)
+
+// Parse fills g from e, whose type opens a transaction.
+func (g *GTIDEvent) Parse(e Event) error {
+	*g = GTIDEvent{Header: e.Header(), headerFlags: e.Flags(), tagged: e.Type() == TypeTaggedGTID}
+	var ok bool
+	if g.tagged {
+		ok = g.parseTagged(e.Body())
+	} else {
+		ok = g.parseClassic(e.Body())
+	}
+	if e.Type() == TypeAnonymousGTID {
+		g.GTID = GTID{}
+	} else if g.GTID.Number < 1 || g.GTID.Number > MaxGTIDNumber {
+		ok = false
+	}
+	if !ok {
+		return malformed(e.Type())
+	}
+	return nil
+}
+
+func (g *GTIDEvent) parseClassic(b []byte) bool {
+	if len(b) < classicFixedSize || b[25] != logicalClock {
+		return false
+	}
+	g.flags = b[0]
+	g.GTID.UUID = UUID(b[1:])
+	g.GTID.Number = int64(le.Uint64(b[17:]))
+	g.LastCommitted = int64(le.Uint64(b[26:]))
+	g.Sequence = int64(le.Uint64(b[34:]))
+	b = b[classicFixedSize:]
+	if len(b) == 0 {
+		g.CommitTime = int64(g.Timestamp) * 1e6
+		return true
+	}
+	in := fields{rest: b}
+	stamp := in.fixed(7)
+	if stamp&hasOriginalTime != 0 {
+		in.bytes(7)
+	}
+	g.CommitTime = int64(stamp &^ hasOriginalTime)
+	g.times = b[:len(b)-len(in.rest)]
+	g.Length = int64(in.packed())
+	g.trailer = in.rest
+	return !in.short
+}
+
+func (g *GTIDEvent) parseTagged(b []byte) bool {
+	in := fields{rest: b}
+	ok := in.varint() == 1 && in.varint() == uint64(len(b))
+	g.required = in.varint()
+	expect := func(field uint64) { ok = in.varint() == field && ok }
+
+	expect(fieldFlags)
+	g.flags = byte(in.varint())
+	expect(fieldUUID)
+	for i := range g.GTID.UUID {
+		g.GTID.UUID[i] = byte(in.varint())
+	}
+	expect(fieldNumber)
+	g.GTID.Number = in.signed()
+	expect(fieldTag)
+	g.GTID.Tag = string(in.bytes(in.varint()))
+	expect(fieldLastCommitted)
+	g.LastCommitted = in.signed()
+	expect(fieldSequence)
+	g.Sequence = in.signed()
+
+	times := in.rest
+	expect(fieldCommitTime)
+	g.CommitTime = int64(in.varint())
+	if peek := in; peek.varint() == fieldOriginalTime {
+		peek.varint()
+		in = peek
+	}
+	g.times = times[:len(times)-len(in.rest)]
+	expect(fieldLength)
+	g.Length = int64(in.varint())
+	g.trailer = in.rest
+	return ok && !in.short && (g.GTID.Tag == "" || tagPattern.MatchString(g.GTID.Tag))
+}
+
+// Append writes the event for offset at of a file, as the start of a
+// transaction whose other events take bodySize bytes. It needs a GTID.
+func (g *GTIDEvent) Append(dst []byte, at, bodySize int64) []byte {
+	start := len(dst)
+	if g.tagged {
+		return finish(g.appendTagged(dst, uint64(bodySize)), start, at)
+	}
+	dst = appendHeader(dst, g.Header, TypeGTID, g.headerFlags)
+	dst = append(append(dst, g.flags), g.GTID.UUID[:]...)
+	dst = append(le.AppendUint64(dst, uint64(g.GTID.Number)), logicalClock)
+	dst = le.AppendUint64(le.AppendUint64(dst, uint64(g.LastCommitted)), uint64(g.Sequence))
+	if len(g.times) > 0 {
+		dst = append(dst, g.times...)
+		others := uint64(bodySize) + uint64(len(dst)-start+len(g.trailer)+ChecksumSize)
+		// The length counts its own encoding.
+		width := 1
+		for packedSize(others+uint64(width)) > width {
+			width = packedSize(others + uint64(width))
+		}
+		dst = append(appendPacked(dst, others+uint64(width)), g.trailer...)
+	}
+	return finish(dst, start, at)
+}
+
+func (g *GTIDEvent) appendTagged(dst []byte, bodySize uint64) []byte {
+	var space [160]byte
+	b := appendVarint(space[:0], g.required)
+	b = appendVarint(appendVarint(b, fieldFlags), uint64(g.flags))
+	b = appendVarint(b, fieldUUID)
+	for _, c := range g.GTID.UUID {
+		b = appendVarint(b, uint64(c))
+	}
+	b = appendSigned(appendVarint(b, fieldNumber), g.GTID.Number)
+	b = append(appendVarint(appendVarint(b, fieldTag), uint64(len(g.GTID.Tag))), g.GTID.Tag...)
+	b = appendSigned(appendVarint(b, fieldLastCommitted), g.LastCommitted)
+	b = appendSigned(appendVarint(b, fieldSequence), g.Sequence)
+	b = appendVarint(append(b, g.times...), fieldLength)
+
+	// The message's size and the transaction's length both count both encodings.
+	var size, length uint64
+	for {
+		next := uint64(1 + varintSize(size) + len(b) + varintSize(length) + len(g.trailer))
+		if next == size {
+			break
+		}
+		size, length = next, HeaderSize+next+ChecksumSize+bodySize
+	}
+	dst = appendHeader(dst, g.Header, TypeTaggedGTID, g.headerFlags)
+	dst = append(appendVarint(appendVarint(dst, 1), size), b...)
+	return append(appendVarint(dst, length), g.trailer...)
+}
+
+// Stamp gives a new event the layout of MySQL 8.0 and a commit time in microseconds.
+func (g *GTIDEvent) Stamp(commitTime int64) {
+	g.Timestamp, g.CommitTime = uint32(commitTime/1e6), commitTime
+	g.times = le.AppendUint64(nil, uint64(commitTime))[:7]
+	g.trailer = le.AppendUint32(nil, formatVersionNumber)
+}
