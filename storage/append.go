@@ -1,0 +1,216 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/varint"
+)
+
+const (
+	writeBufferSize = 512 << 10
+	// closingRoom is enough for a GTID event and for the rotation that ends a file.
+	closingRoom = 256
+)
+
+// writer is the state of the appending goroutine.
+type writer struct {
+	head     head
+	executed *binlog.GTIDSet
+	baseline *binlog.GTIDSet // never changed in place: readers share it
+	closed   []File          // since the last commit
+
+	binlog, marks, origins, history appendFile
+	lastMark                        int64
+	slots                           map[originFile]int
+
+	record   record
+	owed     int64 // bytes that the open transaction has yet to append
+	unsynced bool
+	failed   error
+}
+
+// Count returns how many transactions were ever appended. The next one has
+// the number after it.
+func (l *Log) Count() int64 { return l.w.head.Count }
+
+// Appended returns all GTIDs appended, committed or not. The set is the log's
+// own and grows with it: only the appending goroutine may look, and none may change it.
+func (l *Log) Appended() *binlog.GTIDSet { return l.w.executed }
+
+// Begin opens a transaction whose events after g take bodySize bytes, and
+// returns where it starts. g.LastCommitted is a number as Count gives them;
+// Begin turns the clock into that of the file.
+//
+// Begin, Append, Rotate and AddBaseline report no error: the next Commit does.
+func (l *Log) Begin(g *binlog.GTIDEvent, bodySize int64, from Origin) binlog.Position {
+	w := &l.w
+	if w.owed != 0 && w.failed == nil {
+		panic("storage: Begin inside a transaction")
+	}
+	if w.head.Count > w.head.Base && w.binlog.size()+bodySize+closingRoom > l.opts.MaxFileSize {
+		l.Rotate()
+	}
+	at := w.binlog.size()
+	if at-w.lastMark >= markInterval {
+		w.mark()
+	}
+	w.head.Count++
+	w.head.Latest = max(w.head.Latest, g.CommitTime)
+	w.executed.Add(g.GTID)
+	g.Sequence, g.LastCommitted = w.head.Count-w.head.Base, max(g.LastCommitted-w.head.Base, 0)
+	w.binlog.buf = g.Append(w.binlog.buf, at, bodySize)
+	w.noteOrigin(from, w.binlog.size()-at+bodySize)
+	w.owed, w.unsynced = bodySize, true
+	return binlog.Position{File: w.head.file, Offset: at}
+}
+
+// Append adds the next event of the open transaction, sealing e in place.
+func (l *Log) Append(e binlog.Event) {
+	w := &l.w
+	w.owed -= int64(len(e))
+	e.Seal(w.binlog.size() + int64(len(e)))
+	if len(w.binlog.buf)+len(e) <= writeBufferSize {
+		w.binlog.buf = append(w.binlog.buf, e...)
+		return
+	}
+	w.try(w.binlog.flush)
+	if w.binlog.buf = w.binlog.buf[:0]; len(e) < writeBufferSize/4 {
+		w.binlog.buf = append(w.binlog.buf, e...)
+	} else {
+		w.try(func() error { return w.binlog.writeThrough(e) })
+	}
+}
+
+// try runs the steps until one fails, now or ever before. A failed sync must
+// not be retried: the kernel may have dropped the pages and would report success.
+func (w *writer) try(steps ...func() error) {
+	for _, step := range steps {
+		if w.failed == nil {
+			w.failed = step()
+		}
+	}
+}
+
+// AddBaseline records transactions that lie before a channel's start. They
+// enter PREVIOUS_GTIDS, which takes a new file.
+func (l *Log) AddBaseline(set *binlog.GTIDSet) {
+	w := &l.w
+	if set = set.Minus(w.executed); set.IsEmpty() {
+		return
+	}
+	w.executed.AddSet(set)
+	set.AddSet(w.baseline)
+	w.baseline = set
+	w.record.add(opPut, keyBaseline, set.Encode(nil))
+	if w.head.Count == w.head.Base && w.head.Number > l.current().head.Number {
+		l.startFile(w.head.Number) // nobody has seen this empty file
+	} else {
+		l.Rotate()
+	}
+}
+
+// Rotate closes the current file and starts the next.
+func (l *Log) Rotate() {
+	w := &l.w
+	next := binlog.Position{File: fileName(w.head.Number + 1), Offset: binlog.FirstEvent}
+	w.binlog.buf = binlog.AppendRotate(w.binlog.buf, l.header(), w.binlog.size(), next)
+	closed := File{w.head.file, w.binlog.size(), time.Unix(l.now(), 0).UTC()}
+	w.try(w.binlog.sync, w.marks.sync, w.origins.sync)
+	w.closed = append(w.closed, closed)
+	w.putJSON(keyFile+closed.Name, closed)
+	l.startFile(w.head.Number + 1)
+}
+
+func (l *Log) startFile(number int) {
+	w, fs := &l.w, l.opts.FS
+	w.head.Number, w.head.file, w.head.Base = number, fileName(number), w.head.Count
+	create := func(f *appendFile, path string) {
+		w.try(f.close, func() (err error) {
+			f.file, err = fs.Create(path, vfs.WriteCategoryUnspecified)
+			return err
+		})
+		f.name, f.written, f.buf = fs.PathBase(path), 0, f.buf[:0]
+	}
+	create(&w.binlog, l.binlogPath(number))
+	create(&w.marks, l.indexPath(w.head.file+marksSuffix))
+	create(&w.origins, l.indexPath(w.head.file+originsSuffix))
+	w.try(func() error { return syncDir(fs, l.opts.Dir) }, func() error { return syncDir(fs, l.opts.IndexDir) })
+
+	w.binlog.buf = binlog.AppendFormat(append(w.binlog.buf, binlog.Magic...), l.header(), binlog.FirstEvent)
+	w.binlog.buf = binlog.AppendPreviousGTIDs(w.binlog.buf, l.header(), w.binlog.size(), w.executed)
+	w.unsynced = true
+	w.mark()
+}
+
+func (l *Log) now() int64 {
+	if l.opts.Now == nil {
+		return l.w.head.Latest / 1e6
+	}
+	return l.opts.Now().Unix()
+}
+
+func (l *Log) header() binlog.Header {
+	return binlog.Header{Timestamp: uint32(l.now()), ServerID: l.opts.ServerID}
+}
+
+// Commit syncs what was appended, syncs one commit record, and then shows both
+// to readers.
+func (l *Log) Commit() error {
+	w := &l.w
+	if w.owed != 0 && w.failed == nil {
+		panic("storage: Commit inside a transaction")
+	}
+	if w.unsynced {
+		w.try(w.binlog.sync)
+		w.unsynced, w.head.Modified = false, l.now()
+	}
+	for _, f := range []*appendFile{&w.marks, &w.origins, &w.history} {
+		if len(f.buf) > 0 {
+			w.record.add(opExtend, f.name, append(varint.Append(nil, f.written), f.buf...))
+			w.try(f.flush)
+		}
+	}
+	w.head.Size, w.head.Marks, w.head.Origins, w.head.History = w.binlog.size(), w.marks.size(), w.origins.size(), w.history.size()
+	executed := w.executed.Encode(nil)
+	w.putJSON(keyHead, &w.head)
+	w.record.add(opPut, keyExecuted, executed)
+	w.try(func() error { return l.journal.commit(w.record) })
+	w.record = w.record[:0]
+	if w.failed == nil {
+		l.publish(executed)
+	}
+	if l.journal.full() {
+		w.try(w.marks.sync, w.origins.sync, w.history.sync, l.journal.restart)
+	}
+	if w.failed != nil {
+		return fmt.Errorf("cannot write the global log at %s: %w", w.head.position(), w.failed)
+	}
+	return nil
+}
+
+func (l *Log) publish(executed []byte) {
+	w := &l.w
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	v := &l.view
+	if v.head.position() != w.head.position() {
+		close(v.changed)
+		v.changed = make(chan struct{})
+	}
+	v.closed = append(slices.Clip(v.closed), w.closed...)
+	v.head, v.executed, v.baseline = w.head, executed, w.baseline
+	w.closed = nil
+}
+
+// Close releases the log's files. What was not committed is dropped at the next Open.
+func (l *Log) Close() error {
+	w := &l.w
+	w.failed = errClosed
+	return errors.Join(w.binlog.close(), w.marks.close(), w.origins.close(), w.history.close(), l.journal.close())
+}

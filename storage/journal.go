@@ -1,0 +1,222 @@
+package storage
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/binweave/binweave/internal/varint"
+)
+
+// The journal holds the commit records. Its version covers all that storage
+// writes, and the state that others save through it.
+//
+//	"binweave" | version u32 | snapshot frame | one frame per commit …
+//
+// A frame is a list of changes: an operation, a key and a value each.
+const (
+	journalName   = "journal"
+	journalMagic  = "binweave"
+	formatVersion = 1
+	// journalLimit bounds what Open has to replay, past the snapshot's own size.
+	journalLimit = 4 << 20
+)
+
+const (
+	opPut = iota + 1
+	opDelete
+	// opExtend repeats bytes appended to an index file, which can then go
+	// unsynced. The key is its name; the value, an offset and the bytes.
+	opExtend
+)
+
+// record is a frame under construction.
+type record []byte
+
+func (r *record) add(op int, key string, value []byte) {
+	if len(*r) == 0 {
+		*r = openFrame(*r)
+	}
+	*r = varint.AppendBytes(varint.AppendBytes(varint.Append(*r, op), key), value)
+}
+
+// extension is one opExtend.
+type extension struct {
+	name   string
+	offset int64
+	data   []byte
+}
+
+// state is the sum of all commit records.
+type state map[string][]byte
+
+// apply carries out a frame's changes, and passes its extensions to extend.
+func (s state) apply(payload []byte, extend func(extension)) bool {
+	in := varint.Reader{Rest: payload}
+	for len(in.Rest) > 0 {
+		switch op, key, value := in.Uint(), in.Bytes(), in.Bytes(); op {
+		case opPut:
+			s[string(key)] = append(s[string(key)][:0], value...)
+		case opDelete:
+			delete(s, string(key))
+		case opExtend:
+			if extend != nil {
+				v := varint.Reader{Rest: value}
+				offset := v.Int()
+				extend(extension{string(key), offset, v.Rest})
+			}
+		default:
+			return false
+		}
+	}
+	return !in.Short
+}
+
+// readJournal replays the journal at path. Only its last frame can be torn,
+// since each is synced before the next is written.
+func readJournal(fs vfs.FS, path string) (state, []extension, error) {
+	file, err := fs.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer file.Close()
+	all, err := io.ReadAll(file)
+	if err != nil {
+		return nil, nil, err
+	}
+	rest, ok := bytes.CutPrefix(all, []byte(journalMagic))
+	if !ok || len(rest) < 4 {
+		return nil, nil, fmt.Errorf("%w: %s is not a journal", ErrCorrupt, path)
+	}
+	if version := le.Uint32(rest); version != formatVersion {
+		return nil, nil, fmt.Errorf("%s has format version %d, and this binweave reads version %d; use the newer binweave that wrote it", path, version, formatVersion)
+	}
+	rest = rest[4:]
+
+	s := state{}
+	var extensions []extension
+	for first := true; first || len(rest) > 0; first = false {
+		payload, next, ok := cutFrame(rest)
+		if !ok && !first && !holdsFrame(rest[1:]) {
+			break
+		}
+		if !ok || !s.apply(payload, func(e extension) { extensions = append(extensions, e) }) {
+			return nil, nil, fmt.Errorf("%w: bad commit record at %s:%d", ErrCorrupt, path, len(all)-len(rest))
+		}
+		rest = next
+	}
+	return s, extensions, nil
+}
+
+// holdsFrame tells damage, which has intact frames after it, from a torn tail.
+func holdsFrame(b []byte) bool {
+	for ; len(b) >= frameHeaderSize; b = b[1:] {
+		if _, _, ok := cutFrame(b); ok {
+			return true
+		}
+	}
+	return false
+}
+
+// journal appends commit records. Its methods are safe for concurrent use.
+type journal struct {
+	fs  vfs.FS
+	dir string
+
+	mu          sync.Mutex
+	state       state
+	file        vfs.File
+	size, limit int64
+	failed      error
+}
+
+// commit makes r durable.
+func (j *journal) commit(r record) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.failed != nil {
+		return j.failed
+	}
+	sealFrame(r)
+	if _, j.failed = j.file.WriteAt(r, j.size); j.failed == nil {
+		j.failed = j.file.SyncData()
+	}
+	if j.failed != nil {
+		return j.failed
+	}
+	j.size += int64(len(r))
+	j.state.apply(r[frameHeaderSize:], nil)
+	return nil
+}
+
+func (j *journal) full() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.size > j.limit
+}
+
+// restart replaces the journal by a snapshot of its state. The index files
+// must be synced first, since their extensions are dropped.
+func (j *journal) restart() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.failed == nil {
+		j.failed = j.writeSnapshot()
+	}
+	return j.failed
+}
+
+func (j *journal) writeSnapshot() error {
+	r := record(openFrame(nil))
+	for _, key := range slices.Sorted(maps.Keys(j.state)) {
+		r.add(opPut, key, j.state[key])
+	}
+	sealFrame(r)
+	all := append(le.AppendUint32([]byte(journalMagic), formatVersion), r...)
+
+	path := j.fs.PathJoin(j.dir, journalName)
+	file, err := j.fs.Create(path+".new", vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	if j.file != nil {
+		_ = j.file.Close() // all of it is synced
+	}
+	j.file, j.size, j.limit = file, int64(len(all)), 2*int64(len(all))+journalLimit
+	if _, err := file.WriteAt(all, 0); err != nil {
+		return err
+	}
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	if err := j.fs.Rename(path+".new", path); err != nil {
+		return err
+	}
+	return syncDir(j.fs, j.dir)
+}
+
+func (j *journal) close() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.failed = errClosed
+	if j.file == nil {
+		return nil
+	}
+	return j.file.Close()
+}
+
+var errClosed = errors.New("the global log is closed")
+
+func syncDir(fs vfs.FS, path string) error {
+	dir, err := fs.OpenDir(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

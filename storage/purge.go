@@ -1,0 +1,44 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Purge deletes the files before the named one. A reader that has one of them
+// open reads it to its end.
+func (l *Log) Purge(before string) error {
+	l.purging.Lock()
+	defer l.purging.Unlock()
+	v, number := l.current(), fileNumber(before)
+	oldest := v.head.Number - len(v.closed)
+	if number == 0 || number < oldest || number > v.head.Number {
+		return fmt.Errorf("%q: %w", before, ErrNoFile)
+	}
+	gone := v.closed[:number-oldest]
+	if len(gone) == 0 {
+		return nil
+	}
+	first, err := l.firstMark(v, number)
+	if err != nil {
+		return err
+	}
+	var r record
+	r.add(opPut, keyPurged, first.executed.Encode(nil))
+	for _, f := range gone {
+		r.add(opDelete, keyFile+f.Name, nil)
+	}
+	if err := l.journal.commit(r); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	l.view.closed, l.view.purged = l.view.closed[len(gone):], first.executed
+	l.mu.Unlock()
+
+	// Open removes whatever a crash leaves of them.
+	for _, f := range gone {
+		err = errors.Join(err, l.opts.FS.Remove(l.binlogPath(fileNumber(f.Name))),
+			l.opts.FS.Remove(l.indexPath(f.Name+marksSuffix)), l.opts.FS.Remove(l.indexPath(f.Name+originsSuffix)))
+	}
+	return err
+}

@@ -1,0 +1,200 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// Open opens the log for writing, making it if there is none, and takes it
+// back to its last commit. A new log has no file until the first Commit. The
+// caller keeps other processes out of the folders.
+func Open(opts Options) (*Log, error) {
+	l := newLog(opts)
+	if err := l.recover(); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+// OpenReadOnly shows the log as of its last commit, and changes nothing.
+func OpenReadOnly(opts Options) (*Log, error) {
+	l := newLog(opts)
+	l.w.failed = errors.New("the global log is open for reading only")
+	l.journal.failed = l.w.failed
+	if _, err := l.load(); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+func newLog(opts Options) *Log {
+	if opts.FS == nil {
+		opts.FS = disk{vfs.Default}
+	}
+	return &Log{opts: opts, journal: &journal{fs: opts.FS, dir: opts.IndexDir, state: state{}}}
+}
+
+func (l *Log) load() ([]extension, error) {
+	s, extensions, err := readJournal(l.opts.FS, l.indexPath(journalName))
+	if err != nil {
+		return nil, err
+	}
+	l.journal.state = s
+	l.view, err = s.view()
+	return extensions, err
+}
+
+func (l *Log) recover() error {
+	extensions, err := l.load()
+	if errors.Is(err, fs.ErrNotExist) {
+		err = l.create()
+	}
+	if err != nil {
+		return err
+	}
+	w, v := &l.w, l.view
+	w.head, w.baseline, w.slots = v.head, v.baseline, map[originFile]int{}
+	_, w.executed = l.Head()
+	w.binlog.buf = make([]byte, 0, writeBufferSize+closingRoom)
+
+	if w.head.Number > 0 {
+		w.try(
+			func() error {
+				return l.reopen(&w.marks, l.indexPath(w.head.file+marksSuffix), w.head.Marks, extensions)
+			},
+			func() error {
+				return l.reopen(&w.origins, l.indexPath(w.head.file+originsSuffix), w.head.Origins, extensions)
+			},
+			l.verifyTail,
+			func() error { return l.reopen(&w.binlog, l.binlogPath(w.head.Number), w.head.Size, nil) },
+		)
+	}
+	w.try(
+		func() error { return l.reopen(&w.history, l.indexPath(historyName), w.head.History, extensions) },
+		l.removeStrays,
+		l.journal.restart,
+	)
+	if w.head.Number == 0 {
+		l.startFile(1)
+	} else {
+		w.mark() // the origins' slots start afresh
+	}
+	return w.failed
+}
+
+// create starts an empty journal. It comes before any binlog file, so files
+// without one are not ours to overwrite.
+func (l *Log) create() (err error) {
+	disk := l.opts.FS
+	for _, dir := range []string{l.opts.Dir, l.opts.IndexDir} {
+		if err := disk.MkdirAll(dir, 0o750); err != nil {
+			return err
+		}
+		if err := syncDir(disk, disk.PathDir(dir)); err != nil {
+			return err
+		}
+	}
+	names, err := disk.List(l.opts.Dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if fileNumber(name) > 0 {
+			return fmt.Errorf("%w: %s holds %s, but %s is missing; restore it, or use an empty folder",
+				ErrCorrupt, l.opts.Dir, name, l.indexPath(journalName))
+		}
+	}
+	if l.view, err = l.journal.state.view(); err != nil {
+		return err
+	}
+	return l.journal.restart()
+}
+
+// reopen makes the file at path exactly size bytes long and durable, after
+// writing again what the journal holds of it.
+func (l *Log) reopen(f *appendFile, path string, size int64, extensions []extension) (err error) {
+	disk := l.opts.FS
+	f.name, f.written = disk.PathBase(path), size
+	if f.file, err = disk.OpenReadWrite(path, vfs.WriteCategoryUnspecified); err != nil {
+		return err
+	}
+	for _, e := range extensions {
+		if e.name == f.name {
+			if _, err := f.file.WriteAt(e.data, e.offset); err != nil {
+				return err
+			}
+		}
+	}
+	info, err := f.file.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Size() < size {
+		return fmt.Errorf("%w: %s has %d bytes, but %d were committed; restore it from a copy", ErrCorrupt, path, info.Size(), size)
+	}
+	if info.Size() > size {
+		if err := errors.Join(f.close(), disk.Truncate(path, size)); err != nil {
+			return err
+		}
+		if f.file, err = disk.OpenReadWrite(path, vfs.WriteCategoryUnspecified); err != nil {
+			return err
+		}
+	}
+	return f.file.Sync()
+}
+
+// verifyTail checks the events after the last mark, so that nothing is
+// appended to a file whose end is damaged. Readers check the rest as they go.
+func (l *Log) verifyTail() error {
+	h := l.view.head
+	from, err := l.lastMark(l.view, h.Number, func(m mark) bool { return m.offset < h.Size })
+	if err != nil {
+		return err
+	}
+	r, err := l.OpenFile(h.file)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	events := binlog.NewScanner(io.NewSectionReader(r, from.offset, h.Size-from.offset), 256<<10)
+	for at := from.offset; at < h.Size; {
+		e, err := events.Next()
+		if err == nil && !e.Intact() {
+			err = binlog.ErrChecksum
+		}
+		if errors.Is(err, binlog.ErrChecksum) || errors.Is(err, binlog.ErrMalformed) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return fmt.Errorf("%w at %s:%d: %w; restore the file from a copy", ErrCorrupt, h.file, at, err)
+		} else if err != nil {
+			return err
+		}
+		at += int64(len(e))
+	}
+	return nil
+}
+
+// removeStrays deletes files begun after the last commit, or left by a purge.
+func (l *Log) removeStrays() error {
+	disk := l.opts.FS
+	for _, dir := range []string{l.opts.Dir, l.opts.IndexDir} {
+		names, err := disk.List(dir)
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			number := fileNumber(strings.TrimSuffix(strings.TrimSuffix(name, marksSuffix), originsSuffix))
+			if _, _, ok := l.size(number); number > 0 && !ok {
+				if err := disk.Remove(disk.PathJoin(dir, name)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
