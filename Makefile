@@ -1,0 +1,28 @@
+export CGO_ENABLED := 0
+
+.PHONY: build demo test lint bench record
+
+# The program, as bin/binweave.
+build:
+	go build -o bin/binweave ./cmd/binweave
+
+# Merges the bundled binlogs; needs only Go. ARGS=--serve keeps serving the result.
+demo:
+	go run ./cmd/binweave demo $(ARGS)
+
+# Unit, property and integration tests. ARGS goes to `go test`. The integration
+# tests build the program themselves, out of the test cache's sight: hence -count.
+test:
+	go test -count=1 -timeout=20m $(ARGS) ./...
+
+lint:
+	go vet ./...
+	golangci-lint run
+
+# binweave against MySQL's own replication; see docs/performance.md. ARGS=-h lists the flags.
+bench: build
+	go run ./bench -binweave bin/binweave $(ARGS)
+
+# Records the demo's binlogs anew on real MySQL nodes.
+record:
+	go run ./internal/demo/record internal/demo/binlogs
