@@ -1,0 +1,52 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const loopback = "127.0.0.1"
+
+var hostName = regexp.MustCompile(`^\w[\w.-]{0,252}$`)
+
+func isHost(s string) bool {
+	_, err := netip.ParseAddr(s)
+	return err == nil || hostName.MatchString(s)
+}
+
+// splitAddress reads host:port, where the host may be empty.
+func splitAddress(s string) (host string, port int, ok bool) {
+	host, digits, err := net.SplitHostPort(s)
+	n, portErr := strconv.ParseUint(digits, 10, 16)
+	return host, int(n), err == nil && portErr == nil && (host == "" || isHost(host))
+}
+
+func joinAddress(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
+
+// listenAddress opens nothing to the network unless the file names a host.
+func listenAddress(to *string) decoder {
+	return scalar(to, func(s string) (string, error) {
+		address := s
+		if !strings.Contains(s, ":") {
+			address = ":" + s
+		}
+		host, port, ok := splitAddress(address)
+		if !ok {
+			return "", fmt.Errorf("%s is not an address; write host:port, or just a port for loopback, with a port up to 65535", shown(s))
+		}
+		return joinAddress(cmp.Or(host, loopback), port), nil
+	})
+}
+
+func parseDialAddress(s string) (string, error) {
+	host, port, ok := splitAddress(s)
+	if !ok || host == "" || port == 0 || net.ParseIP(host).IsUnspecified() {
+		return "", fmt.Errorf("%s is not an address to connect to; write host:port, as in db2:3306", shown(s))
+	}
+	return joinAddress(host, port), nil
+}

@@ -1,0 +1,217 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// Values of ChannelTLS.Mode.
+const (
+	TLSDisabled = "disabled"
+	// TLSPreferred uses TLS when the node offers it; on loopback, only when the
+	// node demands it.
+	TLSPreferred      = "preferred"
+	TLSRequired       = "required"
+	TLSVerifyCA       = "verify_ca"
+	TLSVerifyIdentity = "verify_identity"
+)
+
+var tlsModes = []string{TLSDisabled, TLSPreferred, TLSRequired, TLSVerifyCA, TLSVerifyIdentity}
+
+// Channel says how to read one node. Its JSON form holds the real password.
+type Channel struct {
+	Name         string        `json:"name"`
+	Host         string        `json:"host,omitempty"`
+	Port         int           `json:"port"`
+	User         string        `json:"user,omitempty"`
+	Password     Secret        `json:"password,omitempty"`
+	Standbys     []string      `json:"standbys,omitempty"`   // host:port
+	BinlogDir    string        `json:"binlog_dir,omitempty"` // instead of Host
+	AutoPosition bool          `json:"auto_position"`        // by GTID whenever the node has GTIDs on
+	Start        Start         `json:"start,omitzero"`
+	TLS          ChannelTLS    `json:"tls"`
+	Heartbeat    time.Duration `json:"heartbeat_ns"`
+}
+
+// Start is where a channel that has taken nothing yet begins: after GTIDSet, or
+// at Position in File. The zero Start is the node's oldest binlog.
+type Start struct {
+	GTIDSet  string `json:"gtid_set,omitempty"`
+	File     string `json:"file,omitempty"`
+	Position int64  `json:"position,omitempty"` // Load gives 4 to a File without one
+}
+
+// ChannelTLS secures the link to a node. CA, Cert and Key are paths of PEM files.
+type ChannelTLS struct {
+	Mode string `json:"mode"`
+	CA   string `json:"ca,omitempty"`
+	Cert string `json:"cert,omitempty"`
+	Key  string `json:"key,omitempty"`
+}
+
+// firstPosition is where the first event of a binlog file starts.
+const firstPosition = 4
+
+// DefaultChannel returns a channel that still lacks a host and user, or a folder.
+func DefaultChannel(name string) Channel {
+	return Channel{Name: name, Port: 3306, AutoPosition: true, TLS: ChannelTLS{Mode: TLSPreferred}, Heartbeat: time.Second}
+}
+
+// Source names what the channel reads. No two channels may have the same.
+func (c Channel) Source() string {
+	if c.BinlogDir != "" {
+		if dir, err := filepath.EvalSymlinks(c.BinlogDir); err == nil {
+			return dir
+		}
+		return filepath.Clean(c.BinlogDir)
+	}
+	host := strings.ToLower(c.Host)
+	if host == "localhost" {
+		host = loopback
+	}
+	return joinAddress(host, c.Port)
+}
+
+// Validate makes the checks that Load makes of one channel. It opens no file.
+func (c Channel) Validate() error {
+	if f := c.check(); f != nil {
+		if f.key == "name" {
+			return fmt.Errorf("channel %s", f)
+		}
+		return fmt.Errorf("channel %s: %s", c.Name, f)
+	}
+	return nil
+}
+
+func (l loader) channel(c *Channel) decoder {
+	return required(func(n *node) *fault {
+		*c = DefaultChannel("")
+		mode := ""
+		_, f := onePassword(n)
+		f = cmp.Or(f, section(l.withPassword(&c.Password, fields{
+			"name":          text(&c.Name),
+			"host":          text(&c.Host),
+			"port":          number(&c.Port, 1, math.MaxUint16),
+			"user":          text(&c.User),
+			"standbys":      list(&c.Standbys, func(s *string) decoder { return required(scalar(s, parseDialAddress)) }),
+			"binlog_dir":    l.path(&c.BinlogDir),
+			"auto_position": scalar(&c.AutoPosition, parseBool),
+			"heartbeat":     scalar(&c.Heartbeat, parseDuration),
+			"start": section(fields{
+				"gtid_set": scalar(&c.Start.GTIDSet, canonicalGTIDSet),
+				"file":     text(&c.Start.File),
+				"position": number(&c.Start.Position, firstPosition, math.MaxInt64),
+			}),
+			"tls": section(fields{
+				"mode": choice(&mode, tlsModes...),
+				"ca":   l.pemFile(&c.TLS.CA),
+				"cert": l.pemFile(&c.TLS.Cert),
+				"key":  l.pemFile(&c.TLS.Key),
+			}),
+		}))(n))
+		if c.TLS.CA != "" {
+			c.TLS.Mode = TLSVerifyIdentity
+		}
+		c.TLS.Mode = cmp.Or(mode, c.TLS.Mode)
+		if c.Start.File != "" {
+			c.Start.Position = cmp.Or(c.Start.Position, firstPosition)
+		}
+		return cmp.Or(f, n.locate(c.check()))
+	})
+}
+
+func canonicalGTIDSet(s string) (string, error) {
+	set, err := binlog.ParseGTIDSet(s)
+	if err != nil {
+		return "", fmt.Errorf("%w; paste the node's @@gtid_executed, in quotes", err)
+	}
+	return set.String(), nil
+}
+
+var (
+	channelName = regexp.MustCompile(`^[\w.-]{1,64}$`)
+	binlogName  = regexp.MustCompile(`^[^/\\\pC]+\.\d+$`)
+)
+
+func (c Channel) check() *fault {
+	switch {
+	case c.Name == "":
+		return invalid("name", "missing; give the channel a name, such as rw1")
+	case !channelName.MatchString(c.Name) || c.Name == "." || c.Name == "..":
+		return invalid("name", "%s is not allowed; use 1 to 64 ASCII letters, digits, _, - and ., and not . or .. alone", shown(c.Name))
+	case c.BinlogDir != "" && c.Host != "":
+		return invalid("binlog_dir", "host is set too; keep host to connect to the node, or binlog_dir to read its files")
+	case c.BinlogDir != "" && len(c.Standbys) > 0:
+		return invalid("standbys", "a channel that reads binlog_dir has no standbys; remove them")
+	}
+	return cmp.Or(c.checkLink(), c.Start.check(), c.TLS.check(), checkInterval("heartbeat", c.Heartbeat))
+}
+
+func (c Channel) checkLink() *fault {
+	if c.BinlogDir != "" {
+		return nil
+	}
+	switch host, port, hasPort := splitAddress(c.Host); {
+	case c.Host == "":
+		return invalid("host", "missing; give the node's host, or binlog_dir to read its files")
+	case hasPort && host != "":
+		return invalid("host", "the port has a key of its own; write host: %s and port: %d", host, port)
+	case !isHost(c.Host):
+		return invalid("host", "%s is not a host; write a name or an IP address alone, as in db1, 10.0.0.5 or ::1", shown(c.Host))
+	case c.Port < 1 || c.Port > math.MaxUint16:
+		return invalid("port", "%d is not allowed; write a whole number from 1 to 65535", c.Port)
+	case c.Start.GTIDSet != "" && !c.AutoPosition:
+		return invalid("start.gtid_set", "auto_position is off; turn it on, or start at a file and position")
+	}
+	for _, standby := range c.Standbys {
+		if _, err := parseDialAddress(standby); err != nil {
+			return invalid("standbys", "%v", err)
+		}
+		if strings.EqualFold(standby, joinAddress(c.Host, c.Port)) {
+			return invalid("standbys", "%s is the channel's own host; list only its replicas", shown(standby))
+		}
+	}
+	return checkUserName("user", c.User)
+}
+
+func (s Start) check() *fault {
+	switch {
+	case s.GTIDSet != "" && (s.File != "" || s.Position != 0):
+		return invalid("start", "there are two starts; keep gtid_set, or file with position")
+	case s.File == "" && s.Position != 0:
+		return invalid("start.position", "there is no file; add one, as in file: binlog.000042")
+	case s.File != "" && !binlogName.MatchString(s.File):
+		return invalid("start.file", "%s is not the name of a binlog; write one such as binlog.000042, with no folder or position", shown(s.File))
+	case s.Position != 0 && s.Position < firstPosition:
+		return invalid("start.position", "%d is before the first event; write 4 or more", s.Position)
+	}
+	if _, err := canonicalGTIDSet(s.GTIDSet); err != nil {
+		return invalid("start.gtid_set", "%v", err)
+	}
+	return nil
+}
+
+const halfKeyPair = "only one of cert and key is set; give both or neither"
+
+func (t ChannelTLS) check() *fault {
+	switch err := checkChoice(t.Mode, tlsModes); {
+	case err != nil:
+		return invalid("tls.mode", "%v", err)
+	case (t.Cert == "") != (t.Key == ""):
+		return invalid("tls", halfKeyPair)
+	case t.CA != "" && t.Mode != TLSVerifyCA && t.Mode != TLSVerifyIdentity:
+		return invalid("tls.mode", "%s never checks the node against ca; write verify_ca or verify_identity, or remove ca", t.Mode)
+	case t.CA == "" && t.Mode == TLSVerifyCA:
+		return invalid("tls.mode", "verify_ca has no authority to check against; add ca")
+	case t.Cert != "" && t.Mode == TLSDisabled:
+		return invalid("tls.mode", "disabled never sends cert; choose another mode, or remove cert and key")
+	}
+	return nil
+}

@@ -1,0 +1,250 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/lexer"
+	"github.com/goccy/go-yaml/parser"
+	"github.com/goccy/go-yaml/token"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+type shape uint8
+
+const (
+	nullShape shape = iota
+	scalarShape
+	listShape
+	mapShape
+)
+
+// node is a YAML value with aliases resolved. A scalar stays the text that was
+// typed: the library's own decoding would turn the password 007 into 7.
+type node struct {
+	shape shape
+	line  int
+	text  string
+	items []*node // of a list or a map
+	key   string  // in a map
+	// split marks a key that may be the tail of an unquoted value, as the cd of
+	// {password: ab,cd} is.
+	split bool
+}
+
+// find returns the entry of a map, or nil.
+func (n *node) find(key string) *node {
+	if n.shape == mapShape {
+		for _, item := range n.items {
+			if item.key == key {
+				return item
+			}
+		}
+	}
+	return nil
+}
+
+const quoteAdvice = "put single quotes around a value that has punctuation"
+
+func parseDocument(data []byte) (*node, *fault) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, &fault{line: 1, message: notUTF8}
+	}
+	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	if f := checkLines(data); f != nil {
+		return nil, f
+	}
+	tokens := lexer.Tokenize(string(data))
+	if f := checkDepth(tokens); f != nil {
+		return nil, f
+	}
+	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
+	if err != nil {
+		return nil, syntaxFault(err)
+	}
+	var root *node
+	for _, doc := range file.Docs {
+		if doc.Body == nil || doc.Body.Type() == ast.DirectiveType {
+			continue
+		}
+		n, f := anchors{}.convert(doc.Body)
+		if f != nil {
+			return nil, f
+		}
+		if root != nil {
+			return nil, n.fault("a second YAML document starts here; remove the --- above it")
+		}
+		root = n
+	}
+	if root == nil || root.shape == nullShape {
+		return nil, &fault{line: 1, message: "the file has no settings; add users and channels, or write {} for the defaults"}
+	}
+	return root, nil
+}
+
+const notUTF8 = "the text is not UTF-8; save the file as UTF-8"
+
+var (
+	tabIndent    = regexp.MustCompile(`^ *\t\s*[^\s#]`)
+	noBreakSpace = regexp.MustCompile(`^[ \w-]*:?\x{A0}`) // as pasted from a web page
+)
+
+func checkLines(data []byte) *fault {
+	isJSON := bytes.HasPrefix(bytes.TrimSpace(data), []byte("{"))
+	n := 0
+	for line := range bytes.Lines(data) {
+		n++
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			return &fault{line: n, message: notUTF8}
+		}
+		if !isJSON && tabIndent.Match(line) {
+			return &fault{line: n, message: "the line is indented with a tab, which YAML forbids; indent with spaces"}
+		}
+		if noBreakSpace.Match(line) {
+			return &fault{line: n, message: "the line has a no-break space (U+00A0); retype it as a plain space"}
+		}
+	}
+	return nil
+}
+
+// checkDepth spares the parser input on which its memory grows quadratically.
+func checkDepth(tokens token.Tokens) *fault {
+	depth := 0
+	for _, t := range tokens {
+		switch t.Type {
+		case token.SequenceStartType, token.MappingStartType:
+			depth++
+		case token.SequenceEndType, token.MappingEndType:
+			depth = max(depth-1, 0)
+		}
+		opensBlock := t.Type == token.SequenceEntryType || t.Type == token.MappingKeyType
+		if depth > 32 || opensBlock && t.Position.Column > 200 {
+			return &fault{line: t.Position.Line, message: "values are nested too deeply; check the brackets and the indentation"}
+		}
+	}
+	return nil
+}
+
+// fixedWording matches those of the library's messages that quote no input.
+var fixedWording = regexp.MustCompile(`^([a-z -]|'[][{},:]')+$`)
+
+func syntaxFault(err error) *fault {
+	f, detail := &fault{line: 1}, ""
+	if e, ok := errors.AsType[yaml.Error](err); ok {
+		if t := e.GetToken(); t != nil {
+			f.line = t.Position.Line
+		}
+		if fixedWording.MatchString(e.GetMessage()) {
+			detail = " (" + e.GetMessage() + ")"
+		}
+	}
+	f.message = fmt.Sprintf("not valid YAML%s; check the indentation, the brackets and the space after each colon, and %s", detail, quoteAdvice)
+	return f
+}
+
+// anchors holds the &names seen so far.
+type anchors map[string]*node
+
+func (a anchors) convert(from ast.Node) (*node, *fault) {
+	n := &node{shape: scalarShape, line: from.GetToken().Position.Line, text: from.GetToken().Value}
+	switch from := from.(type) {
+	case *ast.NullNode:
+		n.shape = nullShape
+	case *ast.LiteralNode:
+		if n.text = from.Value.Value; n.text == "" {
+			n.shape = nullShape // so that the password | is not taken for an empty one
+		}
+	case *ast.StringNode:
+		// The library drops such a tab, which would change a password.
+		if from.Token.Type == token.StringType && strings.Contains(strings.TrimSpace(from.Token.Origin), "\t") {
+			return nil, n.fault("an unquoted value has a tab in it; remove the tab, or put single quotes around the value")
+		}
+	case *ast.MappingKeyNode:
+		return a.convert(from.Value)
+	case *ast.TagNode:
+		if n.text != "!!str" {
+			return nil, n.fault("YAML takes a value that starts with ! for a tag; %s", quoteAdvice)
+		}
+		return a.convert(from.Value)
+	case *ast.AnchorNode:
+		if name := from.Name.GetToken(); name.Indicator == token.QuotedScalarIndicator || !keyLike.MatchString(name.Value) {
+			return nil, n.fault("YAML takes a value that starts with & for an anchor; %s", quoteAdvice)
+		}
+		n, f := a.convert(from.Value)
+		a[from.Name.GetToken().Value] = n
+		return n, f
+	case *ast.AliasNode:
+		target := a[from.Value.GetToken().Value]
+		if target == nil {
+			return nil, n.fault("YAML takes a value that starts with * for an alias, and no anchor above has this name; %s", quoteAdvice)
+		}
+		alias := *target
+		alias.line = n.line
+		return &alias, nil
+	case *ast.SequenceNode:
+		n.shape = listShape
+		for _, value := range from.Values {
+			item, f := a.convert(value)
+			if f != nil {
+				return nil, f
+			}
+			n.items = append(n.items, item)
+		}
+	case *ast.MappingNode:
+		return n, a.fillMap(n, from)
+	}
+	return n, nil
+}
+
+// maxKeys is more than any section has. It bounds what << can copy.
+const maxKeys = 64
+
+func (a anchors) fillMap(n *node, from *ast.MappingNode) *fault {
+	n.shape = mapShape
+	var inherited []*node
+	for i, pair := range from.Values {
+		key, f := a.convert(pair.Key)
+		if f != nil {
+			return f
+		}
+		value, f := a.convert(pair.Value)
+		if f != nil {
+			return f
+		}
+		if pair.Key.IsMergeKey() {
+			if value.shape != mapShape {
+				return key.fault("<< takes one section; write it as <<: *name")
+			}
+			inherited = append(inherited, value.items...)
+		} else {
+			entry := *value
+			entry.key, entry.line = key.text, key.line
+			entry.split = from.IsFlowStyle && i > 0 && (value.shape == nullShape || touches(from.Values[i-1].Value, pair.Key))
+			n.items = append(n.items, &entry)
+		}
+		if len(n.items)+len(inherited) > maxKeys {
+			return key.fault("the section has more than %d keys; check that this is a binweave configuration", maxKeys)
+		}
+	}
+	for _, entry := range inherited {
+		if n.find(entry.key) == nil {
+			n.items = append(n.items, entry)
+		}
+	}
+	return nil
+}
+
+// touches reports whether only a comma parts an unquoted value from the next key.
+func touches(value, key ast.Node) bool {
+	v, k := value.GetToken(), key.GetToken()
+	return v.Indicator != token.QuotedScalarIndicator && v.Position.Line == k.Position.Line &&
+		k.Position.Column <= v.Position.Column+utf8.RuneCountInString(v.Value)+1
+}

@@ -1,0 +1,71 @@
+package config
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+	gib = 1 << 30
+	tib = 1 << 40
+)
+
+// A single letter is binary, as it is in my.cnf.
+var sizeUnits = map[string]float64{
+	"b": 1, "kib": kib, "mib": mib, "gib": gib, "tib": tib,
+	"k": kib, "m": mib, "g": gib, "t": tib,
+	"kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
+}
+
+var sizeForm = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*([a-z]*)$`)
+
+func size(to *int64, least, most int64) decoder {
+	return scalar(to, func(s string) (int64, error) {
+		m := sizeForm.FindStringSubmatch(strings.ToLower(s))
+		if m != nil && m[2] == "" {
+			return 0, fmt.Errorf("%s has no unit; add B, KiB, MiB or GiB, as in 512MiB", shown(s))
+		}
+		if m == nil || sizeUnits[m[2]] == 0 {
+			return 0, fmt.Errorf("%s is not a size; write a number and B, KiB, MiB or GiB, as in 512MiB", shown(s))
+		}
+		n, err := strconv.ParseFloat(m[1], 64)
+		if n *= sizeUnits[m[2]]; err != nil || n < float64(least) || n > float64(most) {
+			return 0, fmt.Errorf("%s is out of range; write a size from %s to %s", shown(s), formatSize(least), formatSize(most))
+		}
+		return int64(n), nil
+	})
+}
+
+// formatSize prints a whole number of KiB in the largest unit that divides it.
+func formatSize(n int64) string {
+	unit := 0
+	for n /= kib; n%kib == 0 && unit < 3; n /= kib {
+		unit++
+	}
+	return fmt.Sprintf("%d%ciB", n, "KMGT"[unit])
+}
+
+var spacedUnit = regexp.MustCompile(`\s*([a-zµ]+)\s*`)
+
+func parseDuration(s string) (time.Duration, error) {
+	if _, err := strconv.ParseFloat(s, 64); err == nil {
+		return 0, fmt.Errorf("%s has no unit; add ms, s, m or h, as in 10s", shown(s))
+	}
+	d, err := time.ParseDuration(spacedUnit.ReplaceAllString(strings.ToLower(s), "$1"))
+	if err != nil {
+		return 0, fmt.Errorf("%s is not a duration; write a number and ms, s, m or h, as in 10s", shown(s))
+	}
+	return d, nil
+}
+
+func checkInterval(key string, d time.Duration) *fault {
+	if d < 10*time.Millisecond || d > time.Hour {
+		return invalid(key, "%v is out of range; write a duration from 10ms to 1h", d)
+	}
+	return nil
+}
