@@ -78,8 +78,8 @@ func (l *Log) recover() error {
 	}
 	w.try(
 		func() error { return l.reopen(&w.history, l.indexPath(historyName), w.head.History, extensions) },
-		l.removeStrays,
 		l.journal.restart,
+		l.removeStrays,
 	)
 	if w.head.Number == 0 {
 		l.startFile(1)
