@@ -1,0 +1,114 @@
+package relay
+
+import (
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// Replay reads what a queue still holds. It returns the offset at which the
+// last complete record ends, and every spool that is still referred to.
+type Replay func(io.Reader) (end int64, spools []Spool, err error)
+
+// Queue opens a channel's queue, whose bytes before offset are merged. What
+// replay does not account for is deleted. Each Append sends on appended, if
+// that has room.
+func (r *Relay) Queue(channel string, offset int64, appended chan<- struct{}, replay Replay) (*Queue, error) {
+	q := &Queue{relay: r, keys: keysOf(channel), appended: appended, consumed: make(chan struct{}, 1)}
+	end, spools, err := replay(&survivors{q: q, offset: offset})
+	if err != nil {
+		return nil, err
+	}
+	q.trimmed, q.read, q.written = offset, offset, end
+	q.first, q.firstStored = end/pageSize, offset/pageSize
+	if end > offset {
+		q.stored = end
+	}
+	if err := errors.Join(q.loadLastPage(), q.sweep(spools)); err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.queues[channel] = q
+	return q, nil
+}
+
+// survivors reads stored pages up to the first gap.
+type survivors struct {
+	q      *Queue
+	offset int64
+}
+
+func (s *survivors) Read(p []byte) (int, error) {
+	stored, closer, err := s.q.relay.db.Get(s.q.keys.queuePage(s.offset / pageSize))
+	if errors.Is(err, pebble.ErrNotFound) {
+		return 0, io.EOF
+	} else if err != nil {
+		return 0, err
+	}
+	defer closer.Close()
+	if s.offset%pageSize >= int64(len(stored)) {
+		return 0, io.EOF
+	}
+	n := copy(p, stored[s.offset%pageSize:])
+	s.offset += int64(n)
+	return n, nil
+}
+
+// loadLastPage brings the page that appends go to into memory, and cuts its
+// stored copy off where the queue now ends.
+func (q *Queue) loadLastPage() error {
+	size := q.written % pageSize
+	if size == 0 {
+		return nil
+	}
+	last := new(page)
+	q.pages = []*page{last}
+	if q.written == q.trimmed {
+		return nil
+	}
+	key := q.keys.queuePage(q.first)
+	if _, err := q.relay.read(key, 0, last[:size]); err != nil {
+		return err
+	}
+	return q.relay.set(key, last[:size])
+}
+
+// sweep deletes the pages that are no longer part of the queue or of a live
+// spool. That must be durable before anything is appended: after another crash
+// they could pass for the new bytes at the same offsets.
+func (q *Queue) sweep(live []Spool) error {
+	ids := make([]uint64, len(live))
+	for i, s := range live {
+		ids[i], q.lastSpool = s.ID, max(q.lastSpool, s.ID)
+		if q.HasSpool(s) {
+			q.spooled += s.Size
+		}
+	}
+	slices.Sort(ids)
+	db := q.relay.db
+	from, to := q.keys.bounds()
+	pages, err := db.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	if err != nil {
+		return err
+	}
+	found := false
+	for pages.First(); pages.Valid() && err == nil; pages.Next() {
+		found = true
+		kind, number := q.keys.split(pages.Key())
+		_, keep := slices.BinarySearch(ids, number)
+		if kind == kindQueue {
+			keep = int64(number) >= q.firstStored && int64(number)*pageSize < q.stored
+		}
+		if !keep {
+			err = db.Delete(pages.Key(), pebble.NoSync)
+			q.garbage += pageSize
+		}
+	}
+	if err = errors.Join(err, pages.Close()); err != nil || !found {
+		return err
+	}
+	return db.Flush()
+}

@@ -1,0 +1,72 @@
+// Package seqevent says what a lock or an unlock is: a row appended to a
+// node's sequence table, and a marker in the global log.
+//
+// It knows nothing of which events may follow which; package merge does.
+package seqevent
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// The sequence table. Nothing in its schema reaches the global log.
+const (
+	Schema = "binweave"
+	Table  = "sequence_events"
+)
+
+// Action is what an event does to its unit.
+type Action string
+
+// The two actions.
+const (
+	Lock   Action = "lock"
+	Unlock Action = "unlock"
+)
+
+// Unit is what one node can own: a database, or one table of it.
+type Unit struct {
+	DB string `json:"db"`
+	// Table is empty for the whole database.
+	Table string `json:"table"`
+}
+
+func (u Unit) String() string {
+	if u.Table == "" {
+		return u.DB
+	}
+	return u.DB + "." + u.Table
+}
+
+// Event is one lock or unlock.
+type Event struct {
+	Seq    uint64 `json:"seq"`
+	Action Action `json:"action"`
+	Unit
+	// After is the unlock that a lock follows, or 0 for a first claim.
+	After uint64 `json:"after_seq"`
+	Note  string `json:"note,omitempty"`
+}
+
+func (e Event) String() string { return fmt.Sprintf("%s %d of %s", e.Action, e.Seq, e.Unit) }
+
+// markerPrefix opens a marker's body and gives its version. JSON follows.
+const markerPrefix = "binweave/1 "
+
+// AppendMarker appends the event's form in the global log: an ignorable event,
+// which replicas pass over.
+func (e Event) AppendMarker(dst []byte, h binlog.Header) []byte {
+	text, _ := json.Marshal(e) // numbers and strings cannot fail
+	return binlog.AppendEvent(dst, h, binlog.TypeIgnorable, binlog.FlagIgnorable, 0, []byte(markerPrefix), text)
+}
+
+// ParseMarker is the inverse of AppendMarker. It reports false for any other event.
+func ParseMarker(marker binlog.Event) (e Event, ok bool) {
+	body := marker.Body()
+	n := len(markerPrefix)
+	ok = marker.Type() == binlog.TypeIgnorable && len(body) > n &&
+		string(body[:n]) == markerPrefix && json.Unmarshal(body[n:], &e) == nil
+	return e, ok
+}

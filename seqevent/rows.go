@@ -1,0 +1,99 @@
+package seqevent
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/replication"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// SelectAll lists a node's sequence table, in the columns that FromRow takes.
+const SelectAll = "SELECT seq, action+0, db, tbl, after_seq FROM " + Schema + "." + Table + " ORDER BY seq"
+
+// Columns of the sequence table, which a binlog identifies by position.
+const (
+	columnSeq = iota
+	columnAction
+	columnDB
+	columnTable
+	columnAfter
+	columnNote
+)
+
+var errColumns = errors.New("the columns of " + Schema + "." + Table + " are not seq, action, db, tbl, after_seq, note, with their documented types")
+
+// Decode returns the events that a rows event of the sequence table appends.
+// Updates and deletes, which only tidy the table, append none.
+func Decode(tableMap, rows binlog.Event) (events []Event, err error) {
+	if t := rows.Type(); t != binlog.TypeWriteRows && t != binlog.TypeWriteRowsV1 {
+		return nil, nil
+	}
+	defer func() {
+		if recover() != nil { // go-mysql indexes a table map without checking its length
+			events, err = nil, errColumns
+		}
+	}()
+	parser := replication.NewBinlogParser()
+	var parsed *replication.BinlogEvent
+	for _, e := range [][]byte{binlog.AppendFormat(nil, binlog.Header{}, 0), tableMap, rows} {
+		if parsed, err = parser.Parse(e); err != nil {
+			return nil, errColumns // go-mysql's own text would quote the row
+		}
+	}
+	for _, row := range parsed.Event.(*replication.RowsEvent).Rows {
+		e, err := FromRow(row)
+		if err != nil {
+			return nil, err
+		}
+		events = append(events, e)
+	}
+	return events, nil
+}
+
+// FromRow reads one row of the sequence table, with the action as its ENUM
+// index. A nil is a column that a minimal row image left at its default.
+func FromRow(row []any) (Event, error) {
+	ok := len(row) > columnAfter
+	if !ok {
+		return Event{}, errColumns
+	}
+	number := func(column int) uint64 {
+		switch v := row[column].(type) {
+		case int64:
+			return uint64(v)
+		case uint64:
+			return v
+		case float64: // MySQL computes action+0 as a double
+			return uint64(v)
+		}
+		ok = ok && row[column] == nil
+		return 0
+	}
+	text := func(column int) string {
+		switch v := row[column].(type) {
+		case string:
+			return strings.Clone(v) // go-mysql's strings point into the event
+		case []byte:
+			return string(v)
+		}
+		ok = ok && row[column] == nil
+		return ""
+	}
+	e := Event{Seq: number(columnSeq), Unit: Unit{text(columnDB), text(columnTable)}, After: number(columnAfter)}
+	e.Action = map[uint64]Action{1: Lock, 2: Unlock}[number(columnAction)]
+	if len(row) > columnNote {
+		e.Note = text(columnNote)
+	}
+	switch {
+	case !ok:
+		return Event{}, errColumns
+	case e.Action == "":
+		return Event{}, fmt.Errorf("sequence event %d is neither a lock nor an unlock", e.Seq)
+	case e.DB == "":
+		return Event{}, fmt.Errorf("sequence event %d names no database", e.Seq)
+	}
+	return e, nil
+}
