@@ -1,0 +1,309 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/relay"
+)
+
+// treatment is what becomes of the transaction being read.
+type treatment uint8
+
+const (
+	take    treatment = iota
+	respool           // a prepare whose rows were lost
+	copied            // another channel supplies it
+	skip              // it was dealt with before
+)
+
+// assembler is the visitor that turns one session's transactions into records.
+type assembler struct {
+	resumption
+	ctx    context.Context
+	ch     *Channel
+	cursor *record.Cursor
+	node   *node
+	from   binlog.Position
+	out    batch
+	// fileServerID is that of the server that wrote the current file.
+	fileServerID uint32
+	flowing      bool
+	caughtUp     bool
+	newest       int64
+
+	// The transaction being read.
+	treatment  treatment
+	start      binlog.Position
+	record     record.Record
+	sourceGTID binlog.GTID
+	isWitness  bool
+	xid        string
+	onePhase   bool
+	effects    effects
+	scratch    []byte
+}
+
+func newAssembler(ctx context.Context, c *Channel, n *node) *assembler {
+	return &assembler{
+		ctx: ctx, ch: c, cursor: c.cursor, node: n,
+		out: batch{queue: c.opts.Queue, cursor: c.cursor}, effects: effects{foldsCase: n.foldsCase},
+	}
+}
+
+// flush hands over the finished records, and waits until the queue wants more.
+func (a *assembler) flush() error {
+	if err := a.out.flush(); err != nil {
+		return err
+	}
+	a.report()
+	return a.out.queue.Wait(a.ctx)
+}
+
+func (a *assembler) report() {
+	now := time.Now()
+	a.ch.update(func(s *Status) {
+		s.Position, s.Node, s.ByGTID, s.Assigned = a.cursor.Position, a.cursor.Node, a.byGTID, a.cursor.Origin.Assigning
+		if a.flowing {
+			s.Connected, s.Err, s.Heard, s.CaughtUp = true, nil, now, a.caughtUp
+		}
+		if a.newest != 0 {
+			s.Newest = time.UnixMicro(a.newest)
+			s.Delay, a.newest = max(now.Sub(s.Newest), 0), 0
+		}
+	})
+}
+
+// close ends the session, dropping an unfinished transaction.
+func (a *assembler) close() error {
+	err := errors.Join(a.out.abandon(), a.out.flush())
+	a.flowing = false
+	a.report()
+	return err
+}
+
+func (a *assembler) idle() error {
+	if a.witness.Start.File != "" {
+		return doubtAt(binlog.Position{}, "the node's binlog ends without the transaction last taken from it, at %s; %s", a.witness.Start, remedyDiverged)
+	}
+	a.caughtUp = true
+	return nil
+}
+
+func (a *assembler) enter(at binlog.Position, f binlog.Format) error {
+	if !a.flowing {
+		a.flowing = true
+		a.ch.log.Info("reading", zap.Stringer("from", at), zap.Bool("by_gtid", a.byGTID), zap.String("version", f.Version))
+	}
+	a.fileServerID = f.ServerID
+	if a.node.executed == nil && a.node.ServerID != f.ServerID {
+		a.node.ServerID = f.ServerID
+		if err := a.ch.opts.Cluster.identify(a.ch.name, a.node.Node); err != nil {
+			return err
+		}
+	}
+	// Noting a file before it holds a transaction lets the node purge the last one.
+	if at.File != a.cursor.Position.File && at.Compare(a.cursor.Position) > 0 && a.witness.Start.File == "" && len(a.lost) == 0 {
+		a.until = binlog.Position{}
+		a.noteSource(at)
+	}
+	return nil
+}
+
+func (a *assembler) noteSource(at binlog.Position) {
+	a.out.add(&record.Record{Kind: record.Source, Start: at.Offset, Detail: &record.Detail{File: at.File, Node: &a.node.Node}})
+}
+
+// previous catches files that were cut short between two transactions.
+func (a *assembler) previous(at binlog.Position, set *binlog.GTIDSet) error {
+	if a.byGTID || at.File != a.cursor.Position.File || a.cursor.Position.Offset > at.Offset {
+		return nil
+	}
+	if missing := set.Filter(a.node.owns).Minus(a.cursor.Taken).Minus(a.cursor.Origin.Given); !missing.IsEmpty() {
+		return haltAt(at, "the file follows %s, which the files before it do not hold; restore them whole", missing)
+	}
+	return nil
+}
+
+func (a *assembler) begin(at binlog.Position, e binlog.Event, g *binlog.GTIDEvent) (err error) {
+	a.start, a.sourceGTID, a.xid, a.onePhase, a.caughtUp = at, g.GTID, "", false, false
+	a.record = record.Record{Start: at.Offset}
+	a.record.Opening.GTID, a.record.Opening.Header, a.newest = g.GTID, g.Header, g.CommitTime
+	if a.treatment, err = a.classify(at, g); err != nil || a.treatment == skip {
+		return err
+	}
+	if a.treatment != respool && (at.File != a.cursor.Position.File || a.node.Node != a.cursor.Node) {
+		a.noteSource(at)
+	}
+	if g.GTID.Number == 0 && a.treatment == take {
+		g.GTID = binlog.GTID{Series: binlog.Series{UUID: a.cursor.Origin.Assigning}, Number: a.cursor.Assigned + 1}
+		a.record.Opening.GTID = g.GTID
+		a.record.Flags |= record.Assigned | record.Home
+		a.scratch = g.Append(a.scratch[:0], 0, 0)
+		e = a.scratch
+	}
+	a.effects.reset()
+	a.out.open(e)
+	return nil
+}
+
+func (a *assembler) classify(at binlog.Position, g *binlog.GTIDEvent) (treatment, error) {
+	c, w := a.cursor, &a.witness
+	a.isWitness = w.Start.File != "" && a.key(w.GTID, w.Start) == a.key(g.GTID, at)
+	if len(a.lost) > 0 {
+		if xid, ok := a.lost[a.key(g.GTID, at)]; ok {
+			delete(a.lost, a.key(g.GTID, at))
+			a.xid = xid
+			return respool, nil
+		}
+	}
+	if a.until.File != "" && at.Compare(a.until) >= 0 {
+		a.until = binlog.Position{}
+	}
+	if a.isWitness || a.until.File != "" {
+		return skip, nil
+	}
+	if w.Start.File != "" && !a.byGTID {
+		return skip, a.checkWitness(at, ^w.Hash) // no transaction starts where it did
+	}
+
+	if g.GTID.Number != 0 && a.node.owns(g.GTID.Series) {
+		a.record.Flags = record.Home
+	} else if isCopy, err := a.isCopy(at, g); err != nil {
+		return skip, err
+	} else if isCopy {
+		if c.Node == a.node.Node && at.Compare(c.Position) < 0 {
+			return skip, nil
+		}
+		return copied, nil
+	}
+	switch {
+	case g.GTID.Number == 0:
+		return take, nil
+	case c.Origin.Given.Contains(g.GTID):
+		return skip, nil
+	case c.Taken.Contains(g.GTID):
+		return skip, haltAt(at, "GTID %s comes a second time; %s", g.GTID, remedyDiverged)
+	default:
+		return take, nil
+	}
+}
+
+// isCopy reports whether another channel supplies a transaction: its UUID has
+// its home there, or that channel's node wrote it first.
+func (a *assembler) isCopy(at binlog.Position, g *binlog.GTIDEvent) (bool, error) {
+	cluster, name := a.ch.opts.Cluster, a.ch.name
+	replicated := g.ServerID != a.fileServerID
+	if g.GTID.Number == 0 && !replicated {
+		return false, nil
+	}
+	home := cluster.Home(g.GTID.UUID)
+	if home == "" && (replicated || a.node.UUID != binlog.UUID{}) {
+		if unknown, _ := cluster.first(name, unidentified); unknown != "" {
+			if err := a.flush(); err != nil {
+				return false, err
+			}
+			if err := a.ch.await(a.ctx, unidentified, "whether the transaction at "+at.String()+" is a copy of one of its own"); err != nil {
+				return false, err
+			}
+		}
+		home = cluster.Home(g.GTID.UUID)
+	}
+	if home != "" {
+		if home == name {
+			a.record.Flags = record.Home
+		}
+		return home != name, nil
+	}
+	if !replicated {
+		return false, nil
+	}
+	origin, _ := cluster.first(name, func(m *member) bool { return m.serverID == g.ServerID })
+	if origin != "" && g.GTID.Number == 0 {
+		return false, haltAt(at, "the node replicated this transaction from that of channel %s, and without a GTID the copy cannot be matched to its original; turn GTIDs on, or log_replica_updates off", origin)
+	}
+	return origin != "", nil
+}
+
+func (a *assembler) event(e binlog.Event, step binlog.Step, q binlog.Query) error {
+	if a.treatment >= copied {
+		return nil
+	}
+	if err := a.effects.see(e, step, q); err != nil {
+		return err
+	}
+	if step >= binlog.StepXAStart && step != binlog.StepCommit && step != binlog.StepAlone {
+		return a.foldXA(e, step, q)
+	}
+	return a.out.append(e)
+}
+
+func (a *assembler) end(offset int64, hash uint64, step binlog.Step) error {
+	if a.isWitness {
+		if err := a.checkWitness(a.start, hash); err != nil {
+			return err
+		}
+	}
+	r := &a.record
+	r.End, r.Hash = offset, hash
+	switch {
+	case a.treatment == skip:
+		return nil
+	case a.treatment == copied:
+		return a.endCopy(step)
+	case step >= binlog.StepXAPrepare && !a.onePhase:
+		return a.endXA(step)
+	case a.treatment == respool:
+		return haltAt(a.start, "this is not the XA PREPARE that this channel took before; %s", remedyDiverged)
+	}
+	if err := a.learnUUID(); err != nil {
+		return err
+	}
+	flags, violation := a.effects.summary()
+	r.Kind, r.Flags = record.Transaction, r.Flags|flags
+	var spool relay.Spool
+	var err error
+	if flags&record.Blank != 0 {
+		err = a.out.dropBody()
+	} else {
+		spool, err = a.out.finishSpool()
+	}
+	if spool.ID != 0 || violation != "" || a.effects.events != nil {
+		r.Detail = &record.Detail{Spool: spool, Events: a.effects.events, Violation: violation}
+	}
+	if err == nil {
+		a.out.close(r)
+	}
+	return err
+}
+
+func (a *assembler) endCopy(step binlog.Step) error {
+	a.record.Kind = record.Copy
+	if step == binlog.StepXAPrepare {
+		// The original reaches the global log only with its commit, which may
+		// depend on what follows here.
+		a.record.Kind = record.Pass
+	}
+	a.out.close(&a.record)
+	s := a.sourceGTID.Series
+	if a.node.gtids && a.ch.opts.Config.AutoPosition && !a.claimed[s] && a.ch.opts.Cluster.elsewhere(a.ch.name)(s) && !a.ch.reclaimed[s] {
+		a.ch.reclaimed[s] = true
+		return errAgain // asked by GTID, the node leaves such copies out
+	}
+	return nil
+}
+
+// learnUUID names a folder's node at its first transaction, if nothing could before.
+func (a *assembler) learnUUID() error {
+	x := &a.effects
+	if a.node.UUID != (binlog.UUID{}) || a.sourceGTID.Number == 0 || a.record.Opening.ServerID != a.fileServerID || !x.own && !x.user {
+		return nil
+	}
+	a.node.UUID = a.sourceGTID.UUID
+	return a.ch.opts.Cluster.identify(a.ch.name, a.node.Node)
+}

@@ -1,0 +1,276 @@
+// Package channel turns one node's binlog, dumped or read from its folder,
+// into whole and plain transactions in a relay queue.
+//
+//   - Each transaction is handed over once, in the node's order, whatever
+//     happens to the link. A partial one is never handed over.
+//   - Every event has a checksum, none is compressed, every transaction has a
+//     GTID, and XA is folded into ordinary transactions.
+//   - On every connect the node must still hold what the channel took from it.
+//   - A fault that may pass is retried. Any other halts the channel, with the
+//     position, the cause and the remedy.
+//
+// One goroutine runs a channel. Any may ask for its status.
+package channel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/relay"
+)
+
+// Options is what a channel works with.
+type Options struct {
+	Config config.Channel
+	// ServerID and ServerUUID are how this server introduces itself to the node.
+	ServerID   uint32
+	ServerUUID binlog.UUID
+	// Offline reads the files that exist, and retries nothing. Config.BinlogDir
+	// may then name a single file.
+	Offline bool
+	// Cursor stands at the end of Queue. The channel takes it over.
+	Cursor  *record.Cursor
+	Queue   *relay.Queue
+	Cluster *Cluster
+	// Merged returns the GTIDs in the global log.
+	Merged func() *binlog.GTIDSet
+	Logger *zap.Logger
+}
+
+// Status is a channel's own view of itself, which leaves out the merger's.
+type Status struct {
+	// Connected is set while events can flow.
+	Connected bool
+	// Err is the last fault. It is cleared once events flow again.
+	Err error
+	// WaitingFor says in words what holds the channel up, if anything does.
+	WaitingFor string
+	// Position is the end of what was read.
+	Position binlog.Position
+	// CaughtUp is set if the node had nothing more when last heard.
+	CaughtUp bool
+	Heard    time.Time
+	// Newest is when the last transaction read was committed, and Delay how
+	// long after that it arrived.
+	Newest time.Time
+	Delay  time.Duration
+	// ByGTID is set if the node is asked by GTID, not by position.
+	ByGTID   bool
+	Node     record.Node
+	Assigned binlog.UUID
+}
+
+// Channel reads one node.
+type Channel struct {
+	opts   Options
+	name   string
+	cursor *record.Cursor
+	source source
+	log    *zap.Logger
+	// purgedWitness is a transaction that cannot be read again, as its file is gone.
+	purgedWitness record.Witness
+	// reclaimed holds the series whose copies have made the channel connect again.
+	reclaimed map[binlog.Series]bool
+
+	mu     sync.Mutex
+	status Status
+}
+
+// source is a node's binlog: its dump or its folder.
+type source interface {
+	// connect starts a conversation with the node, which lasts until ctx ends.
+	connect(ctx context.Context) (link, *node, error)
+}
+
+// link is one conversation. It carries at most one stream of events.
+type link interface {
+	stream(ctx context.Context, req request) (events, error)
+	close()
+}
+
+// request says which part of a binlog to send.
+type request struct {
+	// have, if set, asks for all transactions that it lacks. Otherwise the
+	// stream begins at from, or at the oldest file if that has no name.
+	have *binlog.GTIDSet
+	from binlog.Position
+	// follow waits at the end for more.
+	follow bool
+	// beforeRead is called whenever the stream may be about to block.
+	beforeRead func() error
+}
+
+// events yields what a dump does: an artificial rotation and a format
+// description for each file, its events, and heartbeats when idle.
+type events interface {
+	Next() (binlog.Event, error)
+}
+
+// New returns a channel that has joined its cluster and is ready to run.
+func New(opts Options) *Channel {
+	c := &Channel{opts: opts, name: opts.Config.Name, cursor: opts.Cursor, reclaimed: map[binlog.Series]bool{}}
+	c.log = opts.Logger.With(zap.String("channel", c.name))
+	if opts.Config.BinlogDir != "" {
+		c.source = &folder{path: opts.Config.BinlogDir, offline: opts.Offline, start: opts.Config.Start, cursor: c.cursor}
+	} else {
+		c.source = &dumper{opts: &c.opts}
+	}
+	for xid, p := range c.cursor.Prepared {
+		if !opts.Queue.HasSpool(p.Spool) {
+			p.Spool = relay.Spool{}
+			c.cursor.Prepared[xid] = p
+		}
+	}
+	c.status.Position, c.status.Node = c.cursor.Position, c.cursor.Node
+	opts.Cluster.Join(c.name, c.cursor)
+	return c
+}
+
+// Status returns how the channel is doing.
+func (c *Channel) Status() Status {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.status
+}
+
+func (c *Channel) update(change func(*Status)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change(&c.status)
+}
+
+// Run reads until ctx ends or, offline, the files do; it then returns nil. An
+// error means that the channel has halted. Run may be called again.
+func (c *Channel) Run(ctx context.Context) error {
+	pause := &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: 5 * time.Second}
+	pause.Reset()
+	var doubts int
+	var reported string
+	for {
+		began, offset := time.Now(), c.cursor.Offset
+		err := c.session(ctx)
+		c.update(func(s *Status) { s.Connected, s.CaughtUp, s.WaitingFor = false, false, "" })
+		if ctx.Err() != nil || err == nil {
+			return nil
+		}
+		if errors.Is(err, errAgain) {
+			continue
+		}
+		if c.cursor.Offset != offset || time.Since(began) > time.Minute {
+			pause.Reset()
+			doubts, reported = 0, ""
+		}
+		var f *fault
+		isFault := errors.As(err, &f)
+		if isFault && f.doubtful {
+			doubts++
+		}
+		err = c.describe(err)
+		c.update(func(s *Status) { s.Err = err })
+		if c.opts.Offline || isFault && (!f.doubtful || doubts > maxDoubts) {
+			return err
+		}
+		if err.Error() != reported {
+			reported = err.Error()
+			c.log.Warn("will connect again", zap.Error(err))
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(pause.NextBackOff()):
+		}
+	}
+}
+
+// describe puts the channel and position before an error.
+func (c *Channel) describe(err error) error {
+	at := c.cursor.Position
+	if f := (*fault)(nil); errors.As(err, &f) && f.at.File != "" {
+		at = f.at
+	}
+	if at.File == "" {
+		return fmt.Errorf("channel %s, before its first transaction: %w", c.name, err)
+	}
+	return fmt.Errorf("channel %s at %s: %w", c.name, at, err)
+}
+
+// session connects once and reads for as long as it can.
+func (c *Channel) session(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	link, n, err := c.source.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer link.close()
+	if err := c.opts.Cluster.identify(c.name, n.Node); err != nil {
+		return err
+	}
+	if c.cursor.Origin == nil {
+		if err := c.start(ctx, link, n); err != nil {
+			return err
+		}
+		return errAgain
+	}
+
+	a := newAssembler(ctx, c, n)
+	req, err := a.resume()
+	if err != nil {
+		return err
+	}
+	req.follow, req.beforeRead = !c.opts.Offline, a.flush
+	r := reader{visitor: a}
+	err = r.run(ctx, link, req)
+	if closeErr := a.close(); closeErr != nil {
+		return closeErr
+	}
+	if c.opts.Offline && isEnd(err) {
+		return c.finish(&r, err)
+	}
+	return a.explain(err)
+}
+
+// finish judges the end of an offline channel's files.
+func (c *Channel) finish(r *reader, err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		if !r.format.InUse {
+			return haltAt(r.at, "the file ends inside a transaction, though its server had closed it; copy it again")
+		}
+		c.log.Warn("left out the unfinished transaction at the end of a file that was still being written", zap.Stringer("position", c.cursor.Position))
+	}
+	for xid, p := range c.cursor.Prepared {
+		c.log.Warn("left out an XA transaction that is prepared and not yet committed", zap.String("xid", xid), zap.Stringer("position", p.Start))
+	}
+	return nil
+}
+
+// await blocks until the cluster names no channel for a condition, and says
+// meanwhile why this one waits.
+func (c *Channel) await(ctx context.Context, pending func(*member) bool, why string) error {
+	for {
+		name, changed := c.opts.Cluster.first(c.name, pending)
+		c.update(func(s *Status) {
+			if s.WaitingFor = ""; name != "" {
+				s.WaitingFor = fmt.Sprintf("waits until channel %s has reached its node once, to learn %s", name, why)
+			}
+		})
+		if name == "" {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-changed:
+		}
+	}
+}

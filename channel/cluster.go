@@ -1,0 +1,142 @@
+package channel
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/record"
+)
+
+// Cluster is what the channels of one global log know of each other: above
+// all, which is the home of which UUID. The zero value is ready, and all
+// methods are safe for concurrent use.
+type Cluster struct {
+	mu      sync.RWMutex
+	members map[string]*member
+	homes   map[binlog.UUID]string
+	changed chan struct{}
+}
+
+type member struct {
+	// serverID is 0 until the channel has reached its node.
+	serverID uint32
+	// surveyed is set once the channel knows what lies before its start. ahead
+	// then holds those of its node's sequence events that lie after.
+	surveyed bool
+	ahead    map[uint64]bool
+}
+
+func unidentified(m *member) bool { return m.serverID == 0 }
+func unsurveyed(m *member) bool   { return !m.surveyed }
+
+// change runs f under the lock, and wakes whoever waits on the cluster.
+func (c *Cluster) change(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.members == nil {
+		c.members, c.homes = map[string]*member{}, map[binlog.UUID]string{}
+	} else {
+		close(c.changed)
+	}
+	c.changed = make(chan struct{})
+	f()
+}
+
+// Join adds a channel with what its cursor remembers. All channels must join
+// before the first runs.
+func (c *Cluster) Join(name string, cursor *record.Cursor) {
+	c.change(func() {
+		if c.members[name] == nil {
+			c.members[name] = &member{serverID: cursor.Node.ServerID, surveyed: cursor.Origin != nil}
+		}
+		for _, uuid := range cursor.Homes {
+			c.homes[uuid] = name
+		}
+		if cursor.Origin != nil {
+			c.homes[cursor.Origin.Assigning] = name
+		}
+	})
+}
+
+// Leave removes a channel that has stopped.
+func (c *Cluster) Leave(name string) {
+	c.change(func() {
+		delete(c.members, name)
+		maps.DeleteFunc(c.homes, func(_ binlog.UUID, home string) bool { return home == name })
+	})
+}
+
+// identify makes a channel the home of its node.
+func (c *Cluster) identify(name string, n record.Node) (err error) {
+	c.change(func() {
+		c.members[name].serverID = n.ServerID
+		if n.UUID == (binlog.UUID{}) {
+			return
+		}
+		if home := c.homes[n.UUID]; home != "" && home != name {
+			err = halt("its node has the server_uuid %s, as has that of channel %s, so their GTIDs would clash; "+
+				"if they are one node, remove a channel, and if one is a clone, delete its auto.cnf and restart it", n.UUID, home)
+			return
+		}
+		c.homes[n.UUID] = name
+	})
+	return err
+}
+
+func (c *Cluster) survey(name string, ahead map[uint64]bool) {
+	c.change(func() { c.members[name].surveyed, c.members[name].ahead = true, ahead })
+}
+
+// isAhead reports whether some channel will deliver a sequence event itself.
+func (c *Cluster) isAhead(seq uint64) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, m := range c.members {
+		if m.ahead[seq] {
+			return true
+		}
+	}
+	return false
+}
+
+// first names a channel other than self that matches, and returns a signal for
+// when that may have changed.
+func (c *Cluster) first(self string, match func(*member) bool) (found string, changed <-chan struct{}) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for name, m := range c.members {
+		if name != self && (found == "" || name < found) && match(m) {
+			found = name
+		}
+	}
+	return found, c.changed
+}
+
+// Home names the channel that alone supplies a UUID's transactions, if any does.
+func (c *Cluster) Home(uuid binlog.UUID) string {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.homes[uuid]
+}
+
+// elsewhere returns a test for the series that channels other than self supply.
+func (c *Cluster) elsewhere(self string) func(binlog.Series) bool {
+	return func(s binlog.Series) bool {
+		home := c.Home(s.UUID)
+		return home != "" && home != self
+	}
+}
+
+func (c *Cluster) uuids(match func(home string) bool) []binlog.UUID {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.DeleteFunc(slices.Collect(maps.Keys(c.homes)), func(u binlog.UUID) bool { return !match(c.homes[u]) })
+}
+
+// NodeWithServerID names the channel whose node has a server id, and that node's UUIDs.
+func (c *Cluster) NodeWithServerID(id uint32) (channel string, uuids []binlog.UUID, ok bool) {
+	channel, _ = c.first("", func(m *member) bool { return m.serverID == id && id != 0 })
+	return channel, c.uuids(func(home string) bool { return home == channel }), channel != ""
+}

@@ -1,0 +1,143 @@
+package channel
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/client"
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/config"
+)
+
+// loginTimeout bounds connecting and logging in, and then each exchange before a dump.
+const loginTimeout = 10 * time.Second
+
+// errInsecureTransport is MySQL's answer under require_secure_transport.
+const errInsecureTransport = 3159
+
+// Dial logs in to a channel's node. The connection closes when ctx ends.
+func Dial(ctx context.Context, cfg config.Channel) (*client.Conn, error) {
+	address := net.JoinHostPort(cfg.Host, strconv.Itoa(cfg.Port))
+	secure, err := tlsConfig(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("%w; correct the channel's tls settings", err)
+	}
+	var conn *client.Conn
+	switch {
+	case cfg.TLS.Mode != config.TLSPreferred:
+		conn, err = login(ctx, address, cfg, secure)
+	case cfg.Host == "localhost" || net.ParseIP(cfg.Host).IsLoopback():
+		// An account with REQUIRE SSL is refused as if its password were wrong.
+		conn, err = login(ctx, address, cfg, nil)
+		if code := errorCode(err); code == errInsecureTransport || code == mysql.ER_ACCESS_DENIED_ERROR {
+			if again, errSecure := login(ctx, address, cfg, secure); !lacksTLS(errSecure) {
+				conn, err = again, errSecure
+			}
+		}
+	default:
+		if conn, err = login(ctx, address, cfg, secure); lacksTLS(err) {
+			conn, err = login(ctx, address, cfg, nil)
+		}
+	}
+
+	var untrusted *tls.CertificateVerificationError
+	switch code := errorCode(err); {
+	case err == nil:
+		return conn, nil
+	case code == mysql.ER_ACCESS_DENIED_ERROR:
+		return nil, fmt.Errorf("%s refused the login: %w; check the channel's user and password", address, mysqlError(err))
+	case code == errInsecureTransport || lacksTLS(err) || errors.As(err, &untrusted):
+		return nil, fmt.Errorf("cannot agree on TLS with %s: %w; check the channel's tls settings and the node's certificate", address, mysqlError(err))
+	default:
+		return nil, fmt.Errorf("cannot reach %s: %w; check that the node is up, and the channel's host and port", address, mysqlError(err))
+	}
+}
+
+func login(ctx context.Context, address string, cfg config.Channel, secure *tls.Config) (*client.Conn, error) {
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		socket, err := (&net.Dialer{Timeout: loginTimeout}).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		context.AfterFunc(ctx, func() { _ = socket.Close() })
+		return socket, socket.SetDeadline(time.Now().Add(loginTimeout))
+	}
+	conn, err := client.ConnectWithDialer(ctx, "tcp", address, cfg.User, string(cfg.Password), "", dial, func(c *client.Conn) error {
+		c.BufferSize = 4 << 10 // a dump is read past this buffer
+		c.SetAttributes(map[string]string{"program_name": "binweave"})
+		c.SetTLSConfig(secure)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return conn, conn.SetDeadline(time.Time{})
+}
+
+// lacksTLS reports a node that offers no TLS, or only versions before 1.2.
+// Neither go-mysql nor crypto/tls has an error value for it.
+func lacksTLS(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), "does not support TLS") || strings.Contains(err.Error(), "tls: "))
+}
+
+func tlsConfig(cfg config.Channel) (*tls.Config, error) {
+	mode := cfg.TLS.Mode
+	if mode == config.TLSDisabled {
+		return nil, nil
+	}
+	// As in MySQL's ssl-mode, only verify_identity checks the host's name.
+	secure := &tls.Config{ServerName: cfg.Host, InsecureSkipVerify: mode != config.TLSVerifyIdentity}
+	if cfg.TLS.CA != "" {
+		pem, err := os.ReadFile(cfg.TLS.CA)
+		if err != nil {
+			return nil, err
+		}
+		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", cfg.TLS.CA)
+		}
+	}
+	if cfg.TLS.Cert != "" {
+		pair, err := tls.LoadX509KeyPair(cfg.TLS.Cert, cfg.TLS.Key)
+		if err != nil {
+			return nil, err
+		}
+		secure.Certificates = []tls.Certificate{pair}
+	}
+	if mode == config.TLSVerifyCA {
+		secure.VerifyConnection = func(state tls.ConnectionState) error {
+			chain := x509.VerifyOptions{Roots: secure.RootCAs, Intermediates: x509.NewCertPool()}
+			for _, cert := range state.PeerCertificates[1:] {
+				chain.Intermediates.AddCert(cert)
+			}
+			if _, err := state.PeerCertificates[0].Verify(chain); err != nil {
+				return &tls.CertificateVerificationError{Err: err}
+			}
+			return nil
+		}
+	}
+	return secure, nil
+}
+
+// mysqlError strips go-mysql's own call names from a server's error.
+func mysqlError(err error) error {
+	if e := (*mysql.MyError)(nil); errors.As(err, &e) {
+		return e
+	}
+	return err
+}
+
+func errorCode(err error) uint16 {
+	if e := (*mysql.MyError)(nil); errors.As(err, &e) {
+		return e.Code
+	}
+	return 0
+}

@@ -1,0 +1,45 @@
+package channel
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// fault is an error that halts a channel. Any other is retried.
+type fault struct {
+	error
+	at binlog.Position // zero for the cursor's
+	// doubtful faults may come of a bad read or a race, and halt only if they
+	// recur more than maxDoubts times with no progress between.
+	doubtful bool
+}
+
+const maxDoubts = 2
+
+func (f *fault) Unwrap() error { return f.error }
+
+func halt(format string, args ...any) error { return haltAt(binlog.Position{}, format, args...) }
+
+func haltAt(at binlog.Position, format string, args ...any) error {
+	return &fault{error: fmt.Errorf(format, args...), at: at}
+}
+
+func doubtAt(at binlog.Position, format string, args ...any) error {
+	return &fault{error: fmt.Errorf(format, args...), at: at, doubtful: true}
+}
+
+var (
+	// errAgain ends a session that should be followed by another at once.
+	errAgain = errors.New("connect again")
+	// errNoFile marks a request for a file that the node does not have.
+	errNoFile = errors.New("the node no longer has this binlog")
+)
+
+// Remedies that several faults share.
+const (
+	remedyPurged   = "restore the purged binlogs on the node; or reseed the replicas from the node, and add it under a new channel name with a start that matches"
+	remedyDiverged = "the node lost the tail of its binlog, was reset, or is a stale primary; rebuild it from a replica under a new server_uuid, and add it as a new channel"
+	remedyDamaged  = "check the file with mysqlbinlog --verify-binlog-checksum, and restore it from a good copy"
+)

@@ -1,0 +1,26 @@
+package channel
+
+import (
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/seqevent"
+)
+
+// node is what a source can tell of its host on connecting.
+type node struct {
+	record.Node
+	version int
+	// gtids is set if the node can be asked by GTID.
+	gtids bool
+	// foldsCase is set if the node's database names ignore letter case.
+	foldsCase bool
+	// executed and purged are nil for a folder.
+	executed, purged *binlog.GTIDSet
+	// sequence reads the node's sequence table. It is nil for a folder.
+	sequence func() ([]seqevent.Event, error)
+}
+
+// firstTaggedVersion is the first MySQL that understands tagged GTIDs.
+const firstTaggedVersion = 80300
+
+func (n *node) owns(s binlog.Series) bool { return s.UUID == n.UUID }

@@ -1,0 +1,212 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// visitor is told what a reader finds. Events are verified, have a checksum,
+// and are valid only during the call.
+type visitor interface {
+	// enter starts a file, at the position from which it is read.
+	enter(at binlog.Position, f binlog.Format) error
+	previous(at binlog.Position, set *binlog.GTIDSet) error
+	// begin, event and end pass one transaction. The event that ends it goes to both.
+	begin(at binlog.Position, e binlog.Event, g *binlog.GTIDEvent) error
+	event(e binlog.Event, step binlog.Step, q binlog.Query) error
+	end(offset int64, hash uint64, step binlog.Step) error
+	// idle says that the node has nothing more for now.
+	idle() error
+}
+
+// bystander is a visitor that does nothing, for others to embed.
+type bystander struct{}
+
+func (bystander) enter(binlog.Position, binlog.Format) error                   { return nil }
+func (bystander) previous(binlog.Position, *binlog.GTIDSet) error              { return nil }
+func (bystander) begin(binlog.Position, binlog.Event, *binlog.GTIDEvent) error { return nil }
+func (bystander) event(binlog.Event, binlog.Step, binlog.Query) error          { return nil }
+func (bystander) end(int64, uint64, binlog.Step) error                         { return nil }
+func (bystander) idle() error                                                  { return nil }
+
+// reader verifies a stream's events, counts their offsets, unpacks them, and
+// finds where transactions begin and end.
+type reader struct {
+	visitor visitor
+	// at is where the next event starts. It is counted, since log_pos wraps.
+	at        binlog.Position
+	format    binlog.Format
+	described bool // this file's format description has been read
+	summed    []byte
+	unpacker  binlog.Unpacker
+
+	inside   bool
+	opening  binlog.GTIDEvent
+	boundary binlog.Boundary
+	step     binlog.Step
+	hash     uint64
+}
+
+// run reads a stream to its end, which is io.EOF between transactions and
+// io.ErrUnexpectedEOF inside one.
+func (r *reader) run(ctx context.Context, l link, req request) error {
+	in, err := l.stream(ctx, req)
+	for err == nil {
+		var e binlog.Event
+		if e, err = in.Next(); err == nil {
+			err = r.take(e)
+		}
+	}
+	switch {
+	case errors.Is(err, binlog.ErrUnsupported):
+		return haltAt(r.at, "%w; give the channel a MySQL node's binlog", err)
+	case errors.Is(err, binlog.ErrChecksum), errors.Is(err, binlog.ErrMalformed):
+		return doubtAt(r.at, "%w; %s", err, remedyDamaged)
+	case errors.Is(err, io.EOF) && r.inside:
+		return io.ErrUnexpectedEOF
+	default:
+		return err
+	}
+}
+
+func (r *reader) take(e binlog.Event) error {
+	size, t := int64(len(e)), e.Type()
+	switch {
+	case t == binlog.TypeHeartbeat || t == binlog.TypeHeartbeatV2 || t == binlog.TypeRotate && e.Flags()&binlog.FlagArtificial != 0:
+		return r.artificial(e)
+	case t == binlog.TypeFormatDescription || !r.described:
+		return r.describe(e)
+	case !r.format.Checksums:
+		r.summed = binlog.AddChecksum(r.summed[:0], e)
+		if e = r.summed; len(e) > 1<<20 {
+			r.summed = nil
+		}
+	case !e.Intact():
+		return binlog.ErrChecksum
+	}
+
+	var err error
+	switch {
+	case !r.inside:
+		err = r.between(e)
+	case t == binlog.TypePayload:
+		err = r.unpacker.Unpack(e, r.within)
+	default:
+		err = r.within(e)
+	}
+	if err != nil {
+		return err
+	}
+	r.at.Offset += size
+	r.hash = (r.hash ^ uint64(e.Checksum())) * 0x9e3779b97f4a7c15
+	r.hash ^= r.hash >> 32
+	if r.inside && r.step.Ends() {
+		r.inside = false
+		return r.visitor.end(r.at.Offset, r.hash, r.step)
+	}
+	return nil
+}
+
+// artificial takes an event that lies in no file. Whether it has a checksum
+// depends on the file before it, if there was one, so it is judged by itself.
+func (r *reader) artificial(e binlog.Event) (err error) {
+	if !e.Intact() {
+		if r.format.Checksums {
+			return binlog.ErrChecksum
+		}
+		e = binlog.AddChecksum(nil, e)
+	}
+	switch {
+	case e.Type() == binlog.TypeRotate && r.inside:
+		return doubtAt(r.at, "the file ends inside a transaction, though a later file exists; %s", remedyDamaged)
+	case e.Type() == binlog.TypeRotate:
+		r.at, err = binlog.ParseRotate(e)
+		r.described = false
+		return err
+	case r.inside:
+		return nil
+	}
+	// A heartbeat that runs ahead stands for transactions that the node left out.
+	if offset := binlog.HeartbeatOffset(e, r.at.Offset); offset > r.at.Offset {
+		r.at.Offset = offset
+		return nil
+	}
+	return r.visitor.idle()
+}
+
+func (r *reader) describe(e binlog.Event) (err error) {
+	if r.described {
+		return haltAt(r.at, "a second format description, as in a relay log; give the channel the node's own binlog")
+	}
+	if r.format, err = binlog.ParseFormat(e); err != nil {
+		return err
+	}
+	start := r.at
+	if r.described = true; r.at.Offset == binlog.FirstEvent {
+		r.at.Offset += int64(len(e))
+	}
+	return r.visitor.enter(start, r.format)
+}
+
+func (r *reader) between(e binlog.Event) error {
+	switch t := e.Type(); {
+	case t.OpensTransaction():
+		if err := r.opening.Parse(e); err != nil {
+			return err
+		}
+		r.inside, r.boundary, r.step, r.hash = true, binlog.Boundary{}, binlog.StepWithin, 0
+		return r.visitor.begin(r.at, e, &r.opening)
+	case t == binlog.TypePreviousGTIDs:
+		set, err := binlog.DecodeGTIDSet(e.Body())
+		if err != nil {
+			return doubtAt(r.at, "%w; %s", err, remedyDamaged)
+		}
+		return r.visitor.previous(r.at, set)
+	case t == binlog.TypeRotate || t == binlog.TypeStop || e.Flags()&binlog.FlagIgnorable != 0:
+		return nil
+	default:
+		return r.unexpected(t)
+	}
+}
+
+func (r *reader) within(e binlog.Event) error {
+	switch t := e.Type(); {
+	case r.step.Ends():
+		return r.unexpected(t)
+	case belongsInside[t]:
+	case e.Flags()&binlog.FlagIgnorable != 0:
+		return nil // a replica could not tell its length of header from the global log's format
+	default:
+		return r.unexpected(t)
+	}
+	step, q, err := r.boundary.Next(e)
+	if err != nil {
+		return err
+	}
+	r.step = step
+	return r.visitor.event(e, step, q)
+}
+
+var belongsInside = [256]bool{
+	binlog.TypeQuery: true, binlog.TypeXID: true, binlog.TypeXAPrepare: true, binlog.TypeTableMap: true,
+	binlog.TypeWriteRows: true, binlog.TypeUpdateRows: true, binlog.TypeDeleteRows: true, binlog.TypePartialUpdateRows: true,
+	binlog.TypeWriteRowsV1: true, binlog.TypeUpdateRowsV1: true, binlog.TypeDeleteRowsV1: true,
+	binlog.TypeIntvar: true, binlog.TypeRand: true, binlog.TypeUserVar: true,
+	binlog.TypeBeginLoadQuery: true, binlog.TypeAppendBlock: true, binlog.TypeExecuteLoadQuery: true, binlog.TypeDeleteFile: true,
+	binlog.TypeRowsQuery: true, binlog.TypeIgnorable: true, binlog.TypeViewChange: true,
+}
+
+func (r *reader) unexpected(t binlog.Type) error {
+	switch {
+	case t == binlog.TypeIncident:
+		return haltAt(r.at, "the node logged an incident, so changes are missing from its binlog; "+
+			"reseed the replicas from the node, and add it under a new channel name with a start after this position")
+	case t > binlog.TypeTaggedGTID:
+		return haltAt(r.at, "event type %s is unknown and not marked ignorable, so it may carry changes; upgrade binweave", t)
+	default:
+		return haltAt(r.at, "an event of type %s has no place here; %s", t, remedyDamaged)
+	}
+}

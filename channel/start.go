@@ -1,0 +1,242 @@
+package channel
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"maps"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/seqevent"
+)
+
+// start finds where a new channel begins and what lies before that, and makes
+// this its first records. Until it succeeds nothing is kept, so that a wrong
+// start can be corrected in the configuration.
+func (c *Channel) start(ctx context.Context, l link, n *node) error {
+	s, req, err := c.plan(n)
+	if err != nil {
+		return err
+	}
+	r := reader{visitor: s}
+	switch err := r.run(ctx, l, req); {
+	case errors.Is(err, errNoFile):
+		return haltAt(s.target, "%w; correct the channel's start", errNoFile)
+	case s.origin.Position.File == "" && isEnd(err):
+		return errors.New("the node sent no binlog")
+	case isEnd(err) && !s.reached && s.target.Compare(r.at) > 0:
+		return haltAt(s.target, "the channel's start lies past the end of the binlog, at %s; correct it", r.at)
+	case isEnd(err), errors.Is(err, errFound):
+	case errors.As(err, new(*fault)) && s.reached && n.sequence == nil:
+		// The fault is met again, after the transactions that precede it.
+	default:
+		return err
+	}
+	cluster, o := c.opts.Cluster, &s.origin
+	cluster.survey(c.name, s.ahead)
+
+	if s.target.File != "" {
+		o.Position = s.target
+	}
+	if n.purged != nil && !o.ByGTID {
+		o.Given.AddSet(n.purged) // it holds what the node applied or restored without logging
+	}
+	if again := c.opts.Merged().Filter(n.owns).Minus(o.Given); !again.IsEmpty() {
+		return halt("the global log already holds %s of this node, which would be merged twice; "+
+			"give the channel its former name, or a start with a gtid_set that includes them", again)
+	}
+	if err := c.awaitOthers(ctx, n, s); err != nil {
+		return err
+	}
+	elsewhere := cluster.elsewhere(c.name)
+	o.Baseline = o.Given.Filter(func(s binlog.Series) bool { return !elsewhere(s) })
+	if missing := s.first.Minus(o.Given).Filter(func(s binlog.Series) bool { return !elsewhere(s) }); !missing.IsEmpty() {
+		return halt("the node has purged %s, which the channel's start does not include; correct the start", missing)
+	}
+	o.Assigning = assigningUUID(c.name, o.Position)
+
+	out := batch{queue: c.opts.Queue, cursor: c.cursor}
+	out.add(&record.Record{Kind: record.Start, Detail: &record.Detail{Origin: o, Node: &n.Node}})
+	for _, e := range slices.SortedFunc(maps.Values(s.before), func(a, b seqevent.Event) int { return cmp.Compare(a.Seq, b.Seq) }) {
+		if !cluster.isAhead(e.Seq) {
+			out.add(&record.Record{Kind: record.Prior, Detail: &record.Detail{Events: []seqevent.Event{e}}})
+		}
+	}
+	cluster.Join(c.name, c.cursor)
+	c.log.Info("starts", zap.Stringer("at", o.Position), zap.Stringer("baseline", o.Baseline))
+	return out.flush()
+}
+
+// awaitOthers waits for what only the other channels can tell. A node that has
+// applied others' transactions may hold their GTIDs in its past, and their rows
+// in its sequence table; neither must count as lying before the start.
+func (c *Channel) awaitOthers(ctx context.Context, n *node, s *surveyor) error {
+	foreign := func(set *binlog.GTIDSet) bool {
+		return set != nil && !set.Filter(func(s binlog.Series) bool { return !n.owns(s) }).IsEmpty()
+	}
+	switch {
+	case len(s.before) > 0 && foreign(n.executed):
+		return c.await(ctx, unsurveyed, "which rows of this node's sequence table are copies of its own")
+	case foreign(s.origin.Given) || foreign(s.first):
+		return c.await(ctx, unidentified, "which of the GTIDs before this channel's start are its own")
+	default:
+		return nil
+	}
+}
+
+// plan says what a survey is to read.
+func (c *Channel) plan(n *node) (s *surveyor, req request, err error) {
+	start := c.opts.Config.Start
+	s = &surveyor{
+		target: binlog.Position{File: start.File, Offset: max(start.Position, binlog.FirstEvent)},
+		before: map[uint64]seqevent.Event{}, ahead: map[uint64]bool{}, unseen: map[uint64]bool{},
+		effects: effects{foldsCase: n.foldsCase},
+	}
+	s.origin.Prepared, s.origin.ByGTID = map[string]record.Prepared{}, start.GTIDSet != ""
+	if s.origin.Given, err = binlog.ParseGTIDSet(start.GTIDSet); err != nil {
+		return nil, req, halt("%w; correct the channel's start", err)
+	}
+	if n.sequence != nil {
+		// The table is read first, so the binlog read afterwards has passed all
+		// its rows: those that it does not bring are from before the start.
+		rows, err := n.sequence()
+		if errors.Is(err, errNoAccess) {
+			c.log.Info("cannot tell which unlocks lie before the start; if a lock waits for one, see unlocks_before_start", zap.Error(err))
+		} else if err != nil {
+			return nil, req, err
+		}
+		for _, e := range rows {
+			s.before[e.Seq], s.unseen[e.Seq] = e, true
+		}
+	}
+	req.from = binlog.Position{File: start.File, Offset: binlog.FirstEvent}
+	if s.origin.ByGTID && n.executed != nil {
+		if ahead := s.origin.Given.Filter(n.owns).Minus(n.executed); !ahead.IsEmpty() {
+			return nil, req, halt("the channel's start includes %s, which the node has not executed; correct it", ahead)
+		}
+		if n.gtids && c.opts.Config.AutoPosition {
+			req.have, _, err = c.complete(n, s.origin.Given.Clone(), &binlog.GTIDSet{})
+		}
+	}
+	return s, req, err
+}
+
+// assigningUUID is the same whenever a channel of this name starts here, so
+// that a second merge of the same files names their transactions alike.
+func assigningUUID(channel string, start binlog.Position) binlog.UUID {
+	sum := sha256.Sum256([]byte("binweave\x00" + channel + "\x00" + start.String()))
+	u := binlog.UUID(sum[:])
+	u[6], u[8] = u[6]&0x0f|0x80, u[8]&0x3f|0x80 // version 8 of RFC 9562; servers make version 1
+	return u
+}
+
+// surveyor is the visitor that reads from the beginning of a channel's first
+// file to its start, and on until it has met every row of the sequence table.
+type surveyor struct {
+	bystander
+	target binlog.Position // its File is empty unless a position was given
+	origin record.Origin
+	// first is what precedes the first file read.
+	first   *binlog.GTIDSet
+	reached bool
+
+	before        map[uint64]seqevent.Event
+	ahead, unseen map[uint64]bool
+
+	fileServerID uint32
+	start        binlog.Position
+	opening      binlog.GTIDEvent
+	earlier      bool // the transaction being read is from before the start
+	xid          string
+	onePhase     bool
+	effects      effects
+}
+
+func (s *surveyor) enter(at binlog.Position, f binlog.Format) error {
+	if s.fileServerID = f.ServerID; s.origin.Position.File == "" {
+		s.origin.Position, s.first = at, &binlog.GTIDSet{}
+	} else if s.target.File != "" && !s.reached {
+		// Only a start between the last transaction and the file's end remains possible.
+		if s.target.Offset > s.start.Offset+closingSize {
+			return haltAt(s.target, "the channel's start lies past the end of the file; correct it")
+		}
+		s.target, s.reached = at, true
+	}
+	if s.start.File == "" {
+		s.start = at
+	}
+	return nil
+}
+
+// closingSize is more than the events take that open or close a file.
+const closingSize = 1 << 10
+
+func (s *surveyor) previous(at binlog.Position, set *binlog.GTIDSet) error {
+	if at.File != s.origin.Position.File {
+		return nil
+	}
+	if s.first = set; !s.origin.ByGTID {
+		s.origin.Given.AddSet(set)
+	}
+	return nil
+}
+
+func (s *surveyor) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
+	s.start, s.opening, s.xid, s.onePhase = at, *g, "", false
+	s.effects.reset()
+	if s.origin.ByGTID {
+		s.earlier = s.origin.Given.Contains(g.GTID)
+		s.reached = s.reached || !s.earlier && g.ServerID == s.fileServerID
+	} else if s.earlier = !s.reached && s.target.File != "" && at.Offset < s.target.Offset; !s.earlier && !s.reached {
+		if s.reached = true; s.target.File != "" {
+			s.target = at
+		}
+	}
+	if s.reached && len(s.unseen) == 0 {
+		return errFound
+	}
+	return nil
+}
+
+func (s *surveyor) event(e binlog.Event, step binlog.Step, q binlog.Query) error {
+	switch step {
+	case binlog.StepXAStart, binlog.StepXACommit, binlog.StepXARollback:
+		s.xid = q.XID()
+	case binlog.StepXAPrepare:
+		s.onePhase = e.IsOnePhase()
+	}
+	return s.effects.see(e, step, q)
+}
+
+func (s *surveyor) end(offset int64, _ uint64, step binlog.Step) error {
+	start, own := s.start, s.opening.ServerID == s.fileServerID
+	s.start.Offset = offset
+	for _, e := range s.effects.events {
+		delete(s.unseen, e.Seq)
+		if delete(s.before, e.Seq); own && s.earlier {
+			s.before[e.Seq] = e
+		} else if own {
+			s.ahead[e.Seq] = true
+		}
+	}
+	if !s.earlier {
+		return nil
+	}
+	if !s.origin.ByGTID && offset > s.target.Offset {
+		return haltAt(s.target, "the channel's start lies inside the transaction from %d to %d; use one of those positions", start.Offset, offset)
+	}
+	if s.opening.GTID.Number != 0 {
+		s.origin.Given.Add(s.opening.GTID)
+	}
+	if step == binlog.StepXAPrepare && !s.onePhase && own {
+		s.origin.Prepared[s.xid] = record.Prepared{GTID: s.opening.GTID, Start: start}
+	} else if step > binlog.StepXAPrepare {
+		delete(s.origin.Prepared, s.xid)
+	}
+	return nil
+}
