@@ -1,0 +1,121 @@
+package binlogserver
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/client"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// The server calls these interfaces from many goroutines at once. A context
+// ends when the client leaves, is killed, or the server stops. The text of an
+// error goes to the client, as error 1105 unless it wraps a *mysql.MyError of
+// go-mysql, so it must hold no password.
+
+// Nodes describes the MySQL servers behind the channels.
+type Nodes interface {
+	// NodeWithServerID returns the channel whose node has the server id, and the
+	// server UUIDs that node is known by.
+	NodeWithServerID(id uint32) (channel string, uuids []binlog.UUID, ok bool)
+	// Dialable lists the channels whose nodes answer schema queries, in a stable
+	// order. A list of databases or tables fails while one of them is
+	// unreachable, so a stopped channel is best left out.
+	Dialable() []string
+	// Owner returns the channel that owns a table, by the table's own lock or
+	// else its database's; for what lies released, the last owner. An empty
+	// table asks about the database.
+	Owner(db, table string) (channel string, ok bool)
+	// Dial opens a new session on a channel's node, which the server closes.
+	// The context governs the dial alone.
+	Dial(ctx context.Context, channel string) (*client.Conn, error)
+}
+
+// Commander runs the statement BINWEAVE 'verb' 'args', by which the command
+// line talks to the server.
+type Commander interface {
+	// Command decides whether a user who is no admin may use the verb. Each row
+	// that it emits is sent at once, as one text column, and need not outlive
+	// the call to emit. Calls to emit may not overlap.
+	Command(ctx context.Context, admin bool, verb string, args []byte, emit func(row []byte) error) error
+}
+
+// Operator carries out what an admin asks for in SQL. The server has checked
+// the role, and passes only names that Channels returned, except to create a
+// channel. It asks to change or reset only a channel that Channels has just
+// shown as stopped; another caller may have started it since.
+type Operator interface {
+	Channels() []ChannelStatus
+	// ChangeChannel changes a channel, or creates it in the stopped state.
+	ChangeChannel(ctx context.Context, change ChannelChange) error
+	// StartChannel starts a channel that is stopped or halted.
+	StartChannel(ctx context.Context, name string) error
+	// StopChannel stops a channel that is not stopped.
+	StopChannel(ctx context.Context, name string) error
+	// ResetChannel discards what a channel has fetched and not merged, and its
+	// error. With all, it removes the channel.
+	ResetChannel(ctx context.Context, name string, all bool) error
+	// FlushLogs returns once the global log has turned to a new file.
+	FlushLogs(ctx context.Context) error
+}
+
+// ChannelChange is a CHANGE REPLICATION SOURCE TO. A nil field was not given.
+type ChannelChange struct {
+	// Name is that of an existing channel, or else as typed, in lower case.
+	// MySQL's nameless channel is called "default".
+	Name string
+
+	Host, User, Password *string
+	Port                 *uint16
+
+	// AutoPosition is never true together with LogFile or LogPos.
+	AutoPosition *bool
+	LogFile      *string
+	LogPos       *int64
+
+	Heartbeat *time.Duration
+
+	SSL, SSLVerifyServerCert *bool
+	SSLCA, SSLCert, SSLKey   *string
+}
+
+// ChannelStatus is a row of SHOW REPLICA STATUS.
+type ChannelStatus struct {
+	Name string
+	// State is connecting, streaming, waiting, stopped or halted.
+	State string
+	// Detail says in words what a waiting channel waits for.
+	Detail string
+	// Error is why the channel has halted or cannot connect, since ErrorTime.
+	Error     string
+	ErrorTime time.Time
+
+	Host, User   string
+	Port         uint16
+	AutoPosition bool
+
+	SSL, SSLVerifyServerCert bool
+	SSLCA, SSLCert, SSLKey   string
+
+	// ServerID and UUID are the node's, once known.
+	ServerID uint32
+	UUID     binlog.UUID
+	// Read and Merged are how far the node's binlog is fetched and merged.
+	Read, Merged binlog.Position
+	// Retrieved is the GTID set fetched from the node. It may be nil.
+	Retrieved *binlog.GTIDSet
+	// RelayBytes is the size of what is fetched and not merged.
+	RelayBytes int64
+	Lag        time.Duration
+}
+
+type noNodes struct{}
+
+func (noNodes) NodeWithServerID(uint32) (string, []binlog.UUID, bool) { return "", nil, false }
+func (noNodes) Dialable() []string                                    { return nil }
+func (noNodes) Owner(_, _ string) (string, bool)                      { return "", false }
+func (noNodes) Dial(context.Context, string) (*client.Conn, error) {
+	return nil, errors.ErrUnsupported
+}

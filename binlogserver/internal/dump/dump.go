@@ -1,0 +1,413 @@
+// Package dump streams the global log to one client, with the event sequences
+// and errors of a MySQL source.
+//
+//   - Every event is verified before any of it is sent.
+//   - A transaction is left out only if the client said that it has it.
+//   - A reader holds two blocks of memory while it is busy and none while it
+//     waits, whatever the size of events. It shares no lock with the merger
+//     while it writes.
+//   - Error 1236, after which a replica stays away, is for what no retry cures.
+package dump
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/storage"
+)
+
+// Dump is one request and what is known of its client.
+type Dump struct {
+	Log *storage.Log
+	// SourceID and SourceUUID are the server's own.
+	SourceID   uint32
+	SourceUUID binlog.UUID
+
+	Conn *wire.Conn
+	wire.DumpRequest
+	// Checksum is the client's @source_binlog_checksum, empty if it has set none.
+	Checksum string
+	// Heartbeat is 0 if the client wants none while idle.
+	Heartbeat time.Duration
+	// ClientVersion is that of a MySQL program, and empty for other clients.
+	ClientVersion string
+	// OwnID, if set, may refuse a transaction that bears the client's server id.
+	OwnID func(binlog.GTID) error
+	// Progress is told when the dump turns to a file, starts to wait or goes on.
+	Progress func(file string, waiting bool)
+
+	at         *cursor
+	version    int
+	skipping   bool // inside a transaction that the client has
+	unreported bool // the client has not been told how far skipping has come
+	gtid       binlog.GTIDEvent
+	scratch    []byte
+	timer      *time.Timer
+	lastFlush  time.Time
+}
+
+// ErrTorn marks a failure in the middle of a packet, after which the
+// connection can carry no error.
+var ErrTorn = errors.New("an event was cut short")
+
+// Fatal makes an error after which a replica does not try again.
+func Fatal(format string, args ...any) error {
+	return wire.Errorf(mysql.ER_MASTER_FATAL_ERROR_READING_BINLOG, format, args...)
+}
+
+var errEmptyLog = errors.New("the global log has no file yet; try again once the server has started")
+
+// Run sends events until ctx ends, or for a non-blocking dump until the log
+// does. The caller sends the EOF packet or the error.
+func (d *Dump) Run(ctx context.Context) error {
+	if d.version = binlog.VersionNumber(d.ClientVersion); d.version == 0 {
+		d.version = math.MaxInt
+	}
+	defer func() {
+		if d.at != nil {
+			d.at.close()
+		}
+	}()
+	err := d.start()
+	for err == nil {
+		err = d.follow(ctx)
+	}
+	switch {
+	case errors.Is(err, errDone):
+		return nil
+	case errors.Is(err, storage.ErrCorrupt) && !errors.Is(err, ErrTorn):
+		return Fatal("%v", err)
+	}
+	return err
+}
+
+// errDone is the end of a non-blocking dump.
+var errDone = errors.New("end of the log")
+
+func (d *Dump) start() error {
+	if d.Have != nil && d.From.File == "" {
+		return d.startByGTID()
+	}
+	return d.startByPosition()
+}
+
+func (d *Dump) startByPosition() error {
+	from := d.From
+	if from.File == "" {
+		files := d.Log.Files()
+		if len(files) == 0 {
+			return errEmptyLog
+		}
+		from.File = files[0].Name
+	}
+	if err := d.open(from.File); errors.Is(err, storage.ErrNoFile) {
+		return Fatal("Could not find first log file name in binary log index file: %.100q is purged or never was a file of the global log; SHOW BINARY LOGS lists them", from.File)
+	} else if err != nil {
+		return err
+	}
+	if from.Offset < binlog.FirstEvent {
+		return Fatal("Client requested source to start replication from position < 4")
+	}
+	if size, _ := d.at.file.Size(); from.Offset > size {
+		return Fatal("Client requested source to start replication from position > file size: it asked for %s, and the file has %d bytes", from, size)
+	}
+	if err := d.greet(from); err != nil || from.Offset == binlog.FirstEvent {
+		return err
+	}
+
+	format, err := d.at.next()
+	if err != nil {
+		return err
+	}
+	if d.Have == nil {
+		format.Seal(0) // so that the client does not take its end for a position
+	}
+	d.Conn.WriteEvent(format)
+	d.at.seek(from.Offset)
+	if ok, err := d.at.atEvent(); err != nil || ok {
+		return err
+	}
+	return Fatal("binlog truncated in the middle of event: no event starts at %s; SHOW BINLOG EVENTS lists the positions", from)
+}
+
+func (d *Dump) startByGTID() error {
+	_, executed := d.Log.Head()
+	own := d.Have.Filter(func(s binlog.Series) bool { return s.UUID == d.SourceUUID })
+	if extra := own.Minus(executed); !extra.IsEmpty() {
+		return Fatal("Replica has more GTIDs than the source has, using the source's SERVER_UUID. "+
+			"It has followed another global log, or this one was restored from an older copy; seed the replica again. The extra transactions are '%.200s'", extra)
+	}
+	if err := d.checkPurged(); err != nil {
+		return err
+	}
+	if len(d.Log.Files()) == 0 {
+		return errEmptyLog
+	}
+	from, err := d.Log.SeekGTID(d.Have)
+	if err == nil {
+		err = d.open(from.File)
+	}
+	// A purge may have come between.
+	if err := cmp.Or(d.checkPurged(), err); err != nil {
+		return err
+	}
+	if err := d.greet(binlog.Position{File: from.File, Offset: binlog.FirstEvent}); err != nil {
+		return err
+	}
+	for range 2 { // the format description and PREVIOUS_GTIDS
+		e, err := d.at.next()
+		if err != nil {
+			return err
+		}
+		if err := d.send(e); err != nil {
+			return err
+		}
+	}
+	if from.Offset > d.at.offset {
+		d.at.seek(from.Offset)
+		d.unreported = true
+	}
+	return nil
+}
+
+// checkPurged refuses a client by GTID that lacks what no file holds. One that
+// named a file has chosen to go without all before it.
+func (d *Dump) checkPurged() error {
+	if d.Have == nil || d.From.File != "" {
+		return nil
+	}
+	if missing := d.Log.Purged().Minus(d.Have); !missing.IsEmpty() {
+		return Fatal("Cannot replicate because the source purged required binary logs. "+
+			"They were purged, or lie before the start of a channel; seed the replica from a snapshot. "+
+			"The GTID set sent by the replica is '%s', and the missing transactions are '%s'", shorten(d.Have), shorten(missing))
+	}
+	return nil
+}
+
+// shorten keeps an error within the 512 bytes that clients show.
+func shorten(set *binlog.GTIDSet) string {
+	const limit = 125
+	text := set.String()
+	if len(text) > limit {
+		return text[:limit] + "..."
+	}
+	return text
+}
+
+func (d *Dump) open(name string) error {
+	next, err := open(d.Log, name)
+	if err != nil {
+		return err
+	}
+	if d.at != nil {
+		d.at.close()
+	}
+	d.at = next
+	d.Progress(name, false)
+	return nil
+}
+
+// greet sends the first event, the only one whose checksum the client chooses.
+func (d *Dump) greet(from binlog.Position) error {
+	const sizeField = 9
+	rotate := binlog.Event(binlog.AppendRotate(nil, binlog.Header{ServerID: d.SourceID}, 0, from))
+	if d.Checksum != "CRC32" {
+		rotate = rotate[:len(rotate)-binlog.ChecksumSize]
+		binary.LittleEndian.PutUint32(rotate[sizeField:], uint32(len(rotate)))
+	}
+	d.Conn.WriteEvent(rotate)
+	if d.Checksum == "" {
+		return Fatal("Replica can not handle replication events with the checksum that source is configured to log; " +
+			"the client must first send SET @source_binlog_checksum = @@global.binlog_checksum")
+	}
+	return nil
+}
+
+// follow sends what is published of the current file, then turns to the next or waits.
+func (d *Dump) follow(ctx context.Context) error {
+	_, moved := d.Log.Tail()
+	_, closed := d.at.file.Size()
+	d.lastFlush = time.Now()
+	for checked := d.at.offset; ; {
+		e, err := d.at.next()
+		if err == nil {
+			err = d.offer(e)
+		}
+		if err == nil && d.at.offset-checked >= blockSize {
+			checked, err = d.at.offset, d.breathe(ctx)
+		}
+		if err == io.EOF { //nolint:errorlint // only the cursor's own, not one that a failed read wraps
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	d.report()
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case closed:
+		return d.turn()
+	case d.NonBlocking:
+		if _, closed := d.at.file.Size(); closed {
+			return nil
+		}
+		return errDone
+	}
+	return d.wait(ctx, moved)
+}
+
+// offer sends an event, unless the client has its transaction.
+func (d *Dump) offer(e binlog.Event) error {
+	switch t := e.Type(); {
+	case t.OpensTransaction():
+		if err := d.begin(e); err != nil {
+			return err
+		}
+	case t == binlog.TypeRotate:
+		d.skipping = false
+	case t == binlog.TypePartialUpdateRows && d.version < 80003 && !d.skipping:
+		return d.tooOld(e, "a partial JSON update", "8.0")
+	}
+	if d.skipping {
+		d.unreported = true
+		return nil
+	}
+	if d.unreported {
+		d.heartbeat(d.at.offset - int64(e.Size()))
+	}
+	return d.send(e)
+}
+
+// begin decides on the transaction that e opens.
+func (d *Dump) begin(e binlog.Event) error {
+	own := d.OwnID != nil && e.ServerID() == d.ServerID
+	if d.Have != nil || own {
+		if err := d.gtid.Parse(e); err != nil {
+			return fmt.Errorf("%w before %s: %w", storage.ErrCorrupt, d.at.position(), err)
+		}
+	}
+	if d.Have != nil {
+		if d.skipping = d.Have.Contains(d.gtid.GTID); d.skipping {
+			return nil
+		}
+		d.Have.Add(d.gtid.GTID) // so that a purge behind the client does not count against it
+	}
+	if e.Type() == binlog.TypeTaggedGTID && d.version < 80300 {
+		return d.tooOld(e, "a transaction with a tagged GTID", "8.3")
+	}
+	if own {
+		return d.OwnID(d.gtid.GTID)
+	}
+	return nil
+}
+
+func (d *Dump) tooOld(e binlog.Event, what, since string) error {
+	return Fatal("The global log holds %s at %s:%d, which this client of MySQL %.20s cannot read; use MySQL %s or later",
+		what, d.at.name, d.at.offset-int64(e.Size()), d.ClientVersion, since)
+}
+
+func (d *Dump) send(e binlog.Event) error {
+	size := e.Size()
+	if len(e) == size {
+		d.Conn.WriteEvent(e)
+		return nil
+	}
+	d.Conn.BeginEvent(size)
+	err := d.at.copyLast(size, func(part []byte) error {
+		d.Conn.Append(part)
+		return d.Conn.Err()
+	})
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrTorn, err)
+	}
+	return nil
+}
+
+// breathe runs once a block. It ends a dump that has lost its client, and keeps
+// alive one that only skips.
+func (d *Dump) breathe(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if d.unreported && d.Heartbeat > 0 && time.Since(d.lastFlush) >= d.Heartbeat {
+		d.lastFlush = time.Now()
+		d.report()
+		return d.Conn.Flush()
+	}
+	return d.Conn.Err()
+}
+
+// report tells the client how far skipping has come.
+func (d *Dump) report() {
+	if d.unreported {
+		d.heartbeat(d.at.offset)
+	}
+}
+
+func (d *Dump) heartbeat(offset int64) {
+	d.unreported = false
+	// A wrapped offset would lie behind the replica's, which stops it for good.
+	if d.HeartbeatV2 || offset <= math.MaxUint32 {
+		d.scratch = binlog.AppendHeartbeat(d.scratch[:0], d.SourceID, binlog.Position{File: d.at.name, Offset: offset}, d.HeartbeatV2)
+		d.Conn.WriteEvent(d.scratch)
+	}
+}
+
+// turn goes from the end of a closed file to the next.
+func (d *Dump) turn() error {
+	base, number, _ := binlog.SplitFileName(d.at.name)
+	next := binlog.Position{File: binlog.FileName(base, number+1), Offset: binlog.FirstEvent}
+	err := d.open(next.File)
+	if err := d.checkPurged(); err != nil {
+		return err
+	}
+	if errors.Is(err, storage.ErrNoFile) && d.Have != nil && d.From.File == "" {
+		return fmt.Errorf("%s was purged while the client was behind it; it lacks none of that file, and may connect again", next.File)
+	} else if errors.Is(err, storage.ErrNoFile) {
+		return Fatal("Could not find next log; %s was purged before the client reached it; seed the client from a snapshot", next.File)
+	} else if err != nil {
+		return err
+	}
+	d.skipping = false
+	d.Conn.WriteEvent(binlog.AppendRotate(d.scratch[:0], binlog.Header{ServerID: d.SourceID}, 0, next))
+	return nil
+}
+
+// wait sleeps until the log grows, and sends heartbeats meanwhile.
+func (d *Dump) wait(ctx context.Context, moved <-chan struct{}) error {
+	d.at.rest()
+	d.Progress(d.at.name, true)
+	defer d.Progress(d.at.name, false)
+	for {
+		if err := d.Conn.Flush(); err != nil {
+			return err
+		}
+		var beat <-chan time.Time
+		if d.Heartbeat > 0 {
+			if d.timer == nil {
+				d.timer = time.NewTimer(d.Heartbeat)
+			}
+			d.timer.Reset(d.Heartbeat)
+			beat = d.timer.C
+		}
+		select {
+		case <-moved:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-beat:
+			d.heartbeat(d.at.offset)
+		}
+	}
+}

@@ -1,0 +1,195 @@
+// Package forward has the nodes answer a client's questions about schemas.
+//
+//   - Only a Query is sent, and Classify makes one only of a parsed statement
+//     whose every part is on a list. Node sessions are read-only besides.
+//   - What has an owner is described by its owner, and never by a stale copy
+//     because the owner is down. The rest comes from the first node that has it.
+//   - A list covers all nodes or fails, and never shows the binweave database.
+package forward
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/client"
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/binlogserver/internal/statement"
+	"github.com/binweave/binweave/binlogserver/internal/wire"
+)
+
+// schemaTimeout bounds a query that reads no table, so that a silent node gives an error.
+const schemaTimeout = time.Minute
+
+// Nodes is what binlogserver.Nodes says of the same methods.
+type Nodes interface {
+	Dialable() []string
+	Owner(db, table string) (channel string, ok bool)
+	Dial(ctx context.Context, channel string) (*client.Conn, error)
+}
+
+// ErrNoNode means that there is no node to ask.
+var ErrNoNode = errors.New("no channel has a node that can be asked for schemas; start a channel that connects to its node, or ask a node directly")
+
+// Session holds one client's sessions on the nodes. One goroutine uses it.
+type Session struct {
+	Nodes Nodes
+	// Settings is the list of a SET statement that the nodes are to follow.
+	Settings string
+	open     map[string]*link
+}
+
+// Close ends the node sessions. The next query opens new ones.
+func (s *Session) Close() {
+	for channel := range s.open {
+		s.drop(channel)
+	}
+}
+
+// Run sends the query's result to out.
+func (s *Session) Run(ctx context.Context, q *Query, out wire.Sink) error {
+	if q.Reads == "" {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, schemaTimeout, fmt.Errorf("no answer within %s", schemaTimeout))
+		defer cancel()
+	}
+	switch {
+	case q.list != 0:
+		return s.runList(ctx, q, out)
+	case len(q.views) > 0 && q.Reads == "":
+		return s.runView(ctx, q, out)
+	}
+	return s.first(q.about, func(channel string) error { return s.ask(ctx, channel, q, q.text.SQL(), out) })
+}
+
+// Columns returns the columns that a query with parameters will have.
+func (s *Session) Columns(ctx context.Context, q *Query) (columns []wire.Column, err error) {
+	ctx, cancel := context.WithTimeout(ctx, schemaTimeout)
+	defer cancel()
+	err = s.first(q.about, func(channel string) error {
+		return s.on(ctx, channel, func(l *link) error {
+			if err := l.use(q); err != nil {
+				return err
+			}
+			prepared, err := l.Prepare(q.text.SQL())
+			if err != nil {
+				return err
+			}
+			columns, err = prepared.GetColumnFields()
+			return errors.Join(err, prepared.Close())
+		})
+	})
+	return columns, err
+}
+
+// CheckDB returns error 1049 if it is certain that no node has the database.
+func (s *Session) CheckDB(ctx context.Context, db string) error {
+	q := &Query{db: db}
+	if q.resolve("") == informationSchema || q.err != nil {
+		return q.err
+	}
+	err := s.each(s.Nodes.Dialable(), func(channel string) error {
+		return s.on(ctx, channel, func(l *link) error { return l.use(q) })
+	})
+	if wire.Code(err) == mysql.ER_BAD_DB_ERROR {
+		return err
+	}
+	return nil
+}
+
+// owner returns the object's owner if that can be asked, which one of direct read cannot.
+func (s *Session) owner(o object, dialable []string) (string, bool) {
+	channel, ok := s.Nodes.Owner(o.db, o.table)
+	return channel, ok && slices.Contains(dialable, channel)
+}
+
+// first calls try for the owner of the objects, or if they have none, for each
+// node until one has them.
+func (s *Session) first(objects []object, try func(channel string) error) error {
+	dialable := s.Nodes.Dialable()
+	var owners []string
+	for _, o := range objects {
+		if channel, ok := s.owner(o, dialable); ok && !slices.Contains(owners, channel) {
+			owners = append(owners, channel)
+		}
+	}
+	switch len(owners) {
+	case 0:
+		return s.each(dialable, try)
+	case 1:
+		return s.each(owners, try)
+	}
+	return statement.Unsupported("one statement on tables of several owners (%s)", strings.Join(owners, ", "))
+}
+
+// each calls try until a node neither lacks what is asked for nor is out of reach.
+func (s *Session) each(channels []string, try func(channel string) error) error {
+	var unreachable, noTable, noDB error
+	for _, channel := range channels {
+		switch err := try(channel); {
+		case errors.Is(err, errUnreachable), isDenied(err):
+			unreachable = cmp.Or(unreachable, err)
+		case wire.Code(err) == mysql.ER_NO_SUCH_TABLE, wire.Code(err) == mysql.ER_SP_DOES_NOT_EXIST:
+			noTable = err
+		case wire.Code(err) == mysql.ER_BAD_DB_ERROR:
+			noDB = err
+		default:
+			return err
+		}
+	}
+	return cmp.Or(unreachable, noTable, noDB, ErrNoNode)
+}
+
+func isDenied(err error) bool {
+	return wire.Code(err) == mysql.ER_DBACCESS_DENIED_ERROR || wire.Code(err) == mysql.ER_TABLEACCESS_DENIED_ERROR
+}
+
+// ask runs sql, which is q or made from it, on one node.
+func (s *Session) ask(ctx context.Context, channel string, q *Query, sql string, out wire.Sink) error {
+	return s.on(ctx, channel, func(l *link) error {
+		if err := l.use(q); err != nil {
+			return err
+		}
+		return l.query(sql, out)
+	})
+}
+
+// runList joins the nodes' answers to SHOW DATABASES or SHOW TABLES, whose rows start with a name.
+func (s *Session) runList(ctx context.Context, q *Query, out wire.Sink) error {
+	dialable := s.Nodes.Dialable()
+	var all wire.Table
+	var absent error
+	seen := map[object]bool{{db: hiddenDB}: true}
+	for _, channel := range dialable {
+		var answer wire.Table
+		if err := s.ask(ctx, channel, q, q.text.SQL(), &answer); wire.Code(err) == mysql.ER_BAD_DB_ERROR {
+			absent = err
+			continue
+		} else if err != nil {
+			return err
+		}
+		if all.Head == nil {
+			all.Head = answer.Head
+		}
+		for _, row := range answer.Rows {
+			o := object{db: string(row[0])}
+			if q.list == listTables {
+				o = object{q.about[0].db, string(row[0])}
+			}
+			if owner, owned := s.owner(o, dialable); !seen[o] && (!owned || owner == channel) {
+				seen[o] = true
+				all.Rows = append(all.Rows, row)
+			}
+		}
+	}
+	if all.Head == nil {
+		return cmp.Or(absent, ErrNoNode)
+	}
+	slices.SortFunc(all.Rows, func(a, b wire.Row) int { return slices.Compare(a[0], b[0]) })
+	return all.SendTo(out)
+}

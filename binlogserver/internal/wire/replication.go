@@ -1,0 +1,76 @@
+package wire
+
+import (
+	"math"
+	"path"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// Registration is the body of COM_REGISTER_SLAVE, less the password.
+type Registration struct {
+	ServerID uint32
+	Host     string
+	Port     uint16
+}
+
+// ParseRegistration reads the body of COM_REGISTER_SLAVE.
+func ParseRegistration(body []byte) (Registration, error) {
+	in := fields{rest: body}
+	var r Registration
+	r.ServerID = uint32(in.fixed(4))
+	r.Host = string(in.bytes(in.fixed(1)))
+	in.bytes(in.fixed(1)) // user
+	in.bytes(in.fixed(1)) // password
+	r.Port = uint16(in.fixed(2))
+	return r, in.err()
+}
+
+// DumpRequest is the body of COM_BINLOG_DUMP or COM_BINLOG_DUMP_GTID.
+type DumpRequest struct {
+	ServerID uint32
+	// From has no file name if the server is to choose.
+	From binlog.Position
+	// Have is nil for a dump by position.
+	Have *binlog.GTIDSet
+	// NonBlocking ends the dump at the end of the log.
+	NonBlocking bool
+	HeartbeatV2 bool
+}
+
+const (
+	dumpNonBlocking = 1
+	dumpHeartbeatV2 = 2
+)
+
+// ParseDumpRequest reads the body of either dump command.
+func ParseDumpRequest(command byte, body []byte) (DumpRequest, error) {
+	in := fields{rest: body}
+	var r DumpRequest
+	var flags uint64
+	var name fields
+	if command == mysql.COM_BINLOG_DUMP {
+		r.From.Offset = int64(in.fixed(4))
+		flags = in.fixed(2)
+		r.ServerID = uint32(in.fixed(4))
+		name.rest = in.rest
+	} else {
+		flags = in.fixed(2)
+		r.ServerID = uint32(in.fixed(4))
+		name.rest = in.bytes(in.fixed(4))
+		r.From.Offset = int64(min(in.fixed(8), math.MaxInt64))
+		var err error
+		if r.Have, err = binlog.DecodeGTIDSet(in.bytes(in.fixed(4))); err != nil {
+			return DumpRequest{}, ErrMalformed
+		}
+	}
+	// Clients pad the name with NULs, or give it as the index file has it.
+	if file := name.terminated(); file != "" {
+		r.From.File = path.Base(file)
+	}
+	r.NonBlocking = flags&dumpNonBlocking != 0 || r.ServerID == 0
+	r.HeartbeatV2 = flags&dumpHeartbeatV2 != 0
+	return r, in.err()
+}

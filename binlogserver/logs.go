@@ -1,0 +1,101 @@
+package binlogserver
+
+import (
+	"context"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/binlogserver/internal/expression"
+	"github.com/binweave/binweave/binlogserver/internal/statement"
+	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/storage"
+)
+
+const erWarnPurgeLogInUse = 1867
+
+func (c *session) showLogs(out wire.Sink) error {
+	t := wire.Table{Head: []wire.Column{wire.Text("Log_name"), wire.Uint64("File_size"), wire.Text("Encrypted")}}
+	for _, f := range c.server.opts.Log.Files() {
+		t.Rows = append(t.Rows, wire.RowOf(f.Name, f.Size, "No"))
+	}
+	return t.SendTo(out)
+}
+
+func (c *session) showLogStatus(out wire.Sink) error {
+	c.snapshot = sawPosition
+	head, executed := c.server.opts.Log.Head()
+	out.Columns([]wire.Column{
+		wire.Text("File"), wire.Uint64("Position"), wire.Text("Binlog_Do_DB"), wire.Text("Binlog_Ignore_DB"), wire.Text("Executed_Gtid_Set"),
+	})
+	return out.Row(wire.RowOf(head.File, head.Offset, "", "", expression.FormatSet(executed)))
+}
+
+// purge deletes old files, but as in MySQL none from the oldest that is being read.
+func (c *session) purge(ctx context.Context, p statement.Purge) error {
+	if err := c.needAdmin(); err != nil {
+		return err
+	}
+	files := c.server.opts.Log.Files()
+	keep := slices.IndexFunc(files, func(f storage.File) bool { return f.Name == path.Base(p.To) })
+	if p.Before != nil {
+		scope := c.scope(ctx)
+		value, err := scope.Eval(p.Before)
+		if err != nil {
+			return err
+		}
+		before, err := scope.Time(value)
+		if err != nil {
+			return err
+		}
+		if keep = slices.IndexFunc(files, func(f storage.File) bool { return !f.Modified.Before(before) }); keep < 0 {
+			keep = len(files) - 1
+		}
+	}
+	if keep < 0 {
+		return mysql.NewDefaultError(mysql.ER_UNKNOWN_TARGET_BINLOG)
+	}
+	reader := map[string]uint32{}
+	for _, other := range c.server.list() {
+		reader[other.look().dumpFile] = other.id
+	}
+	if used := slices.IndexFunc(files[:keep], func(f storage.File) bool { return reader[f.Name] != 0 }); used >= 0 {
+		c.warn("Warning", wire.Errorf(erWarnPurgeLogInUse, "file %s was not purged because it was being read by connection %d, purged only %d out of %d files.",
+			files[used].Name, reader[files[used].Name], used, keep))
+		keep = used
+	}
+	c.log.Info("purging the global log", zap.String("user", c.user.Name), zap.String("before", files[keep].Name))
+	return c.server.opts.Log.Purge(files[keep].Name)
+}
+
+// waitForGTIDs is WAIT_FOR_EXECUTED_GTID_SET(set [, seconds]): 0 once the log has the set, 1 if time ran out.
+func (c *session) waitForGTIDs(ctx context.Context, args []any) (any, error) {
+	want, err := expression.Set(args[0])
+	if err != nil {
+		return nil, err
+	}
+	var timeout <-chan time.Time
+	if len(args) == 2 {
+		if seconds := expression.Number(args[1]); seconds < 0 {
+			return nil, mysql.NewDefaultError(mysql.ER_WRONG_ARGUMENTS, "WAIT_FOR_EXECUTED_GTID_SET.")
+		} else if seconds > 0 {
+			timeout = time.After(time.Duration(min(seconds, 1e9) * float64(time.Second)))
+		}
+	}
+	for {
+		_, moved := c.server.opts.Log.Tail()
+		if _, executed := c.server.opts.Log.Head(); executed.ContainsSet(want) {
+			return int64(0), nil
+		}
+		select {
+		case <-moved:
+		case <-timeout:
+			return int64(1), nil
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}

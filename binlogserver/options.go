@@ -1,0 +1,99 @@
+package binlogserver
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/storage"
+)
+
+// Options configure a Server. Log, ServerID, ServerUUID, Users and a source of
+// the certificate are required.
+type Options struct {
+	Log *storage.Log
+	// ServerID and ServerUUID are the server's own. They must differ from those
+	// of every replica and stay the same across restarts.
+	ServerID   uint32
+	ServerUUID binlog.UUID
+	// Version is the MySQL version that clients are told. The default is 8.4.0-binweave.
+	Version string
+	Users   []User
+
+	// CertFile and KeyFile name a PEM certificate and its key. Without them, a
+	// self-signed pair is generated once and kept in CertDir.
+	CertFile, KeyFile string
+	CertDir           string
+	// RequireTLS refuses logins without TLS 1.2 or later.
+	RequireTLS bool
+
+	// MaxConnections limits open connections; a few more are left for admins.
+	// The default is 1024.
+	MaxConnections int
+	// MaxStatementSize limits a command, in bytes. The default is 16 MiB.
+	MaxStatementSize int
+	// HandshakeTimeout limits the whole login. The default is 10 seconds.
+	HandshakeTimeout time.Duration
+	// WriteTimeout is how long a client may take no byte before it is dropped,
+	// unless it sets net_write_timeout. The default is 60 seconds.
+	WriteTimeout time.Duration
+
+	// Nodes, Operator and Commander may each be nil. The statements that need
+	// one are then refused.
+	Nodes     Nodes
+	Operator  Operator
+	Commander Commander
+	// Logger may be nil.
+	Logger *zap.Logger
+}
+
+// User is an account. It may log in from any host.
+type User struct {
+	Name string
+	// Password and PasswordHash exclude each other. A hash is the
+	// authentication_string of a MySQL account, as it is or in hexadecimal.
+	Password, PasswordHash string
+	// Plugin is mysql_native_password or caching_sha2_password. If it is empty,
+	// a hash decides, and a Password works with either.
+	Plugin string
+	// Admin gives the admin role, which may change things. The replica role may
+	// dump and look.
+	Admin bool
+	// ReadData lets a user of the replica role read the nodes' tables.
+	ReadData bool
+}
+
+var versionForm = regexp.MustCompile(`^[5-9]\.\d{1,2}\.\d{1,2}(-[[:graph:]]{1,40})?$`)
+
+// complete checks the options and fills in the defaults.
+func (o *Options) complete() error {
+	o.Version = cmp.Or(o.Version, binlog.FormatVersion)
+	o.MaxConnections = cmp.Or(o.MaxConnections, 1024)
+	o.MaxStatementSize = cmp.Or(o.MaxStatementSize, 16<<20)
+	o.HandshakeTimeout = cmp.Or(o.HandshakeTimeout, 10*time.Second)
+	o.WriteTimeout = cmp.Or(o.WriteTimeout, time.Minute)
+	o.Logger = cmp.Or(o.Logger, zap.NewNop())
+	if o.Nodes == nil {
+		o.Nodes = noNodes{}
+	}
+	switch {
+	case o.Log == nil || o.ServerID == 0 || o.ServerUUID == binlog.UUID{}:
+		return errors.New("the binlog server needs a log, a server id and a server UUID")
+	case len(o.Users) == 0:
+		return errors.New("the binlog server has no users, so nobody could log in; add one")
+	case !versionForm.MatchString(o.Version) || binlog.CheckVersion(o.Version) != nil:
+		return fmt.Errorf("clients would refuse the version %q; give a MySQL version from 5.7 to 9.x, such as %s", o.Version, binlog.FormatVersion)
+	case o.MaxConnections < 0 || o.MaxStatementSize < 0 || o.HandshakeTimeout < 0 || o.WriteTimeout < 0:
+		return errors.New("the binlog server's limits and timeouts cannot be negative")
+	case (o.CertFile == "") != (o.KeyFile == ""):
+		return errors.New("a TLS certificate and its key must be given together")
+	case o.CertFile == "" && o.CertDir == "":
+		return errors.New("the binlog server needs a TLS certificate, or a folder to generate one in")
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package binlogserver
+
+import (
+	"context"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/binlogserver/internal/forward"
+	"github.com/binweave/binweave/binlogserver/internal/statement"
+	"github.com/binweave/binweave/binlogserver/internal/wire"
+)
+
+const sawPosition = "asked for the log's position"
+
+// refuseSnapshot is the answer to a copy of the nodes' rows that would be
+// paired with a position of the global log, which lags the nodes.
+func refuseSnapshot(cause string) error {
+	return wire.Errorf(mysql.ER_OPTION_PREVENTS_STATEMENT,
+		"A snapshot through binweave would not match its position: %s. Take it with 'binweave snapshot', and have the tool "+
+			"copy no rows (Debezium: snapshot.mode=no_data, snapshot.locking.mode=none).", cause)
+}
+
+func (c *session) use(ctx context.Context, db string) error {
+	if db == "" {
+		return mysql.NewDefaultError(mysql.ER_NO_DB_ERROR)
+	}
+	if len(db) > 64*4 {
+		return wire.Errorf(mysql.ER_WRONG_DB_NAME, "Incorrect database name '%.100s'", db)
+	}
+	if err := c.nodes.CheckDB(ctx, db); err != nil {
+		return err
+	}
+	c.db = db
+	return nil
+}
+
+func (c *session) forward(ctx context.Context, text statement.Text, parsed statement.Statement, out wire.Sink) error {
+	q, err := c.permit(text, parsed)
+	if err != nil {
+		return err
+	}
+	return c.nodes.Run(ctx, q, out)
+}
+
+// permit decides whether the nodes may be sent a statement for this session.
+func (c *session) permit(text statement.Text, parsed statement.Statement) (*forward.Query, error) {
+	q, err := forward.Classify(text, parsed, c.db)
+	switch {
+	case err != nil:
+		return nil, err
+	case q.Reads == "":
+	case c.snapshot != "":
+		return nil, refuseSnapshot("this connection has " + c.snapshot + ", and now reads " + q.Reads)
+	case !c.user.ReadData:
+		return nil, wire.Errorf(mysql.ER_TABLEACCESS_DENIED_ERROR,
+			"SELECT command denied to user '%s'@'%s' for table '%.130s'; reading rows through binweave takes read_data in the user's configuration",
+			c.user.Name, c.host, q.Reads)
+	}
+	return q, nil
+}
