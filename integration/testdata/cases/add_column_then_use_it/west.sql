@@ -1,0 +1,2 @@
+INSERT INTO binweave.sequence_events (seq, action, db, tbl, after_seq) VALUES (3, 'lock', 'shop', '', 2);
+INSERT INTO orders VALUES (1, 'kettle', 'gift');

@@ -1,0 +1,1 @@
+INSERT INTO binweave.sequence_events (seq, action, db, tbl, after_seq) VALUES (77, 'lock', 'shop', '', 0);
