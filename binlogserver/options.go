@@ -48,8 +48,22 @@ type Options struct {
 	Nodes     Nodes
 	Operator  Operator
 	Commander Commander
+	// Owners lists the rows of binweave.owners, in any order. It is called from
+	// many goroutines, and the server does not change what it returns. If it is
+	// nil, the table is empty.
+	Owners func() []Owner
 	// Logger may be nil.
 	Logger *zap.Logger
+}
+
+// Owner says who holds a database or table that has ever been locked.
+type Owner struct {
+	// Table is empty for a whole database. Channel is empty while the object
+	// lies released, and Host for a channel that does not connect to its node.
+	DB, Table, Channel, Host string
+	Port                     uint16
+	// Seq is that of the latest lock or unlock.
+	Seq uint64
 }
 
 // User is an account. It may log in from any host.
