@@ -28,6 +28,7 @@ type writer struct {
 	binlog, marks, origins, history appendFile
 	lastMark                        int64
 	slots                           map[originFile]int
+	originsFrame                    int // where the open frame's payload starts in origins.buf, or 0
 
 	record   record
 	owed     int64 // bytes that the open transaction has yet to append
@@ -121,6 +122,7 @@ func (l *Log) Rotate() {
 	next := binlog.Position{File: fileName(w.head.Number + 1), Offset: binlog.FirstEvent}
 	w.binlog.buf = binlog.AppendRotate(w.binlog.buf, l.header(), w.binlog.size(), next)
 	closed := File{w.head.file, w.binlog.size(), time.Unix(l.now(), 0).UTC()}
+	w.sealOrigins()
 	w.try(w.binlog.sync, w.marks.sync, w.origins.sync)
 	w.closed = append(w.closed, closed)
 	w.putJSON(keyFile+closed.Name, closed)
@@ -170,6 +172,7 @@ func (l *Log) Commit() error {
 		w.try(w.binlog.sync)
 		w.unsynced, w.head.Modified = false, l.now()
 	}
+	w.sealOrigins()
 	for _, f := range []*appendFile{&w.marks, &w.origins, &w.history} {
 		if len(f.buf) > 0 {
 			w.record.add(opExtend, f.name, append(varint.Append(nil, f.written), f.buf...))
@@ -186,12 +189,17 @@ func (l *Log) Commit() error {
 		l.publish(executed)
 	}
 	if l.journal.full() {
-		w.try(w.marks.sync, w.origins.sync, w.history.sync, l.journal.restart)
+		l.restartJournal()
 	}
 	if w.failed != nil {
 		return fmt.Errorf("cannot write the global log at %s: %w", w.head.position(), w.failed)
 	}
 	return nil
+}
+
+func (l *Log) restartJournal() {
+	w := &l.w
+	w.try(w.marks.syncWritten, w.origins.syncWritten, w.history.syncWritten, l.journal.restart)
 }
 
 func (l *Log) publish(executed []byte) {
@@ -211,6 +219,12 @@ func (l *Log) publish(executed []byte) {
 // Close releases the log's files. What was not committed is dropped at the next Open.
 func (l *Log) Close() error {
 	w := &l.w
+	var err error
+	if w.failed == nil {
+		// A journal that is only a snapshot cannot be cut short unnoticed.
+		l.restartJournal()
+		err = w.failed
+	}
 	w.failed = errClosed
-	return errors.Join(w.binlog.close(), w.marks.close(), w.origins.close(), w.history.close(), l.journal.close())
+	return errors.Join(err, w.binlog.close(), w.marks.close(), w.origins.close(), w.history.close(), l.journal.close())
 }

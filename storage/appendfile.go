@@ -34,8 +34,10 @@ func (f *appendFile) sync() error {
 	if err := f.flush(); err != nil {
 		return err
 	}
-	return f.file.SyncData()
+	return f.syncWritten()
 }
+
+func (f *appendFile) syncWritten() error { return f.file.SyncData() }
 
 func (f *appendFile) close() error {
 	if f.file == nil {

@@ -17,13 +17,16 @@ import (
 // The journal holds the commit records. Its version covers all that storage
 // writes, and the state that others save through it.
 //
-//	"binweave" | version u32 | snapshot frame | one frame per commit …
+//	"binweave" | version u32 | snapshot frame | one frame per commit … | empty frame
 //
-// A frame is a list of changes: an operation, a key and a value each.
+// A frame is a list of changes: an operation, a key and a value each. The empty
+// one is written once the frame before it is synced, and the next overwrites it.
+// It shows that a bad last commit record was damaged later, not torn.
 const (
 	journalName   = "journal"
 	journalMagic  = "binweave"
 	formatVersion = 1
+	firstFrame    = int64(len(journalMagic) + 4)
 	// journalLimit bounds what Open has to replay, past the snapshot's own size.
 	journalLimit = 4 << 20
 )
@@ -86,8 +89,13 @@ func readJournal(fs vfs.FS, path string) (state, []extension, error) {
 		return nil, nil, err
 	}
 	defer file.Close()
-	all, err := io.ReadAll(file)
+	// A server may be appending, so keep to the length at one moment.
+	info, err := file.Stat()
 	if err != nil {
+		return nil, nil, err
+	}
+	all := make([]byte, info.Size())
+	if _, err := io.ReadFull(file, all); err != nil {
 		return nil, nil, err
 	}
 	rest, ok := bytes.CutPrefix(all, []byte(journalMagic))
@@ -97,27 +105,26 @@ func readJournal(fs vfs.FS, path string) (state, []extension, error) {
 	if version := le.Uint32(rest); version != formatVersion {
 		return nil, nil, fmt.Errorf("%s has format version %d, and this binweave reads version %d; use the newer binweave that wrote it", path, version, formatVersion)
 	}
-	rest = rest[4:]
 
 	s := state{}
 	var extensions []extension
-	for first := true; first || len(rest) > 0; first = false {
-		payload, next, ok := cutFrame(rest)
-		if !ok && !first && !holdsFrame(rest[1:]) {
+	for at := firstFrame; at == firstFrame || at < int64(len(all)); {
+		payload, ok := intactFrame(all[at:], at)
+		if !ok && at > firstFrame && !holdsFrame(all, at+1) {
 			break
 		}
 		if !ok || !s.apply(payload, func(e extension) { extensions = append(extensions, e) }) {
-			return nil, nil, fmt.Errorf("%w: bad commit record at %s:%d", ErrCorrupt, path, len(all)-len(rest))
+			return nil, nil, fmt.Errorf("%w: bad commit record at %s:%d; restore the data directory from a copy", ErrCorrupt, path, at)
 		}
-		rest = next
+		at += int64(frameHeaderSize + len(payload))
 	}
 	return s, extensions, nil
 }
 
 // holdsFrame tells damage, which has intact frames after it, from a torn tail.
-func holdsFrame(b []byte) bool {
-	for ; len(b) >= frameHeaderSize; b = b[1:] {
-		if _, _, ok := cutFrame(b); ok {
+func holdsFrame(all []byte, from int64) bool {
+	for at := from; at < int64(len(all)); at++ {
+		if _, ok := intactFrame(all[at:], at); ok {
 			return true
 		}
 	}
@@ -143,16 +150,25 @@ func (j *journal) commit(r record) error {
 	if j.failed != nil {
 		return j.failed
 	}
-	sealFrame(r)
-	if _, j.failed = j.file.WriteAt(r, j.size); j.failed == nil {
-		j.failed = j.file.SyncData()
+	if j.failed = j.write(r); j.failed == nil {
+		j.state.apply(r[frameHeaderSize:], nil)
 	}
-	if j.failed != nil {
-		return j.failed
+	return j.failed
+}
+
+func (j *journal) write(r record) error {
+	sealFrame(r, j.size)
+	if _, err := j.file.WriteAt(r, j.size); err != nil {
+		return err
+	}
+	if err := j.file.SyncData(); err != nil {
+		return err
 	}
 	j.size += int64(len(r))
-	j.state.apply(r[frameHeaderSize:], nil)
-	return nil
+	empty := openFrame(nil)
+	sealFrame(empty, j.size)
+	_, err := j.file.WriteAt(empty, j.size)
+	return err
 }
 
 func (j *journal) full() bool {
@@ -177,7 +193,7 @@ func (j *journal) writeSnapshot() error {
 	for _, key := range slices.Sorted(maps.Keys(j.state)) {
 		r.add(opPut, key, j.state[key])
 	}
-	sealFrame(r)
+	sealFrame(r, firstFrame)
 	all := append(le.AppendUint32([]byte(journalMagic), formatVersion), r...)
 
 	path := j.fs.PathJoin(j.dir, journalName)
@@ -208,7 +224,9 @@ func (j *journal) close() error {
 	if j.file == nil {
 		return nil
 	}
-	return j.file.Close()
+	file := j.file
+	j.file = nil
+	return file.Close()
 }
 
 var errClosed = errors.New("the global log is closed")

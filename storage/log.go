@@ -74,6 +74,9 @@ type Log struct {
 	journal *journal
 	w       writer
 	purging sync.Mutex
+	// unsynced holds the ends of the index files as the journal quotes them. Only
+	// a read-only log has it, since that cannot write them back after a crash.
+	unsynced map[string][]byte
 
 	mu   sync.RWMutex
 	view view
@@ -97,6 +100,8 @@ func (l *Log) current() view {
 
 // Files lists the published files, oldest first. The last is still growing.
 func (l *Log) Files() []File { return l.current().files() }
+
+func (v view) oldest() int { return v.head.Number - len(v.closed) }
 
 func (v view) files() []File {
 	if v.head.Number == 0 {
@@ -146,6 +151,11 @@ func (l *Log) size(number int) (size int64, closed, ok bool) {
 	}
 }
 
+func (l *Log) holds(number int) bool {
+	_, _, ok := l.size(number)
+	return ok
+}
+
 func fileNumber(name string) int {
 	if _, number, _ := binlog.SplitFileName(name); name == fileName(number) {
 		return number
@@ -177,10 +187,12 @@ func (l *Log) OpenFile(name string) (*Reader, error) {
 	}
 	var err error
 	if r.file, err = l.opts.FS.Open(l.binlogPath(r.number)); err != nil {
-		if _, _, ok := l.size(r.number); !ok {
+		if !l.holds(r.number) {
 			return nil, fmt.Errorf("%q: %w", name, ErrNoFile)
+		} else if errors.Is(err, os.ErrNotExist) {
+			return nil, fmt.Errorf("%w: %w; restore the file from a copy, or purge it", ErrCorrupt, err)
 		}
-		return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
+		return nil, err
 	}
 	return r, nil
 }

@@ -1,13 +1,15 @@
 package storage
 
 import (
+	"errors"
 	"iter"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/varint"
 )
 
-// Each file has a list of where its transactions came from, in varints:
+// Each file has a list of where its transactions came from. It is in frames,
+// which end at every mark and commit, and hold varints:
 //
 //	slot | source offset | source length | length in the global log
 //
@@ -25,6 +27,10 @@ type Origin struct {
 type originFile struct{ channel, file string }
 
 func (w *writer) noteOrigin(from Origin, length int64) {
+	if w.originsFrame == 0 {
+		w.origins.buf = openFrame(w.origins.buf)
+		w.originsFrame = len(w.origins.buf)
+	}
 	b, key := w.origins.buf, originFile{from.Channel, from.Start.File}
 	slot := w.slots[key]
 	if slot == 0 {
@@ -37,6 +43,13 @@ func (w *writer) noteOrigin(from Origin, length int64) {
 	w.origins.buf = varint.Append(varint.Append(b, from.Length), length)
 }
 
+func (w *writer) sealOrigins() {
+	if w.originsFrame > 0 {
+		sealFrame(w.origins.buf[w.originsFrame-frameHeaderSize:], unsalted)
+		w.originsFrame = 0
+	}
+}
+
 // Entry places one transaction in the global log and in its source.
 type Entry struct {
 	Start  binlog.Position
@@ -44,49 +57,43 @@ type Entry struct {
 	Origin Origin
 }
 
-// entries lists the published transactions from a mark on.
-func (l *Log) entries(v view, from mark) iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
-		for m := from; ; {
-			b, err := l.readIndex(v, m.number, originsSuffix, m.origins, wholeIndex)
-			if err != nil {
-				yield(Entry{}, err)
-				return
-			}
-			if !yieldEntries(b, m, yield) || m.number == v.head.Number {
-				return
-			}
-			if m, err = l.firstMark(v, m.number+1); err != nil {
-				yield(Entry{}, err)
-				return
-			}
-		}
-	}
-}
-
-func yieldEntries(b []byte, from mark, yield func(Entry, error) bool) bool {
+// visitEntries passes on the published transactions from a mark to the end of
+// its file, and reports whether visit wants more.
+func (l *Log) visitEntries(v view, from mark, visit func(Entry) bool) (bool, error) {
+	x, at := v.index(from.number, originsSuffix), from.position()
 	slots := map[uint64]originFile{}
-	at := from.position()
-	for in := (varint.Reader{Rest: b}); len(in.Rest) > 0; {
-		slot := in.Uint()
-		if slot == 0 {
-			file := originFile{string(in.Bytes()), string(in.Bytes())}
-			slots[in.Uint()] = file
-			continue
+	for payload, err := range l.frames(x, from.origins) {
+		if err != nil {
+			return false, err
 		}
-		file, declared := slots[slot]
-		origin := Origin{file.channel, binlog.Position{File: file.file, Offset: in.Int()}, in.Int()}
-		e := Entry{Start: at, Length: in.Int(), Origin: origin}
-		if in.Short || !declared {
-			yield(Entry{}, badIndex(from.number, originsSuffix))
-			return false
+		for in := (varint.Reader{Rest: payload}); len(in.Rest) > 0; {
+			slot := in.Uint()
+			if slot == 0 {
+				file := originFile{string(in.Bytes()), string(in.Bytes())}
+				slots[in.Uint()] = file
+				continue
+			}
+			file, declared := slots[slot]
+			origin := Origin{file.channel, binlog.Position{File: file.file, Offset: in.Int()}, in.Int()}
+			e := Entry{Start: at, Length: in.Int(), Origin: origin}
+			if in.Short || !declared {
+				return false, x.damaged()
+			}
+			if !visit(e) {
+				return false, nil
+			}
+			at.Offset += e.Length
 		}
-		if !yield(e, nil) {
-			return false
-		}
-		at.Offset += e.Length
 	}
-	return true
+	if from.number == v.head.Number {
+		return false, nil
+	}
+	// Nothing records the length of a closed file's index, but it must reach the rotation.
+	rotation := binlog.AppendRotate(nil, binlog.Header{}, 0, binlog.Position{File: fileName(from.number + 1)})
+	if at.Offset+int64(len(rotation)) != v.closed[from.number-v.oldest()].Size {
+		return false, x.damaged()
+	}
+	return true, nil
 }
 
 // Seek says where a listing is to start. It may start up to a MiB earlier.
@@ -107,12 +114,21 @@ func NearPosition(p binlog.Position) Seek {
 // given microsecond.
 func NearTime(micros int64) Seek { return func(m mark) bool { return m.latest < micros } }
 
-// Entries lists the transactions published so far, reading only the index.
+// Entries lists the transactions published so far, reading only the index. It
+// ends with ErrNoFile if a purge overtakes it.
 func (l *Log) Entries(from Seek) iter.Seq2[Entry, error] {
-	v := l.current()
-	m, err := l.seek(v, from)
-	if err != nil {
-		return func(yield func(Entry, error) bool) { yield(Entry{}, err) }
+	return func(yield func(Entry, error) bool) {
+		v, m, err := l.seek(from)
+		if errors.Is(err, ErrNoFile) {
+			return // nothing is committed yet
+		}
+		for more := err == nil; more && err == nil; {
+			if more, err = l.visitEntries(v, m, func(e Entry) bool { return yield(e, nil) }); more {
+				m, err = l.firstMark(v, m.number+1)
+			}
+		}
+		if err != nil {
+			yield(Entry{}, err)
+		}
 	}
-	return l.entries(v, m)
 }

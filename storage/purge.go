@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 )
 
 // Purge deletes the files before the named one. A reader that has one of them
@@ -11,7 +12,7 @@ func (l *Log) Purge(before string) error {
 	l.purging.Lock()
 	defer l.purging.Unlock()
 	v, number := l.current(), fileNumber(before)
-	oldest := v.head.Number - len(v.closed)
+	oldest := v.oldest()
 	if number == 0 || number < oldest || number > v.head.Number {
 		return fmt.Errorf("%q: %w", before, ErrNoFile)
 	}
@@ -37,8 +38,11 @@ func (l *Log) Purge(before string) error {
 
 	// Open removes whatever a crash leaves of them.
 	for _, f := range gone {
-		err = errors.Join(err, l.opts.FS.Remove(l.binlogPath(fileNumber(f.Name))),
-			l.opts.FS.Remove(l.indexPath(f.Name+marksSuffix)), l.opts.FS.Remove(l.indexPath(f.Name+originsSuffix)))
+		for _, path := range []string{l.binlogPath(fileNumber(f.Name)), l.indexPath(f.Name + marksSuffix), l.indexPath(f.Name + originsSuffix)} {
+			if failed := l.opts.FS.Remove(path); !errors.Is(failed, fs.ErrNotExist) {
+				err = errors.Join(err, failed)
+			}
+		}
 	}
 	return err
 }

@@ -18,6 +18,7 @@ import (
 func Open(opts Options) (*Log, error) {
 	l := newLog(opts)
 	if err := l.recover(); err != nil {
+		l.w.failed = err // so that Close writes nothing
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
@@ -28,9 +29,15 @@ func OpenReadOnly(opts Options) (*Log, error) {
 	l := newLog(opts)
 	l.w.failed = errors.New("the global log is open for reading only")
 	l.journal.failed = l.w.failed
-	if _, err := l.load(); err != nil {
+	extensions, err := l.load()
+	if err != nil {
 		return nil, err
 	}
+	l.unsynced = map[string][]byte{}
+	for _, e := range extensions {
+		l.unsynced[e.name] = append(l.unsynced[e.name], e.data...)
+	}
+	l.startWriter()
 	return l, nil
 }
 
@@ -51,6 +58,12 @@ func (l *Log) load() ([]extension, error) {
 	return extensions, err
 }
 
+func (l *Log) startWriter() {
+	w := &l.w
+	w.head, w.baseline, w.slots = l.view.head, l.view.baseline, map[originFile]int{}
+	_, w.executed = l.Head()
+}
+
 func (l *Log) recover() error {
 	extensions, err := l.load()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -59,9 +72,8 @@ func (l *Log) recover() error {
 	if err != nil {
 		return err
 	}
-	w, v := &l.w, l.view
-	w.head, w.baseline, w.slots = v.head, v.baseline, map[originFile]int{}
-	_, w.executed = l.Head()
+	l.startWriter()
+	w := &l.w
 	w.binlog.buf = make([]byte, 0, writeBufferSize+closingRoom)
 
 	if w.head.Number > 0 {
@@ -94,10 +106,7 @@ func (l *Log) recover() error {
 func (l *Log) create() (err error) {
 	disk := l.opts.FS
 	for _, dir := range []string{l.opts.Dir, l.opts.IndexDir} {
-		if err := disk.MkdirAll(dir, 0o750); err != nil {
-			return err
-		}
-		if err := syncDir(disk, disk.PathDir(dir)); err != nil {
+		if err := makeDir(disk, dir); err != nil {
 			return err
 		}
 	}
@@ -117,6 +126,20 @@ func (l *Log) create() (err error) {
 	return l.journal.restart()
 }
 
+// makeDir makes a folder and its missing parents, durably.
+func makeDir(disk FS, dir string) error {
+	parent := disk.PathDir(disk.PathJoin(dir))
+	if _, err := disk.Stat(parent); errors.Is(err, fs.ErrNotExist) && parent != dir {
+		if err := makeDir(disk, parent); err != nil {
+			return err
+		}
+	}
+	if err := disk.MkdirAll(dir, 0o750); err != nil {
+		return err
+	}
+	return syncDir(disk, parent)
+}
+
 // reopen makes the file at path exactly size bytes long and durable, after
 // writing again what the journal holds of it.
 func (l *Log) reopen(f *appendFile, path string, size int64, extensions []extension) (err error) {
@@ -125,21 +148,23 @@ func (l *Log) reopen(f *appendFile, path string, size int64, extensions []extens
 	if f.file, err = disk.OpenReadWrite(path, vfs.WriteCategoryUnspecified); err != nil {
 		return err
 	}
-	for _, e := range extensions {
-		if e.name == f.name {
-			if _, err := f.file.WriteAt(e.data, e.offset); err != nil {
-				return err
-			}
-		}
-	}
 	info, err := f.file.Stat()
 	if err != nil {
 		return err
 	}
-	if info.Size() < size {
-		return fmt.Errorf("%w: %s has %d bytes, but %d were committed; restore it from a copy", ErrCorrupt, path, info.Size(), size)
+	has := info.Size()
+	for _, e := range extensions {
+		if e.name == f.name && e.offset <= has { // a hole would hide that synced bytes are gone
+			if _, err := f.file.WriteAt(e.data, e.offset); err != nil {
+				return err
+			}
+			has = max(has, e.offset+int64(len(e.data)))
+		}
 	}
-	if info.Size() > size {
+	if has < size {
+		return fmt.Errorf("%w: %s has %d bytes, but %d were committed; restore it from a copy", ErrCorrupt, path, has, size)
+	}
+	if has > size {
 		if err := errors.Join(f.close(), disk.Truncate(path, size)); err != nil {
 			return err
 		}
@@ -150,11 +175,11 @@ func (l *Log) reopen(f *appendFile, path string, size int64, extensions []extens
 	return f.file.Sync()
 }
 
-// verifyTail checks the events after the last mark, so that nothing is
+// verifyTail checks the events of the last MiB or more, so that nothing is
 // appended to a file whose end is damaged. Readers check the rest as they go.
 func (l *Log) verifyTail() error {
 	h := l.view.head
-	from, err := l.lastMark(l.view, h.Number, func(m mark) bool { return m.offset < h.Size })
+	from, err := l.lastMark(l.view, h.Number, func(m mark) bool { return m.offset <= h.Size-markInterval })
 	if err != nil {
 		return err
 	}
@@ -163,6 +188,14 @@ func (l *Log) verifyTail() error {
 		return err
 	}
 	defer r.Close()
+	if from.origins == 0 { // no transaction lies before it, so take in the file's opening events
+		from.offset = binlog.FirstEvent
+		if err := binlog.ReadMagic(io.NewSectionReader(r, 0, h.Size)); errors.Is(err, binlog.ErrNotBinlog) || errors.Is(err, binlog.ErrEncrypted) {
+			return fmt.Errorf("%w at %s:0; restore the file from a copy", ErrCorrupt, h.file)
+		} else if err != nil {
+			return err
+		}
+	}
 	events := binlog.NewScanner(io.NewSectionReader(r, from.offset, h.Size-from.offset), 256<<10)
 	for at := from.offset; at < h.Size; {
 		e, err := events.Next()
@@ -189,7 +222,7 @@ func (l *Log) removeStrays() error {
 		}
 		for _, name := range names {
 			number := fileNumber(strings.TrimSuffix(strings.TrimSuffix(name, marksSuffix), originsSuffix))
-			if _, _, ok := l.size(number); number > 0 && !ok {
+			if number > 0 && !l.holds(number) {
 				if err := disk.Remove(disk.PathJoin(dir, name)); err != nil {
 					return err
 				}
