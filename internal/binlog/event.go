@@ -66,7 +66,7 @@ func (e Event) LogPos() uint32 { return le.Uint32(e[13:]) }
 func (e Event) Flags() uint16 { return le.Uint16(e[17:]) }
 
 // Body is what lies between the header and the checksum.
-func (e Event) Body() []byte { return e[HeaderSize : len(e)-ChecksumSize] }
+func (e Event) Body() []byte { return e[HeaderSize:max(len(e)-ChecksumSize, HeaderSize)] }
 
 // Checksum returns the CRC32 that the event carries.
 func (e Event) Checksum() uint32 { return le.Uint32(e[len(e)-ChecksumSize:]) }

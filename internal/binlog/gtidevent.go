@@ -11,6 +11,7 @@ type GTIDEvent struct {
 	// the transaction once all up to LastCommitted have committed.
 	LastCommitted, Sequence int64
 	// CommitTime is in microseconds since 1970. MySQL 5.7 gives whole seconds.
+	// Append ignores it; Stamp changes it.
 	CommitTime int64
 	// Length is that of the whole transaction, or 0 for MySQL 5.7. Append ignores it.
 	Length int64
@@ -40,6 +41,7 @@ const (
 	fieldCommitTime
 	fieldOriginalTime
 	fieldLength
+	fieldServerVersion
 )
 
 // Parse fills g from e, whose type opens a transaction.
@@ -130,6 +132,12 @@ func (g *GTIDEvent) Append(dst []byte, at, bodySize int64) []byte {
 	if g.tagged {
 		return finish(g.appendTagged(dst, uint64(bodySize)), start, at)
 	}
+	if g.GTID.Tag != "" { // the classic layout has no room for a tag
+		tagged := *g
+		tagged.times = appendVarint(appendVarint(nil, fieldCommitTime), uint64(g.CommitTime))
+		tagged.trailer = appendVarint(appendVarint(nil, fieldServerVersion), formatVersionNumber)
+		return finish(tagged.appendTagged(dst, uint64(bodySize)), start, at)
+	}
 	dst = appendHeader(dst, g.Header, TypeGTID, g.headerFlags)
 	dst = append(append(dst, g.flags), g.GTID.UUID[:]...)
 	dst = append(le.AppendUint64(dst, uint64(g.GTID.Number)), logicalClock)
@@ -178,6 +186,7 @@ func (g *GTIDEvent) appendTagged(dst []byte, bodySize uint64) []byte {
 // Stamp gives a new event the layout of MySQL 8.0 and a commit time in microseconds.
 func (g *GTIDEvent) Stamp(commitTime int64) {
 	g.Timestamp, g.CommitTime = uint32(commitTime/1e6), commitTime
+	g.tagged, g.required = false, 0
 	g.times = le.AppendUint64(nil, uint64(commitTime))[:7]
 	g.trailer = le.AppendUint32(nil, formatVersionNumber)
 }

@@ -42,11 +42,14 @@ func reaching(spans []span, n int64) int {
 	return i
 }
 
-// Add puts g into the set.
+// Add puts g into the set. The zero GTID adds nothing.
 func (s *GTIDSet) Add(g GTID) { s.AddRange(g.Series, g.Number, g.Number) }
 
 // AddRange puts the numbers first to last of a series into the set.
 func (s *GTIDSet) AddRange(series Series, first, last int64) {
+	if first, last = max(first, 1), min(last, MaxGTIDNumber); first > last {
+		return
+	}
 	at, ok := s.find(&series)
 	if !ok {
 		s.runs = slices.Insert(s.runs, at, run{series, []span{{first, last}}})

@@ -74,8 +74,9 @@ func (s *GTIDSet) String() string {
 	return string(b)
 }
 
-// MarshalText implements encoding.TextMarshaler.
-func (s *GTIDSet) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+// MarshalText implements encoding.TextMarshaler. With a pointer receiver, JSON
+// would write a set inside a struct passed by value as {}.
+func (s GTIDSet) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (s *GTIDSet) UnmarshalText(text []byte) error {

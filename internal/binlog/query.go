@@ -10,6 +10,9 @@ type Query struct {
 
 // ParseQuery reads an event of TypeQuery or TypeExecuteLoadQuery.
 func ParseQuery(e Event) (Query, error) {
+	if e.Type() != TypeQuery && e.Type() != TypeExecuteLoadQuery {
+		return Query{}, malformed(e.Type())
+	}
 	body := e.Body()
 	fixed := int(postHeaderSizes[e.Type()-1])
 	if len(body) < fixed {

@@ -23,11 +23,12 @@ func (e Event) EndsStatement() bool { return e[HeaderSize+6]&1 != 0 }
 // IsPlaceholder reports whether a rows event belongs to no table and only ends
 // a statement. MySQL gives such an event no columns.
 func (e Event) IsPlaceholder() bool {
-	in := fields{rest: e.Body()[rowsFixedSize:]}
+	in := fields{rest: e.Body()}
+	in.bytes(rowsFixedSize)
 	if e.Type() > TypeDeleteRowsV1 {
 		in.bytes(in.fixed(2) - 2)
 	}
-	return in.packed() == 0
+	return in.packed() == 0 && !in.short
 }
 
 // TableMap names a table and gives its column types.
