@@ -38,9 +38,10 @@ type Queue struct {
 	pages []*page
 	// Pebble holds the bytes from page firstStored up to offset stored.
 	firstStored, stored int64
-	stalled             bool  // the reader has stood still for longer than patience
-	seen                int64 // written, at the last persistOld
-	spooled             int64 // bytes in live spools
+	stalled             bool             // the reader has stood still for longer than patience
+	seen                int64            // written, at the last persistOld
+	spooled             int64            // bytes in live spools
+	spools              map[uint64]int64 // the same, by id
 	lastSpool           uint64
 	garbage             int64 // bytes deleted since the last compaction
 }
@@ -185,6 +186,9 @@ func (q *Queue) persistOld() (bool, error) {
 func (q *Queue) persistAll() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.relay.quota == 0 {
+		return nil
+	}
 	return q.store(q.written)
 }
 

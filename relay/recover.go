@@ -3,7 +3,6 @@ package relay
 import (
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -16,7 +15,8 @@ type Replay func(io.Reader) (end int64, spools []Spool, err error)
 // replay does not account for is deleted. Each Append sends on appended, if
 // that has room.
 func (r *Relay) Queue(channel string, offset int64, appended chan<- struct{}, replay Replay) (*Queue, error) {
-	q := &Queue{relay: r, keys: keysOf(channel), appended: appended, consumed: make(chan struct{}, 1)}
+	r.retire(channel)
+	q := &Queue{relay: r, keys: keysOf(channel), appended: appended, consumed: make(chan struct{}, 1), spools: map[uint64]int64{}}
 	end, spools, err := replay(&survivors{q: q, offset: offset})
 	if err != nil {
 		return nil, err
@@ -42,19 +42,12 @@ type survivors struct {
 }
 
 func (s *survivors) Read(p []byte) (int, error) {
-	stored, closer, err := s.q.relay.db.Get(s.q.keys.queuePage(s.offset / pageSize))
-	if errors.Is(err, pebble.ErrNotFound) {
-		return 0, io.EOF
-	} else if err != nil {
-		return 0, err
+	n, length, err := s.q.relay.peek(s.q.keys.queuePage(s.offset/pageSize), s.offset%pageSize, p)
+	if err == nil && s.offset%pageSize >= length {
+		err = io.EOF
 	}
-	defer closer.Close()
-	if s.offset%pageSize >= int64(len(stored)) {
-		return 0, io.EOF
-	}
-	n := copy(p, stored[s.offset%pageSize:])
 	s.offset += int64(n)
-	return n, nil
+	return n, err
 }
 
 // loadLastPage brings the page that appends go to into memory, and cuts its
@@ -80,14 +73,15 @@ func (q *Queue) loadLastPage() error {
 // spool. That must be durable before anything is appended: after another crash
 // they could pass for the new bytes at the same offsets.
 func (q *Queue) sweep(live []Spool) error {
-	ids := make([]uint64, len(live))
-	for i, s := range live {
-		ids[i], q.lastSpool = s.ID, max(q.lastSpool, s.ID)
-		if q.HasSpool(s) {
-			q.spooled += s.Size
+	for _, s := range live {
+		q.lastSpool = max(q.lastSpool, s.ID)
+		if whole, err := q.findSpool(s); err != nil {
+			return err
+		} else if whole {
+			q.spooled += s.Size - q.spools[s.ID]
+			q.spools[s.ID] = s.Size
 		}
 	}
-	slices.Sort(ids)
 	db := q.relay.db
 	from, to := q.keys.bounds()
 	pages, err := db.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
@@ -98,7 +92,7 @@ func (q *Queue) sweep(live []Spool) error {
 	for pages.First(); pages.Valid() && err == nil; pages.Next() {
 		found = true
 		kind, number := q.keys.split(pages.Key())
-		_, keep := slices.BinarySearch(ids, number)
+		_, keep := q.spools[number]
 		if kind == kindQueue {
 			keep = int64(number) >= q.firstStored && int64(number)*pageSize < q.stored
 		}
@@ -110,5 +104,5 @@ func (q *Queue) sweep(live []Spool) error {
 	if err = errors.Join(err, pages.Close()); err != nil || !found {
 		return err
 	}
-	return db.Flush()
+	return q.relay.flush()
 }

@@ -15,6 +15,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ const (
 	persistInterval = time.Second
 	// compactAfter is how many deleted bytes are worth a compaction.
 	compactAfter = 16 << 20
+
+	remedy = "if it is damaged, delete that folder and the channels fetch its contents again"
 )
 
 var versionKey = []byte("version")
@@ -46,7 +49,7 @@ type Options struct {
 	FS  vfs.FS
 	Dir string
 	// Quota bounds each channel's unread bytes. One transaction may exceed it.
-	// With 0, a queue never goes to disk.
+	// With 0, a queue never goes to disk, though spools do.
 	Quota  int64
 	Logger *zap.Logger
 }
@@ -54,9 +57,13 @@ type Options struct {
 // Relay is the store behind all queues.
 type Relay struct {
 	db    *pebble.DB
+	dir   string
 	quota int64
 	// dirty is set by a write that no flush has covered.
 	dirty atomic.Bool
+	// broken ends with the first error of Pebble's background work. Pebble itself
+	// would retry for ever, and all that waits for a flush would hang.
+	broken context.Context
 
 	mu     sync.Mutex
 	queues map[string]*Queue
@@ -64,9 +71,16 @@ type Relay struct {
 
 // Open opens or makes a relay.
 func Open(opts Options) (*Relay, error) {
+	broken, fail := context.WithCancelCause(context.Background())
 	o := &pebble.Options{
+		EventListener: &pebble.EventListener{
+			BackgroundError: func(err error) { fail(fmt.Errorf("cannot write the relay in %s: %w", opts.Dir, err)) },
+			DataCorruption: func(info pebble.DataCorruptionInfo) {
+				fail(fmt.Errorf("cannot read the relay in %s: %w; %s", opts.Dir, info.Details, remedy))
+			},
+		},
 		FS:                          opts.FS,
-		Logger:                      logger{opts.Logger.Sugar()},
+		Logger:                      logger{cmp.Or(opts.Logger, zap.NewNop()).Sugar()},
 		FormatMajorVersion:          pebble.FormatValueSeparation,
 		DisableWAL:                  true,
 		MemTableSize:                8 << 20,
@@ -82,16 +96,16 @@ func Open(opts Options) (*Relay, error) {
 	}
 	db, err := pebble.Open(opts.Dir, o)
 	if err != nil {
-		return nil, fmt.Errorf("cannot open the relay in %s: %w; if it is damaged, delete that folder and the channels fetch its contents again", opts.Dir, err)
+		return nil, fmt.Errorf("cannot open the relay in %s: %w; %s", opts.Dir, err, remedy)
 	}
-	r := &Relay{db: db, quota: opts.Quota, queues: map[string]*Queue{}}
-	if err := r.stamp(opts.Dir); err != nil {
+	r := &Relay{db: db, dir: opts.Dir, quota: opts.Quota, broken: broken, queues: map[string]*Queue{}}
+	if err := r.stamp(); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return r, nil
 }
 
-func (r *Relay) stamp(dir string) error {
+func (r *Relay) stamp() error {
 	version, closer, err := r.db.Get(versionKey)
 	if errors.Is(err, pebble.ErrNotFound) {
 		return r.db.Set(versionKey, []byte(formatVersion), pebble.NoSync) // flushed with the first page
@@ -100,7 +114,7 @@ func (r *Relay) stamp(dir string) error {
 	}
 	defer closer.Close()
 	if string(version) != formatVersion {
-		return fmt.Errorf("the relay in %s has format version %s, and this binweave reads version %s; use the newer binweave that wrote it", dir, version, formatVersion)
+		return fmt.Errorf("the relay in %s has format version %s, and this binweave reads version %s; use the newer binweave that wrote it", r.dir, version, formatVersion)
 	}
 	return nil
 }
@@ -131,20 +145,45 @@ func (r *Relay) tend(ctx context.Context) error {
 		waiting = waiting || waits
 	}
 	if waiting && r.dirty.Swap(false) {
-		if err := r.db.Flush(); err != nil {
+		if err := r.flush(); err != nil {
 			return err
 		}
 	}
 	for _, q := range queues {
 		// Deleting alone frees nothing until a compaction happens to pass by.
 		if q.wantsCompaction() {
-			from, to := q.keys.bounds()
-			if err := r.db.Compact(ctx, from, to, false); err != nil {
+			if err := r.compact(ctx, q.keys); err != nil {
 				return err
 			}
 		}
 	}
-	return nil
+	return context.Cause(r.broken)
+}
+
+// flush makes all writes so far durable.
+func (r *Relay) flush() error {
+	done, err := r.db.AsyncFlush()
+	if err != nil {
+		return err
+	}
+	select {
+	case <-done:
+		return nil
+	case <-r.broken.Done():
+		return context.Cause(r.broken)
+	}
+}
+
+func (r *Relay) compact(ctx context.Context, k keys) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.broken, cancel)()
+	err := r.flush()
+	if err == nil {
+		from, to := k.bounds()
+		err = r.db.Compact(ctx, from, to, false)
+	}
+	return cmp.Or(context.Cause(r.broken), err)
 }
 
 func (r *Relay) all() []*Queue {
@@ -153,8 +192,8 @@ func (r *Relay) all() []*Queue {
 	return slices.Collect(maps.Values(r.queues))
 }
 
-// Drop deletes a channel's queue and spools for good. Nobody may be using them.
-func (r *Relay) Drop(channel string) error {
+// retire makes sure that a channel's open queue, if any, stores nothing more.
+func (r *Relay) retire(channel string) {
 	r.mu.Lock()
 	q := r.queues[channel]
 	delete(r.queues, channel)
@@ -162,11 +201,16 @@ func (r *Relay) Drop(channel string) error {
 	if q != nil {
 		q.discard()
 	}
+}
+
+// Drop deletes a channel's queue and spools for good. Nobody may be using them.
+func (r *Relay) Drop(channel string) error {
+	r.retire(channel)
 	from, to := keysOf(channel).bounds()
 	if err := r.db.DeleteRange(from, to, pebble.NoSync); err != nil {
 		return err
 	}
-	return r.db.Compact(context.Background(), from, to, false) // flushes first
+	return r.compact(context.Background(), keysOf(channel))
 }
 
 // Close writes out all that is unmerged. Run and the queues' users must have ended.
@@ -175,25 +219,45 @@ func (r *Relay) Close() error {
 	for _, q := range r.all() {
 		err = errors.Join(err, q.persistAll())
 	}
-	return errors.Join(err, r.db.Flush(), r.db.Close())
+	return errors.Join(err, r.flush(), r.db.Close())
 }
 
 func (r *Relay) set(key, value []byte) error {
-	r.dirty.Store(true)
+	if r.broken.Err() != nil {
+		return context.Cause(r.broken)
+	}
+	defer r.dirty.Store(true) // not before: a flush in between would clear it
 	return r.db.Set(key, value, pebble.NoSync)
 }
 
-// read copies a stored page into p, from the given offset in the page.
-func (r *Relay) read(key []byte, offset int64, p []byte) (int, error) {
+// peek copies a stored page into p, from the given offset in the page, and
+// returns the page's length. That is 0 if there is no such page.
+func (r *Relay) peek(key []byte, offset int64, p []byte) (n int, length int64, err error) {
 	page, closer, err := r.db.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return 0, 0, nil
+	} else if err == nil {
+		length = int64(len(page))
+		n = copy(p, page[min(offset, length):])
+		err = closer.Close() // Get gives an unreadable value as empty, and its error here
+	}
 	if err != nil {
-		return 0, fmt.Errorf("cannot read the relay: %w", err)
+		return 0, 0, r.unreadable(err)
 	}
-	defer closer.Close()
-	if offset >= int64(len(page)) {
-		return 0, errors.New("cannot read the relay: a page is too short")
+	return n, length, nil
+}
+
+// read is peek for bytes that must be there.
+func (r *Relay) read(key []byte, offset int64, p []byte) (int, error) {
+	n, length, err := r.peek(key, offset, p)
+	if err == nil && offset >= length {
+		err = r.unreadable(errors.New("a page is missing or too short"))
 	}
-	return copy(p, page[offset:]), nil
+	return n, err
+}
+
+func (r *Relay) unreadable(err error) error {
+	return fmt.Errorf("cannot read the relay in %s: %w; %s", r.dir, err, remedy)
 }
 
 // logger passes Pebble's messages on. Its routine ones are of no use to an operator.

@@ -51,6 +51,7 @@ func (w *SpoolWriter) storePage() error {
 	}
 	q.mu.Lock()
 	q.spooled += int64(w.used)
+	q.spools[w.stored.ID] += int64(w.used)
 	q.mu.Unlock()
 	w.stored.Size, w.used = w.stored.Size+int64(w.used), 0
 	return nil
@@ -66,14 +67,21 @@ func (w *SpoolWriter) Finish() (s Spool, err error) {
 	return w.stored, err
 }
 
-// HasSpool reports whether a spool has survived whole. Pages reach the disk in
-// order, so its last one tells.
+// HasSpool reports whether a spool has survived whole, and was not dropped.
 func (q *Queue) HasSpool(s Spool) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return s.ID != 0 && q.spools[s.ID] == s.Size
+}
+
+// findSpool asks Pebble the same. Pages reach the disk in order and are deleted
+// in reverse, so the last one tells.
+func (q *Queue) findSpool(s Spool) (bool, error) {
 	if s.Size == 0 {
-		return false
+		return false, nil
 	}
-	_, err := q.relay.read(q.keys.spoolPage(s.ID, s.pages()-1), (s.Size-1)%pageSize, nil)
-	return err == nil
+	_, length, err := q.relay.peek(q.keys.spoolPage(s.ID, s.pages()-1), 0, nil)
+	return length == (s.Size-1)%pageSize+1, err
 }
 
 // OpenSpool reads a spool from its start.
@@ -95,17 +103,18 @@ func (r *spoolReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// DropSpool deletes a spool.
+// DropSpool deletes a spool, if it is there.
 func (q *Queue) DropSpool(s Spool) error {
-	for n := range s.pages() {
+	for n := s.pages() - 1; n >= 0; n-- {
 		if err := q.relay.db.Delete(q.keys.spoolPage(s.ID, n), pebble.NoSync); err != nil {
 			return err
 		}
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.spooled -= s.Size
-	q.garbage += s.Size
+	q.spooled -= q.spools[s.ID]
+	q.garbage += q.spools[s.ID]
+	delete(q.spools, s.ID)
 	signal(q.consumed)
 	return nil
 }
