@@ -3,7 +3,9 @@ package seqevent
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
@@ -37,13 +39,24 @@ func Decode(tableMap, rows binlog.Event) (events []Event, err error) {
 		}
 	}()
 	parser := replication.NewBinlogParser()
+	parser.SetRowsEventDecodeFunc(func(e *replication.RowsEvent, data []byte) error {
+		at, err := e.DecodeHeader(data)
+		if err != nil || e.ColumnBitmap1[0]&1 == 0 { // go-mysql never finishes rows that have no column
+			return errColumns
+		}
+		return e.DecodeData(at, data)
+	})
 	var parsed *replication.BinlogEvent
 	for _, e := range [][]byte{binlog.AppendFormat(nil, binlog.Header{}, 0), tableMap, rows} {
 		if parsed, err = parser.Parse(e); err != nil {
 			return nil, errColumns // go-mysql's own text would quote the row
 		}
 	}
-	for _, row := range parsed.Event.(*replication.RowsEvent).Rows {
+	decoded := parsed.Event.(*replication.RowsEvent)
+	if !namesFit(decoded.Table) {
+		return nil, errColumns
+	}
+	for _, row := range decoded.Rows {
 		e, err := FromRow(row)
 		if err != nil {
 			return nil, err
@@ -51,6 +64,16 @@ func Decode(tableMap, rows binlog.Event) (events []Event, err error) {
 		events = append(events, e)
 	}
 	return events, nil
+}
+
+// namesFit checks what the types cannot tell: that db and tbl, or the two
+// actions, are not swapped. Only binlog_row_metadata=FULL logs the names.
+func namesFit(table *replication.TableMapEvent) bool {
+	starts := func(names []string, want ...string) bool {
+		return len(names) == 0 || slices.EqualFunc(names[:min(len(names), len(want))], want, strings.EqualFold)
+	}
+	return starts(table.ColumnNameString(), "seq", "action", "db", "tbl", "after_seq") &&
+		starts(table.EnumStrValueMap()[columnAction], string(Lock), string(Unlock))
 }
 
 // FromRow reads one row of the sequence table, with the action as its ENUM
@@ -94,6 +117,8 @@ func FromRow(row []any) (Event, error) {
 		return Event{}, fmt.Errorf("sequence event %d is neither a lock nor an unlock", e.Seq)
 	case e.DB == "":
 		return Event{}, fmt.Errorf("sequence event %d names no database", e.Seq)
+	case !utf8.ValidString(e.DB) || !utf8.ValidString(e.Table):
+		return Event{}, fmt.Errorf("sequence event %d has a name that is not UTF-8; give %s.%s the character set utf8mb4", e.Seq, Schema, Table)
 	}
 	return e, nil
 }
