@@ -57,9 +57,9 @@ func (u *Unpacker) Unpack(payload Event, visit func(Event) error) error {
 		}
 		u.scanner.Reset(u.zstd)
 	}
-	for {
+	for first := true; ; first = false {
 		bare, err := u.scanner.Next()
-		if errors.Is(err, io.EOF) {
+		if errors.Is(err, io.EOF) && !first {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("%w: %v", malformed(TypePayload), err.Error())
