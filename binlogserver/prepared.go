@@ -68,7 +68,10 @@ func (c *session) describe(ctx context.Context, p *prepared) ([]wire.Column, err
 	if err != nil {
 		return nil, err
 	}
-	if s, ok := parsed.(*ast.SelectStmt); ok {
+	if s, ok := parsed.(*ast.SelectStmt); ok && c.readsOwners(s) {
+		head, _, err := ownerFields(s)
+		return head, err
+	} else if ok {
 		// A context that has ended keeps WAIT_FOR_EXECUTED_GTID_SET from waiting.
 		ended, cancel := context.WithCancel(ctx)
 		cancel()

@@ -17,16 +17,10 @@ func (c *session) showProcesses(out wire.Sink) error {
 		wire.Typed("Id", mysql.MYSQL_TYPE_LONGLONG, 0), wire.Text("User"), wire.Text("Host"), wire.Text("db"),
 		wire.Text("Command"), wire.Typed("Time", mysql.MYSQL_TYPE_LONG, 0), wire.Text("State"), wire.Text("Info"),
 	}}
-	orNull := func(text string) any {
-		if text == "" {
-			return nil
-		}
-		return text
-	}
 	for _, other := range c.server.list() {
 		if a := other.look(); c.mayTouch(a) {
-			t.Rows = append(t.Rows, wire.RowOf(other.id, a.user, other.address, orNull(a.db),
-				a.command, int64(time.Since(a.since).Seconds()), a.state, orNull(a.info)))
+			t.Rows = append(t.Rows, wire.RowOf(other.id, a.user, other.address, nullUnless(a.db != "", a.db),
+				a.command, int64(time.Since(a.since).Seconds()), a.state, nullUnless(a.info != "", a.info)))
 		}
 	}
 	return t.SendTo(out)

@@ -114,6 +114,9 @@ func (c *session) execute(ctx context.Context, text statement.Text, parsed state
 	case *ast.SetStmt:
 		return c.set(ctx, s)
 	case *ast.SelectStmt:
+		if c.readsOwners(s) {
+			return c.selectOwners(ctx, s, out)
+		}
 		if err := c.selectLocally(ctx, s, out); !errors.Is(err, expression.ErrUnsupported) {
 			return err
 		}

@@ -16,8 +16,8 @@ const sawPosition = "asked for the log's position"
 // paired with a position of the global log, which lags the nodes.
 func refuseSnapshot(cause string) error {
 	return wire.Errorf(mysql.ER_OPTION_PREVENTS_STATEMENT,
-		"A snapshot through binweave would not match its position: %s. Take it with 'binweave snapshot', and have the tool "+
-			"copy no rows (Debezium: snapshot.mode=no_data, snapshot.locking.mode=none).", cause)
+		"A snapshot through binweave would not match its position: %s. Copy the rows from the nodes, and have the tool "+
+			"copy none here (Debezium: snapshot.mode=no_data, snapshot.locking.mode=none).", cause)
 }
 
 func (c *session) use(ctx context.Context, db string) error {

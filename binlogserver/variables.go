@@ -196,7 +196,7 @@ func (c *session) filter(ctx context.Context, show *ast.ShowStmt, names []string
 	}
 	condition := show.Where
 	if show.Pattern != nil {
-		show.Pattern.Expr = &ast.ColumnNameExpr{Name: &ast.ColumnName{Name: ast.NewCIStr("Variable_name")}}
+		show.Pattern.Expr = columnNamed("Variable_name")
 		condition = show.Pattern
 	}
 	t := &wire.Table{Head: []wire.Column{wire.Text("Variable_name"), wire.Text("Value")}}

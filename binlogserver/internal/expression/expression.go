@@ -1,8 +1,8 @@
 // Package expression computes the expressions in which clients ask for the
 // server's own state: variables, GTID functions and the conditions of SHOW.
 //
-// A value is nil (NULL), an int64, a uint64, a float64, a string or a
-// time.Time. What the package cannot compute is ErrUnsupported, never a guess.
+// A value is nil (NULL), an int64, a uint64, a float64, a string, an Exact or
+// a time.Time. What the package cannot compute is ErrUnsupported, never a guess.
 package expression
 
 import (
@@ -26,6 +26,9 @@ import (
 
 // ErrUnsupported marks an expression that only a node can compute.
 var ErrUnsupported = statement.Unsupported("this expression here")
+
+// Exact is text in which letter case counts, whatever it is compared with.
+type Exact string
 
 // Function computes a function of Min to Max arguments.
 type Function struct {
@@ -88,7 +91,8 @@ func (s *Scope) Eval(node ast.ExprNode) (any, error) {
 		}
 	case *ast.PatternLikeOrIlikeExpr:
 		return s.apply(strict(func(v []any) (any, error) {
-			pattern, err := Like(Text(v[1]), rune(n.Escape))
+			_, exact := v[0].(Exact)
+			pattern, err := like(Text(v[1]), rune(n.Escape), exact)
 			if err != nil {
 				return nil, err
 			}
@@ -123,6 +127,10 @@ func literal(value any) (any, error) {
 // Text prints a value that is not NULL.
 func Text(value any) string {
 	switch v := value.(type) {
+	case string:
+		return v
+	case Exact:
+		return string(v)
 	case time.Time:
 		return v.Format(time.DateTime)
 	case float64:
@@ -135,6 +143,9 @@ var leadingNumber = regexp.MustCompile(`^[-+]?\d*\.?\d*`)
 
 // Number converts a value as MySQL does: text counts as the number it starts with.
 func Number(value any) float64 {
+	if n, ok := value.(int64); ok {
+		return float64(n)
+	}
 	x, _ := strconv.ParseFloat(leadingNumber.FindString(strings.TrimSpace(Text(value))), 64)
 	return x
 }
@@ -161,20 +172,31 @@ func in(value any, list []any) any {
 	for _, item := range list {
 		if value == nil || item == nil {
 			result = nil
-		} else if compare(value, item) == 0 {
+		} else if Compare(value, item) == 0 {
 			return boolean(true)
 		}
 	}
 	return result
 }
 
-func compare(a, b any) int {
+// Compare orders two values, with NULL first.
+func Compare(a, b any) int {
+	isExact := func(v any) bool {
+		_, exact := v.(Exact)
+		return exact
+	}
 	isText := func(v any) bool {
 		_, text := v.(string)
 		_, moment := v.(time.Time)
-		return text || moment
+		return text || moment || isExact(v)
 	}
-	if isText(a) && isText(b) {
+	switch {
+	case a == nil || b == nil:
+		return cmp.Compare(Number(boolean(a != nil)), Number(boolean(b != nil)))
+	case !isText(a) || !isText(b):
+	case isExact(a) || isExact(b):
+		return strings.Compare(Text(a), Text(b))
+	default:
 		return strings.Compare(strings.ToLower(Text(a)), strings.ToLower(Text(b)))
 	}
 	if x, y := integer(a), integer(b); x != nil && y != nil {
@@ -220,20 +242,23 @@ func operate(op opcode.Op, a, b any) (any, error) {
 	case a == nil || b == nil:
 		return nil, nil
 	case compares:
-		return boolean(results[1+compare(a, b)]), nil
+		return boolean(results[1+Compare(a, b)]), nil
 	case x != nil && y != nil && arithmetic[op](x, x, y).IsInt64():
 		return x.Int64(), nil
 	}
 	return nil, ErrUnsupported
 }
 
-// Like compiles a pattern of LIKE, which ignores letter case.
-func Like(pattern string, escape rune) (*regexp.Regexp, error) {
+// like compiles a pattern of LIKE.
+func like(pattern string, escape rune, exact bool) (*regexp.Regexp, error) {
 	const maxPattern = 1024
 	if len(pattern) > maxPattern {
 		return nil, errors.New("a LIKE pattern may have 1024 bytes at most")
 	}
 	var re strings.Builder
+	if !exact {
+		re.WriteString("(?i)")
+	}
 	for rest := []rune(pattern); len(rest) > 0; rest = rest[1:] {
 		switch {
 		case rest[0] == escape && len(rest) > 1:
@@ -247,5 +272,5 @@ func Like(pattern string, escape rune) (*regexp.Regexp, error) {
 			re.WriteString(regexp.QuoteMeta(string(rest[0])))
 		}
 	}
-	return regexp.Compile("(?is)^" + re.String() + "$")
+	return regexp.Compile("(?s)^" + re.String() + "$")
 }

@@ -42,6 +42,8 @@ type Session struct {
 	// Settings is the list of a SET statement that the nodes are to follow.
 	Settings string
 	open     map[string]*link
+	// reading is set during a query on rows, which may take any time.
+	reading bool
 }
 
 // Close ends the node sessions. The next query opens new ones.
@@ -53,7 +55,7 @@ func (s *Session) Close() {
 
 // Run sends the query's result to out.
 func (s *Session) Run(ctx context.Context, q *Query, out wire.Sink) error {
-	if q.Reads == "" {
+	if s.reading = q.Reads != ""; !s.reading {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, schemaTimeout, fmt.Errorf("no answer within %s", schemaTimeout))
 		defer cancel()
@@ -90,8 +92,8 @@ func (s *Session) Columns(ctx context.Context, q *Query) (columns []wire.Column,
 // CheckDB returns error 1049 if it is certain that no node has the database.
 func (s *Session) CheckDB(ctx context.Context, db string) error {
 	q := &Query{db: db}
-	if q.resolve("") == informationSchema || q.err != nil {
-		return q.err
+	if db == OwnDB || q.resolve("") == informationSchema {
+		return nil
 	}
 	err := s.each(s.Nodes.Dialable(), func(channel string) error {
 		return s.on(ctx, channel, func(l *link) error { return l.use(q) })
@@ -164,7 +166,7 @@ func (s *Session) runList(ctx context.Context, q *Query, out wire.Sink) error {
 	dialable := s.Nodes.Dialable()
 	var all wire.Table
 	var absent error
-	seen := map[object]bool{{db: hiddenDB}: true}
+	seen := map[object]bool{{db: OwnDB}: true}
 	for _, channel := range dialable {
 		var answer wire.Table
 		if err := s.ask(ctx, channel, q, q.text.SQL(), &answer); wire.Code(err) == mysql.ER_BAD_DB_ERROR {

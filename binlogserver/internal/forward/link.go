@@ -48,7 +48,7 @@ func (s *Session) on(ctx context.Context, channel string, work func(*link) error
 	socket := l.Conn.Conn.Conn
 	stop := context.AfterFunc(ctx, func() { socket.Close() })
 	l.answering = false
-	err := l.configure(s.Settings)
+	err := l.configure(s.settings())
 	if err == nil {
 		err = work(l)
 	}
@@ -87,12 +87,24 @@ func (s *Session) drop(channel string) {
 	delete(s.open, channel)
 }
 
+// settings has the node itself end a schema query in time, since it would not
+// notice that the connection is closed.
+func (s *Session) settings() string {
+	if s.reading {
+		return s.Settings
+	}
+	return strings.TrimPrefix(fmt.Sprintf("%s, max_execution_time = %d", s.Settings, schemaTimeout.Milliseconds()), ", ")
+}
+
 // configure makes the node read statements as the parser here has, and refuse writes.
 func (l *link) configure(settings string) error {
 	if l.ready && settings == l.settings {
 		return nil
 	}
-	statements := []string{"SET NAMES utf8mb4, sql_mode = '', autocommit = 1, time_zone = DEFAULT", "SET SESSION TRANSACTION READ ONLY"}
+	statements := []string{
+		"SET NAMES utf8mb4, sql_mode = '', autocommit = 1, time_zone = DEFAULT, group_concat_max_len = DEFAULT, max_execution_time = DEFAULT",
+		"SET SESSION TRANSACTION READ ONLY",
+	}
 	if settings != "" {
 		statements = append(statements, "SET "+settings)
 	}

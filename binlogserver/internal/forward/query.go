@@ -16,9 +16,17 @@ import (
 
 const (
 	informationSchema = "information_schema"
-	// hiddenDB holds the sequence events, which the global log leaves out.
-	hiddenDB = "binweave"
+	// OwnDB is the server's own database. The nodes' copies of it hold the
+	// sequence events, which the global log leaves out, and are never shown.
+	OwnDB = "binweave"
 )
+
+// ErrOwnDB refuses a statement on OwnDB.
+var ErrOwnDB = statement.Unsupported("this statement on the binweave database; its one table takes " +
+	"SELECT columns FROM binweave.owners [WHERE …] [ORDER BY …] [LIMIT …]")
+
+// systemDBs hold accounts, replication passwords and other sessions' statements.
+var systemDBs = []string{"mysql", "sys", "performance_schema", informationSchema}
 
 // Query is a statement that was found to read and do nothing else.
 type Query struct {
@@ -161,8 +169,8 @@ func (q *Query) resolve(db string) string {
 	if strings.EqualFold(db, informationSchema) {
 		return informationSchema
 	}
-	if db == hiddenDB {
-		q.fail(mysql.NewDefaultError(mysql.ER_BAD_DB_ERROR, db))
+	if db == OwnDB {
+		q.fail(ErrOwnDB)
 	}
 	return db
 }
@@ -189,9 +197,14 @@ func (q inspector) Enter(node ast.Node) (ast.Node, bool) {
 		}
 	case *ast.TableName:
 		o := object{q.resolve(n.Schema.O), n.Name.O}
-		if _, ok := schemaTables[n.Name.L]; !ok || o.db != informationSchema {
-			q.about, q.Reads = append(q.about, o), o.db+"."+o.table
+		if _, ok := schemaTables[n.Name.L]; ok && o.db == informationSchema {
+			break
 		}
+		if slices.Contains(systemDBs, strings.ToLower(o.db)) {
+			q.fail(wire.Errorf(mysql.ER_TABLEACCESS_DENIED_ERROR,
+				"SELECT command denied for table '%.64s.%.64s': binweave does not pass on the nodes' system tables; send it to a node", o.db, o.table))
+		}
+		q.about, q.Reads = append(q.about, o), o.db+"."+o.table
 	case *ast.FuncCallExpr:
 		if n.Schema.L != "" || !slices.Contains(pureFunctions, n.FnName.L) {
 			q.fail(statement.Unsupported("the function %.64s; send the statement to a node", n.FnName.O))

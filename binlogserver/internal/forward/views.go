@@ -31,14 +31,14 @@ func (s *Session) runView(ctx context.Context, q *Query, out wire.Sink) error {
 	if !outermost && slices.ContainsFunc(q.views, func(w view) bool { return w.only != v.only }) {
 		v.only = object{}
 	}
-	if v.only.db != "" && v.only.db != hiddenDB && (v.only.table != "" || v.tableColumn == "" && outermost) {
+	if v.only.db != "" && v.only.db != OwnDB && (v.only.table != "" || v.tableColumn == "" && outermost) {
 		return s.runOnOne(ctx, q, v.only, out)
 	}
 	shares, err := s.divide(ctx, v.only.db, v.tableColumn != "" || !outermost)
 	switch {
 	case err != nil:
 		return err
-	case !outermost && (len(shares) > 1 || v.only.db == "" || v.only.db == hiddenDB):
+	case !outermost && (len(shares) > 1 || v.only.db == "" || v.only.db == OwnDB):
 		return needsOneNode("a subquery or UNION")
 	case !outermost:
 		return s.ask(ctx, shares[0].channel, q, q.text.SQL(), out)
@@ -104,7 +104,7 @@ func (s *Session) catalog(ctx context.Context, channel string, only object, tabl
 		if err := cmp.Or(dbErr, tableErr); err != nil {
 			return nil, fmt.Errorf("the list of tables of channel %s: %w", channel, err)
 		}
-		if string(db) != hiddenDB {
+		if string(db) != OwnDB {
 			objects = append(objects, object{string(db), string(table)})
 		}
 	}

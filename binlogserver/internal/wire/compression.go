@@ -30,7 +30,6 @@ type frames struct {
 	in     io.Reader
 	zstd   bool
 	seq    byte
-	limit  int // of the payload being read
 	unread []byte
 }
 
@@ -61,9 +60,6 @@ func (f *frames) next() error {
 	}
 	f.seq = header[3] + 1
 	size, plainSize := uint24(header[:]), uint24(header[4:])
-	if max(size, plainSize) > f.limit+headerSize {
-		return ErrTooLarge
-	}
 	var sent bytes.Buffer
 	if _, err := io.CopyN(&sent, f.in, int64(size)); err != nil {
 		return err

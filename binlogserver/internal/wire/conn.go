@@ -6,7 +6,8 @@
 //
 //   - Writes are batched until Flush, in a buffer that an idle connection does
 //     not hold. The first write error is kept, and Flush returns it.
-//   - A read takes memory as bytes arrive, and never more than its limit.
+//   - A read takes memory as bytes arrive, and never more than its limit
+//     and one compressed frame, which is at most 16 MiB.
 //   - Malformed bytes give an error, never a panic.
 //
 // One goroutine uses a Conn. Close and SetWriteTimeout may be called from any.
@@ -32,6 +33,7 @@ const (
 	headerSize = 4
 	// batchSize is where larger writes stop being cheaper.
 	batchSize = 256 << 10
+	skipTime  = time.Second
 )
 
 // Errors after which a connection cannot go on.
@@ -106,7 +108,6 @@ func (c *Conn) ReadCommand(limit int) ([]byte, error) {
 func (c *Conn) Read(limit int) ([]byte, error) {
 	var in io.Reader = c.in
 	if c.frames != nil {
-		c.frames.limit = limit
 		in = c.frames
 		// Only the frames' numbers count, and the reply goes on from them.
 		defer func() { c.seq = c.frames.seq }()
@@ -123,6 +124,7 @@ func (c *Conn) Read(limit int) ([]byte, error) {
 		c.seq++
 		size := uint24(header[:])
 		if payload.Len()+size > limit {
+			c.skip(in, size)
 			return nil, ErrTooLarge
 		}
 		if _, err := io.CopyN(&payload, in, int64(size)); err != nil {
@@ -131,6 +133,22 @@ func (c *Conn) Read(limit int) ([]byte, error) {
 		if size < maxPayload {
 			return payload.Bytes(), nil
 		}
+	}
+}
+
+// skip drops the rest of a payload, if it comes soon. A client reads no error
+// until it has sent all, and closing before that would reset the connection.
+func (c *Conn) skip(in io.Reader, size int) {
+	c.SetReadDeadline(time.Now().Add(skipTime))
+	var header [headerSize]byte
+	for ; ; size = uint24(header[:]) {
+		if _, err := io.CopyN(io.Discard, in, int64(size)); err != nil || size < maxPayload {
+			return
+		}
+		if _, err := io.ReadFull(in, header[:]); err != nil {
+			return
+		}
+		c.seq++
 	}
 }
 

@@ -171,13 +171,24 @@ func (r *Result) End(status, warnings uint16) {
 type Table struct {
 	Head []Column
 	Rows []Row
+	size int
 }
+
+// maxTableSize bounds the memory that Row may fill.
+const maxTableSize = 256 << 20
 
 // Columns keeps the columns.
 func (t *Table) Columns(columns []Column) { t.Head = columns }
 
 // Row keeps the row, which must not change afterwards.
 func (t *Table) Row(row Row) error {
+	const sliceSize = 24
+	for _, value := range row {
+		t.size += sliceSize + len(value)
+	}
+	if t.size > maxTableSize {
+		return Errorf(mysql.ER_OUT_OF_RESOURCES, "The result takes more than %d MiB to put together; ask for less at a time", maxTableSize>>20)
+	}
 	t.Rows = append(t.Rows, row)
 	return nil
 }
