@@ -35,11 +35,11 @@ func open(t tester, disk vfs.FS, quota int64) *Relay {
 }
 
 // reopen opens a queue with all that survived of it, and returns that.
-func reopen(t tester, r *Relay, channel string, offset int64, spools ...Spool) (q *Queue, survived []byte) {
+func reopen(t tester, r *Relay, channel string, spools ...Spool) (q *Queue, survived []byte) {
 	t.Helper()
-	q, err := r.Queue(channel, offset, nil, func(in io.Reader) (_ int64, _ []Spool, err error) {
+	q, err := r.Queue(channel, 0, nil, func(in io.Reader) (_ int64, _ []Spool, err error) {
 		survived, err = io.ReadAll(in)
-		return offset + int64(len(survived)), spools, err
+		return int64(len(survived)), spools, err
 	})
 	check(t, err)
 	return q, survived

@@ -21,7 +21,7 @@ func TestWait(t *testing.T) {
 	const quota = 4 * window
 	r := open(t, vfs.NewMem(), quota)
 	defer r.Close()
-	q, _ := reopen(t, r, "east", 0)
+	q, _ := reopen(t, r, "east")
 	// These steps keep out of Pebble, whose goroutines live outside the fake clock.
 	synctest.Test(t, func(t *testing.T) {
 		q.consumed = make(chan struct{}, 1)
@@ -53,7 +53,7 @@ func TestWait(t *testing.T) {
 func TestSpoolsCountTowardsTheQuotaButCannotBlockAnEmptyQueue(t *testing.T) {
 	r := open(t, vfs.NewMem(), window)
 	defer r.Close()
-	q, _ := reopen(t, r, "east", 0)
+	q, _ := reopen(t, r, "east")
 	s := spool(t, q, make([]byte, 2*window))
 	check(t, q.Wait(t.Context()))
 	check(t, q.Append([]byte{1}))
@@ -77,7 +77,7 @@ func TestWriterReaderAndTendingSideBySide(t *testing.T) {
 	r := open(t, vfs.NewMem(), 1<<30)
 	defer r.Close()
 	appended := make(chan struct{}, 1)
-	q, _ := reopen(t, r, "east", 0)
+	q, _ := reopen(t, r, "east")
 	q.appended = appended
 	want := newNoise().next(24 << 20)
 	var got []byte
@@ -139,7 +139,7 @@ func TestDiskIsGivenBack(t *testing.T) {
 			disk := vfs.NewMem()
 			r := open(t, disk, 1<<30)
 			defer r.Close()
-			q, _ := reopen(t, r, "east", 0)
+			q, _ := reopen(t, r, "east")
 			var s Spool
 			if q.stall(); how == "drop spool" {
 				s = spool(t, q, make([]byte, size))
@@ -174,7 +174,7 @@ func TestDiskIsGivenBack(t *testing.T) {
 func TestQueueThatKeepsUpStaysOffTheDisk(t *testing.T) {
 	disk := vfs.NewMem()
 	r := open(t, disk, 1<<30)
-	q, _ := reopen(t, r, "east", 0)
+	q, _ := reopen(t, r, "east")
 	p := make([]byte, pageSize)
 	for i := range int64(10) {
 		check(t, q.Append(p))
@@ -195,7 +195,7 @@ func TestDropIsDurableAndSparesOtherChannels(t *testing.T) {
 	names := []string{"eas", "east", "east2", "version"}
 	var s Spool
 	for _, name := range names {
-		q, _ := reopen(t, r, name, 0)
+		q, _ := reopen(t, r, name)
 		s = spool(t, q, []byte(name[:3]))
 		check(t, q.Append([]byte(name)))
 	}
@@ -203,7 +203,7 @@ func TestDropIsDurableAndSparesOtherChannels(t *testing.T) {
 	after := open(t, disk.Crash(0, 0), 1<<30)
 	defer after.Close()
 	for _, name := range names {
-		q, survived := reopen(t, after, name, 0, s)
+		q, survived := reopen(t, after, name, s)
 		if kept := name != "east"; q.HasSpool(s) != kept || kept && string(survived) != name || !kept && len(survived) > 0 {
 			t.Errorf("%s: %q survived; spool: %v", name, survived, q.HasSpool(s))
 		}
@@ -213,7 +213,7 @@ func TestDropIsDurableAndSparesOtherChannels(t *testing.T) {
 func TestFullDiskIsAnErrorAndNoHang(t *testing.T) {
 	disk := faultfs.New()
 	r := open(t, disk, 1<<30)
-	q, _ := reopen(t, r, "east", 0)
+	q, _ := reopen(t, r, "east")
 	disk.FailIf(func(op errorfs.Op) bool {
 		return op.Kind == errorfs.OpFileWrite && (strings.HasSuffix(op.Path, ".sst") || strings.HasSuffix(op.Path, ".blob"))
 	})
@@ -231,7 +231,7 @@ func TestFullDiskIsAnErrorAndNoHang(t *testing.T) {
 func TestDamagedPageIsAnErrorWithARemedy(t *testing.T) {
 	disk := faultfs.New()
 	r := open(t, disk, 1<<30)
-	q, _ := reopen(t, r, "east", 0)
+	q, _ := reopen(t, r, "east")
 	check(t, errors.Join(q.Append(make([]byte, 8<<10)), r.Close()))
 	names, err := disk.List("relay")
 	check(t, err)

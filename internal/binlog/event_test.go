@@ -121,7 +121,7 @@ func TestFormatMatchesARealServer(t *testing.T) {
 
 func TestTableMapsAndRowsAgreeWithGoMySQL(t *testing.T) {
 	for _, path := range recordedFiles(t) {
-		events, _ := readEvents(t, path)
+		events := readEvents(t, path)
 		for i, e := range events {
 			if e.Type() != TypeTableMap {
 				continue

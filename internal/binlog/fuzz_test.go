@@ -47,7 +47,7 @@ func FuzzGTIDSetEncoding(f *testing.F) {
 func FuzzEvent(f *testing.F) {
 	seen := map[[2]int]bool{}
 	for _, path := range recordedFiles(f) {
-		events, _ := readEvents(f, path)
+		events := readEvents(f, path)
 		for _, e := range events {
 			if kind := [2]int{int(e.Type()), min(len(e)/64, 3)}; !seen[kind] && len(e) < 1000 {
 				seen[kind] = true

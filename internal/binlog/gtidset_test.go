@@ -169,7 +169,7 @@ func TestAgainstARealServer(t *testing.T) {
 			"BEGIN", "INSERT INTO t VALUES (2)", "savepoint s", "INSERT INTO t VALUES (3)", "COMMIT",
 			"SET binlog_format = STATEMENT", "INSERT INTO t VALUES (4)",
 			"SET gtid_next = '"+uuidA+":"+strings.Repeat("t", 32)+":9223372036854775806'", "BEGIN", "COMMIT")
-		events, _ := readEvents(t, filepath.Join(node.DataDir, "binlog.000001"))
+		events := readEvents(t, filepath.Join(node.DataDir, "binlog.000001"))
 		txns := transactions(events)
 		var got [][]Step
 		for _, txn := range txns {

@@ -33,8 +33,9 @@ func recordedFiles(t tester) []string {
 	return paths
 }
 
-// readEvents returns a file's events, each with a checksum, and whether they had one.
-func readEvents(t tester, path string) (events []Event, checksums bool) {
+// readEvents returns a file's events, each with a checksum.
+func readEvents(t tester, path string) (events []Event) {
+	var checksums bool
 	b, err := os.ReadFile(path)
 	check(t, err)
 	in := bytes.NewReader(b)
@@ -42,7 +43,7 @@ func readEvents(t tester, path string) (events []Event, checksums bool) {
 	for s := NewScanner(in, 4096); ; {
 		e, err := s.Next()
 		if errors.Is(err, io.EOF) {
-			return events, checksums
+			return events
 		}
 		check(t, err)
 		if e.Type() == TypeFormatDescription {
@@ -59,7 +60,7 @@ func readEvents(t tester, path string) (events []Event, checksums bool) {
 }
 
 func firstOfType(t tester, file string, kind Type) Event {
-	events, _ := readEvents(t, recordings+file)
+	events := readEvents(t, recordings+file)
 	return events[slices.IndexFunc(events, func(e Event) bool { return e.Type() == kind })]
 }
 
@@ -100,7 +101,7 @@ func steps(t tester, txn []Event) (all []Step) {
 func TestBoundaryEndsTransactionsWhereTheServerDid(t *testing.T) {
 	seen := map[Step]bool{}
 	for _, path := range recordedFiles(t) {
-		events, _ := readEvents(t, path)
+		events := readEvents(t, path)
 		for _, txn := range transactions(events) {
 			for _, step := range steps(t, txn) {
 				seen[step] = true
@@ -124,7 +125,7 @@ func TestRecordedEventsAreWrittenBackUnchanged(t *testing.T) {
 	}
 	start := func(e Event) int64 { return int64(e.LogPos()) - int64(len(e)) }
 	for _, path := range recordedFiles(t) {
-		events, _ := readEvents(t, path)
+		events := readEvents(t, path)
 		for _, txn := range transactions(events) {
 			var g GTIDEvent
 			want := txn[0]
