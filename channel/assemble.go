@@ -205,6 +205,9 @@ func (a *assembler) isCopy(at binlog.Position, g *binlog.GTIDEvent) (bool, error
 	home := cluster.Home(g.GTID.UUID)
 	if home == "" && (replicated || a.node.UUID != binlog.UUID{}) {
 		if unknown, _ := cluster.first(name, unidentified); unknown != "" {
+			if a.ch.opts.Merged().Contains(g.GTID) {
+				return true, nil
+			}
 			if err := a.flush(); err != nil {
 				return false, err
 			}
@@ -265,7 +268,7 @@ func (a *assembler) end(offset int64, hash uint64, step binlog.Step) error {
 		return err
 	}
 	flags, violation := a.effects.summary()
-	r.Kind, r.Flags = record.Transaction, r.Flags|flags
+	r.Kind, r.Flags, r.Writes = record.Transaction, r.Flags|flags, a.effects.writes
 	var spool relay.Spool
 	var err error
 	if flags&record.Blank != 0 {

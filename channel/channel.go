@@ -44,6 +44,8 @@ type Options struct {
 	Cluster *Cluster
 	// Merged returns the GTIDs in the global log.
 	Merged func() *binlog.GTIDSet
+	// Former returns how far a removed channel had come on a node, or nil.
+	Former func(node binlog.UUID) *record.Cursor
 	Logger *zap.Logger
 }
 

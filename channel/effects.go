@@ -1,6 +1,7 @@
 package channel
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,23 +13,42 @@ import (
 )
 
 // effects works out what one transaction does, as its events pass: whether it
-// is binweave's own business or a user's, and which sequence events it writes.
+// is binweave's own business or a user's, what it writes, and its sequence events.
 type effects struct {
 	foldsCase  bool
 	statements *ddl.Reader
 
-	own, user, ddl bool
-	events         []seqevent.Event
-	violation      string
-	// mapped holds the table ids of the current statement.
-	mapped      []uint64
+	own, user bool
+	flags     record.Flags
+	writes    record.Writes
+	// written indexes writes, once that is too long to search.
+	written   map[string]bool
+	events    []seqevent.Event
+	violation string
+
+	// mapped holds the tables of the current statement, whose names lie in names.
+	mapped      []mappedTable
+	names       record.Writes
 	sequenceMap binlog.Event // a copy of the sequence table's map, if it is among them
 }
 
-func (x *effects) reset() {
-	x.own, x.user, x.ddl, x.events, x.violation = false, false, false, nil, ""
-	x.mapped, x.sequenceMap = x.mapped[:0], nil
+// mappedTable is a table that a statement has opened. One that only a trigger
+// might write is mapped too, so it counts as written only once it has rows.
+type mappedTable struct {
+	id       uint64
+	from, to int // its entry in names; empty once noted, and for binweave's own
 }
+
+// searchLimit is the length of writes from which an index pays.
+const searchLimit = 512
+
+func (x *effects) reset() {
+	x.own, x.user, x.flags, x.events, x.violation = false, false, 0, nil, ""
+	x.writes, x.written = x.writes[:0], nil
+	x.endStatement()
+}
+
+func (x *effects) endStatement() { x.mapped, x.names, x.sequenceMap = x.mapped[:0], x.names[:0], nil }
 
 func (x *effects) see(e binlog.Event, step binlog.Step, q binlog.Query) error {
 	switch t := e.Type(); {
@@ -47,51 +67,94 @@ func (x *effects) tableMap(e binlog.Event) error {
 	if err != nil {
 		return err
 	}
-	x.mapped = append(x.mapped, e.TableID())
+	from := len(x.names)
 	if string(m.DB) != seqevent.Schema {
-		x.user = true
+		x.user, x.names = true, x.names.Add(m.DB, m.Table)
 	} else if x.own = true; string(m.Table) == seqevent.Table {
 		x.sequenceMap = slices.Clone(e)
 	}
+	x.mapped = append(x.mapped, mappedTable{e.TableID(), from, len(x.names)})
 	return nil
 }
 
 func (x *effects) rows(e binlog.Event) error {
-	if !e.HasTableID() || !slices.Contains(x.mapped, e.TableID()) && !e.IsPlaceholder() {
+	if !e.HasTableID() {
+		return fmt.Errorf("%w: rows without a table id", binlog.ErrMalformed)
+	}
+	id := e.TableID()
+	if i := slices.IndexFunc(x.mapped, func(m mappedTable) bool { return m.id == id }); i >= 0 {
+		if m := &x.mapped[i]; m.from < m.to {
+			x.write(x.names[m.from:m.to])
+			m.to = m.from
+		}
+	} else if !e.IsPlaceholder() {
 		return fmt.Errorf("%w: rows without a table map", binlog.ErrMalformed)
 	}
-	if x.sequenceMap != nil && x.sequenceMap.TableID() == e.TableID() {
+	if x.sequenceMap != nil && x.sequenceMap.TableID() == id {
 		events, err := seqevent.Decode(x.sequenceMap, e)
-		if x.events = append(x.events, events...); err != nil {
-			x.violation = err.Error()
+		for _, event := range events {
+			x.events = append(x.events, x.foldEvent(event))
+		}
+		if err != nil {
+			x.violation = "has a bad sequence event: " + err.Error()
 		}
 	}
 	if e.EndsStatement() {
-		x.mapped, x.sequenceMap = x.mapped[:0], nil
+		x.endStatement()
 	}
 	return nil
+}
+
+// write notes one entry, unless it is there.
+func (x *effects) write(entry record.Writes) {
+	if len(x.writes) < searchLimit {
+		for rest := x.writes; len(rest) > 0; _, _, rest = rest.Cut() {
+			if bytes.HasPrefix(rest, entry) {
+				return
+			}
+		}
+	} else if x.written[string(entry)] {
+		return
+	} else if x.written == nil {
+		x.written = map[string]bool{string(entry): true}
+	} else {
+		x.written[string(entry)] = true
+	}
+	x.writes = append(x.writes, entry...)
 }
 
 func (x *effects) statement(step binlog.Step, q binlog.Query) {
 	if x.statements == nil {
 		x.statements = ddl.NewReader()
 	}
-	s := x.statements.Read(q.SQL, string(q.DB), q.SQLMode())
-	x.ddl = x.ddl || step == binlog.StepAlone || s.Kind == ddl.Schema
+	s := x.statements.Read(ddl.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode())
+	x.flag(record.DDL, step == binlog.StepAlone || s.Kind == ddl.Schema)
+	x.flag(record.Statement, s.Kind == ddl.Rows)
+	x.flag(record.DropsDatabase, s.DropsDatabase)
+	x.flag(record.DropsTrigger, s.DropsTrigger)
 	x.own = x.own || s.SetsReadOnly
 	if s.Kind == ddl.Fence {
 		return
 	}
 	x.user = x.user || len(s.Objects) == 0
 	for _, o := range s.Objects {
-		if !x.isName(o.DB, seqevent.Schema) {
-			x.user = true
+		db, table := x.fold(o.DB), x.fold(o.Table)
+		if db != seqevent.Schema {
+			if x.user = true; s.Kind != ddl.Harmless {
+				x.write(record.Writes(nil).Add([]byte(db), []byte(table)))
+			}
 			continue
 		}
 		x.own = true
-		if s.Kind == ddl.Rows && x.isName(o.Table, seqevent.Table) && !startsWithDelete(q.SQL) {
-			x.violation = "it writes the sequence table as a statement, whose values binweave cannot read; sequence events need binlog_format=ROW"
+		if s.Kind == ddl.Rows && table == seqevent.Table && !startsWithDelete(q.SQL) {
+			x.violation = "writes the sequence table as a statement, whose values binweave cannot read; sequence events need binlog_format=ROW"
 		}
+	}
+}
+
+func (x *effects) flag(f record.Flags, set bool) {
+	if set {
+		x.flags |= f
 	}
 }
 
@@ -100,8 +163,17 @@ func startsWithDelete(sql []byte) bool {
 	return len(sql) > len(word) && strings.EqualFold(string(sql[:len(word)]), word)
 }
 
-func (x *effects) isName(typed, name string) bool {
-	return typed == name || x.foldsCase && strings.EqualFold(typed, name)
+// fold spells a name as the node's table maps do.
+func (x *effects) fold(typed string) string {
+	if x.foldsCase {
+		return strings.ToLower(typed)
+	}
+	return typed
+}
+
+func (x *effects) foldEvent(e seqevent.Event) seqevent.Event {
+	e.DB, e.Table = x.fold(e.DB), x.fold(e.Table)
+	return e
 }
 
 // summary returns the flags and the violation, if any, of the whole transaction.
@@ -109,11 +181,9 @@ func (x *effects) summary() (flags record.Flags, violation string) {
 	switch {
 	case x.own && !x.user:
 		return record.Blank, x.violation
-	case x.ddl:
-		flags = record.DDL
+	case x.own:
+		return x.flags, "mixes user data with the " + seqevent.Schema + " schema or a READ ONLY fence, which must stay out of the global log"
+	default:
+		return x.flags, x.violation
 	}
-	if x.own {
-		return flags, "it mixes user data with the " + seqevent.Schema + " schema or a READ ONLY fence, which must stay out of the global log; write them in separate transactions"
-	}
-	return flags, x.violation
 }

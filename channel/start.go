@@ -11,7 +11,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/relay"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -19,6 +21,9 @@ import (
 // this its first records. Until it succeeds nothing is kept, so that a wrong
 // start can be corrected in the configuration.
 func (c *Channel) start(ctx context.Context, l link, n *node) error {
+	if former := c.opts.Former(n.UUID); former != nil && c.opts.Config.Start == (config.Start{}) {
+		return c.resume(former)
+	}
 	s, req, err := c.plan(n)
 	if err != nil {
 		return err
@@ -72,6 +77,20 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 	return out.flush()
 }
 
+// resume goes on where a removed channel ended, and so with all its checks.
+func (c *Channel) resume(former *record.Cursor) error {
+	for xid, p := range former.Prepared {
+		p.Spool = relay.Spool{} // it went with that channel's queue
+		former.Prepared[xid] = p
+	}
+	out := batch{queue: c.opts.Queue, cursor: c.cursor}
+	out.add(&record.Record{Kind: record.Resume, Detail: &record.Detail{Former: former}})
+	c.opts.Cluster.survey(c.name, nil)
+	c.opts.Cluster.Join(c.name, c.cursor)
+	c.log.Info("goes on where a removed channel ended", zap.Stringer("at", former.Position))
+	return out.flush()
+}
+
 // awaitOthers waits for what only the other channels can tell. A node that has
 // applied others' transactions may hold their GTIDs in its past, and their rows
 // in its sequence table; neither must count as lying before the start.
@@ -111,7 +130,7 @@ func (c *Channel) plan(n *node) (s *surveyor, req request, err error) {
 			return nil, req, err
 		}
 		for _, e := range rows {
-			s.before[e.Seq], s.unseen[e.Seq] = e, true
+			s.before[e.Seq], s.unseen[e.Seq] = s.effects.foldEvent(e), true
 		}
 	}
 	req.from = binlog.Position{File: start.File, Offset: binlog.FirstEvent}

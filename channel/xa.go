@@ -50,7 +50,7 @@ func (a *assembler) endXA(step binlog.Step) error {
 		if p.Spool, err = a.out.spoolBody(); err != nil {
 			return err
 		}
-		p.Length, p.Events = r.End-r.Start, a.effects.events
+		p.Length, p.Events, p.Writes = r.End-r.Start, a.effects.events, slices.Clone(a.effects.writes)
 		p.Flags, p.Violation = a.effects.summary()
 		r.Detail = &record.Detail{XID: a.xid, Prepared: &p}
 		a.out.close(r)
@@ -68,7 +68,7 @@ func (a *assembler) endXA(step binlog.Step) error {
 		return haltAt(a.start, "XA transaction %s commits here, but its rows were prepared before the channel's start; "+
 			"add the node under a new channel name, with a start before that XA PREPARE or after this commit", a.xid)
 	default:
-		r.Flags |= p.Flags
+		r.Flags, r.Writes = r.Flags|p.Flags, p.Writes
 		r.Detail.Events, r.Detail.Violation = p.Events, p.Violation
 	}
 	if r.Flags&record.Blank != 0 {

@@ -111,9 +111,10 @@ type loader struct {
 
 var serverVersion = regexp.MustCompile(`^(5\.7|[89]\.\d\d?)\.\d\d?(\D[ -~]{0,40})?$`)
 
-func (l loader) config(root *node) (*Config, *fault) {
-	c := &Config{
-		DataDir:          filepath.Join(l.dir, "data"),
+// Default returns what an empty file in dir configures, but for Advertise.
+func Default(dir string) *Config {
+	return &Config{
+		DataDir:          filepath.Join(dir, "data"),
 		Listen:           "127.0.0.1:3307",
 		ServerID:         9000,
 		MaxBinlogSize:    512 * mib,
@@ -124,6 +125,10 @@ func (l loader) config(root *node) (*Config, *fault) {
 		HandshakeTimeout: 10 * time.Second,
 		MaxStatementSize: mib,
 	}
+}
+
+func (l loader) config(root *node) (*Config, *fault) {
+	c := Default(l.dir)
 	if mirror := root.find("mirror"); mirror != nil {
 		return nil, &fault{mirror.line, "mirror", "this version does not support mirrors; remove the key, and list the nodes under channels"}
 	}
@@ -133,7 +138,7 @@ func (l loader) config(root *node) (*Config, *fault) {
 		"http":            listenAddress(&c.HTTP),
 		"advertise":       scalar(&c.Advertise, parseDialAddress),
 		"server_id":       number(&c.ServerID, 1, math.MaxUint32),
-		"max_binlog_size": size(&c.MaxBinlogSize, 4*kib, gib),
+		"max_binlog_size": scalar(&c.MaxBinlogSize, ParseBinlogSize),
 		"on_violation":    choice(&c.OnViolation, OnViolationHalt, OnViolationWarn),
 		"unlocks_before_start": list(&c.UnlocksBeforeStart, func(seq *uint64) decoder {
 			return required(number(seq, 1, math.MaxUint64))

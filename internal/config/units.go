@@ -25,20 +25,25 @@ var sizeUnits = map[string]float64{
 var sizeForm = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*([a-z]*)$`)
 
 func size(to *int64, least, most int64) decoder {
-	return scalar(to, func(s string) (int64, error) {
-		m := sizeForm.FindStringSubmatch(strings.ToLower(s))
-		if m != nil && m[2] == "" {
-			return 0, fmt.Errorf("%s has no unit; add B, KiB, MiB or GiB, as in 512MiB", shown(s))
-		}
-		if m == nil || sizeUnits[m[2]] == 0 {
-			return 0, fmt.Errorf("%s is not a size; write a number and B, KiB, MiB or GiB, as in 512MiB", shown(s))
-		}
-		n, err := strconv.ParseFloat(m[1], 64)
-		if n *= sizeUnits[m[2]]; err != nil || n < float64(least) || n > float64(most) {
-			return 0, fmt.Errorf("%s is out of range; write a size from %s to %s", shown(s), formatSize(least), formatSize(most))
-		}
-		return int64(n), nil
-	})
+	return scalar(to, func(s string) (int64, error) { return parseSize(s, least, most) })
+}
+
+// ParseBinlogSize reads a value for max_binlog_size.
+func ParseBinlogSize(s string) (int64, error) { return parseSize(s, 4*kib, gib) }
+
+func parseSize(s string, least, most int64) (int64, error) {
+	m := sizeForm.FindStringSubmatch(strings.ToLower(s))
+	if m != nil && m[2] == "" {
+		return 0, fmt.Errorf("%s has no unit; add B, KiB, MiB or GiB, as in 512MiB", shown(s))
+	}
+	if m == nil || sizeUnits[m[2]] == 0 {
+		return 0, fmt.Errorf("%s is not a size; write a number and B, KiB, MiB or GiB, as in 512MiB", shown(s))
+	}
+	n, err := strconv.ParseFloat(m[1], 64)
+	if n *= sizeUnits[m[2]]; err != nil || n < float64(least) || n > float64(most) {
+		return 0, fmt.Errorf("%s is out of range; write a size from %s to %s", shown(s), formatSize(least), formatSize(most))
+	}
+	return int64(n), nil
 }
 
 // formatSize prints a whole number of KiB in the largest unit that divides it.

@@ -6,7 +6,7 @@
 //     objects and copies nothing but their names.
 //   - Names keep the letter case and the bytes that they were logged with. The
 //     text must be in a character set where an ASCII byte is always an ASCII
-//     character: convert GBK, GB18030, Big5 and Shift JIS to UTF-8 first.
+//     character, which ToUTF8 sees to.
 //   - Only the text is read, so a write through a view, a trigger or a stored
 //     function does not name the tables behind it.
 //
@@ -66,6 +66,9 @@ type Statement struct {
 	// SetsReadOnly reports an ALTER SCHEMA with a READ ONLY option, whatever its
 	// value. The Kind is Fence, or Schema if there are other options too.
 	SetsReadOnly bool
+	// DropsDatabase and DropsTrigger tell two statements from the others that
+	// name only a database: one reaches all its tables, and one some table.
+	DropsDatabase, DropsTrigger bool
 }
 
 // The bits of a Query event's sql_mode that change how text splits into tokens.
@@ -86,12 +89,26 @@ func NewReader() *Reader { return &Reader{} }
 // Read classifies sql, given the default database and the sql_mode of its event.
 // The result does not refer to sql.
 func (r *Reader) Read(sql []byte, defaultDB string, sqlMode uint64) Statement {
-	if suitsParser(sql, sqlMode) {
-		if s, ok := r.parse(sql, defaultDB, sqlMode); ok {
-			return s
-		}
+	var s Statement
+	ok := suitsParser(sql, sqlMode)
+	if ok {
+		s, ok = r.parse(sql, defaultDB, sqlMode)
 	}
-	return readTokens(sql, defaultDB, sqlMode)
+	if !ok {
+		s = readTokens(sql, defaultDB, sqlMode)
+	}
+	if l := newLexer(sql, sqlMode); l.take("DROP") {
+		s.DropsDatabase, s.DropsTrigger = l.at("DATABASE", "SCHEMA"), l.at("TRIGGER")
+	}
+	return s
+}
+
+// Verb returns a statement's first keyword.
+func Verb(sql []byte) string {
+	if l := newLexer(sql, 0); l.class == word {
+		return string(l.token)
+	}
+	return "statement"
 }
 
 func suitsParser(sql []byte, sqlMode uint64) bool {

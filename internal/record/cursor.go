@@ -60,6 +60,10 @@ func (c *Cursor) Apply(r *Record) {
 	case Start:
 		c.Origin, c.Position, c.Prepared = d.Origin, d.Origin.Position, maps.Clone(d.Origin.Prepared)
 		c.meet(*d.Node)
+	case Resume:
+		offset := c.Offset
+		*c = *d.Former.Clone()
+		c.Offset = offset
 	case Source:
 		c.Position = binlog.Position{File: d.File, Offset: r.Start}
 		c.meet(*d.Node)

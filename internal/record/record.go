@@ -3,13 +3,14 @@
 //
 // The relay's format version covers this layout:
 //
-//	size u32 | kind u8 | flags u8 | GTID event size u16 | detail size u32 |
-//	source start u64 | source end u64 | hash u64 | GTID event | body | detail (JSON)
+//	size u32 | kind u8 | flags u8 | GTID event size u16 | writes size u32 | detail size u32 |
+//	source start u64 | source end u64 | hash u64 | GTID event | body | writes | detail (JSON)
 //
 // An ordinary transaction has no detail, so it is never decoded or allocated for.
 package record
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -42,6 +43,9 @@ const (
 	Prepare
 	// Respool replaces a prepared transaction's spool, which a crash lost.
 	Respool
+	// Resume is the first record, in place of Start, of a channel that goes on
+	// where a removed one ended.
+	Resume
 )
 
 // Flags describe a transaction.
@@ -58,7 +62,28 @@ const (
 	// Blank marks a transaction that is to be emptied. It has no body, and its
 	// spool is not to be read.
 	Blank
+	// Statement marks rows written in statement format.
+	Statement
+	// DropsDatabase and DropsTrigger say how far a write to a database reaches.
+	DropsDatabase
+	DropsTrigger
 )
+
+// Writes lists what a transaction changes: a database and a table each, both
+// ended by a zero byte, which no name holds. The table may be empty.
+type Writes []byte
+
+// Add appends one entry.
+func (w Writes) Add(db, table []byte) Writes {
+	return append(append(append(append(w, db...), 0), table...), 0)
+}
+
+// Cut splits off the first entry.
+func (w Writes) Cut() (db, table []byte, rest Writes) {
+	db, rest, _ = bytes.Cut(w, []byte{0})
+	table, rest, _ = bytes.Cut(rest, []byte{0})
+	return db, table, rest
+}
 
 // Record is one entry of a queue. Its slices point into the reader's buffer.
 type Record struct {
@@ -72,7 +97,8 @@ type Record struct {
 	Opening   binlog.GTIDEvent
 	GTIDEvent binlog.Event
 	// Body holds the events after the GTID event and after those in Detail.Spool.
-	Body []byte
+	Body   []byte
+	Writes Writes
 	// Detail is never nil, and must not be changed.
 	Detail *Detail
 	size   int
@@ -91,6 +117,8 @@ type Detail struct {
 	Prepared *Prepared `json:"prepared,omitempty"`
 	Origin   *Origin   `json:"origin,omitempty"`
 	Node     *Node     `json:"node,omitempty"`
+	// Former is how far a channel since removed had come on the same node.
+	Former *Cursor `json:"former,omitempty"`
 	// File is the source's file from here on.
 	File string `json:"file,omitempty"`
 }
@@ -107,6 +135,7 @@ type Prepared struct {
 	// Spool is zero while the rows have yet to be fetched.
 	Spool     relay.Spool      `json:"spool"`
 	Flags     Flags            `json:"flags,omitempty"`
+	Writes    Writes           `json:"writes,omitempty"`
 	Events    []seqevent.Event `json:"events,omitempty"`
 	Violation string           `json:"violation,omitempty"`
 }
@@ -134,7 +163,7 @@ type Node struct {
 }
 
 // HeaderSize is the room that Open reserves.
-const HeaderSize = 36
+const HeaderSize = 40
 
 var le = binary.LittleEndian
 
@@ -148,7 +177,7 @@ func Open(dst []byte, gtidEvent binlog.Event) []byte {
 }
 
 // Close finishes the record that was opened at dst[start], from r's kind,
-// flags, offsets, hash and detail. r.Detail may be nil.
+// flags, offsets, hash, writes and detail. r.Detail may be nil.
 func Close(dst []byte, start int, r *Record) []byte {
 	var detail []byte
 	if r.Detail == nil {
@@ -156,15 +185,16 @@ func Close(dst []byte, start int, r *Record) []byte {
 	} else {
 		detail, _ = json.Marshal(r.Detail) // no field of Detail can fail
 	}
-	dst = append(dst, detail...)
+	dst = append(append(dst, r.Writes...), detail...)
 	b := dst[start:]
 	r.size = len(b)
 	le.PutUint32(b, uint32(len(b)))
 	b[4], b[5] = byte(r.Kind), byte(r.Flags)
-	le.PutUint32(b[8:], uint32(len(detail)))
-	le.PutUint64(b[12:], uint64(r.Start))
-	le.PutUint64(b[20:], uint64(r.End))
-	le.PutUint64(b[28:], r.Hash)
+	le.PutUint32(b[8:], uint32(len(r.Writes)))
+	le.PutUint32(b[12:], uint32(len(detail)))
+	le.PutUint64(b[16:], uint64(r.Start))
+	le.PutUint64(b[24:], uint64(r.End))
+	le.PutUint64(b[32:], r.Hash)
 	return dst
 }
 
@@ -176,13 +206,14 @@ var (
 // parse fills r from b, which is exactly one record.
 func (r *Record) parse(b []byte) error {
 	body := HeaderSize + int(le.Uint16(b[6:]))
-	detail := len(b) - int(le.Uint32(b[8:]))
+	detail := len(b) - int(le.Uint32(b[12:]))
+	writes := detail - int(le.Uint32(b[8:]))
 	r.Kind, r.Flags, r.size = Kind(b[4]), Flags(b[5]), len(b)
-	if body > detail || r.Kind < Start || r.Kind > Respool {
+	if body > writes || r.Kind < Start || r.Kind > Resume {
 		return errDamaged
 	}
-	r.Start, r.End, r.Hash = int64(le.Uint64(b[12:])), int64(le.Uint64(b[20:])), le.Uint64(b[28:])
-	r.GTIDEvent, r.Body, r.Detail = b[HeaderSize:body], b[body:detail], noDetail
+	r.Start, r.End, r.Hash = int64(le.Uint64(b[16:])), int64(le.Uint64(b[24:])), le.Uint64(b[32:])
+	r.GTIDEvent, r.Body, r.Writes, r.Detail = b[HeaderSize:body], b[body:writes], b[writes:detail], noDetail
 	var err error
 	if len(r.GTIDEvent) > 0 {
 		err = r.Opening.Parse(r.GTIDEvent)

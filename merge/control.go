@@ -1,0 +1,133 @@
+package merge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/storage"
+)
+
+// request is work for the loop to do between two transactions.
+type request struct {
+	work func() error
+	done chan error
+}
+
+// fatal marks an error of a request that the merger cannot outlive.
+type fatal struct{ error }
+
+// do runs work on the loop, and returns once its effects are committed.
+func (m *Merger) do(ctx context.Context, work func() error) error {
+	r := request{work, make(chan error, 1)}
+	select {
+	case m.requests <- r:
+		return <-r.done
+	case <-m.ended:
+		return errors.New("the merger has stopped")
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (m *Merger) doWith(ctx context.Context, channel string, work func(*Input) error) error {
+	return m.do(ctx, func() error {
+		i := slices.IndexFunc(m.inputs, func(in *Input) bool { return in.name == channel })
+		if i < 0 {
+			return fmt.Errorf("there is no channel %s", channel)
+		}
+		return work(m.inputs[i])
+	})
+}
+
+func (m *Merger) serve(r request) (failed error) {
+	err := r.work()
+	if errors.As(err, &fatal{}) {
+		failed = err
+	} else if failed = m.commit(); failed != nil {
+		err = failed
+	}
+	r.done <- err
+	return failed
+}
+
+// Add starts to merge an input.
+func (m *Merger) Add(ctx context.Context, in *Input) error {
+	return m.do(ctx, func() error { m.add(in); return nil })
+}
+
+func (m *Merger) add(in *Input) {
+	if m.inputs = append(m.inputs, in); !in.Paused {
+		m.starving = append(m.starving, in)
+	}
+}
+
+// SetPaused stops or resumes the merging of what a channel has queued.
+func (m *Merger) SetPaused(ctx context.Context, channel string, paused bool) error {
+	return m.doWith(ctx, channel, func(in *Input) error {
+		m.leaveOut(in)
+		if in.Paused = paused; !paused {
+			in.halt = nil // it is judged again
+			m.starving = append(m.starving, in)
+		}
+		return nil
+	})
+}
+
+func (m *Merger) leaveOut(in *Input) {
+	m.order.withdraw(&in.head)
+	m.starving = slices.DeleteFunc(m.starving, func(other *Input) bool { return other == in })
+}
+
+// Remove drops an input, whose channel has stopped, and all that it has queued.
+// Open finds its position again; with forget, only Former does.
+func (m *Merger) Remove(ctx context.Context, channel string, forget bool) error {
+	return m.doWith(ctx, channel, func(in *Input) error {
+		m.leaveOut(in)
+		if err := m.commit(); err != nil {
+			return fatal{err}
+		}
+		// The queue goes first: left behind, it would pass for a new channel's.
+		if err := m.opts.Relay.Drop(channel); err != nil {
+			return fatal{err}
+		}
+		m.inputs = slices.DeleteFunc(m.inputs, func(other *Input) bool { return other == in })
+		if node := in.front.Node.UUID; forget {
+			m.log.Put(keyCursor+channel, nil)
+			if m.dirty = true; node != (binlog.UUID{}) {
+				m.log.Put(keyFormer+node.String(), in.front)
+			}
+		}
+		return nil
+	})
+}
+
+// Rotate turns the global log to a new file.
+func (m *Merger) Rotate(ctx context.Context) error {
+	return m.do(ctx, func() error {
+		m.log.Rotate()
+		m.dirty = true
+		return nil
+	})
+}
+
+// ForceUnlock writes, under the server's own UUID, the unlock that a channel's
+// node cannot. The unit must be as held says.
+func (m *Merger) ForceUnlock(ctx context.Context, held Owner, unlock seqevent.Event) error {
+	return m.do(ctx, func() error {
+		if c := m.order.owners.deciding(unlock.Unit); c == nil || *c != held || c.Released || unlock.Seq <= m.counters.Seq {
+			return fmt.Errorf("the owner of %s has just changed; look at `binweave owners`, and try again", unlock.Unit)
+		}
+		m.counters.Own++
+		g := binlog.GTIDEvent{GTID: binlog.GTID{Series: binlog.Series{UUID: m.opts.ServerUUID}, Number: m.counters.Own}}
+		g.ServerID, g.LastCommitted, m.barrier = m.opts.ServerID, m.log.Count(), m.log.Count()+1
+		g.Stamp(time.Now().UnixMicro())
+		events := []seqevent.Event{unlock}
+		m.sequenced(held.Channel, &g, m.emitEmpty(&g, storage.Origin{}, events), events)
+		return nil
+	})
+}

@@ -1,0 +1,136 @@
+package merge
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/relay"
+	"github.com/binweave/binweave/storage"
+)
+
+// Input is the merger's end of one channel.
+type Input struct {
+	// Queue and Cursor, which stands at the queue's end, are for the channel.
+	Queue  *relay.Queue
+	Cursor *record.Cursor
+	// CaughtUp reports whether the channel has queued all that its node has.
+	// It must be set before the input is added.
+	CaughtUp func() bool
+	// Paused makes the input start as SetPaused leaves it.
+	Paused bool
+
+	name  string
+	wake  chan<- struct{}
+	ended atomic.Bool
+
+	// The loop's own.
+	records *record.Reader
+	// front stands before next, and committed is its offset at the last commit.
+	front     *record.Cursor
+	committed int64
+	next      *record.Record // nil while the queue is empty
+	head      head
+	halt      *Violation
+	decision  decision
+	// newest is the commit time of the last transaction passed.
+	newest     int64
+	violations int64
+	// spent holds the spools to drop after the next commit.
+	spent  []relay.Spool
+	clock  clock
+	tables tableIDs
+}
+
+// Open opens a channel's queue where the last commit left it. No input of that
+// name may be in use.
+func (m *Merger) Open(name string) (*Input, error) {
+	saved, err := storage.Saved[*record.Cursor](m.log, keyCursor+name)
+	if err != nil {
+		return nil, err
+	}
+	front := saved[""]
+	if front == nil {
+		front = record.NewCursor()
+	}
+	in := &Input{name: name, wake: m.wake, front: front, committed: front.Offset, Cursor: front.Clone(), tables: tableIDs{}}
+	if in.Queue, err = m.opts.Relay.Queue(name, front.Offset, m.wake, in.Cursor.Replay); err != nil {
+		return nil, fmt.Errorf("channel %s: %w", name, err)
+	}
+	in.records = record.NewReader(in.Queue)
+	return in, nil
+}
+
+// End tells an offline merger that nothing more will be queued.
+func (in *Input) End() {
+	in.ended.Store(true)
+	select {
+	case in.wake <- struct{}{}:
+	default:
+	}
+}
+
+// position is where the next transaction lies in the node's binlog.
+func (in *Input) position() binlog.Position {
+	if in.next == nil || in.next.Kind == record.Prior {
+		return in.front.Position
+	}
+	return binlog.Position{File: in.front.Position.File, Offset: in.next.Start}
+}
+
+func (in *Input) pass() {
+	in.front.Apply(in.next)
+	in.next = nil
+}
+
+// advance offers an input's next transaction to the order, and reports false
+// if there is none yet. It takes on the way what needs no place in the order.
+func (m *Merger) advance(in *Input) (found bool, err error) {
+	for ; ; in.pass() {
+		if in.next == nil {
+			if in.next, err = in.records.Next(); err != nil {
+				return false, fmt.Errorf("channel %s after %s: %w", in.name, in.front.Position, err)
+			} else if in.next == nil {
+				return false, nil
+			}
+		}
+		r := in.next
+		in.head = head{channel: in.name, time: r.Opening.CommitTime, events: r.Detail.Events, input: in}
+		switch r.Kind {
+		case record.Transaction:
+		case record.Prior:
+			in.head.time, in.head.prior = 0, true
+		case record.Copy:
+			if m.order.merged.Contains(r.Opening.GTID) {
+				in.newest = r.Opening.CommitTime
+				continue
+			}
+			in.head.copyOf = r.Opening.GTID
+		default:
+			m.note(in, r)
+			continue
+		}
+		m.order.offer(&in.head)
+		return true, nil
+	}
+}
+
+// note takes a record that is no transaction.
+func (m *Merger) note(in *Input, r *record.Record) {
+	switch r.Kind {
+	case record.Start:
+		if baseline := r.Detail.Origin.Baseline.Minus(m.order.merged); !baseline.IsEmpty() {
+			m.opts.Logger.Info("readers need what lies before the channel's start from elsewhere", zap.String("channel", in.name), zap.Stringer("gtids", baseline))
+			m.log.AddBaseline(baseline)
+			m.order.wake()
+		}
+	case record.Resume:
+		m.log.Put(keyFormer+r.Detail.Former.Node.UUID.String(), nil)
+	case record.Source:
+		in.clock.reset()
+		clear(in.tables)
+	}
+}

@@ -1,0 +1,121 @@
+// Package merge weaves the channels' transactions into the global log.
+//
+//   - A transaction is merged whole and once, and a channel keeps its own order.
+//   - A lock is merged only after the unlock that it names. Until then its
+//     channel waits, and no other.
+//   - Among the channels that may go on, the earliest commit goes first.
+//   - A transaction that breaks the rules of ownership halts its channel.
+//   - The channels' positions and the owners commit together with the log.
+//
+// The decisions (order, owners, guard) have no I/O, clock or goroutine. Run is
+// the loop around them, and a Merger's other methods may be called beside it.
+// docs/ordering.md gives the rules.
+package merge
+
+import (
+	"errors"
+	"maps"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/relay"
+	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/storage"
+)
+
+// Options is what a merger works with.
+type Options struct {
+	Log   *storage.Log
+	Relay *relay.Relay
+	// ServerID and ServerUUID go into the transactions that binweave writes itself.
+	ServerID   uint32
+	ServerUUID binlog.UUID
+	// Offline waits for every channel's next transaction, so that equal input
+	// gives equal bytes, and ends when the channels have.
+	Offline bool
+	// WarnOnly merges a violation, and logs it.
+	WarnOnly bool
+	// UnlocksBeforeStart is the user's word that no channel will bring these.
+	UnlocksBeforeStart []uint64
+	// SkippedDir, on FS, takes the transactions that an operator sets aside.
+	FS         vfs.FS
+	SkippedDir string
+	Logger     *zap.Logger
+}
+
+// Keys of what is saved with the log's commits, as JSON.
+const (
+	keyCounters = "counters"
+	keyCursor   = "cursor/" // and a channel's name
+	keyFormer   = "former/" // and the UUID of a removed channel's node
+	keyOwner    = "owner/"  // and a database, a zero byte and a table
+)
+
+type counters struct {
+	// TableID is the last one given out.
+	TableID uint64 `json:"table_id"`
+	// Own counts the transactions under the server's own UUID.
+	Own int64 `json:"own"`
+	// Seq is the highest sequence event met.
+	Seq uint64 `json:"seq"`
+}
+
+// Merger is the only writer of a global log.
+type Merger struct {
+	opts Options
+	log  *storage.Log
+	// wake tells the loop that a queue has grown.
+	wake     chan struct{}
+	requests chan request
+	ended    chan struct{}
+
+	// The loop's own.
+	order    order
+	inputs   []*Input
+	starving []*Input
+	counters counters
+	saved    counters
+	// barrier is the latest transaction that all later ones wait for on a replica.
+	barrier int64
+	// pending is the bytes appended since the last commit; dirty is set by any change.
+	pending int64
+	dirty   bool
+	scratch []byte
+	spooled *binlog.Scanner
+
+	mu        sync.RWMutex
+	published published
+}
+
+// New returns a merger that stands where the log's last commit left it.
+func New(opts Options) (*Merger, error) {
+	m := &Merger{
+		opts: opts, log: opts.Log, barrier: opts.Log.Count(),
+		wake: make(chan struct{}, 1), requests: make(chan request), ended: make(chan struct{}),
+		order:   order{owners: newOwners(), merged: opts.Log.Appended()},
+		spooled: binlog.NewScanner(nil, 256<<10),
+	}
+	saved, errCounters := storage.Saved[counters](m.log, keyCounters)
+	chains, errChains := storage.Saved[Owner](m.log, keyOwner)
+	if err := errors.Join(errCounters, errChains); err != nil {
+		return nil, err
+	}
+	m.counters, m.saved = saved[""], saved[""]
+	m.published = published{owners: map[seqevent.Unit]Owner{}, seq: m.counters.Seq, changed: make(chan struct{})}
+	for c := range maps.Values(chains) {
+		m.order.owners.replace(c.Unit, &c)
+		m.published.owners[c.Unit] = c
+	}
+	return m, nil
+}
+
+// Former returns how far a removed channel had come on a node, or nil.
+func (m *Merger) Former(node binlog.UUID) *record.Cursor {
+	// What cannot be read here fails Open too.
+	former, _ := storage.Saved[*record.Cursor](m.log, keyFormer+node.String())
+	return former[""]
+}

@@ -1,0 +1,129 @@
+package merge
+
+import (
+	"fmt"
+
+	"github.com/binweave/binweave/seqevent"
+)
+
+// Owner is the latest state of one unit's chain of locks and unlocks.
+type Owner struct {
+	seqevent.Unit
+	// Channel holds the unit or, if it lies released, held it last.
+	Channel  string `json:"channel"`
+	Released bool   `json:"released,omitempty"`
+	// Seq is the chain's latest event, and Since the first that was merged.
+	Seq   uint64 `json:"seq"`
+	Since uint64 `json:"since"`
+	// Joined marks a table that has gone back into its database, and moves with it.
+	Joined bool `json:"joined,omitempty"`
+	// Unproven marks a state that was read from a node's table, where a row may
+	// be another node's. The chain's next event in a binlog settles it.
+	Unproven bool `json:"unproven,omitempty"`
+}
+
+func (o *Owner) describe() string {
+	if o.Released {
+		return fmt.Sprintf("%s lies released since unlock %d by channel %s", o.Unit, o.Seq, o.Channel)
+	}
+	return fmt.Sprintf("channel %s holds %s since lock %d", o.Channel, o.Unit, o.Seq)
+}
+
+// owners holds every chain. An Owner in it is replaced, never changed.
+type owners struct {
+	// chains is by database, and then by table; the database's own has no name.
+	chains map[string]map[string]*Owner
+	// latest finds a chain by its Seq.
+	latest map[uint64]seqevent.Unit
+	// changes is what set has done since it was last emptied.
+	changes []change
+}
+
+type change struct {
+	unit seqevent.Unit
+	was  *Owner
+}
+
+func newOwners() *owners {
+	return &owners{chains: map[string]map[string]*Owner{}, latest: map[uint64]seqevent.Unit{}}
+}
+
+func (o *owners) chain(u seqevent.Unit) *Owner { return o.chains[u.DB][u.Table] }
+
+// deciding returns the most specific chain that covers a unit, or nil.
+func (o *owners) deciding(u seqevent.Unit) *Owner { return decide(o.chains[u.DB], o.chain(u)) }
+
+func decide(database map[string]*Owner, own *Owner) *Owner {
+	if own != nil && !own.Joined {
+		return own
+	}
+	return database[""]
+}
+
+func (o *owners) set(next Owner) {
+	o.changes = append(o.changes, change{next.Unit, o.chain(next.Unit)})
+	o.replace(next.Unit, &next)
+}
+
+func (o *owners) replace(u seqevent.Unit, next *Owner) {
+	if was := o.chain(u); was != nil && o.latest[was.Seq] == u {
+		delete(o.latest, was.Seq)
+	}
+	if next == nil {
+		if delete(o.chains[u.DB], u.Table); len(o.chains[u.DB]) == 0 {
+			delete(o.chains, u.DB)
+		}
+		return
+	}
+	if o.chains[u.DB] == nil {
+		o.chains[u.DB] = map[string]*Owner{}
+	}
+	o.chains[u.DB][u.Table], o.latest[next.Seq] = next, u
+}
+
+// undo takes back all but the first n changes.
+func (o *owners) undo(n int) {
+	for i := len(o.changes) - 1; i >= n; i-- {
+		o.replace(o.changes[i].unit, o.changes[i].was)
+	}
+	o.changes = o.changes[:n]
+}
+
+// awaits reports whether e is a lock whose unlock may still come.
+func (o *owners) awaits(e seqevent.Event) bool {
+	if e.Action != seqevent.Lock || e.After == 0 || e.After >= e.Seq {
+		return false
+	}
+	_, merged := o.latest[e.After]
+	c := o.chain(e.Unit)
+	return !merged && (c == nil || c.Seq < e.After)
+}
+
+// provenlyHeld reports whether the global log itself shows a unit as locked.
+func (o *owners) provenlyHeld(u seqevent.Unit) bool {
+	c := o.chain(u)
+	return c != nil && !c.Released && !c.Joined && !c.Unproven
+}
+
+// apply makes e the latest event of its chain, whether it is valid or not.
+func (o *owners) apply(channel string, e seqevent.Event, unproven bool) {
+	next := Owner{Unit: e.Unit, Channel: channel, Released: e.Action == seqevent.Unlock, Seq: e.Seq, Since: e.Seq, Unproven: unproven}
+	was, database := o.chain(e.Unit), o.chains[e.DB][""]
+	if was != nil {
+		next.Since = was.Since
+	}
+	switch {
+	case e.Table != "" && !next.Released:
+		next.Joined = database != nil && !database.Released && database.Channel == channel
+	case e.Table == "" && next.Released && was == nil:
+		// The channel has held the database since before its start, so the
+		// tables that it locked meanwhile went back into it.
+		for _, table := range o.chains[e.DB] {
+			if joined := *table; table.Channel == channel && !table.Released {
+				joined.Joined = true
+				o.set(joined)
+			}
+		}
+	}
+	o.set(next)
+}

@@ -1,0 +1,139 @@
+package merge
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/record"
+)
+
+// Violation is a transaction that breaks the rules of ownership.
+type Violation struct {
+	Channel  string          `json:"channel"`
+	Position binlog.Position `json:"position"`
+	GTID     binlog.GTID     `json:"gtid"`
+	// Cause says what the transaction does, as in "writes shop.orders, but …".
+	Cause string `json:"cause"`
+	// File is where it was set aside, if it was.
+	File string `json:"file,omitempty"`
+	// Time is when it halted its channel.
+	Time     time.Time `json:"-"`
+	repeated bool
+}
+
+func (v *Violation) Error() string {
+	return fmt.Sprintf("channel %s at %s: transaction %s %s", v.Channel, v.Position, v.GTID, v.Cause)
+}
+
+// WithRemedy is Error for a running server's operator.
+func (v *Violation) WithRemedy() string {
+	if v.repeated {
+		return fmt.Sprintf("%v; it is not merged: set it aside with `binweave resolve %s --skip`", v, v.Channel)
+	}
+	return fmt.Sprintf("%v; it is not merged: merge it with `binweave resolve %s --accept`, or set it aside with --skip", v, v.Channel)
+}
+
+// decision is an operator's answer to the violations before an offset of the queue.
+type decision struct {
+	until  int64
+	skip   bool
+	done   []*Violation
+	failed error
+}
+
+// Resolve merges or skips the transaction that has halted a channel and, with
+// all, every further violation that its queue holds. It returns those dealt with.
+func (m *Merger) Resolve(ctx context.Context, channel string, skip, all bool) (done []*Violation, err error) {
+	err = m.doWith(ctx, channel, func(in *Input) error {
+		switch {
+		case in.halt == nil:
+			return fmt.Errorf("channel %s is not halted by a violation, so there is nothing to accept or skip", channel)
+		case in.Paused:
+			return fmt.Errorf("channel %s is stopped; start it first", channel)
+		case in.halt.repeated && !skip:
+			return errors.New(in.halt.WithRemedy())
+		}
+		in.halt, in.decision = nil, decision{until: in.front.Offset + 1, skip: skip}
+		if all {
+			in.decision.until = in.Queue.Written()
+		}
+		defer func() { done, in.decision = in.decision.done, decision{} }()
+		m.order.offer(&in.head)
+		for in.front.Offset < in.decision.until && m.order.isReady(&in.head) {
+			if err := m.steps(1); err != nil {
+				return fatal{err}
+			}
+		}
+		return in.decision.failed
+	})
+	return done, err
+}
+
+// skip sets a transaction aside, and leaves an empty one under its GTID.
+func (m *Merger) skip(in *Input, v *Violation) {
+	r, fs := in.next, m.opts.FS
+	dir := fs.PathJoin(m.opts.SkippedDir, in.name)
+	v.File = fs.PathJoin(dir, fmt.Sprintf("%s-%010d", v.Position.File, v.Position.Offset))
+	if err := m.setAside(in, r, dir, v.File); err != nil {
+		v.Time, v.File, in.halt = time.Now(), "", v
+		in.decision.failed = fmt.Errorf("cannot set transaction %s aside, so channel %s stays halted: %w", v.GTID, in.name, err)
+		return
+	}
+	in.decision.done = append(in.decision.done, v)
+	m.opts.Logger.Warn("set a violation aside", zap.String("violation", v.Error()), zap.String("file", v.File))
+	m.emitPrepare(in, r)
+	if g := r.Opening; !v.repeated {
+		m.tick(in, &g, false)
+		m.emitEmpty(&g, in.origin(r), nil)
+	}
+	in.spend(r)
+}
+
+// setAside writes a transaction as a binlog file of its own, durably.
+func (m *Merger) setAside(in *Input, r *record.Record, dir, path string) error {
+	fs := m.opts.FS
+	if err := fs.MkdirAll(dir, 0o750); err != nil {
+		return err
+	}
+	file, err := fs.Create(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	out, g := bufio.NewWriter(file), r.Opening
+	opening := binlog.AppendFormat([]byte(binlog.Magic), g.Header, binlog.FirstEvent)
+	opening = binlog.AppendPreviousGTIDs(opening, g.Header, int64(len(opening)), &binlog.GTIDSet{})
+	body, size := r, r.Detail.Spool.Size+int64(len(r.Body))
+	if r.Flags&record.Blank != 0 {
+		body = &record.Record{Body: appendEmpty(nil, g.Header, r.Detail.Events), Detail: &record.Detail{}}
+		size = int64(len(body.Body))
+	}
+	opening = g.Append(opening, int64(len(opening)), size)
+	at := int64(len(opening))
+	_, _ = out.Write(opening) // Flush reports any error
+	err = m.eachEvent(in, body, func(e binlog.Event) {
+		at += int64(len(e))
+		e.Seal(at)
+		_, _ = out.Write(e)
+	})
+	if err = errors.Join(err, out.Flush(), file.Sync()); err != nil {
+		return err
+	}
+	for _, name := range []string{dir, m.opts.SkippedDir, fs.PathDir(m.opts.SkippedDir)} {
+		folder, err := fs.OpenDir(name)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(folder.Sync(), folder.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
