@@ -69,6 +69,7 @@ func (a *assembler) report() {
 	now := time.Now()
 	a.ch.update(func(s *Status) {
 		s.Position, s.Node, s.ByGTID, s.Assigned = a.cursor.Position, a.cursor.Node, a.byGTID, a.cursor.Origin.Assigning
+		a.ch.taken.AddSet(a.cursor.Taken)
 		if a.flowing {
 			s.Connected, s.Err, s.Heard, s.CaughtUp = true, nil, now, a.caughtUp
 		}

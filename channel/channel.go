@@ -86,6 +86,7 @@ type Channel struct {
 
 	mu     sync.Mutex
 	status Status
+	taken  *binlog.GTIDSet
 }
 
 // source is a node's binlog: its dump or its folder.
@@ -133,7 +134,7 @@ func New(opts Options) *Channel {
 			c.cursor.Prepared[xid] = p
 		}
 	}
-	c.status.Position, c.status.Node = c.cursor.Position, c.cursor.Node
+	c.status.Position, c.status.Node, c.taken = c.cursor.Position, c.cursor.Node, c.cursor.Taken.Clone()
 	opts.Cluster.Join(c.name, c.cursor)
 	return c
 }
@@ -143,6 +144,13 @@ func (c *Channel) Status() Status {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.status
+}
+
+// Taken returns the node's GTIDs that the channel has read, apart from copies.
+func (c *Channel) Taken() *binlog.GTIDSet {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.taken.Clone()
 }
 
 func (c *Channel) update(change func(*Status)) {

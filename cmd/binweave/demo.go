@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/jedib0t/go-pretty/v6/table"
+	"github.com/spf13/cobra"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/demo"
+	"github.com/binweave/binweave/internal/inspect"
+	"github.com/binweave/binweave/internal/weave"
+)
+
+const demoStory = `Two MySQL nodes wrote these binlogs. East took two orders and gave the database
+shop to west, which deleted one of them and gave the table shop.stock back.
+Were west's binlog replayed first, the deleted order would live on.
+
+The merged order:
+
+`
+
+var demoColumns = columns[inspect.Transaction]{
+	table.Row{"global position", "channel", "source position", "changes"},
+	func(t inspect.Transaction) table.Row {
+		return table.Row{formatPosition(t.File, t.Position), t.Channel, formatPosition(t.SourceFile, t.SourcePosition), changes(t)}
+	},
+}
+
+func demoCommand() *cobra.Command {
+	var serve bool
+	var listen, out string
+	cmd := &cobra.Command{
+		Use: "demo", Short: "Merge two bundled binlogs, and show the result", Args: cobra.NoArgs,
+		RunE: action(func(ctx context.Context, _ []string) error {
+			dir, err := os.MkdirTemp("", "binweave-demo-")
+			if err != nil {
+				return err
+			}
+			defer os.RemoveAll(dir)
+			file, err := demo.Unpack(dir, listen)
+			if err != nil {
+				return err
+			}
+			cfg, err := config.Load(file)
+			if err != nil {
+				return misusef("--listen %s is not HOST:PORT", listen)
+			}
+			if err := showDemo(ctx, *cfg, dir, out); err != nil || !serve {
+				return err
+			}
+			return weave.Serve(ctx, cfg, newLogger("warn"), func(at net.Addr) { invite(at.(*net.TCPAddr), file) })
+		}),
+	}
+	cmd.Flags().BoolVar(&serve, "serve", false, "stay up, and serve the result to replicas")
+	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:3307", "the `ADDRESS` to serve on")
+	cmd.Flags().StringVarP(&out, "out", "o", "", "keep the merged files in `DIR`")
+	return cmd
+}
+
+func showDemo(ctx context.Context, cfg config.Config, scratch, out string) error {
+	where := "The files written, in " + out + ":"
+	if out == "" {
+		out, where = filepath.Join(scratch, "merged"), "The files written (--out DIR keeps them):"
+	}
+	if err := mergeFiles(ctx, cfg, out); err != nil {
+		return err
+	}
+	return withLog(ctx, out, func(ctx context.Context, log control.Caller, _ []string) error {
+		fmt.Print(demoStory)
+		errOrder := showRows(ctx, log, inspect.Transactions, inspect.Range{}, demoColumns, false)
+		fmt.Print("\nThe sequence events that decided it:\n\n")
+		errSequence := showRows(ctx, log, inspect.Sequence, control.None{}, sequenceColumns, false)
+		fmt.Printf("\n%s\n\n", where)
+		return errors.Join(errOrder, errSequence, showRows(ctx, log, inspect.Files, control.None{}, fileColumns, false))
+	})
+}
+
+func invite(at *net.TCPAddr, configFile string) {
+	host := at.IP.String()
+	if at.IP.IsUnspecified() {
+		host, _ = os.Hostname() // without one, the user fills it in
+	}
+	fmt.Printf(`
+Serving until Ctrl-C. On a MySQL server that has gtid_mode=ON, paste:
+
+  CHANGE REPLICATION SOURCE TO SOURCE_HOST='%s', SOURCE_PORT=%d,
+    SOURCE_USER='%s', SOURCE_PASSWORD='%s', SOURCE_AUTO_POSITION=1;
+  START REPLICA;
+
+Or look at it: binweave status --config %s
+`, host, at.Port, demo.User, demo.Password, configFile)
+}

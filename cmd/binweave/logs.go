@@ -1,0 +1,37 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/weave"
+)
+
+func (a *app) flushCommand() *cobra.Command {
+	return a.withJSON(&cobra.Command{
+		Use: "flush", Short: "Turn the global log to a new file", Args: cobra.NoArgs,
+		RunE: a.remote(func(ctx context.Context, server control.Caller, _ []string) error {
+			end, err := weave.FlushLogs.One(ctx, server, control.None{})
+			if err != nil {
+				return err
+			} else if a.json {
+				return printJSON(end)
+			}
+			_, err = fmt.Println(end.File)
+			return err
+		}),
+	})
+}
+
+func (a *app) purgeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "purge FILE", Short: "Delete the global log's files before the named one", Args: cobra.ExactArgs(1),
+		RunE: a.remote(func(ctx context.Context, server control.Caller, args []string) error {
+			_, err := weave.PurgeLogs.One(ctx, server, args[0])
+			return err
+		}),
+	}
+}

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jedib0t/go-pretty/v6/table"
+	"github.com/spf13/cobra"
+
+	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/weave"
+)
+
+var channelColumns = columns[weave.ChannelStatus]{
+	table.Row{"channel", "state", "source", "lag", "read", "merged", "relay"},
+	func(c weave.ChannelStatus) table.Row {
+		lag := time.Duration(c.LagSeconds * float64(time.Second)).Round(100 * time.Millisecond)
+		return table.Row{
+			c.Name, c.State, c.Source, lag,
+			formatPosition(c.Read.File, c.Read.Offset), formatPosition(c.Merged.File, c.Merged.Offset), formatSize(c.RelayBytes),
+		}
+	},
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	return a.withJSON(&cobra.Command{
+		Use: "status", Short: "Show positions, lag, and what waits for what", Args: cobra.NoArgs,
+		RunE: a.remote(func(ctx context.Context, server control.Caller, _ []string) error {
+			s, err := weave.GetStatus.One(ctx, server, control.None{})
+			if err != nil {
+				return err
+			} else if a.json {
+				return printJSON(s)
+			}
+			fmt.Printf("Global log: %s\nGTID set:   %s\n\n", formatPosition(s.Global.File, s.Global.Position), s.Global.GTIDSet)
+			return printChannels(s.Channels)
+		}),
+	})
+}
+
+func printChannels(channels []weave.ChannelStatus) error {
+	err := channelColumns.print(channels)
+	for _, c := range channels {
+		if c.WaitingFor != "" {
+			fmt.Printf("\n%s: %s\n", c.Name, printable(c.WaitingFor))
+		}
+		if c.Error != "" {
+			fmt.Printf("\n%s\n", printable(c.Error))
+		}
+		if c.Violations > 0 {
+			fmt.Printf("\n%s: violations merged since the server started: %d; its log names them\n", c.Name, c.Violations)
+		}
+	}
+	return err
+}

@@ -1,0 +1,83 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/go-mysql-org/go-mysql/client"
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/config"
+)
+
+// ErrNoServer marks an address at which nothing answers.
+var ErrNoServer = errors.New("no binweave server answers")
+
+// Client is a session on a server.
+type Client struct{ conn *client.Conn }
+
+// Dial logs in to the server of a configuration, as an admin if it has one
+// with a password. The session ends with ctx.
+func Dial(ctx context.Context, cfg *config.Config) (*Client, error) {
+	users := slices.DeleteFunc(slices.Clone(cfg.Users), func(u config.User) bool { return u.PasswordHash != "" })
+	if len(users) == 0 {
+		return nil, errors.New("the configuration has no user with a password to log in with; add one under users")
+	}
+	rank := func(u config.User) (n int) {
+		if u.Password != "" {
+			n += 2
+		}
+		if u.Role == config.RoleAdmin {
+			n++
+		}
+		return n
+	}
+	user := slices.MaxFunc(users, func(a, b config.User) int { return rank(a) - rank(b) })
+
+	server := config.DefaultChannel("")
+	host, port, _ := net.SplitHostPort(cfg.Listen) // Load has checked it
+	if server.Host = host; net.ParseIP(host).IsUnspecified() {
+		server.Host = "localhost"
+	}
+	server.Port, _ = strconv.Atoi(port)
+	if server.User, server.Password = user.Name, user.Password; cfg.RequireTLS {
+		server.TLS.Mode = config.TLSRequired
+	}
+	conn, err := channel.Dial(ctx, server)
+	if refusal, ok := errors.AsType[*mysql.MyError](err); ok {
+		return nil, fmt.Errorf("the server at %s refused user %s: %w; check users in the configuration", cfg.Listen, user.Name, refusal)
+	} else if err != nil {
+		return nil, fmt.Errorf("%w at %s (%w); start it with `binweave serve`, or check listen in the configuration", ErrNoServer, cfg.Listen, errors.Unwrap(err))
+	}
+	return &Client{conn}, nil
+}
+
+// Call implements Caller.
+func (c *Client) Call(ctx context.Context, verb string, args []byte, emit func([]byte) error) error {
+	var refused error
+	statement := fmt.Sprintf("BINWEAVE '%s' '%s'", mysql.Escape(verb), mysql.Escape(string(args)))
+	err := c.conn.ExecuteSelectStreaming(statement, &mysql.Result{}, func(row []mysql.FieldValue) error {
+		refused = emit(row[0].AsString())
+		return refused
+	}, nil)
+	if answer, ok := errors.AsType[*mysql.MyError](err); ok {
+		return errors.New(answer.Message)
+	}
+	switch {
+	case refused != nil:
+		return refused
+	case err != nil && ctx.Err() != nil:
+		return errors.New("interrupted")
+	case err != nil:
+		return fmt.Errorf("lost the connection to the server: %w", err)
+	}
+	return nil
+}
+
+// Close ends the session.
+func (c *Client) Close() error { return c.conn.Close() }

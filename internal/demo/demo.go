@@ -1,0 +1,37 @@
+// Package demo holds two small binlogs that real nodes wrote. The program in
+// record makes them anew.
+package demo
+
+import (
+	"embed"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// The account of the demo's server, which may only dump and look.
+const (
+	User     = "demo"
+	Password = "demo"
+)
+
+//go:embed binlogs
+var binlogs embed.FS
+
+const configuration = `listen: %q
+users:
+  - {name: %s, password: %s, role: replica}
+channels:
+  - {name: east, binlog_dir: binlogs/east}
+  - {name: west, binlog_dir: binlogs/west}
+`
+
+// Unpack writes the binlogs into dir, with a configuration that merges them,
+// and returns that file's path.
+func Unpack(dir, listen string) (configFile string, err error) {
+	if err := os.CopyFS(dir, binlogs); err != nil {
+		return "", err
+	}
+	configFile = filepath.Join(dir, "binweave.yaml")
+	return configFile, os.WriteFile(configFile, fmt.Appendf(nil, configuration, listen, User, Password), 0o600)
+}

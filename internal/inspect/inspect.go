@@ -1,0 +1,93 @@
+// Package inspect answers questions about a global log, served or not.
+package inspect
+
+import (
+	"context"
+	"time"
+
+	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/storage"
+)
+
+// The verbs.
+var (
+	Files        = control.Verb[control.None, File]{Name: "files"}
+	Transactions = control.Verb[Range, Transaction]{Name: "transactions"}
+	Locate       = control.Verb[Target, Transaction]{Name: "locate"}
+	Sequence     = control.Verb[control.None, merge.Merged]{Name: "sequence"}
+)
+
+// File is one file of the log.
+type File struct {
+	File     string    `json:"file"`
+	Size     int64     `json:"size"`
+	Modified time.Time `json:"modified"`
+}
+
+// Range is the transactions from a target on, or from the oldest; a Limit of 0 is none.
+type Range struct {
+	From  *Target `json:"from,omitempty"`
+	Limit int     `json:"limit,omitempty"`
+}
+
+// Handle adds the verbs to m.
+func Handle(m control.Mux, log *storage.Log) {
+	Files.HandleAll(m, func(context.Context, control.None) (files []File, _ error) {
+		for _, f := range log.Files() {
+			files = append(files, File{f.Name, f.Size, f.Modified})
+		}
+		return files, nil
+	})
+	Locate.HandleOne(m, func(ctx context.Context, t Target) (Transaction, error) {
+		r := newReader(log)
+		defer r.close()
+		entry, err := r.locate(ctx, t)
+		if err != nil {
+			return Transaction{}, err
+		}
+		return r.describe(entry)
+	})
+	Transactions.Handle(m, func(ctx context.Context, want Range, emit func(Transaction) error) error {
+		r := newReader(log)
+		defer r.close()
+		return r.list(ctx, want, emit)
+	})
+	Sequence.Handle(m, func(_ context.Context, _ control.None, emit func(merge.Merged) error) error {
+		for event, err := range storage.History[merge.Merged](log) {
+			if err == nil {
+				err = emit(event)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (r *reader) list(ctx context.Context, want Range, emit func(Transaction) error) (err error) {
+	var first storage.Entry
+	if want.From != nil {
+		if first, err = r.locate(ctx, *want.From); err != nil {
+			return err
+		}
+	}
+	count := 0
+	for entry, err := range r.log.Entries(storage.NearPosition(first.Start)) {
+		if err != nil {
+			return err
+		} else if entry.Start.Compare(first.Start) < 0 {
+			continue
+		}
+		t, err := r.describe(entry)
+		if err != nil {
+			return err
+		}
+		count++
+		if err := emit(t); err != nil || count == want.Limit {
+			return err
+		}
+	}
+	return nil
+}

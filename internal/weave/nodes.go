@@ -1,0 +1,82 @@
+package weave
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/go-mysql-org/go-mysql/client"
+
+	"github.com/binweave/binweave/binlogserver"
+	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/seqevent"
+)
+
+// nodes tells the binlog server of the servers behind the channels.
+type nodes struct{ *server }
+
+func (n nodes) NodeWithServerID(id uint32) (string, []binlog.UUID, bool) {
+	return n.cluster.NodeWithServerID(id)
+}
+
+func (n nodes) Dialable() (names []string) {
+	for _, m := range n.channels.list() {
+		if m.cfg.Host != "" && !m.stopped {
+			names = append(names, m.cfg.Name)
+		}
+	}
+	return names
+}
+
+func (n nodes) Owner(db, table string) (string, bool) {
+	owner, ok := n.merger.Owner(seqevent.Unit{DB: db, Table: table})
+	return owner.Channel, ok && owner.Channel != ""
+}
+
+func (n nodes) Dial(ctx context.Context, name string) (*client.Conn, error) {
+	m, err := n.channels.find(name)
+	if err != nil {
+		return nil, err
+	} else if m.cfg.Host == "" {
+		return nil, fmt.Errorf("channel %s reads files, and has no connection to its node", name)
+	}
+	session, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, end)()
+	return channel.Dial(session, m.cfg)
+}
+
+// Owner says who may write a database or a table. Channel is empty while it lies released.
+type Owner struct {
+	DB      string `json:"db"`
+	Table   string `json:"table"`
+	Channel string `json:"channel"`
+	Seq     uint64 `json:"seq"`
+	Host    string `json:"host"`
+	Port    uint16 `json:"port"`
+}
+
+func (s *server) owners() []Owner {
+	hosts := map[string]Owner{}
+	for _, m := range s.channels.list() {
+		if m.cfg.Host != "" {
+			hosts[m.cfg.Name] = Owner{Host: m.cfg.Host, Port: uint16(m.cfg.Port)}
+		}
+	}
+	chains, _ := s.merger.Owners()
+	all := make([]Owner, len(chains))
+	for i, c := range chains {
+		if !c.Released {
+			all[i] = hosts[c.Channel]
+			all[i].Channel = c.Channel
+		}
+		all[i].DB, all[i].Table, all[i].Seq = c.DB, c.Table, c.Seq
+	}
+	return all
+}
+
+func (s *server) ownerRows() (rows []binlogserver.Owner) {
+	for _, o := range s.owners() {
+		rows = append(rows, binlogserver.Owner{DB: o.DB, Table: o.Table, Channel: o.Channel, Host: o.Host, Port: o.Port, Seq: o.Seq})
+	}
+	return rows
+}

@@ -1,0 +1,76 @@
+// Package weave wires the parts into a running server, or an offline merge.
+// Both take the same path: channels, relay, merger, storage.
+package weave
+
+import (
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/relay"
+	"github.com/binweave/binweave/storage"
+)
+
+// pipeline is the parts that all channels share.
+type pipeline struct {
+	cfg     *config.Config
+	offline bool
+	logger  *zap.Logger
+
+	log     *storage.Log
+	uuid    binlog.UUID
+	relay   *relay.Relay
+	merger  *merge.Merger
+	cluster channel.Cluster
+}
+
+// open opens the log and the relay in the data directory, which the caller has to itself.
+func (p *pipeline) open(logOptions storage.Options) (err error) {
+	fs, dir := vfs.Default, p.cfg.DataDir
+	logOptions.Dir, logOptions.IndexDir = fs.PathJoin(dir, binlogDir), fs.PathJoin(dir, indexDir)
+	logOptions.ServerID, logOptions.MaxFileSize = p.cfg.ServerID, p.cfg.MaxBinlogSize
+	if p.log, err = storage.Open(logOptions); err != nil {
+		return err
+	}
+	relayOptions := relay.Options{Dir: fs.PathJoin(dir, relayDir), Logger: p.logger}
+	if !p.offline {
+		relayOptions.Quota = p.cfg.RelayQuota
+		if p.uuid, err = serverUUID(p.log); err != nil {
+			return err
+		}
+	}
+	if p.relay, err = relay.Open(relayOptions); err != nil {
+		return err
+	}
+	p.merger, err = merge.New(merge.Options{
+		Log: p.log, Relay: p.relay, ServerID: p.cfg.ServerID, ServerUUID: p.uuid, Offline: p.offline,
+		WarnOnly: p.cfg.OnViolation == config.OnViolationWarn, UnlocksBeforeStart: p.cfg.UnlocksBeforeStart,
+		FS: fs, SkippedDir: fs.PathJoin(dir, skippedDir), Logger: p.logger,
+	})
+	return err
+}
+
+// close releases what open has opened, also if that failed.
+func (p *pipeline) close() (err error) {
+	if p.relay != nil {
+		err = p.relay.Close()
+	}
+	if p.log != nil {
+		err = errors.Join(err, p.log.Close())
+	}
+	return err
+}
+
+// newChannel makes the channel that fills an input.
+func (p *pipeline) newChannel(cfg config.Channel, in *merge.Input) *channel.Channel {
+	return channel.New(channel.Options{
+		Config: cfg, ServerID: p.cfg.ServerID, ServerUUID: p.uuid, Offline: p.offline,
+		Cursor: in.Cursor, Queue: in.Queue, Cluster: &p.cluster, Former: p.merger.Former, Logger: p.logger,
+		Merged: func() *binlog.GTIDSet { _, set := p.log.Head(); return set },
+	})
+}

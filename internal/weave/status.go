@@ -1,0 +1,116 @@
+package weave
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// The states of a channel.
+const (
+	StateConnecting = "connecting"
+	StateStreaming  = "streaming"
+	StateWaiting    = "waiting"
+	StateStopped    = "stopped"
+	StateHalted     = "halted"
+)
+
+// Status is how a server is doing.
+type Status struct {
+	Global   GlobalStatus    `json:"global"`
+	Channels []ChannelStatus `json:"channels"`
+}
+
+// GlobalStatus is the end of the global log.
+type GlobalStatus struct {
+	File     string          `json:"file"`
+	Position int64           `json:"position"`
+	GTIDSet  *binlog.GTIDSet `json:"gtid_set"`
+}
+
+// ChannelStatus is how a channel is doing.
+type ChannelStatus struct {
+	Name  string `json:"name"`
+	State string `json:"state"`
+	// Error is why it has halted or cannot connect.
+	Error string `json:"error"`
+	// LagSeconds is the age of its oldest unmerged transaction or, without a
+	// link to its node, the time since that was last heard.
+	LagSeconds float64 `json:"lag_seconds"`
+	WaitingFor string  `json:"waiting_for"`
+	// Source is the node's address or folder.
+	Source string `json:"source"`
+	// Read and Merged are positions in the node's binlog.
+	Read       binlog.Position `json:"read"`
+	Merged     binlog.Position `json:"merged"`
+	RelayBytes int64           `json:"relay_bytes"`
+	// Violations counts those merged since the server started.
+	Violations int64 `json:"violations"`
+
+	errorTime time.Time
+}
+
+func (s *server) status() Status {
+	end, executed := s.log.Head()
+	return Status{GlobalStatus{end.File, end.Offset, executed}, s.channelStatuses(s.channels.list())}
+}
+
+func (s *server) channelStatuses(members []member) []ChannelStatus {
+	all, awaited, states := make([]ChannelStatus, len(members)), make([]string, len(members)), map[string]string{}
+	for i, m := range members {
+		all[i], awaited[i] = s.channelStatus(m)
+		states[m.cfg.Name] = all[i].State
+	}
+	for i, name := range awaited {
+		if state, ok := states[name]; ok {
+			all[i].WaitingFor += fmt.Sprintf(" from channel %s, which is %s", name, state)
+		} else if name != "" {
+			all[i].WaitingFor += fmt.Sprintf(" from channel %s, which was removed", name)
+		}
+	}
+	return all
+}
+
+func (s *server) channelStatus(m member) (_ ChannelStatus, awaited string) {
+	fetched, merged := m.channel.Status(), s.merger.Status(m.cfg.Name)
+	out := ChannelStatus{
+		Name: m.cfg.Name, State: StateStreaming, Source: m.cfg.Source(), Read: fetched.Position, Merged: merged.Position,
+		RelayBytes: m.input.Queue.Size(), Violations: merged.Violations, errorTime: m.since,
+	}
+	if fetched.Err != nil && !m.stopped {
+		out.Error = fetched.Err.Error()
+	}
+	if m.halt != nil {
+		out.Error = m.halt.Error()
+	}
+	if merged.Halt != nil {
+		out.Error, out.errorTime = merged.Halt.WithRemedy(), merged.Halt.Time
+	}
+	switch {
+	case m.stopped:
+		out.State = StateStopped
+	case m.halt != nil || merged.Halt != nil:
+		out.State = StateHalted
+	case merged.WaitingFor != "":
+		out.State, out.WaitingFor, awaited = StateWaiting, merged.WaitingFor, merged.Awaited
+	case fetched.WaitingFor != "":
+		out.State, out.WaitingFor = StateWaiting, fetched.WaitingFor
+	case !fetched.Connected:
+		out.State = StateConnecting
+	}
+
+	var lag time.Duration
+	switch {
+	case !merged.Oldest.IsZero():
+		lag = time.Since(merged.Oldest)
+	case !fetched.Connected && fetched.Heard.IsZero():
+		lag = time.Since(m.since)
+	case !fetched.Connected:
+		lag = time.Since(fetched.Heard)
+	case !fetched.CaughtUp:
+		lag = fetched.Delay
+	}
+	out.LagSeconds = float64(max(lag, 0).Milliseconds()) / 1000
+	return out, awaited
+}
