@@ -242,6 +242,9 @@ func (p *parser) general(sql string) (s Statement) {
 	general := parsers.Get().(*tidb.Parser)
 	node, err := general.ParseOneStmt(sql, "", "")
 	parsers.Put(general)
+	if tidb.ErrUnknownCharacterSet.Equal(err) {
+		p.fail(wire.Errorf(mysql.ER_UNKNOWN_CHARACTER_SET, "Unknown character set in '%s …'; use utf8mb4", p.Name()))
+	}
 	if err != nil {
 		return nil
 	}

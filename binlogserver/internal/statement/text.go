@@ -65,6 +65,10 @@ func Next(sql string, version int) (t Text, rest string, err error) {
 		if len(t.tokens) == maxTokens {
 			return Text{}, "", wire.Errorf(mysql.ER_PARSE_ERROR, "The statement has more than %d words and symbols", maxTokens)
 		}
+		// Two dashes would open a comment before the space that replaces a comment or a parameter.
+		if blanks == "" && l.rest[0] == '-' && strings.HasSuffix(out.String(), "-") {
+			blanks = " "
+		}
 		if len(t.tokens) > 0 {
 			out.WriteString(blanks)
 		}
@@ -195,7 +199,7 @@ func (t Text) Name() string {
 			break
 		}
 		words = append(words, fmt.Sprintf("%.32s", t.of(tok)))
-		if strings.Contains(strings.ToUpper(t.of(tok)), "PASSWORD") {
+		if word := strings.ToUpper(t.of(tok)); word == "BINWEAVE" || strings.Contains(word, "PASSWORD") {
 			break
 		}
 	}
