@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -146,11 +147,17 @@ type source struct {
 	stop   func()
 }
 
+// serve starts a source whose files are dated by their transactions.
 func serve(t testing.TB, adjust ...func(*binlogserver.Options)) *source {
+	t.Helper()
+	return serveWithClock(t, nil, adjust...)
+}
+
+func serveWithClock(t testing.TB, now func() time.Time, adjust ...func(*binlogserver.Options)) *source {
 	t.Helper()
 	s := &source{TB: t, dir: t.TempDir()}
 	var err error
-	s.log, err = storage.Open(storage.Options{Dir: s.dir, IndexDir: t.TempDir(), ServerID: serverID, MaxFileSize: 1 << 30})
+	s.log, err = storage.Open(storage.Options{Dir: s.dir, IndexDir: t.TempDir(), ServerID: serverID, MaxFileSize: 1 << 30, Now: now})
 	check(t, err)
 	t.Cleanup(func() { check(t, s.log.Close()) })
 	check(t, s.log.Commit())

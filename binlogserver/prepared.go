@@ -42,6 +42,9 @@ func (c *session) prepare(ctx context.Context, sql string) error {
 	if err != nil {
 		return err
 	}
+	if text.IsEmpty() {
+		return mysql.NewDefaultError(mysql.ER_EMPTY_QUERY)
+	}
 	if len(c.prepared) == maxPrepared {
 		return wire.Errorf(mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED, "Can't create more than %d prepared statements in a session", maxPrepared)
 	}
@@ -61,11 +64,11 @@ func (c *session) prepare(ctx context.Context, sql string) error {
 
 // describe returns the columns of a SELECT. Other statements tell theirs when they run.
 func (c *session) describe(ctx context.Context, p *prepared) ([]wire.Column, error) {
-	if !p.text.IsSelect() {
-		return nil, nil
+	if !p.text.IsSelect() && p.Count > 0 {
+		return nil, nil // it may parse only once its values are in place
 	}
 	parsed, err := p.text.Parse()
-	if err != nil {
+	if err != nil || !p.text.IsSelect() {
 		return nil, err
 	}
 	if s, ok := parsed.(*ast.SelectStmt); ok && c.readsOwners(s) {

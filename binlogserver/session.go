@@ -154,7 +154,7 @@ func (c *session) next(ctx context.Context) error {
 		return err
 	}
 	if len(packet) == 0 {
-		return wire.ErrMalformed
+		packet = []byte{mysql.COM_SLEEP} // as in MySQL, where it is an unknown command
 	}
 	command, body := packet[0], packet[1:]
 	isDump := command == mysql.COM_BINLOG_DUMP || command == mysql.COM_BINLOG_DUMP_GTID
@@ -196,7 +196,11 @@ func (c *session) obey(ctx context.Context, command byte, body []byte) (err erro
 		if len(body) != 2 {
 			return wire.ErrMalformed
 		}
-		c.multiStatements = body[0] == mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON
+		option := mysql.FixedLengthInt(body)
+		if option > mysql.MYSQL_OPTION_MULTI_STATEMENTS_OFF {
+			return mysql.NewDefaultError(mysql.ER_UNKNOWN_COM_ERROR)
+		}
+		c.multiStatements = option == mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON
 		c.conn.WriteEOF(c.status())
 		return nil
 	case mysql.COM_PING:

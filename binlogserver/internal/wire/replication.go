@@ -25,7 +25,10 @@ func ParseRegistration(body []byte) (Registration, error) {
 	in.bytes(in.fixed(1)) // user
 	in.bytes(in.fixed(1)) // password
 	r.Port = uint16(in.fixed(2))
-	return r, in.err()
+	if in.short {
+		return Registration{}, Errorf(mysql.ER_UNKNOWN_ERROR, "Wrong parameters to function register_replica")
+	}
+	return r, nil
 }
 
 // DumpRequest is the body of COM_BINLOG_DUMP or COM_BINLOG_DUMP_GTID.
@@ -62,8 +65,8 @@ func ParseDumpRequest(command byte, body []byte) (DumpRequest, error) {
 		name.rest = in.bytes(in.fixed(4))
 		r.From.Offset = int64(min(in.fixed(8), math.MaxInt64))
 		var err error
-		if r.Have, err = binlog.DecodeGTIDSet(in.bytes(in.fixed(4))); err != nil {
-			return DumpRequest{}, ErrMalformed
+		if r.Have, err = binlog.DecodeGTIDSet(in.bytes(in.fixed(4))); err != nil && !in.short {
+			return DumpRequest{}, mysql.NewDefaultError(mysql.ER_MALFORMED_GTID_SET_ENCODING)
 		}
 	}
 	// Clients pad the name with NULs, or give it as the index file has it.
