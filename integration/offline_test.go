@@ -33,7 +33,7 @@ func mergeOffline(t *testing.T, args ...string) []string {
 var (
 	xaStatement = regexp.MustCompile(`^XA (START|END|PREPARE|COMMIT|ROLLBACK) (X'\w*',X'\w*',\d+)( ONE PHASE)?`)
 	// framing is what mysqlbinlog prints around changes, and a merge may alter.
-	framing  = regexp.MustCompile(`^(# |#\d|#Q|#$|/\*!|SET @@(SESSION|session)\.|SET TIMESTAMP|DELIMITER|BEGIN$|COMMIT|ROLLBACK/|$)`)
+	framing  = regexp.MustCompile(`^(# |#\d|#Q|#$|/\*!|SET @@(SESSION|session)\.|SET TIMESTAMP|DELIMITER|BEGIN$|COMMIT|ROLLBACK/|ROLLBACK /\* added by mysqlbinlog|$)`)
 	loadFile = regexp.MustCompile(`INFILE '[^']*'`)
 )
 
@@ -106,7 +106,9 @@ func TestRecordedLogsApply(t *testing.T) {
 			dir, err := filepath.Abs(filepath.Join(recorded, name))
 			must(t, err)
 			must(t, reference.Reset())
-			must(t, reference.Script(strings.NewReader(mysqlbinlog(t, "", glob(t, dir, "binlog.*")...)), "--local-infile", "--binary-mode"))
+			// MySQL refuses what mysqlbinlog prints of an atomic CREATE TABLE … SELECT (error 3977).
+			script := strings.ReplaceAll(mysqlbinlog(t, "", append([]string{"--skip-gtids"}, glob(t, dir, "binlog.*")...)...), " START TRANSACTION\n", "\n")
+			must(t, reference.Script(strings.NewReader(script), "--local-infile", "--binary-mode"))
 			w := serve(t, byFiles("east", dir))
 			wantSameRows(t, w.feed(borrowServer(t)), reference, "fx", "fx2")
 		})
