@@ -107,10 +107,12 @@ func TestRecordedLogsApply(t *testing.T) {
 			must(t, err)
 			must(t, reference.Reset())
 			// MySQL refuses what mysqlbinlog prints of an atomic CREATE TABLE … SELECT (error 3977).
-			script := strings.ReplaceAll(mysqlbinlog(t, "", append([]string{"--skip-gtids"}, glob(t, dir, "binlog.*")...)...), " START TRANSACTION\n", "\n")
+			files := glob(t, dir, "binlog.*")
+			script := strings.ReplaceAll(mysqlbinlog(t, "", append([]string{"--skip-gtids", "--disable-log-bin"}, files...)...), " START TRANSACTION\n", "\n")
 			must(t, reference.Script(strings.NewReader(script), "--local-infile", "--binary-mode"))
-			w := serve(t, byFiles("east", dir))
-			wantSameRows(t, w.feed(borrowServer(t)), reference, "fx", "fx2")
+			replica := serve(t, byFiles("east", dir)).feed(borrowServer(t))
+			must(t, replica.WaitFor(gtidsOf(transactions(t, files))))
+			wantSameRows(t, replica, reference, "fx", "fx2")
 		})
 	}
 }
