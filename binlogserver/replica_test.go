@@ -1,7 +1,9 @@
 package binlogserver_test
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/mysqltest"
@@ -228,6 +231,58 @@ func TestMysqlbinlog(t *testing.T) {
 			equal(t, closed, must(os.ReadFile(filepath.Join(dir, closed))), s.file(closed))
 		}
 	})
+}
+
+// Every mysqlbinlog that follows has server id 1, unless it is given another.
+func TestSecondMysqlbinlogEvictsTheFirst(t *testing.T) {
+	t.Parallel()
+	s := serve(t)
+	follow := func() <-chan error {
+		ended := make(chan error, 1)
+		go func() {
+			_, err := s.tool(mysqltest.V84, "mysqlbinlog", nil, "--read-from-remote-server", "--stop-never", first)
+			ended <- err
+		}()
+		return ended
+	}
+	mysqltest.Require(t, mysqltest.V84)
+	older := follow()
+	eventually(t, "the first follows", func() bool { return s.dumps() == 1 })
+	newer := follow()
+	eventually(t, "the first ends", func() bool { return len(older) == 1 })
+	if err := <-older; !strings.Contains(fmt.Sprint(err), "A replica with the same server_uuid/server_id") {
+		t.Errorf("the first ended with %v", err)
+	}
+	eventually(t, "the second follows alone", func() bool { return s.dumps() == 1 })
+	equal(t, "the second has ended", len(newer) == 1, false)
+	s.stop()
+	<-newer
+}
+
+func TestSyncerFallsBackFromSemiSync(t *testing.T) {
+	t.Parallel()
+	s, node := serve(t), borrow(t, mysqltest.V84)
+	s.run(node, shop...)
+	syncer := replication.NewBinlogSyncer(replication.BinlogSyncerConfig{
+		ServerID: 7, Host: mysqltest.Host, Port: uint16(s.port), User: "repl", Password: secret,
+		SemiSyncEnabled: true, VerifyChecksum: true, DisableRetrySync: true, Logger: slog.New(slog.DiscardHandler),
+	})
+	defer syncer.Close()
+	stream := must(syncer.StartSyncGTID(must(mysql.ParseMysqlGTIDSet(""))))
+	s.run(node, "INSERT INTO shop.t VALUES (3, 'three')")
+	ctx, cancel := context.WithTimeout(t.Context(), mysqltest.Patience)
+	defer cancel()
+	var got [][]string
+	for len(got) < 3 {
+		e, err := stream.GetEvent(ctx)
+		check(t, err)
+		if changed, ok := e.Event.(*replication.RowsEvent); ok {
+			for _, row := range changed.Rows {
+				got = append(got, []string{fmt.Sprint(row[0]), fmt.Sprintf("%s", row[1])})
+			}
+		}
+	}
+	equal(t, "the rows", got, node.MustQuery(t, "SELECT * FROM shop.t ORDER BY id"))
 }
 
 func TestReplicaGetsMySQLsErrors(t *testing.T) {

@@ -158,6 +158,21 @@ func TestNothingWritesLocksOrLeaks(t *testing.T) {
 	c.fails("SHOW TABLES WHERE (SELECT card FROM orders) LIKE '4%'", mysql.ER_TABLEACCESS_DENIED_ERROR, "read_data")
 	c.fails("(TABLE orders)", mysql.ER_TABLEACCESS_DENIED_ERROR, "read_data")
 
+	// No corner of a statement escapes the check.
+	const one = "SELECT engine FROM information_schema.engines"
+	for _, sql := range []string{
+		"(" + one + " ORDER BY $ LIMIT 1) ORDER BY 1", "((" + one + " UNION " + one + " ORDER BY $ LIMIT 1) LIMIT 1) ORDER BY 1",
+		one + " UNION (" + one + " ORDER BY $ LIMIT 1)", one + " UNION " + one + " ORDER BY $", one + " GROUP BY $", one + " HAVING $",
+		one + " e JOIN information_schema.plugins a JOIN information_schema.plugins b ON $ ON 1",
+		one + " e CROSS JOIN information_schema.plugins a LEFT JOIN information_schema.plugins b ON $",
+		one + " e, LATERAL (SELECT $) l", one + " WHERE 1 BETWEEN 0 AND $", one + " WHERE 1 = ANY (SELECT $)", one + " WHERE (1, 2) IN ((1, $))",
+		"SELECT GROUP_CONCAT(engine ORDER BY $) FROM information_schema.engines", "SELECT TRIM('x') FROM DUAL WHERE $", "SELECT TRIM('x') HAVING $",
+		"SELECT TRIM('x') ORDER BY $", "SELECT TRIM(LEADING $ FROM 'x')", "SELECT CASE $ WHEN 1 THEN 2 END", "SELECT {x $}", "SELECT CAST($ AS CHAR)",
+		"SELECT NOW() + INTERVAL $ DAY", "SELECT $ COLLATE utf8mb4_bin", "SELECT 'a' REGEXP $", "(VALUES ROW($))", "SHOW COLUMNS FROM orders WHERE $",
+	} {
+		c.fails(strings.Replace(sql, "$", "leak()", 1), mysql.ER_NOT_SUPPORTED_YET, "")
+	}
+
 	// Where two parsers might see different words, with the session on the node that has the rows.
 	nodes.change(func() { nodes.names = []string{"west"} })
 	for _, glue := range []string{"1e1", "1.", "1.0", ".1e1", "1.e1", `\N`, "0x1", "1e", "1e+1"} {
@@ -201,6 +216,21 @@ func TestSnapshotIsRefused(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "would not match its position") || strings.Contains(out, "4111") {
 			t.Errorf("mysqldump %v: %v", options, err)
 		}
+	}
+}
+
+func TestMysqldumpCopiesTheOwnersSchemas(t *testing.T) {
+	t.Parallel()
+	s, nodes := twoNodes(t, mysqltest.V84)
+	script, err := s.tool(mysqltest.V84, "mysqldump", nil,
+		strings.Fields("--no-data --skip-lock-tables --no-tablespaces --column-statistics=0 --set-gtid-purged=OFF --databases shop")...)
+	check(t, err)
+	target := borrow(t, mysqltest.V84)
+	check(t, target.Script(strings.NewReader(script)))
+	equal(t, "tables", target.MustQuery(t, "SHOW FULL TABLES FROM shop"), "[[audit BASE TABLE] [orders BASE TABLE] [v VIEW]]")
+	for table, owner := range map[string]string{"audit": "east", "orders": "west", "v": "west"} {
+		sql := "SHOW CREATE TABLE shop." + table
+		equal(t, sql, target.MustQuery(t, sql)[0][1], nodes.servers[owner].MustQuery(t, sql)[0][1])
 	}
 }
 

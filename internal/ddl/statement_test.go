@@ -71,7 +71,7 @@ func TestReadersAgree(t *testing.T) {
 	}
 	name := rapid.OneOf(
 		rapid.StringMatching(`x[0-9_$é店][a-zA-Z0-9]{0,3}`),
-		rapid.StringMatching("`([a-z.,'\"#é ]|``|/\\*|rename){1,4}`"),
+		rapid.StringMatching("`( ?([a-z.,'\"#é]|``|/\\*|rename)){1,4}`"), // no name ends in a space
 		rapid.StringMatching(`"([a-z.,'#]|""){1,4}"`),
 	)
 	blank := rapid.SampledFrom([]string{" ", "\r\n\t", " /* ' TO x */ ", " -- `\n", " #,\n", " /*!50700 */ "})

@@ -1,0 +1,55 @@
+package channel
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/record"
+)
+
+type offsets struct {
+	bystander
+	seen []int64
+}
+
+func (o *offsets) begin(at binlog.Position, _ binlog.Event, _ *binlog.GTIDEvent) error {
+	o.seen = append(o.seen, at.Offset)
+	return nil
+}
+
+func (o *offsets) end(offset int64, _ uint64, _ binlog.Step) error {
+	o.seen = append(o.seen, offset)
+	return nil
+}
+
+// A file passes 4 GiB when one transaction is that large, and log_pos then wraps.
+func TestOffsetsCountPastFourGiB(t *testing.T) {
+	start := binlog.Position{File: "binlog.000001", Offset: 1<<32 - 100}
+	var h binlog.Header
+	stream := binlog.AppendFormat(binlog.AppendRotate(nil, h, 0, start), h, 0)
+	var want []int64
+	for at, n := start.Offset, int64(1); n <= 2; n++ {
+		g := binlog.GTIDEvent{GTID: binlog.GTID{Series: binlog.Series{UUID: binlog.UUID{1}}, Number: n}}
+		txn := binlog.AppendXID(binlog.AppendQuery(g.Append(nil, at, 0), h, "BEGIN"), h, 1)
+		stream, want, at = append(stream, txn...), append(want, at, at+int64(len(txn))), at+int64(len(txn))
+	}
+	visitor := &offsets{}
+	for r := (reader{visitor: visitor}); len(stream) > 0; stream = stream[binlog.Event(stream).Size():] {
+		if err := r.take(binlog.FirstOf(stream)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if !slices.Equal(visitor.seen, want) || want[1] < 1<<32 {
+		t.Fatalf("got %v, want %v", visitor.seen, want)
+	}
+
+	// A request has 32 bits for its position, so the file is read from its start.
+	cursor := record.NewCursor()
+	cursor.Position = binlog.Position{File: start.File, Offset: want[3]}
+	a := assembler{ch: &Channel{}, cursor: cursor, node: &node{}}
+	req, err := a.resumeByPosition()
+	if err != nil || req.from.Offset != binlog.FirstEvent || a.until != cursor.Position {
+		t.Fatalf("asks from %s and skips until %s: %v", req.from, a.until, err)
+	}
+}
