@@ -36,6 +36,8 @@ type assembler struct {
 	flowing      bool
 	caughtUp     bool
 	newest       int64
+	// claimedFile is the last of which the cluster knows that this channel takes it.
+	claimedFile string
 
 	// The transaction being read.
 	treatment  treatment
@@ -254,6 +256,12 @@ func (a *assembler) end(offset int64, hash uint64, step binlog.Step) error {
 		}
 	}
 	r := &a.record
+	if r.Flags&record.Assigned != 0 && a.claimedFile != a.start.File {
+		if err := a.ch.opts.Cluster.claim(a.ch.name, a.node.UUID, hash); err != nil {
+			return err
+		}
+		a.claimedFile = a.start.File
+	}
 	r.End, r.Hash = offset, hash
 	switch {
 	case a.treatment == skip:

@@ -44,9 +44,9 @@ type Options struct {
 	Cluster *Cluster
 	// Merged returns the GTIDs in the global log.
 	Merged func() *binlog.GTIDSet
-	// Former returns how far a removed channel had come on a node, or nil.
-	Former func(node binlog.UUID) *record.Cursor
-	Logger *zap.Logger
+	// Cursors returns how far each channel is merged, also those that are gone.
+	Cursors func() ([]*record.Cursor, error)
+	Logger  *zap.Logger
 }
 
 // Status is a channel's own view of itself, which leaves out the merger's.

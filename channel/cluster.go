@@ -16,7 +16,15 @@ type Cluster struct {
 	mu      sync.RWMutex
 	members map[string]*member
 	homes   map[binlog.UUID]string
+	// claims holds, by hash, the first transaction without a GTID that a channel
+	// took from each file.
+	claims  map[uint64]claim
 	changed chan struct{}
+}
+
+type claim struct {
+	channel string
+	node    binlog.UUID
 }
 
 type member struct {
@@ -36,7 +44,7 @@ func (c *Cluster) change(f func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.members == nil {
-		c.members, c.homes = map[string]*member{}, map[binlog.UUID]string{}
+		c.members, c.homes, c.claims = map[string]*member{}, map[binlog.UUID]string{}, map[uint64]claim{}
 	} else {
 		close(c.changed)
 	}
@@ -65,6 +73,7 @@ func (c *Cluster) Leave(name string) {
 	c.change(func() {
 		delete(c.members, name)
 		maps.DeleteFunc(c.homes, func(_ binlog.UUID, home string) bool { return home == name })
+		maps.DeleteFunc(c.claims, func(_ uint64, by claim) bool { return by.channel == name })
 	})
 }
 
@@ -81,6 +90,19 @@ func (c *Cluster) identify(name string, n record.Node) (err error) {
 			return
 		}
 		c.homes[n.UUID] = name
+	})
+	return err
+}
+
+// claim keeps two channels from taking one file whose transactions have no GTIDs.
+func (c *Cluster) claim(name string, node binlog.UUID, hash uint64) (err error) {
+	c.change(func() {
+		by, taken := c.claims[hash]
+		if none := (binlog.UUID{}); !taken {
+			c.claims[hash] = claim{name, node}
+		} else if by.channel != name && (node == none || by.node == none) {
+			err = readTwice(by.channel)
+		}
 	})
 	return err
 }

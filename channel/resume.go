@@ -3,7 +3,6 @@ package channel
 import (
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/record"
@@ -127,11 +126,8 @@ func (a *assembler) resumeByPosition() (request, error) {
 			from = key.start
 		}
 	}
-	if from.Offset > math.MaxUint32 {
-		from.Offset = binlog.FirstEvent // a request has only 32 bits for it
-	}
-	a.from = from
-	return request{from: from}, nil
+	a.from = askable(from)
+	return request{from: a.from}, nil
 }
 
 // explain turns the end of a session that should have gone on into its cause.

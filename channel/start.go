@@ -13,7 +13,6 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/record"
-	"github.com/binweave/binweave/relay"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -21,7 +20,11 @@ import (
 // this its first records. Until it succeeds nothing is kept, so that a wrong
 // start can be corrected in the configuration.
 func (c *Channel) start(ctx context.Context, l link, n *node) error {
-	if former := c.opts.Former(n.UUID); former != nil && c.opts.Config.Start == (config.Start{}) {
+	former, err := c.former(ctx, n)
+	if err != nil {
+		return err
+	}
+	if former != nil && c.opts.Config.Start == (config.Start{}) {
 		return c.resume(former)
 	}
 	s, req, err := c.plan(n)
@@ -55,6 +58,15 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 		return halt("the global log already holds %s of this node, which would be merged twice; "+
 			"give the channel its former name, or a start with a gtid_set that includes them", again)
 	}
+	if former != nil && former.LastTaken.GTID.Number == 0 && former.Assigned > 0 && o.Position.Compare(former.LastTaken.Start) <= 0 {
+		return halt("channel %s has merged this node up to %s, and what lies between the start and there would be merged twice; "+
+			"take the start away, and the channel goes on from there", former.Channel, former.Position)
+	}
+	if s.firstHash != 0 {
+		if err := cluster.claim(c.name, n.UUID, s.firstHash); err != nil {
+			return err
+		}
+	}
 	if err := c.awaitOthers(ctx, n, s); err != nil {
 		return err
 	}
@@ -63,7 +75,7 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 	if missing := s.first.Minus(o.Given).Filter(func(s binlog.Series) bool { return !elsewhere(s) }); !missing.IsEmpty() {
 		return halt("the node has purged %s, which the channel's start does not include; correct the start", missing)
 	}
-	o.Assigning = assigningUUID(c.name, o.Position)
+	o.Assigning = assigningUUID(c.name, o.Position, c.opts.Merged())
 
 	out := batch{queue: c.opts.Queue, cursor: c.cursor}
 	out.add(&record.Record{Kind: record.Start, Detail: &record.Detail{Origin: o, Node: &n.Node}})
@@ -74,20 +86,6 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 	}
 	cluster.Join(c.name, c.cursor)
 	c.log.Info("starts", zap.Stringer("at", o.Position), zap.Stringer("baseline", o.Baseline))
-	return out.flush()
-}
-
-// resume goes on where a removed channel ended, and so with all its checks.
-func (c *Channel) resume(former *record.Cursor) error {
-	for xid, p := range former.Prepared {
-		p.Spool = relay.Spool{} // it went with that channel's queue
-		former.Prepared[xid] = p
-	}
-	out := batch{queue: c.opts.Queue, cursor: c.cursor}
-	out.add(&record.Record{Kind: record.Resume, Detail: &record.Detail{Former: former}})
-	c.opts.Cluster.survey(c.name, nil)
-	c.opts.Cluster.Join(c.name, c.cursor)
-	c.log.Info("goes on where a removed channel ended", zap.Stringer("at", former.Position))
 	return out.flush()
 }
 
@@ -146,11 +144,15 @@ func (c *Channel) plan(n *node) (s *surveyor, req request, err error) {
 }
 
 // assigningUUID is the same whenever a channel of this name starts here, so
-// that a second merge of the same files names their transactions alike.
-func assigningUUID(channel string, start binlog.Position) binlog.UUID {
+// that a second merge of the same files names their transactions alike. It
+// avoids one that an earlier channel of the name has used for another node.
+func assigningUUID(channel string, start binlog.Position, merged *binlog.GTIDSet) binlog.UUID {
 	sum := sha256.Sum256([]byte("binweave\x00" + channel + "\x00" + start.String()))
 	u := binlog.UUID(sum[:])
 	u[6], u[8] = u[6]&0x0f|0x80, u[8]&0x3f|0x80 // version 8 of RFC 9562; servers make version 1
+	if merged.Contains(binlog.GTID{Series: binlog.Series{UUID: u}, Number: 1}) {
+		return assigningUUID(channel+"\x00", start, merged)
+	}
 	return u
 }
 
@@ -163,6 +165,8 @@ type surveyor struct {
 	// first is what precedes the first file read.
 	first   *binlog.GTIDSet
 	reached bool
+	// firstHash is that of the first transaction without a GTID before the start.
+	firstHash uint64
 
 	before        map[uint64]seqevent.Event
 	ahead, unseen map[uint64]bool
@@ -232,7 +236,7 @@ func (s *surveyor) event(e binlog.Event, step binlog.Step, q binlog.Query) error
 	return s.effects.see(e, step, q)
 }
 
-func (s *surveyor) end(offset int64, _ uint64, step binlog.Step) error {
+func (s *surveyor) end(offset int64, hash uint64, step binlog.Step) error {
 	start, own := s.start, s.opening.ServerID == s.fileServerID
 	s.start.Offset = offset
 	for _, e := range s.effects.events {
@@ -251,6 +255,8 @@ func (s *surveyor) end(offset int64, _ uint64, step binlog.Step) error {
 	}
 	if s.opening.GTID.Number != 0 {
 		s.origin.Given.Add(s.opening.GTID)
+	} else if s.firstHash == 0 {
+		s.firstHash = hash
 	}
 	if step == binlog.StepXAPrepare && !s.onePhase && own {
 		s.origin.Prepared[s.xid] = record.Prepared{GTID: s.opening.GTID, Start: start}

@@ -41,7 +41,7 @@ func (a *assembler) endXA(step binlog.Step) error {
 		if r.Kind = record.Respool; a.treatment != respool {
 			if known {
 				return haltAt(a.start, "XA transaction %s is prepared again, and the binlog does not say how it ended the first time, at %s; "+
-					"reseed the replicas from the node, and add it under a new channel name", a.xid, p.Start)
+					"reseed the replicas from the node, and add it under a new channel name with a start that matches", a.xid, p.Start)
 			}
 			r.Kind = record.Prepare
 			p = record.Prepared{GTID: a.sourceGTID, GTIDEvent: slices.Clone(a.out.gtidEvent()), Start: a.start}

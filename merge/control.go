@@ -5,11 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
-
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/storage"
 )
 
 // request is work for the loop to do between two transactions.
@@ -84,7 +79,7 @@ func (m *Merger) leaveOut(in *Input) {
 }
 
 // Remove drops an input, whose channel has stopped, and all that it has queued.
-// Open finds its position again; with forget, only Former does.
+// Open finds its position again; with forget, only Cursors does.
 func (m *Merger) Remove(ctx context.Context, channel string, forget bool) error {
 	return m.doWith(ctx, channel, func(in *Input) error {
 		m.leaveOut(in)
@@ -96,10 +91,10 @@ func (m *Merger) Remove(ctx context.Context, channel string, forget bool) error 
 			return fatal{err}
 		}
 		m.inputs = slices.DeleteFunc(m.inputs, func(other *Input) bool { return other == in })
-		if node := in.front.Node.UUID; forget {
+		if origin := in.front.Origin; forget {
 			m.log.Put(keyCursor+channel, nil)
-			if m.dirty = true; node != (binlog.UUID{}) {
-				m.log.Put(keyFormer+node.String(), in.front)
+			if m.dirty = true; origin != nil {
+				m.log.Put(keyFormer+origin.Assigning.String(), in.front)
 			}
 		}
 		return nil
@@ -111,23 +106,6 @@ func (m *Merger) Rotate(ctx context.Context) error {
 	return m.do(ctx, func() error {
 		m.log.Rotate()
 		m.dirty = true
-		return nil
-	})
-}
-
-// ForceUnlock writes, under the server's own UUID, the unlock that a channel's
-// node cannot. The unit must be as held says.
-func (m *Merger) ForceUnlock(ctx context.Context, held Owner, unlock seqevent.Event) error {
-	return m.do(ctx, func() error {
-		if c := m.order.owners.deciding(unlock.Unit); c == nil || *c != held || c.Released || unlock.Seq <= m.counters.Seq {
-			return fmt.Errorf("the owner of %s has just changed; look at `binweave owners`, and try again", unlock.Unit)
-		}
-		m.counters.Own++
-		g := binlog.GTIDEvent{GTID: binlog.GTID{Series: binlog.Series{UUID: m.opts.ServerUUID}, Number: m.counters.Own}}
-		g.ServerID, g.LastCommitted, m.barrier = m.opts.ServerID, m.log.Count(), m.log.Count()+1
-		g.Stamp(time.Now().UnixMicro())
-		events := []seqevent.Event{unlock}
-		m.sequenced(held.Channel, &g, m.emitEmpty(&g, storage.Origin{}, events), events)
 		return nil
 	})
 }

@@ -2,6 +2,7 @@ package merge
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"go.uber.org/zap"
@@ -56,6 +57,7 @@ func (m *Merger) Open(name string) (*Input, error) {
 	if front == nil {
 		front = record.NewCursor()
 	}
+	front.Channel = name
 	in := &Input{name: name, wake: m.wake, front: front, committed: front.Offset, Cursor: front.Clone(), tables: tableIDs{}}
 	if in.Queue, err = m.opts.Relay.Queue(name, front.Offset, m.wake, in.Cursor.Replay); err != nil {
 		return nil, fmt.Errorf("channel %s: %w", name, err)
@@ -109,6 +111,11 @@ func (m *Merger) advance(in *Input) (found bool, err error) {
 				continue
 			}
 			in.head.copyOf = r.Opening.GTID
+		case record.Resume:
+			if err := m.succeed(in, r.Detail.Former); err != nil {
+				return false, err
+			}
+			continue
 		default:
 			m.note(in, r)
 			continue
@@ -116,6 +123,25 @@ func (m *Merger) advance(in *Input) (found bool, err error) {
 		m.order.offer(&in.head)
 		return true, nil
 	}
+}
+
+// succeed puts an input in the place of the channel that read its node before.
+func (m *Merger) succeed(in *Input, former *record.Cursor) error {
+	m.log.Put(keyFormer+former.Origin.Assigning.String(), nil)
+	if slices.ContainsFunc(m.inputs, func(other *Input) bool { return other.name == former.Channel }) {
+		return nil
+	}
+	for _, database := range m.order.owners.chains {
+		for _, c := range database {
+			if next := *c; c.Channel == former.Channel {
+				next.Channel = in.name
+				m.order.owners.set(next)
+			}
+		}
+	}
+	// Left behind, these would take a channel of the former name back in time.
+	m.log.Put(keyCursor+former.Channel, nil)
+	return m.opts.Relay.Drop(former.Channel)
 }
 
 // note takes a record that is no transaction.
@@ -127,8 +153,6 @@ func (m *Merger) note(in *Input, r *record.Record) {
 			m.log.AddBaseline(baseline)
 			m.order.wake()
 		}
-	case record.Resume:
-		m.log.Put(keyFormer+r.Detail.Former.Node.UUID.String(), nil)
 	case record.Source:
 		in.clock.reset()
 		clear(in.tables)

@@ -15,6 +15,7 @@ package merge
 import (
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -51,7 +52,7 @@ type Options struct {
 const (
 	keyCounters = "counters"
 	keyCursor   = "cursor/" // and a channel's name
-	keyFormer   = "former/" // and the UUID of a removed channel's node
+	keyFormer   = "former/" // and the UUID that a removed channel assigned under
 	keyOwner    = "owner/"  // and a database, a zero byte and a table
 )
 
@@ -81,6 +82,8 @@ type Merger struct {
 	saved    counters
 	// barrier is the latest transaction that all later ones wait for on a replica.
 	barrier int64
+	// schemaChanges counts the DDL merged since the server started.
+	schemaChanges int64
 	// pending is the bytes appended since the last commit; dirty is set by any change.
 	pending int64
 	dirty   bool
@@ -113,9 +116,9 @@ func New(opts Options) (*Merger, error) {
 	return m, nil
 }
 
-// Former returns how far a removed channel had come on a node, or nil.
-func (m *Merger) Former(node binlog.UUID) *record.Cursor {
-	// What cannot be read here fails Open too.
-	former, _ := storage.Saved[*record.Cursor](m.log, keyFormer+node.String())
-	return former[""]
+// Cursors returns how far each channel is merged, also those that are gone.
+func (m *Merger) Cursors() ([]*record.Cursor, error) {
+	named, errNamed := storage.Saved[*record.Cursor](m.log, keyCursor)
+	removed, errRemoved := storage.Saved[*record.Cursor](m.log, keyFormer)
+	return slices.AppendSeq(slices.Collect(maps.Values(named)), maps.Values(removed)), errors.Join(errNamed, errRemoved)
 }

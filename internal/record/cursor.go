@@ -13,6 +13,8 @@ import (
 // point. The channel keeps one for the end of its queue. The merger keeps one
 // for the front, and commits it with the global log.
 type Cursor struct {
+	// Channel is the name under which it is saved.
+	Channel string `json:"channel,omitempty"`
 	// Offset is where the next record starts in the queue.
 	Offset int64 `json:"offset"`
 	// Origin is nil until the channel has started. It never changes afterwards.
@@ -31,6 +33,8 @@ type Cursor struct {
 	LastTaken Witness             `json:"last_taken,omitzero"`
 	LastRead  Witness             `json:"last_read,omitzero"`
 	Prepared  map[string]Prepared `json:"prepared,omitempty"`
+	// FirstTaken helps to recognise the files of a node that has no known UUID.
+	FirstTaken Witness `json:"first_taken,omitzero"`
 }
 
 // Witness identifies one transaction as a host once sent it.
@@ -61,9 +65,9 @@ func (c *Cursor) Apply(r *Record) {
 		c.Origin, c.Position, c.Prepared = d.Origin, d.Origin.Position, maps.Clone(d.Origin.Prepared)
 		c.meet(*d.Node)
 	case Resume:
-		offset := c.Offset
+		name, offset := c.Channel, c.Offset
 		*c = *d.Former.Clone()
-		c.Offset = offset
+		c.Channel, c.Offset = name, offset
 	case Source:
 		c.Position = binlog.Position{File: d.File, Offset: r.Start}
 		c.meet(*d.Node)
@@ -101,7 +105,9 @@ func (c *Cursor) take(r *Record) {
 	} else {
 		c.Taken.Add(r.Opening.GTID)
 	}
-	c.LastTaken = c.LastRead
+	if c.LastTaken = c.LastRead; c.FirstTaken.Start.File == "" {
+		c.FirstTaken = c.LastRead
+	}
 }
 
 func (c *Cursor) prepare(d *Detail) {

@@ -44,7 +44,7 @@ const (
 	// Respool replaces a prepared transaction's spool, which a crash lost.
 	Respool
 	// Resume is the first record, in place of Start, of a channel that goes on
-	// where a removed one ended.
+	// where a removed or renamed one ended.
 	Resume
 )
 
@@ -117,7 +117,7 @@ type Detail struct {
 	Prepared *Prepared `json:"prepared,omitempty"`
 	Origin   *Origin   `json:"origin,omitempty"`
 	Node     *Node     `json:"node,omitempty"`
-	// Former is how far a channel since removed had come on the same node.
+	// Former is how far a channel since removed or renamed had come on the same node.
 	Former *Cursor `json:"former,omitempty"`
 	// File is the source's file from here on.
 	File string `json:"file,omitempty"`

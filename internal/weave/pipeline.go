@@ -70,7 +70,7 @@ func (p *pipeline) close() (err error) {
 func (p *pipeline) newChannel(cfg config.Channel, in *merge.Input) *channel.Channel {
 	return channel.New(channel.Options{
 		Config: cfg, ServerID: p.cfg.ServerID, ServerUUID: p.uuid, Offline: p.offline,
-		Cursor: in.Cursor, Queue: in.Queue, Cluster: &p.cluster, Former: p.merger.Former, Logger: p.logger,
+		Cursor: in.Cursor, Queue: in.Queue, Cluster: &p.cluster, Cursors: p.merger.Cursors, Logger: p.logger,
 		Merged: func() *binlog.GTIDSet { _, set := p.log.Head(); return set },
 	})
 }

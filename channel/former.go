@@ -1,0 +1,114 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/relay"
+)
+
+// former returns how far a channel since removed or renamed had come on a new
+// channel's node, or nil. It halts if a present channel reads that node.
+func (c *Channel) former(ctx context.Context, n *node) (found *record.Cursor, err error) {
+	cursors, err := c.opts.Cursors()
+	if err != nil {
+		return nil, err
+	}
+	for _, other := range cursors {
+		if same, err := c.isNodeOf(ctx, n, other); err != nil {
+			return nil, err
+		} else if !same {
+			continue
+		}
+		if home := c.opts.Cluster.Home(other.Origin.Assigning); home != "" && home != c.name {
+			return nil, readTwice(home)
+		}
+		if found == nil || other.Position.Compare(found.Position) > 0 {
+			found = other
+		}
+	}
+	return found, nil
+}
+
+func readTwice(other string) error {
+	return halt("channel %s reads the same transactions, which would be merged twice; give each node's binlog to one channel, "+
+		"or if these are two nodes, put each one's auto.cnf beside its files", other)
+}
+
+// isNodeOf reports whether a cursor was made on this node. Where a UUID is
+// unknown the binlog must show it, since nodes may share a server id.
+func (c *Channel) isNodeOf(ctx context.Context, n *node, other *record.Cursor) (bool, error) {
+	if none := (binlog.UUID{}); n.UUID != none && other.Node.UUID != none {
+		return n.UUID == other.Node.UUID, nil
+	}
+	if other.LastTaken.Start.File == "" || n.ServerID != other.Node.ServerID {
+		return false, nil
+	}
+	if held, err := c.holds(ctx, other.LastTaken); held || err != nil {
+		return held, err
+	}
+	return c.holds(ctx, other.FirstTaken)
+}
+
+// holds reports whether the node's binlog has a transaction in its place.
+func (c *Channel) holds(ctx context.Context, w record.Witness) (bool, error) {
+	l, _, err := c.source.connect(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer l.close()
+	seeker := &witnessSeeker{want: w}
+	err = (&reader{visitor: seeker}).run(ctx, l, request{from: askable(w.Start)})
+	// In another node's binlog, the position may lie anywhere or nowhere.
+	if errors.Is(err, errFound) || isEnd(err) || errors.As(err, new(*fault)) {
+		err = nil
+	}
+	return seeker.found, err
+}
+
+// askable is at or, since a request has only 32 bits for it, the start of its file.
+func askable(at binlog.Position) binlog.Position {
+	if at.Offset > math.MaxUint32 {
+		at.Offset = binlog.FirstEvent
+	}
+	return at
+}
+
+type witnessSeeker struct {
+	bystander
+	want  record.Witness
+	start binlog.Position
+	found bool
+}
+
+func (s *witnessSeeker) begin(at binlog.Position, _ binlog.Event, _ *binlog.GTIDEvent) error {
+	s.start = at
+	return nil
+}
+
+func (s *witnessSeeker) end(_ int64, hash uint64, _ binlog.Step) error {
+	if s.start.Compare(s.want.Start) < 0 {
+		return nil
+	}
+	s.found = hash == s.want.Hash
+	return errFound
+}
+
+// resume goes on where a former channel ended, and so with all its checks.
+func (c *Channel) resume(former *record.Cursor) error {
+	for xid, p := range former.Prepared {
+		p.Spool = relay.Spool{} // it went with that channel's queue
+		former.Prepared[xid] = p
+	}
+	out := batch{queue: c.opts.Queue, cursor: c.cursor}
+	out.add(&record.Record{Kind: record.Resume, Detail: &record.Detail{Former: former}})
+	c.opts.Cluster.survey(c.name, nil)
+	c.opts.Cluster.Join(c.name, c.cursor)
+	c.log.Info("goes on where a former channel ended", zap.Stringer("at", former.Position))
+	return out.flush()
+}
