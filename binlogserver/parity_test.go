@@ -390,5 +390,5 @@ func TestClientStatementsAreAnsweredAsByMySQL(t *testing.T) {
 	}
 
 	// DM and gh-ost look for the two replication privileges.
-	ours.connect().gives("SHOW GRANTS FOR CURRENT_USER", "GRANT SELECT, RELOAD, PROCESS, SUPER, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO `admin`@`%`")
+	ours.connect().gives("SHOW GRANTS FOR CURRENT_USER", "GRANT SELECT, RELOAD, PROCESS, SUPER, LOCK TABLES, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO `admin`@`%`")
 }

@@ -181,7 +181,9 @@ func (c *session) showGrants(show *ast.ShowStmt, out wire.Sink) error {
 			return mysql.NewDefaultError(mysql.ER_NONEXISTING_GRANT, show.User.Username, show.User.Hostname)
 		}
 	}
-	grants := "REPLICATION SLAVE, REPLICATION CLIENT"
+	// No role may lock. A tool that missed the privilege here would tell its user to grant
+	// it; one that tries is told why the lock is refused, and what to do instead.
+	grants := "LOCK TABLES, REPLICATION SLAVE, REPLICATION CLIENT"
 	if user.Admin {
 		grants = "RELOAD, PROCESS, SUPER, " + grants
 	}

@@ -219,6 +219,21 @@ func TestSnapshotIsRefused(t *testing.T) {
 	}
 }
 
+// Debezium hides the error of a global lock, and tries to lock tables only if its grants allow that.
+func TestToolThatChecksItsGrantsIsToldWhyItCannotLock(t *testing.T) {
+	t.Parallel()
+	s, _ := twoNodes(t, mysqltest.V84)
+	for _, user := range []string{mysqltest.ReplUser, "reader", "admin"} {
+		c := s.connect(user)
+		if grants := rows(c.do("SHOW GRANTS FOR CURRENT_USER")); !strings.Contains(grants, "LOCK TABLES") {
+			t.Errorf("%s has only: %s", user, grants)
+		}
+		for _, sql := range []string{"FLUSH TABLES `shop`.`orders` WITH READ LOCK", "LOCK TABLES `shop`.`orders` READ"} {
+			c.fails(sql, mysql.ER_OPTION_PREVENTS_STATEMENT, "snapshot.locking.mode=none")
+		}
+	}
+}
+
 func TestMysqldumpCopiesTheOwnersSchemas(t *testing.T) {
 	t.Parallel()
 	s, nodes := twoNodes(t, mysqltest.V84)
