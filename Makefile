@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build demo test lint bench record
+.PHONY: build demo test interop lint bench record
 
 # The program, as bin/binweave.
 build:
@@ -15,9 +15,16 @@ demo:
 test:
 	go test -count=1 -timeout=20m $(ARGS) ./...
 
+# Real replicas and CDC tools against the program. docs/clients.md says what it needs.
+interop:
+	go test -tags interop -count=1 -timeout=10m $(ARGS) ./interop
+
+# Needs golangci-lint and shellcheck, and what interop does.
 lint:
-	go vet ./...
+	go vet -tags interop ./...
 	golangci-lint run
+	shellcheck .ci/run interop/clients/*.sh
+	interop/clients/lint.sh
 
 # binweave against MySQL's own replication; see docs/performance.md. ARGS=-h lists the flags.
 bench: build

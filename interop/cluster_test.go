@@ -45,12 +45,13 @@ type cluster struct {
 // newCluster returns a cluster with an empty log. The flags go to both nodes.
 func newCluster(t *testing.T, flags ...string) *cluster {
 	t.Helper()
-	node := func() *mysqltest.Server {
-		s := mysqltest.Start(t, mysqltest.Config{Flags: flags})
+	node := func(own ...string) *mysqltest.Server {
+		s := mysqltest.Start(t, mysqltest.Config{Flags: append(own, flags...)})
 		s.MustExec(t, "SET sql_log_bin = 0", "GRANT SELECT, SHOW VIEW ON *.* TO "+mysqltest.ReplUser)
 		return s
 	}
-	c := &cluster{t: t, east: node(), west: node(), weave: newProcess(t, "binweave")}
+	// Several of the clients cannot read a compressed transaction, so binweave must unpack west's.
+	c := &cluster{t: t, east: node(), west: node("--binlog-transaction-compression=ON"), weave: newProcess(t, "binweave")}
 	var err error
 	c.port, err = mysqltest.ReservePort()
 	must(t, err)

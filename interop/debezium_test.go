@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 )
 
@@ -54,9 +55,18 @@ func TestDebezium(t *testing.T) {
 	s.written = nil
 
 	p := newProcess(t, "Debezium")
-	p.start(s.debezium(schemaOnly...)...)
+	command := s.debezium(schemaOnly...)
+	p.start(command...)
 	s.readers = append(s.readers, printer("Debezium", p))
 	s.play()
+
+	_ = p.Stop(syscall.SIGTERM) // Java's exit status tells only of the signal
+	s.write(s.west, orders)
+	s.waitForMerge()
+	s.ask("FLUSH BINARY LOGS")
+	s.write(s.west, posts)
+	p.start(command...)
+	s.check("its own restart")
 }
 
 func TestDebeziumIsRefusedASnapshotOfRows(t *testing.T) {
@@ -71,7 +81,8 @@ func TestDebeziumIsRefusedASnapshotOfRows(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newProcess(t, "Debezium")
-			p.start(s.debezium(settings...)...)
+			// Unless limited, it retries any SQL error for ever. The one retry must be refused too.
+			p.start(s.debezium(append(settings, "errors.max.retries=1")...)...)
 			p.wantRefusal(snapshotRefusal, "snapshot.mode=no_data")
 		})
 	}

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Lints and type-checks the clients that are not in Go. Java is checked as build.sh compiles it.
+# Lints and type-checks the clients that are not in Go. build.sh checks Java's types as it compiles.
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -13,3 +13,6 @@ venv/bin/mypy --no-error-summary client.py
 cd "$work/zongji"
 node_modules/.bin/eslint --max-warnings 0 ./*.js
 node_modules/.bin/tsc
+
+cd "$work/debezium"
+mvn --batch-mode --quiet checkstyle:check
