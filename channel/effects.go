@@ -182,7 +182,7 @@ func (x *effects) summary() (flags record.Flags, violation string) {
 	case x.own && !x.user:
 		return record.Blank, x.violation
 	case x.own:
-		return x.flags, "mixes user data with the " + seqevent.Schema + " schema or a READ ONLY fence, which must stay out of the global log"
+		return x.flags | record.Mixed, "mixes user data with the " + seqevent.Schema + " schema or a READ ONLY fence, which must stay out of the global log"
 	default:
 		return x.flags, x.violation
 	}

@@ -99,8 +99,37 @@ func TestEveryKindOfViolationHalts(t *testing.T) {
 	}
 	east.MustExec(t, "XA ROLLBACK 'y'")
 	w.wantExactly(executed(t, east, west))
-	wantOwners(w, "shop east", "shop.café ", "stats east")
+	wantOwners(w, "free west", "shop east", "shop.café ", "stats east")
 	if text := readable(t, "", w.files()); strings.Contains(text, "TRUNCATE") || strings.Contains(text, "### INSERT") {
 		t.Errorf("the global log holds what was skipped:\n%s", text)
 	}
+}
+
+func TestSkippingAMixedTransactionKeepsItsUnlock(t *testing.T) {
+	t.Parallel()
+	w, east, west := guarded(t, object{"on_violation": "warn"})
+	replica := w.feed(borrowServer(t))
+
+	west.MustExec(t, "BEGIN", "INSERT INTO shop.t VALUES (9, '')", unlock(9, "shop"), "COMMIT")
+	wantWords(t, w.waitForState("west", "halted").Error, "do not count", "unlock 9 of shop, but channel east holds")
+	w.command("resolve", "west", "--skip")
+	wantOwners(w, "shop east")
+
+	east.MustExec(t, "BEGIN", "INSERT INTO shop.t VALUES (1, '')", unlock(2, "shop"), "COMMIT")
+	west.MustExec(t, lock(3, "shop", 2))
+	insert(t, west, "shop", 2, 2)
+	for _, message := range []string{
+		w.waitForState("east", "halted").Error,
+		fail(t, "resolve", "east", "--accept", "--config", w.configFile()),
+		fail(t, "merge", "--out", t.TempDir(), "--on-violation", "warn", "east="+east.DataDir),
+	} {
+		if wantWords(t, message, "mixes user data", "--skip"); strings.Contains(message, "--accept") || strings.Contains(message, "violation warn") {
+			t.Errorf("a remedy that does not work is offered: %s", message)
+		}
+	}
+	wantWords(t, w.waitForState("east", "halted").Error, "keeps", "unlock 2 of shop")
+	w.command("resolve", "east", "--skip")
+	must(t, replica.WaitFor(executed(t, east, west)))
+	wantIDs(t, replica, "shop", "2")
+	wantSequence(t, sequence(w), "1 lock shop east", "2 unlock shop east", "3 lock shop west")
 }

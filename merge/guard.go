@@ -30,6 +30,11 @@ func (o *owners) judge(channel string, r *record.Record, open map[string]record.
 			}
 		}
 	}
+	return o.judgeEvents(channel, r, open)
+}
+
+// judgeEvents is judge for the transaction's sequence events alone.
+func (o *owners) judgeEvents(channel string, r *record.Record, open map[string]record.Prepared) string {
 	if len(r.Detail.Events) == 0 {
 		return ""
 	}

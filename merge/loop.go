@@ -204,18 +204,20 @@ func (m *Merger) take(in *Input) error {
 		return m.emit(in, r)
 	}
 
-	v := &Violation{Channel: in.name, Position: in.position(), GTID: r.Opening.GTID, Cause: cause, repeated: repeated}
+	v := m.newViolation(in, cause, repeated)
 	decided := in.front.Offset < in.decision.until
 	switch {
 	case decided && in.decision.skip:
 		m.skip(in, v)
 		return nil
-	case (decided || m.opts.WarnOnly) && !repeated:
+	case (decided || m.opts.WarnOnly) && !v.skipOnly:
 		m.opts.Logger.Warn("merged a violation", zap.String("violation", v.Error()))
 		if in.violations++; decided {
 			in.decision.done = append(in.decision.done, v)
 		}
 		return m.emit(in, r)
+	case m.opts.Offline && v.skipOnly:
+		return fmt.Errorf("%s; it cannot be merged: give the files to `binweave serve`, and set it aside with `binweave resolve %s --skip`", v.Error(), in.name)
 	case m.opts.Offline:
 		return v
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/seqevent"
 )
 
 // Violation is a transaction that breaks the rules of ownership.
@@ -26,6 +27,25 @@ type Violation struct {
 	// Time is when it halted its channel.
 	Time     time.Time `json:"-"`
 	repeated bool
+	// skipOnly is set if merging it would break the log or its replicas.
+	skipOnly bool
+	// kept holds the sequence events that count even if it is skipped.
+	kept []seqevent.Event
+}
+
+// newViolation describes an input's next transaction, and what may be done with it.
+func (m *Merger) newViolation(in *Input, cause string, repeated bool) *Violation {
+	r := in.next
+	mixed := r.Flags&record.Mixed != 0
+	v := &Violation{Channel: in.name, Position: in.position(), GTID: r.Opening.GTID, Cause: cause, repeated: repeated, skipOnly: repeated || mixed}
+	if mixed && !repeated {
+		if fault := m.order.owners.judgeEvents(in.name, r, in.front.Prepared); fault != "" {
+			v.Cause += ", and its sequence events do not count, since it " + fault
+		} else {
+			v.kept = r.Detail.Events
+		}
+	}
+	return v
 }
 
 func (v *Violation) Error() string {
@@ -34,7 +54,10 @@ func (v *Violation) Error() string {
 
 // WithRemedy is Error for a running server's operator.
 func (v *Violation) WithRemedy() string {
-	if v.repeated {
+	if len(v.kept) > 0 {
+		return fmt.Sprintf("%v; it is not merged: set its rows aside with `binweave resolve %s --skip`, which keeps %v", v, v.Channel, v.kept)
+	}
+	if v.skipOnly {
 		return fmt.Sprintf("%v; it is not merged: set it aside with `binweave resolve %s --skip`", v, v.Channel)
 	}
 	return fmt.Sprintf("%v; it is not merged: merge it with `binweave resolve %s --accept`, or set it aside with --skip", v, v.Channel)
@@ -57,7 +80,7 @@ func (m *Merger) Resolve(ctx context.Context, channel string, skip, all bool) (d
 			return fmt.Errorf("channel %s is not halted by a violation, so there is nothing to accept or skip", channel)
 		case in.Paused:
 			return fmt.Errorf("channel %s is stopped; start it first", channel)
-		case in.halt.repeated && !skip:
+		case in.halt.skipOnly && !skip:
 			return errors.New(in.halt.WithRemedy())
 		}
 		in.halt, in.decision = nil, decision{until: in.front.Offset + 1, skip: skip}
@@ -76,7 +99,8 @@ func (m *Merger) Resolve(ctx context.Context, channel string, skip, all bool) (d
 	return done, err
 }
 
-// skip sets a transaction aside, and leaves an empty one under its GTID.
+// skip sets a transaction aside, and leaves an empty one under its GTID,
+// which carries the sequence events that are kept.
 func (m *Merger) skip(in *Input, v *Violation) {
 	r, fs := in.next, m.opts.FS
 	dir := fs.PathJoin(m.opts.SkippedDir, in.name)
@@ -90,8 +114,8 @@ func (m *Merger) skip(in *Input, v *Violation) {
 	m.opts.Logger.Warn("set a violation aside", zap.String("violation", v.Error()), zap.String("file", v.File))
 	m.emitPrepare(in, r)
 	if g := r.Opening; !v.repeated {
-		m.tick(in, &g, false)
-		m.emitEmpty(&g, in.origin(r), nil)
+		m.tick(in, &g, len(v.kept) > 0)
+		m.sequenced(in.name, &g, m.emitEmpty(&g, in.origin(r), v.kept), v.kept)
 	}
 	in.spend(r)
 }

@@ -67,6 +67,8 @@ const (
 	// DropsDatabase and DropsTrigger say how far a write to a database reaches.
 	DropsDatabase
 	DropsTrigger
+	// Mixed marks user data beside what must stay out of the global log.
+	Mixed
 )
 
 // Writes lists what a transaction changes: a database and a table each, both
