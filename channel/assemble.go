@@ -100,6 +100,10 @@ func (a *assembler) idle() error {
 
 func (a *assembler) enter(at binlog.Position, f binlog.Format) error {
 	if !a.flowing {
+		if a.jumps(at) {
+			a.ch.detour = detour{to: at}
+			return errAgain
+		}
 		a.flowing = true
 		a.ch.log.Info("reading", zap.Stringer("from", at), zap.Bool("by_gtid", a.byGTID), zap.String("version", f.Version))
 	}
@@ -114,6 +118,10 @@ func (a *assembler) enter(at binlog.Position, f binlog.Format) error {
 	if at.File != a.cursor.Position.File && at.Compare(a.cursor.Position) > 0 && a.witness.Start.File == "" && len(a.lost) == 0 {
 		a.until = binlog.Position{}
 		a.noteSource(at)
+	}
+	if to := a.ch.detour.to; to.File != "" && a.cursor.Position.Compare(to) >= 0 {
+		a.ch.detour = detour{}
+		return errAgain
 	}
 	return nil
 }
@@ -229,7 +237,7 @@ func (a *assembler) isCopy(at binlog.Position, g *binlog.GTIDEvent) (bool, error
 	if !replicated {
 		return false, nil
 	}
-	origin, _ := cluster.first(name, func(m *member) bool { return m.serverID == g.ServerID })
+	origin, _ := cluster.first(name, func(m *member) bool { return m.identified && m.serverID == g.ServerID })
 	if origin != "" && g.GTID.Number == 0 {
 		return false, haltAt(at, "the node replicated this transaction from that of channel %s, and without a GTID the copy cannot be matched to its original; turn GTIDs on, or log_replica_updates off", origin)
 	}

@@ -81,6 +81,8 @@ type Channel struct {
 	log    *zap.Logger
 	// purgedWitness is a transaction that cannot be read again, as its file is gone.
 	purgedWitness record.Witness
+	// detour is a stretch of files that a dump by GTID would pass over.
+	detour detour
 	// reclaimed holds the series whose copies have made the channel connect again.
 	reclaimed map[binlog.Series]bool
 
@@ -240,6 +242,11 @@ func (c *Channel) session(ctx context.Context) error {
 	}
 	req.follow, req.beforeRead = !c.opts.Offline, a.flush
 	r := reader{visitor: a}
+	if !a.byGTID { // a dump by GTID may leave out a file's stop
+		r.crashed = func(end binlog.Position) {
+			c.log.Warn("a file ends without a rotation or a stop; unless the node crashed there, it is cut short", zap.Stringer("position", end))
+		}
+	}
 	err = r.run(ctx, link, req)
 	if closeErr := a.close(); closeErr != nil {
 		return closeErr
@@ -257,6 +264,9 @@ func (c *Channel) finish(r *reader, err error) error {
 			return haltAt(r.at, "the file ends inside a transaction, though its server had closed it; copy it again")
 		}
 		c.log.Warn("left out the unfinished transaction at the end of a file that was still being written", zap.Stringer("position", c.cursor.Position))
+	} else if !r.format.InUse && !r.closed {
+		c.log.Warn("the last file is marked closed and ends without a rotation or a stop; "+
+			"unless the node crashed there or mysqlbinlog --raw saved it unfinished, it is cut short: copy it again", zap.Stringer("position", r.at))
 	}
 	for xid, p := range c.cursor.Prepared {
 		c.log.Warn("left out an XA transaction that is prepared and not yet committed", zap.String("xid", xid), zap.Stringer("position", p.Start))
@@ -271,7 +281,8 @@ func (c *Channel) await(ctx context.Context, pending func(*member) bool, why str
 		name, changed := c.opts.Cluster.first(c.name, pending)
 		c.update(func(s *Status) {
 			if s.WaitingFor = ""; name != "" {
-				s.WaitingFor = fmt.Sprintf("waits until channel %s has reached its node once, to learn %s", name, why)
+				s.WaitingFor = fmt.Sprintf("waits until channel %s has reached its node once, to learn %s; "+
+					"get %[1]s connected and started, or stop and remove it", name, why)
 			}
 		})
 		if name == "" {

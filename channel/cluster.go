@@ -28,15 +28,16 @@ type claim struct {
 }
 
 type member struct {
-	// serverID is 0 until the channel has reached its node.
-	serverID uint32
+	// identified is set once the channel has reached its node.
+	identified bool
+	serverID   uint32
 	// surveyed is set once the channel knows what lies before its start. ahead
 	// then holds those of its node's sequence events that lie after.
 	surveyed bool
 	ahead    map[uint64]bool
 }
 
-func unidentified(m *member) bool { return m.serverID == 0 }
+func unidentified(m *member) bool { return !m.identified }
 func unsurveyed(m *member) bool   { return !m.surveyed }
 
 // change runs f under the lock, and wakes whoever waits on the cluster.
@@ -57,7 +58,7 @@ func (c *Cluster) change(f func()) {
 func (c *Cluster) Join(name string, cursor *record.Cursor) {
 	c.change(func() {
 		if c.members[name] == nil {
-			c.members[name] = &member{serverID: cursor.Node.ServerID, surveyed: cursor.Origin != nil}
+			c.members[name] = &member{identified: cursor.Origin != nil, serverID: cursor.Node.ServerID, surveyed: cursor.Origin != nil}
 		}
 		for _, uuid := range cursor.Homes {
 			c.homes[uuid] = name
@@ -80,7 +81,7 @@ func (c *Cluster) Leave(name string) {
 // identify makes a channel the home of its node.
 func (c *Cluster) identify(name string, n record.Node) (err error) {
 	c.change(func() {
-		c.members[name].serverID = n.ServerID
+		c.members[name].identified, c.members[name].serverID = true, n.ServerID
 		if n.UUID == (binlog.UUID{}) {
 			return
 		}

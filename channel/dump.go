@@ -217,7 +217,7 @@ func (d *dumpEvents) Next() (binlog.Event, error) {
 		// The node may have applied, and so purged, more of the global log since it was asked.
 		return nil, doubtAt(binlog.Position{}, "%w; %s", err, remedyPurged)
 	case says("anonymous"), says("GTID_MODE"):
-		return nil, doubtAt(binlog.Position{}, "%w; set auto_position: false on the channel", err)
+		return nil, doubtAt(binlog.Position{}, "%w; set gtid_mode=ON_PERMISSIVE on the node until the channel has caught up, or read its binlog_dir", err)
 	case says("same server_uuid/server_id"):
 		return nil, fmt.Errorf("%w; a copy of this data directory may be running elsewhere", err)
 	default:

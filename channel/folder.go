@@ -117,7 +117,7 @@ func (f *folder) identify(ctx context.Context, l *folderLink) (*node, error) {
 	if f.cursor.Origin == nil {
 		r := reader{visitor: seeker}
 		err := r.run(ctx, l, request{from: binlog.Position{File: f.start.File, Offset: binlog.FirstEvent}})
-		if seeker.node.ServerID == 0 {
+		if !seeker.entered {
 			if isEnd(err) {
 				err = fmt.Errorf("%s ends before its first event; if it is a copy, copy it again", filepath.Join(l.dir, r.at.File))
 			}
@@ -137,11 +137,12 @@ func isEnd(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.
 type identitySeeker struct {
 	bystander
 	node    record.Node
+	entered bool
 	opening binlog.GTIDEvent
 }
 
 func (s *identitySeeker) enter(_ binlog.Position, f binlog.Format) error {
-	if s.node.ServerID = f.ServerID; s.node.UUID != (binlog.UUID{}) {
+	if s.entered, s.node.ServerID = true, f.ServerID; s.node.UUID != (binlog.UUID{}) {
 		return errFound
 	}
 	return nil

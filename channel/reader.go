@@ -2,6 +2,7 @@ package channel
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 
@@ -40,8 +41,13 @@ type reader struct {
 	at        binlog.Position
 	format    binlog.Format
 	described bool // this file's format description has been read
+	closed    bool // and so has its rotation or stop
 	summed    []byte
 	unpacker  binlog.Unpacker
+	// unclosed is the end of the file before this one, if it had neither.
+	unclosed binlog.Position
+	// crashed, if set, is told of such a file that a start of the server follows.
+	crashed func(end binlog.Position)
 
 	inside   bool
 	opening  binlog.GTIDEvent
@@ -123,6 +129,9 @@ func (r *reader) artificial(e binlog.Event) (err error) {
 	case e.Type() == binlog.TypeRotate && r.inside:
 		return doubtAt(r.at, "the file ends inside a transaction, though a later file exists; %s", remedyDamaged)
 	case e.Type() == binlog.TypeRotate:
+		if r.described && !r.closed {
+			r.unclosed = r.at
+		}
 		r.at, err = binlog.ParseRotate(e)
 		r.described = false
 		return err
@@ -144,11 +153,24 @@ func (r *reader) describe(e binlog.Event) (err error) {
 	if r.format, err = binlog.ParseFormat(e); err != nil {
 		return err
 	}
+	if end := r.unclosed; end.File != "" && !followsStart(e) {
+		return doubtAt(end, "the file ends without a rotation, though its server went on to %s, so it is cut short; %s", r.at.File, remedyDamaged)
+	} else if end.File != "" && r.crashed != nil {
+		r.crashed(end)
+	}
 	start := r.at
+	r.closed, r.unclosed = false, binlog.Position{}
 	if r.described = true; r.at.Offset == binlog.FirstEvent {
 		r.at.Offset += int64(len(e))
 	}
 	return r.visitor.enter(start, r.format)
+}
+
+// followsStart reports whether a format description has a creation time, as
+// only the first does that a server writes after it starts.
+func followsStart(format binlog.Event) bool {
+	const created = 2 + 50 // after the binlog's version and the server's
+	return binary.LittleEndian.Uint32(format.Body()[created:]) != 0
 }
 
 func (r *reader) between(e binlog.Event) error {
@@ -165,7 +187,10 @@ func (r *reader) between(e binlog.Event) error {
 			return doubtAt(r.at, "%w; %s", err, remedyDamaged)
 		}
 		return r.visitor.previous(r.at, set)
-	case t == binlog.TypeRotate || t == binlog.TypeStop || e.Flags()&binlog.FlagIgnorable != 0:
+	case t == binlog.TypeRotate || t == binlog.TypeStop:
+		r.closed = true
+		return nil
+	case e.Flags()&binlog.FlagIgnorable != 0:
 		return nil
 	default:
 		return r.unexpected(t)

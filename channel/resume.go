@@ -22,6 +22,22 @@ type resumption struct {
 	lost map[lostKey]string
 }
 
+// detour makes a channel go by position. A node starts a dump by GTID at the
+// last file that it can, though earlier ones may hold transactions without GTIDs.
+type detour struct {
+	// to is the start of that file. It is zero once that is reached.
+	to binlog.Position
+	// purged is the cursor's position if its file is gone. The node has shown, by
+	// accepting the dump, that no GTID went with it.
+	purged binlog.Position
+}
+
+// jumps reports whether a session's first file lies beyond the cursor's, on the same host.
+func (a *assembler) jumps(first binlog.Position) bool {
+	c := a.cursor
+	return a.byGTID && c.Node.UUID == a.node.UUID && first.File != c.Position.File && first.Compare(c.Position) > 0
+}
+
 // lostKey finds a prepare by GTID or by position, as the session goes.
 type lostKey struct {
 	gtid  binlog.GTID
@@ -38,6 +54,9 @@ func (s *resumption) key(gtid binlog.GTID, start binlog.Position) lostKey {
 // resume checks the node against the cursor, and says what to ask of it.
 func (a *assembler) resume() (request, error) {
 	c, n := a.cursor, a.node
+	if c.Node.UUID != n.UUID {
+		a.ch.detour = detour{} // its positions were another host's
+	}
 	if n.executed != nil {
 		held := c.Origin.Given.Filter(n.owns)
 		held.AddSet(c.Taken)
@@ -47,7 +66,7 @@ func (a *assembler) resume() (request, error) {
 	}
 	// A dump by GTID would pass over files that hold only anonymous transactions,
 	// so a channel goes by position until it has met a GTID.
-	a.byGTID = n.gtids && a.ch.opts.Config.AutoPosition &&
+	a.byGTID = n.gtids && a.ch.opts.Config.AutoPosition && a.ch.detour.to.File == "" &&
 		(c.LastRead.GTID.Number != 0 || c.LastRead.Start.File == "" && c.Origin.ByGTID)
 	for _, p := range c.Prepared {
 		a.byGTID = a.byGTID && (p.Spool.ID != 0 || p.GTID.Number != 0)
@@ -104,7 +123,8 @@ func (c *Channel) complete(n *node, have, again *binlog.GTIDSet) (*binlog.GTIDSe
 	case missing.IsEmpty():
 		return have, claimed, nil
 	case unknown != "" && missing.Filter(n.owns).IsEmpty():
-		return nil, nil, fmt.Errorf("the node has purged %s, which channel %s may supply once it has reached its own node", missing, unknown)
+		return nil, nil, fmt.Errorf("the node has purged %s, which channel %s may supply once it has reached its own node; "+
+			"get %[2]s connected and started, or stop and remove it", missing, unknown)
 	default:
 		return nil, nil, halt("the node has purged %s, which this channel has not read; %s", missing, remedyPurged)
 	}
@@ -118,6 +138,9 @@ func (a *assembler) resumeByPosition() (request, error) {
 	}
 	a.until = c.Position
 	from := c.Position
+	if from == a.ch.detour.purged {
+		return request{from: binlog.Position{Offset: binlog.FirstEvent}}, nil
+	}
 	if w := c.LastRead; w.Start.File != "" && w != a.ch.purgedWitness {
 		a.witness, from = w, w.Start
 	}
@@ -137,6 +160,9 @@ func (a *assembler) explain(err error) error {
 	switch {
 	case errors.Is(err, errNoFile) && witnessed && a.from == a.witness.Start && a.from.File != a.cursor.Position.File:
 		a.ch.purgedWitness = a.witness // nothing that is needed was in that file
+		return errAgain
+	case errors.Is(err, errNoFile) && a.ch.detour.to.File != "" && a.from.File == a.cursor.Position.File:
+		a.ch.detour.purged = a.cursor.Position
 		return errAgain
 	case isEnd(err):
 		return errors.New("the node ended the dump, as it does when it shuts down")

@@ -31,6 +31,10 @@ type tail struct {
 	file    *os.File
 	offset  int64 // of the file's next unread byte
 	scanner *binlog.Scanner
+	// next is the offset of the next event. misplaced is set if the log_pos of the
+	// one before was not its end, as in a relay log or a filtered copy.
+	next      int64
+	misplaced bool
 	// announce is an artificial event to yield first.
 	announce binlog.Event
 	// skipTo is where to go on after the format description.
@@ -51,7 +55,7 @@ func (t *tail) open(at binlog.Position) error {
 		return fmt.Errorf("%w; binweave needs to read the node's binlog files", err)
 	}
 	t.name, t.file, t.offset, t.skipTo = at.File, file, 0, at.Offset
-	t.final = t.successor() != ""
+	t.next, t.misplaced, t.final = binlog.FirstEvent, false, t.successor() != ""
 	start := binlog.Position{File: at.File}
 	switch err := binlog.ReadMagic(t); {
 	case errors.Is(err, binlog.ErrEncrypted):
@@ -107,8 +111,10 @@ func (t *tail) Next() (binlog.Event, error) {
 		}
 		e, err := t.scanner.Next()
 		if err == nil {
+			t.next += int64(len(e))
+			t.misplaced = e.LogPos() != uint32(t.next)
 			if t.skipTo > binlog.FirstEvent {
-				t.offset, t.skipTo = t.skipTo, 0
+				t.offset, t.next, t.skipTo = t.skipTo, t.skipTo, 0
 				t.scanner.Reset(t) // e stays valid until the next read
 			}
 			return e, nil
@@ -127,6 +133,11 @@ func (t *tail) atEnd(insideEvent bool) error {
 	here := binlog.Position{File: t.name, Offset: t.offset}
 	if err := t.checkUnchanged(); err != nil {
 		return err
+	}
+	if insideEvent {
+		if err := t.checkLength(); err != nil {
+			return err
+		}
 	}
 	next := t.successor()
 	switch {
@@ -156,6 +167,21 @@ func (t *tail) atEnd(insideEvent bool) error {
 	}
 	if t.poll = min(t.poll+t.poll/4+shortestPoll, longestPoll); !insideEvent {
 		t.announce = binlog.AppendHeartbeat(nil, 0, here, true)
+	}
+	return nil
+}
+
+// checkLength tells an event whose length is damaged from one that is still
+// being written: its header states its end a second time, modulo 2^32.
+func (t *tail) checkLength() error {
+	header := make(binlog.Event, binlog.HeaderSize)
+	if _, err := t.file.ReadAt(header, t.next); isEnd(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if end := header.LogPos(); !t.misplaced && end != 0 && end != uint32(t.next+int64(header.Size())) {
+		return fmt.Errorf("%w: its header gives a length of %d bytes, but an end at %d", binlog.ErrMalformed, header.Size(), end)
 	}
 	return nil
 }

@@ -213,3 +213,58 @@ func selfSigned(t *testing.T) (certFile, keyFile string) {
 	placeFile(t, keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
 	return certFile, keyFile
 }
+
+func TestTransactionWithoutAGTIDIsNotJumpedOver(t *testing.T) {
+	t.Parallel()
+	node := startServer(t, "")
+	mode := func(modes ...string) {
+		for _, mode := range modes {
+			node.MustExec(t, "SET GLOBAL gtid_mode = "+mode)
+		}
+	}
+	createTable(t, node, "d")
+	w := serve(t, byGTID("east", node.Port))
+	w.waitFor(executed(t, node))
+
+	// Files that hold nothing cost a detour, which ends by GTID again.
+	w.stop()
+	purge(t, node)
+	node.MustExec(t, "FLUSH BINARY LOGS")
+	insert(t, node, "d", 1, 1)
+	w.start()
+	w.wantExactly(executed(t, node))
+	wantValue(t, node, "SELECT command FROM information_schema.processlist WHERE command LIKE 'Binlog%' ORDER BY id DESC LIMIT 1", "Binlog Dump GTID")
+
+	w.stop()
+	mode("ON_PERMISSIVE")
+	unread, _, err := node.Position()
+	must(t, err)
+	mode("OFF_PERMISSIVE")
+	insert(t, node, "d", 2, 2)
+	mode("ON_PERMISSIVE", "ON")
+	insert(t, node, "d", 3, 3)
+	eventually(t, "purging what was read", func() bool {
+		node.MustExec(t, "PURGE BINARY LOGS TO '"+unread+"'")
+		return node.MustQuery(t, "SHOW BINARY LOGS")[0][0] == unread
+	})
+	w.start()
+	wantWords(t, w.waitForChannel("east", "halting", func(c channelStatus) bool {
+		w.wantUnmerged(lastGTID(t, node))
+		return c.State == "halted"
+	}).Error, "anonymous", "gtid_mode=ON_PERMISSIVE")
+
+	mode("ON_PERMISSIVE")
+	w.command("channel", "start", "east")
+	replica := w.feed(borrowServer(t))
+	must(t, replica.WaitFor(executed(t, node)))
+	wantIDs(t, replica, "d", "1,2,3")
+}
+
+func TestFilesOfServerIDZero(t *testing.T) {
+	t.Parallel()
+	node := startServer(t, "", "--server-id=0")
+	createTable(t, node, "d")
+	insert(t, node, "d", 1, 1)
+	wantEachOnce(t, transactions(t, mergeOffline(t, "east="+node.DataDir)), executed(t, node))
+	wantSameRows(t, serve(t, byFiles("east", node.DataDir)).feed(borrowServer(t)), node, "d")
+}

@@ -150,3 +150,18 @@ func TestUnlockAfterTheStartIsNeverAssumed(t *testing.T) {
 	w.waitFor(executed(t, east, west))
 	wantCountTo(t, "shop.t", steps(t, w.files())["shop.t"], writes+1)
 }
+
+func TestWaitForAChannelThatNeverConnectedHasARemedy(t *testing.T) {
+	t.Parallel()
+	const foreign = "aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa:7"
+	node := borrowServer(t)
+	createTable(t, node, "d")
+	own := executed(t, node)
+	node.MustExec(t, "SET gtid_next = '"+foreign+"'", "BEGIN", "COMMIT")
+	w := serve(t, byGTID("west", node.Port), byFiles("north", t.TempDir()))
+	wantWords(t, w.waitForState("west", "waiting").WaitingFor, "get north connected", "stop and remove it")
+	w.wantExactly(own)
+	w.command("channel", "stop", "north")
+	w.command("channel", "remove", "north")
+	w.wantExactly(executed(t, node))
+}
