@@ -33,6 +33,10 @@ func (m *Merger) emit(in *Input, r *record.Record) error {
 	// node's to another's DDL. A folded XA holds its locks from its prepare on.
 	m.tick(in, &g, len(events) > 0 || r.Flags&record.DDL != 0 || r.Detail.XID != "")
 
+	if r.Flags&record.DDL != 0 {
+		m.schemaChanges++
+	}
+
 	var at binlog.Position
 	if blank {
 		at = m.emitEmpty(&g, in.origin(r), events)

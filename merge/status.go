@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/record"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -22,8 +23,8 @@ type Status struct {
 	Halt                *Violation
 	// Violations counts those merged since the server started.
 	Violations int64
-	// Prepared counts its XA transactions that are prepared and not ended.
-	Prepared int
+	// Prepared holds its XA transactions that are prepared and not ended, by XID.
+	Prepared map[string]record.Prepared
 }
 
 // published is what other goroutines may see.
@@ -31,6 +32,7 @@ type published struct {
 	channels map[string]Status
 	owners   map[seqevent.Unit]Owner
 	seq      uint64
+	schema   int64
 	changed  chan struct{}
 }
 
@@ -42,7 +44,10 @@ func (m *Merger) publish(changed []Owner) {
 		p.channels = make(map[string]Status, len(m.inputs))
 	}
 	for _, in := range m.inputs {
-		s := Status{Position: in.position(), Halt: in.halt, Violations: in.violations, Prepared: len(in.front.Prepared)}
+		s := Status{Position: in.position(), Halt: in.halt, Violations: in.violations}
+		if len(in.front.Prepared) > 0 {
+			s.Prepared = maps.Clone(in.front.Prepared)
+		}
 		if in.next != nil && !in.head.prior {
 			s.Oldest = time.UnixMicro(in.head.time)
 		}
@@ -51,7 +56,7 @@ func (m *Merger) publish(changed []Owner) {
 		}
 		p.channels[in.name] = s
 	}
-	if p.seq = m.counters.Seq; len(changed) > 0 {
+	if p.seq, p.schema = m.counters.Seq, m.schemaChanges; len(changed) > 0 {
 		for _, c := range changed {
 			p.owners[c.Unit] = c
 		}

@@ -1,0 +1,42 @@
+package binlog
+
+import "bytes"
+
+// Errand is DDL for one node's applier, which alone may change a schema that
+// is READ ONLY. The log holds it in a transaction that is empty to every reader:
+//
+//	GTID | BEGIN | ignorable: "binweave-errand/1 ", node, db, 0, SQL | COMMIT
+//
+// The dump to that node sends the statement under the GTID instead.
+type Errand struct {
+	Node    UUID
+	DB, SQL string
+}
+
+const errandPrefix = "binweave-errand/1 "
+
+// AppendBody appends all of the errand's transaction but the GTID event.
+func (x Errand) AppendBody(dst []byte, h Header) []byte {
+	dst = AppendQuery(dst, h, "BEGIN")
+	dst = AppendEvent(dst, h, TypeIgnorable, FlagIgnorable, 0, []byte(errandPrefix), x.Node[:], []byte(x.DB+"\x00"+x.SQL))
+	return AppendQuery(dst, h, "COMMIT")
+}
+
+// ParseErrand reads the ignorable event of an errand, and reports false for any other event.
+func ParseErrand(e Event) (x Errand, ok bool) {
+	rest, ok := bytes.CutPrefix(e.Body(), []byte(errandPrefix))
+	if !ok || e.Type() != TypeIgnorable || len(rest) < len(x.Node) {
+		return x, false
+	}
+	db, sql, ok := bytes.Cut(rest[len(x.Node):], []byte{0})
+	return Errand{UUID(rest), string(db), string(sql)}, ok
+}
+
+// AppendStatement appends the errand as a statement in UTF-8, with an empty sql_mode.
+func (x Errand) AppendStatement(dst []byte, h Header) []byte {
+	const codeSQLMode, codeCharset, utf8mb4GeneralCI = 1, 4, 45
+	status := []byte{codeSQLMode, 0, 0, 0, 0, 0, 0, 0, 0, codeCharset, utf8mb4GeneralCI, 0, utf8mb4GeneralCI, 0, utf8mb4GeneralCI, 0}
+	fixed := make([]byte, postHeaderSizes[TypeQuery-1])
+	fixed[8], fixed[11] = byte(len(x.DB)), byte(len(status))
+	return AppendEvent(dst, h, TypeQuery, 0, 0, fixed, status, []byte(x.DB+"\x00"+x.SQL))
+}

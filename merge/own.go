@@ -1,0 +1,60 @@
+package merge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/storage"
+)
+
+// openOwn opens the next transaction under the server's own UUID, as a barrier.
+func (m *Merger) openOwn() binlog.GTIDEvent {
+	m.counters.Own++
+	g := binlog.GTIDEvent{GTID: binlog.GTID{Series: binlog.Series{UUID: m.opts.ServerUUID}, Number: m.counters.Own}}
+	g.ServerID, g.LastCommitted, m.barrier = m.opts.ServerID, m.log.Count(), m.log.Count()+1
+	g.Stamp(time.Now().UnixMicro())
+	return g
+}
+
+// ForceUnlock writes, under the server's own UUID, the unlock that a channel's
+// node cannot. The unit must be as held says.
+func (m *Merger) ForceUnlock(ctx context.Context, held Owner, unlock seqevent.Event) error {
+	return m.do(ctx, func() error {
+		if c := m.order.owners.deciding(unlock.Unit); c == nil || *c != held || c.Released || unlock.Seq <= m.counters.Seq {
+			return fmt.Errorf("the owner of %s has just changed; look at `binweave owners`, and try again", unlock.Unit)
+		}
+		g, events := m.openOwn(), []seqevent.Event{unlock}
+		m.sequenced(held.Channel, &g, m.emitEmpty(&g, storage.Origin{}, events), events)
+		return nil
+	})
+}
+
+// SchemaChanges counts the DDL in the log that was merged since the server started.
+func (m *Merger) SchemaChanges() int64 {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.published.schema
+}
+
+// ErrSchemaChanged marks errands that were made for tables which may be gone.
+var ErrSchemaChanged = errors.New("the nodes keep changing their schemas")
+
+// Send appends errands to the log, unless DDL was merged since SchemaChanges returned seen.
+func (m *Merger) Send(ctx context.Context, seen int64, errands []binlog.Errand) error {
+	return m.do(ctx, func() error {
+		if m.schemaChanges != seen {
+			return ErrSchemaChanged
+		}
+		for _, errand := range errands {
+			g := m.openOwn()
+			m.scratch = errand.AppendBody(m.scratch[:0], g.Header)
+			m.begin(&g, int64(len(m.scratch)), storage.Origin{})
+			visitAll(m.scratch, m.log.Append)
+		}
+		return nil
+	})
+}
