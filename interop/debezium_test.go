@@ -42,6 +42,7 @@ func (s *story) debezium(settings ...string) []string {
 		"include.schema.changes=false",
 		"tombstones.on.delete=false",
 		"poll.interval.ms=50",
+		"connect.keep.alive.interval.ms=3000",
 		"retriable.restart.connector.wait.ms=500",
 	}, settings)
 }

@@ -70,7 +70,6 @@ def main() -> None:
             log_file=checkpoint.file,
             log_pos=checkpoint.offset,
             only_events=[GtidEvent, XidEvent, WriteRowsEvent, UpdateRowsEvent, DeleteRowsEvent],
-            use_column_name_cache=True,
             verify_checksum=True,
         )
         try:
