@@ -132,7 +132,7 @@ func (a *assembler) noteSource(at binlog.Position) {
 
 // previous catches files that were cut short between two transactions.
 func (a *assembler) previous(at binlog.Position, set *binlog.GTIDSet) error {
-	if a.byGTID || at.File != a.cursor.Position.File || a.cursor.Position.Offset > at.Offset {
+	if at.File != a.cursor.Position.File || a.cursor.Position.Offset > at.Offset {
 		return nil
 	}
 	if missing := set.Filter(a.node.owns).Minus(a.cursor.Taken).Minus(a.cursor.Origin.Given); !missing.IsEmpty() {

@@ -241,12 +241,9 @@ func (c *Channel) session(ctx context.Context) error {
 		return err
 	}
 	req.follow, req.beforeRead = !c.opts.Offline, a.flush
-	r := reader{visitor: a}
-	if !a.byGTID { // a dump by GTID may leave out a file's stop
-		r.crashed = func(end binlog.Position) {
-			c.log.Warn("a file ends without a rotation or a stop; unless the node crashed there, it is cut short", zap.Stringer("position", end))
-		}
-	}
+	r := reader{visitor: a, crashed: func(end binlog.Position) {
+		c.log.Warn("a file ends without a rotation or a stop; unless the node crashed there, it is cut short", zap.Stringer("position", end))
+	}}
 	err = r.run(ctx, link, req)
 	if closeErr := a.close(); closeErr != nil {
 		return closeErr

@@ -46,6 +46,8 @@ type reader struct {
 	unpacker  binlog.Unpacker
 	// unclosed is the end of the file before this one, if it had neither.
 	unclosed binlog.Position
+	// byGTID is set for a dump by GTID, which hides stops and starts of the server.
+	byGTID bool
 	// crashed, if set, is told of such a file that a start of the server follows.
 	crashed func(end binlog.Position)
 
@@ -59,6 +61,7 @@ type reader struct {
 // run reads a stream to its end, which is io.EOF between transactions and
 // io.ErrUnexpectedEOF inside one.
 func (r *reader) run(ctx context.Context, l link, req request) error {
+	r.byGTID = req.have != nil
 	in, err := l.stream(ctx, req)
 	for err == nil {
 		var e binlog.Event
@@ -129,7 +132,7 @@ func (r *reader) artificial(e binlog.Event) (err error) {
 	case e.Type() == binlog.TypeRotate && r.inside:
 		return doubtAt(r.at, "the file ends inside a transaction, though a later file exists; %s", remedyDamaged)
 	case e.Type() == binlog.TypeRotate:
-		if r.described && !r.closed {
+		if r.described && !r.closed && !r.byGTID {
 			r.unclosed = r.at
 		}
 		r.at, err = binlog.ParseRotate(e)

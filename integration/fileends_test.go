@@ -96,3 +96,22 @@ func TestDamagedLengthIsNoUnfinishedTail(t *testing.T) {
 	wantWords(t, fail(t, "merge", "--out", t.TempDir(), "east="+dir), words...)
 	wantWords(t, serve(t, byFiles("east", dir)).waitForState("east", "halted").Error, words...)
 }
+
+func TestDumpByGTIDOfACutFile(t *testing.T) {
+	t.Parallel()
+	node := startServer(t, "")
+	createTable(t, node, "d")
+	w := serve(t, byGTID("east", node.Port))
+	w.waitFor(executed(t, node))
+	w.stop()
+	insert(t, node, "d", 1, 1)
+	cut, lost := lastStart(t, node), lastGTID(t, node)
+	node.MustExec(t, "FLUSH BINARY LOGS")
+	insert(t, node, "d", 2, 2)
+	must(t, os.Truncate(filepath.Join(node.DataDir, cut.file), cut.start))
+	w.start()
+	wantWords(t, w.waitForChannel("east", "halting", func(c channelStatus) bool {
+		w.wantUnmerged(lastGTID(t, node))
+		return c.State == "halted"
+	}).Error, lost, "restore")
+}
