@@ -77,6 +77,7 @@ func rootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := group("binweave", "One ordered binlog from many MySQL nodes",
 		demoCommand(), a.serveCommand(), a.mergeCommand(), a.statusCommand(), a.inspectCommand(),
+		a.checkCommand(), a.setupCommand(), a.handoffCommand(), a.retireCommand(), a.snapshotCommand(), a.verifyCommand(),
 		a.ownersCommand(), a.resolveCommand(), a.channelCommand(), a.flushCommand(), a.purgeCommand(), hashCommand(),
 	)
 	root.SilenceErrors, root.SilenceUsage = true, true

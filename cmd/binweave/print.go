@@ -106,3 +106,12 @@ func formatPosition(file string, offset int64) string {
 	}
 	return fmt.Sprintf("%s:%d", file, offset)
 }
+
+// printableSQL is printable for text of several lines.
+func printableSQL(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = printable(line)
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -34,7 +35,11 @@ func (a *app) statusCommand() *cobra.Command {
 				return printJSON(s)
 			}
 			fmt.Printf("Global log: %s\nGTID set:   %s\n\n", formatPosition(s.Global.File, s.Global.Position), s.Global.GTIDSet)
-			return printChannels(s.Channels)
+			err = printChannels(s.Channels)
+			for _, h := range s.Handoffs {
+				fmt.Printf("\n%s\n", printable(fmt.Sprintf("The handoff of %s to %s, begun at %s, is unfinished: %s", h.Unit, h.To, formatTime(h.Began), cmp.Or(h.Error, "it is running"))))
+			}
+			return err
 		}),
 	})
 }

@@ -38,6 +38,7 @@ type Config struct {
 	ServerID           uint32
 	MaxBinlogSize      int64
 	OnViolation        string
+	HandoffHook        string   // a program, or empty
 	UnlocksBeforeStart []uint64 // the user's word that these lie before their channel's start
 	RelayQuota         int64    // bytes for each channel
 	LogLevel           string   // debug, info, warn or error
@@ -140,6 +141,7 @@ func (l loader) config(root *node) (*Config, *fault) {
 		"server_id":       number(&c.ServerID, 1, math.MaxUint32),
 		"max_binlog_size": scalar(&c.MaxBinlogSize, ParseBinlogSize),
 		"on_violation":    choice(&c.OnViolation, OnViolationHalt, OnViolationWarn),
+		"handoff_hook":    l.path(&c.HandoffHook),
 		"unlocks_before_start": list(&c.UnlocksBeforeStart, func(seq *uint64) decoder {
 			return required(number(seq, 1, math.MaxUint64))
 		}),

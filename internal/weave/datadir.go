@@ -24,6 +24,7 @@ const (
 	tlsDir       = "tls"
 	lockFile     = "LOCK"
 	channelsFile = "channels.json"
+	handoffsFile = "handoffs.json"
 	// offlineIndexDir lies among the files of an offline merge.
 	offlineIndexDir = ".index"
 )

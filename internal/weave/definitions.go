@@ -32,9 +32,12 @@ type definitions struct {
 	file       statefile.File
 	configured []config.Channel
 	amended    map[string]amendment
+	// outdated is set if the file held an amendment that no longer counts.
+	outdated bool
 }
 
-func loadDefinitions(cfg *config.Config, logger *zap.Logger) (*definitions, error) {
+// readDefinitions changes no file.
+func readDefinitions(cfg *config.Config, logger *zap.Logger) (*definitions, error) {
 	d := &definitions{
 		file:       statefile.File{Path: filepath.Join(cfg.DataDir, channelsFile), Version: 1},
 		configured: cfg.Channels, amended: map[string]amendment{},
@@ -45,12 +48,22 @@ func loadDefinitions(cfg *config.Config, logger *zap.Logger) (*definitions, erro
 	for name, a := range d.amended {
 		if (a.Channel != nil || a.Removed) && a.Replaces != d.digest(name) {
 			logger.Info("the configuration has changed for a channel, and counts instead of what was set by SQL or command", zap.String("channel", name))
-			if err := d.amend(name, func(a *amendment) { *a = amendment{} }); err != nil {
-				return nil, err
-			}
+			delete(d.amended, name)
+			d.outdated = true
 		} else if a.Replaces != "" {
 			logger.Warn("a channel was changed or removed by SQL or command; its entry in the configuration is ignored until it is edited", zap.String("channel", name))
 		}
+	}
+	return d, nil
+}
+
+func loadDefinitions(cfg *config.Config, logger *zap.Logger) (*definitions, error) {
+	d, err := readDefinitions(cfg, logger)
+	if err == nil && d.outdated {
+		err = d.file.Save(d.amended)
+	}
+	if err != nil {
+		return nil, err
 	}
 	all := d.all()
 	for i, c := range all {

@@ -12,8 +12,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/binweave/binweave/binlogserver"
+	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/handoff"
 	"github.com/binweave/binweave/internal/inspect"
 	"github.com/binweave/binweave/storage"
 )
@@ -22,6 +24,8 @@ import (
 type server struct {
 	pipeline
 	channels channelSet
+	bySQL    *cluster.Cluster
+	mover    *handoff.Mover
 }
 
 // Serve runs a server until ctx ends, and then returns nil. It calls ready
@@ -41,6 +45,9 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 	g, ctx := errgroup.WithContext(ctx)
 	inputs, err := s.channels.open(ctx, &s.pipeline)
 	if err != nil {
+		return err
+	}
+	if err := s.openCluster(ctx); err != nil {
 		return err
 	}
 	front, err := binlogserver.New(s.serverOptions())
@@ -65,6 +72,7 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 	g.Go(func() error { return s.merger.Run(ctx, inputs) })
 	g.Go(func() error { return s.relay.Run(ctx) })
 	s.channels.startAll()
+	g.Go(func() error { s.mover.Run(); return nil })
 	g.Go(func() error { return front.Serve(ctx, listener) })
 	ready(listener.Addr())
 	err = g.Wait()
@@ -85,6 +93,7 @@ func (s *server) serverOptions() binlogserver.Options {
 	cfg, verbs := s.cfg, control.Mux{}
 	inspect.Handle(verbs, s.log)
 	s.handle(verbs)
+	s.handleCluster(verbs)
 	opts := binlogserver.Options{
 		Log: s.log, ServerID: cfg.ServerID, ServerUUID: s.uuid, Version: cfg.ServerVersion,
 		CertFile: cfg.TLS.Cert, KeyFile: cfg.TLS.Key, CertDir: filepath.Join(cfg.DataDir, tlsDir), RequireTLS: cfg.RequireTLS,

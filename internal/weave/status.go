@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/handoff"
 )
 
 // The states of a channel.
@@ -20,6 +21,8 @@ const (
 type Status struct {
 	Global   GlobalStatus    `json:"global"`
 	Channels []ChannelStatus `json:"channels"`
+	// Handoffs lists those that have begun and not ended.
+	Handoffs []handoff.Unfinished `json:"handoffs"`
 }
 
 // GlobalStatus is the end of the global log.
@@ -53,7 +56,7 @@ type ChannelStatus struct {
 
 func (s *server) status() Status {
 	end, executed := s.log.Head()
-	return Status{GlobalStatus{end.File, end.Offset, executed}, s.channelStatuses(s.channels.list())}
+	return Status{GlobalStatus{end.File, end.Offset, executed}, s.channelStatuses(s.channels.list()), s.mover.Unfinished()}
 }
 
 func (s *server) channelStatuses(members []member) []ChannelStatus {

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/jedib0t/go-pretty/v6/progress"
+	"github.com/spf13/cobra"
+
+	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/snapshot"
+	"github.com/binweave/binweave/internal/weave"
+)
+
+func (a *app) snapshotCommand() *cobra.Command {
+	var req snapshot.Request
+	var out string
+	cmd := &cobra.Command{
+		Use: "snapshot --out FILE", Short: "Write all the nodes' data as SQL that seeds a replica or a node", Args: cobra.NoArgs,
+		RunE: action(func(ctx context.Context, _ []string) error {
+			if info, err := os.Lstat(out); out == "" || out == "-" || err == nil && !info.Mode().IsRegular() {
+				return misusef("--out must name a plain file, since a snapshot may have to start again")
+			}
+			return a.call(ctx, func(ctx context.Context, server control.Caller, _ []string) error {
+				summary, err := saveSnapshot(ctx, server, req, out)
+				if err != nil {
+					return err
+				} else if a.json {
+					return printJSON(summary)
+				}
+				fmt.Printf("Wrote %d rows of %d tables to %s.\nGTID set: %s\n", summary.Rows, summary.Tables, out, summary.GTIDSet)
+				return nil
+			}, nil)
+		}),
+	}
+	cmd.Flags().StringVar(&out, "out", "", "the `FILE` to write; it appears only once it is whole")
+	cmd.Flags().StringVar(&req.From, "from", "", "the `CHANNEL` whose node is read, where nodes subscribe (default: the first)")
+	return a.withJSON(cmd)
+}
+
+func saveSnapshot(ctx context.Context, server control.Caller, req snapshot.Request, path string) (summary snapshot.Summary, err error) {
+	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
+	if err != nil {
+		return summary, fmt.Errorf("cannot write beside %s: %w", path, errors.Unwrap(err))
+	}
+	defer os.Remove(file.Name())
+	bar := newBar("Copying rows", progress.UnitsDefault)
+	err = weave.Snapshot.Each(ctx, server, req, func(p snapshot.Piece) error {
+		if p.Restart != "" {
+			fmt.Fprintln(os.Stderr, "Starting again:", printable(p.Restart))
+			_, err := file.Seek(0, io.SeekStart)
+			return errors.Join(err, file.Truncate(0))
+		}
+		summary = p.Summary
+		bar.update(p.Rows, max(p.Rows, p.EstimatedRows))
+		_, err := file.Write(p.SQL)
+		return err
+	})
+	bar.finish(err)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return summary, err
+	}
+	summary.EstimatedRows = 0
+	return summary, os.Rename(file.Name(), path)
+}

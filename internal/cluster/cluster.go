@@ -1,0 +1,147 @@
+// Package cluster reaches the nodes by SQL, and waits for the global log to
+// follow a node or a node to follow the log.
+//
+// A Cluster is safe for concurrent use, and a Session is not.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/storage"
+)
+
+// Node is a channel's node.
+type Node struct {
+	config.Channel
+	// Trouble says why the channel will not merge until an operator acts.
+	Trouble string
+}
+
+// Cluster is the nodes of one global log.
+type Cluster struct {
+	Config *config.Config
+	Nodes  func() []Node
+	// The rest is zero while no server runs.
+	Merger *merge.Merger
+	Log    *storage.Log
+	UUID   binlog.UUID
+}
+
+// ErrNoChannel marks a name that no channel has.
+var ErrNoChannel = errors.New("there is no channel")
+
+// Find returns a node by its channel's name, in any letter case.
+func (c *Cluster) Find(name string) (Node, error) {
+	var names []string
+	for _, n := range c.Nodes() {
+		if strings.EqualFold(n.Name, strings.TrimSpace(name)) {
+			return n, nil
+		}
+		names = append(names, n.Name)
+	}
+	return Node{}, fmt.Errorf("%w %q; the channels are: %s", ErrNoChannel, name, strings.Join(names, ", "))
+}
+
+// Head returns the GTIDs in the global log.
+func (c *Cluster) Head() *binlog.GTIDSet {
+	_, set := c.Log.Head()
+	return set
+}
+
+// Await returns once done does, which it asks whenever the log grows. It gives
+// up when the channel that should bring it about cannot.
+func (c *Cluster) Await(ctx context.Context, channel, what string, done func() bool) error {
+	tick := time.NewTicker(2 * time.Millisecond) // the merger publishes its own state after the log's
+	defer tick.Stop()
+	for n := 1; ; n++ {
+		_, grown := c.Log.Tail()
+		if done() {
+			return nil
+		}
+		if n%16 == 0 {
+			if node, err := c.Find(channel); err != nil {
+				return err
+			} else if node.Trouble != "" {
+				return fmt.Errorf("%s cannot be merged: %s", what, node.Trouble)
+			}
+		}
+		select {
+		case <-grown:
+		case <-tick.C:
+		case <-ctx.Done():
+			return fmt.Errorf("channel %s lags: it has not merged %s in time; see `binweave status`", channel, what)
+		}
+	}
+}
+
+// Merged returns once a channel has brought a set of its node's transactions.
+// An XA transaction that is only prepared counts, though the log lacks it yet.
+func (c *Cluster) Merged(ctx context.Context, channel string, set *binlog.GTIDSet) error {
+	return c.Await(ctx, channel, "what its node has committed", func() bool {
+		missing := set.Minus(c.Head())
+		prepared := &binlog.GTIDSet{}
+		for _, p := range c.Merger.Status(channel).Prepared {
+			if p.GTID.Number != 0 {
+				prepared.Add(p.GTID)
+			}
+		}
+		return prepared.ContainsSet(missing)
+	})
+}
+
+// Drain returns once all that a node has committed so far is merged.
+func (c *Cluster) Drain(ctx context.Context, s *Session) error {
+	set, err := s.Executed()
+	if err != nil {
+		return err
+	}
+	return c.Merged(ctx, s.Name, set)
+}
+
+// CatchUp returns once a server has applied all that the log holds now.
+func (c *Cluster) CatchUp(ctx context.Context, s *Session) error { return c.Applied(ctx, s, c.Head()) }
+
+// ErrBehind marks a server that is applying the log, and has not come far enough.
+var ErrBehind = errors.New("lags behind the global log")
+
+// Applied returns once a server has applied a set of transactions.
+func (c *Cluster) Applied(ctx context.Context, s *Session, set *binlog.GTIDSet) error {
+	for {
+		if late, err := s.Value("SELECT WAIT_FOR_EXECUTED_GTID_SET(" + Quote(set.String()) + ", 0.2)"); err != nil || late == "0" {
+			return err
+		}
+		link, err := c.Subscription(s)
+		switch {
+		case err != nil:
+			return err
+		case link != nil && link.Stopped:
+			return fmt.Errorf("%s does not apply the global log: %s", s, link.Trouble)
+		case ctx.Err() == nil:
+		case link != nil && link.Trouble != "":
+			return fmt.Errorf("%s %w: %s", s, ErrBehind, link.Trouble)
+		default:
+			has, err := s.Executed()
+			if err != nil {
+				return err
+			}
+			return fmt.Errorf("%s %w by %d transactions; try again once it has caught up", s, ErrBehind, set.Minus(has).Count())
+		}
+	}
+}
+
+// Sleep waits, and reports false if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,63 @@
+package cluster
+
+import (
+	"cmp"
+	"net"
+	"strings"
+)
+
+// SubscriptionChannel is the replication channel by which `binweave setup` has a node follow the log.
+const SubscriptionChannel = "binweave"
+
+// Subscription is a server's replication from the global log.
+type Subscription struct {
+	Channel string
+	// Trouble says what is wrong with it. Stopped is set if that will not pass by itself.
+	Trouble string
+	Stopped bool
+	// Status is its row of SHOW REPLICA STATUS, in the column names of MySQL 8.4.
+	Status Row
+}
+
+var (
+	oldWords   = strings.NewReplacer("CHANGE REPLICATION SOURCE", "CHANGE MASTER", "SOURCE_", "MASTER_", "REPLICA", "SLAVE")
+	newColumns = strings.NewReplacer("Master", "Source", "Slave", "Replica")
+)
+
+// Spell puts the keywords of a replication statement, written as for MySQL 8.4, as the server knows them.
+func (s *Session) Spell(keywords string) string {
+	if s.Version < 80023 {
+		return oldWords.Replace(keywords)
+	}
+	return keywords
+}
+
+// Subscription returns nil for a server that has none.
+func (c *Cluster) Subscription(s *Session) (*Subscription, error) {
+	rows, err := s.Rows(s.Spell("SHOW REPLICA STATUS"))
+	for _, old := range rows {
+		row := Row{}
+		for name, value := range old {
+			row[newColumns.Replace(name)] = value
+		}
+		if row["Channel_Name"] == SubscriptionChannel || row["Source_UUID"] == c.UUID.String() ||
+			net.JoinHostPort(row["Source_Host"], row["Source_Port"]) == c.Config.Advertise {
+			return describe(row), nil
+		}
+	}
+	return nil, err
+}
+
+func describe(row Row) *Subscription {
+	link := &Subscription{Channel: row["Channel_Name"], Status: row}
+	link.Stopped = row["Replica_IO_Running"] == "No" || row["Replica_SQL_Running"] == "No"
+	switch fault := cmp.Or(row["Last_SQL_Error"], row["Last_IO_Error"]); {
+	case link.Stopped && fault != "":
+		link.Trouble = "its replication has stopped (" + fault + "); mend that, and start it again"
+	case link.Stopped:
+		link.Trouble = "its replication is stopped; start it again"
+	case row["Replica_IO_Running"] != "Yes":
+		link.Trouble = "it is still connecting to binweave (" + cmp.Or(fault, "no error yet") + "); check advertise in the configuration"
+	}
+	return link
+}

@@ -1,0 +1,112 @@
+package handoff
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/binweave/binweave/internal/statefile"
+	"github.com/binweave/binweave/seqevent"
+)
+
+// move is a handoff that has begun. How far it has come is not kept here: the
+// nodes' sequence tables and the global log tell that.
+type move struct {
+	seqevent.Unit
+	// From writes the unlock. It is empty if nobody holds the unit.
+	From string `json:"from,omitempty"`
+	// To writes the lock. It becomes From if the unit is given back.
+	To string `json:"to"`
+	// Others lists the further nodes that are fenced first.
+	Others []string `json:"others,omitempty"`
+	// Unlock is the event that the lock follows, or 0 for a first claim.
+	Unlock uint64 `json:"unlock,omitempty"`
+	Lock   uint64 `json:"lock"`
+	// Forced is set if binweave writes the unlock in place of From.
+	Forced bool `json:"forced,omitempty"`
+	// Adopts is set if the database's fences were not kept before.
+	Adopts bool      `json:"adopts,omitempty"`
+	Began  time.Time `json:"began"`
+}
+
+func (mv *move) unlock() seqevent.Event {
+	note := "handoff to " + mv.To
+	if mv.Forced {
+		note = "forced takeover by " + mv.To
+	}
+	return seqevent.Event{Seq: mv.Unlock, Action: seqevent.Unlock, Unit: mv.Unit, Note: note}
+}
+
+func (mv *move) lock() seqevent.Event {
+	e := seqevent.Event{Seq: mv.Lock, Action: seqevent.Lock, Unit: mv.Unit, After: mv.Unlock}
+	if mv.From == mv.To {
+		e.Note = "handoff aborted"
+	}
+	return e
+}
+
+type journalState struct {
+	// Seq is the last sequence number given out.
+	Seq uint64 `json:"seq"`
+	// Kept is the set of databases whose fences binweave keeps.
+	Kept map[string]bool `json:"kept"`
+	// Moves is by database.
+	Moves map[string]move `json:"moves"`
+}
+
+// journal is what outlives a restart. Its maps are replaced, never changed.
+type journal struct {
+	file  statefile.File
+	mu    sync.Mutex
+	state journalState
+}
+
+func (j *journal) load(path string) error {
+	j.file, j.state = statefile.File{Path: path, Version: 1}, journalState{Kept: map[string]bool{}, Moves: map[string]move{}}
+	return j.file.Load(&j.state)
+}
+
+func (j *journal) read() journalState {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.state
+}
+
+func (j *journal) change(edit func(*journalState)) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	next := journalState{j.state.Seq, maps.Clone(j.state.Kept), maps.Clone(j.state.Moves)}
+	edit(&next)
+	if err := j.file.Save(next); err != nil {
+		return fmt.Errorf("cannot write the journal of handoffs: %w", err)
+	}
+	j.state = next
+	return nil
+}
+
+// begin records a move, and gives its events numbers above floor.
+func (j *journal) begin(mv *move, floor uint64) error {
+	return j.change(func(s *journalState) {
+		if s.Seq = max(s.Seq, floor) + 1; mv.From != "" {
+			mv.Unlock, s.Seq = s.Seq, s.Seq+1
+		}
+		mv.Lock, mv.Adopts, mv.Began = s.Seq, !s.Kept[mv.DB], time.Now().UTC()
+		s.Kept[mv.DB], s.Moves[mv.DB] = true, *mv
+	})
+}
+
+func (j *journal) update(mv move) error {
+	return j.change(func(s *journalState) { s.Moves[mv.DB] = mv })
+}
+
+func (j *journal) end(mv *move, undone bool) error {
+	return j.change(func(s *journalState) {
+		if delete(s.Moves, mv.DB); undone && mv.Adopts {
+			delete(s.Kept, mv.DB)
+		}
+	})
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

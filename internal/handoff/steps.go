@@ -1,0 +1,278 @@
+package handoff
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/fence"
+	"github.com/binweave/binweave/seqevent"
+)
+
+// run plans a move and tries it until ctx ends.
+func (j *job) run(ctx context.Context, unit seqevent.Unit, req Request) (Result, error) {
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
+		mv, blockers, err := j.plan(ctx, unit, req)
+		if err == nil && len(blockers) == 0 && mv.From == mv.To {
+			return j.result(mv), j.open(mv.To, j.rule(mv.To, mv.DB))
+		}
+		if err == nil && len(blockers) == 0 {
+			blockers, err = j.prepare(ctx, mv)
+		}
+		if err == nil && len(blockers) == 0 {
+			var result Result
+			if result, err = j.attempt(mv); err == nil {
+				return result, nil
+			}
+		}
+		var passing passing
+		if errors.As(err, &passing) {
+			blockers, err = passing.blockers, nil
+		}
+		if err != nil {
+			return Result{}, err
+		}
+		if slices.ContainsFunc(blockers, Blocker.lasts) || !cluster.Sleep(ctx, pause) {
+			return Result{}, refusal(mv, blockers)
+		}
+	}
+}
+
+func (j *job) result(mv *move) Result {
+	r := Result{Unit: mv.Unit, From: mv.From, To: mv.To, Forced: mv.Forced, Blockers: []Blocker{}}
+	if owner, ok := j.cluster.Merger.Owner(mv.Unit); ok {
+		if r.Seq = owner.Seq; owner.Released {
+			r.From = owner.Channel
+		}
+	}
+	if j.hookErr != nil {
+		r.HookError = j.hookErr.Error()
+	}
+	return r
+}
+
+// prepare does all that can be done while the old owner still takes writes.
+func (j *job) prepare(ctx context.Context, mv *move) ([]Blocker, error) {
+	to, err := j.session(mv.To)
+	if err != nil {
+		return nil, err
+	}
+	after := j.rule(mv.To, mv.DB, mv.done())
+	state, err := j.underlay(ctx, to, after)
+	if err == nil {
+		err = to.Exec(state.Probe(after)...)
+	}
+	if err != nil {
+		return nil, j.whoHolds(to, seqevent.Unit{DB: mv.DB}, err)
+	}
+	return j.lag(ctx, mv), nil
+}
+
+// attempt makes the move, or leaves the old owner writable, or says that it could do neither.
+func (j *job) attempt(mv *move) (Result, error) {
+	floor, err := j.highestSeq()
+	if err != nil {
+		return Result{}, err
+	}
+	if err := j.journal.begin(mv, floor); err != nil {
+		return Result{}, err
+	}
+	began, wanted := time.Now(), mv.To
+	ctx, cancel := context.WithTimeout(j.ctx, j.maxPause)
+	defer cancel()
+
+	var unsettled error
+	if err = j.shut(ctx, mv); err != nil {
+		unsettled = j.undo(mv)
+	} else if err = j.release(mv); err != nil {
+		unsettled = j.settle(mv)
+	} else if err = j.take(ctx, mv); err == nil || mv.To != wanted {
+		unsettled = j.finish(mv)
+	} else {
+		unsettled = j.settle(mv)
+	}
+	if j.note(mv, unsettled); unsettled != nil {
+		return Result{}, fmt.Errorf("the handoff of %s is unfinished, and it may have no writable owner: %v; "+ //nolint:errorlint // nothing may try it again
+			"binweave keeps trying, and `binweave status` shows how that goes", mv.Unit, unsettled)
+	}
+	if mv.To == wanted && j.merged(mv.lock()) {
+		result := j.result(mv)
+		result.PauseSeconds = j.opened.Sub(began).Seconds()
+		return result, nil
+	}
+	return Result{}, fmt.Errorf("the handoff of %s was aborted, and its owner is unchanged: %w", mv.Unit, err)
+}
+
+// shut fences the nodes that could write the unit, and waits for what they have committed.
+func (j *job) shut(ctx context.Context, mv *move) error {
+	for _, channel := range mv.fenced() {
+		s, err := j.session(channel)
+		if err != nil {
+			return err
+		}
+		r := j.rule(channel, mv.DB, mv.released())
+		if _, err := fence.Raise(s, r); err != nil {
+			return j.whoHolds(s, scope(mv.Unit, r.ForbidsAll()), err)
+		}
+		// The unlock follows the old owner's writes by itself, and from 8.0 on a fence outwaits prepared XA.
+		if channel == mv.From && s.Version >= 80000 || mv.abandons(channel) {
+			continue
+		}
+		if err := j.cluster.Drain(ctx, s); err != nil {
+			return err
+		}
+		if open := j.preparedXA(ctx, channel, mv.Unit); len(open) > 0 {
+			return passing{open}
+		}
+	}
+	return nil
+}
+
+// fenced lists the nodes that a move fences. The old owner is last, to keep its pause short.
+func (mv *move) fenced() []string {
+	if mv.From == "" || mv.Forced {
+		return mv.Others
+	}
+	return append(slices.Clone(mv.Others), mv.From)
+}
+
+// abandons reports whether the move gives up what a channel has not merged.
+func (mv *move) abandons(channel string) bool { return mv.Forced && channel == mv.From }
+
+// release writes the unlock.
+func (j *job) release(mv *move) error {
+	switch {
+	case mv.From == "":
+		return nil
+	case mv.Forced:
+		held, _ := j.cluster.Merger.Owner(mv.Unit)
+		if held.Channel != mv.From {
+			return fmt.Errorf("%s has just passed to %s", mv.Unit, held.Channel)
+		}
+		j.logger.Warn("takes over by force", zap.Stringer("unit", mv.Unit), zap.String("from", mv.From), zap.String("to", mv.To))
+		return j.cluster.Merger.ForceUnlock(j.ctx, held, mv.unlock())
+	default:
+		return j.write(mv.From, mv.unlock())
+	}
+}
+
+// take has the new owner, which is known not to have locked, apply the unlock
+// and lock. If it is too slow, the move is turned back to the old owner.
+func (j *job) take(ctx context.Context, mv *move) error {
+	var err error
+	if mv.From != "" {
+		err = j.awaitMerged(ctx, mv.From, mv.unlock())
+	}
+	var to *cluster.Session
+	if err == nil {
+		to, err = j.session(mv.To)
+	}
+	if err == nil {
+		err = j.cluster.CatchUp(ctx, to)
+	}
+	if err == nil {
+		return j.write(mv.To, mv.lock())
+	}
+	if mv.From == "" || mv.Forced || j.ctx.Err() != nil {
+		return err
+	}
+	back := *mv
+	back.To = mv.From
+	if errJournal := j.journal.update(back); errJournal != nil {
+		return errJournal
+	}
+	j.logger.Warn("gives a unit back to its owner", zap.Stringer("unit", mv.Unit), zap.String("owner", mv.From), zap.Error(err))
+	*mv = back
+	return err
+}
+
+// finish ends a move whose lock is written, or that has been turned back.
+func (j *job) finish(mv *move) error {
+	ctx, cancel := context.WithTimeout(j.ctx, j.maxPause)
+	defer cancel()
+	if mv.To == mv.From {
+		// No other node has locked, so the old owner need not wait for its channel.
+		locked, err := j.written(mv.To, mv.lock())
+		if err == nil && !locked {
+			err = j.write(mv.To, mv.lock())
+		}
+		if err == nil {
+			err = j.open(mv.To, j.rule(mv.To, mv.DB, mv.done()))
+		}
+		if err == nil {
+			err = j.awaitMerged(ctx, mv.To, mv.lock())
+		}
+		if err != nil {
+			return err
+		}
+		return j.journal.end(mv, false)
+	}
+	if err := j.awaitMerged(ctx, mv.To, mv.lock()); err != nil {
+		return err
+	}
+	if err := j.open(mv.To, j.rule(mv.To, mv.DB)); err != nil {
+		return err
+	}
+	j.logger.Info("handed off", zap.Stringer("unit", mv.Unit), zap.String("from", mv.From), zap.String("to", mv.To), zap.Uint64("seq", mv.Lock))
+	if j.hookErr = j.runHook(mv); j.hookErr != nil {
+		j.logger.Error("the handoff hook failed", zap.Stringer("unit", mv.Unit), zap.Error(j.hookErr))
+	}
+	if err := j.ctx.Err(); err != nil {
+		return err // the hook was cut short, and runs again
+	}
+	return j.journal.end(mv, false)
+}
+
+// undo ends a move that has written no event.
+func (j *job) undo(mv *move) (err error) {
+	for _, channel := range slices.Backward(mv.fenced()) {
+		if owner, owned := j.cluster.Merger.Owner(mv.Unit); owned && !owner.Unproven && (owner.Released || owner.Channel != channel) {
+			continue
+		}
+		if failed := j.open(channel, j.rule(channel, mv.DB)); !errors.Is(failed, cluster.ErrNoChannel) {
+			err = errors.Join(err, failed)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return j.journal.end(mv, true)
+}
+
+// settle finds out how far an interrupted move has come, and ends it.
+func (j *job) settle(mv *move) (err error) {
+	defer func() { j.note(mv, err) }()
+	if mv.To == mv.From {
+		return j.finish(mv)
+	}
+	if mv.From != "" {
+		released := j.merged(mv.unlock())
+		if !released && !mv.Forced {
+			if released, err = j.written(mv.From, mv.unlock()); err != nil {
+				return err
+			}
+		}
+		if !released {
+			return j.undo(mv)
+		}
+	}
+	switch locked, err := j.written(mv.To, mv.lock()); {
+	case err != nil:
+		return err
+	case locked:
+		return j.finish(mv)
+	case mv.From == "":
+		return j.undo(mv)
+	}
+	ctx, cancel := context.WithTimeout(j.ctx, j.maxPause)
+	defer cancel()
+	if err := j.take(ctx, mv); err != nil && mv.To != mv.From {
+		return err
+	}
+	return j.finish(mv)
+}

@@ -1,0 +1,231 @@
+// Package snapshot copies all the nodes' data as SQL, with the GTID set at which it stands.
+//
+//   - Where nodes subscribe to the global log, one node has all the data, and
+//     is the only one read. Otherwise all nodes are read at one instant, and each
+//     gives what it owns and what nobody does.
+//   - Commits wait only while that instant is taken.
+//   - No lock is held for longer than one chunk, so handoffs go on. mysqldump
+//     holds one for a whole table, copies fences, and rounds FLOAT.
+//   - DDL on a table that is not copied yet makes the copy start again.
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/table"
+	"github.com/binweave/binweave/merge"
+)
+
+// Request asks for a snapshot.
+type Request struct {
+	// From names the subscribing node to read, or is empty for the first.
+	From string `json:"from"`
+}
+
+// Piece is the next part of a snapshot.
+type Piece struct {
+	// Restart discards all earlier pieces, and says why.
+	Restart string `json:"restart,omitempty"`
+	SQL     []byte `json:"sql,omitempty"`
+	Summary
+}
+
+// Summary is how far a snapshot has come.
+type Summary struct {
+	GTIDSet string `json:"gtid_set"`
+	Tables  int    `json:"tables"`
+	Rows    int64  `json:"rows"`
+	// EstimatedRows is the nodes' guess of all.
+	EstimatedRows int64 `json:"estimated_rows,omitempty"`
+}
+
+const (
+	attempts = 10
+	// patience bounds each wait for a channel or a node to catch up.
+	patience = time.Minute
+)
+
+var errChanged = errors.New("changed while the snapshot was taken")
+
+// Take passes a snapshot to emit.
+func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
+	for n := 1; ; n++ {
+		err := attempt(ctx, c, req, emit)
+		again := errors.Is(err, errChanged) || cluster.Busy(err) || cluster.Failed(err,
+			mysql.ER_TABLE_DEF_CHANGED, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR, mysql.ER_BAD_FIELD_ERROR,
+			mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_EVENT_DOES_NOT_EXIST)
+		if !again {
+			return err
+		} else if n == attempts {
+			return fmt.Errorf("gave up after %d attempts: %w; try again while no DDL or long statement runs", n, err)
+		}
+		if err := emit(Piece{Restart: err.Error()}); err != nil {
+			return err
+		}
+	}
+}
+
+func attempt(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
+	sources, err := c.OpenSources(ctx, cluster.ToSnapshot)
+	if err != nil {
+		return err
+	}
+	defer sources.Close()
+	sessions, err := choose(ctx, c, sources, req.From)
+	if err != nil {
+		return err
+	}
+	owners, _ := c.Merger.Owners()
+	var parts []*part
+	for _, s := range sessions {
+		p := &part{Session: s}
+		if parts = append(parts, p); len(sources.Subscribed) == 0 {
+			p.owners = owners
+		}
+		if err := table.Prepare(s); err != nil {
+			return err
+		}
+		if p.schema, err = readSchema(s); err != nil {
+			return err
+		}
+	}
+	if err := freeze(parts); err != nil {
+		return err
+	}
+	set, err := confirm(ctx, c, parts)
+	if err != nil {
+		return err
+	}
+	if now, _ := c.Merger.Owners(); len(sources.Subscribed) == 0 && !slices.Equal(now, owners) {
+		return fmt.Errorf("an owner %w", errChanged)
+	}
+	w := &writer{emit: emit, summary: Summary{GTIDSet: set.String()}}
+	return w.write(parts)
+}
+
+// part is what one node gives.
+type part struct {
+	*cluster.Session
+	schema   *schema
+	executed *binlog.GTIDSet
+	// owners is set if the node gives only what is not another's.
+	owners []merge.Owner
+}
+
+// gives reports whether the node's copy of a table, or of its database's other objects, counts.
+func (p *part) gives(db, table string) bool {
+	gives := true
+	for _, o := range p.owners { // a database sorts before its tables
+		if o.DB == db && (o.Table == "" || o.Table == table) {
+			gives = o.Channel == p.Name
+		}
+	}
+	return gives
+}
+
+// choose returns the nodes to read, once they have all that was committed before.
+func choose(ctx context.Context, c *cluster.Cluster, sources *cluster.Sources, from string) ([]*cluster.Session, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	candidates := sources.Subscribed
+	if from != "" {
+		node, err := c.Find(from)
+		if err != nil {
+			return nil, err
+		}
+		if candidates = []*cluster.Session{sources.Named(node.Name)}; !slices.Contains(sources.Subscribed, candidates[0]) {
+			return nil, fmt.Errorf("node %s cannot be reached or does not subscribe to the global log, so it has not all the data; leave out --from", node.Name)
+		}
+	}
+	holders := map[string]*cluster.Session{}
+	for _, s := range sources.All {
+		databases, err := s.Databases()
+		if err == nil {
+			err = c.Drain(ctx, s)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, db := range databases {
+			holders[db] = s
+		}
+	}
+	if len(candidates) == 0 {
+		return sources.All, nil
+	}
+	s := candidates[0]
+	if err := c.CatchUp(ctx, s); err != nil {
+		return nil, err
+	}
+	has, err := s.Databases()
+	for db, holder := range holders {
+		if !slices.Contains(has, db) && err == nil {
+			return nil, fmt.Errorf("%s has the database %s and %s has not, so it was made without logging or %w", holder, db, s, errChanged)
+		}
+	}
+	return []*cluster.Session{s}, err
+}
+
+// freeze opens a view of the nodes' rows as of one instant, and reads their GTID sets for it.
+func freeze(parts []*part) (err error) {
+	for _, statement := range []string{"FLUSH LOCAL TABLES", "FLUSH TABLES WITH READ LOCK"} { // the first makes the second quick
+		for _, p := range parts {
+			if err := p.Exec(statement); err != nil {
+				return err
+			}
+		}
+	}
+	for _, p := range parts {
+		if err := p.Exec("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"); err != nil {
+			return err
+		}
+		if p.executed, err = p.Executed(); err != nil {
+			return err
+		}
+		if err := p.Exec("UNLOCK TABLES", "SAVEPOINT chunk"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confirm checks that the schemas stood still around the instant, and that the
+// log has all that the nodes had then. It returns the snapshot's GTID set.
+func confirm(ctx context.Context, c *cluster.Cluster, parts []*part) (*binlog.GTIDSet, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	set := &binlog.GTIDSet{}
+	for _, p := range parts {
+		after, err := readSchema(p.Session)
+		if err == nil {
+			err = p.schema.mustEqual(after)
+		}
+		if err == nil {
+			err = p.release()
+		}
+		if err == nil {
+			err = c.Merged(ctx, p.Name, p.executed)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, other := range parts {
+			if other != p && slices.ContainsFunc(p.executed.Series(), func(s binlog.Series) bool { return s.UUID == other.UUID }) {
+				return nil, fmt.Errorf("%s has applied transactions of %s but does not subscribe to the global log, so rows would be copied twice; run `binweave setup`", p, other)
+			}
+		}
+		set.AddSet(p.executed)
+	}
+	return set, nil
+}
+
+// release gives up the locks of what was read, and keeps the view.
+func (p *part) release() error { return p.Exec("ROLLBACK TO SAVEPOINT chunk") }

@@ -1,0 +1,99 @@
+package weave
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/handoff"
+	"github.com/binweave/binweave/internal/preflight"
+	"github.com/binweave/binweave/internal/snapshot"
+	"github.com/binweave/binweave/internal/verify"
+)
+
+// The verbs that work on the nodes. Check takes whether the cluster is a plain
+// fan-in, Setup whether only to print, and Retire a channel's name.
+var (
+	Check    = control.Verb[bool, preflight.Finding]{Name: "check", Admin: true}
+	Setup    = control.Verb[bool, preflight.Outcome]{Name: "setup", Admin: true}
+	Handoff  = control.Verb[handoff.Request, handoff.Result]{Name: "handoff", Admin: true}
+	Retire   = control.Verb[string, control.None]{Name: "retire", Admin: true}
+	Snapshot = control.Verb[snapshot.Request, snapshot.Piece]{Name: "snapshot", Admin: true}
+	Verify   = control.Verb[verify.Request, verify.Report]{Name: "verify", Admin: true}
+)
+
+// openCluster readies the server to work on its nodes.
+func (s *server) openCluster(ctx context.Context) (err error) {
+	s.bySQL = &cluster.Cluster{Config: s.cfg, Nodes: s.listNodes, Merger: s.merger, Log: s.log, UUID: s.uuid}
+	s.mover, err = handoff.New(ctx, s.bySQL, filepath.Join(s.cfg.DataDir, handoffsFile), s.logger)
+	return err
+}
+
+func (s *server) listNodes() (all []cluster.Node) {
+	for _, m := range s.channels.list() {
+		node := cluster.Node{Channel: m.cfg}
+		switch violation := s.merger.Status(m.cfg.Name).Halt; {
+		case m.stopped:
+			node.Trouble = fmt.Sprintf("channel %s is stopped; run `binweave channel start %[1]s`", m.cfg.Name)
+		case violation != nil:
+			node.Trouble = violation.WithRemedy()
+		case m.halt != nil:
+			node.Trouble = m.halt.Error()
+		}
+		all = append(all, node)
+	}
+	return all
+}
+
+func (s *server) handleCluster(m control.Mux) {
+	handlePreflight(m, s.bySQL, s.mover)
+	Handoff.HandleOne(m, s.mover.Move)
+	Retire.Handle(m, func(ctx context.Context, name string, _ func(control.None) error) error {
+		return s.mover.Retire(ctx, name, func(name string) error {
+			if err := s.channels.stop(name); err != nil {
+				return err
+			}
+			return s.channels.remove(name)
+		})
+	})
+	Snapshot.Handle(m, func(ctx context.Context, r snapshot.Request, emit func(snapshot.Piece) error) error {
+		return snapshot.Take(ctx, s.bySQL, r, emit)
+	})
+	Verify.Handle(m, func(ctx context.Context, r verify.Request, emit func(verify.Report) error) error {
+		return verify.Run(ctx, s.bySQL, r, emit)
+	})
+}
+
+func handlePreflight(m control.Mux, c *cluster.Cluster, mover *handoff.Mover) {
+	Check.HandleAll(m, func(ctx context.Context, fanIn bool) ([]preflight.Finding, error) {
+		return preflight.Check(ctx, c, mover, fanIn), nil
+	})
+	Setup.HandleAll(m, func(ctx context.Context, onlyPrint bool) ([]preflight.Outcome, error) {
+		return preflight.Setup(ctx, c, mover, onlyPrint)
+	})
+}
+
+// WithoutServer answers Check and Setup while no server runs.
+func WithoutServer(cfg *config.Config) (control.Caller, error) {
+	d, err := readDefinitions(cfg, zap.NewNop())
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("%w; run this as the server's user, or start the server", err)
+	} else if err != nil {
+		return nil, err
+	}
+	verbs := control.Mux{}
+	handlePreflight(verbs, &cluster.Cluster{Config: cfg, Nodes: func() (all []cluster.Node) {
+		for _, c := range d.all() {
+			all = append(all, cluster.Node{Channel: c})
+		}
+		return all
+	}}, nil)
+	return verbs, nil
+}
