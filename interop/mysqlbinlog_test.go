@@ -41,11 +41,7 @@ func (m mysqlbinlog) byGTID(from point, args ...string) []string {
 // follower is a mysqlbinlog that stays connected. It ends with its connection, so it is started again.
 func (s *story) follower(m mysqlbinlog, by string, command func(point, ...string) []string) reader {
 	name := m.Version + " by " + by
-	id := "--connection-server-id="
-	if m.Is57() {
-		id = "--stop-never-slave-server-id="
-	}
-	id += strconv.Itoa(100 + len(s.readers))
+	id := "--connection-server-id=" + strconv.Itoa(100+len(s.readers))
 	p := newProcess(s.t, name)
 	start := func(from point) { p.start(command(from, "--stop-never", id)...) }
 	start(s.end())
@@ -78,11 +74,16 @@ func TestMysqlbinlog(t *testing.T) {
 	s.play()
 
 	for _, m := range versions {
-		for name, command := range map[string][]string{
+		modes := map[string][]string{
 			"by position": m.byPosition(from, "--to-last-log"),
 			"by GTID":     m.byGTID(from, "--to-last-log"),
-			"compressed":  m.byPosition(from, "--to-last-log", "--loose-compress"),
-		} {
+		}
+		if !m.Is57() { // which cannot compress
+			for _, algorithm := range []string{"zlib", "zstd"} {
+				modes[algorithm] = m.byPosition(from, "--to-last-log", "--compression-algorithms="+algorithm)
+			}
+		}
+		for name, command := range modes {
 			t.Run(m.Version+" "+name, func(t *testing.T) {
 				got, err := parseVerbose(runToEnd(t, command).stdout())
 				must(t, err)
