@@ -110,7 +110,7 @@ func (w twin) transcript(c session, limit int) string {
 		case binlog.TypeHeartbeat:
 			fmt.Fprint(&out, ", in ", strings.TrimPrefix(string(e.Body()), w.base))
 		case binlog.TypeHeartbeatV2:
-			fmt.Fprint(&out, ", at ", w.place(file, int64(binlog.HeartbeatOffset(e, 0))))
+			fmt.Fprint(&out, ", at ", w.place(file, binlog.HeartbeatOffset(e, 0)))
 		case binlog.TypeGTID:
 			var g binlog.GTIDEvent
 			check(c.t, g.Parse(e))
