@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build demo test interop lint bench record
+.PHONY: build demo demo-cluster test interop lint bench record
 
 # The program, as bin/binweave.
 build:
@@ -9,6 +9,10 @@ build:
 # Merges the bundled binlogs; needs only Go. ARGS=--serve keeps serving the result.
 demo:
 	go run ./cmd/binweave demo $(ARGS)
+
+# Moves a database between real local nodes under load. Gets MySQL as test does.
+demo-cluster: build
+	go run ./internal/demo/cluster bin/binweave
 
 # Unit, property and integration tests. ARGS goes to `go test`. The integration
 # tests build the program themselves, out of the test cache's sight: hence -count.

@@ -37,6 +37,7 @@ type options struct {
 	program       string
 	transactions  int
 	rounds        int
+	handoffs      int
 	nativeWorkers int
 	nativeCap     time.Duration
 }
@@ -45,11 +46,12 @@ func main() {
 	var o options
 	flag.StringVar(&o.program, "binweave", "bin/binweave", "the `program` to measure")
 	flag.IntVar(&o.transactions, "transactions", 1_000_000, "size of the backlog, over all nodes")
-	flag.IntVar(&o.rounds, "rounds", 3, "runs of each contender")
+	flag.IntVar(&o.rounds, "rounds", 3, "runs of each contender; 0 leaves the merge rate out")
+	flag.IntVar(&o.handoffs, "handoffs", 30, "moves of a database, and of a table; 0 leaves the write pause out")
 	flag.IntVar(&o.nativeWorkers, "native-workers", 16, "applier threads per channel of native replication")
 	flag.DurationVar(&o.nativeCap, "native-cap", 30*time.Second, "stop a native run after this long, and report its rate")
 	flag.Parse()
-	if o.transactions < nodeCount || o.rounds < 1 || o.nativeCap <= 0 || flag.NArg() > 0 {
+	if o.transactions < nodeCount || o.rounds < 0 || o.handoffs < 0 || o.nativeCap <= 0 || flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -67,7 +69,12 @@ func run(o options) error {
 	}
 	var failures []error
 	for _, l := range loads {
-		failures = append(failures, race(o, l, product, peers))
+		if o.rounds > 0 {
+			failures = append(failures, race(o, l, product, peers))
+		}
+	}
+	if o.handoffs > 0 {
+		failures = append(failures, measurePause(o.program, o.handoffs))
 	}
 	return errors.Join(failures...)
 }

@@ -86,6 +86,9 @@ func (c *session) dump(ctx context.Context, command byte, body []byte) error {
 		Checksum: strings.ToUpper(c.told("source_binlog_checksum", "master_binlog_checksum")),
 		Progress: c.showDump,
 	}
+	if c.isReplica() {
+		d.ClientUUID, _ = binlog.ParseUUID(c.replicaUUID()) // without one it is no node
+	}
 	if period := expression.Number(c.told("source_heartbeat_period", "master_heartbeat_period")); period > 0 {
 		d.Heartbeat = max(time.Duration(min(period, 1e18)), time.Millisecond)
 	}

@@ -58,6 +58,9 @@ func (s *Server) Reset() error {
 	}
 	statements := []string{"SET sql_log_bin = 0, foreign_key_checks = 0, lock_wait_timeout = 10, innodb_lock_wait_timeout = 10"}
 	for _, db := range databases {
+		if !s.Is57() {
+			statements = append(statements, "ALTER SCHEMA "+identifier(db[0])+" READ ONLY = 0")
+		}
 		statements = append(statements, "DROP DATABASE "+identifier(db[0]))
 	}
 	if s.saysMaster() {

@@ -41,6 +41,8 @@ type Dump struct {
 	Heartbeat time.Duration
 	// ClientVersion is that of a MySQL program, and empty for other clients.
 	ClientVersion string
+	// ClientUUID is that of a replica, and zero for other clients.
+	ClientUUID binlog.UUID
 	// OwnID, if set, may refuse a transaction that bears the client's server id.
 	OwnID func(binlog.GTID) error
 	// Progress is told when the dump turns to a file, starts to wait or goes on.
@@ -52,6 +54,7 @@ type Dump struct {
 	unreported bool // the client has not been told how far skipping has come
 	gtid       binlog.GTIDEvent
 	scratch    []byte
+	held       []byte // a BEGIN that may open an errand
 	timer      *time.Timer
 	lastFlush  time.Time
 }
@@ -285,6 +288,9 @@ func (d *Dump) offer(e binlog.Event) error {
 	}
 	if d.unreported {
 		d.heartbeat(d.at.offset - int64(e.Size()))
+	}
+	if e.ServerID() == d.SourceID && d.Have != nil && d.ClientUUID != (binlog.UUID{}) {
+		return d.sendOwn(e)
 	}
 	return d.send(e)
 }

@@ -1,0 +1,26 @@
+package dump
+
+import "github.com/binweave/binweave/internal/binlog"
+
+// sendOwn sends an event that binweave wrote itself. An errand for the client
+// takes the place of its empty transaction, so each BEGIN is held back by one event.
+func (d *Dump) sendOwn(e binlog.Event) error {
+	if q, err := binlog.ParseQuery(e); err == nil && string(q.SQL) == "BEGIN" {
+		d.held = append(d.held[:0], e...)
+		return nil
+	}
+	held := d.held
+	d.held = d.held[:0]
+	if errand, ok := binlog.ParseErrand(e); ok && errand.Node == d.ClientUUID {
+		// It is shorter than what it replaces, so the replica's position never passes the log's.
+		d.scratch = errand.AppendStatement(d.scratch[:0], e.Header())
+		binlog.Event(d.scratch).Seal(d.at.offset)
+		d.Conn.WriteEvent(d.scratch)
+		d.skipping = true
+		return nil
+	}
+	if len(held) > 0 {
+		d.Conn.WriteEvent(held)
+	}
+	return d.send(e)
+}

@@ -1,0 +1,327 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/binweave/binweave/internal/mysqltest"
+)
+
+func createShop(t *testing.T, node *server) {
+	createTable(t, node, "shop")
+	node.MustExec(t, "CREATE TABLE shop.u LIKE shop.t")
+}
+
+func TestDatabasesAndTablesMove(t *testing.T) {
+	t.Parallel()
+	for _, version := range mysqltest.Versions {
+		t.Run(version, func(t *testing.T) {
+			t.Parallel()
+			a, b := startServer(t, version), startServer(t, version)
+			m := manage(t, a, b)
+			replica := m.feed(startServer(t, version))
+			createShop(t, a)
+			row := 0
+			move := func(unit, to, ofT, ofU string) {
+				t.Helper()
+				m.command("handoff", unit, "--to", to)
+				m.wantWriters("shop.t", ofT)
+				m.wantWriters("shop.u", ofU)
+				row++
+				insert(t, map[string]*server{"rw1": a, "rw2": b}[ofT], "shop", row, row)
+			}
+			move("shop", "rw1", "rw1", "rw1")
+			move("shop", "RW2", "rw2", "rw2")
+			move("shop.t", "rw1", "rw1", "rw2")
+			wantOwners(m.weave, "shop rw2", "shop.t rw1")
+			move("shop", "rw1", "rw1", "rw1")
+			move("shop", "rw2", "rw1", "rw2")
+			move("`shop`.`t`", "rw2", "rw2", "rw2")
+			wantOwners(m.weave, "shop rw2")
+			m.kill()
+			m.start()
+			move("shop", "rw1", "rw1", "rw1")
+
+			m.converge([]string{"shop"}, replica)
+			wantIDs(t, replica, "shop", "1,2,3,4,5,6,7")
+			wantValue(t, replica, "SELECT COUNT(*) FROM information_schema.triggers WHERE trigger_schema = 'shop'", "0")
+			for i, e := range decode[[]sequenceRow](t, m.command("owners", "--history", "--json")) {
+				if want := []string{"lock", "unlock"}[i%2]; int(e.Seq) != i+1 || e.Action != want {
+					t.Errorf("event %d is %+v, want a %s", i+1, e, want)
+				}
+			}
+		})
+	}
+}
+
+// With the node's applier alone able to add triggers under READ ONLY, the other
+// tables are fenced at every moment, also if binweave dies as it lifts that.
+func TestTakingATableOpensNoOther(t *testing.T) {
+	t.Parallel()
+	var wire tripwire
+	a, b := borrowServer(t), borrowServer(t)
+	m := &managed{serve(t, asRoot("rw1", a.Port), asRoot("rw2", wire.before(t, b))), []*server{a, b}}
+	m.command("setup")
+	createShop(t, a)
+	m.command("handoff", "shop", "--to", "rw1")
+	wire.arm(true, func(_ *server, s string) bool { return strings.Contains(s, "READ ONLY = 0") }, func(*server) { m.process.Kill() })
+	m.refused("handoff", "shop.t", "--to", "rw2")
+	m.wantWriters("shop.u", "rw1")
+	m.start()
+	eventually(t, "the handoff resuming", func() bool { return m.writers("shop.t") == "rw2" })
+	m.wantWriters("shop.u", "rw1")
+}
+
+func TestNamesStayText(t *testing.T) {
+	t.Parallel()
+	a, b := borrowServer(t), borrowServer(t)
+	m := manage(t, a, b)
+	const db, table = "`it's a.\"db\\``; --店`", "`t'); DROP%s``\\`"
+	a.MustExec(t, "CREATE DATABASE "+db, "CREATE TABLE "+db+"."+table+" (id INT PRIMARY KEY)", "CREATE TABLE "+db+".u (id INT PRIMARY KEY)")
+	m.command("handoff", db, "--to", "rw1")
+	m.command("handoff", db+"."+table, "--to", "rw2")
+	m.wantWriters(db+"."+table, "rw2")
+	m.wantWriters(db+".u", "rw1")
+	b.MustExec(t, "INSERT INTO "+db+"."+table+" VALUES (7)")
+	replica := m.feed(m.seed(borrowServer(t)))
+	wantValue(t, replica, "SELECT id FROM "+db+"."+table, "7")
+	m.command("verify", "--target", target(replica))
+	wantWords(t, m.refused("handoff", `x'"; DROP DATABASE y`, "--to", "rw2"), "has no database")
+}
+
+func TestRefusedHandoffsLeaveTheOwnerWritable(t *testing.T) {
+	t.Parallel()
+	a, b := startServer(t, "", "--performance-schema=ON"), startServer(t, "")
+	m := manage(t, a, b)
+	createShop(t, a)
+	createTable(t, a, "other")
+	m.command("handoff", "shop", "--to", "rw1")
+	refuses := func(args []string, words ...string) {
+		t.Helper()
+		wantWords(t, m.refused(append([]string{"handoff"}, args...)...), words...)
+		m.wantWriters("shop.t", "rw1")
+	}
+	blocks := func(unit string, words ...string) {
+		t.Helper()
+		refuses([]string{unit, "--to", "rw2", "--dry-run"}, words...)
+		refuses([]string{unit, "--to", "rw2", "--timeout", "3s"}, words...)
+	}
+	refuses([]string{"nowhere", "--to", "rw2"}, "no database", "nowhere")
+	refuses([]string{"shop.none", "--to", "rw2"}, "no table", "none")
+	refuses([]string{"shop", "--to", "rw9"}, "no channel", "rw1, rw2")
+	refuses([]string{"mysql", "--to", "rw2"}, "your own databases")
+	refuses([]string{"shop.", "--to", "rw2"}, "DB.TABLE")
+	wantWords(t, m.command("handoff", "shop", "--to", "rw1"), "already")
+
+	for _, node := range m.nodes {
+		reader := session(t, node)
+		must(t, execute(reader, "BEGIN", "SELECT * FROM shop.t"))
+		blocks("shop", "long transaction", fmt.Sprint("KILL ", reader.GetConnectionID()))
+		must(t, execute(reader, "ROLLBACK"))
+	}
+	a.MustExec(t, "XA START 'stuck'", "INSERT INTO shop.u (id) VALUES (1)", "XA END 'stuck'", "XA PREPARE 'stuck'")
+	blocks("shop", "XA transaction", fmt.Sprintf("%x", "stuck"))
+	a.MustExec(t, "XA COMMIT 'stuck'")
+
+	again := unsubscribe(t, b)
+	blocks("shop", "rw2", "stopped")
+	again()
+	holder := session(t, b)
+	must(t, b.WaitFor(executed(t, a)))
+	must(t, execute(holder, "BEGIN", "SELECT * FROM other.t FOR UPDATE"))
+	insert(t, a, "other", 1, 1)
+	blocks("shop", "rw2", "lags")
+	must(t, execute(holder, "ROLLBACK"))
+
+	a.MustExec(t, "CREATE TABLE shop.child (id INT PRIMARY KEY, CONSTRAINT of_t FOREIGN KEY (id) REFERENCES shop.t (id))")
+	blocks("shop.t", "foreign key of_t", "shop.child")
+
+	// What is open in another database does not count.
+	must(t, execute(session(t, a), "BEGIN", "SELECT * FROM other.t"))
+	wantWords(t, m.command("handoff", "shop", "--to", "rw2", "--dry-run"), "can go to rw2")
+	m.wantWriters("shop.t", "rw1")
+
+	b.MustExec(t, "SET sql_log_bin = 0", "REVOKE ALTER ON *.* FROM CURRENT_USER()")
+	blocks("shop", "rw2", "GRANT ALTER ON *.*")
+	wantOwners(m.weave, "shop rw1")
+	if events := decode[[]sequenceRow](t, m.command("owners", "--history", "--json")); len(events) != 1 {
+		t.Errorf("refused handoffs wrote events: %+v", events)
+	}
+}
+
+func TestPreparedXABlocksAHandoffOn57(t *testing.T) {
+	t.Parallel()
+	var wire tripwire
+	a, b := startServer(t, mysqltest.V57), startServer(t, mysqltest.V57)
+	m := &managed{serve(t, asRoot("rw1", wire.before(t, a)), asRoot("rw2", b.Port)), []*server{a, b}}
+	m.command("setup")
+	createShop(t, a)
+	m.command("handoff", "shop", "--to", "rw1")
+	// It is prepared after the look for blockers, and its client is gone: no trigger waits for it.
+	prepared := false
+	wire.arm(false, func(_ *server, s string) bool {
+		if strings.Contains(s, "CREATE DEFINER") && !prepared {
+			prepared = a.Exec("XA START 'late'", "INSERT INTO shop.t (id) VALUES (1)", "XA END 'late'", "XA PREPARE 'late'") == nil
+		}
+		return false
+	}, nil)
+	wantWords(t, m.refused("handoff", "shop", "--to", "rw2", "--timeout", "3s"), "XA transaction")
+	m.wantWriters("shop.t", "rw1")
+	a.MustExec(t, "XA COMMIT 'late'")
+	m.command("handoff", "shop", "--to", "rw2")
+	wantIDs(t, b, "shop", "1")
+}
+
+func TestASlowNewOwnerGivesTheUnitBack(t *testing.T) {
+	t.Parallel()
+	var wire tripwire
+	a, b := borrowServer(t), borrowServer(t)
+	m := &managed{serve(t, asRoot("rw1", wire.before(t, a)), asRoot("rw2", b.Port)), []*server{a, b}}
+	m.command("setup")
+	createShop(t, a)
+	m.command("handoff", "shop", "--to", "rw1")
+	var second outcome
+	wire.arm(false, func(_ *server, s string) bool {
+		if handoffSteps["unlock"].MatchString(s) {
+			second = run(t, "handoff", "shop.t", "--to", "rw2", "--config", m.configFile())
+			unsubscribe(t, b)
+		}
+		return false
+	}, nil)
+	wantWords(t, m.refused("handoff", "shop", "--to", "rw2"), "aborted", "rw2", "stopped")
+	wire.arm(false, nil, nil)
+	wantWords(t, second.stderr, "another handoff", "in progress")
+	m.wantWriters("shop.t", "rw1")
+	wantOwners(m.weave, "shop rw1")
+	m.command("setup")
+	m.command("handoff", "shop", "--to", "rw2")
+	m.wantWriters("shop.t", "rw2")
+}
+
+func TestForcedTakeover(t *testing.T) {
+	t.Parallel()
+	a, b := startServer(t, ""), borrowServer(t)
+	link := proxyTo(t, a.Port)
+	m := &managed{serve(t, asRoot("rw1", link.Port), asRoot("rw2", b.Port)), []*server{a, b}}
+	m.command("setup")
+	createShop(t, a)
+	m.command("handoff", "shop", "--to", "rw1")
+	insert(t, a, "shop", 1, 1)
+	m.waitFor(executed(t, a))
+	link.Hold()
+	insert(t, a, "shop", 2, 2)
+	lost := lastGTID(t, a)
+	a.Kill()
+	link.Cut()
+	link.Release()
+
+	wantWords(t, m.refused("handoff", "shop", "--to", "rw2"), "rw1", "--force")
+	wantWords(t, m.command("handoff", "shop", "--to", "rw2", "--force"), "by force")
+	insert(t, b, "shop", 3, 3)
+	if events := decode[[]struct{ Forced bool }](t, m.command("owners", "--history", "--json")); fmt.Sprint(events) != "[{false} {true} {false}]" {
+		t.Errorf("forced: %v", events)
+	}
+
+	must(t, a.Restart())
+	wantWords(t, m.waitForState("rw1", "halted").Error, lost, "shop.t")
+	eventually(t, "the old owner being fenced", func() bool { return m.writers("shop.t") == "rw2" })
+	m.command("resolve", "rw1", "--skip")
+	m.waitFor(executed(t, a, b))
+	must(t, b.WaitFor(lost))
+	wantIDs(t, b, "shop", "1,3")
+}
+
+func TestFencesArePutBackAndAWritePastOneHalts(t *testing.T) {
+	t.Parallel()
+	a, b := borrowServer(t), borrowServer(t)
+	m := manage(t, a, b)
+	replica := m.feed(borrowServer(t))
+	createShop(t, a)
+	m.command("handoff", "shop", "--to", "rw1")
+	fenced := func(table, owner string) {
+		t.Helper()
+		must(t, b.WaitFor(executed(t, a)))
+		eventually(t, table+" being fenced", func() bool { return m.writers(table) == owner })
+	}
+	a.MustExec(t, "DROP DATABASE shop")
+	createShop(t, a)
+	fenced("shop.t", "rw1")
+	m.command("handoff", "shop.u", "--to", "rw2")
+	a.MustExec(t, "CREATE TABLE shop.next LIKE shop.t", "RENAME TABLE shop.t TO shop.old, shop.next TO shop.t")
+	fenced("shop.t", "rw1")
+	m.command("handoff", "shop.u", "--to", "rw1")
+
+	eventually(t, "a write getting past the fence", func() bool {
+		statements := []string{"SET sql_log_bin = 0", "ALTER SCHEMA shop READ ONLY = 0"}
+		for _, name := range b.MustQuery(t, "SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = 'shop'") {
+			statements = append(statements, "DROP TRIGGER shop."+name[0])
+		}
+		return b.Exec(append(statements, "SET sql_log_bin = 1", "INSERT INTO shop.t (id) VALUES (9)")...) == nil
+	})
+	m.waitForState("rw2", "halted")
+	wantWords(t, m.command("status"), "rw2", lastGTID(t, b), "shop.t")
+	m.wantUnmerged(lastGTID(t, b))
+	insert(t, a, "shop", 1, 1)
+	wantSameRows(t, replica, a, "shop")
+	eventually(t, "the fence coming back", func() bool { return m.writers("shop.t") == "rw1" })
+}
+
+func TestHookRunsAfterEachMove(t *testing.T) {
+	t.Parallel()
+	a, b := borrowServer(t), borrowServer(t)
+	m := &managed{configure(t, asRoot("rw1", a.Port), asRoot("rw2", b.Port)), []*server{a, b}}
+	script := "#!/bin/sh\necho \"$BINWEAVE_DB|$BINWEAVE_TABLE|$BINWEAVE_FROM|$BINWEAVE_TO|$BINWEAVE_PORT|$BINWEAVE_SEQ\" >> \"$0.log\"\n" +
+		"[ -z \"$BINWEAVE_TABLE\" ] || { echo no route; exit 3; }\n"
+	must(t, os.WriteFile(filepath.Join(m.dir, "hook"), []byte(script), 0o700))
+	m.config["handoff_hook"] = "hook"
+	m.start()
+	m.command("setup")
+	createTable(t, a, "`$(id)`")
+	m.command("handoff", "$(id)", "--to", "rw1")
+	out := run(t, "handoff", "$(id).t", "--to", "rw2", "--config", m.configFile())
+	wantWords(t, fmt.Sprint(out.exit, " ", out.stderr), "0 ", "hook failed", "no route")
+	calls, err := os.ReadFile(filepath.Join(m.dir, "hook.log"))
+	must(t, err)
+	if want := fmt.Sprintf("$(id)|||rw1|%d|1\n$(id)|t|rw1|rw2|%d|3\n", a.Port, b.Port); string(calls) != want {
+		t.Errorf("the hook got\n%swant\n%s", calls, want)
+	}
+}
+
+func TestANodeJoinsAndAnotherRetires(t *testing.T) {
+	t.Parallel()
+	a, b, c := startServer(t, ""), borrowServer(t), borrowServer(t)
+	m := manage(t, a, b)
+	createShop(t, a)
+	m.command("handoff", "shop", "--to", "rw1")
+	insert(t, a, "shop", 1, 2)
+	m.seed(c)
+	insert(t, a, "shop", 3, 3)
+	m.command("channel", "add", "rw3", "--host", mysqltest.Host, "--port", fmt.Sprint(c.Port), "--user", "root")
+	m.command("setup")
+	m.nodes = append(m.nodes, c)
+	m.wantWriters("shop.t", "rw1")
+
+	wantWords(t, m.refused("retire", "rw1"), "still owns shop")
+	m.command("handoff", "shop", "--to", "rw3")
+	createTable(t, a, "unowned")
+	insert(t, a, "unowned", 1, 1)
+	m.command("retire", "rw1")
+	wantWords(t, fmt.Sprint(a.Exec("INSERT INTO unowned.t (id) VALUES (2)")), "read-only")
+	if rows := a.MustQuery(t, "SHOW REPLICA STATUS"); len(rows) > 0 {
+		t.Errorf("the retired node still subscribes: %v", rows)
+	}
+
+	// The others' copies of its transactions are neither merged again nor missed.
+	m.nodes = m.nodes[1:]
+	m.converge([]string{"shop", "unowned"})
+	purge(t, b)
+	m.kill()
+	m.start()
+	insert(t, c, "shop", 4, 4)
+	m.command("handoff", "shop", "--to", "rw2")
+	wantIDs(t, b, "shop", "1,2,3,4")
+	m.wantExactly(executed(t, b, c))
+}
