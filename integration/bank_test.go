@@ -83,7 +83,7 @@ func TestBankSurvivesHandoffsAndCrashes(t *testing.T) {
 		from := slices.Index([]string{"rw1", "rw2", "rw3"}, cmp.Or(owners[unit], owners[strings.Split(unit, ".")[0]]))
 		to := (from + 1 + rnd.IntN(2)) % 3
 		args := []string{"handoff", unit, "--to", channelOf(to), "--config", m.configFile()}
-		if n%5 != 4 {
+		if deaths < len(everyCrash()) || n%5 != 4 {
 			if len(crashes) == 0 {
 				crashes = everyCrash()
 				rnd.Shuffle(len(crashes), func(i, j int) { crashes[i], crashes[j] = crashes[j], crashes[i] })
@@ -101,7 +101,7 @@ func TestBankSurvivesHandoffsAndCrashes(t *testing.T) {
 		}
 	}
 	load.finish()
-	if deaths < handoffs*3/5 {
+	if deaths < min(handoffs*3/4, len(everyCrash())) {
 		t.Errorf("only %d of %d handoffs met their crash", deaths, handoffs)
 	}
 
@@ -185,8 +185,9 @@ func (m *managed) crashDuring(wire *tripwire, c crash, from *server, args []stri
 			m.process.Kill()
 		}
 	})
-	run(m.t, args...)
+	out := run(m.t, args...)
 	if wire.arm(false, nil, nil); victim.Load() == nil {
+		m.t.Logf("%v did not reach %+v: %s%s", args[:4], c, out.stdout, out.stderr)
 		return false
 	}
 	if <-died; c.node {

@@ -6,7 +6,7 @@ USE zoo;
 CREATE TABLE kinds (
   id INT AUTO_INCREMENT PRIMARY KEY, big BIGINT UNSIGNED, z INT(6) ZEROFILL, f FLOAT, d DOUBLE, money DECIMAL(65,30), bits BIT(64), y YEAR,
   day DATE, moment TIMESTAMP(6) NULL, span TIME(3), e ENUM('2','1',''), s SET('a','b'), utf VARCHAR(40) CHARSET utf8mb4, sj VARCHAR(9) CHARSET cp932,
-  wide CHAR(3) CHARSET utf16, raw VARBINARY(9), lob LONGBLOB, doc JSON, place GEOMETRY, derived BIGINT AS (id * 2) STORED
+  wide CHAR(3) CHARSET utf16, raw VARBINARY(9), lob LONGBLOB, doc JSON, place GEOMETRY, derived BIGINT AS (z * 2) STORED
 );
 INSERT INTO kinds (id) VALUES (0);
 INSERT INTO kinds VALUES

@@ -145,9 +145,12 @@ func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
 	if net.ParseIP(host).IsUnspecified() || isLoopback(host) && !isLoopback(node.Host) {
 		return fmt.Errorf("%s cannot reach binweave at %s; set advertise in the configuration to an address of listen that it can", s, cfg.Advertise)
 	}
-	which := " FOR CHANNEL " + cluster.Quote(cluster.SubscriptionChannel)
+	name, err := n.channelName(old)
+	if err != nil {
+		return err
+	}
+	which := " FOR CHANNEL " + cluster.Quote(name)
 	if old != nil {
-		which = " FOR CHANNEL " + cluster.Quote(old.Channel)
 		if err := n.do(s.Spell("STOP REPLICA") + which); err != nil {
 			return err
 		}
@@ -170,6 +173,23 @@ func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
 		}
 	}
 	return n.do(s.Spell("START REPLICA") + which)
+}
+
+// channelName picks the node's replication channel. MySQL 5.7 by default has only the nameless one.
+func (n *setup) channelName(old *cluster.Subscription) (string, error) {
+	s := n.session
+	if old != nil {
+		return old.Channel, nil
+	} else if s.Version >= 80000 {
+		return cluster.SubscriptionChannel, nil
+	}
+	if named, err := s.Value("SELECT @@master_info_repository = 'TABLE' AND @@relay_log_info_repository = 'TABLE'"); named != "0" {
+		return cluster.SubscriptionChannel, err
+	}
+	if other, _ := s.Row("SHOW SLAVE STATUS"); other != nil { // an account that may not look may not change it either
+		return "", fmt.Errorf("%s replicates from %s already; for a second source, set master_info_repository and relay_log_info_repository to TABLE in its my.cnf", s, other["Master_Host"])
+	}
+	return "", nil
 }
 
 func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }

@@ -249,7 +249,11 @@ func (w *walk) mustBeUnchanged(nodes []*cluster.Session, key string, was rows) e
 	return err
 }
 
-var ownerThread = regexp.MustCompile(`#\d+`)
+// gtid_owned lists "UUID:number#thread:number#thread", with nothing between one UUID's list and the next.
+var (
+	ownedList   = regexp.MustCompile(`^(:[a-z_]\w*)?(:\d+#\d+)+`)
+	ownerThread = regexp.MustCompile(`#\d+`)
+)
 
 // committing returns all that a node has committed. A transaction frees its
 // rows a moment before its GTID passes from gtid_owned to gtid_executed.
@@ -258,15 +262,14 @@ func committing(s *cluster.Session) (*binlog.GTIDSet, error) {
 	if err != nil {
 		return nil, err
 	}
-	set, err := binlog.ParseGTIDSet(ownerThread.ReplaceAllString(owned, ""))
+	set, err := s.Value("SELECT @@GLOBAL.gtid_executed")
 	if err != nil {
 		return nil, err
 	}
-	executed, err := s.Executed()
-	if err == nil {
-		set.AddSet(executed)
+	for _, list := range strings.Split(owned, s.UUID.String())[1:] {
+		set += "," + s.UUID.String() + ownerThread.ReplaceAllString(ownedList.FindString(list), "")
 	}
-	return set, err
+	return binlog.ParseGTIDSet(set)
 }
 
 func (w *walk) compare(key string, want, got []string) error {
