@@ -28,6 +28,15 @@ type job struct {
 	// opened is when it last lifted a fence.
 	opened  time.Time
 	hookErr error
+	// surveyed spares the pause a second look at the new owner's fences.
+	surveyed survey
+}
+
+// survey is a node's fences, which hold until they are lifted or DDL is merged.
+type survey struct {
+	session       *cluster.Session
+	schemaChanges int64
+	state         *fence.State
 }
 
 func (m *Mover) newJob(maxPause time.Duration) *job {
@@ -146,7 +155,11 @@ func (j *job) open(channel string, r fence.Rule) error {
 		return err
 	}
 	for {
-		state, err := j.underlay(ctx, s, r)
+		known := j.surveyed
+		state := known.state
+		if j.surveyed, err = (survey{}), nil; known.session != s || known.schemaChanges != j.cluster.Merger.SchemaChanges() || len(state.Beneath(r)) > 0 {
+			state, err = j.underlay(ctx, s, r)
+		}
 		if err == nil {
 			err = s.Exec(state.Surplus(r)...)
 		}

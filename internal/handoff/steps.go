@@ -62,7 +62,10 @@ func (j *job) prepare(ctx context.Context, mv *move) ([]Blocker, error) {
 	if err != nil {
 		return nil, err
 	}
-	after := j.rule(mv.To, mv.DB, mv.done())
+	after, seen := j.rule(mv.To, mv.DB, mv.done()), j.cluster.Merger.SchemaChanges()
+	if err := j.cluster.CatchUp(ctx, to); err != nil {
+		return block(kindLag, mv.To, err), nil
+	}
 	state, err := j.underlay(ctx, to, after)
 	if err == nil {
 		err = to.Exec(state.Probe(after)...)
@@ -70,6 +73,7 @@ func (j *job) prepare(ctx context.Context, mv *move) ([]Blocker, error) {
 	if err != nil {
 		return nil, j.whoHolds(to, seqevent.Unit{DB: mv.DB}, err)
 	}
+	j.surveyed = survey{to, seen, state}
 	return j.lag(ctx, mv), nil
 }
 
