@@ -1,3 +1,34 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"slices"
+	"time"
+
+	"github.com/binweave/binweave/internal/bank"
+	"github.com/binweave/binweave/internal/rig"
+)
+
+const (
+	pauseTarget = 50 * time.Millisecond
+	writers     = 4
+	writerPace  = 10 * time.Millisecond
+)
+
+// measurePause moves a database and a table around under load, and reports the
+// longest gap between two commits that the clients saw during each move.
+func measurePause(program string, handoffs int) error {
+	log.Printf("write pause: starting three nodes and a replica")
+	r, err := rig.Start(program, 3)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	if _, err := r.Run("setup"); err != nil {
+		return err
+	}
 	fmt.Printf("\nWrite pause: %d writers, 3 durable nodes of MySQL %s, %d handoffs each; the target is a median of %s\n", writers, r.Replica.Version, handoffs, pauseTarget)
 	var missed error
 	for _, c := range []struct{ name, db, unit string }{{"database", "one", "one"}, {"table", "two", "two.accounts"}} {
