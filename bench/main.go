@@ -38,6 +38,7 @@ type options struct {
 	transactions  int
 	rounds        int
 	handoffs      int
+	handoffNodes  int
 	nativeWorkers int
 	nativeCap     time.Duration
 }
@@ -48,10 +49,11 @@ func main() {
 	flag.IntVar(&o.transactions, "transactions", 1_000_000, "size of the backlog, over all nodes")
 	flag.IntVar(&o.rounds, "rounds", 3, "runs of each contender; 0 leaves the merge rate out")
 	flag.IntVar(&o.handoffs, "handoffs", 30, "moves of a database, and of a table; 0 leaves the write pause out")
+	flag.IntVar(&o.handoffNodes, "handoff-nodes", 3, "nodes among which they move; each applies all writes")
 	flag.IntVar(&o.nativeWorkers, "native-workers", 16, "applier threads per channel of native replication")
 	flag.DurationVar(&o.nativeCap, "native-cap", 30*time.Second, "stop a native run after this long, and report its rate")
 	flag.Parse()
-	if o.transactions < nodeCount || o.rounds < 0 || o.handoffs < 0 || o.nativeCap <= 0 || flag.NArg() > 0 {
+	if o.transactions < nodeCount || o.rounds < 0 || o.handoffs < 0 || o.handoffNodes < 2 || o.nativeCap <= 0 || flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -74,7 +76,7 @@ func run(o options) error {
 		}
 	}
 	if o.handoffs > 0 {
-		failures = append(failures, measurePause(o.program, o.handoffs))
+		failures = append(failures, measurePause(o.program, o.handoffNodes, o.handoffs))
 	}
 	return errors.Join(failures...)
 }

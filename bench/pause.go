@@ -19,9 +19,9 @@ const (
 
 // measurePause moves a database and a table around under load, and reports the
 // longest gap between two commits that the clients saw during each move.
-func measurePause(program string, handoffs int) error {
-	log.Printf("write pause: starting three nodes and a replica")
-	r, err := rig.Start(program, 3)
+func measurePause(program string, nodes, handoffs int) error {
+	log.Printf("write pause: starting %d nodes", nodes)
+	r, err := rig.Start(program, nodes)
 	if err != nil {
 		return err
 	}
@@ -29,7 +29,7 @@ func measurePause(program string, handoffs int) error {
 	if _, err := r.Run("setup"); err != nil {
 		return err
 	}
-	fmt.Printf("\nWrite pause: %d writers, 3 durable nodes of MySQL %s, %d handoffs each; the target is a median of %s\n", writers, r.Replica.Version, handoffs, pauseTarget)
+	fmt.Printf("\nWrite pause: %d writers, %d durable nodes of MySQL %s, %d handoffs each; the target is a median of %s\n", writers, nodes, r.Nodes[0].Version, handoffs, pauseTarget)
 	var missed error
 	for _, c := range []struct{ name, db, unit string }{{"database", "one", "one"}, {"table", "two", "two.accounts"}} {
 		table := c.db + ".accounts"
@@ -49,7 +49,9 @@ func measurePause(program string, handoffs int) error {
 			missed = errors.Join(missed, fmt.Errorf("moving a %s pauses writes for %s; the target is %s", c.name, median(moving), pauseTarget))
 		}
 	}
-	_, err = r.Run(r.Verify()...)
+	if err = r.AddReplica(); err == nil {
+		_, err = r.Run(r.Verify()...)
+	}
 	return errors.Join(missed, err)
 }
 

@@ -207,9 +207,9 @@ func Raise(s *cluster.Session, r Rule) (raised bool, err error) {
 		if len(statements) == 0 {
 			return raised, nil
 		}
-		// Triggers are read again, since tables may have come or gone meanwhile.
 		raised, err = true, s.Exec(statements...)
-		if statements[0] == f.setReadOnly(1) || err != nil && !cluster.Failed(err, mysql.ER_NO_SUCH_TABLE) {
+		mayHaveGrown := err == nil && r.closed && statements[0] != f.setReadOnly(1)
+		if !mayHaveGrown && !cluster.Failed(err, mysql.ER_NO_SUCH_TABLE) {
 			return true, err
 		}
 	}

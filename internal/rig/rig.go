@@ -1,5 +1,5 @@
 // Package rig runs a whole cluster on loopback, for the cluster demo and the
-// benchmark: durable MySQL nodes, a replica, and a binweave between them.
+// benchmark: durable MySQL nodes, a binweave, and perhaps a replica.
 package rig
 
 import (
@@ -20,6 +20,7 @@ type Rig struct {
 	Replica *mysqltest.Server
 
 	program, dir string
+	port         int
 	server       *mysqltest.Process
 }
 
@@ -34,12 +35,11 @@ func Start(program string, nodes int) (_ *Rig, err error) {
 			r.Close()
 		}
 	}()
-	port, err := mysqltest.ReservePort()
-	if err != nil {
+	if r.port, err = mysqltest.ReservePort(); err != nil {
 		return nil, err
 	}
 	config := fmt.Sprintf("listen: %d\nusers:\n  - {name: %s, password: %s, role: replica}\n  - {name: admin, password: admin, role: admin}\nchannels:\n",
-		port, mysqltest.ReplUser, mysqltest.ReplPassword)
+		r.port, mysqltest.ReplUser, mysqltest.ReplPassword)
 	for i := range nodes {
 		node, err := mysqltest.Launch(mysqltest.Config{Flags: []string{"--sync-binlog=1", "--innodb-flush-log-at-trx-commit=1", "--innodb-flush-method=fsync"}})
 		if err != nil {
@@ -47,9 +47,6 @@ func Start(program string, nodes int) (_ *Rig, err error) {
 		}
 		r.Nodes = append(r.Nodes, node)
 		config += fmt.Sprintf("  - {name: %s, host: %s, port: %d, user: root, password: ''}\n", Channel(i), mysqltest.Host, node.Port)
-	}
-	if r.Replica, err = mysqltest.Launch(mysqltest.Config{}); err != nil {
-		return nil, err
 	}
 	if r.dir, err = os.MkdirTemp("", "binweave-cluster-"); err != nil {
 		return nil, err
@@ -72,7 +69,15 @@ func Start(program string, nodes int) (_ *Rig, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return r, r.Replica.Follow(mysqltest.Source{Port: port})
+	return r, nil
+}
+
+// AddReplica starts the replica, which follows the global log from its beginning.
+func (r *Rig) AddReplica() (err error) {
+	if r.Replica, err = mysqltest.Launch(mysqltest.Config{}); err != nil {
+		return err
+	}
+	return r.Replica.Follow(mysqltest.Source{Port: r.port})
 }
 
 func (r *Rig) command(args ...string) *exec.Cmd {

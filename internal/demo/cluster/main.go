@@ -36,6 +36,9 @@ func run(program string) error {
 		return err
 	}
 	defer r.Close()
+	if err := r.AddReplica(); err != nil {
+		return err
+	}
 	show := func(args ...string) {
 		if err = errors.Join(err, ctx.Err()); err == nil {
 			var out string
