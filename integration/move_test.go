@@ -49,7 +49,7 @@ func TestDatabasesAndTablesMove(t *testing.T) {
 			wantIDs(t, replica, "shop", "1,2,3,4,5,6,7")
 			wantValue(t, replica, "SELECT COUNT(*) FROM information_schema.triggers WHERE trigger_schema = 'shop'", "0")
 			for i, e := range decode[[]sequenceRow](t, m.command("owners", "--history", "--json")) {
-				if want := []string{"lock", "unlock"}[i%2]; int(e.Seq) != i+1 || e.Action != want {
+				if want := []string{"lock", "unlock"}[i%2]; e.Seq != i+1 || e.Action != want {
 					t.Errorf("event %d is %+v, want a %s", i+1, e, want)
 				}
 			}

@@ -16,7 +16,7 @@ import (
 )
 
 // Violation is a transaction that breaks the rules of ownership.
-type Violation struct {
+type Violation struct { //nolint:errname // the manual's word for it
 	Channel  string          `json:"channel"`
 	Position binlog.Position `json:"position"`
 	GTID     binlog.GTID     `json:"gtid"`

@@ -43,7 +43,7 @@ func (a *app) handoffCommand() *cobra.Command {
 }
 
 func (a *app) printHandoff(r handoff.Result, dryRun bool) (err error) {
-	unit := printable(r.Unit.String())
+	unit := printable(r.String())
 	how := "from " + r.From
 	if r.From == "" {
 		how = "as a first claim"

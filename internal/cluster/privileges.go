@@ -17,7 +17,7 @@ var (
 	ToVerify   = []string{"SELECT", "REPLICATION CLIENT"}
 )
 
-var globalGrant = regexp.MustCompile("^GRANT ([A-Z_, ]+) ON \\*\\.\\* TO ")
+var globalGrant = regexp.MustCompile(`^GRANT ([A-Z_, ]+) ON \*\.\* TO `)
 
 // Lacks returns those of the privileges that the session's account lacks, and the statements that grant them.
 func (s *Session) Lacks(needed ...string) (missing, grant string, err error) {

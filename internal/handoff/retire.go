@@ -62,7 +62,7 @@ func (m *Mover) ownsNothing(channel string) error {
 	owners, _ := m.cluster.Merger.Owners()
 	for _, o := range owners {
 		if o.Channel == channel && !o.Released {
-			held = append(held, o.Unit.String())
+			held = append(held, o.String())
 		}
 	}
 	for _, mv := range m.journal.read().Moves {

@@ -101,8 +101,9 @@ func (j *job) attempt(mv *move) (Result, error) {
 		unsettled = j.settle(mv)
 	}
 	if j.note(mv, unsettled); unsettled != nil {
-		return Result{}, fmt.Errorf("the handoff of %s is unfinished, and it may have no writable owner: %v; "+ //nolint:errorlint // nothing may try it again
-			"binweave keeps trying, and `binweave status` shows how that goes", mv.Unit, unsettled)
+		// Not wrapped: whatever the cause, no further attempt may begin.
+		return Result{}, fmt.Errorf("the handoff of %s is unfinished, and it may have no writable owner: %s; "+
+			"binweave keeps trying, and `binweave status` shows how that goes", mv.Unit, unsettled.Error())
 	}
 	if mv.To == wanted && j.merged(mv.lock()) {
 		result := j.result(mv)
