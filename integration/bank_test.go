@@ -57,9 +57,9 @@ func TestBankSurvivesHandoffsAndCrashes(t *testing.T) {
 	databases := []string{"north", "south"}
 	var tables []string
 	for i, db := range databases {
-		nodes[i].MustExec(t, slices.Concat([]string{"CREATE DATABASE " + db}, bank.Open(db+".a"), bank.Open(db+".b"))...)
+		nodes[i].MustExec(t, slices.Concat([]string{"CREATE DATABASE " + db}, bank.Open(db+".a"), bank.Open(db+".b"), bank.Open(db+".c"))...)
 		m.command("handoff", db, "--to", channelOf(i))
-		tables = append(tables, db+".a", db+".b")
+		tables = append(tables, db+".a", db+".b", db+".c")
 	}
 	m.converge(databases, replica)
 
@@ -78,7 +78,7 @@ func TestBankSurvivesHandoffsAndCrashes(t *testing.T) {
 
 	rnd, crashes, deaths := random(t, 0), []crash(nil), 0
 	for n := 0; n < handoffs && !t.Failed(); n++ {
-		unit := slices.Concat(databases, databases, tables)[rnd.IntN(8)]
+		unit := databases[rnd.IntN(2)] + []string{"", "", ".a", ".b"}[rnd.IntN(4)] // c moves only with its database
 		owners := m.owners()
 		from := slices.Index([]string{"rw1", "rw2", "rw3"}, cmp.Or(owners[unit], owners[strings.Split(unit, ".")[0]]))
 		to := (from + 1 + rnd.IntN(2)) % 3

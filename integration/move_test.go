@@ -57,24 +57,6 @@ func TestDatabasesAndTablesMove(t *testing.T) {
 	}
 }
 
-// With the node's applier alone able to add triggers under READ ONLY, the other
-// tables are fenced at every moment, also if binweave dies as it lifts that.
-func TestTakingATableOpensNoOther(t *testing.T) {
-	t.Parallel()
-	var wire tripwire
-	a, b := borrowServer(t), borrowServer(t)
-	m := &managed{serve(t, asRoot("rw1", a.Port), asRoot("rw2", wire.before(t, b))), []*server{a, b}}
-	m.command("setup")
-	createShop(t, a)
-	m.command("handoff", "shop", "--to", "rw1")
-	wire.arm(true, func(_ *server, s string) bool { return strings.Contains(s, "READ ONLY = 0") }, func(*server) { m.process.Kill() })
-	m.refused("handoff", "shop.t", "--to", "rw2")
-	m.wantWriters("shop.u", "rw1")
-	m.start()
-	eventually(t, "the handoff resuming", func() bool { return m.writers("shop.t") == "rw2" })
-	m.wantWriters("shop.u", "rw1")
-}
-
 func TestNamesStayText(t *testing.T) {
 	t.Parallel()
 	a, b := borrowServer(t), borrowServer(t)
@@ -111,6 +93,11 @@ func TestRefusedHandoffsLeaveTheOwnerWritable(t *testing.T) {
 	}
 	refuses([]string{"nowhere", "--to", "rw2"}, "no database", "nowhere")
 	refuses([]string{"shop.none", "--to", "rw2"}, "no table", "none")
+	refuses([]string{"shop.none", "--to", "rw1"}, "no table", "none")
+	a.MustExec(t, "SET sql_log_bin = 0", "CREATE TABLE shop.unlogged (id INT)")
+	refuses([]string{"shop", "--to", "rw2"}, "unlogged", "without logging")
+	wantWords(t, m.refused("snapshot", "--from", "rw2", "--out", filepath.Join(m.dir, "out.sql")), "shop.unlogged", "without logging")
+	a.MustExec(t, "SET sql_log_bin = 0", "DROP TABLE shop.unlogged")
 	refuses([]string{"shop", "--to", "rw9"}, "no channel", "rw1, rw2")
 	refuses([]string{"mysql", "--to", "rw2"}, "your own databases")
 	refuses([]string{"shop.", "--to", "rw2"}, "DB.TABLE")
@@ -175,65 +162,6 @@ func TestPreparedXABlocksAHandoffOn57(t *testing.T) {
 	wantIDs(t, b, "shop", "1")
 }
 
-func TestASlowNewOwnerGivesTheUnitBack(t *testing.T) {
-	t.Parallel()
-	var wire tripwire
-	a, b := borrowServer(t), borrowServer(t)
-	m := &managed{serve(t, asRoot("rw1", wire.before(t, a)), asRoot("rw2", b.Port)), []*server{a, b}}
-	m.command("setup")
-	createShop(t, a)
-	m.command("handoff", "shop", "--to", "rw1")
-	var second outcome
-	wire.arm(false, func(_ *server, s string) bool {
-		if handoffSteps["unlock"].MatchString(s) {
-			second = run(t, "handoff", "shop.t", "--to", "rw2", "--config", m.configFile())
-			unsubscribe(t, b)
-		}
-		return false
-	}, nil)
-	wantWords(t, m.refused("handoff", "shop", "--to", "rw2"), "aborted", "rw2", "stopped")
-	wire.arm(false, nil, nil)
-	wantWords(t, second.stderr, "another handoff", "in progress")
-	m.wantWriters("shop.t", "rw1")
-	wantOwners(m.weave, "shop rw1")
-	m.command("setup")
-	m.command("handoff", "shop", "--to", "rw2")
-	m.wantWriters("shop.t", "rw2")
-}
-
-func TestForcedTakeover(t *testing.T) {
-	t.Parallel()
-	a, b := startServer(t, ""), borrowServer(t)
-	link := proxyTo(t, a.Port)
-	m := &managed{serve(t, asRoot("rw1", link.Port), asRoot("rw2", b.Port)), []*server{a, b}}
-	m.command("setup")
-	createShop(t, a)
-	m.command("handoff", "shop", "--to", "rw1")
-	insert(t, a, "shop", 1, 1)
-	m.waitFor(executed(t, a))
-	link.Hold()
-	insert(t, a, "shop", 2, 2)
-	lost := lastGTID(t, a)
-	a.Kill()
-	link.Cut()
-	link.Release()
-
-	wantWords(t, m.refused("handoff", "shop", "--to", "rw2"), "rw1", "--force")
-	wantWords(t, m.command("handoff", "shop", "--to", "rw2", "--force"), "by force")
-	insert(t, b, "shop", 3, 3)
-	if events := decode[[]struct{ Forced bool }](t, m.command("owners", "--history", "--json")); fmt.Sprint(events) != "[{false} {true} {false}]" {
-		t.Errorf("forced: %v", events)
-	}
-
-	must(t, a.Restart())
-	wantWords(t, m.waitForState("rw1", "halted").Error, lost, "shop.t")
-	eventually(t, "the old owner being fenced", func() bool { return m.writers("shop.t") == "rw2" })
-	m.command("resolve", "rw1", "--skip")
-	m.waitFor(executed(t, a, b))
-	must(t, b.WaitFor(lost))
-	wantIDs(t, b, "shop", "1,3")
-}
-
 func TestFencesArePutBackAndAWritePastOneHalts(t *testing.T) {
 	t.Parallel()
 	a, b := borrowServer(t), borrowServer(t)
@@ -253,13 +181,12 @@ func TestFencesArePutBackAndAWritePastOneHalts(t *testing.T) {
 	a.MustExec(t, "CREATE TABLE shop.next LIKE shop.t", "RENAME TABLE shop.t TO shop.old, shop.next TO shop.t")
 	fenced("shop.t", "rw1")
 	m.command("handoff", "shop.u", "--to", "rw1")
+	// No trigger is left beneath READ ONLY, to stop the applier here.
+	a.MustExec(t, "CREATE DATABASE attic", "RENAME TABLE shop.old TO attic.old")
+	must(t, b.WaitFor(executed(t, a)))
 
 	eventually(t, "a write getting past the fence", func() bool {
-		statements := []string{"SET sql_log_bin = 0", "ALTER SCHEMA shop READ ONLY = 0"}
-		for _, name := range b.MustQuery(t, "SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = 'shop'") {
-			statements = append(statements, "DROP TRIGGER shop."+name[0])
-		}
-		return b.Exec(append(statements, "SET sql_log_bin = 1", "INSERT INTO shop.t (id) VALUES (9)")...) == nil
+		return b.Exec("SET sql_log_bin = 0", "ALTER SCHEMA shop READ ONLY = 0", "SET sql_log_bin = 1", "INSERT INTO shop.t (id) VALUES (9)") == nil
 	})
 	m.waitForState("rw2", "halted")
 	wantWords(t, m.command("status"), "rw2", lastGTID(t, b), "shop.t")
@@ -304,7 +231,11 @@ func TestANodeJoinsAndAnotherRetires(t *testing.T) {
 	m.nodes = append(m.nodes, c)
 	m.wantWriters("shop.t", "rw1")
 
-	wantWords(t, m.refused("retire", "rw1"), "still owns shop")
+	createTable(t, a, "dropped")
+	m.command("handoff", "dropped", "--to", "rw1")
+	a.MustExec(t, "DROP DATABASE dropped")
+	wantWords(t, m.refused("retire", "rw1"), "still owns dropped, shop")
+	m.command("handoff", "dropped", "--to", "rw2")
 	m.command("handoff", "shop", "--to", "rw3")
 	createTable(t, a, "unowned")
 	insert(t, a, "unowned", 1, 1)

@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -99,4 +101,62 @@ func TestCheckComparesTheNodes(t *testing.T) {
 	w.writeConfig()
 	_, topics := w.findings()
 	wantTopics(t, topics, "rw1 durability", "rw1 setup", "rw2 case", "rw2 durability", "rw2 filters", "rw2 format", "rw2 ids", "rw2 setup", "rw3 connection")
+}
+
+// withOldData is a node that wrote a database before it had GTIDs.
+func withOldData(t *testing.T, db string) *server {
+	node := startServer(t, "", "--gtid-mode=OFF", "--sync-binlog=1", "--innodb-flush-log-at-trx-commit=1")
+	createTable(t, node, db)
+	insert(t, node, db, 1, 1)
+	must(t, node.Restart("--gtid-mode=ON"))
+	return node
+}
+
+func TestNodesWithOldDataExchangeSnapshots(t *testing.T) {
+	t.Parallel()
+	a, b := withOldData(t, "east"), withOldData(t, "west")
+	m := &managed{configure(t, asRoot("rw1", a.Port), asRoot("rw2", b.Port)), []*server{a, b}}
+	m.writeConfig()
+	wantWords(t, m.command("check"), "before gtid_mode=ON", "PURGE BINARY LOGS")
+	purge(t, a)
+	purge(t, b)
+	m.start()
+	insert(t, a, "east", 2, 2)
+	for i := range m.nodes {
+		m.command("snapshot", "--without", channelOf(i), "--out", filepath.Join(m.dir, channelOf(i)))
+	}
+	insert(t, a, "east", 3, 3)
+	for i, node := range m.nodes {
+		file, err := os.Open(filepath.Join(m.dir, channelOf(i)))
+		must(t, err)
+		must(t, node.Script(file))
+		must(t, file.Close())
+	}
+	m.command("setup")
+	m.command("handoff", "east", "--to", "rw2")
+	wantIDs(t, b, "east", "1,2,3")
+	m.kill()
+	m.start()
+	m.command("handoff", "west", "--to", "rw1")
+	m.converge([]string{"east", "west"})
+}
+
+func TestANodeIsToldTheGTIDsOfItsOldData(t *testing.T) {
+	t.Parallel()
+	a, b := withOldData(t, "shop"), borrowServer(t)
+	m := &managed{serve(t, asRoot("rw1", a.Port), asRoot("rw2", b.Port)), []*server{a, b}}
+	wantWords(t, m.refused("setup"), "rw1", "ON_PERMISSIVE")
+	a.MustExec(t, "SET GLOBAL gtid_mode = ON_PERMISSIVE")
+	m.command("channel", "start", "rw1")
+	waitForSameRows(t, b, a, "shop")
+	a.MustExec(t, "SET GLOBAL gtid_mode = ON")
+	wantWords(t, m.refused("setup"), "rw1", "binweave check")
+	all, _ := m.findings()
+	a.MustExec(t, all[slices.IndexFunc(all, func(f finding) bool { return f.Topic == "gtid" })].Fix)
+	m.command("setup")
+	m.command("handoff", "shop", "--to", "rw2")
+	m.kill()
+	m.start()
+	m.command("handoff", "shop", "--to", "rw1")
+	wantIDs(t, m.feed(m.seed(borrowServer(t))), "shop", "1")
 }

@@ -16,10 +16,10 @@ import (
 )
 
 // seed loads a snapshot into an empty server, and returns that.
-func (w *weave) seed(s *server) *server {
+func (w *weave) seed(s *server, flags ...string) *server {
 	w.t.Helper()
 	path := filepath.Join(w.t.TempDir(), "snapshot.sql")
-	w.command("snapshot", "--out", path)
+	w.command(append([]string{"snapshot", "--out", path}, flags...)...)
 	file, err := os.Open(path)
 	must(w.t, err)
 	defer file.Close()
@@ -191,5 +191,30 @@ func TestDDLDuringASnapshotMakesItStartAgain(t *testing.T) {
 			}
 			wantSameRows(t, replica, node, "shop")
 		})
+	}
+}
+
+func TestVerifySeesWhatKeysAndNumbersHide(t *testing.T) {
+	t.Parallel()
+	a, b := borrowServer(t), borrowServer(t)
+	m := manage(t, a, b)
+	createShop(t, a)
+	createTable(t, a, "gone")
+	a.MustExec(t, "ALTER TABLE shop.u ADD e ENUM('x', 'y')", "INSERT INTO shop.u (id, e) VALUES (1, 'x')", "INSERT INTO shop.t (id) VALUES (1)")
+	m.command("handoff", "gone", "--to", "rw1")
+	a.MustExec(t, "DROP DATABASE gone")
+	unsubscribe(t, b) // one node is enough
+	replica := m.feed(m.seed(borrowServer(t)))
+	createTable(t, replica, "gone")
+	createTable(t, replica, "its_own")
+	replica.MustExec(t, "ALTER TABLE shop.t DROP PRIMARY KEY", "INSERT INTO shop.t (id) VALUES (1)",
+		"ALTER TABLE shop.u MODIFY e ENUM('y', 'x')", "UPDATE shop.u SET e = 'y'")
+	wantDifferences(t, decode[verification](t, run(t, "verify", "--json", "--target", target(replica), "--config", m.configFile()).stdout),
+		"t  extra", "t `id` = 1 differs", "u  differs")
+
+	a.MustExec(t, "CREATE VIEW shop.v AS SELECT id FROM shop.u", "DROP TABLE shop.u")
+	wantWords(t, m.refused("snapshot", "--out", filepath.Join(m.dir, "out.sql")), "view shop.v", "gone")
+	if left, _ := filepath.Glob(filepath.Join(m.dir, "out.sql*")); len(left) > 0 {
+		t.Errorf("a failed snapshot left %v", left)
 	}
 }

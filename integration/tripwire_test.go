@@ -3,6 +3,7 @@ package integration
 import (
 	"io"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,6 +25,18 @@ func (w *tripwire) arm(after bool, matches func(node *server, statement string) 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.matches, w.after, w.act = matches, after, act
+}
+
+// watch calls act, once, before a statement that has the text. The statement goes on.
+func (w *tripwire) watch(text string, act func()) {
+	done := false
+	w.arm(false, func(_ *server, statement string) bool {
+		if !done && strings.Contains(statement, text) {
+			done = true
+			act()
+		}
+		return false
+	}, nil)
 }
 
 func (w *tripwire) trips(node *server, statement string) (act func(*server), after bool) {

@@ -47,7 +47,8 @@ func (a *app) printHandoff(r handoff.Result, dryRun bool) (err error) {
 	how := "from " + r.From
 	if r.From == "" {
 		how = "as a first claim"
-	} else if r.Forced {
+	}
+	if r.Forced {
 		how += " by force"
 	}
 	switch {

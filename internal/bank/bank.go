@@ -119,10 +119,10 @@ func (c *Client) Transfer(ctx context.Context, table string, receipt int64, xa b
 	to, amount := from+1+c.Random.IntN(Accounts-from), c.Random.IntN(200)-100
 	book := "UPDATE " + table + " SET balance = balance + %d, entries = entries + 1 WHERE id = %d"
 	work := []string{fmt.Sprintf("INSERT INTO %s (id) VALUES (%d)", table, receipt), fmt.Sprintf(book, -amount, from), fmt.Sprintf(book, amount, to)}
-	inDoubt := false
+	inDoubt, tries := false, 0
 	return c.retry(ctx, func() (err error) {
-		if xa {
-			err = c.inXA(ctx, fmt.Sprintf("'%s %d'", table, receipt), work)
+		if tries++; xa { // the session of the last try may still hold that XID
+			err = c.inXA(ctx, fmt.Sprintf("'%s %d %d'", table, receipt, tries), work)
 		} else if err = c.Exec(append(append([]string{"BEGIN"}, work...), "COMMIT")...); code(err) != 0 {
 			_ = c.Exec("ROLLBACK") // or else the lost connection has done it
 		}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -25,6 +27,21 @@ func (s *Session) Databases() ([]string, error) {
 func (s *Session) Tables(db string) ([]string, error) {
 	all, err := s.Column("SHOW FULL TABLES FROM " + Name(db) + " WHERE Table_type = 'BASE TABLE'")
 	slices.Sort(all)
+	return all, err
+}
+
+// Contents lists the users' databases, each followed by its tables.
+func (s *Session) Contents() (all []seqevent.Unit, err error) {
+	databases, err := s.Databases()
+	for _, db := range databases {
+		tables, err := s.Tables(db)
+		if err != nil && !Failed(err, mysql.ER_BAD_DB_ERROR) {
+			return nil, err
+		}
+		for _, table := range append([]string{""}, tables...) {
+			all = append(all, seqevent.Unit{DB: db, Table: table})
+		}
+	}
 	return all, err
 }
 

@@ -5,9 +5,12 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -22,12 +25,16 @@ type Node struct {
 	config.Channel
 	// Trouble says why the channel will not merge until an operator acts.
 	Trouble string
+	// Assigned is the UUID that the channel gives to transactions without a GTID.
+	Assigned binlog.UUID
 }
 
 // Cluster is the nodes of one global log.
 type Cluster struct {
 	Config *config.Config
 	Nodes  func() []Node
+	// SkippedDir has a folder for each channel with transactions that were set aside.
+	SkippedDir string
 	// The rest is zero while no server runs.
 	Merger *merge.Merger
 	Log    *storage.Log
@@ -47,6 +54,37 @@ func (c *Cluster) Find(name string) (Node, error) {
 		names = append(names, n.Name)
 	}
 	return Node{}, fmt.Errorf("%w %q; the channels are: %s", ErrNoChannel, name, strings.Join(names, ", "))
+}
+
+// Diverged fails for a node that has written what the log has left out, until
+// the operator deletes those transactions' files.
+func (c *Cluster) Diverged(channel string) error {
+	dir := filepath.Join(c.SkippedDir, channel)
+	if files, _ := os.ReadDir(dir); len(files) > 0 { // a node that never diverged has no folder
+		return fmt.Errorf("node %s has writes that were set aside, and that no other has; undo them there with sql_log_bin=0, or rebuild it, and then move %s away", channel, dir)
+	}
+	return nil
+}
+
+// Unclaimed returns the GTIDs that a channel has assigned to its node's own
+// transactions, and that the node does not count as executed. It never gets
+// them by replication, since they carry its server id.
+func (c *Cluster) Unclaimed(s *Session) (*binlog.GTIDSet, error) {
+	node, errNode := c.Find(s.Name)
+	executed, err := s.Executed()
+	if err = cmp.Or(errNode, err); err != nil || c.Log == nil {
+		return &binlog.GTIDSet{}, err
+	}
+	return c.Head().Filter(func(s binlog.Series) bool { return s.UUID == node.Assigned }).Minus(executed), nil
+}
+
+// MustClaimAll is Unclaimed as an error.
+func (c *Cluster) MustClaimAll(s *Session) error {
+	set, err := c.Unclaimed(s)
+	if err == nil && !set.IsEmpty() {
+		return fmt.Errorf("%s does not know the GTIDs that were given to its writes from before gtid_mode=ON; `binweave check` shows how to tell it", s)
+	}
+	return err
 }
 
 // Head returns the GTIDs in the global log.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,28 +11,28 @@ import (
 // Sources is a session on every node that has a connection.
 type Sources struct {
 	All []*Session
-	// Subscribed holds those that apply the global log, and so have every node's data.
+	// Sound holds those that the global log follows, with nothing left out.
+	Sound []*Session
+	// Subscribed holds those of Sound that apply the log, and so have every node's data.
 	Subscribed []*Session
 }
 
 // OpenSources connects to the nodes, whose accounts need the privileges. A node
-// that cannot be reached is left out if another has its data.
+// that is unreachable or unsound does no harm if another has its data.
 func (c *Cluster) OpenSources(ctx context.Context, privileges []string) (_ *Sources, err error) {
 	src := &Sources{}
-	var unreachable error
+	var faults error
 	for _, node := range c.Nodes() {
-		s, failed := Connect(ctx, node.Channel)
-		if failed != nil {
-			unreachable = errors.Join(unreachable, failed)
-			continue
+		s, fault := Connect(ctx, node.Channel)
+		if fault == nil {
+			src.All = append(src.All, s)
+			err = errors.Join(err, s.Require(privileges...))
+			fault = c.vet(src, node, s)
 		}
-		src.All = append(src.All, s)
-		if err = c.vet(src, s, privileges); err != nil {
-			break
-		}
+		faults = errors.Join(faults, fault)
 	}
 	if err == nil && len(src.Subscribed) == 0 {
-		if err = unreachable; err == nil && len(src.All) == 0 {
+		if err = faults; err == nil && len(src.All) == 0 {
 			err = errors.New("there is no channel, and so no data")
 		}
 	}
@@ -42,9 +43,9 @@ func (c *Cluster) OpenSources(ctx context.Context, privileges []string) (_ *Sour
 	return src, nil
 }
 
-func (c *Cluster) vet(src *Sources, s *Session, privileges []string) error {
-	if err := s.Require(privileges...); err != nil {
-		return err
+func (c *Cluster) vet(src *Sources, node Node, s *Session) error {
+	if node.Trouble != "" {
+		return errors.New(node.Trouble)
 	}
 	if mode, err := s.Value("SELECT @@GLOBAL.gtid_mode"); err != nil {
 		return err
@@ -52,12 +53,16 @@ func (c *Cluster) vet(src *Sources, s *Session, privileges []string) error {
 		return fmt.Errorf("%s needs gtid_mode=ON, to tie its rows to the global log; `binweave check` shows how", s)
 	}
 	link, err := c.Subscription(s)
+	if err = cmp.Or(err, c.Diverged(s.Name), c.MustClaimAll(s)); err != nil {
+		return err
+	}
 	if link != nil && link.Stopped {
 		return fmt.Errorf("%s does not apply the global log: %s", s, link.Trouble)
-	} else if link != nil {
+	}
+	if src.Sound = append(src.Sound, s); link != nil {
 		src.Subscribed = append(src.Subscribed, s)
 	}
-	return err
+	return nil
 }
 
 // Close ends the sessions.

@@ -164,6 +164,19 @@ func (f *State) Surplus(r Rule) (statements []string) {
 	if f.ReadOnly {
 		statements = append(statements, f.setReadOnly(0))
 	}
+	return append(statements, f.dropTriggers(r)...)
+}
+
+// Leftovers returns the statements that drop the triggers which READ ONLY has
+// made needless. Only the node's applier can run them.
+func (f *State) Leftovers(r Rule) []string {
+	if !f.ReadOnly || !r.ForbidsAll() {
+		return nil
+	}
+	return f.dropTriggers(Rule{})
+}
+
+func (f *State) dropTriggers(r Rule) (statements []string) {
 	for _, table := range f.Tables {
 		for _, event := range events {
 			for _, name := range f.triggers[[2]string{table, event}] {

@@ -29,6 +29,7 @@ const (
 	kindForeignKey  = "foreign_key"
 	kindLoss        = "node"
 	kindSetup       = "setup"
+	kindDiverged    = "diverged"
 	kindHandoff     = "handoff"
 )
 

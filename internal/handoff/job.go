@@ -23,7 +23,7 @@ type job struct {
 	*Mover
 	maxPause time.Duration
 	sessions map[string]*cluster.Session
-	// claimed is the database, once the job may change its fences.
+	// claimed is the database, if the job holds its mutex and so may change its fences.
 	claimed string
 	// opened is when it last lifted a fence.
 	opened  time.Time
@@ -74,16 +74,6 @@ func (j *job) session(channel string) (*cluster.Session, error) {
 	return s, nil
 }
 
-// claim readies the job's sessions, present and future, to change a database's
-// fences. The caller holds that database's mutex.
-func (j *job) claim(db string) (err error) {
-	j.claimed = db
-	for _, s := range j.sessions {
-		err = errors.Join(err, j.supersede(s))
-	}
-	return err
-}
-
 // supersede ends any earlier job's session on a node. One whose server was
 // killed may still be in the middle of a statement, which must not land later.
 func (j *job) supersede(s *cluster.Session) error {
@@ -123,10 +113,7 @@ func (j *job) underlay(ctx context.Context, s *cluster.Session, r fence.Rule) (*
 		if err != nil {
 			return nil, err
 		}
-		var errands []binlog.Errand
-		for _, statement := range state.Beneath(r) {
-			errands = append(errands, binlog.Errand{Node: s.UUID, DB: r.DB, SQL: statement})
-		}
+		errands := errandsFor(s, r.DB, state.Beneath(r))
 		if len(errands) == 0 {
 			return state, nil
 		}
@@ -146,9 +133,34 @@ func (j *job) underlay(ctx context.Context, s *cluster.Session, r fence.Rule) (*
 	}
 }
 
+func errandsFor(s *cluster.Session, db string, statements []string) (errands []binlog.Errand) {
+	for _, statement := range statements {
+		errands = append(errands, binlog.Errand{Node: s.UUID, DB: db, SQL: statement})
+	}
+	return errands
+}
+
+// sweep has a node drop the triggers beneath its READ ONLY, which would stop
+// its applier at a RENAME into another database. No fence depends on its success.
+func (j *job) sweep(channel, db string) {
+	s, r := j.sessions[channel], j.rule(channel, db)
+	if _, moving := j.journal.read().Moves[db]; moving || s == nil || s.Broken || !r.ForbidsAll() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(j.ctx, time.Second)
+	defer cancel()
+	seen := j.cluster.Merger.SchemaChanges()
+	if state, err := fence.Read(s, db); err != nil || len(state.Leftovers(r)) == 0 || j.cluster.CatchUp(ctx, s) != nil {
+		return
+	}
+	if state, err := fence.Read(s, db); err == nil {
+		_ = j.cluster.Merger.Send(ctx, seen, errandsFor(s, db, state.Leftovers(r)))
+	}
+}
+
 // open lifts a node's fences from what it may write.
 func (j *job) open(channel string, r fence.Rule) error {
-	ctx, cancel := context.WithTimeout(j.ctx, DefaultTimeout)
+	ctx, cancel := context.WithTimeout(j.ctx, j.maxPause)
 	defer cancel()
 	s, err := j.session(channel)
 	if err != nil {

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/binweave/binweave/internal/statefile"
+	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -24,16 +26,25 @@ type move struct {
 	// Unlock is the event that the lock follows, or 0 for a first claim.
 	Unlock uint64 `json:"unlock,omitempty"`
 	Lock   uint64 `json:"lock"`
-	// Forced is set if binweave writes the unlock in place of From.
-	Forced bool `json:"forced,omitempty"`
+	// Abandoned lists the nodes whose unmerged writes are given up. If From is
+	// among them, binweave writes the unlock in its place.
+	Abandoned []string `json:"abandoned,omitempty"`
 	// Adopts is set if the database's fences were not kept before.
 	Adopts bool      `json:"adopts,omitempty"`
 	Began  time.Time `json:"began"`
+
+	// owner is the entry on which the plan rests.
+	owner merge.Owner
+	// returning marks the move that takes back another.
+	returning bool
 }
+
+func (mv *move) abandons(channel string) bool { return slices.Contains(mv.Abandoned, channel) }
+func (mv *move) forced() bool                 { return mv.abandons(mv.From) }
 
 func (mv *move) unlock() seqevent.Event {
 	note := "handoff to " + mv.To
-	if mv.Forced {
+	if mv.forced() {
 		note = "forced takeover by " + mv.To
 	}
 	return seqevent.Event{Seq: mv.Unlock, Action: seqevent.Unlock, Unit: mv.Unit, Note: note}
@@ -41,8 +52,10 @@ func (mv *move) unlock() seqevent.Event {
 
 func (mv *move) lock() seqevent.Event {
 	e := seqevent.Event{Seq: mv.Lock, Action: seqevent.Lock, Unit: mv.Unit, After: mv.Unlock}
-	if mv.From == mv.To {
+	if mv.From == mv.To || mv.returning {
 		e.Note = "handoff aborted"
+	} else if len(mv.Abandoned) > 0 {
+		e.Note = fmt.Sprintf("forced, without %.200s", strings.Join(mv.Abandoned, ", "))
 	}
 	return e
 }

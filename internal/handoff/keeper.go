@@ -3,6 +3,7 @@ package handoff
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -42,8 +43,10 @@ func (m *Mover) Run() {
 	}
 }
 
-func (m *Mover) resume(db string) {
-	_ = m.with(m.ctx, db, func(j *job) error { // settle notes its error
+func (m *Mover) resume(db string) { _ = m.settleAny(m.ctx, db) } // settle notes its error
+
+func (m *Mover) settleAny(ctx context.Context, db string) error {
+	return m.with(ctx, db, func(j *job) error {
 		if mv, ok := m.journal.read().Moves[db]; ok {
 			return j.settle(&mv)
 		}
@@ -55,7 +58,7 @@ func (m *Mover) resume(db string) {
 func (m *Mover) with(ctx context.Context, db string, work func(*job) error) error {
 	lock := m.database(db)
 	if !lock.lock(ctx) {
-		return ctx.Err()
+		return fmt.Errorf("other work on the fences of %s did not end in time: %w", db, ctx.Err())
 	}
 	defer lock.unlock()
 	j := m.newJob(DefaultMaxPause)

@@ -136,12 +136,10 @@ func (m *Mover) Move(ctx context.Context, req Request) (Result, error) {
 		return Result{}, err
 	}
 	defer leave()
-	if err := j.claim(unit.DB); err != nil {
-		return Result{}, err
-	}
-	if earlier, ok := m.journal.read().Moves[unit.DB]; ok {
-		if err := j.settle(&earlier); err != nil && (!req.Force || earlier.Unit != unit) {
-			return Result{}, fmt.Errorf("an earlier handoff of %s to %s is unfinished: %w; if that node is lost, hand %[1]s off with --force", earlier.Unit, earlier.To, err)
+	if _, ok := m.journal.read().Moves[unit.DB]; ok {
+		err := m.settleAny(ctx, unit.DB)
+		if earlier, ok := m.journal.read().Moves[unit.DB]; ok && (!req.Force || earlier.Unit != unit) {
+			return Result{}, fmt.Errorf("an earlier handoff of %s to %s is unfinished: %w; if a node is lost, hand %[1]s off with --force", earlier.Unit, earlier.To, err)
 		}
 	}
 	return j.run(ctx, unit, req)
@@ -161,11 +159,8 @@ func (m *Mover) enter(ctx context.Context, unit seqevent.Unit, to string) (leave
 		defer m.mu.Unlock()
 		delete(m.requested, unit.DB)
 	}
-	if db := m.database(unit.DB); m.turn.lock(ctx) {
-		if db.lock(ctx) {
-			return func() { db.unlock(); m.turn.unlock(); forget() }, nil
-		}
-		m.turn.unlock()
+	if m.turn.lock(ctx) {
+		return func() { m.turn.unlock(); forget() }, nil
 	}
 	forget()
 	return nil, errors.New("other handoffs were in progress for all of the timeout; try again")

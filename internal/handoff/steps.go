@@ -1,6 +1,7 @@
 package handoff
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,24 +15,26 @@ import (
 	"github.com/binweave/binweave/seqevent"
 )
 
-// run plans a move and tries it until ctx ends.
-func (j *job) run(ctx context.Context, unit seqevent.Unit, req Request) (Result, error) {
+// run plans a move and tries it until ctx ends. It holds the database's mutex
+// only for an attempt, so that fences are kept while it waits.
+func (j *job) run(ctx context.Context, unit seqevent.Unit, req Request) (result Result, err error) {
+	defer func() {
+		for channel := range j.sessions {
+			j.sweep(channel, unit.DB)
+		}
+	}()
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
 		mv, blockers, err := j.plan(ctx, unit, req)
-		if err == nil && len(blockers) == 0 && mv.From == mv.To {
-			return j.result(mv), j.open(mv.To, j.rule(mv.To, mv.DB))
-		}
 		if err == nil && len(blockers) == 0 {
-			blockers, err = j.prepare(ctx, mv)
-		}
-		if err == nil && len(blockers) == 0 {
-			var result Result
-			if result, err = j.attempt(mv); err == nil {
-				return result, nil
+			err = j.with(ctx, unit.DB, func(k *job) (err error) {
+				k.maxPause = j.maxPause
+				result, err = k.carryOut(ctx, mv)
+				return err
+			})
+			var passing passing
+			if !errors.As(err, &passing) {
+				return result, err
 			}
-		}
-		var passing passing
-		if errors.As(err, &passing) {
 			blockers, err = passing.blockers, nil
 		}
 		if err != nil {
@@ -43,17 +46,28 @@ func (j *job) run(ctx context.Context, unit seqevent.Unit, req Request) (Result,
 	}
 }
 
-func (j *job) result(mv *move) Result {
-	r := Result{Unit: mv.Unit, From: mv.From, To: mv.To, Forced: mv.Forced, Blockers: []Blocker{}}
-	if owner, ok := j.cluster.Merger.Owner(mv.Unit); ok {
-		if r.Seq = owner.Seq; owner.Released {
-			r.From = owner.Channel
+func (j *job) carryOut(ctx context.Context, mv *move) (Result, error) {
+	if mv.From != mv.To {
+		if blockers, err := j.prepare(ctx, mv); err != nil {
+			return Result{}, err
+		} else if len(blockers) > 0 {
+			return Result{}, passing{blockers}
 		}
 	}
-	if j.hookErr != nil {
-		r.HookError = j.hookErr.Error()
+	if now, _ := j.cluster.Merger.Owner(mv.Unit); now != mv.owner {
+		return Result{}, passing{block(kindLag, mv.To, fmt.Errorf("the owner of %s has just changed", mv.Unit))}
 	}
-	return r
+	if mv.From == mv.To {
+		return mv.result(), j.open(mv.To, j.rule(mv.To, mv.DB))
+	}
+	return j.attempt(mv)
+}
+
+func (mv *move) result() Result {
+	return Result{
+		Unit: mv.Unit, From: mv.owner.Channel, To: mv.To, Seq: cmp.Or(mv.Lock, mv.owner.Seq),
+		Forced: len(mv.Abandoned) > 0, Blockers: []Blocker{},
+	}
 }
 
 // prepare does all that can be done while the old owner still takes writes.
@@ -100,14 +114,25 @@ func (j *job) attempt(mv *move) (Result, error) {
 	} else {
 		unsettled = j.settle(mv)
 	}
+	if errors.As(unsettled, &passing{}) && mv.To == wanted && j.merged(mv.lock()) && mv.From != "" && !mv.forced() && !mv.returning {
+		// A session that began after the probe keeps the new owner's fence in place.
+		if _, errBack := j.attempt(&move{Unit: mv.Unit, From: mv.To, To: mv.From, returning: true}); errBack == nil {
+			return Result{}, fmt.Errorf("the handoff of %s was aborted, and %s owns it again: %s", mv.Unit, mv.From, unsettled.Error())
+		}
+		if _, pending := j.journal.read().Moves[mv.DB]; !pending {
+			unsettled = j.finish(mv)
+		}
+	}
 	if j.note(mv, unsettled); unsettled != nil {
 		// Not wrapped: whatever the cause, no further attempt may begin.
 		return Result{}, fmt.Errorf("the handoff of %s is unfinished, and it may have no writable owner: %s; "+
 			"binweave keeps trying, and `binweave status` shows how that goes", mv.Unit, unsettled.Error())
 	}
 	if mv.To == wanted && j.merged(mv.lock()) {
-		result := j.result(mv)
-		result.PauseSeconds = j.opened.Sub(began).Seconds()
+		result := mv.result()
+		if result.PauseSeconds = j.opened.Sub(began).Seconds(); j.hookErr != nil {
+			result.HookError = j.hookErr.Error()
+		}
 		return result, nil
 	}
 	return Result{}, fmt.Errorf("the handoff of %s was aborted, and its owner is unchanged: %w", mv.Unit, err)
@@ -140,21 +165,18 @@ func (j *job) shut(ctx context.Context, mv *move) error {
 
 // fenced lists the nodes that a move fences. The old owner is last, to keep its pause short.
 func (mv *move) fenced() []string {
-	if mv.From == "" || mv.Forced {
+	if mv.From == "" || mv.forced() {
 		return mv.Others
 	}
 	return append(slices.Clone(mv.Others), mv.From)
 }
-
-// abandons reports whether the move gives up what a channel has not merged.
-func (mv *move) abandons(channel string) bool { return mv.Forced && channel == mv.From }
 
 // release writes the unlock.
 func (j *job) release(mv *move) error {
 	switch {
 	case mv.From == "":
 		return nil
-	case mv.Forced:
+	case mv.forced():
 		held, _ := j.cluster.Merger.Owner(mv.Unit)
 		if held.Channel != mv.From {
 			return fmt.Errorf("%s has just passed to %s", mv.Unit, held.Channel)
@@ -183,7 +205,7 @@ func (j *job) take(ctx context.Context, mv *move) error {
 	if err == nil {
 		return j.write(mv.To, mv.lock())
 	}
-	if mv.From == "" || mv.Forced || j.ctx.Err() != nil {
+	if mv.From == "" || mv.forced() || j.ctx.Err() != nil {
 		return err
 	}
 	back := *mv
@@ -257,7 +279,7 @@ func (j *job) settle(mv *move) (err error) {
 	}
 	if mv.From != "" {
 		released := j.merged(mv.unlock())
-		if !released && !mv.Forced {
+		if !released && !mv.forced() {
 			if released, err = j.written(mv.From, mv.unlock()); err != nil {
 				return err
 			}

@@ -74,6 +74,9 @@ func (n *checkup) examine(ctx context.Context, c *cluster.Cluster, mover *handof
 	if n.Trouble != "" {
 		n.report(LevelError, "channel", "", "%s", n.Trouble)
 	}
+	if err := c.Diverged(n.Name); err != nil {
+		n.report(LevelError, "diverged", "", "%v", err)
+	}
 	if n.Host == "" {
 		n.report(LevelWarning, "connection", "", "the channel reads files, so its node is not checked or fenced, and takes no handoff")
 		return nil
@@ -101,7 +104,7 @@ func (n *checkup) examine(ctx context.Context, c *cluster.Cluster, mover *handof
 	if missing != "" || fanIn || err != nil {
 		return err
 	}
-	return cmp.Or(n.filters(), n.subscription(c), n.fences(mover))
+	return cmp.Or(n.filters(), n.history(c), n.subscription(c), n.fences(mover))
 }
 
 // set returns the SQL that changes a variable for good.
@@ -164,6 +167,40 @@ func (n *checkup) filters() error {
 		n.report(LevelError, "filters", "/* take binlog-do-db and binlog-ignore-db out of my.cnf, and restart */", "the binlog leaves databases out")
 	}
 	return err
+}
+
+// history looks for what the node wrote before it had GTIDs.
+func (n *checkup) history(c *cluster.Cluster) error {
+	const purge = "/* to do without it, run FLUSH BINARY LOGS and PURGE BINARY LOGS TO the newest file, and seed the others with `binweave snapshot` */"
+	unclaimed, err := c.Unclaimed(n.session)
+	switch {
+	case err != nil || n.variables["gtid_mode"] != "ON":
+		return err
+	case !unclaimed.IsEmpty() && n.session.Version < 80000:
+		n.report(LevelError, "gtid", "/* rebuild it from a snapshot of another node */", "MySQL 5.7 cannot learn the GTIDs that were given to its writes from before gtid_mode=ON")
+	case !unclaimed.IsEmpty():
+		n.report(LevelError, "gtid", "SET GLOBAL gtid_purged = "+cluster.Quote("+"+unclaimed.String())+";",
+			"the node does not know the GTIDs that were given to its writes from before gtid_mode=ON")
+	case c.Log == nil || n.Trouble != "":
+		var file string
+		if file, err = firstAnonymous(n.session); file != "" {
+			n.report(LevelWarning, "gtid", purge, "%s holds writes from before gtid_mode=ON, which the node sends to a new channel only under gtid_mode=ON_PERMISSIVE", file)
+		}
+	}
+	return err
+}
+
+// firstAnonymous names a binlog that starts with a transaction without a GTID. A change of gtid_mode starts a new one.
+func firstAnonymous(s *cluster.Session) (string, error) {
+	files, err := s.Column("SHOW BINARY LOGS")
+	for _, file := range files {
+		if event, err := s.Row("SHOW BINLOG EVENTS IN " + cluster.Quote(file) + " LIMIT 2, 1"); err != nil {
+			return "", err
+		} else if event["Event_type"] == "Anonymous_Gtid" {
+			return file, nil
+		}
+	}
+	return "", err
 }
 
 func (n *checkup) subscription(c *cluster.Cluster) error {

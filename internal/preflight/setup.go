@@ -107,6 +107,9 @@ func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
 	}
 	s := n.session
 	defer s.Close()
+	if node.Trouble != "" && !n.onlyPrint {
+		return fmt.Errorf("%s is not set up, since its channel does not merge: %s", s, node.Trouble)
+	}
 	var columns string
 	var link *cluster.Subscription
 	// Whoever prints the SQL may be the only one allowed to run it.
@@ -198,6 +201,13 @@ func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(ho
 func (n *setup) await(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
 	defer cancel()
+	// A channel that is about to halt does so here.
+	if err := n.cluster.Drain(ctx, n.session); err != nil && ctx.Err() == nil {
+		return err
+	}
+	if err := n.cluster.MustClaimAll(n.session); err != nil {
+		return err
+	}
 	if err := n.cluster.CatchUp(ctx, n.session); err != nil && !errors.Is(err, cluster.ErrBehind) {
 		return err
 	}

@@ -56,7 +56,7 @@ type schema struct {
 
 var listings = []string{
 	"SELECT 'DATABASE' AS kind, schema_name AS db FROM information_schema.schemata",
-	"SELECT IF(table_type = 'VIEW', 'VIEW', 'TABLE') AS kind, table_schema AS db, table_name AS name, table_name AS tbl, table_rows AS n, engine AS engine " +
+	"SELECT IF(table_type = 'VIEW', 'VIEW', 'TABLE') AS kind, table_schema AS db, table_name AS name, table_name AS tbl, table_rows AS n, engine AS engine, table_comment AS comment " +
 		"FROM information_schema.tables WHERE table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')",
 	"SELECT routine_type AS kind, routine_schema AS db, routine_name AS name FROM information_schema.routines",
 	"SELECT 'TRIGGER' AS kind, trigger_schema AS db, trigger_name AS name, event_object_table AS tbl, action_order AS n FROM information_schema.triggers",
@@ -73,6 +73,9 @@ func readSchema(s *cluster.Session) (*schema, error) {
 		for _, r := range rows {
 			o := &object{kind: r["kind"], db: r["db"], name: r["name"], table: r["tbl"], engine: r["engine"]}
 			o.n, _ = strconv.ParseInt(r["n"], 10, 64) // NULL is as 0
+			if o.kind == kindView && strings.Contains(r["comment"], "references invalid") {
+				return nil, fmt.Errorf("%s on %s refers to something that is gone, so no server could create it; drop or mend it", o, s)
+			}
 			if cluster.IsUsers(o.db) && (o.kind != kindTrigger || !strings.HasPrefix(o.name, fence.TriggerPrefix)) {
 				all = append(all, o)
 			}

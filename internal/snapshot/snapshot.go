@@ -10,6 +10,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,12 +23,15 @@ import (
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/seqevent"
 )
 
 // Request asks for a snapshot.
 type Request struct {
 	// From names the subscribing node to read, or is empty for the first.
 	From string `json:"from"`
+	// Without names a node whose data is left out, so that it can load that of the others.
+	Without string `json:"without"`
 }
 
 // Piece is the next part of a snapshot.
@@ -65,7 +69,7 @@ func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece)
 		if !again {
 			return err
 		} else if n == attempts {
-			return fmt.Errorf("gave up after %d attempts: %w; try again while no DDL or long statement runs", n, err)
+			return fmt.Errorf("gave up after %d attempts: %w; if DDL or a long statement is the cause, try again later", n, err)
 		}
 		if err := emit(Piece{Restart: err.Error()}); err != nil {
 			return err
@@ -79,7 +83,7 @@ func attempt(ctx context.Context, c *cluster.Cluster, req Request, emit func(Pie
 		return err
 	}
 	defer sources.Close()
-	sessions, err := choose(ctx, c, sources, req.From)
+	sessions, err := choose(ctx, c, sources, req)
 	if err != nil {
 		return err
 	}
@@ -132,44 +136,52 @@ func (p *part) gives(db, table string) bool {
 }
 
 // choose returns the nodes to read, once they have all that was committed before.
-func choose(ctx context.Context, c *cluster.Cluster, sources *cluster.Sources, from string) ([]*cluster.Session, error) {
+func choose(ctx context.Context, c *cluster.Cluster, sources *cluster.Sources, req Request) ([]*cluster.Session, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	candidates := sources.Subscribed
-	if from != "" {
-		node, err := c.Find(from)
-		if err != nil {
+	candidates, all := sources.Subscribed, sources.Sound
+	if name := cmp.Or(req.From, req.Without); name != "" {
+		node, err := c.Find(name)
+		named := sources.Named(node.Name)
+		switch {
+		case err != nil:
 			return nil, err
-		}
-		if candidates = []*cluster.Session{sources.Named(node.Name)}; !slices.Contains(sources.Subscribed, candidates[0]) {
-			return nil, fmt.Errorf("node %s cannot be reached or does not subscribe to the global log, so it has not all the data; leave out --from", node.Name)
+		case req.From == "" && len(candidates) > 0:
+			return nil, errors.New("--without is for nodes that do not subscribe yet; one that does has all the data")
+		case req.From == "":
+			all = slices.DeleteFunc(slices.Clone(all), func(s *cluster.Session) bool { return s == named })
+		case !slices.Contains(candidates, named):
+			return nil, fmt.Errorf("node %s is not known to have all the data, and `binweave check` says why; name another with --from", node.Name)
+		default:
+			candidates = []*cluster.Session{named}
 		}
 	}
-	holders := map[string]*cluster.Session{}
-	for _, s := range sources.All {
-		databases, err := s.Databases()
+	holders := map[seqevent.Unit]*cluster.Session{}
+	for _, s := range all {
+		contents, err := s.Contents()
 		if err == nil {
 			err = c.Drain(ctx, s)
 		}
 		if err != nil {
 			return nil, err
 		}
-		for _, db := range databases {
-			holders[db] = s
+		for _, unit := range contents {
+			holders[unit] = s
 		}
 	}
 	if len(candidates) == 0 {
-		return sources.All, nil
+		return all, nil
 	}
 	s := candidates[0]
 	if err := c.CatchUp(ctx, s); err != nil {
 		return nil, err
 	}
-	has, err := s.Databases()
-	for db, holder := range holders {
-		if !slices.Contains(has, db) && err == nil {
-			return nil, fmt.Errorf("%s has the database %s and %s has not, so it was made without logging or %w", holder, db, s, errChanged)
-		}
+	has, err := s.Contents()
+	for _, unit := range has {
+		delete(holders, unit)
+	}
+	for unit, holder := range holders {
+		return nil, cmp.Or(err, fmt.Errorf("%s has %s and %s has not, so it was made without logging or %w", holder, unit, s, errChanged))
 	}
 	return []*cluster.Session{s}, err
 }

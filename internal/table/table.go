@@ -27,9 +27,13 @@ type Column struct {
 	Name string
 	// Type is without its length, as in varchar.
 	Type, Charset string
+	// Members lists those of an ENUM or a SET, which are read by number.
+	Members string
 }
 
-func (c Column) String() string { return strings.TrimSpace(c.Name + " " + c.Type + " " + c.Charset) }
+func (c Column) String() string {
+	return strings.TrimSpace(c.Name + " " + c.Type + c.Members + " " + c.Charset)
+}
 
 // Table is a table's shape.
 type Table struct {
@@ -50,7 +54,11 @@ func Describe(s *cluster.Session, u seqevent.Unit) (*Table, error) {
 		if extra := c["Extra"]; !strings.Contains(extra, "VIRTUAL GENERATED") && !strings.Contains(extra, "STORED GENERATED") {
 			kind := c["Type"][:strings.IndexAny(c["Type"]+" ", "( ")]
 			charset, _, _ := strings.Cut(c["Collation"], "_")
-			t.Columns = append(t.Columns, Column{c["Field"], kind, strings.Replace(charset, "utf8mb3", "utf8", 1)})
+			column := Column{Name: c["Field"], Type: kind, Charset: strings.Replace(charset, "utf8mb3", "utf8", 1)}
+			if kind == "enum" || kind == "set" {
+				column.Members = c["Type"][len(kind):]
+			}
+			t.Columns = append(t.Columns, column)
 		}
 	}
 	parts, err := s.Rows("SHOW INDEX FROM " + t.SQLName()) // the primary key comes first

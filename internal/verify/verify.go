@@ -91,7 +91,7 @@ func Run(ctx context.Context, c *cluster.Cluster, req Request, emit func(Report)
 			return err
 		}
 	}
-	if err := v.sync(ctx, v.sources.All); err != nil {
+	if err := v.sync(ctx, v.sources.Sound); err != nil {
 		return err
 	}
 	units, err := v.list(req.Only)
@@ -120,27 +120,21 @@ func (v *verifier) sync(ctx context.Context, nodes []*cluster.Session) error {
 	return v.cluster.CatchUp(ctx, v.target)
 }
 
-// list returns the tables of the nodes' databases, on the nodes or on the replica.
+// list returns the tables, on the nodes or on the replica, of the databases that a node has or owns.
 func (v *verifier) list(only []string) ([]seqevent.Unit, error) {
 	v.holders = map[seqevent.Unit][]*cluster.Session{}
 	all := map[seqevent.Unit]bool{}
-	for _, s := range v.sources.All {
-		databases, err := s.Databases()
+	for _, s := range append(slices.Clone(v.sources.Sound), v.target) {
+		contents, err := s.Contents()
 		if err != nil {
 			return nil, err
 		}
-		for _, db := range databases {
-			for _, side := range []*cluster.Session{s, v.target} {
-				tables, err := side.Tables(db)
-				if err != nil && !isGone(err) {
-					return nil, err
-				}
-				for _, name := range tables {
-					u := seqevent.Unit{DB: db, Table: name}
-					if all[u] = true; side == s {
-						v.holders[u] = append(v.holders[u], s)
-					}
-				}
+		for _, u := range contents {
+			if s != v.target {
+				v.holders[u] = append(v.holders[u], s)
+			}
+			if _, owned := v.cluster.Merger.Owner(u); u.Table != "" && (owned || v.holders[seqevent.Unit{DB: u.DB}] != nil) {
+				all[u] = true
 			}
 		}
 	}
@@ -181,7 +175,7 @@ func (v *verifier) truth(u seqevent.Unit, turn int) (nodes []*cluster.Session, s
 	}
 	nodes = v.holders[u]
 	if len(nodes) == 0 {
-		nodes = v.sources.All // it may be new
+		nodes = v.sources.Sound // it may be new
 	}
 	if copies := slices.DeleteFunc(slices.Clone(nodes), func(s *cluster.Session) bool { return !slices.Contains(v.sources.Subscribed, s) }); len(copies) > 0 {
 		return copies[turn%len(copies):][:1], true, nil
@@ -228,7 +222,7 @@ func (v *verifier) shapes(ctx context.Context, u seqevent.Unit) (*table.Table, *
 		return want, nil, err
 	}
 	// One side may only be behind: the difference counts if both stand still while they catch up.
-	if err = v.sync(ctx, v.sources.All); err == nil && shared {
+	if err = v.sync(ctx, v.sources.Sound); err == nil && shared {
 		brief, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		err = v.cluster.CatchUp(brief, nodes[0])

@@ -144,7 +144,10 @@ func (w *walk) read(servers []*cluster.Session, where, locking string) (all rows
 				return nil
 			}
 			key := t.Is(t.KeyOf(cells))
-			all.byKey[key], all.order = values, append(all.order, key)
+			if all.byKey[key] == nil {
+				all.order = append(all.order, key)
+			}
+			all.byKey[key] = append(all.byKey[key], values...) // a side that has lost the key may repeat it
 			return nil
 		})
 		if err != nil {
@@ -170,7 +173,7 @@ func (w *walk) judge(ctx context.Context, key string, count int64) error {
 		if !errors.Is(err, errMoved) && !cluster.Busy(err) || time.Now().After(deadline) {
 			return err
 		}
-		if err := w.sync(ctx, w.sources.All); err != nil {
+		if err := w.sync(ctx, w.sources.Sound); err != nil {
 			return err
 		}
 	}
@@ -283,6 +286,8 @@ func (w *walk) compare(key string, want, got []string) error {
 		d.Kind, d.Detail = kindMissing, "the replica lacks the row"
 	case want == nil:
 		d.Kind, d.Detail = kindExtra, "only the replica has the row"
+	case len(got) != len(want) || len(want) != len(w.shape.Columns):
+		d.Detail = fmt.Sprintf("the replica has %d rows with this key, and the nodes have %d", len(got)/len(w.shape.Columns), len(want)/len(w.shape.Columns))
 	default:
 		var names []string
 		for i, c := range w.shape.Columns {

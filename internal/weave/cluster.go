@@ -31,14 +31,14 @@ var (
 
 // openCluster readies the server to work on its nodes.
 func (s *server) openCluster(ctx context.Context) (err error) {
-	s.bySQL = &cluster.Cluster{Config: s.cfg, Nodes: s.listNodes, Merger: s.merger, Log: s.log, UUID: s.uuid}
+	s.bySQL = &cluster.Cluster{Config: s.cfg, Nodes: s.listNodes, SkippedDir: filepath.Join(s.cfg.DataDir, skippedDir), Merger: s.merger, Log: s.log, UUID: s.uuid}
 	s.mover, err = handoff.New(ctx, s.bySQL, filepath.Join(s.cfg.DataDir, handoffsFile), s.logger)
 	return err
 }
 
 func (s *server) listNodes() (all []cluster.Node) {
 	for _, m := range s.channels.list() {
-		node := cluster.Node{Channel: m.cfg}
+		node := cluster.Node{Channel: m.cfg, Assigned: m.channel.Status().Assigned}
 		switch violation := s.merger.Status(m.cfg.Name).Halt; {
 		case m.stopped:
 			node.Trouble = fmt.Sprintf("channel %s is stopped; run `binweave channel start %[1]s`", m.cfg.Name)
@@ -89,7 +89,7 @@ func WithoutServer(cfg *config.Config) (control.Caller, error) {
 		return nil, err
 	}
 	verbs := control.Mux{}
-	handlePreflight(verbs, &cluster.Cluster{Config: cfg, Nodes: func() (all []cluster.Node) {
+	handlePreflight(verbs, &cluster.Cluster{Config: cfg, SkippedDir: filepath.Join(cfg.DataDir, skippedDir), Nodes: func() (all []cluster.Node) {
 		for _, c := range d.all() {
 			all = append(all, cluster.Node{Channel: c})
 		}
