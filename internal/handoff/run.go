@@ -1,0 +1,89 @@
+package handoff
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/seqevent"
+)
+
+// run plans a move and tries it until ctx ends. It holds the database's mutex
+// only for an attempt, so that fences are kept while it waits.
+func (j *job) run(ctx context.Context, unit seqevent.Unit, req Request) (result Result, err error) {
+	defer func() {
+		for channel := range j.sessions {
+			j.sweep(channel, unit.DB)
+		}
+	}()
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
+		mv, blockers, err := j.plan(ctx, unit, req)
+		if err == nil && len(blockers) == 0 {
+			err = j.with(ctx, unit.DB, func(k *job) (err error) {
+				k.maxPause = j.maxPause
+				result, err = k.carryOut(ctx, mv)
+				return err
+			})
+			var passing passing
+			if !errors.As(err, &passing) {
+				return result, err
+			}
+			blockers, err = passing.blockers, nil
+		}
+		if err != nil {
+			return Result{}, err
+		}
+		if slices.ContainsFunc(blockers, Blocker.lasts) || !cluster.Sleep(ctx, pause) {
+			return Result{}, refusal(mv, blockers)
+		}
+	}
+}
+
+func (j *job) carryOut(ctx context.Context, mv *move) (Result, error) {
+	if mv.From != mv.To {
+		if blockers, err := j.prepare(ctx, mv); err != nil {
+			return Result{}, err
+		} else if len(blockers) > 0 {
+			return Result{}, passing{blockers}
+		}
+	}
+	if now, _ := j.cluster.Merger.Owner(mv.Unit); now != mv.owner {
+		return Result{}, passing{block(kindLag, mv.To, fmt.Errorf("the owner of %s has just changed", mv.Unit))}
+	}
+	if mv.From == mv.To {
+		return mv.result(), j.open(mv.To, j.rule(mv.To, mv.DB))
+	}
+	return j.attempt(mv)
+}
+
+func (mv *move) result() Result {
+	return Result{
+		Unit: mv.Unit, From: mv.owner.Channel, To: mv.To, Seq: cmp.Or(mv.Lock, mv.owner.Seq),
+		Forced: len(mv.Abandoned) > 0, Blockers: []Blocker{},
+	}
+}
+
+// prepare does all that can be done while the old owner still takes writes.
+func (j *job) prepare(ctx context.Context, mv *move) ([]Blocker, error) {
+	to, err := j.session(mv.To)
+	if err != nil {
+		return nil, err
+	}
+	after, seen := j.rule(mv.To, mv.DB, mv.done()), j.cluster.Merger.SchemaChanges()
+	if err := j.cluster.CatchUp(ctx, to); err != nil {
+		return block(kindLag, mv.To, err), nil
+	}
+	state, err := j.underlay(ctx, to, after)
+	if err == nil {
+		err = to.Exec(state.Probe(after)...)
+	}
+	if err != nil {
+		return nil, j.whoHolds(to, seqevent.Unit{DB: mv.DB}, err)
+	}
+	j.surveyed = survey{to, seen, state}
+	return j.lag(ctx, mv), nil
+}
