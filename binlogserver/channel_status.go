@@ -28,6 +28,9 @@ func (c *session) showChannels(show statement.ShowChannels, out wire.Sink) error
 	if err != nil {
 		return err
 	}
+	if err := c.showPosition(true); err != nil {
+		return err
+	}
 	var t wire.Table
 	for _, f := range statusFields(ChannelStatus{}, "") {
 		if show.Old {

@@ -20,10 +20,13 @@ type Nodes interface {
 	// NodeWithServerID returns the channel whose node has the server id, and the
 	// server UUIDs that node is known by.
 	NodeWithServerID(id uint32) (channel string, uuids []binlog.UUID, ok bool)
-	// Dialable lists the channels whose nodes answer schema queries, in a stable
-	// order. A list of databases or tables fails while one of them is
-	// unreachable, so a stopped channel is best left out.
-	Dialable() []string
+	// Members lists the channels whose nodes have a share in the schemas, in a
+	// stable order, whether or not they can be dialled. A list of databases or
+	// tables fails while one of them cannot.
+	Members() []string
+	// Address says where Dial would connect. When it changes, sessions that were
+	// opened before are given up.
+	Address(channel string) string
 	// Owner returns the channel that owns a table, by the table's own lock or
 	// else its database's; for what lies released, the last owner. An empty
 	// table asks about the database.
@@ -114,7 +117,8 @@ type ChannelStatus struct {
 type noNodes struct{}
 
 func (noNodes) NodeWithServerID(uint32) (string, []binlog.UUID, bool) { return "", nil, false }
-func (noNodes) Dialable() []string                                    { return nil }
+func (noNodes) Address(string) string                                 { return "" }
+func (noNodes) Members() []string                                     { return nil }
 func (noNodes) Owner(_, _ string) (string, bool)                      { return "", false }
 func (noNodes) Dial(context.Context, string) (*client.Conn, error) {
 	return nil, errors.ErrUnsupported

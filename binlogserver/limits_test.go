@@ -44,6 +44,21 @@ func TestConnectionLimit(t *testing.T) {
 	s.logsIn(mysqltest.V84, "admin", "ERROR 1040")
 }
 
+func TestSilentSocketsKeepNobodyOut(t *testing.T) {
+	t.Parallel()
+	s := serve(t, func(o *binlogserver.Options) { o.MaxConnections, o.HandshakeTimeout = 2, time.Hour })
+	var silent []*net.TCPConn
+	for range 20 {
+		conn := s.dial()
+		must(conn.Read(make([]byte, 1)))
+		silent = append(silent, conn)
+	}
+	s.connect("repl").gives("SELECT 1", "1")
+	s.connect("admin").gives("SELECT 1", "1")
+	_, err := io.ReadAll(silent[0]) // the oldest has made room
+	check(t, err)
+}
+
 func TestSlowLoginIsDropped(t *testing.T) {
 	t.Parallel()
 	s := serve(t, func(o *binlogserver.Options) { o.HandshakeTimeout = 50 * time.Millisecond })

@@ -1,7 +1,9 @@
 package binlogserver
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"path"
 	"slices"
 	"time"
@@ -18,6 +20,9 @@ import (
 const erWarnPurgeLogInUse = 1867
 
 func (c *session) showLogs(out wire.Sink) error {
+	if err := c.showPosition(true); err != nil {
+		return err
+	}
 	t := wire.Table{Head: []wire.Column{wire.Text("Log_name"), wire.Uint64("File_size"), wire.Text("Encrypted")}}
 	for _, f := range c.server.opts.Log.Files() {
 		t.Rows = append(t.Rows, wire.RowOf(f.Name, f.Size, "No"))
@@ -26,7 +31,9 @@ func (c *session) showLogs(out wire.Sink) error {
 }
 
 func (c *session) showLogStatus(out wire.Sink) error {
-	c.snapshot = sawPosition
+	if err := c.showPosition(false); err != nil {
+		return err
+	}
 	head, executed := c.server.opts.Log.Head()
 	out.Columns([]wire.Column{
 		wire.Text("File"), wire.Uint64("Position"), wire.Text("Binlog_Do_DB"), wire.Text("Binlog_Ignore_DB"), wire.Text("Executed_Gtid_Set"),
@@ -34,7 +41,7 @@ func (c *session) showLogStatus(out wire.Sink) error {
 	return out.Row(wire.RowOf(head.File, head.Offset, "", "", expression.FormatSet(executed)))
 }
 
-// purge deletes old files, but as in MySQL none from the oldest that is being read.
+// purge answers PURGE BINARY LOGS.
 func (c *session) purge(ctx context.Context, p statement.Purge) error {
 	if err := c.needAdmin(); err != nil {
 		return err
@@ -58,17 +65,35 @@ func (c *session) purge(ctx context.Context, p statement.Purge) error {
 	if keep < 0 {
 		return mysql.NewDefaultError(mysql.ER_UNKNOWN_TARGET_BINLOG)
 	}
+	c.log.Info("an admin's statement", zap.String("user", c.user.Name), zap.String("statement", c.look().info))
+	err := c.server.Purge(files[keep].Name)
+	if wire.Code(err) == erWarnPurgeLogInUse {
+		c.warn("Warning", err)
+		return nil
+	}
+	return err
+}
+
+// Purge deletes the files before the named one, but as in MySQL none from the
+// oldest that a dump is reading. If it stops there, MySQL's error 1867 says so.
+func (s *Server) Purge(before string) error {
+	files := s.opts.Log.Files()
+	keep := slices.IndexFunc(files, func(f storage.File) bool { return f.Name == before })
+	if keep < 0 {
+		return fmt.Errorf("%q: %w", before, storage.ErrNoFile)
+	}
 	reader := map[string]uint32{}
-	for _, other := range c.server.list() {
-		reader[other.look().dumpFile] = other.id
+	for _, c := range s.list() {
+		reader[c.look().dumpFile] = c.id
 	}
+	var stopped error
 	if used := slices.IndexFunc(files[:keep], func(f storage.File) bool { return reader[f.Name] != 0 }); used >= 0 {
-		c.warn("Warning", wire.Errorf(erWarnPurgeLogInUse, "file %s was not purged because it was being read by connection %d, purged only %d out of %d files.",
-			files[used].Name, reader[files[used].Name], used, keep))
-		keep = used
+		before = files[used].Name
+		stopped = wire.Errorf(erWarnPurgeLogInUse, "file %s was not purged because it was being read by connection %d, purged only %d out of %d files.",
+			before, reader[before], used, keep)
 	}
-	c.log.Info("purging the global log", zap.String("user", c.user.Name), zap.String("before", files[keep].Name))
-	return c.server.opts.Log.Purge(files[keep].Name)
+	s.opts.Logger.Info("purging the global log", zap.String("before", before))
+	return cmp.Or(s.opts.Log.Purge(before), stopped)
 }
 
 // waitForGTIDs is WAIT_FOR_EXECUTED_GTID_SET(set [, seconds]): 0 once the log has the set, 1 if time ran out.

@@ -406,7 +406,13 @@ func (c *cluster) NodeWithServerID(id uint32) (string, []binlog.UUID, bool) {
 	return "", nil, false
 }
 
-func (c *cluster) Dialable() []string {
+func (c *cluster) Address(channel string) string {
+	c.Lock()
+	defer c.Unlock()
+	return strconv.Itoa(c.servers[channel].Port)
+}
+
+func (c *cluster) Members() []string {
 	c.Lock()
 	defer c.Unlock()
 	return c.names

@@ -32,7 +32,7 @@ type Options struct {
 	// RequireTLS refuses logins without TLS 1.2 or later.
 	RequireTLS bool
 
-	// MaxConnections limits open connections; a few more are left for admins.
+	// MaxConnections limits the sessions that have logged in; a few more are left for admins.
 	// The default is 1024.
 	MaxConnections int
 	// MaxStatementSize limits a command, in bytes. The default is 16 MiB.

@@ -1,16 +1,21 @@
 package binlogserver
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/binlogserver/internal/forward"
 	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
 
-const sawPosition = "asked for the log's position"
+// stallLimit is how long a client may hold up a forwarded result. Meanwhile the
+// node keeps the query's metadata locks, which a handoff has to wait for.
+const stallLimit = 3 * time.Second
 
 // refuseSnapshot is the answer to a copy of the nodes' rows that would be
 // paired with a position of the global log, which lags the nodes.
@@ -18,6 +23,22 @@ func refuseSnapshot(cause string) error {
 	return wire.Errorf(mysql.ER_OPTION_PREVENTS_STATEMENT,
 		"A snapshot through binweave would not match its position: %s. Copy the rows from the nodes, and have the tool "+
 			"copy none here (Debezium: snapshot.mode=no_data, snapshot.locking.mode=none).", cause)
+}
+
+// showPosition is called before the session is told where the log ends.
+// Incidental says that the statement is mostly run for something else.
+//
+// A person at the mysql shell looks at rows and at the status in any order, so
+// there only a plain request counts, and only against the rows that follow.
+func (c *session) showPosition(incidental bool) error {
+	shell := c.attributes["program_name"] == "mysql"
+	if c.rowsRead != "" && !shell {
+		return refuseSnapshot("this connection has read " + c.rowsRead + ", and now asks for the log's position")
+	}
+	if !incidental || !shell {
+		c.snapshot = "asked for the log's position"
+	}
+	return nil
 }
 
 func (c *session) use(ctx context.Context, db string) error {
@@ -39,7 +60,31 @@ func (c *session) forward(ctx context.Context, text statement.Text, parsed state
 	if err != nil {
 		return err
 	}
-	return c.nodes.Run(ctx, q, out)
+	c.rowsRead = cmp.Or(q.Reads, c.rowsRead)
+	drop := time.AfterFunc(stallLimit, func() {
+		c.log.Warn("dropped a client that stopped reading a forwarded result", zap.Duration("after", stallLimit))
+		c.kill()
+	})
+	drop.Stop()
+	return c.nodes.Run(ctx, q, impatient{out, drop})
+}
+
+// impatient runs a timer while its sink is busy.
+type impatient struct {
+	out   wire.Sink
+	timer *time.Timer
+}
+
+func (s impatient) Columns(columns []wire.Column) {
+	s.timer.Reset(stallLimit)
+	defer s.timer.Stop()
+	s.out.Columns(columns)
+}
+
+func (s impatient) Row(row wire.Row) error {
+	s.timer.Reset(stallLimit)
+	defer s.timer.Stop()
+	return s.out.Row(row)
 }
 
 // permit decides whether the nodes may be sent a statement for this session.

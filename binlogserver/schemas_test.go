@@ -91,6 +91,17 @@ func TestSchemasComeFromTheOwner(t *testing.T) {
 			equal(t, "what the other node has", fresh.do("DESC shop.audit").RowNumber(), 2)
 			nodes.change(func() { nodes.down = "" })
 
+			// Nor does it for an owner whose channel is gone, or on a channel's former host.
+			nodes.change(func() { nodes.names = []string{"east"} })
+			for _, sql := range []string{orders, "DESC shop.orders", "SHOW DATABASES", "SHOW TABLES FROM shop", "SELECT 1 FROM information_schema.tables"} {
+				c.fails(sql, mysql.ER_UNKNOWN_ERROR, "belongs to channel west, which was removed")
+			}
+			swap := func() { nodes.servers["east"], nodes.servers["west"] = nodes.servers["west"], nodes.servers["east"] }
+			nodes.change(func() { nodes.names = []string{"east", "west"}; swap() })
+			c.gives(orders, "stale")
+			nodes.change(swap)
+			c.gives("SHOW TABLES", "it's")
+
 			// A session that the node has ended is replaced.
 			killer := root(t, nodes.servers["west"])
 			for _, row := range nodes.servers["west"].MustQuery(t, "SELECT id FROM information_schema.processlist WHERE command = 'Sleep' AND db = 'only_west'") {
@@ -201,15 +212,24 @@ func TestSnapshotIsRefused(t *testing.T) {
 	s, _ := twoNodes(t, mysqltest.V84)
 	for _, sql := range []string{
 		"START TRANSACTION /*!40100 WITH CONSISTENT SNAPSHOT */", "SHOW MASTER STATUS", "SHOW BINARY LOG STATUS",
-		"SELECT @@GLOBAL.gtid_executed", "SHOW GLOBAL VARIABLES LIKE 'gtid_executed'",
+		"SELECT @@GLOBAL.gtid_executed", "SHOW GLOBAL VARIABLES LIKE 'gtid_executed'", "SHOW VARIABLES LIKE 'gtid%'",
+		"SHOW REPLICA STATUS", "SHOW BINARY LOGS",
 	} {
 		c := s.connect("reader")
 		c.do("SHOW VARIABLES")
 		c.gives("SELECT card FROM shop.orders", "4111")
+		if !strings.HasPrefix(sql, "START") {
+			c.fails(sql, mysql.ER_OPTION_PREVENTS_STATEMENT, "has read shop.orders")
+			c = s.connect("reader")
+		}
 		c.do(sql)
 		c.do("COMMIT")
 		c.fails("SELECT card FROM shop.orders", mysql.ER_OPTION_PREVENTS_STATEMENT, "would not match its position")
 		c.do("SHOW CREATE TABLE shop.orders")
+	}
+	const look = "SHOW REPLICA STATUS; SHOW BINARY LOGS; SELECT card FROM shop.orders; SHOW MASTER STATUS; SHOW REPLICA STATUS;"
+	if out, err := s.tool(mysqltest.V84, "mysql", strings.NewReader(look), "--user=admin"); err != nil || !strings.Contains(out, "4111") {
+		t.Errorf("an admin's shell: %q, %v", out, err)
 	}
 	for _, options := range [][]string{{"--source-data"}, {"--source-data", "--single-transaction"}, {"--single-transaction"}} {
 		out, err := s.tool(mysqltest.V84, "mysqldump", nil, append(options, "--user=reader", "shop", "orders")...)

@@ -6,7 +6,9 @@
 //     an error that says why not.
 //   - No client slows the merge or another client, and bad input ends at most
 //     the connection that sent it.
-//   - Nothing that a client sends writes to a node or takes a lock there.
+//   - Nothing that a client sends writes to a node or locks rows there. A query
+//     holds its metadata locks while it runs, and a client that stops reading
+//     prolongs that by three seconds at most.
 //   - No password reaches a log, an error or SHOW PROCESSLIST.
 //
 // docs/sql.md lists the statements and limits.
@@ -44,10 +46,14 @@ type Server struct {
 	door      login.Door
 	variables map[string]variable
 	globals   forward.Globals
+	budget    forward.Budget
 	started   time.Time
 
 	mu       sync.Mutex
 	sessions map[uint32]*session
+	// arriving holds the sessions that have not logged in, oldest first, and seated the others.
+	arriving []*session
+	seated   map[*session]bool
 	lastID   uint32
 }
 
@@ -64,6 +70,7 @@ func New(opts Options) (*Server, error) {
 		globals:  forward.Globals{Nodes: opts.Nodes, Defaults: nodeVariables},
 		started:  time.Now(),
 		sessions: map[uint32]*session{},
+		seated:   map[*session]bool{},
 		// Clients KILL their former id when they reconnect, so ids must differ after a restart.
 		lastID: uint32(time.Now().Unix()%1e6) * 1000,
 	}
@@ -127,27 +134,19 @@ func (s *Server) serveConn(ctx context.Context, conn net.Conn) {
 	defer c.conn.Close()
 	defer context.AfterFunc(ctx, c.conn.Close)()
 
-	open := s.add(c)
+	s.add(c)
 	defer s.remove(c)
 	defer func() {
 		if fault := recover(); fault != nil {
 			c.log.Error("a connection ended in a fault of binweave; please report it", zap.Any("panic", fault), zap.Stack("stack"))
 		}
 	}()
-	if open > s.opts.MaxConnections+adminReserve {
-		c.conn.WriteRefusal(s.tooManyConnections())
-		c.conn.Flush()
-		return
-	}
 	c.run(ctx)
 }
 
-func (s *Server) tooManyConnections() error {
-	return wire.Errorf(mysql.ER_CON_COUNT_ERROR, "Too many connections: the limit is %d", s.opts.MaxConnections)
-}
-
-// add gives the session its id, and returns how many are open with it.
-func (s *Server) add(c *session) int {
+// add gives the session its id. If too many are logging in, the one that has
+// taken longest makes room, so that silent sockets keep nobody out.
+func (s *Server) add(c *session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c.id == 0 || s.sessions[c.id] != nil {
@@ -156,13 +155,34 @@ func (s *Server) add(c *session) int {
 	}
 	c.log = s.opts.Logger.With(zap.Uint32("connection", c.id), zap.String("client", c.address))
 	s.sessions[c.id] = c
-	return len(s.sessions)
+	if s.arriving = append(s.arriving, c); len(s.arriving) > s.opts.MaxConnections+adminReserve {
+		s.arriving[0].kill()
+		s.arriving = slices.Delete(s.arriving, 0, 1)
+	}
+}
+
+// seat counts a session that has logged in against the limit.
+func (s *Server) seat(c *session) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	limit := s.opts.MaxConnections
+	if c.user.Admin {
+		limit += adminReserve
+	}
+	if len(s.seated) >= limit {
+		return wire.Errorf(mysql.ER_CON_COUNT_ERROR, "Too many connections: the limit is %d", s.opts.MaxConnections)
+	}
+	s.arriving = slices.DeleteFunc(s.arriving, func(other *session) bool { return other == c })
+	s.seated[c] = true
+	return nil
 }
 
 func (s *Server) remove(c *session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.sessions, c.id)
+	delete(s.seated, c)
+	s.arriving = slices.DeleteFunc(s.arriving, func(other *session) bool { return other == c })
 }
 
 // list returns the open sessions by id.

@@ -45,7 +45,9 @@ type sessionState struct {
 	warnings      []wire.Row
 	inTransaction bool
 	// snapshot says what has shown the client to be taking a snapshot, if anything has.
-	snapshot     string
+	snapshot string
+	// rowsRead names a table whose rows the client has asked for, if there is one.
+	rowsRead     string
 	prepared     map[uint32]*prepared
 	lastPrepared uint32
 }
@@ -70,7 +72,7 @@ func newSession(s *Server, conn net.Conn, kill context.CancelFunc) *session {
 		address:  conn.RemoteAddr().String(),
 		conn:     wire.NewConn(conn, s.opts.WriteTimeout),
 		kill:     kill,
-		nodes:    forward.Session{Nodes: s.opts.Nodes},
+		nodes:    forward.Session{Nodes: s.opts.Nodes, Budget: &s.budget},
 		activity: activity{user: "unauthenticated user", command: "Connect", state: "login", since: time.Now()},
 	}
 	c.host, _, _ = net.SplitHostPort(c.address)
@@ -126,8 +128,8 @@ func (c *session) login(ctx context.Context) error {
 	c.user, c.attributes = s.users[hello.User], hello.Attributes
 	c.multiStatements = hello.Capabilities&mysql.CLIENT_MULTI_STATEMENTS != 0
 	c.show(func(a *activity) { a.user = c.user.Name })
-	if !c.user.Admin && len(s.list()) > s.opts.MaxConnections {
-		return s.tooManyConnections()
+	if err := s.seat(c); err != nil {
+		return err
 	}
 	if hello.DB != "" {
 		if err := c.use(ctx, hello.DB); err != nil {
@@ -171,6 +173,9 @@ func (c *session) next(ctx context.Context) error {
 	if err := c.obey(ctx, command, body); errors.Is(err, errClose) || errors.Is(err, wire.ErrMalformed) {
 		return err
 	} else if err != nil {
+		if errors.Is(err, context.Canceled) {
+			err = errInterrupted
+		}
 		c.warnings = nil
 		c.warn("Error", err)
 		c.conn.WriteError(err)

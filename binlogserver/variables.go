@@ -139,7 +139,9 @@ func (c *session) variable(ctx context.Context, e *ast.VariableExpr) (any, error
 		return nil, mysql.NewDefaultError(mysql.ER_INCORRECT_GLOBAL_LOCAL_VAR, name, "GLOBAL")
 	}
 	if name == "gtid_executed" {
-		c.snapshot = sawPosition
+		if err := c.showPosition(false); err != nil {
+			return nil, err
+		}
 	}
 	switch value := c.systemValue(ctx, name, e.IsGlobal); value {
 	case true:
@@ -158,8 +160,11 @@ func (c *session) showVariables(ctx context.Context, show *ast.ShowStmt, out wir
 	if err != nil {
 		return err
 	}
-	if len(t.Rows) == 1 && string(t.Rows[0][0]) == "gtid_executed" {
-		c.snapshot = sawPosition
+	// Drivers list all variables as they connect, so only a choice of some counts.
+	if len(t.Rows) < len(c.server.variables) && slices.ContainsFunc(t.Rows, func(r wire.Row) bool { return string(r[0]) == "gtid_executed" }) {
+		if err := c.showPosition(len(t.Rows) > 1); err != nil {
+			return err
+		}
 	}
 	return t.SendTo(out)
 }

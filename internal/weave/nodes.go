@@ -2,6 +2,7 @@ package weave
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/go-mysql-org/go-mysql/client"
@@ -19,13 +20,20 @@ func (n nodes) NodeWithServerID(id uint32) (string, []binlog.UUID, bool) {
 	return n.cluster.NodeWithServerID(id)
 }
 
-func (n nodes) Dialable() (names []string) {
+// Members leaves out only a channel that is stopped and has never reached its
+// node, since nothing in the global log is from there.
+func (n nodes) Members() (names []string) {
 	for _, m := range n.channels.list() {
-		if m.cfg.Host != "" && !m.stopped {
+		if !m.stopped || m.channel.Status().Node.ServerID != 0 {
 			names = append(names, m.cfg.Name)
 		}
 	}
 	return names
+}
+
+func (n nodes) Address(name string) string {
+	m, _ := n.channels.find(name)
+	return fmt.Sprint(m.cfg.Host, ":", m.cfg.Port)
 }
 
 func (n nodes) Owner(db, table string) (string, bool) {
@@ -38,7 +46,7 @@ func (n nodes) Dial(ctx context.Context, name string) (*client.Conn, error) {
 	if err != nil {
 		return nil, err
 	} else if m.cfg.Host == "" {
-		return nil, fmt.Errorf("channel %s reads files, and has no connection to its node", name)
+		return nil, errors.New("it reads files; ask the node directly, or give the channel a host")
 	}
 	session, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, end)()

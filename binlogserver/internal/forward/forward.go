@@ -3,8 +3,9 @@
 //   - Only a Query is sent, and Classify makes one only of a parsed statement
 //     whose every part is on a list. Node sessions are read-only besides.
 //   - What has an owner is described by its owner, and never by a stale copy
-//     because the owner is down. The rest comes from the first node that has it.
+//     because the owner is out of reach. The rest comes from the first node that has it.
 //   - A list covers all nodes or fails, and never shows the binweave database.
+//   - A query that is given up is ended on its node too.
 package forward
 
 import (
@@ -28,7 +29,8 @@ const schemaTimeout = time.Minute
 
 // Nodes is what binlogserver.Nodes says of the same methods.
 type Nodes interface {
-	Dialable() []string
+	Members() []string
+	Address(channel string) string
 	Owner(db, table string) (channel string, ok bool)
 	Dial(ctx context.Context, channel string) (*client.Conn, error)
 }
@@ -38,12 +40,15 @@ var ErrNoNode = errors.New("no channel has a node that can be asked for schemas;
 
 // Session holds one client's sessions on the nodes. One goroutine uses it.
 type Session struct {
-	Nodes Nodes
+	Nodes  Nodes
+	Budget *Budget
 	// Settings is the list of a SET statement that the nodes are to follow.
 	Settings string
 	open     map[string]*link
 	// reading is set during a query on rows, which may take any time.
 	reading bool
+	// held is what the running query has taken of the budget.
+	held int64
 }
 
 // Close ends the node sessions. The next query opens new ones.
@@ -55,6 +60,7 @@ func (s *Session) Close() {
 
 // Run sends the query's result to out.
 func (s *Session) Run(ctx context.Context, q *Query, out wire.Sink) error {
+	defer s.release()
 	if s.reading = q.Reads != ""; !s.reading {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, schemaTimeout, fmt.Errorf("no answer within %s", schemaTimeout))
@@ -95,7 +101,7 @@ func (s *Session) CheckDB(ctx context.Context, db string) error {
 	if db == OwnDB || q.resolve("") == informationSchema {
 		return nil
 	}
-	err := s.each(s.Nodes.Dialable(), func(channel string) error {
+	err := s.each(s.Nodes.Members(), func(channel string) error {
 		return s.on(ctx, channel, func(l *link) error { return l.use(q) })
 	})
 	if wire.Code(err) == mysql.ER_BAD_DB_ERROR {
@@ -104,25 +110,34 @@ func (s *Session) CheckDB(ctx context.Context, db string) error {
 	return nil
 }
 
-// owner returns the object's owner if that can be asked, which one of direct read cannot.
-func (s *Session) owner(o object, dialable []string) (string, bool) {
-	channel, ok := s.Nodes.Owner(o.db, o.table)
-	return channel, ok && slices.Contains(dialable, channel)
+// owner returns the object's owner, or "" if it has none.
+func (s *Session) owner(o object, members []string) (string, error) {
+	channel, owned := s.Nodes.Owner(o.db, o.table)
+	if !owned {
+		return "", nil
+	}
+	if !slices.Contains(members, channel) {
+		return "", fmt.Errorf("%s belongs to channel %s, which was removed, and other nodes' copies may be stale; "+
+			"add and start a channel for its node, or hand it off by force", strings.TrimSuffix(o.db+"."+o.table, "."), channel)
+	}
+	return channel, nil
 }
 
 // first calls try for the owner of the objects, or if they have none, for each
 // node until one has them.
 func (s *Session) first(objects []object, try func(channel string) error) error {
-	dialable := s.Nodes.Dialable()
+	members := s.Nodes.Members()
 	var owners []string
 	for _, o := range objects {
-		if channel, ok := s.owner(o, dialable); ok && !slices.Contains(owners, channel) {
+		if channel, err := s.owner(o, members); err != nil {
+			return err
+		} else if channel != "" && !slices.Contains(owners, channel) {
 			owners = append(owners, channel)
 		}
 	}
 	switch len(owners) {
 	case 0:
-		return s.each(dialable, try)
+		return s.each(members, try)
 	case 1:
 		return s.each(owners, try)
 	}
@@ -163,13 +178,13 @@ func (s *Session) ask(ctx context.Context, channel string, q *Query, sql string,
 
 // runList joins the nodes' answers to SHOW DATABASES or SHOW TABLES, whose rows start with a name.
 func (s *Session) runList(ctx context.Context, q *Query, out wire.Sink) error {
-	dialable := s.Nodes.Dialable()
+	members := s.Nodes.Members()
 	var all wire.Table
 	var absent error
 	seen := map[object]bool{{db: OwnDB}: true}
-	for _, channel := range dialable {
+	for _, channel := range members {
 		var answer wire.Table
-		if err := s.ask(ctx, channel, q, q.text.SQL(), &answer); wire.Code(err) == mysql.ER_BAD_DB_ERROR {
+		if err := s.ask(ctx, channel, q, q.text.SQL(), s.keep(&answer)); wire.Code(err) == mysql.ER_BAD_DB_ERROR {
 			absent = err
 			continue
 		} else if err != nil {
@@ -183,7 +198,9 @@ func (s *Session) runList(ctx context.Context, q *Query, out wire.Sink) error {
 			if q.list == listTables {
 				o = object{q.about[0].db, string(row[0])}
 			}
-			if owner, owned := s.owner(o, dialable); !seen[o] && (!owned || owner == channel) {
+			if owner, err := s.owner(o, members); err != nil {
+				return err
+			} else if !seen[o] && cmp.Or(owner, channel) == channel {
 				seen[o] = true
 				all.Rows = append(all.Rows, row)
 			}

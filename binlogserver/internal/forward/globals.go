@@ -43,8 +43,8 @@ type Globals struct {
 func (g *Globals) Get(ctx context.Context, name string) string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if dialable := g.Nodes.Dialable(); time.Since(g.asked) > globalsMaxAge || !slices.Equal(dialable, g.channels) {
-		g.refresh(context.WithoutCancel(ctx), dialable)
+	if members := g.Nodes.Members(); time.Since(g.asked) > globalsMaxAge || !slices.Equal(members, g.channels) {
+		g.refresh(context.WithoutCancel(ctx), members)
 	}
 	var values []string
 	for _, channel := range g.channels {

@@ -13,7 +13,10 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
 
-const dialTimeout = 5 * time.Second
+const (
+	dialTimeout = 5 * time.Second
+	killTimeout = 2 * time.Second
+)
 
 // errUnreachable marks a node that failed before any of its answer was passed on.
 var errUnreachable = errors.New("cannot reach the node")
@@ -21,14 +24,21 @@ var errUnreachable = errors.New("cannot reach the node")
 // link is a session on a node.
 type link struct {
 	*client.Conn
+	address  string
 	settings string
 	ready    bool
 	// answering is set once the sink has been given anything of the current answer.
 	answering bool
+	// rejected is why the sink took no more of it.
+	rejected error
 }
 
 // on runs work on a node. A kept session that has died meanwhile is replaced once.
 func (s *Session) on(ctx context.Context, channel string, work func(*link) error) error {
+	address := s.Nodes.Address(channel)
+	if l := s.open[channel]; l != nil && l.address != address {
+		s.drop(channel)
+	}
 	l, kept := s.open[channel]
 	if !kept {
 		dialing, cancel := context.WithTimeout(ctx, dialTimeout)
@@ -41,18 +51,27 @@ func (s *Session) on(ctx context.Context, channel string, work func(*link) error
 		if s.open == nil {
 			s.open = map[string]*link{}
 		}
-		l = &link{Conn: conn}
+		l = &link{Conn: conn, address: address}
 		s.open[channel] = l
 	}
 
-	socket := l.Conn.Conn.Conn
-	stop := context.AfterFunc(ctx, func() { socket.Close() })
+	socket, id, ended := l.Conn.Conn.Conn, l.GetConnectionID(), make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(ended)
+		socket.Close()
+		if s.Nodes.Address(channel) == address {
+			s.kill(context.WithoutCancel(ctx), channel, id)
+		}
+	})
 	l.answering = false
 	err := l.configure(s.settings())
 	if err == nil {
 		err = work(l)
 	}
 	interrupted := !stop()
+	if interrupted {
+		<-ended
+	}
 	if refusal, ok := errors.AsType[*mysql.MyError](err); ok && !interrupted && !endsSession(refusal.Code) {
 		if isDenied(refusal) {
 			return wire.Errorf(refusal.Code, "%s; channel %s uses this account, so grant it SELECT and SHOW VIEW on its node", refusal.Message, channel)
@@ -67,12 +86,30 @@ func (s *Session) on(ctx context.Context, channel string, work func(*link) error
 		return nil
 	case interrupted:
 		return fmt.Errorf("channel %s: %w", channel, context.Cause(ctx))
+	case l.rejected != nil:
+		return l.rejected
 	case l.answering:
 		return fmt.Errorf("the answer from channel %s broke off: %s", channel, err.Error())
 	case kept:
 		return s.on(ctx, channel, work)
 	}
 	return fmt.Errorf("%w of channel %s: %s", errUnreachable, channel, err.Error())
+}
+
+// kill ends a query on a node, which notices a closed connection only when it
+// next sends. A failure is of no use to the client, who has an error already.
+func (s *Session) kill(ctx context.Context, channel string, id uint32) {
+	ctx, cancel := context.WithTimeout(ctx, killTimeout)
+	defer cancel()
+	conn, err := s.Nodes.Dial(ctx, channel)
+	if err != nil {
+		return
+	}
+	socket := conn.Conn.Conn
+	defer socket.Close()
+	defer context.AfterFunc(ctx, func() { socket.Close() })()
+	_, _ = conn.Execute(fmt.Sprint("KILL QUERY ", id))
+	_ = conn.Quit()
 }
 
 func endsSession(code uint16) bool {
@@ -87,8 +124,8 @@ func (s *Session) drop(channel string) {
 	delete(s.open, channel)
 }
 
-// settings has the node itself end a schema query in time, since it would not
-// notice that the connection is closed.
+// settings has the node itself end a schema query in time, even if it is
+// out of reach by then.
 func (s *Session) settings() string {
 	if s.reading {
 		return s.Settings
@@ -176,6 +213,7 @@ func (l *link) query(sql string, out wire.Sink) error {
 		row, err := wire.ParseRow(packet, len(columns))
 		if err == nil {
 			err = out.Row(row)
+			l.rejected = err
 		}
 		if err != nil {
 			return errors.New(err.Error()) // no refusal by the node, and the session is out of step

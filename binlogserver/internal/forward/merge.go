@@ -3,6 +3,7 @@ package forward
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strconv"
@@ -92,10 +93,10 @@ func (m *merge) finish() *wire.Table {
 		return 0
 	})
 	result := &wire.Table{Head: m.Head[:shown]}
-	seen := map[string]bool{}
+	seen := map[[sha256.Size]byte]bool{}
 	for _, row := range m.Rows {
 		if row = row[:shown]; m.distinct {
-			key := fmt.Sprintf("%#v", row)
+			key := digest(row)
 			if seen[key] {
 				continue
 			}
@@ -106,6 +107,16 @@ func (m *merge) finish() *wire.Table {
 		}
 	}
 	return result
+}
+
+// digest stands for a row, and takes no second copy of it.
+func digest(row wire.Row) [sha256.Size]byte {
+	h := sha256.New()
+	for _, value := range row {
+		fmt.Fprintln(h, value == nil, len(value))
+		h.Write(value)
+	}
+	return [sha256.Size]byte(h.Sum(nil))
 }
 
 func compareValues(column wire.Column, a, b []byte) int {

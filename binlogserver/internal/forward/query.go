@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/pingcap/tidb/pkg/parser/ast"
@@ -93,14 +94,15 @@ var schemaTables = map[string]keys{
 	"views":                   {"table_schema", "table_name"},
 }
 
-// pureFunctions are built into every MySQL from 5.7 on, so no stored function
-// can stand in for one. None writes, locks, waits or reads a file.
+// pureFunctions are built into every MySQL from 5.7 on, as MD5 and SHA1 are not,
+// so no stored function can stand in for one that is spelt as checkCalls demands.
+// None writes, locks, waits or reads a file. The parser calls CHAR char_func.
 var pureFunctions = strings.Fields(`
 	abs ceil ceiling conv crc32 floor greatest least mod pow power round sign sqrt truncate
 	coalesce if ifnull isnull nullif
 	ascii bin char_func char_length character_length charset collation concat concat_ws convert elt field
-	find_in_set format from_base64 hex instr lcase left length locate lower lpad ltrim md5 mid octet_length
-	position quote replace reverse right rpad rtrim sha1 sha2 strcmp substr substring substring_index
+	find_in_set format from_base64 hex instr lcase left length locate lower lpad ltrim mid octet_length
+	position quote replace reverse right rpad rtrim sha2 strcmp substr substring substring_index
 	to_base64 trim ucase unhex upper
 	adddate convert_tz curdate current_date current_time current_timestamp curtime date date_add date_format
 	date_sub datediff day extract from_unixtime hour minute month now second str_to_date subdate time
@@ -109,6 +111,14 @@ var pureFunctions = strings.Fields(`
 	database schema`)
 
 var aggregates = strings.Fields("avg bit_and bit_or bit_xor count group_concat max min sum")
+
+// touchingFunctions are built in only when their parenthesis follows at once.
+var touchingFunctions = strings.Fields(`adddate bit_and bit_or bit_xor cast count curdate curtime date_add date_sub
+	extract group_concat max mid min now position subdate substr substring sum trim`)
+
+// ownFunctions are answered by the server itself, and never by a node.
+var ownFunctions = strings.Fields(`connection_id current_user gtid_subset gtid_subtract session_user sysdate system_user
+	user uuid version wait_for_executed_gtid_set`)
 
 // Classify checks a statement against the list of what may be forwarded. The
 // session's database is db.
@@ -130,7 +140,20 @@ func Classify(text statement.Text, tree statement.Statement, db string) (*Query,
 	default:
 		return nil, text.Unknown()
 	}
+	q.checkCalls()
 	return q, q.err
+}
+
+// checkCalls refuses the spellings in which the parser sees a built-in
+// function and a node may see a stored one.
+func (q *Query) checkCalls() {
+	for name, touches := range q.text.Calls() {
+		lower := strings.ToLower(name)
+		if name[0] == '`' || lower == "char_func" || !touches && slices.Contains(touchingFunctions, lower) ||
+			strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII }) {
+			q.fail(statement.Unsupported("the function %.64s, which may be a stored one; write a built-in function with no quotes and no space before its parenthesis", name))
+		}
+	}
 }
 
 func (q *Query) show(n *ast.ShowStmt) {
@@ -206,7 +229,9 @@ func (q inspector) Enter(node ast.Node) (ast.Node, bool) {
 		}
 		q.about, q.Reads = append(q.about, o), o.db+"."+o.table
 	case *ast.FuncCallExpr:
-		if n.Schema.L != "" || !slices.Contains(pureFunctions, n.FnName.L) {
+		if n.Schema.L == "" && slices.Contains(ownFunctions, n.FnName.L) {
+			q.fail(statement.Unsupported("%s together with a table or an expression that only a node can answer; select it by itself", n.FnName.O))
+		} else if n.Schema.L != "" || !slices.Contains(pureFunctions, n.FnName.L) {
 			q.fail(statement.Unsupported("the function %.64s; send the statement to a node", n.FnName.O))
 		}
 		q.needsDB = q.needsDB || isCurrentDB(n) && q.db != ""

@@ -51,7 +51,7 @@ func (s *Session) runView(ctx context.Context, q *Query, out wire.Sink) error {
 		return err
 	}
 	for _, sh := range shares {
-		if err := s.ask(ctx, sh.channel, q, rewrite(q.text, m.extraColumns, v.condition(sh)), &m.Table); err != nil {
+		if err := s.ask(ctx, sh.channel, q, rewrite(q.text, m.extraColumns, v.condition(sh)), s.keep(&m.Table)); err != nil {
 			return err
 		}
 		if m.width = cmp.Or(m.width, len(m.Head)); m.width != len(m.Head) {
@@ -94,7 +94,7 @@ func (s *Session) catalog(ctx context.Context, channel string, only object, tabl
 			" WHERE table_schema" + equals(only.db) + " AND table_name" + equals(only.table)
 	}
 	var answer wire.Table
-	if err := s.on(ctx, channel, func(l *link) error { return l.query(sql, &answer) }); err != nil {
+	if err := s.on(ctx, channel, func(l *link) error { return l.query(sql, s.keep(&answer)) }); err != nil {
 		return nil, err
 	}
 	var objects []object
@@ -121,21 +121,23 @@ func equals(name string) string {
 // divide gives each database and table, of one database or of all, to one
 // node. It returns at least one share, if only an empty one.
 func (s *Session) divide(ctx context.Context, db string, tables bool) ([]*share, error) {
-	dialable := s.Nodes.Dialable()
-	if len(dialable) == 0 {
+	members := s.Nodes.Members()
+	if len(members) == 0 {
 		return nil, ErrNoNode
 	}
-	shares := make([]*share, len(dialable))
-	catalogs := make([][]object, len(dialable))
+	shares := make([]*share, len(members))
+	catalogs := make([][]object, len(members))
 	speaker := map[object]*share{}
-	for i, channel := range dialable {
+	for i, channel := range members {
 		var err error
 		if catalogs[i], err = s.catalog(ctx, channel, object{db: db}, tables); err != nil {
 			return nil, err
 		}
 		shares[i] = &share{channel: channel}
 		for _, o := range catalogs[i] {
-			if owner, owned := s.owner(o, dialable); speaker[o] == nil && (!owned || owner == channel) {
+			if owner, err := s.owner(o, members); err != nil {
+				return nil, err
+			} else if speaker[o] == nil && cmp.Or(owner, channel) == channel {
 				speaker[o] = shares[i]
 			}
 		}

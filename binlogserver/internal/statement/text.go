@@ -11,6 +11,7 @@ package statement
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -225,6 +226,19 @@ func (t Text) Clause(keywords ...string) int {
 		}
 	}
 	return len(t.sql)
+}
+
+// Calls yields each word or quoted name that stands before an opening
+// parenthesis, as it is written, and whether it touches that.
+func (t Text) Calls() iter.Seq2[string, bool] {
+	return func(yield func(string, bool) bool) {
+		for i := 1; i < len(t.tokens); i++ {
+			tok, next := t.tokens[i-1], t.tokens[i]
+			if t.of(next) == "(" && (tok.class == word || tok.class == name) && !yield(t.of(tok), tok.end == next.start) {
+				return
+			}
+		}
+	}
 }
 
 // Parameters counts the question marks of a prepared statement.

@@ -46,12 +46,6 @@ func (c *Conn) WriteError(err error) {
 	c.Write(fmt.Appendf(le.AppendUint16([]byte{mysql.ERR_HEADER}, e.Code), "#%5.5s%s", e.State, e.Message))
 }
 
-// WriteRefusal queues an ERR packet in place of the greeting, where it has no SQLSTATE.
-func (c *Conn) WriteRefusal(err error) {
-	e := AsError(err)
-	c.Write(append(le.AppendUint16([]byte{mysql.ERR_HEADER}, e.Code), e.Message...))
-}
-
 // WriteOK queues an OK packet.
 func (c *Conn) WriteOK(status, warnings uint16) {
 	c.Write(le.AppendUint16(le.AppendUint16([]byte{mysql.OK_HEADER, 0, 0}, status), warnings))
@@ -171,24 +165,13 @@ func (r *Result) End(status, warnings uint16) {
 type Table struct {
 	Head []Column
 	Rows []Row
-	size int
 }
-
-// maxTableSize bounds the memory that Row may fill.
-const maxTableSize = 256 << 20
 
 // Columns keeps the columns.
 func (t *Table) Columns(columns []Column) { t.Head = columns }
 
 // Row keeps the row, which must not change afterwards.
 func (t *Table) Row(row Row) error {
-	const sliceSize = 24
-	for _, value := range row {
-		t.size += sliceSize + len(value)
-	}
-	if t.size > maxTableSize {
-		return Errorf(mysql.ER_OUT_OF_RESOURCES, "The result takes more than %d MiB to put together; ask for less at a time", maxTableSize>>20)
-	}
 	t.Rows = append(t.Rows, row)
 	return nil
 }
