@@ -138,6 +138,77 @@ func TestChannelsAreRunByCommands(t *testing.T) {
 	}
 }
 
+func TestStoppedOwnerStillAnswersForItsSchemas(t *testing.T) {
+	t.Parallel()
+	east, west := borrowServer(t), borrowServer(t)
+	createSequenceTable(t, east, west)
+	west.MustExec(t, "SET sql_log_bin = 0", "CREATE DATABASE shop", "CREATE TABLE shop.t (stale INT)", "SET sql_log_bin = 1")
+	east.MustExec(t, lock(1, "shop", 0), "CREATE DATABASE shop", "CREATE TABLE shop.t (fresh INT)", "CREATE DATABASE only_east")
+	w := serve(t, asRoot("west", west.Port), asRoot("east", east.Port))
+	w.waitFor(executed(t, east))
+	nowhere, err := mysqltest.ReservePort()
+	must(t, err)
+	must(t, w.sql("STOP REPLICA FOR CHANNEL 'east'", changeSource("new", nowhere)))
+	for range 2 {
+		wantWords(t, w.shell("DESC shop.t; SHOW DATABASES"), "fresh", "only_east")
+		w.stop()
+		w.start()
+	}
+
+	refuses := func(why string) {
+		t.Helper()
+		for _, sql := range []string{"DESC shop.t", "SHOW DATABASES", "SELECT table_name FROM information_schema.tables"} {
+			wantWords(t, fmt.Sprint(w.sql(sql)), "east", why)
+		}
+	}
+	w.command("channel", "change", "east", "--binlog-dir", east.DataDir)
+	refuses("reads files")
+	w.command("channel", "remove", "east")
+	refuses("removed")
+}
+
+func TestPurgeCommandStopsAtAFileThatIsBeingRead(t *testing.T) {
+	t.Parallel()
+	east := borrowServer(t)
+	w := serve(t, byGTID("east", east.Port))
+	w.command("flush")
+	// The file is larger than the sockets' buffers, so a reader that takes nothing stays in it.
+	east.MustExec(t, "CREATE DATABASE big", "CREATE TABLE big.t (id INT PRIMARY KEY, b LONGBLOB)", "INSERT INTO big.t VALUES (1, REPEAT('x', 32 << 20))")
+	w.waitFor(executed(t, east))
+	newest := strings.TrimSpace(w.command("flush"))
+
+	reader, err := client.Connect(fmt.Sprintf("%s:%d", mysqltest.Host, w.port), "admin", "admin-s3cret", "")
+	must(t, err)
+	defer reader.Close()
+	must(t, execute(reader, "SET @source_binlog_checksum = 'CRC32'"))
+	reader.ResetSequence()
+	const dumpFrom4AsServer7 = "\x12\x04\x00\x00\x00\x00\x00\x07\x00\x00\x00"
+	must(t, reader.WritePacket(append(make([]byte, 4), dumpFrom4AsServer7+"global-bin.000002"...)))
+	_, err = reader.ReadPacket()
+	must(t, err)
+
+	wantWords(t, fail(t, "purge", newest, "--config", w.configFile()), "global-bin.000002 was not purged", "1 out of 2")
+	if files := w.files(); len(files) != 2 {
+		t.Errorf("the files are %v, want the one that is being read and the newest", files)
+	}
+}
+
+func TestCommandSaysThatTheServerIsFull(t *testing.T) {
+	t.Parallel()
+	w := configure(t)
+	w.config["max_connections"] = 1
+	w.start()
+	open := 0
+	eventually(t, "five admins", func() bool {
+		if conn, err := client.Connect(fmt.Sprintf("%s:%d", mysqltest.Host, w.port), "admin", "admin-s3cret", ""); err == nil {
+			t.Cleanup(func() { conn.Close() })
+			open++
+		}
+		return open == 5
+	})
+	wantWords(t, fail(t, "flush", "--config", w.configFile()), "Too many connections", "raise max_connections")
+}
+
 func TestOwnersByCommandSQLAndHTTP(t *testing.T) {
 	t.Parallel()
 	port, err := mysqltest.ReservePort()

@@ -28,7 +28,7 @@ func (a *app) flushCommand() *cobra.Command {
 
 func (a *app) purgeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "purge FILE", Short: "Delete the global log's files before the named one", Args: cobra.ExactArgs(1),
+		Use: "purge FILE", Short: "Delete the global log's files before the named one, up to the first that is being read", Args: cobra.ExactArgs(1),
 		RunE: a.remote(func(ctx context.Context, server control.Caller, args []string) error {
 			_, err := weave.PurgeLogs.One(ctx, server, args[0])
 			return err

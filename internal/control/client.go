@@ -50,7 +50,11 @@ func Dial(ctx context.Context, cfg *config.Config) (*Client, error) {
 	}
 	conn, err := channel.Dial(ctx, server)
 	if refusal, ok := errors.AsType[*mysql.MyError](err); ok {
-		return nil, fmt.Errorf("the server at %s refused user %s: %w; check users in the configuration", cfg.Listen, user.Name, refusal)
+		remedy := "check users in the configuration"
+		if refusal.Code == mysql.ER_CON_COUNT_ERROR {
+			remedy = "close some of its clients, or raise max_connections"
+		}
+		return nil, fmt.Errorf("the server at %s refused user %s: %w; %s", cfg.Listen, user.Name, refusal, remedy)
 	} else if err != nil {
 		return nil, fmt.Errorf("%w at %s (%w); start it with `binweave serve`, or check listen in the configuration", ErrNoServer, cfg.Listen, errors.Unwrap(err))
 	}

@@ -26,6 +26,7 @@ type server struct {
 	channels channelSet
 	bySQL    *cluster.Cluster
 	mover    *handoff.Mover
+	front    *binlogserver.Server
 }
 
 // Serve runs a server until ctx ends, and then returns nil. It calls ready
@@ -50,8 +51,7 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 	if err := s.openCluster(ctx); err != nil {
 		return err
 	}
-	front, err := binlogserver.New(s.serverOptions())
-	if err != nil {
+	if s.front, err = binlogserver.New(s.serverOptions()); err != nil {
 		return err
 	}
 	listener, err := listen("listen", cfg.Listen)
@@ -73,7 +73,7 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 	g.Go(func() error { return s.relay.Run(ctx) })
 	s.channels.startAll()
 	g.Go(func() error { s.mover.Run(); return nil })
-	g.Go(func() error { return front.Serve(ctx, listener) })
+	g.Go(func() error { return s.front.Serve(ctx, listener) })
 	ready(listener.Addr())
 	err = g.Wait()
 	s.channels.wait()

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/merge"
@@ -49,7 +51,7 @@ func (s *server) handle(m control.Mux) {
 	})
 	for verb, run := range map[control.Verb[string, control.None]]func(string) error{
 		StartChannel: s.channels.start, StopChannel: s.channels.stop, ResetChannel: s.channels.reset,
-		RemoveChannel: s.channels.remove, PurgeLogs: s.log.Purge,
+		RemoveChannel: s.channels.remove, PurgeLogs: s.purge,
 	} {
 		verb.Handle(m, func(_ context.Context, name string, _ func(control.None) error) error { return run(name) })
 	}
@@ -57,6 +59,14 @@ func (s *server) handle(m control.Mux) {
 		err := s.merger.Rotate(ctx)
 		return s.status().Global, err
 	})
+}
+
+func (s *server) purge(before string) error {
+	err := s.front.Purge(before)
+	if inUse, ok := errors.AsType[*mysql.MyError](err); ok {
+		return fmt.Errorf("%s Purge again once that reader has moved on, or KILL it", inUse.Message)
+	}
+	return err
 }
 
 func (d Definition) apply(c *config.Channel, exists bool) error {
