@@ -1,61 +1,109 @@
 package main
 
 import (
+	"bufio"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
+	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 )
 
-// census is what a set of binlog files holds, by a parser that is not binweave's.
+var le = binary.LittleEndian
+
+// event is a binlog event, read by code that is not binweave's.
+type event []byte
+
+func (e event) kind() replication.EventType { return replication.EventType(e[4]) }
+func (e event) summed() []byte              { return e[:len(e)-replication.BinlogChecksumLength] }
+
+// The fields of a GTID event.
+const (
+	uuidField      = replication.EventHeaderSize + 1
+	numberField    = uuidField + 16
+	committedField = numberField + 8 + 1 + 16
+)
+
+func (e event) number() int64 { return int64(le.Uint64(e[numberField:])) }
+
+// eachEvent reads the files that match a pattern.
+func eachEvent(pattern string, visit func(event) error) error {
+	files, err := filepath.Glob(pattern)
+	for _, name := range files {
+		if err := eachEventOf(name, visit); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return err
+}
+
+func eachEventOf(name string, visit func(event) error) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	in := bufio.NewReaderSize(file, 1<<20)
+	_, err = in.Discard(len(replication.BinLogFileHeader))
+	for e := event(nil); err == nil; {
+		var header []byte
+		if header, err = in.Peek(replication.EventHeaderSize); len(header) == 0 && errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			size := int(le.Uint32(header[9:]))
+			e = slices.Grow(e[:0], size)[:size]
+			if _, err = io.ReadFull(in, e); err == nil {
+				err = visit(e)
+			}
+		}
+	}
+	return err
+}
+
+// census is what a set of binlog files holds.
 type census struct {
 	gtids        mysql.MysqlGTIDSet
 	transactions int64
-	rowBytes     int64 // in rows events
+	rowBytes     int64 // in rows events, apart from the sequence table's
 	bytes        int64
 }
 
 // takeCensus reads the files that match the patterns, and verifies their checksums.
 func takeCensus(patterns ...string) (census, error) {
 	c := census{gtids: mysql.NewMysqlGTIDSet()}
+	own := false
 	for _, pattern := range patterns {
-		files, err := filepath.Glob(pattern)
+		err := eachEvent(pattern, func(e event) error {
+			c.bytes += int64(len(e))
+			// The format description of a file that is still open has a flag that its checksum leaves out.
+			if e.kind() != replication.FORMAT_DESCRIPTION_EVENT && crc32.ChecksumIEEE(e.summed()) != le.Uint32(e[len(e.summed()):]) {
+				return errors.New("an event has a wrong checksum")
+			}
+			switch e.kind() {
+			case replication.GTID_EVENT:
+				c.gtids.AddGTID([16]byte(e[uuidField:]), e.number())
+				c.transactions++
+			case replication.TABLE_MAP_EVENT:
+				const name = replication.EventHeaderSize + 9
+				own = string(e[name:name+int(e[name-1])]) == "binweave"
+			case replication.WRITE_ROWS_EVENTv2, replication.UPDATE_ROWS_EVENTv2, replication.DELETE_ROWS_EVENTv2:
+				if !own {
+					c.rowBytes += int64(len(e))
+				}
+			}
+			return nil
+		})
 		if err != nil {
 			return c, err
 		}
-		for _, file := range files {
-			parser := replication.NewBinlogParser()
-			parser.SetRawMode(true)
-			if err := parser.ParseFile(file, 0, c.add); err != nil {
-				return c, fmt.Errorf("%s: %w", file, err)
-			}
-		}
 	}
 	return c, nil
-}
-
-func (c *census) add(e *replication.BinlogEvent) error {
-	c.bytes += int64(len(e.RawData))
-	// The parser's own check rejects the format description of a file that is still open.
-	summed := e.RawData[:len(e.RawData)-replication.BinlogChecksumLength]
-	if e.Header.EventType != replication.FORMAT_DESCRIPTION_EVENT && crc32.ChecksumIEEE(summed) != binary.LittleEndian.Uint32(e.RawData[len(summed):]) {
-		return fmt.Errorf("wrong checksum in the event that ends at %d", e.Header.LogPos)
-	}
-	switch e.Header.EventType {
-	case replication.GTID_EVENT:
-		var gtid replication.GTIDEvent
-		if err := gtid.Decode(summed[replication.EventHeaderSize:]); err != nil {
-			return err
-		}
-		c.gtids.AddGTID([16]byte(gtid.SID), gtid.GNO)
-		c.transactions++
-	case replication.WRITE_ROWS_EVENTv2, replication.UPDATE_ROWS_EVENTv2, replication.DELETE_ROWS_EVENTv2:
-		c.rowBytes += int64(len(e.RawData))
-	}
-	return nil
 }
 
 // sameAs returns an error unless c has each of want's transactions once, with all their rows.
@@ -65,4 +113,17 @@ func (c *census) sameAs(want census) error {
 			c.transactions, &c.gtids, c.rowBytes, want.transactions, &want.gtids, want.rowBytes)
 	}
 	return nil
+}
+
+func countGTIDs(text string) (n int64, err error) {
+	set := mysql.NewMysqlGTIDSet()
+	err = set.Update(text)
+	for _, tags := range set {
+		for _, intervals := range tags {
+			for _, interval := range intervals {
+				n += interval.Stop - interval.Start
+			}
+		}
+	}
+	return n, err
 }

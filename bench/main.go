@@ -1,7 +1,5 @@
-// Bench races binweave against its peers on backlogs made by real MySQL nodes, and
-// exits with status 1 if it misses a target. docs/performance.md gives the method.
-//
-// To add a workload, extend loads. To add a peer, extend peers in run.
+// Bench races binweave against its peers on real MySQL nodes, and exits with
+// status 1 if it misses a target. docs/performance.md gives the method.
 package main
 
 import (
@@ -10,102 +8,118 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"time"
+	"slices"
+	"strings"
 )
 
-const memoryTarget = 256 << 20
-
-// contender is one way to turn the nodes' logs into one log.
-type contender struct {
-	name  string
-	drain func(*backlog) (sample, error)
+// bench is one run.
+type bench struct {
+	program      string
+	size         int64
+	rounds       int
+	handoffs     int
+	handoffNodes int
+	report
+	// oneRow is the backlog that several parts share.
+	oneRow *backlog
 }
 
-// peer is a contender that binweave has to beat by a factor.
-type peer struct {
-	contender
-	target float64
-}
-
-// sample is one run of one contender.
-type sample struct {
-	rate    float64 // transactions a second
-	peakRSS int64   // bytes
-}
-
-type options struct {
-	program       string
-	transactions  int
-	rounds        int
-	handoffs      int
-	handoffNodes  int
-	nativeWorkers int
-	nativeCap     time.Duration
+// parts is in the order in which they run.
+var parts = []struct {
+	name string
+	run  func(*bench) error
+}{
+	{"limits", (*bench).limits},
+	{"one-row", func(b *bench) error { return b.withOneRow(b.mergeRate) }},
+	{"serve", func(b *bench) error { return b.withOneRow(b.servingCost) }},
+	{"long", func(b *bench) error { return b.withOneRow(b.longBacklog) }},
+	{"tables", func(b *bench) error { return b.withOneRow(b.lockedTables) }},
+	{"channels", func(b *bench) error { return b.withOneRow(b.manyChannels) }},
+	{"oltp", func(b *bench) error { return b.withBacklog(oltp, b.mergeRate, b.applyRate) }},
+	{"bulk", func(b *bench) error { return b.withBacklog(bulk, b.mergeRate) }},
+	{"behind", (*bench).behind},
+	{"delay", (*bench).delay},
+	{"tail", (*bench).tail},
+	{"restart", (*bench).restart},
+	{"pause", (*bench).pause},
 }
 
 func main() {
-	var o options
-	flag.StringVar(&o.program, "binweave", "bin/binweave", "the `program` to measure")
-	flag.IntVar(&o.transactions, "transactions", 1_000_000, "size of the backlog, over all nodes")
-	flag.IntVar(&o.rounds, "rounds", 3, "runs of each contender; 0 leaves the merge rate out")
-	flag.IntVar(&o.handoffs, "handoffs", 30, "moves of a database, and of a table; 0 leaves the write pause out")
-	flag.IntVar(&o.handoffNodes, "handoff-nodes", 3, "nodes among which they move; each applies all writes")
-	flag.IntVar(&o.nativeWorkers, "native-workers", 16, "applier threads per channel of native replication")
-	flag.DurationVar(&o.nativeCap, "native-cap", 30*time.Second, "stop a native run after this long, and report its rate")
+	var b bench
+	var names []string
+	for _, p := range parts {
+		names = append(names, p.name)
+	}
+	flag.StringVar(&b.program, "binweave", "bin/binweave", "the `program` to measure")
+	only := flag.String("only", strings.Join(names, ","), "the `parts` to run")
+	megabytes := flag.Int64("mb", 1050, "size of a backlog over all nodes, in MB")
+	flag.IntVar(&b.rounds, "rounds", 3, "runs of each contender")
+	flag.IntVar(&b.handoffs, "handoffs", 30, "moves of a database, and of a table")
+	flag.IntVar(&b.handoffNodes, "handoff-nodes", 3, "nodes among which they move; each applies all writes")
+	chart := flag.String("chart", "", "write the ratios to this SVG `file`")
 	flag.Parse()
-	if o.transactions < nodeCount || o.rounds < 0 || o.handoffs < 0 || o.handoffNodes < 2 || o.nativeCap <= 0 || flag.NArg() > 0 {
+	chosen := strings.Split(*only, ",")
+	unknown := slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(names, name) })
+	if b.size = *megabytes * 1e6; unknown || *megabytes < 20 || b.rounds < 1 || b.handoffs < 1 || b.handoffNodes < 2 || flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
 	log.SetFlags(log.Ltime)
-	if err := run(o); err != nil {
+	err := b.run(chosen)
+	if err = errors.Join(err, b.print(os.Stdout)); *chart != "" {
+		err = errors.Join(err, os.WriteFile(*chart, b.chart(), 0o644))
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(o options) error {
-	product := contender{"binweave", func(b *backlog) (sample, error) { return drainWithBinweave(o.program, b) }}
-	peers := []peer{
-		{contender{"MySQL multi-source", func(b *backlog) (sample, error) { return drainNatively(b, o.nativeWorkers, o.nativeCap) }}, 5},
-	}
-	var failures []error
-	for _, l := range loads {
-		if o.rounds > 0 {
-			failures = append(failures, race(o, l, product, peers))
+func (b *bench) run(chosen []string) (failed error) {
+	for _, p := range parts {
+		if p.name == "oltp" && b.oneRow != nil { // no later part needs it
+			b.oneRow.close()
+		}
+		if slices.Contains(chosen, p.name) {
+			log.Printf("part %s", p.name)
+			if err := p.run(b); err != nil {
+				log.Print(err)
+				failed = errors.Join(failed, fmt.Errorf("%s: %w", p.name, err))
+			}
 		}
 	}
-	if o.handoffs > 0 {
-		failures = append(failures, measurePause(o.program, o.handoffNodes, o.handoffs))
-	}
-	return errors.Join(failures...)
+	return failed
 }
 
-// race makes one backlog and lets the contenders take turns at it, so that a
-// machine's slow spell does not fall on one of them alone.
-func race(o options, l load, product contender, peers []peer) error {
-	log.Printf("%s: writing %d transactions on %d nodes", l.name, o.transactions, nodeCount)
-	b, err := makeBacklog(l, o.transactions)
+// repeat lets contenders take turns, so that a machine's slow spell does not fall on one of them alone.
+func (b *bench) repeat(contenders ...func() error) error {
+	for range b.rounds {
+		for _, run := range contenders {
+			if err := run(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (b *bench) withOneRow(use func(*backlog) error) (err error) {
+	if b.oneRow == nil {
+		if b.oneRow, err = makeBacklog(2, oneRow, b.size); err != nil {
+			return err
+		}
+	}
+	return use(b.oneRow)
+}
+
+func (b *bench) withBacklog(l load, uses ...func(*backlog) error) error {
+	made, err := makeBacklog(2, l, b.size)
 	if err != nil {
 		return err
 	}
-	defer b.close()
-	contenders := []contender{product}
-	for _, p := range peers {
-		contenders = append(contenders, p.contender)
+	defer made.close()
+	for _, use := range uses {
+		err = errors.Join(err, use(made))
 	}
-	samples := map[string][]sample{}
-	for round := 1; round <= o.rounds; round++ {
-		for _, c := range contenders {
-			s, err := c.drain(b)
-			if err != nil {
-				return fmt.Errorf("%s: %w", c.name, err)
-			}
-			log.Printf("round %d, %s: %.0f transactions/s, %d MiB", round, c.name, s.rate, s.peakRSS>>20)
-			samples[c.name] = append(samples[c.name], s)
-		}
-	}
-	fmt.Printf("\n%s: %d transactions, %d MB, from %d nodes of MySQL %s; medians of %d\n",
-		l.name, b.transactions, b.bytes/1e6, nodeCount, b.nodes[0].Version, o.rounds)
-	return report(os.Stdout, product.name, peers, samples)
+	return err
 }

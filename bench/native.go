@@ -1,64 +1,91 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/binweave/binweave/internal/mysqltest"
 )
 
-// fastestReplica gives up all durability and commit order, neither of which binweave does.
-var fastestReplica = []string{
-	"--log-replica-updates=ON",
-	"--replica-preserve-commit-order=OFF",
-	"--sync-binlog=0",
-	"--sync-relay-log=0",
-	"--sync-source-info=0",
-	"--innodb-flush-log-at-trx-commit=0",
-	"--innodb-buffer-pool-size=1G",
-	"--performance-schema=OFF",
+// The settings of a replica that can change while its appliers are stopped.
+const (
+	durable = "sync_binlog = 1, GLOBAL innodb_flush_log_at_trx_commit = 1, GLOBAL replica_preserve_commit_order = ON"
+	relaxed = "sync_binlog = 0, GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL replica_preserve_commit_order = ON"
+	fastest = "sync_binlog = 0, GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL replica_preserve_commit_order = OFF"
+)
+
+// replica is a MySQL server that logs what it applies, which is how stock MySQL makes one log of several.
+type replica struct {
+	*mysqltest.Server
+	backlog *backlog
 }
 
-// drainNatively times a multi-source replica that logs what it applies, which is
-// how stock MySQL makes one log of several. The server's start is not timed.
-//
-// A run that reaches the cap has spent its first seconds receiving transactions
-// that it never applied. So that this does not count against it, it is credited
-// with the rate of its best third.
-func drainNatively(b *backlog, workers int, limit time.Duration) (sample, error) {
-	replica, err := mysqltest.Launch(mysqltest.Config{Flags: append(fastestReplica, "--replica-parallel-workers="+strconv.Itoa(workers))})
+// receive starts a replica whose receivers fetch a whole backlog from some ports, and returns their seconds.
+func receive(from *backlog, ports ...int) (_ replica, seconds float64, err error) {
+	server, err := mysqltest.Launch(mysqltest.Config{Flags: []string{
+		"--sync-relay-log=0", "--sync-source-info=0", "--innodb-buffer-pool-size=1G", "--innodb-flush-method=fsync",
+	}})
 	if err != nil {
-		return sample{}, err
+		return replica{}, 0, err
 	}
-	defer replica.Close()
-	conn, err := replica.Connect()
+	r := replica{server, from}
+	for i := range from.nodes {
+		err = cmp.Or(err, createTables(server, i, "InnoDB"))
+	}
+	for i, port := range ports {
+		err = cmp.Or(err, r.Exec(fmt.Sprintf("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '%s', SOURCE_PORT = %d, SOURCE_USER = '%s', SOURCE_PASSWORD = '%s', "+
+			"GET_SOURCE_PUBLIC_KEY = 1, SOURCE_AUTO_POSITION = 1, REQUIRE_ROW_FORMAT = 1, GTID_ONLY = 1 FOR CHANNEL '%s'",
+			mysqltest.Host, port, mysqltest.ReplUser, mysqltest.ReplPassword, nodeName(i))))
+	}
+	began := time.Now()
+	if err = cmp.Or(err, r.Exec("START REPLICA IO_THREAD")); err == nil {
+		err = mysqltest.Poll(func() (bool, error) {
+			sets := ""
+			for i := range ports {
+				status, err := r.ReplicaStatus(nodeName(i))
+				if err != nil {
+					return false, err
+				}
+				sets += status["Retrieved_Gtid_Set"] + ","
+			}
+			n, err := countGTIDs(strings.Trim(sets, ","))
+			return n == from.transactions, err
+		})
+	}
+	if seconds = time.Since(began).Seconds(); err != nil {
+		server.Close()
+	}
+	return r, seconds, err
+}
+
+// apply runs the appliers on what was received, and returns their thousands of
+// transactions a second. Neither receiving nor their start counts against them.
+func (r replica) apply(engine, settings string, workers int, limit time.Duration) (float64, error) {
+	statements := []string{"SET sql_log_bin = 0", "SET GLOBAL " + settings + ", GLOBAL replica_parallel_workers = " + strconv.Itoa(workers)}
+	for i := range r.backlog.nodes {
+		statements = append(statements, "DROP TABLE "+nodeName(i)+".t", "CREATE TABLE "+nodeName(i)+".t "+columns+" ENGINE = "+engine)
+	}
+	if err := r.Exec(append(statements, "START REPLICA SQL_THREAD")...); err != nil {
+		return 0, err
+	}
+	conn, err := r.Connect()
 	if err != nil {
-		return sample{}, err
+		return 0, err
 	}
 	defer conn.Close()
-
-	start := time.Now()
-	for i, node := range b.nodes {
-		if err := replica.Follow(mysqltest.Source{Channel: nodeName(i), Port: node.Port, Options: "REQUIRE_ROW_FORMAT=1, GTID_ONLY=1"}); err != nil {
-			return sample{}, err
-		}
+	first, err := countExecuted(conn)
+	began, applied := time.Now(), first
+	for err == nil && applied < r.backlog.transactions && time.Since(began) < limit {
+		time.Sleep(50 * time.Millisecond)
+		applied, err = countExecuted(conn)
 	}
-	var s sample
-	var applied, appliedAtLap int64
-	for lap, laps := start, 0; laps < 3; time.Sleep(50 * time.Millisecond) {
-		if applied, err = countExecuted(conn); err != nil {
-			return sample{}, err
-		}
-		if applied == b.transactions {
-			s.rate = float64(applied) / time.Since(start).Seconds()
-			break
-		}
-		if elapsed := time.Since(lap); elapsed >= limit/3 {
-			s.rate = max(s.rate, float64(applied-appliedAtLap)/elapsed.Seconds())
-			lap, laps, appliedAtLap = time.Now(), laps+1, applied
-		}
+	rate := float64(applied-first) / 1e3 / time.Since(began).Seconds()
+	if err == nil && applied == first {
+		err = errors.New("the replica applied nothing; a larger backlog leaves it more")
 	}
-	s.peakRSS, err = peakRSS(replica.Pid())
-	return s, errors.Join(err, replica.ReplicationError())
+	return rate, cmp.Or(err, r.ReplicationError(), r.Exec("STOP REPLICA SQL_THREAD"))
 }

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"log"
 	"slices"
 	"time"
 
@@ -12,16 +10,15 @@ import (
 )
 
 const (
-	pauseTarget = 50 * time.Millisecond
+	pauseTarget = 50 // ms
 	writers     = 4
 	writerPace  = 10 * time.Millisecond
 )
 
-// measurePause moves a database and a table around under load, and reports the
+// pause moves a database and a table around under load, and reports the
 // longest gap between two commits that the clients saw during each move.
-func measurePause(program string, nodes, handoffs int) error {
-	log.Printf("write pause: starting %d nodes", nodes)
-	r, err := rig.Start(program, nodes)
+func (b *bench) pause() error {
+	r, err := rig.Start(b.program, b.handoffNodes)
 	if err != nil {
 		return err
 	}
@@ -29,8 +26,6 @@ func measurePause(program string, nodes, handoffs int) error {
 	if _, err := r.Run("setup"); err != nil {
 		return err
 	}
-	fmt.Printf("\nWrite pause: %d writers, %d durable nodes of MySQL %s, %d handoffs each; the target is a median of %s\n", writers, nodes, r.Nodes[0].Version, handoffs, pauseTarget)
-	var missed error
 	for _, c := range []struct{ name, db, unit string }{{"database", "one", "one"}, {"table", "two", "two.accounts"}} {
 		table := c.db + ".accounts"
 		if err := r.Nodes[0].Exec(slices.Concat([]string{"CREATE DATABASE " + c.db}, bank.Open(table), bank.Open(c.db+".others"))...); err != nil {
@@ -39,37 +34,30 @@ func measurePause(program string, nodes, handoffs int) error {
 		if _, err := r.Run("handoff", c.db, "--to", rig.Channel(0)); err != nil {
 			return err
 		}
-		moving, resting, rate, err := moveAround(r, table, c.unit, handoffs)
+		moving, resting, rate, err := moveAround(r, table, c.unit, b.handoffs)
 		if err != nil {
 			return err
 		}
-		fmt.Printf("%-8s   median %s, longest %s; between handoffs %s; %.0f transactions/s\n",
-			c.name, median(moving), slices.Max(moving).Round(time.Millisecond), median(resting), rate)
-		if median(moving) > pauseTarget {
-			missed = errors.Join(missed, fmt.Errorf("moving a %s pauses writes for %s; the target is %s", c.name, median(moving), pauseTarget))
-		}
+		b.add(figure{measure: fmt.Sprintf("Write pause of moving a %s, at %.0f txn/s", c.name, rate), unit: "ms", ours: moving, atMost: pauseTarget},
+			figure{measure: "The longest gap between those moves", unit: "ms", ours: resting})
 	}
 	if err = r.AddReplica(); err == nil {
 		_, err = r.Run(r.Verify()...)
 	}
-	return errors.Join(missed, err)
-}
-
-func median(gaps []time.Duration) time.Duration {
-	return slices.Sorted(slices.Values(gaps))[len(gaps)/2].Round(time.Millisecond)
+	return err
 }
 
 // moveAround returns the longest gap during each move, and during the rest before it.
-func moveAround(r *rig.Rig, table, unit string, handoffs int) (moving, resting []time.Duration, rate float64, err error) {
+func moveAround(r *rig.Rig, table, unit string, handoffs int) (moving, resting samples, rate float64, err error) {
 	load, began := r.StartLoad(table, writers, writerPace), time.Now()
 	for i := range handoffs {
 		time.Sleep(300 * time.Millisecond)
-		resting = append(resting, load.LongestGap())
+		resting.add(load.LongestGap().Seconds() * 1e3)
 		if _, err := r.Run("handoff", unit, "--to", rig.Channel((i+1)%len(r.Nodes))); err != nil {
 			return nil, nil, 0, err
 		}
 		time.Sleep(200 * time.Millisecond) // for the clients to find the new owner
-		moving = append(moving, load.LongestGap())
+		moving.add(load.LongestGap().Seconds() * 1e3)
 	}
 	transfers, err := load.Stop()
 	return moving, resting, float64(transfers) / time.Since(began).Seconds(), err

@@ -4,48 +4,102 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
+	"math"
 	"slices"
-	"text/tabwriter"
+	"strconv"
 )
 
-// report prints one load's table, and returns an error for each target missed.
-func report(out io.Writer, product string, peers []peer, samples map[string][]sample) error {
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(table, "\tTXN/S\tRANGE\tPEAK RSS\t%s IS\tTARGET\n", product)
-	var missed []error
-	ours := summarize(samples[product])
-	fmt.Fprintf(table, "%s\t%s\t\tunder %d MiB\n", product, ours, memoryTarget>>20)
-	if ours.peakRSS >= memoryTarget {
-		missed = append(missed, fmt.Errorf("%s used %d MiB; the target is under %d", product, ours.peakRSS>>20, memoryTarget>>20))
+// samples holds one value for each run.
+type samples []float64
+
+func (s *samples) add(value float64) { *s = append(*s, value) }
+
+func (s samples) median() float64 {
+	sorted := slices.Sorted(slices.Values(s))
+	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
+}
+
+func (s samples) quantile(q float64) float64 {
+	return slices.Sorted(slices.Values(s))[int(q*float64(len(s)-1))]
+}
+
+// worst keeps only the highest.
+func (s samples) worst() samples { return samples{slices.Max(s)} }
+
+// figure is one row of the report. Its target bounds the ratio of the medians or, without a peer, binweave's own.
+type figure struct {
+	measure, unit   string
+	ours, theirs    samples
+	atLeast, atMost float64
+}
+
+func (f figure) value() float64 {
+	if f.theirs == nil {
+		return f.ours.median()
 	}
-	for _, p := range peers {
-		theirs := summarize(samples[p.name])
-		ratio := ours.median / theirs.median
-		fmt.Fprintf(table, "%s\t%s\t%.1fx as fast\t%gx\n", p.name, theirs, ratio, p.target)
-		if ratio < p.target {
-			missed = append(missed, fmt.Errorf("%s is %.2fx as fast as %s; the target is %gx", product, ratio, p.name, p.target))
+	return f.ours.median() / f.theirs.median()
+}
+
+func (f figure) met() bool { return f.value() >= f.atLeast && (f.atMost == 0 || f.value() <= f.atMost) }
+
+func (f figure) target() string {
+	unit := "×"
+	if f.theirs == nil {
+		unit = ""
+	}
+	switch {
+	case f.atLeast > 0:
+		return fmt.Sprintf("≥ %g%s", f.atLeast, unit)
+	case f.atMost > 0:
+		return fmt.Sprintf("≤ %g%s", f.atMost, unit)
+	}
+	return ""
+}
+
+// short keeps three digits.
+func short(v float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'g', 3, 64), 64)
+	return strconv.FormatFloat(rounded, 'f', -1, 64)
+}
+
+func (s samples) String() string {
+	switch {
+	case len(s) == 0:
+		return ""
+	case short(slices.Min(s)) == short(slices.Max(s)):
+		return short(s.median())
+	}
+	return fmt.Sprintf("%s (%s–%s)", short(s.median()), short(slices.Min(s)), short(slices.Max(s)))
+}
+
+func (f figure) row() string {
+	ratio, target := "", f.target()
+	if f.theirs != nil && !math.IsInf(f.value(), 0) {
+		ratio = short(f.value()) + "×"
+	}
+	if !f.met() {
+		target += ", **missed**"
+	}
+	return fmt.Sprintf("| %s | %s | %s | %s | %s | %s |", f.measure, f.unit, f.ours, f.theirs, ratio, target)
+}
+
+type report []figure
+
+func (r *report) add(figures ...figure) {
+	for _, f := range figures {
+		log.Print(f.row())
+	}
+	*r = append(*r, figures...)
+}
+
+// print writes a Markdown table, and returns an error for each target missed.
+func (r report) print(out io.Writer) (missed error) {
+	fmt.Fprintln(out, "| Measure | Unit | binweave | Against | Ratio | Target |\n|---|---|---|---|---|---|")
+	for _, f := range r {
+		if fmt.Fprintln(out, f.row()); !f.met() {
+			missed = errors.Join(missed, fmt.Errorf("%s: %s, and the target is %s", f.measure, short(f.value()), f.target()))
 		}
 	}
-	return errors.Join(append(missed, table.Flush())...)
-}
-
-type summary struct {
-	median, slowest, fastest float64
-	peakRSS                  int64 // of the hungriest run
-}
-
-func summarize(samples []sample) (s summary) {
-	var rates []float64
-	for _, sample := range samples {
-		rates = append(rates, sample.rate)
-		s.peakRSS = max(s.peakRSS, sample.peakRSS)
-	}
-	slices.Sort(rates)
-	n := len(rates)
-	s.median, s.slowest, s.fastest = (rates[(n-1)/2]+rates[n/2])/2, rates[0], rates[n-1]
-	return s
-}
-
-func (s summary) String() string {
-	return fmt.Sprintf("%.0f\t%.0f-%.0f\t%d MiB", s.median, s.slowest, s.fastest, s.peakRSS>>20)
+	return missed
 }

@@ -16,10 +16,10 @@ import (
 )
 
 // seed loads a snapshot into an empty server, and returns that.
-func (w *weave) seed(s *server, flags ...string) *server {
+func (w *weave) seed(s *server) *server {
 	w.t.Helper()
 	path := filepath.Join(w.t.TempDir(), "snapshot.sql")
-	w.command(append([]string{"snapshot", "--out", path}, flags...)...)
+	w.command("snapshot", "--out", path)
 	file, err := os.Open(path)
 	must(w.t, err)
 	defer file.Close()

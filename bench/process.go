@@ -1,0 +1,50 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+)
+
+// usage is what a running process has used so far. Reading it needs Linux.
+type usage struct {
+	cpu     float64 // seconds
+	peakRSS float64 // MiB
+	written float64 // bytes
+}
+
+func usageOf(pid int) (u usage, err error) {
+	var text string
+	for _, name := range []string{"stat", "status", "io"} {
+		part, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
+		if err != nil {
+			return u, err
+		}
+		text += string(part)
+	}
+	after := func(label string) string { _, rest, _ := strings.Cut(text, label); return rest }
+	const utimeField, ticksPerSecond = 11, 100 // counted from the state, which follows the name
+	stat := strings.Fields(after(") "))
+	var user, system float64
+	_, err = fmt.Sscan(stat[utimeField]+" "+stat[utimeField+1]+" "+strings.Fields(after("VmHWM:"))[0]+" "+after("\nwrite_bytes:"), &user, &system, &u.peakRSS, &u.written)
+	u.cpu, u.peakRSS = (user+system)/ticksPerSecond, u.peakRSS/1024
+	return u, err
+}
+
+// cpuOf returns the seconds that processes spend while work runs.
+func cpuOf(work func() error, pids ...int) (seconds float64, err error) {
+	count := func(sign float64) {
+		for _, pid := range pids {
+			if u, failed := usageOf(pid); failed == nil {
+				seconds += sign * u.cpu
+			} else if err == nil {
+				err = failed
+			}
+		}
+	}
+	if count(-1); err == nil {
+		err = work()
+	}
+	count(1)
+	return seconds, err
+}
