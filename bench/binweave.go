@@ -172,7 +172,7 @@ func (d *drains) measure(w *weave, want census) error {
 	}
 	d.rate.add(float64(want.transactions) / 1e3 / seconds)
 	d.megabytes.add(float64(want.bytes) / 1e6 / seconds)
-	d.cpu.add(used.cpu * 1e6 / float64(want.transactions))
+	d.cpu.add(used.ticks / ticksPerSecond * 1e6 / float64(want.transactions))
 	d.peakRSS.add(used.peakRSS)
 	d.written.add(used.written / float64(output.bytes))
 	return output.sameAs(want)

@@ -38,18 +38,24 @@ func follow(node *mysqltest.Server, perSecond int, ports ...int) (delays []sampl
 			return r.each(int64(seconds*perSecond), func(e event) { delays[i].add(time.Since(e.committed()).Seconds() * 1e3) })
 		})
 	}
-	conn, err := node.Connect()
-	if err != nil {
-		return nil, 0, err
+	began := time.Now().Add(time.Second) // for the readers to reach the end
+	var writing errgroup.Group
+	for writer := range writers {
+		writing.Go(func() error {
+			conn, err := node.Connect()
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			for i := writer; i < seconds*perSecond && err == nil; i += writers {
+				time.Sleep(time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(perSecond))))
+				_, err = conn.Execute(fmt.Sprintf("INSERT INTO rw1.t VALUES (%d, 1, REPEAT('c', 119), REPEAT('p', 59))", first+int64(i)))
+			}
+			return err
+		})
 	}
-	defer conn.Close()
-	time.Sleep(time.Second) // for the readers to reach the end
-	began := time.Now()
-	for i := range seconds * perSecond {
-		time.Sleep(time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(perSecond))))
-		if _, err := conn.Execute(fmt.Sprintf("INSERT INTO rw1.t VALUES (%d, 1, REPEAT('c', 119), REPEAT('p', 59))", first+int64(i))); err != nil {
-			return nil, 0, err
-		}
+	if err := writing.Wait(); err != nil {
+		return nil, 0, err
 	}
 	rate = float64(seconds*perSecond) / time.Since(began).Seconds()
 	return delays, rate, readers.Wait()

@@ -6,9 +6,11 @@ import (
 	"strings"
 )
 
+const ticksPerSecond = 100
+
 // usage is what a running process has used so far. Reading it needs Linux.
 type usage struct {
-	cpu     float64 // seconds
+	ticks   float64 // of CPU
 	peakRSS float64 // MiB
 	written float64 // bytes
 }
@@ -23,20 +25,21 @@ func usageOf(pid int) (u usage, err error) {
 		text += string(part)
 	}
 	after := func(label string) string { _, rest, _ := strings.Cut(text, label); return rest }
-	const utimeField, ticksPerSecond = 11, 100 // counted from the state, which follows the name
+	const utimeField = 11 // counted from the state, which follows the name
 	stat := strings.Fields(after(") "))
 	var user, system float64
 	_, err = fmt.Sscan(stat[utimeField]+" "+stat[utimeField+1]+" "+strings.Fields(after("VmHWM:"))[0]+" "+after("\nwrite_bytes:"), &user, &system, &u.peakRSS, &u.written)
-	u.cpu, u.peakRSS = (user+system)/ticksPerSecond, u.peakRSS/1024
+	u.ticks, u.peakRSS = user+system, u.peakRSS/1024
 	return u, err
 }
 
 // cpuOf returns the seconds that processes spend while work runs.
 func cpuOf(work func() error, pids ...int) (seconds float64, err error) {
+	var ticks float64
 	count := func(sign float64) {
 		for _, pid := range pids {
 			if u, failed := usageOf(pid); failed == nil {
-				seconds += sign * u.cpu
+				ticks += sign * u.ticks
 			} else if err == nil {
 				err = failed
 			}
@@ -46,5 +49,5 @@ func cpuOf(work func() error, pids ...int) (seconds float64, err error) {
 		err = work()
 	}
 	count(1)
-	return seconds, err
+	return ticks / ticksPerSecond, err
 }

@@ -88,7 +88,12 @@ func (r *reader) each(transactions int64, visit func(event)) error {
 	return nil
 }
 
-// committed is when a GTID event's transaction was.
+// committed is when a GTID event's transaction was, on the node that wrote it.
 func (e event) committed() time.Time {
-	return time.UnixMicro(int64(le.Uint64(e[committedField:]) & (1<<55 - 1)))
+	const replicated = 1 << 55 // another time follows
+	micros := le.Uint64(e[committedField:])
+	if micros&replicated != 0 {
+		micros = le.Uint64(e[committedField+7:])
+	}
+	return time.UnixMicro(int64(micros % replicated))
 }

@@ -80,7 +80,7 @@ func (l *Log) Append(e binlog.Event) {
 		w.binlog.buf = append(w.binlog.buf, e...)
 		return
 	}
-	w.try(w.binlog.flush)
+	w.try(w.binlog.flush, w.binlog.startWriteback)
 	if w.binlog.buf = w.binlog.buf[:0]; len(e) < writeBufferSize/4 {
 		w.binlog.buf = append(w.binlog.buf, e...)
 	} else {
@@ -137,7 +137,7 @@ func (l *Log) startFile(number int) {
 			f.file, err = fs.Create(path, vfs.WriteCategoryUnspecified)
 			return err
 		})
-		f.name, f.written, f.buf = fs.PathBase(path), 0, f.buf[:0]
+		f.name, f.written, f.started, f.buf = fs.PathBase(path), 0, 0, f.buf[:0]
 	}
 	create(&w.binlog, l.binlogPath(number))
 	create(&w.marks, l.indexPath(w.head.file+marksSuffix))

@@ -10,6 +10,7 @@ type appendFile struct {
 	name    string
 	written int64 // what the file holds; buf follows
 	buf     []byte
+	started int64 // what the disk has been asked to write
 }
 
 func (f *appendFile) size() int64 { return f.written + int64(len(f.buf)) }
@@ -37,7 +38,22 @@ func (f *appendFile) sync() error {
 	return f.syncWritten()
 }
 
-func (f *appendFile) syncWritten() error { return f.file.SyncData() }
+func (f *appendFile) syncWritten() error {
+	f.started = f.written
+	return f.file.SyncData()
+}
+
+// startWriteback has the disk work while a large batch is still being merged,
+// which leaves less for its sync. It makes nothing durable.
+func (f *appendFile) startWriteback() error {
+	const step = 1 << 20
+	if f.written-f.started < step {
+		return nil
+	}
+	f.started = f.written
+	_, err := f.file.SyncTo(f.written)
+	return err
+}
 
 func (f *appendFile) close() error {
 	if f.file == nil {

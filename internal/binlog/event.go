@@ -77,6 +77,30 @@ func (e Event) Intact() bool {
 	return n >= HeaderSize && crc32.ChecksumIEEE(e[:n]) == le.Uint32(e[n:])
 }
 
+// IntactRun returns the length of all the whole events with which b starts, or
+// 0 if one is not Intact. It changes b while it runs.
+//
+// A CRC is slow to start and to finish, so one pass checks them all. After an
+// event and its true checksum, the CRC is always the same residue. Folding that
+// into the next four bytes starts it afresh, and any error is carried to the end.
+func IntactRun(b []byte) int {
+	const residue = 0x2144df1c
+	fold := func() (n int) {
+		for e := FirstOf(b); len(e) >= HeaderSize+ChecksumSize; e = FirstOf(b[n:]) {
+			if n > 0 {
+				le.PutUint32(e, le.Uint32(e)^residue)
+			}
+			n += len(e)
+		}
+		return n
+	}
+	sum := crc32.ChecksumIEEE(b[:fold()])
+	if n := fold(); sum == residue {
+		return n
+	}
+	return 0
+}
+
 // Seal makes the event's size, end position and checksum true. An end of 0
 // marks an event that lies in no file.
 func (e Event) Seal(end int64) {

@@ -24,6 +24,7 @@ type cursor struct {
 
 	block  *[blockSize]byte // nil between bursts
 	unread []byte           // the part of block from offset on
+	intact int64            // the events of unread are verified up to this offset
 }
 
 func open(log *storage.Log, name string) (*cursor, error) {
@@ -64,7 +65,7 @@ func (c *cursor) next() (binlog.Event, error) {
 			return c.nextLarge()
 		}
 	}
-	if !e.Intact() {
+	if c.offset >= c.intact && !e.Intact() {
 		return nil, c.damaged(binlog.ErrChecksum.Error())
 	}
 	c.unread = c.unread[len(e):]
@@ -81,6 +82,7 @@ func (c *cursor) fill() (err error) {
 		c.block = blocks.Get().(*[blockSize]byte)
 	}
 	c.unread, err = c.read(c.offset, size)
+	c.intact = c.offset + int64(binlog.IntactRun(c.unread))
 	return err
 }
 
