@@ -128,12 +128,12 @@ func (b *bench) lockedTables(plain *backlog) error {
 	defer moving.close()
 	turns := max(b.size/oneRow.size/tables/perTurn, 2)
 	err = moving.fill(func(node int) error {
-		statements := []string{"SET sql_log_bin = 0, @c = REPEAT('c', 119), @p = REPEAT('p', 59)", "CREATE DATABASE binweave", mysqltest.SequenceTable + " ENGINE = BLACKHOLE", "CREATE DATABASE shop", "USE shop"}
+		statements := []string{"SET sql_log_bin = 0", "CREATE DATABASE binweave", mysqltest.SequenceTable + " ENGINE = BLACKHOLE", "CREATE DATABASE shop", "USE shop"}
 		for t := range tables {
 			statements = append(statements, fmt.Sprintf("CREATE TABLE t%d %s ENGINE = BLACKHOLE", t, columns))
 		}
 		// Turn n of table t has the lock 2(n × tables + t) + 1, and the unlock after it.
-		return moving.nodes[node].Exec(append(statements, fmt.Sprintf(`CREATE PROCEDURE fill() BEGIN
+		err := moving.nodes[node].Exec(append(statements, fmt.Sprintf(`CREATE PROCEDURE fill() BEGIN
 			DECLARE n, i INT DEFAULT 0;
 			WHILE n < %d DO
 				IF (n DIV %[2]d + n) %% 2 = %[3]d THEN
@@ -144,7 +144,8 @@ func (b *bench) lockedTables(plain *backlog) error {
 					INSERT INTO binweave.sequence_events VALUES (2 * n + 2, 'unlock', 'shop', CONCAT('t', n %% %[2]d), 0, '');
 				END IF;
 				SET n = n + 1;
-			END WHILE; END`, turns*tables, tables, node, perTurn), "SET sql_log_bin = 1", "CALL fill()")...)
+			END WHILE; END`, turns*tables, tables, node, perTurn))...)
+		return cmp.Or(err, moving.nodes[node].Script(strings.NewReader("SET @c = REPEAT('c', 119), @p = REPEAT('p', 59); CALL shop.fill()")))
 	})
 	if err == nil {
 		_, err = b.against("10,000 locked tables with constant handoffs: against none", moving.dumped(), moving.census, plain.dumped(), plain.census)

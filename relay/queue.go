@@ -39,6 +39,7 @@ type Queue struct {
 	// Pebble holds the bytes from page firstStored up to offset stored.
 	firstStored, stored int64
 	stalled             bool             // the reader has stood still for longer than patience
+	inLine              bool             // the reader is only busy with other queues
 	seen                int64            // written, at the last persistOld
 	spooled             int64            // bytes in live spools
 	spools              map[uint64]int64 // the same, by id
@@ -67,10 +68,25 @@ func (q *Queue) Wait(ctx context.Context) error {
 		case <-q.consumed:
 		case <-impatient:
 			q.mu.Lock()
-			q.stalled = true
+			q.stalled = !q.inLine
 			q.mu.Unlock()
 		}
 	}
+}
+
+// SetInLine says whether the reader will come to this queue without waiting for
+// anything. Such a queue stays off the disk, which would only slow the reader down.
+func (q *Queue) SetInLine(inLine bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.inLine = inLine
+}
+
+// Written returns the offset at which the queue ends.
+func (q *Queue) Written() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.written
 }
 
 // Append adds p to the queue. It never waits for the reader.
@@ -175,7 +191,7 @@ func (q *Queue) Size() int64 {
 func (q *Queue) persistOld() (bool, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	old := q.trimmed < q.seen && q.relay.quota > 0
+	old := q.trimmed < q.seen && q.relay.quota > 0 && !q.inLine
 	q.seen = q.written
 	if !old {
 		return q.spooled > 0, nil

@@ -17,7 +17,7 @@ import (
 // The journal holds the commit records. Its version covers all that storage
 // writes, and the state that others save through it.
 //
-//	"binweave" | version u32 | snapshot frame | one frame per commit … | empty frame
+//	"binweave" | version u32 | snapshot frame | one frame per commit … | empty frame | zeros
 //
 // A frame is a list of changes: an operation, a key and a value each. The empty
 // one is written once the frame before it is synced, and the next overwrites it.
@@ -140,6 +140,7 @@ type journal struct {
 	state       state
 	file        vfs.File
 	size, limit int64
+	padded      int64
 	failed      error
 }
 
@@ -156,10 +157,19 @@ func (j *journal) commit(r record) error {
 	return j.failed
 }
 
+// padding follows small records, since a sync that need not record a new length takes half as long.
+var padding [64 << 10]byte
+
 func (j *journal) write(r record) error {
 	sealFrame(r, j.size)
 	if _, err := j.file.WriteAt(r, j.size); err != nil {
 		return err
+	}
+	if end := j.size + int64(len(r)); end+frameHeaderSize > j.padded && len(r) < len(padding)/8 {
+		if _, err := j.file.WriteAt(padding[:], end); err != nil {
+			return err
+		}
+		j.padded = end + int64(len(padding))
 	}
 	if err := j.file.SyncData(); err != nil {
 		return err
@@ -204,7 +214,7 @@ func (j *journal) writeSnapshot() error {
 	if j.file != nil {
 		_ = j.file.Close() // all of it is synced
 	}
-	j.file, j.size, j.limit = file, int64(len(all)), 2*int64(len(all))+journalLimit
+	j.file, j.size, j.padded, j.limit = file, int64(len(all)), 0, 2*int64(len(all))+journalLimit
 	if _, err := file.WriteAt(all, 0); err != nil {
 		return err
 	}
