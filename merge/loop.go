@@ -247,7 +247,7 @@ func (m *Merger) commit() error {
 	m.saved, m.pending, m.dirty = m.counters, 0, false
 	m.publish(changed)
 	for _, in := range m.inputs {
-		in.Queue.SetInLine(m.order.isReady(&in.head))
+		in.Queue.SetInLine(!in.Paused && in.halt == nil && !slices.Contains(m.order.parked, &in.head))
 		if err := in.release(); err != nil {
 			return fmt.Errorf("channel %s: cannot trim the relay: %w", in.name, err)
 		}

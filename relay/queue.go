@@ -79,7 +79,7 @@ func (q *Queue) Wait(ctx context.Context) error {
 func (q *Queue) SetInLine(inLine bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.inLine = inLine
+	q.inLine, q.stalled = inLine, q.stalled && !inLine
 }
 
 // Written returns the offset at which the queue ends.

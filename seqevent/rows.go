@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/go-mysql-org/go-mysql/replication"
@@ -25,7 +26,23 @@ const (
 	columnNote
 )
 
+// actions is by index in the ENUM.
+var actions = map[uint64]Action{1: Lock, 2: Unlock}
+
 var errColumns = errors.New("the columns of " + Schema + "." + Table + " are not seq, action, db, tbl, after_seq, note, with their documented types")
+
+var parsers = sync.Pool{New: func() any {
+	parser := replication.NewBinlogParser()
+	parser.SetRowsEventDecodeFunc(func(e *replication.RowsEvent, data []byte) error {
+		at, err := e.DecodeHeader(data)
+		if err != nil || e.ColumnBitmap1[0]&1 == 0 { // go-mysql never finishes rows that have no column
+			return errColumns
+		}
+		return e.DecodeData(at, data)
+	})
+	_, _ = parser.Parse(binlog.AppendFormat(nil, binlog.Header{}, 0)) // without it, every later event fails
+	return parser
+}}
 
 // Decode returns the events that a rows event of the sequence table appends.
 // Updates and deletes, which only tidy the table, append none.
@@ -38,19 +55,15 @@ func Decode(tableMap, rows binlog.Event) (events []Event, err error) {
 			events, err = nil, errColumns
 		}
 	}()
-	parser := replication.NewBinlogParser()
-	parser.SetRowsEventDecodeFunc(func(e *replication.RowsEvent, data []byte) error {
-		at, err := e.DecodeHeader(data)
-		if err != nil || e.ColumnBitmap1[0]&1 == 0 { // go-mysql never finishes rows that have no column
-			return errColumns
-		}
-		return e.DecodeData(at, data)
-	})
+	parser := parsers.Get().(*replication.BinlogParser)
 	var parsed *replication.BinlogEvent
-	for _, e := range [][]byte{binlog.AppendFormat(nil, binlog.Header{}, 0), tableMap, rows} {
+	for _, e := range [][]byte{tableMap, rows} {
 		if parsed, err = parser.Parse(e); err != nil {
 			return nil, errColumns // go-mysql's own text would quote the row
 		}
+	}
+	if rows.EndsStatement() { // or else it keeps the table map
+		parsers.Put(parser)
 	}
 	decoded := parsed.Event.(*replication.RowsEvent)
 	if !namesFit(decoded.Table) {
@@ -106,7 +119,7 @@ func FromRow(row []any) (Event, error) {
 		return ""
 	}
 	e := Event{Seq: number(columnSeq), Unit: Unit{text(columnDB), text(columnTable)}, After: number(columnAfter)}
-	e.Action = map[uint64]Action{1: Lock, 2: Unlock}[number(columnAction)]
+	e.Action = actions[number(columnAction)]
 	if len(row) > columnNote {
 		e.Note = text(columnNote)
 	}

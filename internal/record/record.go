@@ -4,7 +4,7 @@
 // The relay's format version covers this layout:
 //
 //	size u32 | kind u8 | flags u8 | GTID event size u16 | writes size u32 | detail size u32 |
-//	source start u64 | source end u64 | hash u64 | GTID event | body | writes | detail (JSON)
+//	source start u64 | source end u64 | hash u64 | GTID event | body | writes | detail
 //
 // An ordinary transaction has no detail, so it is never decoded or allocated for.
 package record
@@ -12,7 +12,6 @@ package record
 import (
 	"bytes"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -185,7 +184,7 @@ func Close(dst []byte, start int, r *Record) []byte {
 	if r.Detail == nil {
 		r.Detail = noDetail
 	} else {
-		detail, _ = json.Marshal(r.Detail) // no field of Detail can fail
+		detail = r.Detail.encode()
 	}
 	dst = append(append(dst, r.Writes...), detail...)
 	b := dst[start:]
@@ -222,7 +221,7 @@ func (r *Record) parse(b []byte) error {
 	}
 	if detail < len(b) && err == nil {
 		r.Detail = &Detail{}
-		err = json.Unmarshal(b[detail:], r.Detail)
+		err = r.Detail.decode(b[detail:])
 	}
 	if err != nil {
 		return fmt.Errorf("%w (%w)", errDamaged, err)

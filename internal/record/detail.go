@@ -1,0 +1,48 @@
+package record
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/binweave/binweave/internal/varint"
+	"github.com/binweave/binweave/relay"
+	"github.com/binweave/binweave/seqevent"
+)
+
+// A Detail is stored as JSON. One that holds only sequence events can be as
+// frequent as transactions, and is this mark and then, for each event:
+//
+//	seq | after_seq | action | db | table | note
+const onlyEvents = 0
+
+func (d *Detail) encode() []byte {
+	if len(d.Events) == 0 || d.Spool != (relay.Spool{}) || d.Violation+d.XID+d.File != "" || d.Prepared != nil || d.Origin != nil || d.Node != nil || d.Former != nil {
+		text, _ := json.Marshal(d) // no field can fail
+		return text
+	}
+	b := append(make([]byte, 0, 64), onlyEvents)
+	for _, e := range d.Events {
+		b = varint.Append(varint.Append(b, e.Seq), e.After)
+		for _, text := range [...]string{string(e.Action), e.DB, e.Table, e.Note} {
+			b = varint.AppendBytes(b, text)
+		}
+	}
+	return b
+}
+
+func (d *Detail) decode(b []byte) error {
+	if b[0] != onlyEvents {
+		return json.Unmarshal(b, d)
+	}
+	in := varint.Reader{Rest: b[1:]}
+	for len(in.Rest) > 0 && !in.Short {
+		d.Events = append(d.Events, seqevent.Event{
+			Seq: in.Uint(), After: in.Uint(), Action: seqevent.Action(in.Bytes()),
+			Unit: seqevent.Unit{DB: string(in.Bytes()), Table: string(in.Bytes())}, Note: string(in.Bytes()),
+		})
+	}
+	if in.Short {
+		return errors.New("its sequence events are cut short")
+	}
+	return nil
+}
