@@ -89,7 +89,6 @@ func makeBacklog(nodes int, l load, size int64) (*backlog, error) {
 // fill has each node write, and counts what they have.
 func (b *backlog) fill(write func(node int) error) (err error) {
 	var writers errgroup.Group
-	writers.SetLimit(4)
 	var binlogs []string
 	for i, node := range b.nodes {
 		writers.Go(func() error { return write(i) })

@@ -3,7 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding/json"
-	"io/fs"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -51,8 +51,9 @@ func (b *bench) behind() error {
 				return err
 			}
 			time.Sleep(5 * time.Second)
-			if left.add(folderSize(filepath.Join(w.dir, "data", "relay")) / 1e6); len(left) < b.rounds {
-				return nil
+			size, err := folderSize(filepath.Join(w.dir, "data", "relay"))
+			if left.add(size / 1e6); err != nil || len(left) < b.rounds {
+				return err
 			}
 			return b.seek(w, held)
 		})
@@ -76,14 +77,12 @@ func (w *weave) relayed() (int64, error) {
 	return status.Channels[0].Bytes, err
 }
 
-func folderSize(dir string) (bytes float64) {
-	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil {
-			if info, err := entry.Info(); err == nil { // or else it has just been deleted
-				bytes += float64(info.Size())
-			}
+func folderSize(dir string) (bytes float64, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil { // or else it has just been deleted
+			bytes += float64(info.Size())
 		}
-		return nil
-	})
-	return bytes
+	}
+	return bytes, err
 }

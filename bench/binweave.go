@@ -170,7 +170,7 @@ func (d *drains) measure(w *weave, want census) error {
 	if err != nil {
 		return err
 	}
-	d.rate.add(float64(want.transactions) / 1e3 / seconds)
+	d.rate.add(float64(want.transactions-want.sequenceEvents) / 1e3 / seconds)
 	d.megabytes.add(float64(want.bytes) / 1e6 / seconds)
 	d.cpu.add(used.ticks / ticksPerSecond * 1e6 / float64(want.transactions))
 	d.peakRSS.add(used.peakRSS)

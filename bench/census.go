@@ -70,8 +70,12 @@ func eachEventOf(name string, visit func(event) error) error {
 type census struct {
 	gtids        mysql.MysqlGTIDSet
 	transactions int64
-	rowBytes     int64 // in rows events, apart from the sequence table's
-	bytes        int64
+	// sequenceEvents is how many of them are no user's.
+	sequenceEvents int64
+	// rows sums the checksums of the rows events' rows, and commits counts the XID
+	// events; both apart from the sequence table's.
+	rows, commits uint64
+	bytes         int64
 }
 
 // takeCensus reads the files that match the patterns, and verifies their checksums.
@@ -93,8 +97,14 @@ func takeCensus(patterns ...string) (census, error) {
 				const name = replication.EventHeaderSize + 9
 				own = string(e[name:name+int(e[name-1])]) == "binweave"
 			case replication.WRITE_ROWS_EVENTv2, replication.UPDATE_ROWS_EVENTv2, replication.DELETE_ROWS_EVENTv2:
+				if afterTableID := replication.EventHeaderSize + 6; !own {
+					c.rows += uint64(crc32.ChecksumIEEE(e.summed()[afterTableID:]))
+				} else {
+					c.sequenceEvents++
+				}
+			case replication.XID_EVENT:
 				if !own {
-					c.rowBytes += int64(len(e))
+					c.commits++
 				}
 			}
 			return nil
@@ -108,9 +118,9 @@ func takeCensus(patterns ...string) (census, error) {
 
 // sameAs returns an error unless c has each of want's transactions once, with all their rows.
 func (c *census) sameAs(want census) error {
-	if c.transactions != want.transactions || c.rowBytes != want.rowBytes || !c.gtids.Equal(&want.gtids) {
-		return fmt.Errorf("the output has %d transactions (%s) and %d bytes of rows; the nodes have %d (%s) and %d",
-			c.transactions, &c.gtids, c.rowBytes, want.transactions, &want.gtids, want.rowBytes)
+	if c.transactions != want.transactions || c.rows != want.rows || c.commits != want.commits || !c.gtids.Equal(&want.gtids) {
+		return fmt.Errorf("the output has %d transactions (%s), %d commits and rows that sum to %x; the nodes have %d (%s), %d and %x",
+			c.transactions, &c.gtids, c.commits, c.rows, want.transactions, &want.gtids, want.commits, want.rows)
 	}
 	return nil
 }

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // bench is one run.
@@ -65,7 +67,7 @@ func main() {
 		os.Exit(2)
 	}
 	log.SetFlags(log.Ltime)
-	err := b.run(chosen)
+	err := inScratchFolder(func() error { return b.run(chosen) })
 	if err = errors.Join(err, b.print(os.Stdout)); *chart != "" {
 		err = errors.Join(err, os.WriteFile(*chart, b.chart(), 0o644))
 	}
@@ -73,6 +75,26 @@ func main() {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
+}
+
+// inScratchFolder gives work a temporary folder that is deleted also after Ctrl-C.
+func inScratchFolder(work func() error) error {
+	dir, err := os.MkdirTemp("", "binweave-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	interrupted := make(chan os.Signal, 1)
+	signal.Notify(interrupted, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-interrupted
+		_ = os.RemoveAll(dir) // there is nobody left to tell
+		os.Exit(1)
+	}()
+	if err := os.Setenv("TMPDIR", dir); err != nil {
+		return err
+	}
+	return work()
 }
 
 func (b *bench) run(chosen []string) (failed error) {

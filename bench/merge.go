@@ -5,10 +5,7 @@ import (
 	"time"
 )
 
-const (
-	memoryTarget  = 256 // MiB
-	nativeWorkers = 16  // for each channel
-)
+const memoryTarget = 256 // MiB
 
 func (b *backlog) ports() (ports []int) {
 	for _, node := range b.nodes {
@@ -40,12 +37,13 @@ func (b *bench) mergeRate(from *backlog) error {
 				return err
 			}
 			defer r.Close()
-			slow, errSlow := r.apply("InnoDB", durable, nativeWorkers, b.applyTime()*2/3)
-			fast, err := r.apply("BLACKHOLE", fastest, nativeWorkers, b.applyTime())
+			slow, errSlow := r.apply("InnoDB", durable, 16, b.applyTime()*2/3)
+			few, errFew := r.apply("BLACKHOLE", fastest, 4, b.applyTime()*2/3)
+			many, err := r.apply("BLACKHOLE", fastest, 16, b.applyTime()*2/3)
 			receivers.add(float64(from.transactions) / 1e3 / seconds)
 			innoDB.add(slow)
-			blackhole.add(fast)
-			return cmp.Or(errSlow, err)
+			blackhole.add(max(few, many))
+			return cmp.Or(errSlow, errFew, err)
 		})
 	if err != nil {
 		return err
@@ -56,7 +54,7 @@ func (b *bench) mergeRate(from *backlog) error {
 		figure{measure: "Merge, " + from.name + ": against durable InnoDB", unit: rate, ours: dumped.rate, theirs: innoDB},
 		figure{measure: "Merge, " + from.name + ": against native receivers alone", unit: rate, ours: dumped.rate, theirs: receivers, atLeast: from.ofReceivers},
 		figure{measure: "Direct read, " + from.name + ": against dumping", unit: "MB/s", ours: direct.megabytes, theirs: dumped.megabytes, atLeast: 1},
-		figure{measure: "The nodes' CPU, " + from.name + ": direct read against dumping", unit: "s/GB", ours: directCost, theirs: dumpCost},
+		figure{measure: "The nodes' CPU, " + from.name + ": direct read against dumping", unit: "s/GB", ours: directCost, theirs: dumpCost, atMost: 0.1},
 		figure{measure: "binweave's CPU, " + from.name, unit: "µs/txn", ours: dumped.cpu},
 		figure{measure: "Written per byte merged, " + from.name, unit: "bytes", ours: dumped.written, atMost: 1.7},
 		figure{measure: "Peak memory, " + from.name, unit: "MiB", ours: dumped.peakRSS.worst(), atMost: memoryTarget},

@@ -27,7 +27,7 @@ type replica struct {
 // receive starts a replica whose receivers fetch a whole backlog from some ports, and returns their seconds.
 func receive(from *backlog, ports ...int) (_ replica, seconds float64, err error) {
 	server, err := mysqltest.Launch(mysqltest.Config{Flags: []string{
-		"--sync-relay-log=0", "--sync-source-info=0", "--innodb-buffer-pool-size=1G", "--innodb-flush-method=fsync",
+		"--sync-relay-log=0", "--sync-source-info=0", "--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--innodb-flush-method=fsync",
 	}})
 	if err != nil {
 		return replica{}, 0, err

@@ -72,17 +72,21 @@ func (r *reader) next(kind replication.EventType) (event, error) {
 	}
 }
 
-// each passes on the GTID events of so many transactions, and closes the reader.
+// each passes on the GTID events of so many transactions of one node, which must come without a gap or a repeat, and closes the reader.
 func (r *reader) each(transactions int64, visit func(event)) error {
 	defer r.conn.Close()
 	if err := r.conn.SetReadDeadline(time.Now().Add(10 * time.Minute)); err != nil {
 		return err
 	}
-	for range transactions {
+	for last := int64(0); transactions > 0; transactions-- {
 		e, err := r.next(replication.GTID_EVENT)
 		if err != nil {
 			return err
 		}
+		if last != 0 && e.number() != last+1 {
+			return fmt.Errorf("transaction %d follows %d", e.number(), last)
+		}
+		last = e.number()
 		visit(e)
 	}
 	return nil

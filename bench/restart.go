@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -29,7 +30,13 @@ func (b *bench) restart() error {
 			defer w.kill()
 			err := w.start()
 			times[i].add(time.Since(w.started).Seconds() * 1e3)
-			return err
+			if err != nil {
+				return err
+			}
+			if n, err := countExecuted(w.conn); n != size/1e6 {
+				return cmp.Or(err, fmt.Errorf("the log has %d of %d transactions", n, size/1e6))
+			}
+			return nil
 		})
 	}
 	// A start takes so little that it needs more rounds.

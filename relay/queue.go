@@ -16,6 +16,8 @@ const (
 	window = 4 * pageSize
 	// patience is how long a reader must stand still before its writer stops waiting.
 	patience = 250 * time.Millisecond
+	// patienceInLine is the same for a reader that is only busy with other queues.
+	patienceInLine = 10 * time.Second
 )
 
 type page = [pageSize]byte
@@ -49,7 +51,7 @@ type Queue struct {
 
 // Wait blocks until the writer should append more.
 func (q *Queue) Wait(ctx context.Context) error {
-	for {
+	for still := time.Duration(0); ; {
 		q.mu.Lock()
 		unread := q.written - q.read
 		full := unread > 0 && unread+q.spooled > max(q.relay.quota, window)
@@ -66,20 +68,25 @@ func (q *Queue) Wait(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-q.consumed:
+			still = 0
 		case <-impatient:
+			still += patience
 			q.mu.Lock()
-			q.stalled = !q.inLine
+			q.stalled = !q.inLine || still >= patienceInLine
 			q.mu.Unlock()
 		}
 	}
 }
 
 // SetInLine says whether the reader will come to this queue without waiting for
-// anything. Such a queue stays off the disk, which would only slow the reader down.
+// anything. Such a queue stays off the disk for longer, since that slows the reader down.
 func (q *Queue) SetInLine(inLine bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.inLine, q.stalled = inLine, q.stalled && !inLine
+	if inLine && !q.inLine {
+		q.stalled = false
+	}
+	q.inLine = inLine
 }
 
 // Written returns the offset at which the queue ends.
@@ -191,7 +198,7 @@ func (q *Queue) Size() int64 {
 func (q *Queue) persistOld() (bool, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	old := q.trimmed < q.seen && q.relay.quota > 0 && !q.inLine
+	old := q.trimmed < q.seen && q.relay.quota > 0 && (!q.inLine || q.stalled)
 	q.seen = q.written
 	if !old {
 		return q.spooled > 0, nil

@@ -1,7 +1,7 @@
 // Package relay holds what each channel has taken and the merger has not yet
 // committed: one queue of bytes per channel, and spools for large transactions.
 //
-//   - A queue that the merger keeps up with, or will come to, stays in memory.
+//   - A queue that the merger keeps up with, or comes to soon, stays in memory.
 //     One that is held up goes to Pebble, up to a quota, so that its channel keeps draining its node.
 //   - Pebble runs without a write-ahead log. A crash loses about the last two
 //     seconds of a queue, always from its end, and the channel fetches them again.

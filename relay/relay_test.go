@@ -47,6 +47,14 @@ func TestWait(t *testing.T) {
 		readAfter(time.Minute)
 		waits("back at the quota, ahead of a reader that stops", time.Minute+patience)
 		waits("stalled", 0)
+		q.SetInLine(true)
+		waits("in line behind other queues", patienceInLine)
+		q.SetInLine(true)
+		waits("still in line, and stalled", 0)
+		readAfter(0)
+		synctest.Wait()
+		time.AfterFunc(time.Second+patience/2, func() { q.SetInLine(false) })
+		waits("in line, and then held up", time.Second+patience)
 	})
 }
 

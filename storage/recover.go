@@ -30,6 +30,10 @@ func OpenReadOnly(opts Options) (*Log, error) {
 	l.w.failed = errors.New("the global log is open for reading only")
 	l.journal.failed = l.w.failed
 	extensions, err := l.load()
+	// A server may write over the journal's end while it is read. Damage stays.
+	for try := 0; errors.Is(err, ErrCorrupt) && try < 10; try++ {
+		extensions, err = l.load()
+	}
 	if err != nil {
 		return nil, err
 	}
