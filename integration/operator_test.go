@@ -165,6 +165,10 @@ func TestStoppedOwnerStillAnswersForItsSchemas(t *testing.T) {
 	refuses("reads files")
 	w.command("channel", "remove", "east")
 	refuses("removed")
+
+	// A node that cannot be asked does not keep the others' schemas from a CDC tool.
+	other := serve(t, asRoot("west", west.Port), byFiles("east", t.TempDir()))
+	wantWords(t, other.shell("SHOW DATABASES"), "shop")
 }
 
 func TestPurgeCommandStopsAtAFileThatIsBeingRead(t *testing.T) {

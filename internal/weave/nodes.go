@@ -2,7 +2,6 @@ package weave
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/go-mysql-org/go-mysql/client"
@@ -20,11 +19,11 @@ func (n nodes) NodeWithServerID(id uint32) (string, []binlog.UUID, bool) {
 	return n.cluster.NodeWithServerID(id)
 }
 
-// Members leaves out only a channel that is stopped and has never reached its
-// node, since nothing in the global log is from there.
+// Members leaves out a channel that reads files, whose node can never be asked,
+// and one that is stopped and has never reached its node.
 func (n nodes) Members() (names []string) {
 	for _, m := range n.channels.list() {
-		if !m.stopped || m.channel.Status().Node.ServerID != 0 {
+		if m.cfg.Host != "" && (!m.stopped || m.channel.Status().Node.ServerID != 0) {
 			names = append(names, m.cfg.Name)
 		}
 	}
@@ -45,8 +44,6 @@ func (n nodes) Dial(ctx context.Context, name string) (*client.Conn, error) {
 	m, err := n.channels.find(name)
 	if err != nil {
 		return nil, err
-	} else if m.cfg.Host == "" {
-		return nil, errors.New("it reads files; ask the node directly, or give the channel a host")
 	}
 	session, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, end)()

@@ -117,8 +117,8 @@ func (s *Session) owner(o object, members []string) (string, error) {
 		return "", nil
 	}
 	if !slices.Contains(members, channel) {
-		return "", fmt.Errorf("%s belongs to channel %s, which was removed, and other nodes' copies may be stale; "+
-			"add and start a channel for its node, or hand it off by force", strings.TrimSuffix(o.db+"."+o.table, "."), channel)
+		return "", fmt.Errorf("%s belongs to channel %s, which was removed or reads files, and other nodes' copies may be stale; "+
+			"give its node a channel with a host, or hand it off by force", strings.TrimSuffix(o.db+"."+o.table, "."), channel)
 	}
 	return channel, nil
 }
