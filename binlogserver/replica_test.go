@@ -110,8 +110,7 @@ func TestHeartbeatsKeepIdleReplicas(t *testing.T) {
 	t.Parallel()
 	eachVersion(t, func(t *testing.T, version string) {
 		s, replica := serve(t), borrow(t, version)
-		proxy := must(mysqltest.NewProxy(s.port))
-		defer proxy.Close()
+		var proxy *mysqltest.Proxy
 		idles := func() {
 			t.Helper()
 			// More bytes than a login takes can only be heartbeats.
@@ -121,13 +120,17 @@ func TestHeartbeatsKeepIdleReplicas(t *testing.T) {
 			equal(t, "position", status(replica, "Source_Log_File")+":"+status(replica, "Read_Source_Log_Pos"), s.head())
 		}
 		for i, file := range []string{"", first} {
+			proxy = must(mysqltest.NewProxy(s.port)) // a new one, since 5.7 may connect once more as it is stopped
+			defer proxy.Close()
 			check(t, replica.Follow(mysqltest.Source{Port: proxy.Port, File: file, Position: 4, Options: "SOURCE_HEARTBEAT_PERIOD=0.001"}))
 			idles()
 			s.write(fmt.Sprint(east, ":", i+1))
 			check(t, replica.WaitFor(s.executed()))
 			s.rotate()
 			idles()
-			equal(t, "connections", proxy.Accepted(), i+1)
+			if n := proxy.Accepted(); n != 1 {
+				t.Fatalf("%d connections; the replica's log ends:\n%s", n, replica.ErrorLog())
+			}
 			check(t, replica.Reset())
 		}
 	})

@@ -171,9 +171,11 @@ func TestDiskIsGivenBack(t *testing.T) {
 				check(t, r.Drop("east"))
 			}
 			check(t, r.tend(t.Context()))
-			r.db.TestOnlyWaitForCleaning()
-			if used := diskUse(t, disk); used > 1<<20 {
-				t.Fatalf("%d bytes are still in use", used)
+			// Pebble deletes a file in the background, once its own jobs have let go of it.
+			for deadline := time.Now().Add(20 * time.Second); diskUse(t, disk) > 1<<20; time.Sleep(time.Millisecond) {
+				if time.Now().After(deadline) {
+					t.Fatalf("%d bytes are still in use", diskUse(t, disk))
+				}
 			}
 		})
 	}
