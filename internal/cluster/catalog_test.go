@@ -9,7 +9,7 @@ import (
 func TestParseUnit(t *testing.T) {
 	for typed, want := range map[string]seqevent.Unit{
 		"shop":            {DB: "shop"},
-		" Shop.Orders\r":  {DB: "Shop", Table: "Orders"},
+		" Shop.Orders\r":  {DB: "Shop", Table: "Orders"}, //nolint:gocritic // as it may be typed
 		"`v1.2`":          {DB: "v1.2"},
 		"`v1.2`.`a.b`":    {DB: "v1.2", Table: "a.b"},
 		"`a``.b`.t":       {DB: "a`.b", Table: "t"},
