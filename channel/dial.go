@@ -35,7 +35,7 @@ func Dial(ctx context.Context, cfg config.Channel) (*client.Conn, error) {
 	switch {
 	case cfg.TLS.Mode != config.TLSPreferred:
 		conn, err = login(ctx, address, cfg, secure)
-	case cfg.Host == "localhost" || net.ParseIP(cfg.Host).IsLoopback():
+	case config.IsLoopback(cfg.Host):
 		// An account with REQUIRE SSL is refused as if its password were wrong.
 		conn, err = login(ctx, address, cfg, nil)
 		if code := errorCode(err); code == errInsecureTransport || code == mysql.ER_ACCESS_DENIED_ERROR {

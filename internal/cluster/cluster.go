@@ -44,16 +44,21 @@ type Cluster struct {
 // ErrNoChannel marks a name that no channel has.
 var ErrNoChannel = errors.New("there is no channel")
 
-// Find returns a node by its channel's name, in any letter case.
-func (c *Cluster) Find(name string) (Node, error) {
+// FindChannel returns the one of all that has a channel's name, in any letter case.
+func FindChannel[T any](all []T, nameOf func(T) string, name string) (none T, err error) {
 	var names []string
-	for _, n := range c.Nodes() {
-		if strings.EqualFold(n.Name, strings.TrimSpace(name)) {
-			return n, nil
+	for _, one := range all {
+		if strings.EqualFold(nameOf(one), strings.TrimSpace(name)) {
+			return one, nil
 		}
-		names = append(names, n.Name)
+		names = append(names, nameOf(one))
 	}
-	return Node{}, fmt.Errorf("%w %q; the channels are: %s", ErrNoChannel, name, strings.Join(names, ", "))
+	return none, fmt.Errorf("%w %q; the channels are: %s", ErrNoChannel, name, strings.Join(names, ", "))
+}
+
+// Find returns a node by its channel's name.
+func (c *Cluster) Find(name string) (Node, error) {
+	return FindChannel(c.Nodes(), func(n Node) string { return n.Name }, name)
 }
 
 // Diverged fails for a node that has written what the log has left out, until
@@ -143,14 +148,12 @@ func (c *Cluster) Drain(ctx context.Context, s *Session) error {
 	return c.Merged(ctx, s.Name, set)
 }
 
-// CatchUp returns once a server has applied all that the log holds now.
-func (c *Cluster) CatchUp(ctx context.Context, s *Session) error { return c.Applied(ctx, s, c.Head()) }
-
 // ErrBehind marks a server that is applying the log, and has not come far enough.
 var ErrBehind = errors.New("lags behind the global log")
 
-// Applied returns once a server has applied a set of transactions.
-func (c *Cluster) Applied(ctx context.Context, s *Session, set *binlog.GTIDSet) error {
+// CatchUp returns once a server has applied all that the log holds now.
+func (c *Cluster) CatchUp(ctx context.Context, s *Session) error {
+	set := c.Head()
 	for {
 		if late, err := s.Value("SELECT WAIT_FOR_EXECUTED_GTID_SET(" + Quote(set.String()) + ", 0.2)"); err != nil || late == "0" {
 			return err
@@ -160,7 +163,7 @@ func (c *Cluster) Applied(ctx context.Context, s *Session, set *binlog.GTIDSet) 
 		case err != nil:
 			return err
 		case link != nil && link.Stopped:
-			return fmt.Errorf("%s does not apply the global log: %s", s, link.Trouble)
+			return link.Fault(s)
 		case ctx.Err() == nil:
 		case link != nil && link.Trouble != "":
 			return fmt.Errorf("%s %w: %s", s, ErrBehind, link.Trouble)

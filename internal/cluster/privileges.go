@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -37,14 +36,11 @@ func (s *Session) Lacks(needed ...string) (missing, grant string, err error) {
 	return missing, "SET sql_log_bin = 0; GRANT " + missing + " ON *.* TO " + s.Account + ";", err
 }
 
-// ErrPrivileges marks an account that may do too little.
-var ErrPrivileges = errors.New("lacks the privileges")
-
 // Require is Lacks as an error.
 func (s *Session) Require(needed ...string) error {
 	missing, grant, err := s.Lacks(needed...)
 	if err == nil && missing != "" {
-		return fmt.Errorf("the account on %s %w %s; run there: %s", s, ErrPrivileges, missing, grant)
+		return fmt.Errorf("the account on %s lacks the privileges %s; run there: %s", s, missing, grant)
 	}
 	return err
 }

@@ -202,6 +202,9 @@ func Failed(err error, codes ...uint16) bool {
 	return ok && slices.Contains(codes, answer.Code)
 }
 
+// Gone reports a table that does not exist, or whose database does not.
+func Gone(err error) bool { return Failed(err, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR) }
+
 // Busy reports a statement that gave way to another session's locks.
 func Busy(err error) bool { return Failed(err, mysql.ER_LOCK_WAIT_TIMEOUT, mysql.ER_LOCK_DEADLOCK) }
 

@@ -57,7 +57,7 @@ func (c *Cluster) vet(src *Sources, node Node, s *Session) error {
 		return err
 	}
 	if link != nil && link.Stopped {
-		return fmt.Errorf("%s does not apply the global log: %s", s, link.Trouble)
+		return link.Fault(s)
 	}
 	if src.Sound = append(src.Sound, s); link != nil {
 		src.Subscribed = append(src.Subscribed, s)

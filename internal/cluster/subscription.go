@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"fmt"
 	"net"
 	"strings"
 )
@@ -17,6 +18,11 @@ type Subscription struct {
 	Stopped bool
 	// Status is its row of SHOW REPLICA STATUS, in the column names of MySQL 8.4.
 	Status Row
+}
+
+// Fault is Trouble as an error of the server that has the subscription.
+func (link *Subscription) Fault(s *Session) error {
+	return fmt.Errorf("%s does not apply the global log: %s", s, link.Trouble)
 }
 
 var (

@@ -19,6 +19,9 @@ func isHost(s string) bool {
 	return err == nil || hostName.MatchString(s)
 }
 
+// IsLoopback reports a host that names this machine to itself alone.
+func IsLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+
 // splitAddress reads host:port, where the host may be empty.
 func splitAddress(s string) (host string, port int, ok bool) {
 	host, digits, err := net.SplitHostPort(s)

@@ -144,7 +144,7 @@ func errandsFor(s *cluster.Session, db string, statements []string) (errands []b
 // its applier at a RENAME into another database. No fence depends on its success.
 func (j *job) sweep(channel, db string) {
 	s, r := j.sessions[channel], j.rule(channel, db)
-	if _, moving := j.journal.read().Moves[db]; moving || s == nil || s.Broken || !r.ForbidsAll() {
+	if _, moving := j.journal.read().Moves[db]; moving || s.Broken || !r.ForbidsAll() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(j.ctx, time.Second)
@@ -230,7 +230,7 @@ func (j *job) highestSeq() (uint64, error) {
 			continue
 		}
 		text, err := s.Value("SELECT MAX(seq) FROM " + sequenceTable)
-		if err != nil && !cluster.Failed(err, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR) {
+		if err != nil && !cluster.Gone(err) {
 			return 0, err
 		}
 		seq, _ := strconv.ParseUint(text, 10, 64) // an empty table has none

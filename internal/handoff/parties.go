@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"github.com/binweave/binweave/internal/cluster"
 )
 
@@ -55,7 +53,7 @@ func (j *job) unfit(channel string, target bool) []Blocker {
 	if err == nil {
 		s, err = j.session(channel)
 	}
-	if err != nil && !target && !errors.Is(err, cluster.ErrPrivileges) {
+	if err != nil && !target {
 		return block(kindLoss, channel, fmt.Errorf("%w; if the owner is lost for good, --force takes over without it", err))
 	}
 	if err == nil {
@@ -77,7 +75,7 @@ func (j *job) checkSetup(s *cluster.Session, target bool) error {
 	case v["super"] != "0" || target && v["ro"] != "0":
 		return fmt.Errorf("%s is read-only; run there: SET GLOBAL read_only = OFF", s)
 	}
-	if err = s.Exec("SELECT 1 FROM " + sequenceTable + " LIMIT 0"); cluster.Failed(err, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR) {
+	if err = s.Exec("SELECT 1 FROM " + sequenceTable + " LIMIT 0"); cluster.Gone(err) {
 		return fmt.Errorf("%s has no sequence table; run `binweave setup`", s)
 	} else if err != nil || !target {
 		return err
@@ -88,7 +86,7 @@ func (j *job) checkSetup(s *cluster.Session, target bool) error {
 	case link == nil:
 		return fmt.Errorf("%s does not subscribe to the global log; run `binweave setup`", s)
 	case link.Stopped:
-		return fmt.Errorf("%s does not apply the global log: %s", s, link.Trouble)
+		return link.Fault(s)
 	}
 	return j.cluster.MustClaimAll(s)
 }

@@ -34,7 +34,7 @@ const wantedColumns = "seq, action, db, tbl, after_seq, note"
 // sequenceColumns is empty if there is no sequence table.
 func sequenceColumns(s *cluster.Session) (string, error) {
 	columns, err := s.Column("SHOW COLUMNS FROM binweave.sequence_events")
-	if cluster.Failed(err, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR) {
+	if cluster.Gone(err) {
 		err = nil
 	}
 	return strings.ToLower(strings.Join(columns, ", ")), err
@@ -145,7 +145,7 @@ func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
 func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
 	s, cfg := n.session, n.cluster.Config
 	host, port, _ := net.SplitHostPort(cfg.Advertise) // Load has checked it
-	if net.ParseIP(host).IsUnspecified() || isLoopback(host) && !isLoopback(node.Host) {
+	if net.ParseIP(host).IsUnspecified() || config.IsLoopback(host) && !config.IsLoopback(node.Host) {
 		return fmt.Errorf("%s cannot reach binweave at %s; set advertise in the configuration to an address of listen that it can", s, cfg.Advertise)
 	}
 	name, err := n.channelName(old)
@@ -159,7 +159,7 @@ func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
 		}
 	}
 	options := "SOURCE_AUTO_POSITION = 1, SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 2000000000, SOURCE_HEARTBEAT_PERIOD = 5"
-	if cfg.RequireTLS || !isLoopback(host) {
+	if cfg.RequireTLS || !config.IsLoopback(host) {
 		options += ", SOURCE_SSL = 1"
 	} else if s.Version >= 80000 {
 		options += ", GET_SOURCE_PUBLIC_KEY = 1"
@@ -195,8 +195,6 @@ func (n *setup) channelName(old *cluster.Subscription) (string, error) {
 	return "", nil
 }
 
-func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
-
 // await fails if the subscription does not connect, or stops soon. A node may take longer to catch up.
 func (n *setup) await(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
@@ -217,7 +215,7 @@ func (n *setup) await(ctx context.Context) error {
 			return err
 		}
 		if link.Stopped || !cluster.Sleep(ctx, 20*time.Millisecond) {
-			return fmt.Errorf("%s does not apply the global log: %s", n.session, link.Trouble)
+			return link.Fault(n.session)
 		}
 	}
 }

@@ -63,8 +63,8 @@ var errChanged = errors.New("changed while the snapshot was taken")
 func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
 	for n := 1; ; n++ {
 		err := attempt(ctx, c, req, emit)
-		again := errors.Is(err, errChanged) || cluster.Busy(err) || cluster.Failed(err,
-			mysql.ER_TABLE_DEF_CHANGED, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR, mysql.ER_BAD_FIELD_ERROR,
+		again := errors.Is(err, errChanged) || cluster.Busy(err) || cluster.Gone(err) || cluster.Failed(err,
+			mysql.ER_TABLE_DEF_CHANGED, mysql.ER_BAD_FIELD_ERROR,
 			mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_EVENT_DOES_NOT_EXIST)
 		if !again {
 			return err

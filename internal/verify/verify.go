@@ -160,10 +160,6 @@ func (v *verifier) list(only []string) ([]seqevent.Unit, error) {
 	return slices.SortedFunc(maps.Keys(all), func(a, b seqevent.Unit) int { return cmp.Or(cmp.Compare(a.DB, b.DB), cmp.Compare(a.Table, b.Table)) }), nil
 }
 
-func isGone(err error) bool {
-	return cluster.Failed(err, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR)
-}
-
 // truth returns the nodes whose rows together are the table's. Where any
 // subscribing node would do, turn picks one, and shared is set.
 func (v *verifier) truth(u seqevent.Unit, turn int) (nodes []*cluster.Session, shared bool, err error) {
@@ -201,7 +197,7 @@ func (v *verifier) table(ctx context.Context, u seqevent.Unit) error {
 		case err == nil && shape != nil:
 			mismatches, err = 0, w.run(ctx, shape)
 		}
-		if n >= attempts || !isGone(err) && !cluster.Busy(err) && !errors.Is(err, errMoved) && !cluster.Failed(err, mysql.ER_BAD_FIELD_ERROR, mysql.ER_TABLE_DEF_CHANGED) {
+		if n >= attempts || !cluster.Gone(err) && !cluster.Busy(err) && !errors.Is(err, errMoved) && !cluster.Failed(err, mysql.ER_BAD_FIELD_ERROR, mysql.ER_TABLE_DEF_CHANGED) {
 			return err
 		}
 	}
@@ -249,7 +245,7 @@ func (v *verifier) shapes(ctx context.Context, u seqevent.Unit) (*table.Table, *
 // describe returns the shape on the first server that has the table, or nil.
 func describe(servers []*cluster.Session, u seqevent.Unit) (*table.Table, error) {
 	for _, s := range servers {
-		if t, err := table.Describe(s, u); !isGone(err) {
+		if t, err := table.Describe(s, u); !cluster.Gone(err) {
 			return t, err
 		}
 	}

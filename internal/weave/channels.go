@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/merge"
 )
@@ -83,14 +83,7 @@ func (s *channelSet) list() []member {
 
 // find returns a channel by name, in any letter case.
 func (s *channelSet) find(name string) (member, error) {
-	var names []string
-	for _, m := range s.list() {
-		if strings.EqualFold(m.cfg.Name, strings.TrimSpace(name)) {
-			return m, nil
-		}
-		names = append(names, m.cfg.Name)
-	}
-	return member{}, fmt.Errorf("there is no channel %q; the channels are: %s", name, strings.Join(names, ", "))
+	return cluster.FindChannel(s.list(), func(m member) string { return m.cfg.Name }, name)
 }
 
 func (s *channelSet) update(name string, change func(*member)) {
