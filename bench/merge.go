@@ -65,8 +65,10 @@ func (b *bench) mergeRate(from *backlog) error {
 // applyRate compares a parallel replica of the global log with one of the nodes' own, at the same number of workers.
 func (b *bench) applyRate(from *backlog) error {
 	const workers = 8
-	var ours, theirs samples
-	applying := func(rates *samples, ports ...int) func() error {
+	var ours, theirs, single samples
+	oneNode := *from
+	oneNode.transactions /= int64(len(from.nodes))
+	applying := func(rates *samples, from *backlog, ports ...int) func() error {
 		return func() error {
 			r, _, err := receive(from, ports...)
 			if err != nil {
@@ -79,10 +81,14 @@ func (b *bench) applyRate(from *backlog) error {
 		}
 	}
 	err := b.serving(from.dumped(), func(w *weave) error {
-		return cmp.Or(w.await(from.transactions), b.repeat(applying(&ours, w.port), applying(&theirs, from.ports()...)))
+		return cmp.Or(w.await(from.transactions), b.repeat(
+			applying(&ours, from, w.port), applying(&theirs, from, from.ports()...), applying(&single, &oneNode, from.ports()[0])))
 	})
 	if err == nil {
-		b.add(figure{measure: "A replica's apply, " + from.name + ": against multi-source", unit: "k txn/s", ours: ours, theirs: theirs, atLeast: 1})
+		b.add(
+			figure{measure: "A replica's apply, " + from.name + ": against multi-source", unit: "k txn/s", ours: ours, theirs: theirs, atLeast: 1},
+			figure{measure: "A replica's apply, " + from.name + ": against one node's own log", unit: "k txn/s", ours: ours, theirs: single},
+		)
 	}
 	return err
 }

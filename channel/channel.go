@@ -119,6 +119,8 @@ type request struct {
 // description for each file, its events, and heartbeats when idle.
 type events interface {
 	Next() (binlog.Event, error)
+	// Intact verifies the latest event, which is not artificial.
+	Intact(binlog.Event) bool
 }
 
 // New returns a channel that has joined its cluster and is ready to run.

@@ -37,6 +37,7 @@ func (bystander) idle() error                                                  {
 // finds where transactions begin and end.
 type reader struct {
 	visitor visitor
+	in      events
 	// at is where the next event starts. It is counted, since log_pos wraps.
 	at        binlog.Position
 	format    binlog.Format
@@ -62,10 +63,11 @@ type reader struct {
 // io.ErrUnexpectedEOF inside one.
 func (r *reader) run(ctx context.Context, l link, req request) error {
 	r.byGTID = req.have != nil
-	in, err := l.stream(ctx, req)
+	var err error
+	r.in, err = l.stream(ctx, req)
 	for err == nil {
 		var e binlog.Event
-		if e, err = in.Next(); err == nil {
+		if e, err = r.in.Next(); err == nil {
 			err = r.take(e)
 		}
 	}
@@ -93,7 +95,7 @@ func (r *reader) take(e binlog.Event) error {
 		if e = r.summed; len(e) > 1<<20 {
 			r.summed = nil
 		}
-	case !e.Intact():
+	case !r.in.Intact(e):
 		return binlog.ErrChecksum
 	}
 

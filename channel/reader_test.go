@@ -1,6 +1,10 @@
 package channel
 
 import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
 	"slices"
 	"testing"
 
@@ -23,6 +27,14 @@ func (o *offsets) end(offset int64, _ uint64, _ binlog.Step) error {
 	return nil
 }
 
+// canned is a link that sends these events, whatever it is asked.
+type canned []byte
+
+func (canned) close() {}
+func (c canned) stream(context.Context, request) (events, error) {
+	return binlog.NewScanner(bytes.NewReader(c), 1<<10), nil
+}
+
 // A file passes 4 GiB when one transaction is that large, and log_pos then wraps.
 func TestOffsetsCountPastFourGiB(t *testing.T) {
 	start := binlog.Position{File: "binlog.000001", Offset: 1<<32 - 100}
@@ -35,10 +47,9 @@ func TestOffsetsCountPastFourGiB(t *testing.T) {
 		stream, want, at = append(stream, txn...), append(want, at, at+int64(len(txn))), at+int64(len(txn))
 	}
 	visitor := &offsets{}
-	for r := (reader{visitor: visitor}); len(stream) > 0; stream = stream[binlog.Event(stream).Size():] {
-		if err := r.take(binlog.FirstOf(stream)); err != nil {
-			t.Fatal(err)
-		}
+	r := reader{visitor: visitor}
+	if err := r.run(t.Context(), canned(stream), request{}); !errors.Is(err, io.EOF) {
+		t.Fatal(err)
 	}
 	if !slices.Equal(visitor.seen, want) || want[1] < 1<<32 {
 		t.Fatalf("got %v, want %v", visitor.seen, want)

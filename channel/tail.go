@@ -128,6 +128,8 @@ func (t *tail) Next() (binlog.Event, error) {
 	}
 }
 
+func (t *tail) Intact(e binlog.Event) bool { return t.scanner.Intact(e) }
+
 // atEnd moves to the next file or waits for this one to grow.
 func (t *tail) atEnd(insideEvent bool) error {
 	here := binlog.Position{File: t.name, Offset: t.offset}

@@ -12,19 +12,6 @@ import (
 	"github.com/binweave/binweave/storage"
 )
 
-// Merged is a sequence event with its place in the global log. The log's
-// history holds one for each.
-type Merged struct {
-	seqevent.Event
-	Channel  string      `json:"channel"`
-	GTID     binlog.GTID `json:"gtid"`
-	File     string      `json:"file"`
-	Position int64       `json:"position"`
-	Time     time.Time   `json:"time"`
-	// Forced marks an unlock that binweave wrote in place of the channel's node.
-	Forced bool `json:"forced,omitempty"`
-}
-
 // emit appends a transaction to the log.
 func (m *Merger) emit(in *Input, r *record.Record) error {
 	m.emitPrepare(in, r)
@@ -143,7 +130,9 @@ func (m *Merger) emitEmpty(g *binlog.GTIDEvent, from storage.Origin, events []se
 func (m *Merger) sequenced(channel string, g *binlog.GTIDEvent, at binlog.Position, events []seqevent.Event) {
 	for _, e := range events {
 		m.counters.Seq = max(m.counters.Seq, e.Seq)
-		m.log.AddHistory(Merged{e, channel, g.GTID, at.File, at.Offset, time.UnixMicro(g.CommitTime).UTC(), g.GTID.UUID == m.opts.ServerUUID})
+		entry := Merged{e, channel, g.GTID, at.File, at.Offset, time.UnixMicro(g.CommitTime), g.GTID.UUID == m.opts.ServerUUID}
+		m.scratch = entry.append(m.scratch[:0])
+		m.log.AddHistory(m.scratch)
 	}
 	m.order.apply(channel, events)
 }

@@ -39,12 +39,17 @@ func (o *owners) judgeEvents(channel string, r *record.Record, open map[string]r
 		return ""
 	}
 	defer o.undo(len(o.changes))
-	for _, e := range r.Detail.Events {
-		fault := o.checkLock(e)
+	for i, e := range r.Detail.Events {
+		var fault string
 		if e.Action == seqevent.Unlock {
 			fault = o.checkUnlock(channel, e)
+		} else {
+			fault = o.checkLock(e)
 		}
-		if o.apply(channel, e, false); fault == "" && e.Action == seqevent.Unlock {
+		if len(open) > 0 || i+1 < len(r.Detail.Events) { // or else nothing looks at the result
+			o.apply(channel, e, false)
+		}
+		if fault == "" && e.Action == seqevent.Unlock && len(open) > 0 {
 			fault = o.checkPrepared(e.Unit, open, r.Detail.XID)
 		}
 		if fault != "" {

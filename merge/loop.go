@@ -15,7 +15,7 @@ import (
 const (
 	// batchLimit is how many bytes are appended before a commit is due, while
 	// there is more to merge.
-	batchLimit = 8 << 20
+	batchLimit = 16 << 20
 	// stride is how many transactions pass between two looks at empty queues.
 	stride = 128
 	// waiverInterval is how often a lock that the user vouched for is looked at.

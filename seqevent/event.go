@@ -9,6 +9,7 @@ import (
 	"fmt"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/varint"
 )
 
 // The sequence table. Nothing in its schema reaches the global log.
@@ -51,6 +52,22 @@ type Event struct {
 }
 
 func (e Event) String() string { return fmt.Sprintf("%s %d of %s", e.Action, e.Seq, e.Unit) }
+
+// AppendFields appends the event's form in binweave's own records:
+//
+//	seq | after_seq | action | db | table | note
+func (e Event) AppendFields(b []byte) []byte {
+	b = varint.Append(varint.Append(b, e.Seq), e.After)
+	for _, text := range [...]string{string(e.Action), e.DB, e.Table, e.Note} {
+		b = varint.AppendBytes(b, text)
+	}
+	return b
+}
+
+// ReadFields is the inverse of AppendFields.
+func ReadFields(in *varint.Reader) Event {
+	return Event{Seq: in.Uint(), After: in.Uint(), Action: Action(in.Bytes()), Unit: Unit{string(in.Bytes()), string(in.Bytes())}, Note: string(in.Bytes())}
+}
 
 // markerPrefix opens a marker's body and gives its version. JSON follows.
 const markerPrefix = "binweave/1 "

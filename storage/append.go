@@ -71,11 +71,11 @@ func (l *Log) Begin(g *binlog.GTIDEvent, bodySize int64, from Origin) binlog.Pos
 	return binlog.Position{File: w.head.file, Offset: at}
 }
 
-// Append adds the next event of the open transaction, sealing e in place.
+// Append adds the next event of the open transaction. It is sealed, and is given its place.
 func (l *Log) Append(e binlog.Event) {
 	w := &l.w
 	w.owed -= int64(len(e))
-	e.Seal(w.binlog.size() + int64(len(e)))
+	e.Place(w.binlog.size() + int64(len(e)))
 	if len(w.binlog.buf)+len(e) <= writeBufferSize {
 		w.binlog.buf = append(w.binlog.buf, e...)
 		return

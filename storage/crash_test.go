@@ -48,7 +48,7 @@ func (h *history) work(t *rapid.T, l *Log) error {
 		saved := strings.Repeat("s", rapid.SampledFrom([]int{1, 3000, 9000}).Draw(t, "saved"))
 		l.Put("state", saved)
 		l.Put("commit", len(h.commits))
-		l.AddHistory(len(h.commits))
+		l.AddHistory(numbered(len(h.commits)))
 		h.commits = append(h.commits, commit{slices.Clone(txns), l.Appended().String(), saved})
 		if rapid.IntRange(0, 5).Draw(t, "journal full") == 5 {
 			l.journal.limit = 0
@@ -85,7 +85,7 @@ func (h *history) verify(t *rapid.T, l *Log) int {
 	_, executed := l.Head()
 	equal(t, "executed", executed.String(), want.executed)
 	equal(t, "count", l.Count(), int64(len(want.txns)))
-	values, err := collect(History[int](l))
+	values, err := historyOf(l)
 	check(t, err)
 	equal(t, "length of the history", len(values), at)
 	for i, v := range values {

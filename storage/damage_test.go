@@ -23,7 +23,7 @@ func twoFiles(t *testing.T) (*faultfs.FS, *Log) {
 			l.restartJournal()
 		}
 		write(l, 10)
-		l.AddHistory(i)
+		l.AddHistory(numbered(i))
 		check(t, l.Commit())
 	}
 	return disk, l
@@ -37,7 +37,7 @@ func useAll(disk FS) error {
 	}
 	defer l.Close()
 	_, errEntries := collect(l.Entries(FromStart()))
-	_, errHistory := collect(History[int](l))
+	_, errHistory := historyOf(l)
 	_, errFile := readFile(l, fileName(1))
 	return errors.Join(errEntries, errHistory, errFile)
 }

@@ -151,7 +151,7 @@ func TestSavedStateSurvivesJournalRestarts(t *testing.T) {
 	var numbers []int
 	for i := range 14 {
 		l.Put("large", large)
-		l.AddHistory(i)
+		l.AddHistory(numbered(i))
 		numbers = append(numbers, i)
 		check(t, l.Commit())
 	}
@@ -163,13 +163,13 @@ func TestSavedStateSurvivesJournalRestarts(t *testing.T) {
 	l.Put("owner/gone", nil)
 	check(t, l.Commit())
 	l.Put("owner/shop", "uncommitted")
-	l.AddHistory(-1)
+	l.AddHistory(numbered(-1))
 	verify := func(l *Log) {
 		t.Helper()
 		owners, err := Saved[string](l, "owner/")
 		check(t, err)
 		equal(t, "owners", owners, map[string]string{"shop": "east"})
-		values, err := collect(History[int](l))
+		values, err := historyOf(l)
 		check(t, err)
 		equal(t, "history", values, numbers)
 		check(t, l.Close())

@@ -158,3 +158,16 @@ func scan(t tester, l *Log) (txns []txn) {
 	equal(t, "entries", listed, entries)
 	return txns
 }
+
+// numbered is an entry for the history, which historyOf reads back.
+func numbered(n int) []byte { return le.AppendUint32(nil, uint32(n)) }
+
+func historyOf(l *Log) (numbers []int, _ error) {
+	for entry, err := range l.History() {
+		if err != nil {
+			return numbers, err
+		}
+		numbers = append(numbers, int(le.Uint32(entry)))
+	}
+	return numbers, nil
+}

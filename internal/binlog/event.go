@@ -13,7 +13,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 )
 
 // Sizes fixed by binlog version 4.
@@ -67,56 +66,6 @@ func (e Event) Flags() uint16 { return le.Uint16(e[17:]) }
 
 // Body is what lies between the header and the checksum.
 func (e Event) Body() []byte { return e[HeaderSize:max(len(e)-ChecksumSize, HeaderSize)] }
-
-// Checksum returns the CRC32 that the event carries.
-func (e Event) Checksum() uint32 { return le.Uint32(e[len(e)-ChecksumSize:]) }
-
-// Intact reports whether the event's bytes match its checksum.
-func (e Event) Intact() bool {
-	n := len(e) - ChecksumSize
-	return n >= HeaderSize && crc32.ChecksumIEEE(e[:n]) == le.Uint32(e[n:])
-}
-
-// IntactRun returns the length of all the whole events with which b starts, or
-// 0 if one is not Intact. It changes b while it runs.
-//
-// A CRC is slow to start and to finish, so one pass checks them all. After an
-// event and its true checksum, the CRC is always the same residue. Folding that
-// into the next four bytes starts it afresh, and any error is carried to the end.
-func IntactRun(b []byte) int {
-	const residue = 0x2144df1c
-	fold := func() (n int) {
-		for e := FirstOf(b); len(e) >= HeaderSize+ChecksumSize; e = FirstOf(b[n:]) {
-			if n > 0 {
-				le.PutUint32(e, le.Uint32(e)^residue)
-			}
-			n += len(e)
-		}
-		return n
-	}
-	sum := crc32.ChecksumIEEE(b[:fold()])
-	if n := fold(); sum == residue {
-		return n
-	}
-	return 0
-}
-
-// Seal makes the event's size, end position and checksum true. An end of 0
-// marks an event that lies in no file.
-func (e Event) Seal(end int64) {
-	n := len(e) - ChecksumSize
-	le.PutUint32(e[9:], uint32(len(e)))
-	le.PutUint32(e[13:], uint32(end))
-	le.PutUint32(e[n:], crc32.ChecksumIEEE(e[:n]))
-}
-
-// AddChecksum appends bare, an event without a checksum, to dst and gives it one.
-func AddChecksum(dst []byte, bare Event) []byte {
-	start := len(dst)
-	dst = append(append(dst, bare...), 0, 0, 0, 0)
-	Event(dst[start:]).Seal(int64(bare.LogPos()))
-	return dst
-}
 
 // FirstOf returns the event with which b starts, or nil if b holds less.
 func FirstOf(b []byte) Event {

@@ -126,8 +126,9 @@ func TestTableMapsAndRowsAgreeWithGoMySQL(t *testing.T) {
 			if e.Type() != TypeTableMap {
 				continue
 			}
-			e.SetTableID(0xa1a2a3a4a5a6)
-			e.Seal(0)
+			if e.SetTableID(0xa1a2a3a4a5a6); !e.Intact() {
+				t.Fatalf("%s: a new table id broke the checksum before %d", path, e.LogPos())
+			}
 			got, err := ParseTableMap(e)
 			want := theirs(t, e).(*replication.TableMapEvent)
 			if err != nil || !bytes.Equal(got.DB, want.Schema) || !bytes.Equal(got.Table, want.Table) || e.TableID() != want.TableID || want.TableID != 0xa1a2a3a4a5a6 {

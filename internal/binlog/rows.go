@@ -10,10 +10,10 @@ func (e Event) HasTableID() bool { return len(e) >= HeaderSize+rowsFixedSize+Che
 // TableID returns the number by which rows events refer to a table map.
 func (e Event) TableID() uint64 { return le.Uint64(e[HeaderSize:]) << 16 >> 16 }
 
-// SetTableID changes the table id. The event needs sealing afterwards.
+// SetTableID changes the table id of a sealed event.
 func (e Event) SetTableID(id uint64) {
-	le.PutUint32(e[HeaderSize:], uint32(id))
-	le.PutUint16(e[HeaderSize+4:], uint16(id>>32))
+	e.patch(HeaderSize, uint32(id))
+	e.patch(HeaderSize+2, uint32(id>>16))
 }
 
 // EndsStatement reports whether a rows event is its statement's last, after

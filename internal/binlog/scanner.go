@@ -6,13 +6,15 @@ import (
 	"io"
 )
 
-// Scanner splits a byte stream into events. It verifies lengths, not checksums.
+// Scanner splits a byte stream into events. It verifies lengths and, if asked, checksums.
 // Its memory is one buffer, which grows only while a larger event is in it.
 type Scanner struct {
 	in      io.Reader
 	usual   []byte
 	buf     []byte
 	read, n int // buf[read:n] is not yet returned
+	// The events before buf[intact] are verified. Up to buf[tried], that has failed.
+	intact, tried int
 }
 
 // NewScanner reads from in, which stands at the start of an event, in blocks
@@ -47,8 +49,21 @@ func (s *Scanner) Next() (Event, error) {
 	return s.buf[s.read-size : s.read : s.read], nil
 }
 
+// Intact is e.Intact for the event that Next has just returned. It verifies
+// all that is buffered in one pass.
+func (s *Scanner) Intact(e Event) bool {
+	if s.read > s.intact && s.read > s.tried {
+		start := s.read - len(e)
+		if s.intact = start + IntactRun(s.buf[start:s.n]); s.intact == start {
+			s.tried = s.n
+		}
+	}
+	return len(e) <= s.read && s.read <= s.intact || e.Intact()
+}
+
 // fill reads until need bytes are buffered.
 func (s *Scanner) fill(need int) error {
+	s.intact, s.tried = 0, 0
 	to := s.usual
 	if need > len(to) {
 		if to = s.buf; need > len(to) {

@@ -54,7 +54,7 @@ func Handle(m control.Mux, log *storage.Log) {
 		return r.list(ctx, want, emit)
 	})
 	Sequence.Handle(m, func(_ context.Context, _ control.None, emit func(merge.Merged) error) error {
-		for event, err := range storage.History[merge.Merged](log) {
+		for event, err := range merge.History(log) {
 			if err == nil {
 				err = emit(event)
 			}

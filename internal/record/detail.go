@@ -10,9 +10,7 @@ import (
 )
 
 // A Detail is stored as JSON. One that holds only sequence events can be as
-// frequent as transactions, and is this mark and then, for each event:
-//
-//	seq | after_seq | action | db | table | note
+// frequent as transactions, and is this mark and then the fields of each.
 const onlyEvents = 0
 
 func (d *Detail) encode() []byte {
@@ -22,10 +20,7 @@ func (d *Detail) encode() []byte {
 	}
 	b := append(make([]byte, 0, 64), onlyEvents)
 	for _, e := range d.Events {
-		b = varint.Append(varint.Append(b, e.Seq), e.After)
-		for _, text := range [...]string{string(e.Action), e.DB, e.Table, e.Note} {
-			b = varint.AppendBytes(b, text)
-		}
+		b = e.AppendFields(b)
 	}
 	return b
 }
@@ -36,10 +31,7 @@ func (d *Detail) decode(b []byte) error {
 	}
 	in := varint.Reader{Rest: b[1:]}
 	for len(in.Rest) > 0 && !in.Short {
-		d.Events = append(d.Events, seqevent.Event{
-			Seq: in.Uint(), After: in.Uint(), Action: seqevent.Action(in.Bytes()),
-			Unit: seqevent.Unit{DB: string(in.Bytes()), Table: string(in.Bytes())}, Note: string(in.Bytes()),
-		})
+		d.Events = append(d.Events, seqevent.ReadFields(&in))
 	}
 	if in.Short {
 		return errors.New("its sequence events are cut short")

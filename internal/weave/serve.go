@@ -51,9 +51,6 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 	if err := s.openCluster(ctx); err != nil {
 		return err
 	}
-	if s.front, err = binlogserver.New(s.serverOptions()); err != nil {
-		return err
-	}
 	listener, err := listen("listen", cfg.Listen)
 	if err != nil {
 		return err
@@ -73,8 +70,14 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 	g.Go(func() error { return s.relay.Run(ctx) })
 	s.channels.startAll()
 	g.Go(func() error { s.mover.Run(); return nil })
-	g.Go(func() error { return s.front.Serve(ctx, listener) })
-	ready(listener.Addr())
+	g.Go(func() (err error) {
+		// The first start makes a key, for which merging need not wait.
+		if s.front, err = binlogserver.New(s.serverOptions()); err != nil {
+			return err
+		}
+		ready(listener.Addr())
+		return s.front.Serve(ctx, listener)
+	})
 	err = g.Wait()
 	s.channels.wait()
 	logger.Info("stopped")
