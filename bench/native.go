@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -87,5 +88,13 @@ func (r replica) apply(engine, settings string, workers int, limit time.Duration
 	if err == nil && applied == first {
 		err = errors.New("the replica applied nothing; a larger backlog leaves it more")
 	}
-	return rate, cmp.Or(err, r.ReplicationError(), r.Exec("STOP REPLICA SQL_THREAD"))
+	if err = cmp.Or(err, r.ReplicationError(), r.Exec("STOP REPLICA SQL_THREAD")); err != nil {
+		return rate, err
+	}
+	applied, errApplied := countExecuted(conn)
+	logged, err := takeCensus(filepath.Join(r.DataDir, "binlog.[0-9]*"))
+	if err = cmp.Or(errApplied, err); err == nil && logged.transactions != applied {
+		err = fmt.Errorf("the replica has applied %d transactions, and its log has %d", applied, logged.transactions)
+	}
+	return rate, err
 }

@@ -19,9 +19,11 @@ import (
 const scaleTarget = 0.8
 
 // against races binweave on a harder backlog against itself on the plain one.
+// Files that are read directly come from the disk for both, since only a short backlog fits in memory.
 func (b *bench) against(measure string, hard []object, hardCensus census, plain []object, plainCensus census) (ours drains, err error) {
 	var theirs drains
-	if err = b.repeat(b.drain(&ours, hard, hardCensus), b.drain(&theirs, plain, plainCensus)); err == nil {
+	cold := func() error { return cmp.Or(uncache(hard), uncache(plain)) }
+	if err = b.repeat(cold, b.drain(&ours, hard, hardCensus), b.drain(&theirs, plain, plainCensus)); err == nil {
 		b.add(figure{measure: measure, unit: "k txn/s", ours: ours.rate, theirs: theirs.rate, atLeast: scaleTarget})
 	}
 	return ours, err
