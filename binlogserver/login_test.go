@@ -158,7 +158,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		"leave the plugin out":            user(binlogserver.User{Name: "u", PasswordHash: hash, Plugin: password.CachingSHA2}),
 		"unknown password plugin":         user(binlogserver.User{Name: "u", Password: secret, Plugin: "sha256_password"}),
 	} {
-		o := options{Log: log, ServerID: serverID, ServerUUID: must(binlog.ParseUUID(serverUUID)), CertDir: certDir, Users: []binlogserver.User{{Name: "repl"}}}
+		o := options{Log: log, ServerID: serverID, ServerUUID: ownUUID, CertDir: certDir, Users: []binlogserver.User{{Name: "repl"}}}
 		spoil(&o)
 		_, err := binlogserver.New(o)
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, secret) || strings.Contains(text, hash[1:]) {

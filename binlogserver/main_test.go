@@ -164,7 +164,7 @@ func serveWithClock(t testing.TB, now func() time.Time, adjust ...func(*binlogse
 
 	core, logged := observer.New(zap.InfoLevel)
 	opts := binlogserver.Options{
-		Log: s.log, ServerID: serverID, ServerUUID: must(binlog.ParseUUID(serverUUID)), CertDir: certDir, Logger: zap.New(core),
+		Log: s.log, ServerID: serverID, ServerUUID: ownUUID, CertDir: certDir, Logger: zap.New(core),
 		Users: []binlogserver.User{
 			{Name: "repl", Password: secret},
 			{Name: "reader", Password: secret, ReadData: true},
@@ -438,3 +438,5 @@ func (c *cluster) Dial(_ context.Context, channel string) (*client.Conn, error) 
 	}
 	return s.Connect()
 }
+
+func ownUUID() binlog.UUID { return must(binlog.ParseUUID(serverUUID)) }

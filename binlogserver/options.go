@@ -18,9 +18,12 @@ import (
 type Options struct {
 	Log *storage.Log
 	// ServerID and ServerUUID are the server's own. They must differ from those
-	// of every replica and stay the same across restarts.
+	// of every replica and stay the same across restarts. A mirror has its source's
+	// UUID, and a zero one until it has copied that.
 	ServerID   uint32
-	ServerUUID binlog.UUID
+	ServerUUID func() binlog.UUID
+	// Trails, if set, reports whether another server may have served more of this log.
+	Trails func() bool
 	// Version is the MySQL version that clients are told. The default is 8.4.0-binweave.
 	Version string
 	Users   []User
@@ -96,7 +99,7 @@ func (o *Options) complete() error {
 		o.Nodes = noNodes{}
 	}
 	switch {
-	case o.Log == nil || o.ServerID == 0 || o.ServerUUID == binlog.UUID{}:
+	case o.Log == nil || o.ServerID == 0 || o.ServerUUID == nil:
 		return errors.New("the binlog server needs a log, a server id and a server UUID")
 	case len(o.Users) == 0:
 		return errors.New("the binlog server has no users, so nobody could log in; add one")

@@ -45,8 +45,9 @@ func (s *Server) defineVariables() map[string]variable {
 	// The semi-sync variables are absent on purpose. The log waits for no
 	// replica, and error 1193 is how a source says so.
 	for name, value := range map[string]any{
-		"server_id": uint64(o.ServerID), "server_uuid": o.ServerUUID.String(), "hostname": hostname,
-		"version": o.Version, "version_comment": "binweave", "license": "Apache-2.0", "protocol_version": uint64(10),
+		"server_id": uint64(o.ServerID), "hostname": hostname,
+		"server_uuid": computed(func(context.Context, *session) any { return o.ServerUUID().String() }),
+		"version":     o.Version, "version_comment": "binweave", "license": "Apache-2.0", "protocol_version": uint64(10),
 		"log_bin": true, "log_replica_updates": true, "log_slave_updates": true, "binlog_checksum": "CRC32",
 		"gtid_mode": "ON", "enforce_gtid_consistency": "ON", "binlog_encryption": false,
 		"read_only": true, "super_read_only": true, "performance_schema": false, "init_connect": "",

@@ -23,6 +23,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/record"
@@ -46,6 +47,7 @@ type Options struct {
 	Merged func() *binlog.GTIDSet
 	// Cursors returns how far each channel is merged, also those that are gone.
 	Cursors func() ([]*record.Cursor, error)
+	Alarms  *alarm.Board
 	Logger  *zap.Logger
 }
 
@@ -149,6 +151,9 @@ func (c *Channel) Status() Status {
 	defer c.mu.Unlock()
 	return c.status
 }
+
+// Config returns the channel's settings, with the host and port that it reads now.
+func (c *Channel) Config() config.Channel { return c.opts.Config }
 
 // Taken returns the node's GTIDs that the channel has read, apart from copies.
 func (c *Channel) Taken() *binlog.GTIDSet {

@@ -109,3 +109,8 @@ func (m *Merger) Rotate(ctx context.Context) error {
 		return nil
 	})
 }
+
+// Commit makes a commit, even if nothing was merged.
+func (m *Merger) Commit(ctx context.Context) error {
+	return m.do(ctx, func() error { m.dirty = true; return nil })
+}

@@ -96,21 +96,30 @@ type Merger struct {
 
 // New returns a merger that stands where the log's last commit left it.
 func New(opts Options) (*Merger, error) {
-	m := &Merger{
-		opts: opts, log: opts.Log, barrier: opts.Log.Count(),
-		wake: make(chan struct{}, 1), requests: make(chan request), ended: make(chan struct{}),
-		order:   order{owners: newOwners(), merged: opts.Log.Appended()},
-		spooled: binlog.NewScanner(nil, 256<<10),
+	m, err := Observe(opts.Log)
+	if err != nil {
+		return nil, err
 	}
-	saved, errCounters := storage.Saved[counters](m.log, keyCounters)
-	chains, errChains := storage.Saved[Owner](m.log, keyOwner)
+	m.opts, m.barrier, m.spooled = opts, opts.Log.Count(), binlog.NewScanner(nil, 256<<10)
+	m.wake, m.requests, m.ended = make(chan struct{}, 1), make(chan request), make(chan struct{})
+	m.order = order{owners: newOwners(), merged: opts.Log.Appended()}
+	for _, c := range m.published.owners {
+		m.order.owners.replace(c.Unit, &c)
+	}
+	return m, nil
+}
+
+// Observe returns a merger that cannot run, and tells of the owners and cursors
+// in a log that another writes.
+func Observe(log *storage.Log) (*Merger, error) {
+	saved, errCounters := storage.Saved[counters](log, keyCounters)
+	chains, errChains := storage.Saved[Owner](log, keyOwner)
 	if err := errors.Join(errCounters, errChains); err != nil {
 		return nil, err
 	}
-	m.counters, m.saved = saved[""], saved[""]
+	m := &Merger{log: log, counters: saved[""], saved: saved[""]}
 	m.published = published{owners: map[seqevent.Unit]Owner{}, seq: m.counters.Seq, changed: make(chan struct{})}
-	for c := range maps.Values(chains) {
-		m.order.owners.replace(c.Unit, &c)
+	for _, c := range chains {
 		m.published.owners[c.Unit] = c
 	}
 	return m, nil

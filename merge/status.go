@@ -83,6 +83,18 @@ func (m *Merger) Owners() ([]Owner, <-chan struct{}) {
 	return all, changed
 }
 
+// OwnersIn lists the units of one database as Owners does, in no order.
+func (m *Merger) OwnersIn(db string) (all []Owner) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, o := range m.published.owners {
+		if o.DB == db && !o.Joined {
+			all = append(all, o)
+		}
+	}
+	return all
+}
+
 // Owner returns the entry that decides who owns a unit: its own, or else its database's.
 func (m *Merger) Owner(u seqevent.Unit) (Owner, bool) {
 	m.mu.RLock()

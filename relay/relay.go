@@ -61,8 +61,7 @@ type Relay struct {
 	quota int64
 	// dirty is set by a write that no flush has covered.
 	dirty atomic.Bool
-	// broken ends with the first error of Pebble's background work. Pebble itself
-	// would retry for ever, and all that waits for a flush would hang.
+	// broken ends with the first error of the disk, or of Pebble's background work.
 	broken context.Context
 
 	mu     sync.Mutex
@@ -72,14 +71,15 @@ type Relay struct {
 // Open opens or makes a relay.
 func Open(opts Options) (*Relay, error) {
 	broken, fail := context.WithCancelCause(context.Background())
+	failWrite := func(err error) { fail(fmt.Errorf("cannot write the relay in %s: %w", opts.Dir, err)) }
 	o := &pebble.Options{
 		EventListener: &pebble.EventListener{
-			BackgroundError: func(err error) { fail(fmt.Errorf("cannot write the relay in %s: %w", opts.Dir, err)) },
+			BackgroundError: failWrite,
 			DataCorruption: func(info pebble.DataCorruptionInfo) {
 				fail(fmt.Errorf("cannot read the relay in %s: %w; %s", opts.Dir, info.Details, remedy))
 			},
 		},
-		FS:                          opts.FS,
+		FS:                          &freezingFS{cmp.Or(opts.FS, vfs.Default), broken, failWrite},
 		Logger:                      logger{cmp.Or(opts.Logger, zap.NewNop()).Sugar()},
 		FormatMajorVersion:          pebble.FormatValueSeparation,
 		DisableWAL:                  true,
@@ -95,11 +95,13 @@ func Open(opts Options) (*Relay, error) {
 		return pebble.ValueSeparationPolicy{Enabled: true, MinimumSize: 4 << 10, MaxBlobReferenceDepth: 1000, TargetGarbageRatio: 1}
 	}
 	db, err := pebble.Open(opts.Dir, o)
-	if err != nil {
+	if broken.Err() != nil && err != nil {
+		return nil, context.Cause(broken)
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot open the relay in %s: %w; %s", opts.Dir, err, remedy)
 	}
 	r := &Relay{db: db, dir: opts.Dir, quota: opts.Quota, broken: broken, queues: map[string]*Queue{}}
-	if err := r.stamp(); err != nil {
+	if err := cmp.Or(context.Cause(broken), r.stamp()); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return r, nil
@@ -128,6 +130,7 @@ func (r *Relay) Run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-tick.C:
+		case <-r.broken.Done():
 		}
 		if err := r.tend(ctx); err != nil && ctx.Err() == nil {
 			return fmt.Errorf("relay: %w", err)
@@ -168,10 +171,9 @@ func (r *Relay) flush() error {
 	}
 	select {
 	case <-done:
-		return nil
 	case <-r.broken.Done():
-		return context.Cause(r.broken)
 	}
+	return context.Cause(r.broken)
 }
 
 func (r *Relay) compact(ctx context.Context, k keys) error {

@@ -2,14 +2,11 @@ package storage
 
 import (
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/varint"
 )
 
 const (
@@ -24,6 +21,9 @@ type writer struct {
 	executed *binlog.GTIDSet
 	baseline *binlog.GTIDSet // never changed in place: readers share it
 	closed   []File          // since the last commit
+	// held is the latest durable commit, with the files that it has closed beyond those published.
+	held    view
+	confirm func(commit int64) error
 
 	binlog, marks, origins, history appendFile
 	lastMark                        int64
@@ -76,6 +76,10 @@ func (l *Log) Append(e binlog.Event) {
 	w := &l.w
 	w.owed -= int64(len(e))
 	e.Place(w.binlog.size() + int64(len(e)))
+	w.write(e)
+}
+
+func (w *writer) write(e binlog.Event) {
 	if len(w.binlog.buf)+len(e) <= writeBufferSize {
 		w.binlog.buf = append(w.binlog.buf, e...)
 		return
@@ -109,7 +113,7 @@ func (l *Log) AddBaseline(set *binlog.GTIDSet) {
 	set.AddSet(w.baseline)
 	w.baseline = set
 	w.record.add(opPut, keyBaseline, set.Encode(nil))
-	if w.head.Count == w.head.Base && w.head.Number > l.current().head.Number {
+	if w.head.Count == w.head.Base && w.head.Number > w.held.head.Number {
 		l.startFile(w.head.Number) // nobody has seen this empty file
 	} else {
 		l.Rotate()
@@ -117,21 +121,27 @@ func (l *Log) AddBaseline(set *binlog.GTIDSet) {
 }
 
 // Rotate closes the current file and starts the next.
-func (l *Log) Rotate() {
+func (l *Log) Rotate() { l.rotate(false) }
+
+func (l *Log) rotate(void bool) {
 	w := &l.w
 	next := binlog.Position{File: fileName(w.head.Number + 1), Offset: binlog.FirstEvent}
 	w.binlog.buf = binlog.AppendRotate(w.binlog.buf, l.header(), w.binlog.size(), next)
-	closed := File{w.head.file, w.binlog.size(), time.Unix(l.now(), 0).UTC()}
 	w.sealOrigins()
-	w.try(w.binlog.sync, w.marks.sync, w.origins.sync)
-	w.closed = append(w.closed, closed)
-	w.putJSON(keyFile+closed.Name, closed)
+	w.noteClosed(File{Name: w.head.file, Size: w.binlog.size(), Modified: time.Unix(l.now(), 0).UTC(), Void: void})
 	l.startFile(w.head.Number + 1)
 }
 
-func (l *Log) startFile(number int) {
+// noteClosed syncs the current file, which the next commit then lists as closed.
+func (w *writer) noteClosed(f File) {
+	w.try(w.binlog.sync, w.marks.sync, w.origins.sync)
+	w.closed = append(w.closed, f)
+	w.putJSON(keyFile+f.Name, f)
+}
+
+func (l *Log) createFiles(number int) {
 	w, fs := &l.w, l.opts.FS
-	w.head.Number, w.head.file, w.head.Base = number, fileName(number), w.head.Count
+	w.head.Number, w.head.file = number, fileName(number)
 	create := func(f *appendFile, path string) {
 		w.try(f.close, func() (err error) {
 			f.file, err = fs.Create(path, vfs.WriteCategoryUnspecified)
@@ -143,7 +153,12 @@ func (l *Log) startFile(number int) {
 	create(&w.marks, l.indexPath(w.head.file+marksSuffix))
 	create(&w.origins, l.indexPath(w.head.file+originsSuffix))
 	w.try(func() error { return syncDir(fs, l.opts.Dir) }, func() error { return syncDir(fs, l.opts.IndexDir) })
+}
 
+func (l *Log) startFile(number int) {
+	w := &l.w
+	l.createFiles(number)
+	w.head.Base = w.head.Count
 	w.binlog.buf = binlog.AppendFormat(append(w.binlog.buf, binlog.Magic...), l.header(), binlog.FirstEvent)
 	w.binlog.buf = binlog.AppendPreviousGTIDs(w.binlog.buf, l.header(), w.binlog.size(), w.executed)
 	w.unsynced = true
@@ -161,61 +176,6 @@ func (l *Log) header() binlog.Header {
 	return binlog.Header{Timestamp: uint32(l.now()), ServerID: l.opts.ServerID}
 }
 
-// Commit syncs what was appended, syncs one commit record, and then shows both
-// to readers.
-func (l *Log) Commit() error {
-	w := &l.w
-	if w.owed != 0 && w.failed == nil {
-		panic("storage: Commit inside a transaction")
-	}
-	if w.unsynced {
-		w.try(w.binlog.sync)
-		w.unsynced, w.head.Modified = false, l.now()
-	}
-	w.sealOrigins()
-	for _, f := range []*appendFile{&w.marks, &w.origins, &w.history} {
-		if len(f.buf) > 0 {
-			w.record.add(opExtend, f.name, append(varint.Append(nil, f.written), f.buf...))
-			w.try(f.flush)
-		}
-	}
-	w.head.Size, w.head.Marks, w.head.Origins, w.head.History = w.binlog.size(), w.marks.size(), w.origins.size(), w.history.size()
-	executed := w.executed.Encode(nil)
-	w.putJSON(keyHead, &w.head)
-	w.record.add(opPut, keyExecuted, executed)
-	w.try(func() error { return l.journal.commit(w.record) })
-	w.record = w.record[:0]
-	if w.failed == nil {
-		l.publish(executed)
-	}
-	if l.journal.full() {
-		l.restartJournal()
-	}
-	if w.failed != nil {
-		return fmt.Errorf("cannot write the global log at %s: %w", w.head.position(), w.failed)
-	}
-	return nil
-}
-
-func (l *Log) restartJournal() {
-	w := &l.w
-	w.try(w.marks.syncWritten, w.origins.syncWritten, w.history.syncWritten, l.journal.restart)
-}
-
-func (l *Log) publish(executed []byte) {
-	w := &l.w
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	v := &l.view
-	if v.head.position() != w.head.position() {
-		close(v.changed)
-		v.changed = make(chan struct{})
-	}
-	v.closed = append(slices.Clip(v.closed), w.closed...)
-	v.head, v.executed, v.baseline = w.head, executed, w.baseline
-	w.closed = nil
-}
-
 // Close releases the log's files. What was not committed is dropped at the next Open.
 func (l *Log) Close() error {
 	w := &l.w
@@ -226,5 +186,9 @@ func (l *Log) Close() error {
 		err = w.failed
 	}
 	w.failed = errClosed
-	return errors.Join(err, w.binlog.close(), w.marks.close(), w.origins.close(), w.history.close(), l.journal.close())
+	return errors.Join(err, w.closeFiles(), l.journal.close())
+}
+
+func (w *writer) closeFiles() error {
+	return errors.Join(w.binlog.close(), w.marks.close(), w.origins.close(), w.history.close())
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"iter"
+	"strings"
 )
 
 // index is one index file, as far as a view shows it.
@@ -49,24 +50,22 @@ func (l *Log) readFrames(x index, offset int64, visit func([]byte) bool) error {
 	if offset == x.size {
 		return nil
 	}
-	file, err := l.opts.FS.Open(l.indexPath(x.name))
+	file, err := l.openPart(x.number, strings.TrimPrefix(x.name, fileName(x.number)))
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	var quoted []byte // the file's end, as the journal has it
 	if x.size == wholeFile {
-		info, err := file.Stat()
-		if err != nil {
+		if x.size, err = file.Size(); err != nil {
 			return err
 		}
-		x.size = info.Size()
-	} else {
-		quoted = l.unsynced[x.name]
-		quoted = quoted[max(int64(len(quoted))-(x.size-offset), 0):]
 	}
-	stored := io.NewSectionReader(file, offset, x.size-offset-int64(len(quoted)))
-	in := bufio.NewReader(io.MultiReader(exactly{stored}, bytes.NewReader(quoted)))
+	end, quoted := x.size, []byte(nil)
+	if q, ok := l.current().quoted[x.name]; ok && q.offset < x.size && x.size <= q.offset+int64(len(q.data)) {
+		end = max(q.offset, offset)
+		quoted = q.data[end-q.offset : x.size-q.offset]
+	}
+	in := bufio.NewReader(io.MultiReader(exactly{io.NewSectionReader(file, offset, end-offset)}, bytes.NewReader(quoted)))
 	for frame := []byte(nil); offset < x.size; offset += int64(len(frame)) {
 		if frame, err = readFrame(in, frame); err != nil || !visit(frame[frameHeaderSize:]) {
 			return err

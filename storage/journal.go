@@ -142,12 +142,21 @@ type journal struct {
 	size, limit int64
 	padded      int64
 	failed      error
+	// number is the head's. Once a copy has asked, recent holds the latest commits' changes.
+	number     int64
+	copied     bool
+	recent     []changes
+	recentSize int
 }
 
 // commit makes r durable.
 func (j *journal) commit(r record) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	return j.commitLocked(r)
+}
+
+func (j *journal) commitLocked(r record) error {
 	if j.failed != nil {
 		return j.failed
 	}
@@ -225,6 +234,14 @@ func (j *journal) writeSnapshot() error {
 		return err
 	}
 	return syncDir(j.fs, j.dir)
+}
+
+// replace goes on as another journal of the same file, which has just been opened.
+func (j *journal) replace(next *journal) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.state, j.file, j.size, j.limit, j.padded, j.failed = next.state, next.file, next.size, next.limit, next.padded, next.failed
+	j.number, j.recent, j.recentSize = next.number, nil, 0
 }
 
 func (j *journal) close() error {

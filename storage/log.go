@@ -5,7 +5,9 @@
 //   - A position that was published never changes.
 //   - The state saved with Put commits together with the transactions before it.
 //   - Open drops an unfinished tail; damage before the tail is ErrCorrupt.
-//   - After a failed write or sync the log refuses all further writing.
+//   - After a failed write or sync the log refuses all further writing, until
+//     Reopen has taken it back to its last commit. Readers go on meanwhile.
+//   - A Copier makes another log the same, byte for byte, with the saved state.
 //
 // One goroutine appends and commits. Any number may read or purge.
 // docs/storage.md draws the formats.
@@ -18,6 +20,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -58,6 +61,8 @@ type Options struct {
 	// Now dates those events. If nil, the latest commit time does, so that
 	// equal input gives equal bytes.
 	Now func() time.Time
+	// Archive, if set, is read for files that have left this disk.
+	Archive Archive
 }
 
 // File describes one published file.
@@ -66,6 +71,11 @@ type File struct {
 	Size int64  `json:"size"`
 	// Modified is when the file was last written.
 	Modified time.Time `json:"modified"`
+	// Archived is its key in the archive, if it is there, and Evicted is set if it is only there.
+	Archived string `json:"archived,omitempty"`
+	Evicted  bool   `json:"evicted,omitempty"`
+	// Void marks an empty file whose name another log may have used for transactions.
+	Void bool `json:"void,omitempty"`
 }
 
 // Log is the global log.
@@ -74,12 +84,13 @@ type Log struct {
 	journal *journal
 	w       writer
 	purging sync.Mutex
-	// unsynced holds the ends of the index files as the journal quotes them. Only
-	// a read-only log has it, since that cannot write them back after a crash.
-	unsynced map[string][]byte
+	// reopened is odd during Reopen, and grows with each.
+	reopened atomic.Int64
 
 	mu   sync.RWMutex
 	view view
+	// stepped closes when a commit awaits confirmation or is published.
+	stepped chan struct{}
 }
 
 // view is what readers may see.
@@ -90,6 +101,9 @@ type view struct {
 	// baseline is what lies before the channels' starts; purged, what lay in deleted files.
 	baseline, purged *binlog.GTIDSet
 	changed          chan struct{}
+	// quoted holds the ends of the index files as the journal has them. Only a
+	// read-only log needs it, since that cannot write them back after a crash.
+	quoted map[string]extension
 }
 
 func (l *Log) current() view {
@@ -107,7 +121,7 @@ func (v view) files() []File {
 	if v.head.Number == 0 {
 		return nil
 	}
-	return append(slices.Clip(v.closed), File{v.head.file, v.head.Size, time.Unix(v.head.Modified, 0).UTC()})
+	return append(slices.Clip(v.closed), File{Name: v.head.file, Size: v.head.Size, Modified: time.Unix(v.head.Modified, 0).UTC()})
 }
 
 // Tail returns the published end, and a channel that closes when it moves.
@@ -172,7 +186,7 @@ func (l *Log) indexPath(name string) string { return l.opts.FS.PathJoin(l.opts.I
 // Reader reads the published bytes of one file. One goroutine may use it.
 type Reader struct {
 	log    *Log
-	file   vfs.File
+	file   Part
 	number int
 	size   int64
 	closed bool
@@ -186,7 +200,7 @@ func (l *Log) OpenFile(name string) (*Reader, error) {
 		return nil, fmt.Errorf("%q: %w", name, ErrNoFile)
 	}
 	var err error
-	if r.file, err = l.opts.FS.Open(l.binlogPath(r.number)); err != nil {
+	if r.file, err = l.openPart(r.number, ""); err != nil {
 		if !l.holds(r.number) {
 			return nil, fmt.Errorf("%q: %w", name, ErrNoFile)
 		} else if errors.Is(err, os.ErrNotExist) {
@@ -205,11 +219,11 @@ func (r *Reader) Size() (n int64, closed bool) {
 	size, closed, ok := r.log.size(r.number)
 	if !ok {
 		// The file was closed and purged since the last look, and is whole on disk.
-		info, err := r.file.Stat()
+		whole, err := r.file.Size()
 		if err != nil {
 			return r.size, false
 		}
-		size, closed = info.Size(), true
+		size, closed = whole, true
 	}
 	r.size, r.closed = size, closed
 	return size, closed

@@ -36,12 +36,17 @@ func (l *Log) Purge(before string) error {
 	l.view.closed, l.view.purged = l.view.closed[len(gone):], first.executed
 	l.mu.Unlock()
 
-	// Open removes whatever a crash leaves of them.
 	for _, f := range gone {
-		for _, path := range []string{l.binlogPath(fileNumber(f.Name)), l.indexPath(f.Name + marksSuffix), l.indexPath(f.Name + originsSuffix)} {
-			if failed := l.opts.FS.Remove(path); !errors.Is(failed, fs.ErrNotExist) {
-				err = errors.Join(err, failed)
-			}
+		err = errors.Join(err, l.removeParts(f.Name, Parts()...))
+	}
+	return err
+}
+
+// removeParts deletes what the journal has given up. Open removes whatever a crash leaves of that.
+func (l *Log) removeParts(name string, suffixes ...string) (err error) {
+	for _, suffix := range suffixes {
+		if failed := l.opts.FS.Remove(l.partPath(fileNumber(name), suffix)); !errors.Is(failed, fs.ErrNotExist) {
+			err = errors.Join(err, failed)
 		}
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -21,6 +22,71 @@ func Open(opts Options) (*Log, error) {
 		l.w.failed = err // so that Close writes nothing
 		return nil, errors.Join(err, l.Close())
 	}
+	l.show(l.confirmed())
+	return l, nil
+}
+
+// Reopen takes the log back to the last commit on its disk, as Open does, and
+// makes it writable again. Readers go on meanwhile, and see no more than
+// before. Nothing that a failed sync covered is trusted: what is kept is either
+// of an earlier commit, or is written and synced anew.
+func (l *Log) Reopen() error {
+	l.purging.Lock()
+	defer l.purging.Unlock()
+	l.reopened.Add(1)
+	defer l.reopened.Add(1)
+	_ = errors.Join(l.w.closeFiles(), l.journal.close()) // they hold nothing that is kept unsynced
+	fresh := newLog(l.opts)
+	if l.w.failed = fresh.recover(); l.w.failed != nil {
+		fresh.w.failed = l.w.failed
+		return errors.Join(l.w.failed, fresh.Close())
+	}
+	l.journal.replace(fresh.journal)
+	l.w = fresh.w
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.view, l.w.held.closed = fresh.view.asOf(l.view)
+	return nil
+}
+
+// confirmed returns the latest view that is known to have been published.
+func (l *Log) confirmed() view {
+	before := maps.Clone(l.journal.state)
+	eachChange(before[keyUndo], func(op int, key string, value []byte) {
+		if before[key] = value; op == opDelete {
+			delete(before, key)
+		}
+	})
+	v, _ := before.view() // it was checked when it was the latest
+	return v
+}
+
+// show hides from readers what a log that has just been opened has after an earlier view.
+func (l *Log) show(earlier view) { l.view, l.w.held.closed = l.view.asOf(earlier) }
+
+// asOf returns v's files as far as an earlier commit had them, and the rest of its closed ones.
+func (v view) asOf(earlier view) (_ view, later []File) {
+	n := min(max(earlier.head.Number-v.oldest(), 0), len(v.closed))
+	earlier.closed, earlier.purged, earlier.quoted = v.closed[:n:n], v.purged, v.quoted
+	return earlier, v.closed[n:]
+}
+
+// OpenUnwritable opens the log of a disk that takes no writes. Readers see what
+// they would after Open, and Reopen may be tried later.
+func OpenUnwritable(opts Options) (*Log, error) {
+	l, err := OpenReadOnly(opts)
+	if err != nil {
+		return nil, err
+	}
+	journal, err := l.opts.FS.Open(l.indexPath(journalName))
+	if err != nil {
+		return nil, err
+	}
+	// Its writer may have died before it could sync the last commit.
+	if err := errors.Join(journal.Sync(), journal.Close(), syncDir(l.opts.FS, opts.IndexDir)); err != nil {
+		return nil, err
+	}
+	l.show(l.confirmed())
 	return l, nil
 }
 
@@ -37,9 +103,14 @@ func OpenReadOnly(opts Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.unsynced = map[string][]byte{}
+	l.view.quoted = map[string]extension{}
 	for _, e := range extensions {
-		l.unsynced[e.name] = append(l.unsynced[e.name], e.data...)
+		q, ok := l.view.quoted[e.name]
+		if !ok {
+			q.offset = e.offset
+		}
+		q.data = append(q.data, e.data...)
+		l.view.quoted[e.name] = q
 	}
 	l.startWriter()
 	return l, nil
@@ -49,7 +120,7 @@ func newLog(opts Options) *Log {
 	if opts.FS == nil {
 		opts.FS = disk{vfs.Default}
 	}
-	return &Log{opts: opts, journal: &journal{fs: opts.FS, dir: opts.IndexDir, state: state{}}}
+	return &Log{opts: opts, stepped: make(chan struct{}), journal: &journal{fs: opts.FS, dir: opts.IndexDir, state: state{}}}
 }
 
 func (l *Log) load() ([]extension, error) {
@@ -59,12 +130,14 @@ func (l *Log) load() ([]extension, error) {
 	}
 	l.journal.state = s
 	l.view, err = s.view()
+	l.journal.number = l.view.head.Commit
 	return extensions, err
 }
 
 func (l *Log) startWriter() {
 	w := &l.w
 	w.head, w.baseline, w.slots = l.view.head, l.view.baseline, map[originFile]int{}
+	w.held = view{head: w.head, executed: l.view.executed, baseline: w.baseline}
 	_, w.executed = l.Head()
 }
 
@@ -216,7 +289,7 @@ func (l *Log) verifyTail() error {
 	return nil
 }
 
-// removeStrays deletes files begun after the last commit, or left by a purge.
+// removeStrays deletes files begun after the last commit, or left by a purge or an eviction.
 func (l *Log) removeStrays() error {
 	disk := l.opts.FS
 	for _, dir := range []string{l.opts.Dir, l.opts.IndexDir} {
@@ -226,7 +299,8 @@ func (l *Log) removeStrays() error {
 		}
 		for _, name := range names {
 			number := fileNumber(strings.TrimSuffix(strings.TrimSuffix(name, marksSuffix), originsSuffix))
-			if number > 0 && !l.holds(number) {
+			f, _ := l.view.closedFile(number)
+			if number > 0 && (!l.holds(number) || f.Evicted && !strings.HasSuffix(name, marksSuffix)) {
 				if err := disk.Remove(disk.PathJoin(dir, name)); err != nil {
 					return err
 				}

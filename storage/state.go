@@ -15,12 +15,16 @@ const (
 	keyExecuted = "executed" // an encoded GTID set, like the next two
 	keyBaseline = "baseline"
 	keyPurged   = "purged"
+	keyTerms    = "terms"  // JSON
+	keyUndo     = "undo"   // the changes that take back the last commit, if that awaited confirmation
 	keyFile     = "file/"  // and a closed file's name; JSON
 	keySaved    = "saved/" // and the key given to Put
 )
 
 // head is where the log ends.
 type head struct {
+	// Commit numbers the commits that have moved it, in every copy alike.
+	Commit   int64 `json:"commit"`
 	Number   int   `json:"number"`
 	Size     int64 `json:"size"`
 	Modified int64 `json:"modified"`
@@ -60,6 +64,8 @@ func (s state) view() (view, error) {
 		if key == keyHead {
 			err = json.Unmarshal(value, &v.head)
 			v.head.file = fileName(v.head.Number)
+		} else if key == keyTerms {
+			err = json.Unmarshal(value, &[]term{})
 		} else if strings.HasPrefix(key, keyFile) {
 			v.closed = append(v.closed, File{})
 			err = json.Unmarshal(value, &v.closed[len(v.closed)-1])
@@ -84,12 +90,14 @@ func (l *Log) Put(key string, value any) {
 	}
 }
 
-func (w *writer) putJSON(key string, value any) {
+func (w *writer) putJSON(key string, value any) { w.record.addJSON(key, value) }
+
+func (r *record) addJSON(key string, value any) {
 	text, err := json.Marshal(value)
 	if err != nil {
 		panic(err) // the saved types are our own
 	}
-	w.record.add(opPut, key, text)
+	r.add(opPut, key, text)
 }
 
 // Saved returns the committed values of Put whose keys start with prefix, by

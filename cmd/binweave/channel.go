@@ -27,7 +27,7 @@ func (a *app) channelCommand() *cobra.Command {
 			} else if a.json {
 				return printJSON(s.Channels)
 			}
-			return printChannels(s.Channels)
+			return printChannels(s.Channels, true)
 		}),
 	}
 	return group("channel", "Add, change, start, stop and remove channels", a.withJSON(list),

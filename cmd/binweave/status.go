@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/mirror"
 	"github.com/binweave/binweave/internal/weave"
 )
 
@@ -24,6 +26,13 @@ var channelColumns = columns[weave.ChannelStatus]{
 	},
 }
 
+var mirrorColumns = columns[mirror.Status]{
+	table.Row{"mirror", "copied", "electable", "last heard"},
+	func(m mirror.Status) table.Row {
+		return table.Row{m.Address, formatPosition(m.File, m.Position), m.InSync, fmt.Sprintf("%.0fs ago", m.SilentSeconds)}
+	},
+}
+
 func (a *app) statusCommand() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use: "status", Short: "Show positions, lag, and what waits for what", Args: cobra.NoArgs,
@@ -34,8 +43,20 @@ func (a *app) statusCommand() *cobra.Command {
 			} else if a.json {
 				return printJSON(s)
 			}
-			fmt.Printf("Global log: %s\nGTID set:   %s\n\n", formatPosition(s.Global.File, s.Global.Position), s.Global.GTIDSet)
-			err = printChannels(s.Channels)
+			fmt.Printf("Global log: %s\nGTID set:   %s\n", formatPosition(s.Global.File, s.Global.Position), s.Global.GTIDSet)
+			if s.Role == weave.RoleMirror {
+				fmt.Printf("Mirror of:  %s\n", printable(s.Source))
+			} else {
+				fmt.Println()
+				err = printChannels(s.Channels, s.Role == weave.RoleActive)
+			}
+			if len(s.Mirrors) > 0 && err == nil {
+				fmt.Println()
+				err = mirrorColumns.print(s.Mirrors)
+			}
+			for _, a := range s.Alarms {
+				fmt.Printf("\nAlarm %s, since %s: %s\n", printable(strings.TrimSpace(a.Name+" "+a.Subject)), formatTime(a.Since), printable(a.Message))
+			}
 			for _, h := range s.Handoffs {
 				fmt.Printf("\n%s\n", printable(fmt.Sprintf("The handoff of %s to %s, begun at %s, is unfinished: %s", h.Unit, h.To, formatTime(h.Began), cmp.Or(h.Error, "it is running"))))
 			}
@@ -44,13 +65,14 @@ func (a *app) statusCommand() *cobra.Command {
 	})
 }
 
-func printChannels(channels []weave.ChannelStatus) error {
+// printChannels leaves out their errors unless they are their own, and not the server's.
+func printChannels(channels []weave.ChannelStatus, own bool) error {
 	err := channelColumns.print(channels)
 	for _, c := range channels {
 		if c.WaitingFor != "" {
 			fmt.Printf("\n%s: %s\n", c.Name, printable(c.WaitingFor))
 		}
-		if c.Error != "" {
+		if c.Error != "" && own {
 			fmt.Printf("\n%s\n", printable(c.Error))
 		}
 		if c.Violations > 0 {

@@ -39,6 +39,10 @@ type Cluster struct {
 	Merger *merge.Merger
 	Log    *storage.Log
 	UUID   binlog.UUID
+	// Leads fails if another server may have been elected in this one's place.
+	Leads func() error
+	// Share returns once the mirrors that may be elected have the data directory's JSON files.
+	Share func() error
 }
 
 // ErrNoChannel marks a name that no channel has.

@@ -93,13 +93,8 @@ func (c Channel) Validate() error {
 func (l loader) channel(c *Channel) decoder {
 	return required(func(n *node) *fault {
 		*c = DefaultChannel("")
-		mode := ""
-		_, f := onePassword(n)
-		f = cmp.Or(f, section(l.withPassword(&c.Password, fields{
+		f := l.link(c, fields{
 			"name":          text(&c.Name),
-			"host":          text(&c.Host),
-			"port":          number(&c.Port, 1, math.MaxUint16),
-			"user":          text(&c.User),
 			"standbys":      list(&c.Standbys, func(s *string) decoder { return required(scalar(s, parseDialAddress)) }),
 			"binlog_dir":    l.path(&c.BinlogDir),
 			"auto_position": scalar(&c.AutoPosition, parseBool),
@@ -109,22 +104,33 @@ func (l loader) channel(c *Channel) decoder {
 				"file":     text(&c.Start.File),
 				"position": number(&c.Start.Position, firstPosition, math.MaxInt64),
 			}),
-			"tls": section(fields{
-				"mode": choice(&mode, tlsModes...),
-				"ca":   l.pemFile(&c.TLS.CA),
-				"cert": l.pemFile(&c.TLS.Cert),
-				"key":  l.pemFile(&c.TLS.Key),
-			}),
-		}))(n))
-		if c.TLS.CA != "" {
-			c.TLS.Mode = TLSVerifyIdentity
-		}
-		c.TLS.Mode = cmp.Or(mode, c.TLS.Mode)
+		})(n)
 		if c.Start.File != "" {
 			c.Start.Position = cmp.Or(c.Start.Position, firstPosition)
 		}
 		return cmp.Or(f, n.locate(c.check()))
 	})
+}
+
+// link decodes a section that has the keys of a connection besides those known.
+func (l loader) link(c *Channel, known fields) decoder {
+	return func(n *node) *fault {
+		mode := ""
+		known["host"], known["port"], known["user"] = text(&c.Host), number(&c.Port, 1, math.MaxUint16), text(&c.User)
+		known["tls"] = section(fields{
+			"mode": choice(&mode, tlsModes...),
+			"ca":   l.pemFile(&c.TLS.CA),
+			"cert": l.pemFile(&c.TLS.Cert),
+			"key":  l.pemFile(&c.TLS.Key),
+		})
+		_, f := onePassword(n)
+		f = cmp.Or(f, section(l.withPassword(&c.Password, known))(n))
+		if c.TLS.CA != "" {
+			c.TLS.Mode = TLSVerifyIdentity
+		}
+		c.TLS.Mode = cmp.Or(mode, c.TLS.Mode)
+		return f
+	}
 }
 
 func canonicalGTIDSet(s string) (string, error) {

@@ -50,6 +50,10 @@ type Config struct {
 	MaxStatementSize   int64
 	Users              []User
 	Channels           []Channel
+	Retention          Retention
+	Archive            *Archive // nil for none, like the next two
+	Mirror             *Channel // the server to copy
+	Etcd               *Etcd
 }
 
 // TLS names the server's PEM files: both, or neither.
@@ -130,9 +134,6 @@ func Default(dir string) *Config {
 
 func (l loader) config(root *node) (*Config, *fault) {
 	c := Default(l.dir)
-	if mirror := root.find("mirror"); mirror != nil {
-		return nil, &fault{mirror.line, "mirror", "this version does not support mirrors; remove the key, and list the nodes under channels"}
-	}
 	f := section(fields{
 		"data_dir":        l.path(&c.DataDir),
 		"listen":          listenAddress(&c.Listen),
@@ -155,6 +156,10 @@ func (l loader) config(root *node) (*Config, *fault) {
 		"max_statement_size": size(&c.MaxStatementSize, kib, gib),
 		"users":              list(&c.Users, l.user),
 		"channels":           list(&c.Channels, l.channel),
+		"retention":          l.retention(&c.Retention),
+		"archive":            l.archive(&c.Archive),
+		"mirror":             l.mirror(&c.Mirror),
+		"etcd":               l.etcd(&c.Etcd),
 	})(root)
 	if f != nil {
 		return nil, f
@@ -162,7 +167,7 @@ func (l loader) config(root *node) (*Config, *fault) {
 	if c.Advertise == "" {
 		c.Advertise = c.Listen
 	}
-	if f := root.locate(c.check()); f != nil {
+	if f := root.locate(cmp.Or(c.check(), c.checkPeers(l.client))); f != nil {
 		return nil, f
 	}
 	return c, cmp.Or(

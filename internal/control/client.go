@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"slices"
-	"strconv"
 
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -24,39 +21,28 @@ type Client struct{ conn *client.Conn }
 // Dial logs in to the server of a configuration, as an admin if it has one
 // with a password. The session ends with ctx.
 func Dial(ctx context.Context, cfg *config.Config) (*Client, error) {
-	users := slices.DeleteFunc(slices.Clone(cfg.Users), func(u config.User) bool { return u.PasswordHash != "" })
-	if len(users) == 0 {
-		return nil, errors.New("the configuration has no user with a password to log in with; add one under users")
+	login, err := cfg.Login(cfg.Listen)
+	if err != nil {
+		return nil, err
 	}
-	rank := func(u config.User) (n int) {
-		if u.Password != "" {
-			n += 2
-		}
-		if u.Role == config.RoleAdmin {
-			n++
-		}
-		return n
+	client, err := Connect(ctx, login)
+	if errors.Is(err, ErrNoServer) {
+		return nil, fmt.Errorf("%w; start it with `binweave serve`, or check listen in the configuration", err)
 	}
-	user := slices.MaxFunc(users, func(a, b config.User) int { return rank(a) - rank(b) })
+	return client, err
+}
 
-	server := config.DefaultChannel("")
-	host, port, _ := net.SplitHostPort(cfg.Listen) // Load has checked it
-	if server.Host = host; net.ParseIP(host).IsUnspecified() {
-		server.Host = "localhost"
-	}
-	server.Port, _ = strconv.Atoi(port)
-	if server.User, server.Password = user.Name, user.Password; cfg.RequireTLS {
-		server.TLS.Mode = config.TLSRequired
-	}
+// Connect is Dial for any server.
+func Connect(ctx context.Context, server config.Channel) (*Client, error) {
 	conn, err := channel.Dial(ctx, server)
 	if refusal, ok := errors.AsType[*mysql.MyError](err); ok {
 		remedy := "check users in the configuration"
 		if refusal.Code == mysql.ER_CON_COUNT_ERROR {
 			remedy = "close some of its clients, or raise max_connections"
 		}
-		return nil, fmt.Errorf("the server at %s refused user %s: %w; %s", cfg.Listen, user.Name, refusal, remedy)
+		return nil, fmt.Errorf("the server at %s refused user %s: %w; %s", server.Source(), server.User, refusal, remedy)
 	} else if err != nil {
-		return nil, fmt.Errorf("%w at %s (%w); start it with `binweave serve`, or check listen in the configuration", ErrNoServer, cfg.Listen, errors.Unwrap(err))
+		return nil, fmt.Errorf("%w at %s (%w)", ErrNoServer, server.Source(), errors.Unwrap(err))
 	}
 	return &Client{conn}, nil
 }

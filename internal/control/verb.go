@@ -102,6 +102,11 @@ type handler struct {
 	run   func(ctx context.Context, args []byte, emit func([]byte) error) error
 }
 
+// HandleRaw makes run the answer to a verb whose rows are not JSON.
+func (m Mux) HandleRaw(verb string, admin bool, run func(ctx context.Context, args []byte, emit func([]byte) error) error) {
+	m[verb] = handler{admin, run}
+}
+
 // Command implements binlogserver.Commander.
 func (m Mux) Command(ctx context.Context, admin bool, verb string, args []byte, emit func([]byte) error) error {
 	switch h, ok := m[verb]; {

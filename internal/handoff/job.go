@@ -76,8 +76,10 @@ func (j *job) session(channel string) (*cluster.Session, error) {
 
 // supersede ends any earlier job's session on a node. One whose server was
 // killed may still be in the middle of a statement, which must not land later.
+// That also shuts out a deposed server: it still led once it had the lock, so
+// its successor's first job finds the session and ends it.
 func (j *job) supersede(s *cluster.Session) error {
-	if err := s.Require(cluster.ToHandOff...); err != nil {
+	if err := cmp.Or(j.cluster.Leads(), s.Require(cluster.ToHandOff...)); err != nil {
 		return err
 	}
 	name := cluster.Quote(fmt.Sprintf("binweave %.20x", sha256.Sum256([]byte(j.claimed))))
@@ -93,13 +95,12 @@ func (j *job) supersede(s *cluster.Session) error {
 	if got, err := s.Value("SELECT GET_LOCK(" + name + ", 5)"); got != "1" {
 		return cmp.Or(err, fmt.Errorf("%s: session %s of an earlier handoff does not end; try again", s, holder))
 	}
-	return s.Exec("SET sql_log_bin = 0")
+	return cmp.Or(j.cluster.Leads(), s.Exec("SET sql_log_bin = 0"))
 }
 
 // rule is what a node may write once the owners have changed as given.
 func (j *job) rule(channel, db string, changes ...merge.Owner) fence.Rule {
-	owners, _ := j.cluster.Merger.Owners()
-	return fence.RuleFor(channel, db, append(owners, changes...))
+	return fence.RuleFor(channel, db, append(j.cluster.Merger.OwnersIn(db), changes...))
 }
 
 func (mv *move) released() merge.Owner { return merge.Owner{Unit: mv.Unit, Released: true} }

@@ -72,12 +72,16 @@ type journalState struct {
 // journal is what outlives a restart. Its maps are replaced, never changed.
 type journal struct {
 	file  statefile.File
+	share func() error
 	mu    sync.Mutex
 	state journalState
 }
 
+// JournalFile is the journal at a path.
+func JournalFile(path string) statefile.File { return statefile.File{Path: path, Version: 1} }
+
 func (j *journal) load(path string) error {
-	j.file, j.state = statefile.File{Path: path, Version: 1}, journalState{Kept: map[string]bool{}, Moves: map[string]move{}}
+	j.file, j.state = JournalFile(path), journalState{Kept: map[string]bool{}, Moves: map[string]move{}}
 	return j.file.Load(&j.state)
 }
 
@@ -87,7 +91,15 @@ func (j *journal) read() journalState {
 	return j.state
 }
 
+// change returns once any server that may take over knows of it.
 func (j *journal) change(edit func(*journalState)) error {
+	if err := j.save(edit); err != nil {
+		return err
+	}
+	return j.share()
+}
+
+func (j *journal) save(edit func(*journalState)) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	next := journalState{j.state.Seq, maps.Clone(j.state.Kept), maps.Clone(j.state.Moves)}

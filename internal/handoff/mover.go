@@ -93,7 +93,7 @@ func (m mutex) unlock() { <-m }
 // New returns a mover that works until ctx ends, with its journal in a file.
 func New(ctx context.Context, c *cluster.Cluster, journalFile string, logger *zap.Logger) (*Mover, error) {
 	m := &Mover{
-		ctx: ctx, cluster: c, logger: logger, turn: make(mutex, 1),
+		ctx: ctx, cluster: c, logger: logger, turn: make(mutex, 1), journal: journal{share: c.Share},
 		databases: map[string]mutex{}, requested: map[string]string{}, stuck: map[string]string{},
 	}
 	return m, m.journal.load(journalFile)
@@ -111,7 +111,7 @@ func (m *Mover) database(db string) mutex {
 // Move returns once the new owner takes writes.
 func (m *Mover) Move(ctx context.Context, req Request) (Result, error) {
 	unit, err := cluster.ParseUnit(req.Unit)
-	if err != nil {
+	if err = cmp.Or(err, m.cluster.Leads()); err != nil {
 		return Result{}, err
 	}
 	target, err := m.cluster.Find(req.To)

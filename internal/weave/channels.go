@@ -1,6 +1,7 @@
 package weave
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,8 @@ type channelSet struct {
 	ctx      context.Context
 	pipeline *pipeline
 	running  sync.WaitGroup
+	// share tells the mirrors of a change.
+	share func() error
 
 	// changing is held throughout a change, and guards definitions.
 	changing    sync.Mutex
@@ -45,15 +48,12 @@ type channelSet struct {
 }
 
 // open makes the channels of the configuration and of earlier changes.
-func (s *channelSet) open(ctx context.Context, p *pipeline) (inputs []*merge.Input, err error) {
-	s.ctx, s.pipeline = ctx, p
+func (s *channelSet) open(ctx context.Context, p *pipeline, share func() error) (inputs []*merge.Input, err error) {
+	s.ctx, s.pipeline, s.share = ctx, p, share
 	if s.definitions, err = loadDefinitions(p.cfg, p.logger); err != nil {
 		return nil, err
 	}
 	for _, cfg := range s.definitions.all() {
-		if len(cfg.Standbys) > 0 {
-			p.logger.Warn("this version does not fail over to standbys", zap.String("channel", cfg.Name))
-		}
 		m, err := s.newMember(cfg, s.definitions.amended[cfg.Name].Stopped)
 		if err != nil {
 			return nil, err
@@ -123,10 +123,13 @@ func (s *channelSet) with(name string, change func(member) error) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	m, err := s.find(name)
+	if err == nil {
+		err = change(m)
+	}
 	if err != nil {
 		return err
 	}
-	return change(m)
+	return s.share()
 }
 
 // start starts a channel that is stopped, or tries a halted one again.
@@ -193,7 +196,7 @@ func (s *channelSet) define(name string, edit func(c *config.Channel, exists boo
 	if exists {
 		next := s.pipeline.newChannel(cfg, m.input)
 		s.update(cfg.Name, func(m *member) { m.cfg, m.channel, m.halt = cfg, next, nil })
-		return nil
+		return s.share()
 	}
 	if m, err = s.newMember(cfg, true); err != nil {
 		return err
@@ -201,7 +204,7 @@ func (s *channelSet) define(name string, edit func(c *config.Channel, exists boo
 	s.mu.Lock()
 	s.members = append(s.members, m)
 	s.mu.Unlock()
-	return s.pipeline.merger.Add(s.ctx, m.input)
+	return cmp.Or(s.pipeline.merger.Add(s.ctx, m.input), s.share())
 }
 
 // reset discards what a stopped channel has fetched and not merged.

@@ -29,17 +29,20 @@ var (
 	Verify   = control.Verb[verify.Request, verify.Report]{Name: "verify", Admin: true}
 )
 
-// openCluster readies the server to work on its nodes.
-func (s *server) openCluster(ctx context.Context) (err error) {
-	s.bySQL = &cluster.Cluster{Config: s.cfg, Nodes: s.listNodes, SkippedDir: filepath.Join(s.cfg.DataDir, skippedDir), Merger: s.merger, Log: s.log, UUID: s.uuid}
-	s.mover, err = handoff.New(ctx, s.bySQL, filepath.Join(s.cfg.DataDir, handoffsFile), s.logger)
+// openCluster readies the intake to work on its nodes.
+func (in *intake) openCluster(ctx context.Context) (err error) {
+	in.bySQL = &cluster.Cluster{
+		Config: in.cfg, Nodes: in.listNodes, SkippedDir: filepath.Join(in.cfg.DataDir, skippedDir),
+		Merger: in.merger, Log: in.log, UUID: in.uuid, Leads: in.leads, Share: in.share,
+	}
+	in.mover, err = handoff.New(ctx, in.bySQL, filepath.Join(in.cfg.DataDir, handoffsFile), in.logger)
 	return err
 }
 
-func (s *server) listNodes() (all []cluster.Node) {
-	for _, m := range s.channels.list() {
-		node := cluster.Node{Channel: m.cfg, Assigned: m.channel.Status().Assigned}
-		switch violation := s.merger.Status(m.cfg.Name).Halt; {
+func (in *intake) listNodes() (all []cluster.Node) {
+	for _, m := range in.channels.list() {
+		node := cluster.Node{Channel: m.channel.Config(), Assigned: m.channel.Status().Assigned}
+		switch violation := in.merger.Status(m.cfg.Name).Halt; {
 		case m.stopped:
 			node.Trouble = fmt.Sprintf("channel %s is stopped; run `binweave channel start %[1]s`", m.cfg.Name)
 		case violation != nil:
@@ -52,22 +55,22 @@ func (s *server) listNodes() (all []cluster.Node) {
 	return all
 }
 
-func (s *server) handleCluster(m control.Mux) {
-	handlePreflight(m, s.bySQL, s.mover)
-	Handoff.HandleOne(m, s.mover.Move)
+func (in *intake) handleCluster(m control.Mux) {
+	handlePreflight(m, in.bySQL, in.mover)
+	Handoff.HandleOne(m, in.mover.Move)
 	Retire.Handle(m, func(ctx context.Context, name string, _ func(control.None) error) error {
-		return s.mover.Retire(ctx, name, func(name string) error {
-			if err := s.channels.stop(name); err != nil {
+		return in.mover.Retire(ctx, name, func(name string) error {
+			if err := in.channels.stop(name); err != nil {
 				return err
 			}
-			return s.channels.remove(name)
+			return in.channels.remove(name)
 		})
 	})
 	Snapshot.Handle(m, func(ctx context.Context, r snapshot.Request, emit func(snapshot.Piece) error) error {
-		return snapshot.Take(ctx, s.bySQL, r, emit)
+		return snapshot.Take(ctx, in.bySQL, r, emit)
 	})
 	Verify.Handle(m, func(ctx context.Context, r verify.Request, emit func(verify.Report) error) error {
-		return verify.Run(ctx, s.bySQL, r, emit)
+		return verify.Run(ctx, in.bySQL, r, emit)
 	})
 }
 

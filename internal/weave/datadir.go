@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -25,6 +26,8 @@ const (
 	lockFile     = "LOCK"
 	channelsFile = "channels.json"
 	handoffsFile = "handoffs.json"
+	serverFile   = "server.json"
+	reserveFile  = "reserve"
 	// offlineIndexDir lies among the files of an offline merge.
 	offlineIndexDir = ".index"
 )
@@ -43,6 +46,12 @@ func lockDataDir(dir string) (io.Closer, error) {
 	return lock, nil
 }
 
+func logOptions(cfg *config.Config) storage.Options {
+	return storage.Options{
+		Dir: filepath.Join(cfg.DataDir, binlogDir), IndexDir: filepath.Join(cfg.DataDir, indexDir), ServerID: cfg.ServerID, MaxFileSize: cfg.MaxBinlogSize,
+	}
+}
+
 // OpenLog opens, for reading, the log in a data directory or in the output of an offline merge.
 func OpenLog(dir string) (*storage.Log, error) {
 	opts := storage.Options{Dir: dir, IndexDir: filepath.Join(dir, offlineIndexDir)}
@@ -58,15 +67,15 @@ func OpenLog(dir string) (*storage.Log, error) {
 
 const keyUUID = "server_uuid"
 
-// serverUUID returns the UUID that the log was born with, and gives a new log its first file.
-func serverUUID(log *storage.Log) (binlog.UUID, error) {
+// ensureUUID gives a new log its UUID, with the next commit.
+func ensureUUID(log *storage.Log) error {
 	saved, err := storage.Saved[binlog.UUID](log, keyUUID)
-	if uuid, ok := saved[""]; ok || err != nil {
-		return uuid, err
+	if len(saved) > 0 || err != nil {
+		return err
 	}
 	var uuid binlog.UUID
 	rand.Read(uuid[:])
 	uuid[6], uuid[8] = uuid[6]&0x0f|0x40, uuid[8]&0x3f|0x80 // version 4 of RFC 9562
 	log.Put(keyUUID, uuid)
-	return uuid, log.Commit()
+	return nil
 }

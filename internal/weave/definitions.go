@@ -36,10 +36,14 @@ type definitions struct {
 	outdated bool
 }
 
+func definitionsFile(cfg *config.Config) statefile.File {
+	return statefile.File{Path: filepath.Join(cfg.DataDir, channelsFile), Version: 1}
+}
+
 // readDefinitions changes no file.
 func readDefinitions(cfg *config.Config, logger *zap.Logger) (*definitions, error) {
 	d := &definitions{
-		file:       statefile.File{Path: filepath.Join(cfg.DataDir, channelsFile), Version: 1},
+		file:       definitionsFile(cfg),
 		configured: cfg.Channels, amended: map[string]amendment{},
 	}
 	if err := d.file.Load(&d.amended); err != nil {

@@ -16,38 +16,38 @@ import (
 type nodes struct{ *server }
 
 func (n nodes) NodeWithServerID(id uint32) (string, []binlog.UUID, bool) {
-	return n.cluster.NodeWithServerID(id)
+	return n.roster().cluster.NodeWithServerID(id)
 }
 
 // Members leaves out a channel that reads files, whose node can never be asked,
 // and one that is stopped and has never reached its node.
 func (n nodes) Members() (names []string) {
-	for _, m := range n.channels.list() {
-		if m.cfg.Host != "" && (!m.stopped || m.channel.Status().Node.ServerID != 0) {
-			names = append(names, m.cfg.Name)
+	for _, c := range n.roster().channels {
+		if c.Host != "" && (!c.stopped || c.reached) {
+			names = append(names, c.Name)
 		}
 	}
 	return names
 }
 
 func (n nodes) Address(name string) string {
-	m, _ := n.channels.find(name)
-	return fmt.Sprint(m.cfg.Host, ":", m.cfg.Port)
+	c, _ := n.roster().find(name)
+	return fmt.Sprint(c.Host, ":", c.Port)
 }
 
 func (n nodes) Owner(db, table string) (string, bool) {
-	owner, ok := n.merger.Owner(seqevent.Unit{DB: db, Table: table})
+	owner, ok := n.roster().merger.Owner(seqevent.Unit{DB: db, Table: table})
 	return owner.Channel, ok && owner.Channel != ""
 }
 
 func (n nodes) Dial(ctx context.Context, name string) (*client.Conn, error) {
-	m, err := n.channels.find(name)
+	c, err := n.roster().find(name)
 	if err != nil {
 		return nil, err
 	}
 	session, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, end)()
-	return channel.Dial(session, m.cfg)
+	return channel.Dial(session, c.Channel)
 }
 
 // Owner says who may write a database or a table. Channel is empty while it lies released.
@@ -61,13 +61,13 @@ type Owner struct {
 }
 
 func (s *server) owners() []Owner {
-	hosts := map[string]Owner{}
-	for _, m := range s.channels.list() {
-		if m.cfg.Host != "" {
-			hosts[m.cfg.Name] = Owner{Host: m.cfg.Host, Port: uint16(m.cfg.Port)}
+	r, hosts := s.roster(), map[string]Owner{}
+	for _, c := range r.channels {
+		if c.Host != "" {
+			hosts[c.Name] = Owner{Host: c.Host, Port: uint16(c.Port)}
 		}
 	}
-	chains, _ := s.merger.Owners()
+	chains, _ := r.merger.Owners()
 	all := make([]Owner, len(chains))
 	for i, c := range chains {
 		if !c.Released {

@@ -35,10 +35,13 @@ func Merge(ctx context.Context, cfg config.Config, out string, logger *zap.Logge
 	}
 	defer os.RemoveAll(cfg.DataDir)
 	p := &pipeline{cfg: &cfg, offline: true, logger: logger}
-	if err = p.open(storage.Options{}); err == nil {
-		err = p.mergeFiles(ctx, progress)
+	if p.log, err = storage.Open(logOptions(&cfg)); err != nil {
+		return err
 	}
-	if err := errors.Join(err, p.close()); err != nil {
+	if err = p.open(); err == nil {
+		err = errors.Join(p.mergeFiles(ctx, progress), p.relay.Close())
+	}
+	if err := errors.Join(err, p.log.Close()); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(filepath.Join(out, offlineIndexDir)); err != nil {

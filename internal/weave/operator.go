@@ -14,10 +14,14 @@ import (
 type operator struct{ *server }
 
 func (o operator) Channels() []binlogserver.ChannelStatus {
-	members := o.channels.list()
+	in := o.running()
+	if in == nil {
+		return o.idleChannels()
+	}
+	members := in.channels.list()
 	rows := make([]binlogserver.ChannelStatus, len(members))
-	for i, s := range o.channelStatuses(members) {
-		cfg, fetched := members[i].cfg, members[i].channel.Status()
+	for i, s := range in.channelStatuses(members) {
+		cfg, fetched := members[i].channel.Config(), members[i].channel.Status()
 		rows[i] = binlogserver.ChannelStatus{
 			Name: s.Name, State: s.State, Detail: s.WaitingFor, Error: s.Error, ErrorTime: s.errorTime,
 			Host: cfg.Host + cfg.BinlogDir, Port: uint16(cfg.Port), User: cfg.User, AutoPosition: cfg.AutoPosition,
@@ -30,8 +34,28 @@ func (o operator) Channels() []binlogserver.ChannelStatus {
 	return rows
 }
 
-func (o operator) ChangeChannel(_ context.Context, change binlogserver.ChannelChange) error {
-	return o.channels.define(change.Name, func(c *config.Channel, exists bool) error {
+func (o operator) idleChannels() (rows []binlogserver.ChannelStatus) {
+	r := o.roster()
+	for i, s := range o.idleStatuses(r) {
+		c := r.channels[i]
+		rows = append(rows, binlogserver.ChannelStatus{
+			Name: s.Name, State: s.State, Detail: s.WaitingFor, Error: s.Error, ErrorTime: s.errorTime,
+			Host: c.Host + c.BinlogDir, Port: uint16(c.Port), User: c.User, AutoPosition: c.AutoPosition, Read: s.Read, Merged: s.Merged,
+		})
+	}
+	return rows
+}
+
+func (o operator) change(ctx context.Context, do func(*channelSet) error) error {
+	return o.withIntake(ctx, func(_ context.Context, in *intake) error { return do(&in.channels) })
+}
+
+func (o operator) ChangeChannel(ctx context.Context, change binlogserver.ChannelChange) error {
+	return o.change(ctx, func(s *channelSet) error { return s.define(change.Name, edit(change)) })
+}
+
+func edit(change binlogserver.ChannelChange) func(*config.Channel, bool) error {
+	return func(c *config.Channel, exists bool) error {
 		if set(&c.Host, change.Host) {
 			c.BinlogDir = ""
 		}
@@ -58,7 +82,7 @@ func (o operator) ChangeChannel(_ context.Context, change binlogserver.ChannelCh
 		}
 		changeTLS(&c.TLS, change)
 		return nil
-	})
+	}
 }
 
 // changeTLS picks the mode as MySQL does from these options, but for one
@@ -91,13 +115,23 @@ func set[T any](to, given *T) bool {
 	return given != nil
 }
 
-func (o operator) StartChannel(_ context.Context, name string) error { return o.channels.start(name) }
-func (o operator) StopChannel(_ context.Context, name string) error  { return o.channels.stop(name) }
-func (o operator) FlushLogs(ctx context.Context) error               { return o.merger.Rotate(ctx) }
+func (o operator) StartChannel(ctx context.Context, name string) error {
+	return o.change(ctx, func(s *channelSet) error { return s.start(name) })
+}
 
-func (o operator) ResetChannel(_ context.Context, name string, all bool) error {
-	if all {
-		return o.channels.remove(name)
-	}
-	return o.channels.reset(name)
+func (o operator) StopChannel(ctx context.Context, name string) error {
+	return o.change(ctx, func(s *channelSet) error { return s.stop(name) })
+}
+
+func (o operator) ResetChannel(ctx context.Context, name string, all bool) error {
+	return o.change(ctx, func(s *channelSet) error {
+		if all {
+			return s.remove(name)
+		}
+		return s.reset(name)
+	})
+}
+
+func (o operator) FlushLogs(ctx context.Context) error {
+	return o.withIntake(ctx, func(ctx context.Context, in *intake) error { return in.merger.Rotate(ctx) })
 }

@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/merge"
@@ -21,6 +22,7 @@ type pipeline struct {
 	cfg     *config.Config
 	offline bool
 	logger  *zap.Logger
+	alarms  *alarm.Board
 
 	log     *storage.Log
 	uuid    binlog.UUID
@@ -29,20 +31,13 @@ type pipeline struct {
 	cluster channel.Cluster
 }
 
-// open opens the log and the relay in the data directory, which the caller has to itself.
-func (p *pipeline) open(logOptions storage.Options) (err error) {
+// open opens the relay in the data directory, which the caller has to itself.
+// After an error there is nothing to close.
+func (p *pipeline) open() (err error) {
 	fs, dir := vfs.Default, p.cfg.DataDir
-	logOptions.Dir, logOptions.IndexDir = fs.PathJoin(dir, binlogDir), fs.PathJoin(dir, indexDir)
-	logOptions.ServerID, logOptions.MaxFileSize = p.cfg.ServerID, p.cfg.MaxBinlogSize
-	if p.log, err = storage.Open(logOptions); err != nil {
-		return err
-	}
 	relayOptions := relay.Options{Dir: fs.PathJoin(dir, relayDir), Logger: p.logger}
 	if !p.offline {
 		relayOptions.Quota = p.cfg.RelayQuota
-		if p.uuid, err = serverUUID(p.log); err != nil {
-			return err
-		}
 	}
 	if p.relay, err = relay.Open(relayOptions); err != nil {
 		return err
@@ -52,25 +47,17 @@ func (p *pipeline) open(logOptions storage.Options) (err error) {
 		WarnOnly: p.cfg.OnViolation == config.OnViolationWarn, UnlocksBeforeStart: p.cfg.UnlocksBeforeStart,
 		FS: fs, SkippedDir: fs.PathJoin(dir, skippedDir), Logger: p.logger,
 	})
-	return err
-}
-
-// close releases what open has opened, also if that failed.
-func (p *pipeline) close() (err error) {
-	if p.relay != nil {
-		err = p.relay.Close()
+	if err != nil {
+		return errors.Join(err, p.relay.Close())
 	}
-	if p.log != nil {
-		err = errors.Join(err, p.log.Close())
-	}
-	return err
+	return nil
 }
 
 // newChannel makes the channel that fills an input.
 func (p *pipeline) newChannel(cfg config.Channel, in *merge.Input) *channel.Channel {
 	return channel.New(channel.Options{
 		Config: cfg, ServerID: p.cfg.ServerID, ServerUUID: p.uuid, Offline: p.offline,
-		Cursor: in.Cursor, Queue: in.Queue, Cluster: &p.cluster, Cursors: p.merger.Cursors, Logger: p.logger,
+		Cursor: in.Cursor, Queue: in.Queue, Cluster: &p.cluster, Cursors: p.merger.Cursors, Alarms: p.alarms, Logger: p.logger,
 		Merged: func() *binlog.GTIDSet { _, set := p.log.Head(); return set },
 	})
 }

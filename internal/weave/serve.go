@@ -6,27 +6,43 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/binweave/binweave/binlogserver"
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/alarm"
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/handoff"
-	"github.com/binweave/binweave/internal/inspect"
+	"github.com/binweave/binweave/internal/election"
+	"github.com/binweave/binweave/internal/mirror"
 	"github.com/binweave/binweave/storage"
 )
 
-// server is a pipeline whose channels come and go, and that clients can reach.
+// server is a global log that clients can reach. What writes the log comes and
+// goes: an intake while the server is the active one, and else a copier.
 type server struct {
-	pipeline
-	channels channelSet
-	bySQL    *cluster.Cluster
-	mover    *handoff.Mover
-	front    *binlogserver.Server
+	cfg     *config.Config
+	logger  *zap.Logger
+	alarms  *alarm.Board
+	log     *storage.Log
+	archive storage.Archive // nil for none
+	front   *binlogserver.Server
+	source  *mirror.Source
+	member  *election.Member // nil without etcd
+	uuid    atomic.Pointer[binlog.UUID]
+	papers  cache[[]byte]
+	copied  cache[*roster]
+	roles
+
+	mu     sync.Mutex
+	seat   seat
+	intake *intake // nil unless it is running
+	// following is the server that this one copies, or else empty.
+	following string
 }
 
 // Serve runs a server until ctx ends, and then returns nil. It calls ready
@@ -37,25 +53,25 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 		return err
 	}
 	defer lock.Close()
-	s := &server{pipeline: pipeline{cfg: cfg, logger: logger}}
-	defer func() { err = errors.Join(err, s.close()) }()
-	if err := s.open(storage.Options{Now: time.Now}); err != nil {
+	s := &server{cfg: cfg, logger: logger, alarms: alarm.NewBoard(logger), roles: newRoles()}
+	if s.archive, err = openArchive(cfg); err != nil {
 		return err
 	}
-
-	g, ctx := errgroup.WithContext(ctx)
-	inputs, err := s.channels.open(ctx, &s.pipeline)
-	if err != nil {
+	if err := s.openLog(); err != nil {
 		return err
 	}
-	if err := s.openCluster(ctx); err != nil {
+	defer func() { err = errors.Join(err, s.log.Close()) }()
+	if s.seat, err = loadSeat(cfg); err != nil {
 		return err
 	}
+	s.source = mirror.NewSource(s.log, s.currentPapers, s.alarms)
 	listener, err := listen("listen", cfg.Listen)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
+
+	g, ctx := errgroup.WithContext(ctx)
 	if cfg.HTTP != "" {
 		web, err := listen("http", cfg.HTTP)
 		if err != nil {
@@ -63,24 +79,42 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 		}
 		g.Go(func() error { return s.serveHTTP(ctx, web) })
 	}
-
+	if cfg.Etcd != nil {
+		s.member = election.New(*cfg.Etcd, s.name(), cfg.PeerAddress(), s.alarms)
+		defer s.member.Close()
+		g.Go(func() error { s.member.Run(ctx); return nil })
+	}
 	end, _ := s.log.Tail()
 	logger.Info("serving", zap.Stringer("listen", listener.Addr()), zap.String("data_dir", cfg.DataDir), zap.Stringer("position", end))
-	g.Go(func() error { return s.merger.Run(ctx, inputs) })
-	g.Go(func() error { return s.relay.Run(ctx) })
-	s.channels.startAll()
-	g.Go(func() error { s.mover.Run(); return nil })
+	g.Go(func() error { return s.runRoles(ctx) })
 	g.Go(func() (err error) {
 		// The first start makes a key, for which merging need not wait.
 		if s.front, err = binlogserver.New(s.serverOptions()); err != nil {
 			return err
 		}
+		select {
+		case <-s.started:
+		case <-ctx.Done():
+			return nil
+		}
+		g.Go(func() error { s.retain(ctx); return nil })
 		ready(listener.Addr())
 		return s.front.Serve(ctx, listener)
 	})
 	err = g.Wait()
-	s.channels.wait()
 	logger.Info("stopped")
+	return err
+}
+
+// openLog opens the log, for reading only if the disk takes no writes.
+func (s *server) openLog() (err error) {
+	opts := logOptions(s.cfg)
+	opts.Now, opts.Archive = time.Now, s.archive
+	if s.log, err = storage.Open(opts); isDiskFault(err) {
+		if s.log, _ = storage.OpenUnwritable(opts); s.log != nil {
+			s.fault, err = err, nil
+		}
+	}
 	return err
 }
 
@@ -93,15 +127,12 @@ func listen(key, address string) (net.Listener, error) {
 }
 
 func (s *server) serverOptions() binlogserver.Options {
-	cfg, verbs := s.cfg, control.Mux{}
-	inspect.Handle(verbs, s.log)
-	s.handle(verbs)
-	s.handleCluster(verbs)
+	cfg := s.cfg
 	opts := binlogserver.Options{
-		Log: s.log, ServerID: cfg.ServerID, ServerUUID: s.uuid, Version: cfg.ServerVersion,
+		Log: s.log, ServerID: cfg.ServerID, ServerUUID: s.logUUID, Trails: s.trails, Version: cfg.ServerVersion,
 		CertFile: cfg.TLS.Cert, KeyFile: cfg.TLS.Key, CertDir: filepath.Join(cfg.DataDir, tlsDir), RequireTLS: cfg.RequireTLS,
 		MaxConnections: cfg.MaxConnections, MaxStatementSize: int(cfg.MaxStatementSize), HandshakeTimeout: cfg.HandshakeTimeout,
-		Nodes: nodes{s}, Operator: operator{s}, Commander: verbs, Owners: s.ownerRows, Logger: s.logger,
+		Nodes: nodes{s}, Operator: operator{s}, Commander: newCommander(s), Owners: s.ownerRows, Logger: s.logger,
 	}
 	for _, u := range cfg.Users {
 		opts.Users = append(opts.Users, binlogserver.User{
@@ -110,4 +141,27 @@ func (s *server) serverOptions() binlogserver.Options {
 		})
 	}
 	return opts
+}
+
+// logUUID returns the UUID that the log was born with, or zero while there is none.
+func (s *server) logUUID() binlog.UUID {
+	if known := s.uuid.Load(); known != nil {
+		return *known
+	}
+	saved, _ := storage.Saved[binlog.UUID](s.log, keyUUID) // a damaged one stops the intake
+	uuid, ok := saved[""]
+	if end, _ := s.log.Tail(); ok && end.File != "" { // or else its commit may yet be undone
+		s.uuid.Store(&uuid)
+	}
+	return uuid
+}
+
+// trails reports whether another server may have served more of the log.
+func (s *server) trails() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.intake != nil {
+		return s.intake.leads() != nil
+	}
+	return s.member != nil || s.seat.Follows != ""
 }

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/handoff"
+	"github.com/binweave/binweave/internal/mirror"
 )
 
 // The states of a channel.
@@ -17,12 +19,24 @@ const (
 	StateHalted     = "halted"
 )
 
+// The roles of a server. One that is idle neither merges nor copies, and its alarms say why.
+const (
+	RoleActive = "active"
+	RoleMirror = "mirror"
+	RoleIdle   = "idle"
+)
+
 // Status is how a server is doing.
 type Status struct {
+	Role string `json:"role"`
+	// Source is the server that a mirror copies.
+	Source   string          `json:"source"`
 	Global   GlobalStatus    `json:"global"`
 	Channels []ChannelStatus `json:"channels"`
 	// Handoffs lists those that have begun and not ended.
 	Handoffs []handoff.Unfinished `json:"handoffs"`
+	Mirrors  []mirror.Status      `json:"mirrors"`
+	Alarms   []alarm.Alarm        `json:"alarms"`
 }
 
 // GlobalStatus is the end of the global log.
@@ -54,15 +68,53 @@ type ChannelStatus struct {
 	errorTime time.Time
 }
 
-func (s *server) status() Status {
+func (s *server) globalStatus() GlobalStatus {
 	end, executed := s.log.Head()
-	return Status{GlobalStatus{end.File, end.Offset, executed}, s.channelStatuses(s.channels.list()), s.mover.Unfinished()}
+	return GlobalStatus{end.File, end.Offset, executed}
 }
 
-func (s *server) channelStatuses(members []member) []ChannelStatus {
+func (s *server) status() Status {
+	out := Status{
+		Role: RoleIdle, Source: s.followed(), Global: s.globalStatus(),
+		Handoffs: []handoff.Unfinished{}, Mirrors: s.source.Mirrors(), Alarms: s.alarms.List(),
+	}
+	if in := s.running(); in != nil {
+		out.Role, out.Channels, out.Handoffs = RoleActive, in.channelStatuses(in.channels.list()), in.mover.Unfinished()
+		return out
+	}
+	if out.Channels = s.idleStatuses(s.roster()); out.Source != "" {
+		out.Role = RoleMirror
+	}
+	return out
+}
+
+// idleStatuses is the channels of a server that does not merge. A mirror has none of its own.
+func (s *server) idleStatuses(r *roster) []ChannelStatus {
+	all := []ChannelStatus{}
+	if s.followed() != "" {
+		return all
+	}
+	for _, c := range r.channels {
+		status := ChannelStatus{Name: c.Name, State: StateWaiting, Source: c.Source(), Read: c.merged, Merged: c.merged, errorTime: time.Now()}
+		if status.Error = s.whyIdle(); c.stopped {
+			status.State = StateStopped
+		}
+		for _, a := range s.alarms.List() {
+			if a.Message == status.Error {
+				status.LagSeconds, status.errorTime = seconds(time.Since(a.Since)), a.Since
+			}
+		}
+		all = append(all, status)
+	}
+	return all
+}
+
+func seconds(d time.Duration) float64 { return float64(max(d, 0).Milliseconds()) / 1000 }
+
+func (in *intake) channelStatuses(members []member) []ChannelStatus {
 	all, awaited, states := make([]ChannelStatus, len(members)), make([]string, len(members)), map[string]string{}
 	for i, m := range members {
-		all[i], awaited[i] = s.channelStatus(m)
+		all[i], awaited[i] = in.channelStatus(m)
 		states[m.cfg.Name] = all[i].State
 	}
 	for i, name := range awaited {
@@ -75,10 +127,10 @@ func (s *server) channelStatuses(members []member) []ChannelStatus {
 	return all
 }
 
-func (s *server) channelStatus(m member) (_ ChannelStatus, awaited string) {
-	fetched, merged := m.channel.Status(), s.merger.Status(m.cfg.Name)
+func (in *intake) channelStatus(m member) (_ ChannelStatus, awaited string) {
+	fetched, merged := m.channel.Status(), in.merger.Status(m.cfg.Name)
 	out := ChannelStatus{
-		Name: m.cfg.Name, State: StateStreaming, Source: m.cfg.Source(), Read: fetched.Position, Merged: merged.Position,
+		Name: m.cfg.Name, State: StateStreaming, Source: m.channel.Config().Source(), Read: fetched.Position, Merged: merged.Position,
 		RelayBytes: m.input.Queue.Size(), Violations: merged.Violations, errorTime: m.since,
 	}
 	if fetched.Err != nil && !m.stopped {
@@ -114,6 +166,6 @@ func (s *server) channelStatus(m member) (_ ChannelStatus, awaited string) {
 	case !fetched.CaughtUp:
 		lag = fetched.Delay
 	}
-	out.LagSeconds = float64(max(lag, 0).Milliseconds()) / 1000
+	out.LagSeconds = seconds(lag)
 	return out, awaited
 }

@@ -10,7 +10,6 @@
 package dump
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -32,6 +31,8 @@ type Dump struct {
 	// SourceID and SourceUUID are the server's own.
 	SourceID   uint32
 	SourceUUID binlog.UUID
+	// Trails, if set, reports whether another server may have served more of the log.
+	Trails func() bool
 
 	Conn *wire.Conn
 	wire.DumpRequest
@@ -68,8 +69,6 @@ func Fatal(format string, args ...any) error {
 	return wire.Errorf(mysql.ER_MASTER_FATAL_ERROR_READING_BINLOG, format, args...)
 }
 
-var errEmptyLog = errors.New("the global log has no file yet; try again once the server has started")
-
 // Run sends events until ctx ends, or for a non-blocking dump until the log
 // does. The caller sends the EOF packet or the error.
 func (d *Dump) Run(ctx context.Context) error {
@@ -81,7 +80,7 @@ func (d *Dump) Run(ctx context.Context) error {
 			d.at.close()
 		}
 	}()
-	err := d.start()
+	err := d.start(ctx)
 	for err == nil {
 		err = d.follow(ctx)
 	}
@@ -96,116 +95,6 @@ func (d *Dump) Run(ctx context.Context) error {
 
 // errDone is the end of a non-blocking dump.
 var errDone = errors.New("end of the log")
-
-func (d *Dump) start() error {
-	if d.Have != nil && d.From.File == "" {
-		return d.startByGTID()
-	}
-	return d.startByPosition()
-}
-
-func (d *Dump) startByPosition() error {
-	from := d.From
-	if from.File == "" {
-		files := d.Log.Files()
-		if len(files) == 0 {
-			return errEmptyLog
-		}
-		from.File = files[0].Name
-	}
-	if err := d.open(from.File); errors.Is(err, storage.ErrNoFile) {
-		return Fatal("Could not find first log file name in binary log index file: %.100q is purged or never was a file of the global log; SHOW BINARY LOGS lists them", from.File)
-	} else if err != nil {
-		return err
-	}
-	if from.Offset < binlog.FirstEvent {
-		return Fatal("Client requested source to start replication from position < 4")
-	}
-	if size, _ := d.at.file.Size(); from.Offset > size {
-		return Fatal("Client requested source to start replication from position > file size: it asked for %s, and the file has %d bytes", from, size)
-	}
-	if err := d.greet(from); err != nil || from.Offset == binlog.FirstEvent {
-		return err
-	}
-
-	format, err := d.at.next()
-	if err != nil {
-		return err
-	}
-	if d.Have == nil {
-		format.Seal(0) // so that the client does not take its end for a position
-	}
-	d.Conn.WriteEvent(format)
-	d.at.seek(from.Offset)
-	if ok, err := d.at.atEvent(); err != nil || ok {
-		return err
-	}
-	return Fatal("binlog truncated in the middle of event: no event starts at %s; SHOW BINLOG EVENTS lists the positions", from)
-}
-
-func (d *Dump) startByGTID() error {
-	_, executed := d.Log.Head()
-	own := d.Have.Filter(func(s binlog.Series) bool { return s.UUID == d.SourceUUID })
-	if extra := own.Minus(executed); !extra.IsEmpty() {
-		return Fatal("Replica has more GTIDs than the source has, using the source's SERVER_UUID. "+
-			"It has followed another global log, or this one was restored from an older copy; seed the replica again. The extra transactions are '%.200s'", extra)
-	}
-	if err := d.checkPurged(); err != nil {
-		return err
-	}
-	if len(d.Log.Files()) == 0 {
-		return errEmptyLog
-	}
-	from, err := d.Log.SeekGTID(d.Have)
-	if err == nil {
-		err = d.open(from.File)
-	}
-	// A purge may have come between.
-	if err := cmp.Or(d.checkPurged(), err); err != nil {
-		return err
-	}
-	if err := d.greet(binlog.Position{File: from.File, Offset: binlog.FirstEvent}); err != nil {
-		return err
-	}
-	for range 2 { // the format description and PREVIOUS_GTIDS
-		e, err := d.at.next()
-		if err != nil {
-			return err
-		}
-		if err := d.send(e); err != nil {
-			return err
-		}
-	}
-	if from.Offset > d.at.offset {
-		d.at.seek(from.Offset)
-		d.unreported = true
-	}
-	return nil
-}
-
-// checkPurged refuses a client by GTID that lacks what no file holds. One that
-// named a file has chosen to go without all before it.
-func (d *Dump) checkPurged() error {
-	if d.Have == nil || d.From.File != "" {
-		return nil
-	}
-	if missing := d.Log.Purged().Minus(d.Have); !missing.IsEmpty() {
-		return Fatal("Cannot replicate because the source purged required binary logs. "+
-			"They were purged, or lie before the start of a channel; seed the replica from a snapshot. "+
-			"The GTID set sent by the replica is '%s', and the missing transactions are '%s'", shorten(d.Have), shorten(missing))
-	}
-	return nil
-}
-
-// shorten keeps an error within the 512 bytes that clients show.
-func shorten(set *binlog.GTIDSet) string {
-	const limit = 125
-	text := set.String()
-	if len(text) > limit {
-		return text[:limit] + "..."
-	}
-	return text
-}
 
 func (d *Dump) open(name string) error {
 	next, err := open(d.Log, name)
@@ -289,7 +178,7 @@ func (d *Dump) offer(e binlog.Event) error {
 	if d.unreported {
 		d.heartbeat(d.at.offset - int64(e.Size()))
 	}
-	if e.ServerID() == d.SourceID && d.Have != nil && d.ClientUUID != (binlog.UUID{}) {
+	if d.ClientUUID != (binlog.UUID{}) && d.Have != nil && d.gtid.GTID.UUID == d.SourceUUID {
 		return d.sendOwn(e)
 	}
 	return d.send(e)

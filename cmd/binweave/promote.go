@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/weave"
+)
+
+func (a *app) promoteCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use: "promote", Short: "Make this mirror the active server", Args: cobra.NoArgs,
+		RunE: a.remote(func(ctx context.Context, server control.Caller, _ []string) error {
+			p, err := weave.Promote.One(ctx, server, force)
+			if err != nil {
+				return err
+			}
+			if !p.Complete {
+				fmt.Fprintf(os.Stderr, "The server at %s may have served more than was copied. Replicas by GTID go on; one by position that had read further is refused.\n"+
+					"Do not start that server as it is: empty its data directory, and make it a mirror of this one.\n", p.From)
+			}
+			at := formatPosition(p.Global.File, p.Global.Position)
+			switch {
+			case a.json:
+				return printJSON(p)
+			case p.From == "":
+				_, err = fmt.Printf("This server is the active one already, at %s.\n", at)
+			default:
+				_, err = fmt.Printf("This server has taken over from %s, and is at %s.\n", p.From, at)
+			}
+			return err
+		}),
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "take over even if the end of the log may be lost, or the active server refuses")
+	return a.withJSON(cmd)
+}

@@ -1,0 +1,195 @@
+// Package election picks, in etcd, the one server that writes a global log.
+//
+//   - Only a server that the last leader listed as in sync can win, so the
+//     winner has everything that was ever served.
+//   - A leader lists a mirror only while it waits for it, and stops waiting only
+//     once it has unlisted it. A deposed leader can do neither, and so cannot
+//     publish. This rests on no clock.
+//   - The lease only says when to hold an election, and whether a handoff may run.
+//
+// Under the prefix lie:
+//
+//	/record   JSON: version, leader, address, term, in_sync, commit
+//	/lease    the leader's name, for as long as its lease lasts
+package election
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	etcd "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+
+	"github.com/binweave/binweave/internal/alarm"
+	"github.com/binweave/binweave/internal/config"
+)
+
+const (
+	recordVersion = 1
+	// patience bounds each request, and is how often the keys are read without a cause.
+	patience = time.Second
+)
+
+// Record is what the leader has written.
+type Record struct {
+	Version int    `json:"version"`
+	Leader  string `json:"leader"`
+	Address string `json:"address"`
+	Term    string `json:"term"`
+	// InSync lists the servers that have all that was served, and at least Commit.
+	InSync []string `json:"in_sync"`
+	Commit int64    `json:"commit"`
+}
+
+// Lists reports whether a server is in sync.
+func (r Record) Lists(name string) bool { return slices.Contains(r.InSync, name) }
+
+// State is etcd's keys at one moment. Record is zero before the first election.
+type State struct {
+	Record
+	// Held is set while the leader's lease lasts.
+	Held     bool
+	revision int64
+}
+
+// Member is one server's part in the elections. It is safe for concurrent use.
+type Member struct {
+	cfg           config.Etcd
+	name, address string
+	alarms        *alarm.Board
+
+	connecting sync.Mutex
+	client     *etcd.Client
+
+	mu      sync.Mutex
+	state   *State
+	changed chan struct{}
+}
+
+// New returns the member of a name, which peers reach at an address. It connects when first used.
+func New(cfg config.Etcd, name, address string, alarms *alarm.Board) *Member {
+	return &Member{cfg: cfg, name: name, address: address, alarms: alarms, changed: make(chan struct{})}
+}
+
+func (m *Member) recordKey() string { return m.cfg.Prefix + "/record" }
+func (m *Member) leaseKey() string  { return m.cfg.Prefix + "/lease" }
+
+// connect fails only for a login, since the client dials in the background.
+func (m *Member) connect() (_ *etcd.Client, err error) {
+	m.connecting.Lock()
+	defer m.connecting.Unlock()
+	if m.client != nil {
+		return m.client, nil
+	}
+	c := etcd.Config{
+		Endpoints: m.cfg.Endpoints, Username: m.cfg.User, Password: string(m.cfg.Password), Logger: zap.NewNop(),
+		// etcd drops a client that pings more often than every five seconds, and gRPC's least is ten.
+		DialTimeout: 2 * patience, DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 2 * patience,
+		// gRPC's own pauses grow to two minutes.
+		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: patience}, MinConnectTimeout: 2 * patience,
+		})},
+	}
+	if m.cfg.Secure {
+		if c.TLS, err = (transport.TLSInfo{TrustedCAFile: m.cfg.CA, CertFile: m.cfg.Cert, KeyFile: m.cfg.Key}).ClientConfig(); err != nil {
+			return nil, err
+		}
+	}
+	m.client, err = etcd.New(c)
+	return m.client, err
+}
+
+// ask makes one request.
+func ask[T any](ctx context.Context, m *Member, request func(context.Context, *etcd.Client) (T, error)) (answer T, err error) {
+	client, err := m.connect()
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		answer, err = request(ctx, client)
+	}
+	if err != nil {
+		return answer, fmt.Errorf("etcd at %s: %w", strings.Join(m.cfg.Endpoints, ", "), err)
+	}
+	return answer, nil
+}
+
+// Close ends the connection. Run and any term must have ended.
+func (m *Member) Close() {
+	if m.client != nil {
+		_ = m.client.Close() // nothing is in flight
+	}
+}
+
+// Run follows the keys until ctx ends.
+func (m *Member) Run(ctx context.Context) {
+	var events etcd.WatchChan
+	for failures := 0; ctx.Err() == nil; {
+		_, err := m.Read(ctx)
+		if failures++; err == nil {
+			failures = 0
+			m.alarms.Set("etcd", "", nil)
+		} else if failures > 1 && ctx.Err() == nil {
+			m.alarms.Set("etcd", "", fmt.Errorf("%w; until it answers, nobody is elected and nothing is handed off: check etcd, and its keys in the configuration", err))
+		}
+		if err == nil && events == nil {
+			events = m.client.Watch(ctx, m.cfg.Prefix+"/", etcd.WithPrefix())
+		}
+		select {
+		case _, open := <-events:
+			if !open {
+				events = nil
+				time.Sleep(patience / 10)
+			}
+		case <-time.After(patience / 2):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Read asks etcd for the present state.
+func (m *Member) Read(ctx context.Context) (s State, err error) {
+	got, err := ask(ctx, m, func(ctx context.Context, c *etcd.Client) (*etcd.TxnResponse, error) {
+		return c.Txn(ctx).Then(etcd.OpGet(m.recordKey()), etcd.OpGet(m.leaseKey())).Commit()
+	})
+	if err != nil {
+		return s, err
+	}
+	s.Held = len(got.Responses[1].GetResponseRange().Kvs) > 0
+	for _, kv := range got.Responses[0].GetResponseRange().Kvs {
+		if s.revision = kv.ModRevision; json.Unmarshal(kv.Value, &s.Record) != nil || s.Leader == "" {
+			return s, fmt.Errorf("etcd's key %s is not binweave's; give this log a prefix of its own", m.recordKey())
+		} else if s.Version > recordVersion {
+			return s, fmt.Errorf("etcd's key %s has format version %d, and this binweave reads version %d; upgrade it", m.recordKey(), s.Version, recordVersion)
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if old := cmp.Or(m.state, &State{revision: -1}); old.revision != s.revision || old.Held != s.Held {
+		close(m.changed)
+		m.changed = make(chan struct{})
+	}
+	m.state = &s
+	return s, nil
+}
+
+// State returns what was last read, or nil, and a channel that closes when that changes.
+func (m *Member) State() (*State, <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.state, m.changed
+}
+
+// MayWin reports whether this server, with so many commits, may safely succeed the leader now.
+func (m *Member) MayWin(s State, commits int64) bool {
+	// Its own lease is that of an earlier process, which has left the data directory.
+	return (!s.Held || s.Leader == m.name) && s.Lists(m.name) && commits >= s.Commit
+}

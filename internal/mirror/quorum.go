@@ -1,0 +1,186 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+// patience is how long a commit waits for a mirror before that is unlisted.
+const patience = 2 * time.Second
+
+// Register is where the mirrors that may be elected are listed.
+type Register interface {
+	// List replaces the list. After an error it may yet take effect, until the next succeeds.
+	List(ctx context.Context, mirrors []string, commit int64) error
+}
+
+// Quorum is the mirrors that an elected leader waits for. Whoever may be
+// listed in the register is among them, and has every confirmed commit.
+type Quorum struct {
+	source   *Source
+	register Register
+	least    int
+
+	// The source's mutex guards the rest.
+	seats     map[string]*seat
+	confirmed int64
+	// acknowledged tells Confirm of news, and outdated Run.
+	acknowledged, outdated chan struct{}
+}
+
+type seat struct {
+	address string
+	synced  int64
+	// wanted says whether the register should list it, and listed that it does.
+	// With neither, it is still catching up or, if leaving, may yet be listed.
+	wanted, listed, leaving bool
+}
+
+// Lead returns the quorum of a new term, in which at least so many mirrors sync each commit.
+func (s *Source) Lead(register Register, least int) *Quorum {
+	q := &Quorum{
+		source: s, register: register, least: least, seats: map[string]*seat{}, confirmed: s.log.Commits(),
+		acknowledged: make(chan struct{}, 1), outdated: make(chan struct{}, 1),
+	}
+	s.update(func() { s.quorum = q })
+	return q
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (q *Quorum) lists(name string) bool { return q.seats[name] != nil && q.seats[name].listed }
+
+// hear takes a mirror's word of what it has synced. One that is a moment behind is
+// waited for, or under a steady load it would never catch up.
+func (q *Quorum) hear(f *follower) {
+	synced, s := f.Want.Commit, q.seats[f.Name]
+	if s == nil {
+		if synced < q.confirmed && (synced < f.shipped || time.Since(f.shippedAt) > patience/2) {
+			return
+		}
+		s = &seat{address: f.Address}
+		q.seats[f.Name] = s
+	}
+	if s.synced = synced; synced >= q.confirmed && !s.wanted && !s.leaving {
+		s.wanted = true
+		signal(q.outdated)
+	}
+	signal(q.acknowledged)
+}
+
+// Confirm returns once a commit may be served.
+func (q *Quorum) Confirm(ctx context.Context, commit int64) error {
+	var overdue <-chan time.Time
+	for late := false; ; {
+		if confirmed, lack := q.tally(commit, late); confirmed {
+			q.source.alarms.Set("publishing", "", nil)
+			return nil
+		} else if late {
+			q.source.alarms.Set("publishing", "", lack)
+		}
+		if late = false; overdue == nil {
+			overdue = time.After(patience)
+		}
+		select {
+		case <-q.acknowledged:
+		case <-overdue:
+			late, overdue = true, nil
+		case <-ctx.Done():
+			q.source.alarms.Set("publishing", "", nil)
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// tally confirms a commit if it can. If it is late, it gives up on the mirrors that lack it.
+func (q *Quorum) tally(commit int64, late bool) (confirmed bool, lack error) {
+	q.source.mu.Lock()
+	defer q.source.mu.Unlock()
+	copies, awaited := 0, false
+	for name, s := range q.seats {
+		switch {
+		case s.synced >= commit:
+			copies++
+		case !late:
+			awaited = true
+		case s.leaving:
+			awaited, lack = true, fmt.Errorf("nothing new is served: mirror %s does not answer, and etcd cannot be told so; bring either back", s.address)
+		case s.wanted:
+			awaited, s.wanted, s.leaving = true, false, true
+			signal(q.outdated)
+		default:
+			delete(q.seats, name)
+		}
+	}
+	if confirmed = !awaited && copies >= q.least; confirmed {
+		q.confirmed = commit
+	} else if !awaited && late {
+		lack = fmt.Errorf("nothing new is served: %d mirrors are in sync, and etcd.min_mirrors is %d; start a mirror, or lower that", copies, q.least)
+	}
+	return confirmed, lack
+}
+
+var errAlone = errors.New("no mirror is in sync, so what is served lies on this disk alone and no other server can be elected; start a mirror, or see its status")
+
+// Run keeps the register up to date, and ends the term with ctx.
+func (q *Quorum) Run(ctx context.Context) {
+	source := q.source
+	defer source.alarms.Set("no_mirror", "", nil)
+	defer source.update(func() { source.quorum = nil })
+	for stale := false; ; {
+		wait := patience
+		if stale {
+			wait /= 10
+		}
+		select {
+		case <-q.outdated:
+			stale = true
+		case <-time.After(wait):
+			var alone error
+			if !slices.ContainsFunc(source.Mirrors(), func(m Status) bool { return m.InSync && m.SilentSeconds < patience.Seconds() }) {
+				alone = errAlone
+			}
+			source.alarms.Set("no_mirror", "", alone)
+		case <-ctx.Done():
+			return
+		}
+		stale = stale && q.list(ctx) != nil // the election reports etcd's faults
+	}
+}
+
+func (q *Quorum) list(ctx context.Context) error {
+	var wanted, leaving []string
+	var confirmed int64
+	q.source.update(func() {
+		confirmed = q.confirmed
+		for _, name := range slices.Sorted(maps.Keys(q.seats)) {
+			if s := q.seats[name]; s.wanted {
+				wanted = append(wanted, name)
+			} else if s.leaving {
+				leaving = append(leaving, name)
+			}
+		}
+	})
+	if err := q.register.List(ctx, wanted, confirmed); err != nil {
+		return err
+	}
+	q.source.update(func() {
+		for _, name := range wanted {
+			q.seats[name].listed = true
+		}
+		for _, name := range leaving {
+			delete(q.seats, name)
+		}
+	})
+	signal(q.acknowledged)
+	return nil
+}

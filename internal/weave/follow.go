@@ -1,0 +1,86 @@
+package weave
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/mirror"
+	"github.com/binweave/binweave/storage"
+)
+
+const (
+	alarmSource = "source"
+	// sourceGrace is how long a source may be out of reach before that is an alarm. An election takes less.
+	sourceGrace = time.Second
+)
+
+// follow copies another server's log until ctx ends or this disk fails.
+func (s *server) follow(ctx context.Context, address string) error {
+	login, err := s.cfg.PeerLogin(address)
+	if err != nil {
+		return err
+	}
+	f, err := s.newFollower()
+	if err != nil {
+		return err
+	}
+	s.setFollowing(address)
+	defer s.setFollowing("")
+	defer s.alarms.Set(alarmSource, "", nil)
+	s.logger.Info("a mirror", zap.String("of", address))
+	s.start()
+	for heard := time.Now(); ; {
+		err := f.Follow(ctx, login, func() bool {
+			heard, s.sourceFile = time.Now(), f.Copier.SourceFile
+			s.alarms.Set(alarmSource, "", nil)
+			return true
+		})
+		switch {
+		case errors.Is(err, mirror.ErrLocal):
+			return err
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, storage.ErrDiverged):
+			err = fmt.Errorf("%w; if %s has the log that counts, stop this server, empty its data directory and start it again", err, address)
+		}
+		if time.Since(heard) > sourceGrace {
+			s.alarms.Set(alarmSource, "", fmt.Errorf("cannot copy %s: %w", address, err))
+		}
+		cluster.Sleep(ctx, min(50*time.Millisecond+time.Since(heard)/4, time.Second))
+	}
+}
+
+func (s *server) newFollower() (*mirror.Follower, error) {
+	// What lies in the relay would pass for the queues of the cursors that are about to be copied.
+	if err := os.RemoveAll(filepath.Join(s.cfg.DataDir, relayDir)); err != nil {
+		return nil, err
+	}
+	dir, err := vfs.Default.OpenDir(s.cfg.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	s.used = true
+	return &mirror.Follower{
+		Copier: storage.NewCopier(s.log), Name: s.name(), Address: s.cfg.PeerAddress(), Electable: s.member != nil, Keep: s.keepPapers,
+	}, errors.Join(dir.Sync(), dir.Close())
+}
+
+func (s *server) setFollowing(address string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.following = address
+}
+
+func (s *server) followed() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.following
+}

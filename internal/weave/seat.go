@@ -1,0 +1,66 @@
+package weave
+
+import (
+	"crypto/rand"
+	"path/filepath"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/statefile"
+)
+
+// seat is this server's place among those of its log. It is never copied.
+type seat struct {
+	// Disk tells this data directory from one that has replaced it.
+	Disk string `json:"disk"`
+	// Follows is the server to copy, without etcd. It is empty for the active one.
+	Follows string `json:"follows,omitempty"`
+	// Configured is what the configuration said when a promotion changed Follows.
+	// Once that is edited, it counts again.
+	Configured string `json:"configured,omitempty"`
+}
+
+func seatFile(cfg *config.Config) statefile.File {
+	return statefile.File{Path: filepath.Join(cfg.DataDir, serverFile), Version: 1}
+}
+
+func loadSeat(cfg *config.Config) (saved seat, err error) {
+	if err := seatFile(cfg).Load(&saved); err != nil {
+		return saved, err
+	}
+	now, configured := saved, ""
+	if cfg.Mirror != nil {
+		configured = cfg.Mirror.Source()
+	}
+	if now.Configured != configured {
+		now.Follows, now.Configured = configured, configured
+	}
+	if now.Disk == "" {
+		now.Disk = rand.Text()
+	}
+	if now != saved {
+		err = seatFile(cfg).Save(now)
+	}
+	return now, err
+}
+
+func (s *server) currentSeat() seat {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.seat
+}
+
+// name identifies the server in etcd and to its source. The address tells copies of one data directory apart.
+func (s *server) name() string { return s.cfg.PeerAddress() + "/" + s.currentSeat().Disk }
+
+// reseat makes the server a mirror of another or, with no address, the active one.
+func (s *server) reseat(follows string) error {
+	next := s.currentSeat()
+	next.Follows = follows
+	if err := seatFile(s.cfg).Save(next); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.seat = next
+	return nil
+}
