@@ -72,39 +72,15 @@ func series(version string) string { return version[:max(0, strings.LastIndex(ve
 
 // findCached returns nil if the version is not cached and there is no micromamba.
 func findCached(version string) (*Installation, error) {
-	prefix, unlock, err := lockCacheEntry("mysql-" + version)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	inst := &Installation{Version: version, bin: filepath.Join(prefix, "bin")}
-	// An environment cannot be moved into place, so a marker tells an interrupted one.
-	unfinished := prefix + ".unfinished"
-	if exists(filepath.Join(inst.bin, "mysqld")) && !exists(unfinished) {
-		return inst, nil
-	}
-	micromamba, _ := exec.LookPath("micromamba")
-	if micromamba == "" {
-		return nil, nil
-	}
-	packages := []string{"mysql-server=" + version, "mysql-client=" + version}
+	inst, packages := &Installation{Version: version}, []string{"mysql-server=" + version, "mysql-client=" + version}
 	if inst.Is57() {
 		packages = []string{"mysql=" + version}
 	}
-	if err := errors.Join(os.WriteFile(unfinished, nil, 0o600), os.RemoveAll(prefix)); err != nil {
+	var err error
+	if inst.bin, err = install("mysql-"+version, "mysqld", packages...); inst.bin == "" || err != nil {
 		return nil, err
 	}
-	// Installations of different versions share micromamba's package cache.
-	_, unlockInstaller, err := lockCacheEntry("micromamba")
-	if err != nil {
-		return nil, err
-	}
-	defer unlockInstaller()
-	args := append([]string{"create", "-q", "-y", "-p", prefix, "-c", "conda-forge"}, packages...)
-	if out, err := exec.Command(micromamba, args...).CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("installing MySQL %s with micromamba: %w\n%s", version, err, out)
-	}
-	return inst, os.Remove(unfinished)
+	return inst, nil
 }
 
 var versionLine = regexp.MustCompile(`Ver (\d+\.\d+\.\d+)`)
