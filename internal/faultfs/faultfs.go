@@ -1,48 +1,103 @@
 // Package faultfs is a disk in memory that fails and loses power on request,
 // for tests. It serves as a storage.FS and as Pebble's vfs.FS.
 //
+//   - A file is a page cache over a medium, and only a sync joins the two.
+//   - A folder's changes reach the medium in order, by a sync of that folder alone.
+//   - Close never fails.
+//
 // Its methods may be called from any goroutine.
 package faultfs
 
 import (
 	"errors"
-	"io"
+	"fmt"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
+	"syscall"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 )
 
-// ErrInjected is what a failing operation returns.
+// ErrInjected is part of what every failing operation returns.
 var ErrInjected = errors.New("injected disk fault")
+
+var (
+	errIO   = fmt.Errorf("%w: %w", ErrInjected, syscall.EIO)
+	errFull = fmt.Errorf("%w: %w", ErrInjected, syscall.ENOSPC)
+)
+
+// Fault is how an operation fails. One that does not fit it acts as Refuse.
+type Fault int
+
+// The faults.
+const (
+	None Fault = iota
+	// Refuse leaves the operation without effect.
+	Refuse
+	// Full fails what needs a new file or page, after writing what fits, and passes all else.
+	Full
+	// ShortWrite writes some first bytes.
+	ShortWrite
+	// TornWrite writes some of the sectors.
+	TornWrite
+	// SyncForgets fails a sync as ext4 does: pages that were not written are
+	// marked clean. They can still be read, and no later sync covers them.
+	SyncForgets
+	// SyncDrops also evicts those pages, so that reads find what the medium holds.
+	SyncDrops
+)
 
 // FS is one disk.
 type FS struct {
-	vfs.FS
-	mem   *vfs.MemFS
-	fails atomic.Pointer[func(errorfs.Op) bool]
+	rule atomic.Pointer[func(errorfs.Op) Fault]
+
+	mu     sync.Mutex
+	root   *inode
+	locked map[string]bool
+	random *rand.Rand
 }
 
 // New returns an empty disk.
-func New() *FS { return wrap(vfs.NewCrashableMem()) }
+func New() *FS { return newFS(newFolder(), rand.New(rand.NewPCG(0, 0))) }
 
-func wrap(mem *vfs.MemFS) *FS {
-	fs := &FS{mem: mem}
-	fs.FS = errorfs.Wrap(mem, errorfs.InjectorFunc(fs.inject))
-	return fs
+func newFS(root *inode, random *rand.Rand) *FS {
+	return &FS{root: root, locked: map[string]bool{}, random: random}
 }
 
-func (fs *FS) inject(op errorfs.Op) error {
-	if fails := fs.fails.Load(); fails != nil && (*fails)(op) {
-		return ErrInjected
+// Inject shows every further operation to rule, which says how it fails. It
+// replaces any earlier rule.
+func (fs *FS) Inject(rule func(errorfs.Op) Fault) { fs.rule.Store(&rule) }
+
+func (fs *FS) fault(kind errorfs.OpKind, path string, offset int64) Fault {
+	if rule := fs.rule.Load(); rule != nil {
+		return (*rule)(errorfs.Op{Kind: kind, Path: path, Offset: offset})
 	}
-	return nil
+	return None
 }
 
-// FailIf shows every further operation to fails, and fails those that it picks.
-// They then have no effect. It replaces any earlier rule.
-func (fs *FS) FailIf(fails func(errorfs.Op) bool) { fs.fails.Store(&fails) }
+// do runs an operation that either happens whole or not at all.
+func (fs *FS) do(kind errorfs.OpKind, path string, op func() error) error {
+	switch fault := fs.fault(kind, path, 0); {
+	case fault == Full && kind == errorfs.OpCreate:
+		return errFull
+	case fault != None && fault != Full:
+		return errIO
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	return op()
+}
+
+// FailIf refuses the operations that fails picks.
+func (fs *FS) FailIf(fails func(errorfs.Op) bool) {
+	fs.Inject(func(op errorfs.Op) Fault {
+		if fails(op) {
+			return Refuse
+		}
+		return None
+	})
+}
 
 // FailOnce lets n operations pass and fails the next one alone.
 func (fs *FS) FailOnce(n int) {
@@ -58,51 +113,46 @@ func (fs *FS) FailFrom(n int) {
 }
 
 // Heal ends all failing.
-func (fs *FS) Heal() { fs.fails.Store(nil) }
+func (fs *FS) Heal() { fs.rule.Store(nil) }
 
 // Crash returns a healthy copy of the disk as a power cut would leave it: all
-// that was synced, and about keepPercent of the other 4 KiB blocks and folder
-// entries. Pebble visits files in no fixed order, so a seed repeats exactly only
-// at 0 and 100.
-func (fs *FS) Crash(keepPercent int, seed uint64) *FS {
-	return wrap(fs.mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: keepPercent, RNG: rand.New(rand.NewPCG(seed, 0))}))
-}
+// that was synced, and about keepPercent of the other pages and folder changes.
+func (fs *FS) Crash(keepPercent int, seed uint64) *FS { return fs.crash(keepPercent, pageSize, seed) }
 
-// Truncate shortens a file. Pebble's files cannot shrink, so it is WriteFile of a prefix.
-func (fs *FS) Truncate(name string, size int64) error {
-	if err := fs.inject(errorfs.Op{Kind: errorfs.OpFileWrite, Path: name, Offset: size}); err != nil {
-		return err
-	}
-	data, err := fs.ReadFile(name)
-	if err != nil {
-		return err
-	}
-	return fs.WriteFile(name, data[:size])
+// Tear is a Crash that keeps about half of the sectors of each unsynced page.
+func (fs *FS) Tear(seed uint64) *FS { return fs.crash(50, sectorSize, seed) }
+
+func (fs *FS) crash(keepPercent, unit int, seed uint64) *FS {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	cut := powerCut{keepPercent, unit, rand.New(rand.NewPCG(seed, 0))}
+	return newFS(cut.survivor(fs.root), cut.random)
 }
 
 // ReadFile returns a file's bytes, whatever is set to fail.
 func (fs *FS) ReadFile(name string) ([]byte, error) {
-	file, err := fs.mem.Open(name)
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	n, err := fs.find(name)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	return io.ReadAll(file)
+	return append([]byte{}, n.cache...), nil
 }
 
 // WriteFile replaces a file, whatever is set to fail, and syncs it and its
 // folder. Whoever has the old file open keeps that.
 func (fs *FS) WriteFile(name string, data []byte) error {
-	file, err := fs.mem.Create(name, vfs.WriteCategoryUnspecified)
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	dir, err := fs.find(fs.PathDir(name))
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	dir, err := fs.mem.OpenDir(fs.PathDir(name))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	_, err = file.WriteAt(data, 0)
-	return errors.Join(err, file.Sync(), dir.Sync())
+	n := &inode{}
+	n.write(data, 0)
+	n.sync()
+	dir.change(change{add: fs.PathBase(name), inode: n})
+	dir.sync()
+	return nil
 }
