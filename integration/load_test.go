@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -40,6 +41,13 @@ func (b *background) repeat(pace time.Duration, step func(rnd *rand.Rand, n int)
 			}
 		}
 		return nil
+	})
+}
+
+// count adds the rows 1, 2, … to DB.t.
+func (b *background) count(node *server, db string) {
+	b.repeat(20*time.Millisecond, func(_ *rand.Rand, n int) error {
+		return node.Exec(fmt.Sprintf("INSERT INTO %s.t VALUES (%d, SHA2(%[2]d, 256))", db, n))
 	})
 }
 

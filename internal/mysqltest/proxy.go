@@ -14,7 +14,7 @@ import (
 type Proxy struct {
 	Port int
 
-	target   string
+	targets  []int
 	listener net.Listener
 	running  sync.WaitGroup
 
@@ -35,15 +35,16 @@ type link struct {
 	stalled, closed bool
 }
 
-// NewProxy listens on a new port and forwards to targetPort. The caller must Close it.
-func NewProxy(targetPort int) (*Proxy, error) {
+// NewProxy listens on a new port and forwards each connection to one of the
+// targets, in turn among those that accept. The caller must Close it.
+func NewProxy(targets ...int) (*Proxy, error) {
 	listener, err := net.Listen("tcp", net.JoinHostPort(Host, "0"))
 	if err != nil {
 		return nil, err
 	}
 	p := &Proxy{
 		Port:      listener.Addr().(*net.TCPAddr).Port,
-		target:    net.JoinHostPort(Host, strconv.Itoa(targetPort)),
+		targets:   targets,
 		listener:  listener,
 		links:     map[*link]bool{},
 		allowance: -1,
@@ -138,7 +139,7 @@ func (p *Proxy) accept() {
 		if err != nil {
 			return
 		}
-		server, err := net.Dial("tcp", p.target)
+		server, err := p.dial()
 		if err != nil {
 			_ = client.Close()
 			continue
@@ -164,6 +165,16 @@ func (p *Proxy) accept() {
 			})
 		})
 	}
+}
+
+func (p *Proxy) dial() (server net.Conn, err error) {
+	for i := range p.targets {
+		port := p.targets[(p.Accepted()+i)%len(p.targets)]
+		if server, err = net.Dial("tcp", net.JoinHostPort(Host, strconv.Itoa(port))); err == nil {
+			break
+		}
+	}
+	return server, err
 }
 
 // forward copies from the server to the client until either is gone.

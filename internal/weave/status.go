@@ -2,6 +2,7 @@ package weave
 
 import (
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/binweave/binweave/internal/alarm"
@@ -37,6 +38,12 @@ type Status struct {
 	Handoffs []handoff.Unfinished `json:"handoffs"`
 	Mirrors  []mirror.Status      `json:"mirrors"`
 	Alarms   []alarm.Alarm        `json:"alarms"`
+	Process  Process              `json:"process"`
+}
+
+// Process is what the server holds, to watch for leaks.
+type Process struct {
+	Goroutines int `json:"goroutines"`
 }
 
 // GlobalStatus is the end of the global log.
@@ -76,7 +83,7 @@ func (s *server) globalStatus() GlobalStatus {
 func (s *server) status() Status {
 	out := Status{
 		Role: RoleIdle, Source: s.followed(), Global: s.globalStatus(),
-		Handoffs: []handoff.Unfinished{}, Mirrors: s.source.Mirrors(), Alarms: s.alarms.List(),
+		Handoffs: []handoff.Unfinished{}, Mirrors: s.source.Mirrors(), Alarms: s.alarms.List(), Process: Process{runtime.NumGoroutine()},
 	}
 	if in := s.running(); in != nil {
 		out.Role, out.Channels, out.Handoffs = RoleActive, in.channelStatuses(in.channels.list()), in.mover.Unfinished()
