@@ -41,6 +41,16 @@ func (f *freezingFS) Create(name string, category vfs.DiskWriteCategory) (vfs.Fi
 	return f.writable(func() (vfs.File, error) { return f.FS.Create(name, category) })
 }
 
+func (f *freezingFS) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return f.writable(func() (vfs.File, error) { return f.FS.ReuseForWrite(from, to, category) })
+}
+
+// List cannot fail either, since an Open that fails near its end leaves goroutines behind.
+func (f *freezingFS) List(dir string) (names []string, _ error) {
+	err := f.change(func() (err error) { names, err = f.FS.List(dir); return err })
+	return names, err
+}
+
 func (f *freezingFS) OpenDir(name string) (vfs.File, error) {
 	return f.writable(func() (vfs.File, error) { return f.FS.OpenDir(name) })
 }

@@ -88,7 +88,10 @@ func Open(opts Options) (*Relay, error) {
 		CacheSize:                   8 << 20,
 		// Pages are read once, in order, so many small tables cost little.
 		L0StopWritesThreshold: 1000,
+		// They would be read again without a pause after an error, and tend knows what to compact.
+		DisableTableStats: true,
 	}
+	o.Experimental.CompactionScheduler = &compactions{broken: broken}
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
 		// Compactions then move keys and never rewrite pages.

@@ -123,7 +123,8 @@ func readJournal(fs vfs.FS, path string) (state, []extension, error) {
 
 // holdsFrame tells damage, which has intact frames after it, from a torn tail.
 func holdsFrame(all []byte, from int64) bool {
-	for at := from; at < int64(len(all)); at++ {
+	end := int64(len(bytes.TrimRight(all, "\x00"))) // no frame starts in the padding
+	for at := from; at < end; at++ {
 		if _, ok := intactFrame(all[at:], at); ok {
 			return true
 		}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"strings"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -203,18 +204,21 @@ func (l *Log) create() (err error) {
 	return l.journal.restart()
 }
 
-// makeDir makes a folder and its missing parents, durably.
+// makeDir makes a folder, and its whole path durable: a parent that exists may
+// have just been made by the caller, or by a start that then failed.
 func makeDir(disk FS, dir string) error {
-	parent := disk.PathDir(disk.PathJoin(dir))
-	if _, err := disk.Stat(parent); errors.Is(err, fs.ErrNotExist) && parent != dir {
-		if err := makeDir(disk, parent); err != nil {
-			return err
-		}
-	}
 	if err := disk.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
-	return syncDir(disk, parent)
+	for dir = disk.PathJoin(dir); disk.PathDir(dir) != dir; {
+		dir = disk.PathDir(dir)
+		err := syncDir(disk, dir)
+		// A folder that we may not read, or whose filesystem takes no sync, has nothing new of ours.
+		if err != nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.EROFS) && !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
+	return nil
 }
 
 // reopen makes the file at path exactly size bytes long and durable, after
