@@ -78,7 +78,8 @@ func rootCommand() *cobra.Command {
 	root := group("binweave", "One ordered binlog from many MySQL nodes",
 		demoCommand(), a.serveCommand(), a.mergeCommand(), a.statusCommand(), a.inspectCommand(),
 		a.checkCommand(), a.setupCommand(), a.handoffCommand(), a.retireCommand(), a.snapshotCommand(), a.verifyCommand(),
-		a.ownersCommand(), a.resolveCommand(), a.channelCommand(), a.flushCommand(), a.purgeCommand(), a.promoteCommand(), hashCommand(),
+		a.ownersCommand(), a.resolveCommand(), a.channelCommand(), a.flushCommand(), a.purgeCommand(), a.promoteCommand(),
+		a.exportCommand(), a.fsckCommand(), hashCommand(),
 	)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentFlags().StringVarP(&a.configFile, "config", "c", "binweave.yaml", "the server's configuration `FILE`")

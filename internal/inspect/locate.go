@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -76,6 +77,9 @@ func (r *reader) first(from storage.Seek, what string, match func(*binlog.GTIDEv
 	return storage.Entry{}, fmt.Errorf("no transaction in the global log %s", what)
 }
 
+// ErrNoneLater marks a position of the log that lies after its last transaction.
+var ErrNoneLater = errors.New("the global log has no transaction at or after")
+
 // atGlobal finds the transaction that holds a position, or else the next.
 func (r *reader) atGlobal(at binlog.Position) (storage.Entry, error) {
 	files := r.log.Files()
@@ -89,7 +93,7 @@ func (r *reader) atGlobal(at binlog.Position) (storage.Entry, error) {
 			return entry, err
 		}
 	}
-	return storage.Entry{}, fmt.Errorf("the global log has no transaction at or after %s", at)
+	return storage.Entry{}, fmt.Errorf("%w %s", ErrNoneLater, at)
 }
 
 // atSource finds the transaction that holds a position of a node's binlog, or

@@ -9,6 +9,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/export"
 	"github.com/binweave/binweave/internal/inspect"
 )
 
@@ -31,6 +32,7 @@ type commander struct {
 func newCommander(s *server) commander {
 	m := control.Mux{}
 	inspect.Handle(m, s.log)
+	export.Handle(m, s.log, s.exportChannels)
 	s.source.Handle(m)
 	GetStatus.HandleOne(m, func(context.Context, control.None) (Status, error) { return s.status(), nil })
 	GetOwners.HandleAll(m, func(context.Context, control.None) ([]Owner, error) { return s.owners(), nil })

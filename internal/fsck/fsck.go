@@ -1,0 +1,135 @@
+// Package fsck checks a data directory, or the output of a merge, that no
+// server has open. It changes nothing, and goes on after damage.
+package fsck
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/binweave/binweave/internal/statefile"
+	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/relay"
+	"github.com/binweave/binweave/storage"
+)
+
+// The levels of a finding.
+const (
+	// Damage is in what was committed, or keeps a server from starting.
+	Damage = "damage"
+	// Harmless is what loses nothing.
+	Harmless = "harmless"
+)
+
+// Finding is one thing that is not as a clean stop leaves it.
+type Finding struct {
+	Level string `json:"level"`
+	// File is relative to the directory.
+	File    string `json:"file"`
+	Offset  int64  `json:"offset"`
+	Problem string `json:"problem"`
+	Remedy  string `json:"remedy"`
+}
+
+// Report is the result of a check.
+type Report struct {
+	Damaged bool `json:"damaged"`
+	// Files, Transactions and SequenceEvents count what was read.
+	Files          int       `json:"files"`
+	Transactions   int64     `json:"transactions"`
+	SequenceEvents int       `json:"sequence_events"`
+	Findings       []Finding `json:"findings"`
+}
+
+// Layout says where the parts of a directory lie. Only the log must exist.
+type Layout struct {
+	Root   string
+	Log    storage.Options
+	Relay  string
+	States []State
+}
+
+// State is a JSON file, with a value of its type to load it into.
+type State struct {
+	statefile.File
+	Into any
+	// IfLost is what to do if there is no copy.
+	IfLost string
+}
+
+type check struct {
+	Layout
+	Report
+}
+
+// Check returns an error only if it cannot judge the directory.
+func Check(ctx context.Context, layout Layout, progress func(done, total int64)) (*Report, error) {
+	c := &check{layout, Report{Findings: []Finding{}}}
+	found := markers{sound: map[string]bool{}}
+	log, err := storage.Check(ctx, layout.Log, storage.Checker{
+		Found: func(f storage.Finding) {
+			level := Harmless
+			if f.Damage {
+				level = Damage
+			}
+			c.add(level, f.Path, f.Offset, f.Problem, f.Remedy)
+		},
+		File: func(name string, transactions int64, sound bool) {
+			c.Files, c.Transactions, found.sound[name] = c.Files+1, c.Transactions+transactions, sound
+		},
+		Ignorable: found.note, Progress: progress,
+	})
+	if log != nil {
+		defer log.Close()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if log != nil {
+		c.saved(log)
+		c.history(log, found)
+	}
+	for _, s := range layout.States {
+		if err := s.Load(s.Into); err != nil {
+			c.add(Damage, s.Path, 0, err.Error(), "if there is no copy, and no newer binweave wrote it, delete it and "+s.IfLost)
+		}
+	}
+	c.relay()
+	return &c.Report, nil
+}
+
+func (c *check) add(level, path string, offset int64, problem, remedy string) {
+	if short, err := filepath.Rel(c.Root, path); err == nil {
+		path = short
+	}
+	c.Findings = append(c.Findings, Finding{level, path, offset, problem, remedy})
+	c.Damaged = c.Damaged || level == Damage
+}
+
+const remedyAll = "restore binlog/ and index/ together from a copy, or promote a mirror"
+
+// saved reads the owners and the channels' positions, as a start does.
+func (c *check) saved(log *storage.Log) {
+	m, err := merge.Observe(log)
+	if err == nil {
+		_, err = m.Cursors()
+	}
+	if err != nil {
+		c.add(Damage, filepath.Join(c.Log.IndexDir, "journal"), 0, err.Error(), remedyAll)
+	}
+}
+
+func (c *check) relay() {
+	if _, err := os.Stat(c.Relay); errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	if damage, refusal := relay.Check(c.Relay); refusal != nil {
+		c.add(Damage, c.Relay, 0, refusal.Error(), "use that binweave, or delete the folder")
+	} else if damage != nil {
+		c.add(Harmless, c.Relay, 0, fmt.Sprintf("the relay is damaged, but it is only a buffer: %.300v", damage),
+			"delete the folder before the next start; the channels fetch its contents again, from binlogs that the nodes must still have")
+	}
+}
