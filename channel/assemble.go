@@ -36,6 +36,8 @@ type assembler struct {
 	flowing      bool
 	caughtUp     bool
 	newest       int64
+	// whole is the end of the last transaction read, or else where the file was entered.
+	whole binlog.Position
 	// claimedFile is the last of which the cluster knows that this channel takes it.
 	claimedFile string
 
@@ -70,10 +72,11 @@ func (a *assembler) flush() error {
 func (a *assembler) report() {
 	now := time.Now()
 	a.ch.update(func(s *Status) {
-		s.Position, s.Node, s.ByGTID, s.Assigned = a.cursor.Position, a.cursor.Node, a.byGTID, a.cursor.Origin.Assigning
-		a.ch.taken.AddSet(a.cursor.Taken)
-		if a.flowing {
-			s.Connected, s.Err, s.Heard, s.CaughtUp = true, nil, now, a.caughtUp
+		s.ByGTID, s.Assigned = a.byGTID, a.cursor.Origin.Assigning
+		if a.ch.publish(); a.flowing {
+			if s.Connected, s.Err, s.Heard, s.CaughtUp = true, nil, now, a.caughtUp; a.caughtUp {
+				a.ch.readUpTo = now
+			}
 		}
 		if a.newest != 0 {
 			s.Newest = time.UnixMicro(a.newest)
@@ -101,13 +104,19 @@ func (a *assembler) idle() error {
 func (a *assembler) enter(at binlog.Position, f binlog.Format) error {
 	if !a.flowing {
 		if a.jumps(at) {
-			a.ch.detour = detour{to: at}
+			a.ch.detour, a.ch.astray = detour{to: at}, false
 			return errAgain
 		}
 		a.flowing = true
 		a.ch.log.Info("reading", zap.Stringer("from", at), zap.Bool("by_gtid", a.byGTID), zap.String("version", f.Version))
+		// Noted at once, so that a restart knows the host, though it may write nothing for long.
+		if was := a.cursor.Node; a.byGTID && was.UUID != a.node.UUID && was.UUID != (binlog.UUID{}) {
+			a.noteSource(at)
+		} else if a.node.executed != nil && was.UUID == a.node.UUID && was != a.node.Node {
+			a.noteSource(a.cursor.Position)
+		}
 	}
-	a.fileServerID = f.ServerID
+	a.fileServerID, a.whole = f.ServerID, at
 	if a.node.executed == nil && a.node.ServerID != f.ServerID {
 		a.node.ServerID = f.ServerID
 		if err := a.ch.opts.Cluster.identify(a.ch.name, a.node.Node); err != nil {
@@ -123,7 +132,7 @@ func (a *assembler) enter(at binlog.Position, f binlog.Format) error {
 		a.ch.detour = detour{}
 		return errAgain
 	}
-	return nil
+	return a.located()
 }
 
 func (a *assembler) noteSource(at binlog.Position) {
@@ -143,8 +152,8 @@ func (a *assembler) previous(at binlog.Position, set *binlog.GTIDSet) error {
 
 func (a *assembler) begin(at binlog.Position, e binlog.Event, g *binlog.GTIDEvent) (err error) {
 	a.start, a.sourceGTID, a.xid, a.onePhase, a.caughtUp = at, g.GTID, "", false, false
-	a.record = record.Record{Start: at.Offset}
-	a.record.Opening.GTID, a.record.Opening.Header, a.newest = g.GTID, g.Header, g.CommitTime
+	a.record = record.Record{Start: at.Offset, Original: g.OriginalTime()}
+	a.record.Opening.GTID, a.record.Opening.Header, a.record.Opening.CommitTime, a.newest = g.GTID, g.Header, g.CommitTime, g.CommitTime
 	if a.treatment, err = a.classify(at, g); err != nil || a.treatment == skip {
 		return err
 	}
@@ -198,6 +207,8 @@ func (a *assembler) classify(at binlog.Position, g *binlog.GTIDEvent) (treatment
 		return take, nil
 	case c.Origin.Given.Contains(g.GTID):
 		return skip, nil
+	case c.Taken.Contains(g.GTID) && !a.byGTID && len(c.Homes) > 1:
+		return skip, nil // it came from another host
 	case c.Taken.Contains(g.GTID):
 		return skip, haltAt(at, "GTID %s comes a second time; %s", g.GTID, remedyDiverged)
 	default:
@@ -258,6 +269,14 @@ func (a *assembler) event(e binlog.Event, step binlog.Step, q binlog.Query) erro
 }
 
 func (a *assembler) end(offset int64, hash uint64, step binlog.Step) error {
+	if err := a.finish(offset, hash, step); err != nil {
+		return err
+	}
+	a.whole.Offset = offset
+	return a.located()
+}
+
+func (a *assembler) finish(offset int64, hash uint64, step binlog.Step) error {
 	if a.isWitness {
 		if err := a.checkWitness(a.start, hash); err != nil {
 			return err
@@ -311,7 +330,7 @@ func (a *assembler) endCopy(step binlog.Step) error {
 	}
 	a.out.close(&a.record)
 	s := a.sourceGTID.Series
-	if a.node.gtids && a.ch.opts.Config.AutoPosition && !a.claimed[s] && a.ch.opts.Cluster.elsewhere(a.ch.name)(s) && !a.ch.reclaimed[s] {
+	if a.node.gtids && !a.node.acks && a.ch.opts.Config.AutoPosition && !a.claimed[s] && a.ch.opts.Cluster.elsewhere(a.ch.name)(s) && !a.ch.reclaimed[s] {
 		a.ch.reclaimed[s] = true
 		return errAgain // asked by GTID, the node leaves such copies out
 	}

@@ -6,6 +6,8 @@
 //   - Every event has a checksum, none is compressed, every transaction has a
 //     GTID, and XA is folded into ordinary transactions.
 //   - On every connect the node must still hold what the channel took from it.
+//   - It moves to a standby only if that holds all it has taken, and acknowledges
+//     a transaction only once that is durable here.
 //   - A fault that may pass is retried. Any other halts the channel, with the
 //     position, the cause and the remedy.
 //
@@ -87,10 +89,22 @@ type Channel struct {
 	detour detour
 	// reclaimed holds the series whose copies have made the channel connect again.
 	reclaimed map[binlog.Series]bool
+	// astray is set if a channel that acknowledges must find its position by GTID.
+	astray bool
 
 	mu     sync.Mutex
 	status Status
-	taken  *binlog.GTIDSet
+	// reading is the settings for the host being read.
+	reading config.Channel
+	// These follow the cursor, for other goroutines.
+	taken, given *binlog.GTIDSet
+	movable      bool
+	// readUpTo is a time before which the node has written nothing that is unread.
+	readUpTo  time.Time
+	retention time.Duration
+	// again ends the session, and acks is its node's.
+	again context.CancelCauseFunc
+	acks  bool
 }
 
 // source is a node's binlog: its dump or its folder.
@@ -115,6 +129,8 @@ type request struct {
 	follow bool
 	// beforeRead is called whenever the stream may be about to block.
 	beforeRead func() error
+	// secure, if set, asks for a semi-sync dump. It returns what may be acknowledged.
+	secure func() (binlog.Position, error)
 }
 
 // events yields what a dump does: an artificial rotation and a format
@@ -129,10 +145,13 @@ type events interface {
 func New(opts Options) *Channel {
 	c := &Channel{opts: opts, name: opts.Config.Name, cursor: opts.Cursor, reclaimed: map[binlog.Series]bool{}}
 	c.log = opts.Logger.With(zap.String("channel", c.name))
+	c.reading = opts.Config.At(c.cursor.Node.Address)
 	if opts.Config.BinlogDir != "" {
 		c.source = &folder{path: opts.Config.BinlogDir, offline: opts.Offline, start: opts.Config.Start, cursor: c.cursor}
 	} else {
-		c.source = &dumper{opts: &c.opts}
+		c.source = &dumper{cfg: c.reading, opts: &c.opts}
+		c.reading.Unpromoted = c.reading.Source() != opts.Config.Source() && !c.cursor.Node.Promoted
+		c.retention = c.cursor.Node.Retention
 	}
 	for xid, p := range c.cursor.Prepared {
 		if !opts.Queue.HasSpool(p.Spool) {
@@ -140,9 +159,23 @@ func New(opts Options) *Channel {
 			c.cursor.Prepared[xid] = p
 		}
 	}
-	c.status.Position, c.status.Node, c.taken = c.cursor.Position, c.cursor.Node, c.cursor.Taken.Clone()
+	c.taken = &binlog.GTIDSet{}
+	c.publish()
 	opts.Cluster.Join(c.name, c.cursor)
 	return c
+}
+
+// publish shows the cursor to other goroutines. The caller holds the lock.
+func (c *Channel) publish() {
+	at := c.cursor
+	c.status.Position, c.status.Node = at.Position, at.Node
+	c.taken.AddSet(at.Taken)
+	if at.Origin != nil {
+		c.given, c.movable = at.Origin.Given, at.LastRead.GTID.Number != 0 || at.LastRead.Start.File == ""
+	}
+	if newest := time.UnixMicro(at.Newest); at.Newest != 0 && newest.After(c.readUpTo) {
+		c.readUpTo = newest
+	}
 }
 
 // Status returns how the channel is doing.
@@ -153,7 +186,11 @@ func (c *Channel) Status() Status {
 }
 
 // Config returns the channel's settings, with the host and port that it reads now.
-func (c *Channel) Config() config.Channel { return c.opts.Config }
+func (c *Channel) Config() config.Channel {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.reading
+}
 
 // Taken returns the node's GTIDs that the channel has read, apart from copies.
 func (c *Channel) Taken() *binlog.GTIDSet {
@@ -203,10 +240,12 @@ func (c *Channel) Run(ctx context.Context) error {
 			reported = err.Error()
 			c.log.Warn("will connect again", zap.Error(err))
 		}
-		select {
-		case <-ctx.Done():
+		wait := pause.NextBackOff()
+		if len(c.opts.Config.Standbys) > 0 {
+			wait = min(wait, time.Second) // a promotion may come at any moment
+		}
+		if !sleep(ctx, wait) {
 			return nil
-		case <-time.After(pause.NextBackOff()):
 		}
 	}
 }
@@ -225,16 +264,48 @@ func (c *Channel) describe(err error) error {
 
 // session connects once and reads for as long as it can.
 func (c *Channel) session(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	var helper sync.WaitGroup
+	defer helper.Wait()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	c.update(func(*Status) { c.again = cancel; c.publish() })
+
+	// A new channel starts on its own host, since a standby's binlog may begin elsewhere.
+	var chosen *host
+	var err error
+	if d, ok := c.source.(*dumper); ok && len(d.cfg.Standbys) > 0 && c.cursor.Origin != nil {
+		if chosen, err = c.elect(ctx, d); err != nil {
+			return err
+		}
+		helper.Go(func() { c.reconsider(ctx, chosen); cancel(errAgain) })
+	}
+	if err = c.read(ctx, chosen); errors.Is(context.Cause(ctx), errAgain) && !errors.As(err, new(*fault)) {
+		return errAgain
+	}
+	return err
+}
+
+// read is a session, on the host that was chosen if there are several.
+func (c *Channel) read(ctx context.Context, chosen *host) error {
 	link, n, err := c.source.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer link.close()
+	if chosen != nil && chosen.UUID != n.UUID {
+		return errors.New("another server has just taken the address " + n.Address)
+	}
 	if err := c.opts.Cluster.identify(c.name, n.Node); err != nil {
 		return err
 	}
+	n.Promoted = chosen != nil && chosen.rank() == rankPrimary
+	c.learn(n)
+	c.update(func(*Status) {
+		if c.acks = n.acks; chosen != nil {
+			c.reading = chosen.cfg
+			c.reading.Unpromoted = !n.Promoted && n.Address != c.opts.Config.Source()
+		}
+	})
 	if c.cursor.Origin == nil {
 		if err := c.start(ctx, link, n); err != nil {
 			return err
@@ -248,6 +319,12 @@ func (c *Channel) session(ctx context.Context) error {
 		return err
 	}
 	req.follow, req.beforeRead = !c.opts.Offline, a.flush
+	if n.acks && !a.byGTID {
+		req.secure = a.secure
+		if _, err := a.secure(); err != nil {
+			return err
+		}
+	}
 	r := reader{visitor: a, crashed: func(end binlog.Position) {
 		c.log.Warn("a file ends without a rotation or a stop; unless the node crashed there, it is cut short", zap.Stringer("position", end))
 	}}

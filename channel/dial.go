@@ -24,9 +24,13 @@ const loginTimeout = 10 * time.Second
 // errInsecureTransport is MySQL's answer under require_secure_transport.
 const errInsecureTransport = 3159
 
-// Dial logs in to a channel's node. The connection closes when ctx ends.
+// Dial logs in to a channel's node. The connection closes when ctx ends. It refuses
+// a standby that is not promoted, where a write or a fence would stay for good.
 func Dial(ctx context.Context, cfg config.Channel) (*client.Conn, error) {
 	address := net.JoinHostPort(cfg.Host, strconv.Itoa(cfg.Port))
+	if cfg.Unpromoted {
+		return nil, fmt.Errorf("its channel reads standby %s, which is not promoted; stop its replication and turn read_only off there, or bring the primary back", address)
+	}
 	secure, err := tlsConfig(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("%w; correct the channel's tls settings", err)

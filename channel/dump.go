@@ -14,6 +14,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -28,6 +29,8 @@ const (
 
 // dumper reads a node as a replica would.
 type dumper struct {
+	// cfg has the host to connect to.
+	cfg  config.Channel
 	opts *Options
 	// silences counts the links in a row that timed out. Each doubles the next
 	// one's patience, since a node sends nothing while it reads a huge event.
@@ -40,7 +43,11 @@ type dumpLink struct {
 }
 
 func (d *dumper) connect(ctx context.Context) (link, *node, error) {
-	conn, err := Dial(ctx, d.opts.Config)
+	return d.open(ctx)
+}
+
+func (d *dumper) open(ctx context.Context) (*dumpLink, *node, error) {
+	conn, err := Dial(ctx, d.cfg)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -54,6 +61,9 @@ func (d *dumper) connect(ctx context.Context) (link, *node, error) {
 }
 
 func (l *dumpLink) close() { _ = l.conn.Close() }
+
+// quit is close for a link without a stream. It spares the node's log an aborted connection.
+func (l *dumpLink) quit() { _ = l.conn.Quit() }
 
 func (l *dumpLink) query(sql string) (*mysql.Result, error) {
 	if err := l.conn.SetDeadline(time.Now().Add(loginTimeout)); err != nil {
@@ -114,7 +124,10 @@ func (l *dumpLink) describe() (*node, error) {
 		executed: executed, purged: purged, sequence: l.sequence,
 	}
 	n.ServerID, n.UUID = uint32(id), uuid
-	return n, nil
+	if len(l.cfg.Standbys) > 0 {
+		n.Address = l.cfg.Source()
+	}
+	return n, l.settings(n)
 }
 
 // errNoAccess marks a sequence table that the channel's account may not read.
@@ -146,12 +159,15 @@ func (l *dumpLink) sequence() ([]seqevent.Event, error) {
 }
 
 func (l *dumpLink) stream(_ context.Context, req request) (events, error) {
-	heartbeat := l.opts.Config.Heartbeat
+	heartbeat := l.cfg.Heartbeat
 	// With NONE the first artificial rotation has no checksum; real events keep
 	// theirs. The long write timeout lets a full relay hold the node up.
 	_, err := l.query(fmt.Sprintf("SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', "+
 		"@master_heartbeat_period = %[1]d, @source_heartbeat_period = %[1]d, @slave_uuid = '%[2]s', @replica_uuid = '%[2]s', "+
 		"SESSION net_write_timeout = 600", heartbeat.Nanoseconds(), l.opts.ServerUUID))
+	if err == nil && req.secure != nil {
+		_, err = l.query("SET @rpl_semi_sync_slave = 1, @rpl_semi_sync_replica = 1")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot prepare the dump: %w", err)
 	}
@@ -160,7 +176,7 @@ func (l *dumpLink) stream(_ context.Context, req request) (events, error) {
 		return nil, fmt.Errorf("cannot ask for the dump: %w", err)
 	}
 	in := &packets{
-		socket: l.conn.Conn.Conn, beforeRead: req.beforeRead, sequence: 1,
+		socket: l.conn.Conn.Conn, beforeRead: req.beforeRead, secure: req.secure, sequence: 1,
 		patience: missedHeartbeats * heartbeat << min(l.silences, 4),
 	}
 	if !req.follow {

@@ -41,5 +41,6 @@ var (
 const (
 	remedyPurged   = "restore the purged binlogs on the node; or reseed the replicas from the node, and add it under a new channel name with a start that matches"
 	remedyDiverged = "the node lost the tail of its binlog, was reset, or is a stale primary; rebuild it from a replica under a new server_uuid, and add it as a new channel"
+	remedyEarly    = "its writes were made without those, so rebuild it and promote a standby that has them; or, if the two cannot conflict, subscribe it to the global log by hand and start the channel again"
 	remedyDamaged  = "check the file with mysqlbinlog --verify-binlog-checksum, and restore it from a good copy"
 )

@@ -13,7 +13,12 @@ type node struct {
 	// gtids is set if the node can be asked by GTID.
 	gtids bool
 	// foldsCase is set if the node's database names ignore letter case.
-	foldsCase bool
+	foldsCase             bool
+	readOnly, logsUpdates bool
+	// acks is set if the channel is to acknowledge and the node has the plugin.
+	acks bool
+	// unacknowledged says why the node's commits do not wait, though they should.
+	unacknowledged error
 	// executed and purged are nil for a folder.
 	executed, purged *binlog.GTIDSet
 	// sequence reads the node's sequence table. It is nil for a folder.

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/binlog"
 )
 
 var errSilent = errors.New("the node sent nothing, not even a heartbeat")
@@ -18,11 +20,14 @@ var errSilent = errors.New("the node sent nothing, not even a heartbeat")
 //
 //	length u24 | sequence u8 | status u8 | event
 //
-// A packet of the greatest length is continued by one that has no status.
+// A packet of the greatest length is continued by one that has no status. In
+// a semi-sync dump the status is followed by a mark and a byte that may ask for
+// an acknowledgement, after which the sequence starts again at 1.
 type packets struct {
 	socket     net.Conn
 	patience   time.Duration
 	beforeRead func() error
+	secure     func() (binlog.Position, error)
 
 	header    [4]byte
 	inHeader  int  // bytes of header read
@@ -30,6 +35,9 @@ type packets struct {
 	continued bool // the packet continues the last
 	continues bool // the next packet continues this one
 	opened    bool // the packet's status has been read
+	marks     int  // bytes of the semi-sync header still to come
+	asking    bool // the event being read asks for an acknowledgement
+	asked     bool // one that is read whole does
 	sequence  byte
 	final     []byte // an error or EOF packet, as it arrives
 	err       error
@@ -37,6 +45,9 @@ type packets struct {
 
 func (p *packets) Read(buf []byte) (int, error) {
 	for p.err == nil {
+		if err := p.answer(); err != nil {
+			return 0, err
+		}
 		if p.beforeRead != nil {
 			if err := p.beforeRead(); err != nil {
 				return 0, err
@@ -65,14 +76,23 @@ func (p *packets) strip(buf []byte) (n int) {
 			k := copy(p.header[p.inHeader:], in)
 			if in, p.inHeader = in[k:], p.inHeader+k; p.inHeader == len(p.header) {
 				p.open()
+				p.close()
 			}
 			continue
 		}
 		if !p.opened && !p.continued {
 			if p.opened = true; in[0] != mysql.OK_HEADER {
 				p.final = []byte{in[0]}
+			} else if p.secure != nil {
+				p.marks = semiSyncBytes
 			}
 			in, p.left = in[1:], p.left-1
+		}
+		for ; p.marks > 0 && len(in) > 0 && p.left > 0; in, p.left, p.marks = in[1:], p.left-1, p.marks-1 {
+			if p.asking = in[0] == semiSyncAsks; p.marks == semiSyncBytes && in[0] != semiSyncMark {
+				p.err = errors.New("the node sends no semi-sync dump, though it had the plugin")
+				return n
+			}
 		}
 		k := min(len(in), p.left)
 		if p.left -= k; p.final == nil {
@@ -81,8 +101,16 @@ func (p *packets) strip(buf []byte) (n int) {
 			p.err = finalError(p.final)
 		}
 		in = in[k:]
+		p.close()
 	}
 	return n
+}
+
+// close notes the end of an event that asks for an acknowledgement.
+func (p *packets) close() {
+	if p.asking && p.left == 0 && !p.continues {
+		p.asking, p.asked, p.sequence = false, true, 1
+	}
 }
 
 func (p *packets) open() {

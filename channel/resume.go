@@ -11,6 +11,8 @@ import (
 // resumption is how one session picks up where the cursor stands.
 type resumption struct {
 	byGTID bool
+	// mayLocate is set if the session goes by position only in order to acknowledge.
+	mayLocate bool
 	// claimed holds the series that the node was told to leave out.
 	claimed map[binlog.Series]bool
 	// witness is a transaction taken before, which is read again and must be unchanged.
@@ -35,7 +37,8 @@ type detour struct {
 // jumps reports whether a session's first file lies beyond the cursor's, on the same host.
 func (a *assembler) jumps(first binlog.Position) bool {
 	c := a.cursor
-	return a.byGTID && c.Node.UUID == a.node.UUID && first.File != c.Position.File && first.Compare(c.Position) > 0
+	// A lost prepare may have its position on a former host.
+	return a.byGTID && c.Node.UUID == a.node.UUID && (len(a.lost) == 0 || len(c.Homes) == 1) && first.File != c.Position.File && first.Compare(c.Position) > 0
 }
 
 // lostKey finds a prepare by GTID or by position, as the session goes.
@@ -54,7 +57,8 @@ func (s *resumption) key(gtid binlog.GTID, start binlog.Position) lostKey {
 // resume checks the node against the cursor, and says what to ask of it.
 func (a *assembler) resume() (request, error) {
 	c, n := a.cursor, a.node
-	if c.Node.UUID != n.UUID {
+	moved := c.Node.UUID != n.UUID
+	if moved {
 		a.ch.detour = detour{} // its positions were another host's
 	}
 	if n.executed != nil {
@@ -67,10 +71,13 @@ func (a *assembler) resume() (request, error) {
 	// A dump by GTID would pass over files that hold only anonymous transactions,
 	// so a channel goes by position until it has met a GTID.
 	a.byGTID = n.gtids && a.ch.opts.Config.AutoPosition && a.ch.detour.to.File == "" &&
-		(c.LastRead.GTID.Number != 0 || c.LastRead.Start.File == "" && c.Origin.ByGTID)
+		(c.LastRead.GTID.Number != 0 || c.LastRead.Start.File == "" && (c.Origin.ByGTID || moved && n.Address != ""))
+	needsGTIDs := !n.acks || moved || a.ch.astray
 	for _, p := range c.Prepared {
 		a.byGTID = a.byGTID && (p.Spool.ID != 0 || p.GTID.Number != 0)
+		needsGTIDs = needsGTIDs || p.Spool.ID == 0 && len(c.Homes) > 1
 	}
+	a.mayLocate, a.byGTID = a.byGTID && !needsGTIDs, a.byGTID && needsGTIDs
 	a.lost = map[lostKey]string{}
 	for xid, p := range c.Prepared {
 		if p.Spool.ID == 0 {
@@ -141,7 +148,7 @@ func (a *assembler) resumeByPosition() (request, error) {
 	if from == a.ch.detour.purged {
 		return request{from: binlog.Position{Offset: binlog.FirstEvent}}, nil
 	}
-	if w := c.LastRead; w.Start.File != "" && w != a.ch.purgedWitness {
+	if w := c.LastRead; w.Start.File != "" && w != a.ch.purgedWitness && (len(c.Homes) < 2 || w.Host == a.node.UUID && w.Start.Compare(from) < 0) {
 		a.witness, from = w, w.Start
 	}
 	for key := range a.lost {
@@ -163,6 +170,9 @@ func (a *assembler) explain(err error) error {
 		return errAgain
 	case errors.Is(err, errNoFile) && a.ch.detour.to.File != "" && a.from.File == a.cursor.Position.File:
 		a.ch.detour.purged = a.cursor.Position
+		return errAgain
+	case errors.Is(err, errNoFile) && a.mayLocate:
+		a.ch.astray = true
 		return errAgain
 	case isEnd(err):
 		return errors.New("the node ended the dump, as it does when it shuts down")

@@ -47,15 +47,28 @@ type Queue struct {
 	spools              map[uint64]int64 // the same, by id
 	lastSpool           uint64
 	garbage             int64 // bytes deleted since the last compaction
+	// synced and syncedSpools are written and spools, as of the last flush by Sync.
+	synced       int64
+	syncedSpools map[uint64]int64
+}
+
+// Full reports whether the writer is held up by the quota.
+func (q *Queue) Full() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.full()
+}
+
+func (q *Queue) full() bool {
+	unread := q.written - q.read
+	return unread > 0 && unread+q.spooled > max(q.relay.quota, window)
 }
 
 // Wait blocks until the writer should append more.
 func (q *Queue) Wait(ctx context.Context) error {
 	for still := time.Duration(0); ; {
 		q.mu.Lock()
-		unread := q.written - q.read
-		full := unread > 0 && unread+q.spooled > max(q.relay.quota, window)
-		ahead := unread > window && !q.stalled
+		full, ahead := q.full(), q.written-q.read > window && !q.stalled
 		q.mu.Unlock()
 		if !full && !ahead {
 			return ctx.Err()
@@ -85,6 +98,8 @@ func (q *Queue) SetInLine(inLine bool) {
 	defer q.mu.Unlock()
 	if inLine && !q.inLine {
 		q.stalled = false
+	} else if !inLine && q.inLine {
+		signal(q.consumed) // Sync need not wait for the reader
 	}
 	q.inLine = inLine
 }
@@ -174,6 +189,7 @@ func (q *Queue) Trim(offset int64) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.trimmed = offset
+	signal(q.consumed)
 	end := offset / pageSize
 	q.forget(end)
 	for ; q.firstStored < end && q.firstStored*pageSize < q.stored; q.firstStored++ {

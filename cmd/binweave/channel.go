@@ -94,6 +94,8 @@ func (f *channelFlags) declare(flags *pflag.FlagSet) {
 	flags.IntVar(&f.Port, "port", 3306, "the node's port")
 	flags.StringVar(&f.User, "user", "", "the account on the node")
 	flags.BoolVar(&f.askPassword, "password-stdin", false, "read its password from standard input")
+	flags.StringSliceVar(&f.Standbys, "standbys", nil, "the node's replicas to fail over to, as `HOST:PORT,…`; '' for none")
+	flags.BoolVar(&f.SemiSync, "semi-sync", false, "acknowledge each transaction to the node once it is durable here")
 	flags.StringVar(&f.BinlogDir, "binlog-dir", "", "read the node's files from this `DIR` of the server's machine")
 	flags.BoolVar(&f.AutoPosition, "auto-position", true, "ask by GTID whenever the node has GTIDs on")
 	flags.StringVar(&f.Start.GTIDSet, "start-gtid-set", "", "start after this `SET`")
@@ -132,6 +134,11 @@ func (f *channelFlags) settings(flags *pflag.FlagSet) (_ json.RawMessage, err er
 	set(all, "host", f.Host, "host", "binlog-dir")
 	set(all, "binlog_dir", f.BinlogDir, "host", "binlog-dir")
 	set(all, "port", f.Port, "port")
+	for i, standby := range f.Standbys {
+		f.Standbys[i] = strings.TrimSpace(standby)
+	}
+	set(all, "standbys", f.Standbys, "standbys")
+	set(all, "semi_sync", f.SemiSync, "semi-sync")
 	set(all, "user", f.User, "user")
 	set(all, "auto_position", f.AutoPosition, "auto-position")
 	set(all, "heartbeat_ns", f.Heartbeat, "heartbeat")

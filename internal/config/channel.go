@@ -6,6 +6,7 @@ import (
 	"math"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,6 +39,9 @@ type Channel struct {
 	Start        Start         `json:"start,omitzero"`
 	TLS          ChannelTLS    `json:"tls"`
 	Heartbeat    time.Duration `json:"heartbeat_ns"`
+	SemiSync     bool          `json:"semi_sync,omitempty"`
+	// Unpromoted is no key. A running channel sets it while Host is a standby that is not known to be promoted.
+	Unpromoted bool `json:"-"`
 }
 
 // Start is where a channel that has taken nothing yet begins: after GTIDSet, or
@@ -79,6 +83,27 @@ func (c Channel) Source() string {
 	return joinAddress(host, c.Port)
 }
 
+// Addresses lists the host and then the standbys, as Source spells them.
+func (c Channel) Addresses() []string {
+	all := []string{c.Source()}
+	for _, standby := range c.Standbys {
+		host, port, _ := splitAddress(standby)
+		all = append(all, Channel{Host: host, Port: port}.Source())
+	}
+	return all
+}
+
+// At returns the channel with the standby of that address and its host exchanged. Any other address changes nothing.
+func (c Channel) At(address string) Channel {
+	if i := slices.Index(c.Addresses(), address) - 1; i >= 0 {
+		standby := c.Standbys[i]
+		c.Standbys = slices.Clone(c.Standbys)
+		c.Standbys[i] = joinAddress(c.Host, c.Port)
+		c.Host, c.Port, _ = splitAddress(standby)
+	}
+	return c
+}
+
 // Validate makes the checks that Load makes of one channel. It opens no file.
 func (c Channel) Validate() error {
 	if f := c.check(); f != nil {
@@ -99,6 +124,7 @@ func (l loader) channel(c *Channel) decoder {
 			"binlog_dir":    l.path(&c.BinlogDir),
 			"auto_position": scalar(&c.AutoPosition, parseBool),
 			"heartbeat":     scalar(&c.Heartbeat, parseDuration),
+			"semi_sync":     scalar(&c.SemiSync, parseBool),
 			"start": section(fields{
 				"gtid_set": scalar(&c.Start.GTIDSet, canonicalGTIDSet),
 				"file":     text(&c.Start.File),
@@ -156,6 +182,10 @@ func (c Channel) check() *fault {
 		return invalid("binlog_dir", "host is set too; keep host to connect to the node, or binlog_dir to read its files")
 	case c.BinlogDir != "" && len(c.Standbys) > 0:
 		return invalid("standbys", "a channel that reads binlog_dir has no standbys; remove them")
+	case !c.AutoPosition && len(c.Standbys) > 0:
+		return invalid("standbys", "auto_position is off, and a position means nothing on another server; turn it on, or remove them")
+	case c.BinlogDir != "" && c.SemiSync:
+		return invalid("semi_sync", "a channel that reads binlog_dir has no connection to acknowledge on; remove it")
 	}
 	return cmp.Or(c.checkLink(), c.Start.check(), c.TLS.check(), checkInterval("heartbeat", c.Heartbeat))
 }
@@ -176,12 +206,14 @@ func (c Channel) checkLink() *fault {
 	case c.Start.GTIDSet != "" && !c.AutoPosition:
 		return invalid("start.gtid_set", "auto_position is off; turn it on, or start at a file and position")
 	}
-	for _, standby := range c.Standbys {
+	for i, standby := range c.Standbys {
 		if _, err := parseDialAddress(standby); err != nil {
 			return invalid("standbys", "%v", err)
 		}
-		if strings.EqualFold(standby, joinAddress(c.Host, c.Port)) {
+		if all := c.Addresses(); all[i+1] == all[0] {
 			return invalid("standbys", "%s is the channel's own host; list only its replicas", shown(standby))
+		} else if slices.Index(all, all[i+1]) <= i {
+			return invalid("standbys", "%s is listed twice; remove one", shown(standby))
 		}
 	}
 	return checkUserName("user", c.User)

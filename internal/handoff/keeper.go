@@ -1,6 +1,7 @@
 package handoff
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +37,7 @@ func (m *Mover) Run() {
 			start([2]string{"database", db}, m.resume)
 		}
 		for _, node := range m.cluster.Nodes() {
-			if node.Host != "" && len(state.Kept) > 0 {
+			if node.Host != "" && !node.Unpromoted && len(state.Kept) > 0 {
 				start([2]string{"node", node.Name}, m.watch)
 			}
 		}
@@ -77,7 +78,7 @@ func (m *Mover) watch(channel string) {
 		return
 	}
 	for last, more := "", true; more && !s.Broken; more = cluster.Sleep(m.ctx, interval) {
-		if now, _ := m.cluster.Find(channel); now.Source() != first.Source() {
+		if now, _ := m.cluster.Find(channel); now.Source() != first.Source() || now.Unpromoted {
 			return
 		}
 		ctx, cancel := context.WithTimeout(m.ctx, interval)
@@ -96,7 +97,7 @@ type Gap struct {
 	DB string
 	// Statements mend it, in a session with sql_log_bin off.
 	Statements []string
-	// Surplus is set if the node is fenced from what it owns. Only a handoff lifts a fence.
+	// Surplus is set if the node is fenced from what it owns. Only a handoff or Lift lifts a fence.
 	Surplus bool
 }
 
@@ -134,6 +135,31 @@ func (m *Mover) Gaps(s *cluster.Session, surplus bool) (gaps []Gap, err error) {
 func (s journalState) moving(db, channel string) bool {
 	mv, ok := s.Moves[db]
 	return ok && (channel == mv.To || channel == mv.From && !mv.abandons(channel))
+}
+
+// Lift frees a node of the fences on what it owns, and returns the statements that did.
+func (m *Mover) Lift(ctx context.Context, node *cluster.Session) (statements []string, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, DefaultTimeout)
+	defer cancel()
+	gaps, err := m.Gaps(node, true)
+	for _, gap := range gaps {
+		if !gap.Surplus {
+			continue
+		}
+		err = errors.Join(err, m.with(ctx, gap.DB, func(j *job) error {
+			s, err := j.session(node.Name)
+			if _, moving := m.journal.read().Moves[gap.DB]; err != nil || moving {
+				return err
+			}
+			// The node may hold an unlock that is not merged yet.
+			if err := cmp.Or(m.cluster.Drain(ctx, s), m.cluster.CatchUp(ctx, s)); err != nil {
+				return err
+			}
+			statements = append(statements, gap.Statements...)
+			return j.open(node.Name, j.rule(node.Name, gap.DB))
+		}))
+	}
+	return statements, err
 }
 
 // Mend puts back the fences that a node lacks.

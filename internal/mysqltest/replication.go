@@ -46,6 +46,17 @@ func (s *Server) Follow(src Source) error {
 		s.dialect("START REPLICA")+channel)
 }
 
+// Promote ends the server's replication from its primary, and lets it take writes.
+func (s *Server) Promote() error {
+	return s.Exec(s.dialect("STOP REPLICA FOR CHANNEL ''"), s.dialect("RESET REPLICA ALL FOR CHANNEL ''"), "SET GLOBAL read_only = OFF")
+}
+
+// StopReplica stops the server's replication from its primary, and StartReplica starts it again.
+func (s *Server) StopReplica() error { return s.Exec(s.dialect("STOP REPLICA FOR CHANNEL ''")) }
+
+// StartReplica undoes StopReplica.
+func (s *Server) StartReplica() error { return s.Exec(s.dialect("START REPLICA FOR CHANNEL ''")) }
+
 // Reset stops and forgets all replication, drops every user database, and empties the binlog and the GTID set.
 func (s *Server) Reset() error {
 	if err := s.Exec(s.dialect("STOP REPLICA"), s.dialect("RESET REPLICA ALL")); err != nil {

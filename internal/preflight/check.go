@@ -7,11 +7,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/handoff"
 )
@@ -81,6 +81,9 @@ func (n *checkup) examine(ctx context.Context, c *cluster.Cluster, mover *handof
 		n.report(LevelWarning, "connection", "", "the channel reads files, so its node is not checked or fenced, and takes no handoff")
 		return nil
 	}
+	if !fanIn {
+		n.heir(ctx, c)
+	}
 	if n.session, err = cluster.Connect(ctx, n.Channel); err != nil {
 		return err
 	}
@@ -147,12 +150,7 @@ func (n *checkup) settings(fanIn bool) {
 }
 
 func (n *checkup) retention() {
-	name, unit := "binlog_expire_logs_seconds", time.Second
-	if value := n.variables[name]; value == "" || value == "0" {
-		name, unit = "expire_logs_days", 24*time.Hour
-	}
-	count, _ := strconv.ParseInt(n.variables[name], 10, 64) // absent is as 0: never
-	if kept := time.Duration(count) * unit; kept > 0 && kept < minRetention && n.variables["binlog_expire_logs_auto_purge"] != "OFF" {
+	if name, kept := channel.Retention(n.variables); kept > 0 && kept < minRetention {
 		n.report(LevelError, "retention", n.set(name, "604800"), "%s keeps binlogs for only %s: a longer outage of binweave loses transactions", name, kept)
 	}
 }

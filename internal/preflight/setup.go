@@ -1,9 +1,11 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"strings"
@@ -102,6 +104,9 @@ func (n *setup) do(statements ...string) error {
 }
 
 func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
+	if node, err = n.adopt(ctx, node); err != nil || n.onlyPrint && len(n.Statements) > 0 {
+		return err
+	}
 	if n.session, err = cluster.Connect(ctx, node.Channel); err != nil {
 		return err
 	}
@@ -139,7 +144,16 @@ func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
 	if n.onlyPrint || n.cluster.Log == nil {
 		return nil
 	}
-	return n.await(ctx)
+	if err := n.await(ctx); err != nil || link != nil && len(node.Standbys) == 0 {
+		return err
+	}
+	// A standby has the triggers that reached its primary by replication, and not their unlogged removal.
+	lifted, err := n.mover.Lift(ctx, s)
+	n.Statements = append(n.Statements, lifted...)
+	if open := n.cluster.Merger.Status(node.Name).Prepared; err != nil && len(open) > 0 {
+		err = fmt.Errorf("%w; a prepared XA transaction keeps a fence from lifting: end %s there, and run this again", err, strings.Join(slices.Sorted(maps.Keys(open)), " and "))
+	}
+	return cmp.Or(err, n.mover.Mend(ctx, s)) // for what it has only now applied
 }
 
 func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {

@@ -35,6 +35,10 @@ type Cursor struct {
 	Prepared  map[string]Prepared `json:"prepared,omitempty"`
 	// FirstTaken helps to recognise the files of a node that has no known UUID.
 	FirstTaken Witness `json:"first_taken,omitzero"`
+	// Left holds the last transaction taken from each former host, for when the channel returns there.
+	Left map[binlog.UUID]Witness `json:"left,omitempty"`
+	// Newest is when the last transaction read was committed, in microseconds.
+	Newest int64 `json:"newest,omitempty"`
 }
 
 // Witness identifies one transaction as a host once sent it.
@@ -44,6 +48,8 @@ type Witness struct {
 	Start binlog.Position `json:"start"`
 	Hash  uint64          `json:"hash"`
 	Host  binlog.UUID     `json:"host"`
+	// Original is its original commit time, which is the same on every host, or 0.
+	Original int64 `json:"original,omitempty"`
 }
 
 // NewCursor returns the cursor of a channel that has taken nothing.
@@ -53,6 +59,7 @@ func NewCursor() *Cursor { return &Cursor{Taken: &binlog.GTIDSet{}} }
 func (c *Cursor) Clone() *Cursor {
 	clone := *c
 	clone.Homes, clone.Taken, clone.Prepared = slices.Clone(c.Homes), c.Taken.Clone(), maps.Clone(c.Prepared)
+	clone.Left = maps.Clone(c.Left)
 	return &clone
 }
 
@@ -87,6 +94,12 @@ func (c *Cursor) Apply(r *Record) {
 }
 
 func (c *Cursor) meet(n Node) {
+	if old := c.Node.UUID; old != n.UUID && old != (binlog.UUID{}) && c.LastTaken.Host == old {
+		if c.Left == nil {
+			c.Left = map[binlog.UUID]Witness{}
+		}
+		c.Left[old] = c.LastTaken
+	}
 	c.Node = n
 	if n.UUID != (binlog.UUID{}) && !slices.Contains(c.Homes, n.UUID) {
 		c.Homes = append(c.Homes, n.UUID)
@@ -94,8 +107,8 @@ func (c *Cursor) meet(n Node) {
 }
 
 func (c *Cursor) pass(r *Record) {
-	c.LastRead = Witness{r.Opening.GTID, binlog.Position{File: c.Position.File, Offset: r.Start}, r.Hash, c.Node.UUID}
-	c.Position.Offset = r.End
+	c.LastRead = Witness{r.Opening.GTID, binlog.Position{File: c.Position.File, Offset: r.Start}, r.Hash, c.Node.UUID, r.Original}
+	c.Position.Offset, c.Newest = r.End, r.Opening.CommitTime
 }
 
 func (c *Cursor) take(r *Record) {

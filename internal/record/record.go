@@ -14,6 +14,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/relay"
@@ -94,6 +95,8 @@ type Record struct {
 	Start, End int64
 	// Hash identifies the transaction as the source wrote it.
 	Hash uint64
+	// Original is Opening's original commit time.
+	Original int64
 	// Opening is GTIDEvent, parsed.
 	Opening   binlog.GTIDEvent
 	GTIDEvent binlog.Event
@@ -161,6 +164,11 @@ type Node struct {
 	ServerID uint32 `json:"server_id"`
 	// UUID is zero while unknown.
 	UUID binlog.UUID `json:"uuid"`
+	// Address is set for a channel with standbys, and Promoted if the host then took writes and followed no other.
+	Address  string `json:"address,omitempty"`
+	Promoted bool   `json:"promoted,omitempty"`
+	// Retention is how long it keeps its binlogs: 0 if for ever, or unknown.
+	Retention time.Duration `json:"retention_ns,omitempty"`
 }
 
 // HeaderSize is the room that Open reserves.
@@ -217,7 +225,9 @@ func (r *Record) parse(b []byte) error {
 	r.GTIDEvent, r.Body, r.Writes, r.Detail = b[HeaderSize:body], b[body:writes], b[writes:detail], noDetail
 	var err error
 	if len(r.GTIDEvent) > 0 {
-		err = r.Opening.Parse(r.GTIDEvent)
+		if err = r.Opening.Parse(r.GTIDEvent); err == nil {
+			r.Original = r.Opening.OriginalTime()
+		}
 	}
 	if detail < len(b) && err == nil {
 		r.Detail = &Detail{}

@@ -109,8 +109,13 @@ func (s *channelSet) launch(m member) {
 	s.update(m.cfg.Name, func(m *member) {
 		m.stopped, m.halt, m.since, m.cancel = false, nil, time.Now(), func() { cancel(); <-ended }
 	})
+	ran := make(chan struct{})
 	s.running.Go(func() {
 		defer close(ended)
+		m.channel.Watch(ctx, ran)
+	})
+	s.running.Go(func() {
+		defer close(ran)
 		if err := m.channel.Run(ctx); err != nil {
 			s.pipeline.logger.Error("halted", zap.String("channel", m.cfg.Name), zap.Error(err))
 			s.update(m.cfg.Name, func(m *member) { m.halt, m.since = err, time.Now() })
@@ -174,6 +179,7 @@ func (s *channelSet) define(name string, edit func(c *config.Channel, exists boo
 	if !exists {
 		cfg = config.DefaultChannel(name)
 	}
+	cfg.Standbys = slices.Clone(cfg.Standbys) // an edit may write into it, and then be refused
 	if err := edit(&cfg, exists); err != nil {
 		return err
 	}

@@ -72,7 +72,7 @@ func loadDefinitions(cfg *config.Config, logger *zap.Logger) (*definitions, erro
 	all := d.all()
 	for i, c := range all {
 		if err := clash(c, all[:i]); err != nil {
-			return nil, fmt.Errorf("%w; one is in the configuration, and one in %s", err, d.file.Path)
+			return nil, fmt.Errorf("%w; look at their hosts and standbys in the configuration, and in %s", err, d.file.Path)
 		}
 	}
 	return d, nil
@@ -81,7 +81,8 @@ func loadDefinitions(cfg *config.Config, logger *zap.Logger) (*definitions, erro
 // clash refuses a channel that cannot stand beside the others.
 func clash(c config.Channel, others []config.Channel) error {
 	for _, other := range others {
-		if other.Name != c.Name && (strings.EqualFold(other.Name, c.Name) || other.Source() == c.Source()) {
+		shared := slices.ContainsFunc(other.Addresses(), func(address string) bool { return slices.Contains(c.Addresses(), address) })
+		if other.Name != c.Name && (strings.EqualFold(other.Name, c.Name) || shared) {
 			return fmt.Errorf("channels %s and %s would have the same name or read the same node", other.Name, c.Name)
 		}
 	}
@@ -98,6 +99,9 @@ func (d *definitions) digest(name string) string {
 	// Named one by one, so that a key added in a later version changes no digest.
 	text, _ := json.Marshal([]any{c.Host, c.Port, c.User, c.Password, c.BinlogDir, c.AutoPosition, c.Standbys,
 		c.Start.GTIDSet, c.Start.File, c.Start.Position, c.TLS.Mode, c.TLS.CA, c.TLS.Cert, c.TLS.Key, c.Heartbeat})
+	if c.SemiSync {
+		text = append(text, "semi_sync"...)
+	}
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 

@@ -1,0 +1,89 @@
+package channel
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// rows returns a statement's rows by column name.
+func (l *dumpLink) rows(sql string) (rows []map[string]string, _ error) {
+	result, err := l.query(sql)
+	if err != nil || result.Resultset == nil {
+		return nil, err
+	}
+	for r := range result.Values {
+		row := map[string]string{}
+		for c, field := range result.Fields {
+			text, _ := result.GetString(r, c) // fails only for a cell that does not exist
+			row[string(field.Name)] = strings.Clone(text)
+		}
+		rows = append(rows, row)
+	}
+	return rows, nil
+}
+
+var newWords = strings.NewReplacer("master", "source", "slave", "replica")
+
+// show returns those of some variables that exist, under the names of MySQL 8.4.
+func (l *dumpLink) show(kind string, names ...string) (map[string]string, error) {
+	rows, err := l.rows("SHOW GLOBAL " + kind + " WHERE Variable_name IN ('" + strings.Join(names, "', '") + "')")
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the node's settings: %w", err)
+	}
+	values := map[string]string{}
+	for _, row := range rows {
+		values[newWords.Replace(strings.ToLower(row["Variable_name"]))] = row["Value"]
+	}
+	return values, nil
+}
+
+// settings reads what not every version or node has.
+func (l *dumpLink) settings(n *node) error {
+	v, err := l.show("VARIABLES", "read_only", "log_replica_updates", "log_slave_updates",
+		"binlog_expire_logs_seconds", "expire_logs_days", "binlog_expire_logs_auto_purge",
+		"rpl_semi_sync_source_enabled", "rpl_semi_sync_master_enabled")
+	if err != nil {
+		return err
+	}
+	n.readOnly, n.logsUpdates = v["read_only"] != "OFF", v["log_replica_updates"] == "ON"
+	_, n.Retention = Retention(v)
+	if !l.cfg.SemiSync {
+		return nil
+	}
+	enabled, installed := v["rpl_semi_sync_source_enabled"]
+	switch n.acks = installed; {
+	case !installed && n.version < 80026:
+		n.unacknowledged = lacksPlugin("master")
+	case !installed:
+		n.unacknowledged = lacksPlugin("source")
+	case enabled != "ON":
+		n.unacknowledged = errors.New("the node's commits do not wait for binweave; set rpl_semi_sync_source_enabled (or rpl_semi_sync_master_enabled) to ON there")
+	default:
+		// A server that will not tell its status is taken to be waiting.
+		if v, _ = l.show("STATUS", "Rpl_semi_sync_source_status", "Rpl_semi_sync_master_status"); v["rpl_semi_sync_source_status"] == "OFF" {
+			n.unacknowledged = errors.New("the node has timed out waiting for an acknowledgement, and commits without one until the channel has caught up; see `binweave status`")
+		}
+	}
+	return nil
+}
+
+func lacksPlugin(role string) error {
+	return fmt.Errorf("the node lacks the semi-sync plugin, so its commits do not wait for binweave; run there: "+
+		"INSTALL PLUGIN rpl_semi_sync_%[1]s SONAME 'semisync_%[1]s.so'; SET GLOBAL rpl_semi_sync_%[1]s_enabled = ON", role)
+}
+
+// Retention returns how long a node with these variables keeps its binlogs, or 0 for ever, and which one says so.
+func Retention(variables map[string]string) (name string, kept time.Duration) {
+	name, unit := "binlog_expire_logs_seconds", time.Second
+	if value := variables[name]; value == "" || value == "0" {
+		name, unit = "expire_logs_days", 24*time.Hour
+	}
+	if variables["binlog_expire_logs_auto_purge"] == "OFF" {
+		return name, 0
+	}
+	count, _ := strconv.ParseInt(variables[name], 10, 64) // absent is as 0
+	return name, time.Duration(count) * unit
+}

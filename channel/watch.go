@@ -1,0 +1,100 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// The alarms of a channel, whose name is their subject.
+const (
+	alarmFailover = "failover"
+	alarmStray    = "stray_writes"
+	alarmStandbys = "standbys"
+	alarmSemiSync = "semi_sync"
+	alarmPurge    = "node_purge"
+	alarmQuota    = "relay_quota"
+)
+
+// The node is asked for its settings after this many heartbeats while they matter, and at the latest.
+const (
+	lookSoon = 5
+	lookLate = 300
+)
+
+// Watch keeps the alarms that matter also while the channel is halted. Once ctx
+// has ended and ran is closed, as it is to be after Run, it clears all of the channel's.
+func (c *Channel) Watch(ctx context.Context, ran <-chan struct{}) {
+	defer func() {
+		<-ran
+		for _, name := range []string{alarmFailover, alarmStray, alarmStandbys, alarmSemiSync, alarmPurge, alarmQuota} {
+			c.opts.Alarms.Set(name, c.name, nil)
+		}
+	}()
+	cfg, began := c.opts.Config, time.Now()
+	looked, wasFull := began, false
+	for sleep(ctx, min(cfg.Heartbeat, time.Second)) {
+		// A large transaction passes the quota for a moment.
+		full := c.opts.Queue.Full()
+		var cause error
+		if full && wasFull {
+			cause = errors.New("the relay is at relay_quota, so the channel has stopped reading its node; clear what it waits for or has halted at, or raise relay_quota")
+		}
+		wasFull = full
+		c.opts.Alarms.Set(alarmQuota, c.name, cause)
+
+		s := c.Status()
+		behind := !s.Connected || full || s.WaitingFor != "" || !s.CaughtUp && time.Since(s.Newest) > lookSoon*cfg.Heartbeat
+		due := time.Since(looked) / cfg.Heartbeat
+		if cfg.Host != "" && s.Node.ServerID != 0 && (due >= lookLate || due >= lookSoon && (behind || cfg.SemiSync)) {
+			c.look(ctx)
+			looked = time.Now()
+		}
+		c.opts.Alarms.Set(alarmPurge, c.name, c.purgeRisk(behind, began))
+	}
+}
+
+// purgeRisk goes by the earliest time at which an unread transaction may have
+// been written, since a node that is out of reach cannot be asked.
+func (c *Channel) purgeRisk(behind bool, began time.Time) error {
+	c.mu.Lock()
+	since, retention := c.readUpTo, c.retention
+	c.mu.Unlock()
+	if since.IsZero() {
+		since = began
+	}
+	if !behind || retention == 0 || time.Since(since) < retention/2 {
+		return nil
+	}
+	return fmt.Errorf("what the node has written since %s is unread, and it keeps binlogs for %s, so it may purge that from %s on; "+
+		"get the channel reading, or raise binlog_expire_logs_seconds (expire_logs_days on 5.7) on the node",
+		since.UTC().Format(time.RFC3339), retention, since.Add(retention).UTC().Format(time.RFC3339))
+}
+
+// look asks the node for the settings that may change while a dump runs.
+func (c *Channel) look(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	cfg := c.Config()
+	cfg.Unpromoted = false
+	l, n, err := (&dumper{cfg: cfg}).open(ctx)
+	if err != nil {
+		return // the channel's status tells
+	}
+	defer l.quit()
+	c.learn(n)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.status.Connected && n.acks != c.acks {
+		c.again(errAgain)
+	}
+}
+
+// learn takes note of a node's settings.
+func (c *Channel) learn(n *node) {
+	c.update(func(*Status) { c.retention = n.Retention })
+	if c.opts.Config.SemiSync {
+		c.opts.Alarms.Set(alarmSemiSync, c.name, n.unacknowledged)
+	}
+}

@@ -1,0 +1,157 @@
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/cluster"
+)
+
+// heir is a promoted standby that its channel does not read as one yet.
+type heir struct {
+	cluster.Node
+	session *cluster.Session
+	// behind is set if the log has all that it has, so that its channel may be waiting for it to catch up.
+	behind bool
+	// resolved lists the XA transactions that are prepared there and have ended in the global log.
+	resolved []string
+}
+
+// findHeir returns nil if the channel reads its primary, or has none. The caller closes the session.
+func findHeir(ctx context.Context, c *cluster.Cluster, node cluster.Node) (_ *heir, err error) {
+	if len(node.Standbys) == 0 || c.Log == nil || node.Trouble != "" {
+		return nil, nil
+	}
+	h, read := &heir{Node: node}, node.Channel
+	read.Unpromoted = false
+	var found bool
+	if h.Channel, found = channel.Promoted(ctx, read, c.Head()); !found || h.Source() == node.Source() && !node.Unpromoted {
+		return nil, nil
+	}
+	if h.session, err = cluster.Connect(ctx, h.Channel); err != nil {
+		return nil, err
+	}
+	if err = h.examine(ctx, c); err != nil {
+		h.session.Close()
+		return nil, err
+	}
+	return h, nil
+}
+
+func (h *heir) examine(ctx context.Context, c *cluster.Cluster) error {
+	// In this order, every prepare that is listed lies within executed.
+	prepared, errXA := preparedXA(h.session)
+	executed, err := h.session.Executed()
+	if err = cmp.Or(errXA, err); err != nil {
+		return err
+	}
+	// The relay may still hold the end of one.
+	ctx, cancel := context.WithTimeout(ctx, connectWait)
+	defer cancel()
+	if err := c.Await(ctx, h.Name, "what it has fetched", func() bool { return c.Merger.Status(h.Name).Oldest.IsZero() }); err != nil {
+		return err
+	}
+	open, merged := c.Merger.Status(h.Name).Prepared, c.Head().Clone()
+	for xid, p := range open {
+		if p.GTID.Number == 0 {
+			continue
+		}
+		if merged.Add(p.GTID); !executed.Contains(p.GTID) {
+			return fmt.Errorf("standby %s lacks the XA PREPARE of %s, GTID %s, and the global log cannot supply one that has not ended; see docs/failover.md", h.Source(), xid, p.GTID)
+		}
+	}
+	if h.behind = merged.ContainsSet(executed); h.behind {
+		h.resolved = slices.DeleteFunc(prepared, func(xid string) bool { _, ok := open[xid]; return ok })
+	}
+	return nil
+}
+
+// preparedXA spells each XID as a binlog does.
+func preparedXA(s *cluster.Session) (xids []string, _ error) {
+	rows, err := s.Rows("XA RECOVER CONVERT XID")
+	if err != nil && !s.Broken {
+		return nil, fmt.Errorf("%w; from 8.0 on, listing prepared XA transactions needs: GRANT XA_RECOVER_ADMIN ON *.* TO %s", err, s.Account)
+	}
+	for _, row := range rows {
+		data, errData := hex.DecodeString(strings.TrimPrefix(row["data"], "0x"))
+		split, errSplit := strconv.ParseUint(row["gtrid_length"], 10, 8)
+		format, errFormat := strconv.ParseInt(row["formatID"], 10, 64)
+		if cmp.Or(errData, errSplit, errFormat) != nil || int(split) > len(data) {
+			return nil, fmt.Errorf("%s lists an XA transaction that cannot be read: %q", s, row)
+		}
+		xids = append(xids, fmt.Sprintf("X'%x',X'%x',%d", data[:split], data[split:], format))
+	}
+	return xids, err
+}
+
+// rollbacks must run before the standby subscribes: the log brings a committed
+// XA as an ordinary transaction, which would wait for the prepared one's locks.
+func (h *heir) rollbacks() (statements []string) {
+	if len(h.resolved) == 0 {
+		return nil
+	}
+	for _, xid := range h.resolved {
+		statements = append(statements, "XA ROLLBACK "+xid)
+	}
+	return slices.Concat([]string{"SET sql_log_bin = 0"}, statements, []string{"SET sql_log_bin = 1"})
+}
+
+func (n *checkup) heir(ctx context.Context, c *cluster.Cluster) {
+	h, err := findHeir(ctx, c, n.Node)
+	if err != nil {
+		n.report(LevelError, "failover", "", "%v", err)
+	}
+	if h == nil {
+		return
+	}
+	defer h.session.Close()
+	n.report(LevelError, "failover", "/* run `binweave setup` */", "standby %s is promoted, and the channel does not read it yet", h.Source())
+	if len(h.resolved) > 0 {
+		n.report(LevelError, "xa", strings.Join(h.rollbacks(), "; ")+";",
+			"standby %s holds prepared XA transactions that the global log has resolved; `binweave setup` rolls them back there", h.Source())
+	}
+}
+
+// adopt brings a promoted standby up to date from the global log, and returns the node once its channel reads that.
+func (n *setup) adopt(ctx context.Context, node cluster.Node) (cluster.Node, error) {
+	h, err := findHeir(ctx, n.cluster, node)
+	if h == nil {
+		return node, err
+	}
+	n.session = h.session
+	defer h.session.Close()
+	// One that has more is subscribed only once its channel has accepted it.
+	if h.behind {
+		link, err := n.cluster.Subscription(h.session)
+		if err == nil {
+			err = n.do(h.rollbacks()...)
+		}
+		if err == nil && (link == nil || link.Trouble != "") {
+			err = n.subscribe(h.Node, link)
+		}
+		if err != nil {
+			return node, err
+		}
+	}
+	if n.onlyPrint {
+		return h.Node, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectWait)
+	defer cancel()
+	for cluster.Sleep(ctx, 20*time.Millisecond) {
+		if node, err = n.cluster.Find(node.Name); err != nil || node.Trouble != "" || node.Source() == h.Source() && !node.Unpromoted {
+			return node, err
+		}
+	}
+	if link, _ := n.cluster.Subscription(h.session); link != nil && link.Trouble != "" { // or else the status tells
+		return node, link.Fault(h.session)
+	}
+	return node, fmt.Errorf("channel %s does not read its promoted standby %s yet; see `binweave status`, and run this again", node.Name, h.Source())
+}
