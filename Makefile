@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build demo demo-cluster test interop lint bench record
+.PHONY: build demo demo-cluster test chaos interop lint bench record
 
 # The program, as bin/binweave.
 build:
@@ -18,6 +18,11 @@ demo-cluster: build
 # tests build the program themselves, out of the test cache's sight: hence -count.
 test:
 	go test -count=1 -timeout=20m $(ARGS) ./...
+
+# A bank on real servers, through kills, bad links and full disks. Needs Linux.
+DURATION ?= 5m
+chaos:
+	BINWEAVE_CHAOS=$(DURATION) go test -count=1 -timeout=0 -v -run '^TestChaos$$' ./integration
 
 # Real replicas and CDC tools against the program. docs/clients.md says what it needs.
 interop:

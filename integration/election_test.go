@@ -1,12 +1,17 @@
 package integration
 
 import (
+	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/binweave/binweave/internal/mysqltest"
 )
 
 // elected starts servers with etcd, for nodes rw1 and rw2, of which rw1 owns shop.
@@ -146,10 +151,83 @@ func TestLeastMirrorsHoldsPublishingBack(t *testing.T) {
 	createTable(t, node, "shop")
 	wantWords(t, leader.awaitAlarmNamed("publishing"), "min_mirrors")
 	leader.wantUnmerged(node.UUID + ":1")
-	leader.stop()
-	leader.start()
-	leader.awaitAlarmNamed("publishing")
-	leader.wantUnmerged(node.UUID + ":1")
+	for range 2 {
+		leader.stop()
+		leader.start()
+		leader.awaitAlarmNamed("publishing")
+		leader.wantUnmerged(node.UUID + ":1")
+	}
 	mirror.start()
 	mirror.wantExactly(executed(t, node))
+}
+
+func TestEtcdWithTLSAndAnAccount(t *testing.T) {
+	t.Parallel()
+	e := startEtcd(t)
+	port, err := mysqltest.ReservePort()
+	must(t, err)
+	cert, key := selfSigned(t)
+	e.process.Kill()
+	e.flags = []string{"--listen-client-urls", "http://" + loopback(e.port) + ",https://" + loopback(port), "--cert-file", cert, "--key-file", key}
+	e.start()
+	for _, command := range []string{"user add root:etcd-s3cret", "user grant-role root root", "auth enable"} {
+		args := append([]string{"--endpoints", loopback(e.port)}, strings.Fields(command)...)
+		if out, err := exec.Command(mysqltest.RequireProgram(t, "etcdctl", "etcd"), args...).CombinedOutput(); err != nil {
+			t.Fatalf("etcdctl %s: %v\n%s", command, err, out)
+		}
+	}
+	w := configure(t)
+	right := object{"endpoints": " HTTPS://" + loopback(port) + "/ ", "tls": object{"ca": cert}, "user": "root", "password": "etcd-s3cret"}
+	for words, wrong := range map[string]object{"authentication failed": right.with("password", "wr0ng-s3cret"), "certificate": right.with("tls", nil)} {
+		w.config["etcd"] = wrong
+		w.start()
+		wantWords(t, w.awaitAlarmNamed("etcd"), words)
+		w.stop()
+	}
+	w.config["etcd"] = right
+	w.start()
+	w.awaitStanding("an election", func(s standing) bool { return s.Role == "active" })
+
+	// etcd forgets its tokens when it restarts.
+	e.process.Kill()
+	w.awaitAlarmNamed("etcd")
+	e.start()
+	w.awaitStanding("logging in again", func(s standing) bool { return s.Role == "active" && s.alarm("etcd") == "" })
+	if strings.Contains(w.stderr(), "s3cret") {
+		t.Fatalf("a password is in the log:\n%s", w.stderr())
+	}
+}
+
+func TestEtcdJoinsARunningLog(t *testing.T) {
+	t.Parallel()
+	node := borrowServer(t)
+	createTable(t, node, "shop")
+	e := configureElectorate(t, 2, byGTID("east", node.Port))
+	first, second := e.servers[0], e.servers[1]
+	withEtcd := maps.Clone(first.config)
+	delete(first.config, "etcd")
+	first.start()
+	first.waitFor(executed(t, node))
+	first.stop()
+	first.config = withEtcd
+	first.start()
+	e.leader()
+	second.start()
+	e.settled()
+
+	// The first misses a term, and etcd then loses all: it must not go on from where it was.
+	first.kill()
+	insert(t, node, "shop", 1, 10)
+	second.waitFor(executed(t, node))
+	second.stop()
+	e.etcd.process.Kill()
+	must(t, os.RemoveAll(filepath.Join(e.etcd.dir, "data")))
+	e.etcd.start()
+	for _, w := range e.servers {
+		w.start()
+		wantWords(t, w.awaitAlarmNamed("no_leader"), "lost its keys")
+	}
+	second.command("promote", "--force")
+	first.wantCopyOf(e.settled())
+	first.wantExactly(executed(t, node))
 }

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,7 +20,7 @@ func TestMirrorServesAndTakesOverFromADeadSource(t *testing.T) {
 	source := configure(t, byGTID("east", east.Port))
 	source.config["max_binlog_size"] = "4KiB"
 	source.start()
-	source.command("channel", "add", "west", "--host", mysqltest.Host, "--port", strings.Split(west.Addr(), ":")[1], "--user", "root")
+	source.command("channel", "add", "west", "--host", mysqltest.Host, "--port", fmt.Sprint(west.Port), "--user", "root")
 	link := proxyTo(t, source.port)
 	mirror := mirrorOf(t, link.Port)
 	mirror.start()
@@ -76,18 +77,28 @@ func TestMirrorServesAndTakesOverFromADeadSource(t *testing.T) {
 	delete(source.config, "channels")
 	source.config["mirror"] = mirrorOf(t, mirror.port).config["mirror"]
 	source.start()
-	wantWords(t, source.awaitAlarmNamed("source"), "differ", "empty its data directory")
+	wantWords(t, source.awaitAlarmNamed("source"), "differ", "delete its binlog and index")
 	source.stop()
-	must(t, os.RemoveAll(source.dataDir()))
+	source.deleteLog()
 	source.start()
 	source.wantCopyOf(mirror)
+
+	// A copy does not become active by losing its configuration's source.
+	source.stop()
+	mirror.stop()
+	delete(source.config, "mirror")
+	source.start()
+	wantWords(t, source.awaitAlarmNamed("no_leader"), "is a copy", "promote")
+	source.command("promote")
+	insert(t, west, "blog", 51, 60)
+	source.wantExactly(executed(t, east, west))
 }
 
 func TestPromotionBesideALiveSourceSwapsRoles(t *testing.T) {
 	t.Parallel()
 	nodes := []*server{borrowServer(t), borrowServer(t)}
 	first := configure(t, asRoot("rw1", nodes[0].Port), asRoot("rw2", nodes[1].Port))
-	second := mirrorOf(t, first.port)
+	second, moved := mirrorOf(t, first.port), proxyTo(t, nodes[1].Port)
 	first.config["advertise"] = loopback(first.port)
 	first.start()
 	second.start()
@@ -99,9 +110,14 @@ func TestPromotionBesideALiveSourceSwapsRoles(t *testing.T) {
 	load := newBackground(t)
 	load.count(nodes[0], "shop")
 
+	// What was done to the configured channels holds there and back.
+	m.command("channel", "stop", "rw2")
+	m.command("channel", "change", "rw2", "--port", fmt.Sprint(moved.Port))
 	for _, next := range []*weave{second, first, second} {
 		wantWords(t, next.command("promote", "--json"), `"complete": true`)
+		wantWords(t, next.command("channel", "list"), "stopped", loopback(moved.Port))
 	}
+	second.command("channel", "start", "rw2")
 	load.finish()
 	// The nodes subscribe to what is now a mirror, which must pass errands on.
 	m = &managed{second, nodes}
@@ -143,10 +159,15 @@ func TestMirrorSaysWhyItCannotCopy(t *testing.T) {
 	mirror.start()
 	mirror.wantCopyOf(source)
 	mirror.stop()
-	mirror.config["mirror"] = right.with("password", "wrong")
-	mirror.start()
-	wantWords(t, mirror.refused("promote"), "refused user admin", "--force")
-	mirror.stop()
+	for words, wrong := range map[string]object{
+		"refused user admin": right.with("password", "wrong"),
+		"certificate":        right.with("tls", object{"mode": "verify_identity"}),
+	} {
+		mirror.config["mirror"] = wrong
+		mirror.start()
+		wantWords(t, mirror.refused("promote"), words, "--force")
+		mirror.stop()
+	}
 
 	mirror.config["mirror"] = right.with("port", serve(t).port)
 	mirror.start()

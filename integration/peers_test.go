@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -113,6 +114,12 @@ func (w *weave) logFiles() []string {
 	return glob(w.t, filepath.Join(w.dataDir(), "binlog"), "global-bin.[0-9]*")
 }
 
+func (w *weave) deleteLog() {
+	for _, dir := range []string{"binlog", "index"} {
+		must(w.t, os.RemoveAll(filepath.Join(w.dataDir(), dir)))
+	}
+}
+
 func (w *weave) signal(sig syscall.Signal) { must(w.t, syscall.Kill(w.process.Pid(), sig)) }
 
 // etcd is a cluster of one member.
@@ -121,6 +128,7 @@ type etcd struct {
 	dir            string
 	port, peerPort int
 	process        *mysqltest.Process
+	flags          []string
 }
 
 func startEtcd(t *testing.T) *etcd {
@@ -138,9 +146,10 @@ func startEtcd(t *testing.T) *etcd {
 func (e *etcd) start() {
 	clients, peers := "http://"+loopback(e.port), "http://"+loopback(e.peerPort)
 	var err error
-	e.process, err = mysqltest.Spawn(exec.Command(mysqltest.RequireProgram(e.t, "etcd", "etcd"), "--data-dir", filepath.Join(e.dir, "data"),
-		"--listen-client-urls", clients, "--advertise-client-urls", clients,
-		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default="+peers))
+	e.process, err = mysqltest.Spawn(exec.Command(mysqltest.RequireProgram(e.t, "etcd", "etcd"), append([]string{
+		"--data-dir", filepath.Join(e.dir, "data"), "--listen-client-urls", clients, "--advertise-client-urls", clients,
+		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default=" + peers,
+	}, e.flags...)...))
 	must(e.t, err)
 	eventually(e.t, "etcd starting", func() bool {
 		answer, err := http.Get(clients + "/health")

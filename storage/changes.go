@@ -33,12 +33,17 @@ func eachChange(payload []byte, visit func(op int, key string, value []byte)) {
 
 func (r record) payload() []byte { return r[min(len(r), frameHeaderSize):] }
 
-// commitNumbered is commit for a record that moves the log's head.
-func (j *journal) commitNumbered(r record, number int64, undoable bool) error {
+// commitNumbered is commit for a record that moves the log's head. An undoable
+// one is taken back together with any others since the published one.
+func (j *journal) commitNumbered(r record, number, published int64, undoable bool) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if undoable {
-		r.add(opPut, keyUndo, j.state.inverse(r.payload()))
+		undo := j.state.inverse(r.payload())
+		if published < j.number {
+			undo = append(undo, j.state[keyUndo]...)
+		}
+		r.add(opPut, keyUndo, undo)
 	} else if j.state[keyUndo] != nil {
 		r.add(opDelete, keyUndo, nil)
 	}

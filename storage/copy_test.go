@@ -256,6 +256,8 @@ func TestCopyStartsAtTheSourcesOldestFile(t *testing.T) {
 func TestCopyGoesOnWhereALinkBroke(t *testing.T) {
 	source, _ := leading(t, 30)
 	l, copier := emptyCopy(t)
+	heard := 0
+	copier.Ahead = func(file int) error { heard = file; return nil }
 	for tries := 0; l.Commits() == 0; tries++ {
 		var link bytes.Buffer
 		check(t, source.Ship(&link, copier.Want()))
@@ -263,6 +265,7 @@ func TestCopyGoesOnWhereALinkBroke(t *testing.T) {
 		if err := copier.Receive(&link); tries > 10 {
 			t.Fatalf("170 KB have not passed in pieces of 40: %v", err)
 		}
+		equal(t, "the source's file", heard, 31)
 	}
 	wantSameLog(t, l, source)
 }
@@ -284,16 +287,16 @@ func TestDamageIsNotCopied(t *testing.T) {
 }
 
 func TestWhatWasServedIsNeverUndone(t *testing.T) {
-	former, _ := leading(t, 1)
+	former, disk := leading(t, 1)
 	promoted, copier := emptyCopy(t)
 	check(t, ship(former, copier, -1))
+	former.Lead("a server", func(int64) error { return nil })
 	write(former, 1)
 	check(t, former.Commit())
 	served := scan(t, former)
 
 	check(t, promoted.Reopen())
-	promoted.Lead("another", nil)
-	promoted.Abandon(0)
+	promoted.Usurp("another", nil, 0)
 	extend(t, promoted, 1)
 	var void []string
 	for _, f := range promoted.Files() {
@@ -303,11 +306,18 @@ func TestWhatWasServedIsNeverUndone(t *testing.T) {
 	}
 	equal(t, "void files", void, []string{fileName(3)})
 
-	check(t, former.Reopen())
-	if err := ship(promoted, NewCopier(former), -1); !errors.Is(err, ErrDiverged) {
-		t.Fatalf("got %v", err)
+	// After a crash, it no longer knows that its last commit was served.
+	stranger, _ := leading(t, 1)
+	for _, source := range []*Log{promoted, stranger} {
+		former = mustOpen(t, options(disk.Crash(0, 1), 1<<20))
+		if err := ship(source, NewCopier(former), -1); !errors.Is(err, ErrDiverged) {
+			t.Fatalf("got %v", err)
+		}
+		check(t, former.Reopen())
+		former.Lead("a server", nil)
+		check(t, former.Commit())
+		equal(t, "transactions", scan(t, former), served)
 	}
-	equal(t, "transactions", scan(t, former), served)
 }
 
 func TestUnconfirmedCommitStaysHidden(t *testing.T) {
@@ -323,8 +333,14 @@ func TestUnconfirmedCommitStaysHidden(t *testing.T) {
 	unwritable, err := OpenUnwritable(options(disk.Crash(0, 1), 1<<20))
 	check(t, err)
 	equal(t, "transactions on a disk that takes no writes", scan(t, unwritable), before)
-	l = mustOpen(t, options(disk.Crash(0, 1), 1<<20))
-	equal(t, "transactions after a crash", scan(t, l), before)
+	for range 2 {
+		disk = disk.Crash(0, 1)
+		l = mustOpen(t, options(disk, 1<<20))
+		equal(t, "transactions after a crash", scan(t, l), before)
+		l.Lead("a server", func(int64) error { return errDeposed })
+		wantError(t, l.Commit(), "not confirmed")
+	}
+	check(t, l.Reopen())
 	l.Lead("a server", nil)
 	check(t, l.Commit())
 	equal(t, "transactions once it is elected", len(scan(t, l)), len(before)+1)

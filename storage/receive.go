@@ -23,8 +23,8 @@ type Copier struct {
 	// They are kept if a shipment breaks off among files that are final.
 	staged         string
 	kept, unquoted bool
-	// SourceFile is the number of the source's newest file, when last heard.
-	SourceFile int
+	// Ahead, if set, is told the number of the source's newest file before that is copied.
+	Ahead func(sourceFile int) error
 }
 
 // NewCopier takes over a log that has just been opened or reopened.
@@ -90,16 +90,18 @@ func (c *Copier) receive() (err error) {
 	}
 	switch {
 	case m.Diverged:
-		if undone, err := l.Undo(); err != nil {
+		if undone, err := l.undo(m.Terms, m.Last); err != nil {
 			return err
 		} else if !undone {
-			return fmt.Errorf("%w: this one has served transactions up to %s that are not, or not in that place, in the source's", ErrDiverged, w.held.head.position())
+			return fmt.Errorf("%w: this one may have served transactions, up to %s, that are not, or not in that place, in the source's", ErrDiverged, w.held.head.position())
 		}
 		return c.reopen()
 	case m.Restart:
 		return c.reopen()
 	}
-	c.SourceFile = m.Final
+	if c.Ahead != nil && m.Final > w.head.Number {
+		w.try(func() error { return c.Ahead(m.Final) })
+	}
 	if m.Published >= w.held.head.Commit && w.held.head.Commit > l.current().head.Commit {
 		l.publish()
 	}

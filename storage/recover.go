@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"strings"
 	"syscall"
 
@@ -23,7 +22,7 @@ func Open(opts Options) (*Log, error) {
 		l.w.failed = err // so that Close writes nothing
 		return nil, errors.Join(err, l.Close())
 	}
-	l.show(l.confirmed())
+	l.hideUnconfirmed()
 	return l, nil
 }
 
@@ -50,20 +49,11 @@ func (l *Log) Reopen() error {
 	return nil
 }
 
-// confirmed returns the latest view that is known to have been published.
-func (l *Log) confirmed() view {
-	before := maps.Clone(l.journal.state)
-	eachChange(before[keyUndo], func(op int, key string, value []byte) {
-		if before[key] = value; op == opDelete {
-			delete(before, key)
-		}
-	})
-	v, _ := before.view() // it was checked when it was the latest
-	return v
+// hideUnconfirmed keeps from readers what a log that has just been opened may yet undo.
+func (l *Log) hideUnconfirmed() {
+	before, _ := l.journal.state.confirmed().view() // it was checked when it was the latest
+	l.view, l.w.held.closed = l.view.asOf(before)
 }
-
-// show hides from readers what a log that has just been opened has after an earlier view.
-func (l *Log) show(earlier view) { l.view, l.w.held.closed = l.view.asOf(earlier) }
 
 // asOf returns v's files as far as an earlier commit had them, and the rest of its closed ones.
 func (v view) asOf(earlier view) (_ view, later []File) {
@@ -75,19 +65,14 @@ func (v view) asOf(earlier view) (_ view, later []File) {
 // OpenUnwritable opens the log of a disk that takes no writes. Readers see what
 // they would after Open, and Reopen may be tried later.
 func OpenUnwritable(opts Options) (*Log, error) {
+	if err := newLog(opts).journal.settle(); err != nil {
+		return nil, err
+	}
 	l, err := OpenReadOnly(opts)
 	if err != nil {
 		return nil, err
 	}
-	journal, err := l.opts.FS.Open(l.indexPath(journalName))
-	if err != nil {
-		return nil, err
-	}
-	// Its writer may have died before it could sync the last commit.
-	if err := errors.Join(journal.Sync(), journal.Close(), syncDir(l.opts.FS, opts.IndexDir)); err != nil {
-		return nil, err
-	}
-	l.show(l.confirmed())
+	l.hideUnconfirmed()
 	return l, nil
 }
 

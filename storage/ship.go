@@ -47,6 +47,9 @@ type piece struct {
 type manifest struct {
 	// Diverged and Restart refuse the copy's commit, or what it has staged.
 	Diverged, Restart bool
+	// Terms and Last are the source's history, for a copy that has diverged.
+	Terms []term
+	Last  int64
 	// Term is the source's latest. Commit is 0 if the copy has all of it.
 	Term              string
 	Commit, Published int64
@@ -170,7 +173,7 @@ func (l *Log) plan(want Want) (m manifest, err error) {
 			m.Purged = mark.executed.Encode(nil)
 		}
 	case want.File < first:
-		return m, fmt.Errorf("the source has purged %s, which the mirror still needs; stop the mirror, empty its data directory, and it copies the log anew", fileName(want.File))
+		return m, fmt.Errorf("the source has purged %s, which the mirror still needs; stop the mirror, delete its binlog and index folders, and it copies the log anew", fileName(want.File))
 	}
 	for i := range len(closed) + 1 {
 		p := piece{Number: first + i, Binlog: span{To: h.Size}, Marks: span{To: h.Marks}, Origins: span{To: h.Origins}}
@@ -196,6 +199,7 @@ func (l *Log) survey(m *manifest, v view, want Want) (h head, closed []File, err
 	defer j.mu.Unlock()
 	terms := j.state.terms()
 	if m.Diverged = follows(terms, j.number, want) != nil; m.Diverged || len(terms) == 0 {
+		m.Terms, m.Last = terms, j.number
 		return h, nil, nil
 	}
 	m.Term, m.Published, m.Final = terms[len(terms)-1].ID, v.head.Commit, v.head.Number

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 )
 
@@ -15,6 +16,8 @@ type term struct {
 	By string `json:"by"`
 	// After is the last commit of the term before.
 	After int64 `json:"after"`
+	// Forced is set if it may have begun short of what was served.
+	Forced bool `json:"forced,omitempty"`
 }
 
 // maxTerms bounds how many restarts and failovers a mirror may miss.
@@ -28,8 +31,10 @@ func (s state) terms() (all []term) {
 // Lead starts a term of the named server with the next commit. If confirm is
 // set, each commit is published only once that has returned, and can be undone
 // until the next. Reopen ends this.
-func (l *Log) Lead(server string, confirm func(commit int64) error) {
-	all := append(l.terms(), term{rand.Text(), server, l.w.head.Commit})
+func (l *Log) Lead(server string, confirm func(commit int64) error) { l.lead(server, confirm, false) }
+
+func (l *Log) lead(server string, confirm func(int64) error, forced bool) {
+	all := append(l.terms(), term{rand.Text(), server, l.w.head.Commit, forced})
 	l.w.putJSON(keyTerms, all[max(len(all)-maxTerms, 0):])
 	l.w.confirm = confirm
 }
@@ -40,18 +45,11 @@ func (l *Log) terms() []term {
 	return l.journal.state.terms()
 }
 
-// Leader names the server that wrote the latest commit, if any has.
-func (l *Log) Leader() string {
-	if all := l.terms(); len(all) > 0 {
-		return all[len(all)-1].By
-	}
-	return ""
-}
-
-// Abandon parts the log from its source, which may have gone further. It closes
+// Usurp is Lead for a copy whose source may have gone further. It closes
 // the current file, and leaves void those up to the one after the source's newest,
 // since positions there could otherwise pass for positions here.
-func (l *Log) Abandon(sourceFile int) {
+func (l *Log) Usurp(server string, confirm func(commit int64) error, sourceFile int) {
+	l.lead(server, confirm, true)
 	through := max(sourceFile, l.w.head.Number) + 1
 	for l.Rotate(); l.w.head.Number <= through; {
 		l.rotate(true)
@@ -76,20 +74,38 @@ func follows(all []term, last int64, want Want) error {
 	return nil
 }
 
-// Undo takes back the last commit, and reports false if that cannot be, since
-// a reader may have seen it. The log must be reopened afterwards.
-func (l *Log) Undo() (bool, error) {
+// undo takes back the commits that are not known to be confirmed, if a source's
+// history shows that they never were: it has all before them, and went on by
+// elections alone. The log must be reopened afterwards.
+func (l *Log) undo(source []term, last int64) (undone bool, err error) {
 	w := &l.w
 	l.journal.mu.Lock()
-	undo := append(record(openFrame(nil)), l.journal.state[keyUndo]...)
+	undo, before := append(record(openFrame(nil)), l.journal.state[keyUndo]...), l.journal.state.confirmed()
 	l.journal.mu.Unlock()
 	if len(undo) == frameHeaderSize || w.held.head.Commit == l.current().head.Commit {
 		return false, nil
 	}
+	v, _ := before.view() // it was checked when it was the latest
+	if terms := before.terms(); len(terms) > 0 {
+		want := Want{Term: terms[len(terms)-1].ID, Commit: v.head.Commit}
+		since := source[slices.IndexFunc(source, func(t term) bool { return t.ID == want.Term })+1:]
+		if follows(source, last, want) != nil || slices.ContainsFunc(since, func(t term) bool { return t.Forced }) {
+			return false, nil
+		}
+	}
 	undo.add(opDelete, keyUndo, nil)
 	l.restartJournal() // it quotes index bytes that are about to go
 	w.try(func() error { return l.journal.commit(undo) })
-	err := w.failed
-	w.failed = errors.New("the global log has undone a commit, and is not reopened yet")
-	return err == nil, err
+	return w.failed == nil, w.failed
+}
+
+// confirmed returns the latest state that is known to have been published.
+func (s state) confirmed() state {
+	before := maps.Clone(s)
+	eachChange(s[keyUndo], func(op int, key string, value []byte) {
+		if before[key] = value; op == opDelete {
+			delete(before, key)
+		}
+	})
+	return before
 }

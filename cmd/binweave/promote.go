@@ -21,17 +21,17 @@ func (a *app) promoteCommand() *cobra.Command {
 				return err
 			}
 			if !p.Complete {
-				fmt.Fprintf(os.Stderr, "The server at %s may have served more than was copied. Replicas by GTID go on; one by position that had read further is refused.\n"+
-					"Do not start that server as it is: empty its data directory, and make it a mirror of this one.\n", p.From)
+				fmt.Fprint(os.Stderr, "The former active server may have served more than was copied. Replicas by GTID go on; one by position that had read further is refused.\n"+
+					"Do not start that server as it is: delete its binlog and index folders and, without etcd, give it mirror in place of channels.\n")
 			}
 			at := formatPosition(p.Global.File, p.Global.Position)
 			switch {
 			case a.json:
 				return printJSON(p)
-			case p.From == "":
+			case p.From == "" && p.Complete:
 				_, err = fmt.Printf("This server is the active one already, at %s.\n", at)
 			default:
-				_, err = fmt.Printf("This server has taken over from %s, and is at %s.\n", p.From, at)
+				_, err = fmt.Printf("This server has taken over, and is at %s.\n", at)
 			}
 			return err
 		}),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -41,8 +42,12 @@ func Connect(ctx context.Context, server config.Channel) (*Client, error) {
 			remedy = "close some of its clients, or raise max_connections"
 		}
 		return nil, fmt.Errorf("the server at %s refused user %s: %w; %s", server.Source(), server.User, refusal, remedy)
-	} else if err != nil {
+	}
+	// A server that fails over TLS is there all the same.
+	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" || errors.Is(err, mysql.ErrBadConn) {
 		return nil, fmt.Errorf("%w at %s (%w)", ErrNoServer, server.Source(), errors.Unwrap(err))
+	} else if err != nil {
+		return nil, err
 	}
 	return &Client{conn}, nil
 }

@@ -9,7 +9,7 @@
 //
 // Under the prefix lie:
 //
-//	/record   JSON: version, leader, address, term, in_sync, commit
+//	/record   JSON: version, leader, address, epoch, term, in_sync, commit
 //	/lease    the leader's name, for as long as its lease lasts
 package election
 
@@ -17,10 +17,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
@@ -28,6 +30,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/status"
 
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/config"
@@ -44,7 +47,9 @@ type Record struct {
 	Version int    `json:"version"`
 	Leader  string `json:"leader"`
 	Address string `json:"address"`
-	Term    string `json:"term"`
+	// Epoch grows with each election, which tells a record that etcd has had restored.
+	Epoch int64  `json:"epoch"`
+	Term  string `json:"term"`
 	// InSync lists the servers that have all that was served, and at least Commit.
 	InSync []string `json:"in_sync"`
 	Commit int64    `json:"commit"`
@@ -59,6 +64,8 @@ type State struct {
 	// Held is set while the leader's lease lasts.
 	Held     bool
 	revision int64
+	// Since is when this was first read.
+	Since time.Time
 }
 
 // Member is one server's part in the elections. It is safe for concurrent use.
@@ -69,6 +76,7 @@ type Member struct {
 
 	connecting sync.Mutex
 	client     *etcd.Client
+	cause      atomic.Value // string
 
 	mu      sync.Mutex
 	state   *State
@@ -95,7 +103,7 @@ func (m *Member) connect() (_ *etcd.Client, err error) {
 		// etcd drops a client that pings more often than every five seconds, and gRPC's least is ten.
 		DialTimeout: 2 * patience, DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 2 * patience,
 		// gRPC's own pauses grow to two minutes.
-		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
+		DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(m.noteCause), grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: patience}, MinConnectTimeout: 2 * patience,
 		})},
 	}
@@ -108,6 +116,13 @@ func (m *Member) connect() (_ *etcd.Client, err error) {
 	return m.client, err
 }
 
+// noteCause keeps why a call has failed. etcd's client would only say that time ran out.
+func (m *Member) noteCause(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	err := call(ctx, method, req, reply, conn, opts...)
+	m.cause.Store(status.Convert(err).Message())
+	return err
+}
+
 // ask makes one request.
 func ask[T any](ctx context.Context, m *Member, request func(context.Context, *etcd.Client) (T, error)) (answer T, err error) {
 	client, err := m.connect()
@@ -116,40 +131,64 @@ func ask[T any](ctx context.Context, m *Member, request func(context.Context, *e
 		defer cancel()
 		answer, err = request(ctx, client)
 	}
+	if cause, _ := m.cause.Load().(string); cause != "" && errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New(cause)
+	}
 	if err != nil {
 		return answer, fmt.Errorf("etcd at %s: %w", strings.Join(m.cfg.Endpoints, ", "), err)
 	}
 	return answer, nil
 }
 
-// Close ends the connection. Run and any term must have ended.
+// Close ends the connection. A later request makes another.
 func (m *Member) Close() {
+	m.connecting.Lock()
+	defer m.connecting.Unlock()
 	if m.client != nil {
-		_ = m.client.Close() // nothing is in flight
+		_ = m.client.Close() // what is in flight fails
+		m.client = nil
 	}
 }
 
 // Run follows the keys until ctx ends.
 func (m *Member) Run(ctx context.Context) {
-	var events etcd.WatchChan
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	news := make(chan struct{}, 1)
+	watch := sync.OnceFunc(func() { watching.Go(func() { m.watch(ctx, news) }) })
 	for failures := 0; ctx.Err() == nil; {
 		_, err := m.Read(ctx)
 		if failures++; err == nil {
 			failures = 0
 			m.alarms.Set("etcd", "", nil)
+			watch()
 		} else if failures > 1 && ctx.Err() == nil {
 			m.alarms.Set("etcd", "", fmt.Errorf("%w; until it answers, nobody is elected and nothing is handed off: check etcd, and its keys in the configuration", err))
 		}
-		if err == nil && events == nil {
-			events = m.client.Watch(ctx, m.cfg.Prefix+"/", etcd.WithPrefix())
+		if failures%4 == 3 {
+			m.Close() // after a restart of etcd, a client may keep offering its old token
 		}
 		select {
-		case _, open := <-events:
-			if !open {
-				events = nil
-				time.Sleep(patience / 10)
-			}
+		case <-news:
 		case <-time.After(patience / 2):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// watch only hastens the next Read. It blocks for as long as etcd is down.
+func (m *Member) watch(ctx context.Context, news chan<- struct{}) {
+	for ctx.Err() == nil {
+		if client, err := m.connect(); err == nil {
+			for range client.Watch(ctx, m.cfg.Prefix+"/", etcd.WithPrefix()) {
+				select {
+				case news <- struct{}{}:
+				default:
+				}
+			}
+		}
+		select {
+		case <-time.After(patience):
 		case <-ctx.Done():
 		}
 	}
@@ -173,7 +212,9 @@ func (m *Member) Read(ctx context.Context) (s State, err error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if old := cmp.Or(m.state, &State{revision: -1}); old.revision != s.revision || old.Held != s.Held {
+	old := cmp.Or(m.state, &State{revision: -1})
+	if s.Since = old.Since; old.revision != s.revision || old.Held != s.Held {
+		s.Since = time.Now()
 		close(m.changed)
 		m.changed = make(chan struct{})
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,7 +33,7 @@ type Term struct {
 // record has changed since seen. The caller must have stopped copying: its log
 // is the truth from here on.
 func (m *Member) Campaign(ctx context.Context, seen State, commits int64) (*Term, error) {
-	t := &Term{member: m, record: Record{recordVersion, m.name, m.address, rand.Text(), []string{m.name}, commits}}
+	t := &Term{member: m, record: Record{recordVersion, m.name, m.address, seen.Epoch + 1, rand.Text(), []string{m.name}, commits}}
 	if err := t.write(ctx, seen); err != nil {
 		return nil, err
 	}
@@ -73,7 +74,7 @@ func (t *Term) write(ctx context.Context, seen State) error {
 	return nil
 }
 
-// rewrite stores the record again, unless the term has ended. If etcd has lost it, it is made anew.
+// rewrite stores the record again, unless the term has ended. If etcd has lost it, or gone back to an older one, it is made anew.
 func (t *Term) rewrite(ctx context.Context) error {
 	now, err := t.check(ctx)
 	if err != nil {
@@ -84,7 +85,7 @@ func (t *Term) rewrite(ctx context.Context) error {
 
 func (t *Term) check(ctx context.Context) (State, error) {
 	now, err := t.member.Read(ctx)
-	if err == nil && now.Leader != "" && now.Term != t.record.Term {
+	if err == nil && now.Epoch >= t.record.Epoch && now.Term != t.record.Term {
 		t.until.Store(&time.Time{})
 		err = fmt.Errorf("%w: %s", ErrDeposed, now.Address)
 	}
@@ -127,8 +128,10 @@ func (t *Term) renew(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return err
-	case errors.Is(errKept, rpctypes.ErrLeaseNotFound), !now.Held, now.Leader == "":
+	case errors.Is(errKept, rpctypes.ErrLeaseNotFound), !now.Held, now.Term != t.record.Term:
 		t.lease = etcd.NoLease
+		return t.write(ctx, now)
+	case !slices.Equal(now.InSync, t.record.InSync):
 		return t.write(ctx, now)
 	case errKept == nil:
 		t.until.Store(new(asked.Add(time.Duration(kept.TTL) * time.Second)))

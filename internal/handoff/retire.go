@@ -1,6 +1,7 @@
 package handoff
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,11 @@ func (m *Mover) Retire(ctx context.Context, channel string, remove func(channel 
 	if err := m.ownsNothing(node.Name); err != nil {
 		return err
 	}
-	s, err := cluster.Connect(m.ctx, node.Channel)
+	// A deposed server's owners are stale, and the session must be able to undo its work after the server's term.
+	if err := cmp.Or(m.cluster.Leads(), m.cluster.Share()); err != nil {
+		return err
+	}
+	s, err := cluster.Connect(context.WithoutCancel(m.ctx), node.Channel)
 	if err != nil {
 		return fmt.Errorf("%w; to give up what it has not delivered, run `binweave channel stop %s` and `binweave channel remove %[2]s`", err, node.Name)
 	}

@@ -84,10 +84,10 @@ func (s *server) reserve(size int64) error {
 // whyIdle says why a server neither merges nor copies.
 func (s *server) whyIdle() string {
 	alarms := s.alarms.List()
-	for _, name := range []string{alarmDisk, "publishing", "no_leader", "etcd"} {
+	for _, name := range []string{alarmDisk, "publishing", alarmNoLeader, "etcd"} {
 		if i := slices.IndexFunc(alarms, func(a alarm.Alarm) bool { return a.Name == name }); i >= 0 {
 			return alarms[i].Message
 		}
 	}
-	return "the server is between two roles"
+	return "the server is changing its role, or waiting for an election; try again in a moment"
 }

@@ -39,7 +39,7 @@ func (s *server) follow(ctx context.Context, address string) error {
 	s.start()
 	for heard := time.Now(); ; {
 		err := f.Follow(ctx, login, func() bool {
-			heard, s.sourceFile = time.Now(), f.Copier.SourceFile
+			heard = time.Now()
 			s.alarms.Set(alarmSource, "", nil)
 			return true
 		})
@@ -49,7 +49,7 @@ func (s *server) follow(ctx context.Context, address string) error {
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, storage.ErrDiverged):
-			err = fmt.Errorf("%w; if %s has the log that counts, stop this server, empty its data directory and start it again", err, address)
+			err = fmt.Errorf("%w; if %s has the log that counts, stop this server, delete its binlog and index folders, and start it again", err, address)
 		}
 		if time.Since(heard) > sourceGrace {
 			s.alarms.Set(alarmSource, "", fmt.Errorf("cannot copy %s: %w", address, err))
@@ -59,6 +59,9 @@ func (s *server) follow(ctx context.Context, address string) error {
 }
 
 func (s *server) newFollower() (*mirror.Follower, error) {
+	if err := s.reseat(func(to *seat) { to.Copy, to.Usurps = true, false }); err != nil {
+		return nil, err
+	}
 	// What lies in the relay would pass for the queues of the cursors that are about to be copied.
 	if err := os.RemoveAll(filepath.Join(s.cfg.DataDir, relayDir)); err != nil {
 		return nil, err
@@ -68,8 +71,10 @@ func (s *server) newFollower() (*mirror.Follower, error) {
 		return nil, err
 	}
 	s.used = true
+	copier := storage.NewCopier(s.log)
+	copier.Ahead = func(file int) error { return s.reseat(func(to *seat) { to.SourceFile = max(to.SourceFile, file) }) }
 	return &mirror.Follower{
-		Copier: storage.NewCopier(s.log), Name: s.name(), Address: s.cfg.PeerAddress(), Electable: s.member != nil, Keep: s.keepPapers,
+		Copier: copier, Name: s.name(), Address: s.cfg.PeerAddress(), Electable: s.member != nil, Keep: s.keepPapers,
 	}, errors.Join(dir.Sync(), dir.Close())
 }
 

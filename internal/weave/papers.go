@@ -45,8 +45,8 @@ func (s *server) currentPapers() ([]byte, error) {
 	})
 }
 
-// keepPapers stores a source's papers as this server's own. One that has no
-// channels in its configuration takes the source's as if they were made by command.
+// keepPapers stores a source's papers as this server's own. If both list
+// channels in their configurations, each keeps its own, so that they can be edited in turn.
 func (s *server) keepPapers(text []byte) error {
 	defer s.papers.expire()
 	defer s.copied.expire()
@@ -54,25 +54,46 @@ func (s *server) keepPapers(text []byte) error {
 	if json.Unmarshal(text, &p) != nil {
 		return errors.New("cannot read the source's channels; run the same binweave on both")
 	}
-	d := definitions{configured: p.Configured, amended: p.Amended}
-	channels, amended := d.all(), p.Amended
-	if len(s.cfg.Channels) == 0 {
-		amended = map[string]amendment{}
-		for _, c := range channels {
-			amended[c.Name] = amendment{Channel: &c, Stopped: p.Amended[c.Name].Stopped}
-		}
+	channels := (&definitions{configured: p.Configured, amended: p.Amended}).all()
+	if len(p.Configured) == 0 || len(s.cfg.Channels) == 0 {
+		p.Amended = amendTo(s.cfg.Channels, channels, p.Amended)
 	}
-	err := definitionsFile(s.cfg).Save(amended)
-	if string(p.Handoffs) != "null" {
-		err = errors.Join(err, handoff.JournalFile(filepath.Join(s.cfg.DataDir, handoffsFile)).Save(p.Handoffs))
+	err := definitionsFile(s.cfg).Save(p.Amended)
+	if handoffs := filepath.Join(s.cfg.DataDir, handoffsFile); string(p.Handoffs) == "null" {
+		err = errors.Join(err, removeIfThere(handoffs))
+	} else {
+		err = errors.Join(err, handoff.JournalFile(handoffs).Save(p.Handoffs))
 	}
 	for _, c := range channels {
 		path := filepath.Join(s.cfg.DataDir, skippedDir, c.Name, elsewhere)
 		if slices.Contains(p.Diverged, c.Name) {
 			err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o750), os.WriteFile(path, nil, 0o600))
-		} else if gone := os.Remove(path); !errors.Is(gone, fs.ErrNotExist) {
-			err = errors.Join(err, gone)
+		} else {
+			err = errors.Join(err, removeIfThere(path))
 		}
 	}
 	return err
+}
+
+// amendTo returns the amendments that turn the configured channels into others, stopped as theirs says.
+func amendTo(configured, wanted []config.Channel, theirs map[string]amendment) map[string]amendment {
+	have, want, amended := definitions{configured: configured}, definitions{configured: wanted}, map[string]amendment{}
+	for _, c := range configured {
+		amended[c.Name] = amendment{Removed: true, Replaces: have.digest(c.Name)}
+	}
+	for _, c := range wanted {
+		a := amendment{Stopped: theirs[c.Name].Stopped}
+		if have.digest(c.Name) != want.digest(c.Name) {
+			a.Channel, a.Replaces = &c, have.digest(c.Name)
+		}
+		amended[c.Name] = a
+	}
+	return amended
+}
+
+func removeIfThere(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }

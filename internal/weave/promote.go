@@ -27,7 +27,7 @@ type successor struct {
 
 // Promotion is how a server became the active one.
 type Promotion struct {
-	// From is empty if it was the active one already.
+	// From is empty if it was the active one already, or knew of no other.
 	From string `json:"from"`
 	// Complete is set if it has all that the former one had served.
 	Complete bool         `json:"complete"`
@@ -66,22 +66,17 @@ func (s *server) promote(ctx context.Context, force bool) (Promotion, error) {
 }
 
 func (s *server) promoteAlone(ctx context.Context, p *Promotion, force bool) error {
-	if p.From = s.currentSeat().Follows; p.From == "" {
-		return nil
-	}
-	last, err := s.askToYield(ctx, p.From)
-	if err == nil {
-		err = s.copyUpTo(ctx, p.From, last)
-	}
-	if p.Complete = err == nil; !p.Complete {
-		if !force && !errors.Is(err, control.ErrNoServer) {
+	was := s.currentSeat()
+	if p.From, p.Complete = was.Follows, !was.Copy; p.From != "" {
+		last, err := s.askToYield(ctx, p.From)
+		if err == nil {
+			err = s.copyUpTo(ctx, p.From, last)
+		}
+		if p.Complete = err == nil; !p.Complete && !force && !errors.Is(err, control.ErrNoServer) {
 			return fmt.Errorf("cannot take over from %s: %w; mend that, or stop that server and promote again, or use --force", p.From, err)
 		}
-		if err := s.abandon(p.From, err); err != nil {
-			return err
-		}
 	}
-	return s.reseat("")
+	return s.reseat(func(to *seat) { to.Follows, to.Copy, to.Usurps = "", false, to.Usurps || !p.Complete })
 }
 
 func (s *server) promoteElected(ctx context.Context, p *Promotion, force bool) error {
@@ -96,10 +91,11 @@ func (s *server) promoteElected(ctx context.Context, p *Promotion, force bool) e
 	} else if p.Complete = s.member.MayWin(state, s.log.Commits()); !p.Complete && !force {
 		return errors.New("this mirror was not in sync, and may lack what was served; start the last active server or a mirror that was, or accept the loss with --force")
 	}
-	if s.won, err = s.member.Campaign(ctx, state, s.log.Commits()); err != nil || p.Complete {
+	if err := s.reseat(func(to *seat) { to.Usurps = to.Usurps || !p.Complete }); err != nil {
 		return err
 	}
-	return s.abandon(p.From, errors.New("it was not in sync"))
+	s.won, err = s.member.Campaign(ctx, state, s.log.Commits())
+	return err
 }
 
 // succeed has the leader resign, copies the rest of its log, and returns the state that it left.
@@ -116,17 +112,6 @@ func (s *server) succeed(ctx context.Context, leading election.State) (election.
 		return left, err
 	}
 	return left, s.copyUpTo(ctx, leading.Address, last)
-}
-
-// abandon parts this log from its source's, which may have gone further.
-func (s *server) abandon(source string, why error) error {
-	end, _ := s.log.Tail()
-	s.logger.Warn("takes over without the end of the source's log; the channels fetch that again, perhaps in another order",
-		zap.String("source", source), zap.Stringer("position", end), zap.Error(why))
-	if err := s.reopen(); err != nil {
-		return err
-	}
-	return s.beginTerm(nil, true)
 }
 
 // askToYield first copies what there is, so that the pause is short.
@@ -168,17 +153,18 @@ func (s *server) copyUpTo(ctx context.Context, address string, commit int64) err
 func (s *server) yieldTo(ctx context.Context, next successor) (last int64, err error) {
 	host, _, _ := net.SplitHostPort(next.Address)
 	_, errLogin := s.cfg.PeerLogin(next.Address)
-	switch following := s.followed(); {
+	switch {
 	case next.Electable != (s.member != nil):
 		return 0, errors.New("only one of the two servers has etcd in its configuration")
-	case following != "" && following != next.Address:
-		return 0, fmt.Errorf("that server is itself a mirror, of %s; point this one there first", following)
 	case net.ParseIP(host).IsUnspecified() || next.Address == s.cfg.PeerAddress():
 		return 0, fmt.Errorf("that server could not reach this one at %s, to become its mirror; set advertise", next.Address)
 	case errLogin != nil:
 		return 0, errLogin
 	}
 	err = s.between(ctx, errYielding, func(context.Context) error {
+		if seat := s.currentSeat(); s.member == nil && seat.Follows != next.Address && (seat.Follows != "" || seat.Copy) {
+			return fmt.Errorf("that server is itself a mirror (of %q); point this one at the active server first", seat.Follows)
+		}
 		s.logger.Info("makes way for a mirror", zap.String("mirror", next.Address))
 		if err := s.reopen(); err != nil {
 			return err
@@ -186,7 +172,7 @@ func (s *server) yieldTo(ctx context.Context, next successor) (last int64, err e
 		if last, s.yielded = s.log.Commits(), time.Now(); s.member != nil {
 			return nil
 		}
-		return s.reseat(next.Address)
+		return s.reseat(func(to *seat) { to.Follows = next.Address })
 	})
 	return last, err
 }

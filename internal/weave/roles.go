@@ -7,9 +7,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/election"
 	"github.com/binweave/binweave/storage"
 )
@@ -27,8 +25,6 @@ type roles struct {
 	// won is a term that has yet to begin, and yielded when this server last gave one up.
 	won     *election.Term
 	yielded time.Time
-	// sourceFile is the number of the newest file that a source was known to have.
-	sourceFile int
 }
 
 func newRoles() roles {
@@ -84,8 +80,10 @@ func (s *server) play(ctx context.Context) error {
 		if s.member != nil {
 			s.start()
 			err = s.takePart(ctx)
-		} else if source := s.currentSeat().Follows; source != "" {
-			err = s.follow(ctx, source)
+		} else if seat := s.currentSeat(); seat.Follows != "" {
+			err = s.follow(ctx, seat.Follows)
+		} else if seat.Copy && s.log.Commits() > 0 {
+			s.awaitPromotion(ctx)
 		} else {
 			err = s.lead(ctx, func() error { return nil }, nil)
 		}
@@ -108,113 +106,31 @@ func (s *server) play(ctx context.Context) error {
 	return nil
 }
 
-// beginTerm makes this server the log's writer, and gives a new log its UUID and first file.
-func (s *server) beginTerm(confirm func(int64) error, abandon bool) error {
+func (s *server) awaitPromotion(ctx context.Context) {
+	s.alarms.Set(alarmNoLeader, "", errors.New("this server's log is a copy, and its configuration names no source; give it mirror or etcd, or run `binweave promote`"))
+	defer s.alarms.Set(alarmNoLeader, "", nil)
+	s.start()
+	<-ctx.Done()
+}
+
+// lead begins a term, which gives a new log its UUID and first file, and runs the intake.
+func (s *server) lead(ctx context.Context, leads func() error, confirm func(int64) error) error {
 	s.used = true
 	if err := ensureUUID(s.log); err != nil {
 		return err
 	}
-	if s.log.Lead(s.name(), confirm); abandon {
-		s.log.Abandon(s.sourceFile)
+	if seat := s.currentSeat(); seat.Usurps {
+		end, _ := s.log.Tail()
+		s.logger.Warn("takes over without the end of its source's log; the channels fetch that again, perhaps in another order", zap.Stringer("position", end))
+		s.log.Usurp(s.name(), confirm, seat.SourceFile)
+	} else {
+		s.log.Lead(s.name(), confirm)
 	}
-	return s.log.Commit()
-}
-
-func (s *server) lead(ctx context.Context, leads func() error, confirm func(int64) error) error {
-	if err := s.beginTerm(confirm, false); err != nil {
+	if err := s.log.Commit(); err != nil {
+		return err
+	}
+	if err := s.reseat(func(to *seat) { to.Copy, to.SourceFile, to.Usurps, to.Elects = false, 0, false, s.member != nil }); err != nil {
 		return err
 	}
 	return s.runIntake(ctx, leads)
-}
-
-// yieldTime is how long a server that has made way for another stays out of elections.
-const yieldTime = 10 * time.Second
-
-// takePart plays the role that etcd's state calls for, until that changes.
-func (s *server) takePart(ctx context.Context) error {
-	if term := s.won; term != nil {
-		s.won = nil
-		return s.serveTerm(ctx, term)
-	}
-	source, stand := s.plan()
-	if stand != nil {
-		var err error
-		if s.won, err = s.member.Campaign(ctx, *stand, s.log.Commits()); err != nil {
-			s.logger.Debug("not elected", zap.Error(err))
-			cluster.Sleep(ctx, 50*time.Millisecond)
-		}
-		return nil
-	}
-	ctx, stop := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	defer stop()
-	watching.Go(func() {
-		defer stop()
-		for ctx.Err() == nil {
-			_, changed := s.member.State()
-			if next, stand := s.plan(); next != source || stand != nil {
-				return
-			}
-			select {
-			case <-changed:
-			case <-time.After(time.Second):
-			case <-ctx.Done():
-			}
-		}
-	})
-	if source != "" {
-		return s.follow(ctx, source)
-	}
-	<-ctx.Done()
-	return nil
-}
-
-// plan returns the state in which to stand for election, or else the server to copy, if any.
-func (s *server) plan() (source string, stand *election.State) {
-	state, _ := s.member.State()
-	var leaderless error
-	defer func() { s.alarms.Set("no_leader", "", leaderless) }()
-	switch last := s.log.Leader(); {
-	case state == nil:
-		return "", nil
-	case state.Leader == "" && (last == s.name() || last == "" && s.cfg.Mirror == nil):
-		return "", state
-	case state.Leader == "" && s.cfg.Mirror != nil:
-		return s.cfg.Mirror.Source(), nil
-	case s.member.MayWin(*state, s.log.Commits()) && time.Since(s.yielded) > yieldTime:
-		return "", state
-	case state.Leader == "" || !state.Held && !state.Lists(s.name()):
-		leaderless = errors.New("no server is active, and this one may lack what was served; start the last active one or a mirror that was in sync, or else run `binweave promote --force`")
-	}
-	if state.Address == s.cfg.PeerAddress() {
-		return "", nil
-	}
-	return state.Address, nil
-}
-
-var errYielding = errors.New("a mirror is being promoted")
-
-// serveTerm leads until another server is elected, ctx ends or something fails.
-func (s *server) serveTerm(role context.Context, term *election.Term) error {
-	defer term.Resign()
-	s.logger.Info("elected the active server")
-	s.alarms.Set("no_leader", "", nil)
-	quorum := s.source.Lead(term, s.cfg.Etcd.MinMirrors)
-	g, ctx := errgroup.WithContext(role)
-	g.Go(func() error { return term.Keep(ctx) })
-	g.Go(func() error { quorum.Run(ctx); return nil })
-	g.Go(func() error {
-		return s.lead(ctx, term.Leads, func(commit int64) error { return quorum.Confirm(ctx, commit) })
-	})
-	err := g.Wait()
-	if errors.Is(err, election.ErrDeposed) {
-		s.logger.Warn("no longer the active server", zap.Error(err))
-		return nil
-	}
-	if errors.Is(context.Cause(role), errYielding) {
-		// No other mirror is to get in first. If this fails one may, and promote says so.
-		_ = term.List(context.WithoutCancel(role), nil, s.log.Commits())
-	}
-	return err
 }

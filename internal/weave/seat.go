@@ -17,6 +17,13 @@ type seat struct {
 	// Configured is what the configuration said when a promotion changed Follows.
 	// Once that is edited, it counts again.
 	Configured string `json:"configured,omitempty"`
+	// Copy is set while the log is another's, of which SourceFile is the newest file heard of.
+	Copy       bool `json:"copy,omitempty"`
+	SourceFile int  `json:"source_file,omitempty"`
+	// Usurps is set if its next term may begin short of what was served.
+	Usurps bool `json:"usurps,omitempty"`
+	// Elects is set once it has had a role in etcd.
+	Elects bool `json:"elects,omitempty"`
 }
 
 func seatFile(cfg *config.Config) statefile.File {
@@ -52,10 +59,13 @@ func (s *server) currentSeat() seat {
 // name identifies the server in etcd and to its source. The address tells copies of one data directory apart.
 func (s *server) name() string { return s.cfg.PeerAddress() + "/" + s.currentSeat().Disk }
 
-// reseat makes the server a mirror of another or, with no address, the active one.
-func (s *server) reseat(follows string) error {
-	next := s.currentSeat()
-	next.Follows = follows
+// reseat changes the seat, durably.
+func (s *server) reseat(change func(*seat)) error {
+	was := s.currentSeat()
+	next := was
+	if change(&next); next == was {
+		return nil
+	}
 	if err := seatFile(s.cfg).Save(next); err != nil {
 		return err
 	}
