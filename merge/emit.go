@@ -78,8 +78,10 @@ func (m *Merger) eachEvent(in *Input, r *record.Record, visit func(binlog.Event)
 			e, err := m.spooled.Next()
 			if errors.Is(err, io.EOF) {
 				break
-			} else if err != nil {
+			} else if errors.Is(err, binlog.ErrMalformed) || errors.Is(err, io.ErrUnexpectedEOF) {
 				return fmt.Errorf("channel %s at %s: %w; delete the relay folder, and the channels fetch its contents again", in.name, in.position(), err)
+			} else if err != nil { // the relay has named the remedy
+				return fmt.Errorf("channel %s at %s: %w", in.name, in.position(), err)
 			}
 			visit(e)
 		}

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -14,6 +15,21 @@ type freezingFS struct {
 	vfs.FS
 	broken context.Context
 	fail   func(error)
+	// unclosed holds each *freezingFile until it is closed.
+	unclosed sync.Map
+}
+
+func (f *freezingFS) track(file vfs.File) vfs.File {
+	tracked := &freezingFile{file, f}
+	f.unclosed.Store(tracked, nil)
+	return tracked
+}
+
+// closeAll closes what Pebble, once it has ended, has left open after errors.
+func (f *freezingFS) closeAll() {
+	for file := range f.unclosed.Range {
+		_ = file.(*freezingFile).Close() // it never fails
+	}
 }
 
 func (f *freezingFS) change(op func() error) error {
@@ -29,7 +45,7 @@ func (f *freezingFS) writable(open func() (vfs.File, error)) (vfs.File, error) {
 	var file vfs.File
 	_ = f.change(func() (err error) { file, err = open(); return err })
 	if f.broken.Err() == nil {
-		return &freezingFile{file, f}, nil
+		return f.track(file), nil
 	}
 	if file != nil {
 		_ = file.Close() // it is empty
@@ -41,16 +57,6 @@ func (f *freezingFS) Create(name string, category vfs.DiskWriteCategory) (vfs.Fi
 	return f.writable(func() (vfs.File, error) { return f.FS.Create(name, category) })
 }
 
-func (f *freezingFS) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	return f.writable(func() (vfs.File, error) { return f.FS.ReuseForWrite(from, to, category) })
-}
-
-// List cannot fail either, since an Open that fails near its end leaves goroutines behind.
-func (f *freezingFS) List(dir string) (names []string, _ error) {
-	err := f.change(func() (err error) { names, err = f.FS.List(dir); return err })
-	return names, err
-}
-
 func (f *freezingFS) OpenDir(name string) (vfs.File, error) {
 	return f.writable(func() (vfs.File, error) { return f.FS.OpenDir(name) })
 }
@@ -60,7 +66,11 @@ func (f *freezingFS) Open(name string, opts ...vfs.OpenOption) (vfs.File, error)
 	if f.broken.Err() != nil {
 		return nil, context.Cause(f.broken)
 	}
-	return f.FS.Open(name, opts...)
+	file, err := f.FS.Open(name, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return f.track(file), nil
 }
 
 func (f *freezingFS) Rename(from, to string) error {
@@ -92,6 +102,7 @@ func (f *freezingFile) SyncTo(length int64) (full bool, _ error) {
 }
 
 func (f *freezingFile) Close() error {
+	f.fs.unclosed.Delete(f)
 	if err := f.File.Close(); err != nil {
 		f.fs.fail(err)
 	}

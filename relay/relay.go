@@ -57,6 +57,7 @@ type Options struct {
 // Relay is the store behind all queues.
 type Relay struct {
 	db    *pebble.DB
+	disk  *freezingFS
 	dir   string
 	quota int64
 	// dirty is set by a write that no flush has covered.
@@ -72,6 +73,7 @@ type Relay struct {
 func Open(opts Options) (*Relay, error) {
 	broken, fail := context.WithCancelCause(context.Background())
 	failWrite := func(err error) { fail(fmt.Errorf("cannot write the relay in %s: %w", opts.Dir, err)) }
+	disk := &freezingFS{FS: cmp.Or(opts.FS, vfs.Default), broken: broken, fail: failWrite}
 	o := &pebble.Options{
 		EventListener: &pebble.EventListener{
 			BackgroundError: failWrite,
@@ -79,7 +81,7 @@ func Open(opts Options) (*Relay, error) {
 				fail(fmt.Errorf("cannot read the relay in %s: %w; %s", opts.Dir, info.Details, remedy))
 			},
 		},
-		FS:                          &freezingFS{cmp.Or(opts.FS, vfs.Default), broken, failWrite},
+		FS:                          disk,
 		Logger:                      logger{cmp.Or(opts.Logger, zap.NewNop()).Sugar()},
 		FormatMajorVersion:          pebble.FormatValueSeparation,
 		DisableWAL:                  true,
@@ -91,20 +93,23 @@ func Open(opts Options) (*Relay, error) {
 		// They would be read again without a pause after an error, and tend knows what to compact.
 		DisableTableStats: true,
 	}
-	o.Experimental.CompactionScheduler = &compactions{broken: broken}
+	// An Open that fails would not wait for a compaction, which would then panic.
+	turns := &compactions{broken: broken, running: true}
+	o.Experimental.CompactionScheduler = turns
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
 		// Compactions then move keys and never rewrite pages.
 		return pebble.ValueSeparationPolicy{Enabled: true, MinimumSize: 4 << 10, MaxBlobReferenceDepth: 1000, TargetGarbageRatio: 1}
 	}
 	db, err := pebble.Open(opts.Dir, o)
-	if broken.Err() != nil && err != nil {
-		return nil, context.Cause(broken)
-	} else if err != nil {
-		return nil, fmt.Errorf("cannot open the relay in %s: %w; %s", opts.Dir, err, remedy)
+	if err != nil {
+		disk.closeAll()
+		return nil, cmp.Or(context.Cause(broken), fmt.Errorf("cannot open the relay in %s: %w; %s", opts.Dir, err, remedy))
 	}
-	r := &Relay{db: db, dir: opts.Dir, quota: opts.Quota, broken: broken, queues: map[string]*Queue{}}
+	turns.Done()
+	r := &Relay{db: db, disk: disk, dir: opts.Dir, quota: opts.Quota, broken: broken, queues: map[string]*Queue{}}
 	if err := cmp.Or(context.Cause(broken), r.stamp()); err != nil {
+		defer disk.closeAll()
 		return nil, errors.Join(err, db.Close())
 	}
 	return r, nil
@@ -220,6 +225,7 @@ func (r *Relay) Drop(channel string) error {
 
 // Close writes out all that is unmerged. Run and the queues' users must have ended.
 func (r *Relay) Close() error {
+	defer r.disk.closeAll()
 	var err error
 	for _, q := range r.all() {
 		err = errors.Join(err, q.persistAll())

@@ -54,7 +54,7 @@ func TestWait(t *testing.T) {
 		readAfter(0)
 		synctest.Wait()
 		time.AfterFunc(time.Second+patience/2, func() { q.SetInLine(false) })
-		waits("in line, and then held up", time.Second+patience)
+		waits("in line, and then held up", time.Second+patience/2+patience) // patience counts from then
 	})
 }
 

@@ -81,21 +81,27 @@ func (s state) apply(payload []byte, extend func(extension)) bool {
 	return !in.Short
 }
 
-// readJournal replays the journal at path. Only its last frame can be torn,
-// since each is synced before the next is written.
-func readJournal(fs vfs.FS, path string) (state, []extension, error) {
+func readWhole(fs vfs.FS, path string) ([]byte, error) {
 	file, err := fs.Open(path)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer file.Close()
 	// A server may be appending, so keep to the length at one moment.
 	info, err := file.Stat()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	all := make([]byte, info.Size())
-	if _, err := io.ReadFull(file, all); err != nil {
+	_, err = io.ReadFull(file, all)
+	return all, err
+}
+
+// readJournal replays the journal at path. Only its last frame can be torn,
+// since each is synced before the next is written.
+func readJournal(fs vfs.FS, path string) (state, []extension, error) {
+	all, err := readWhole(fs, path)
+	if err != nil {
 		return nil, nil, err
 	}
 	rest, ok := bytes.CutPrefix(all, []byte(journalMagic))
@@ -148,6 +154,37 @@ type journal struct {
 	copied     bool
 	recent     []changes
 	recentSize int
+}
+
+// settle makes the journal durable as it reads now, and needs no room for that.
+// Its last writer may have died before a sync, or after one that failed and
+// that no other makes up for: a record with no frame after it is written again.
+func (j *journal) settle() error {
+	path := j.fs.PathJoin(j.dir, journalName)
+	all, err := readWhole(j.fs, path)
+	if err != nil {
+		return err
+	}
+	last, end := firstFrame, firstFrame
+	for end < int64(len(all)) {
+		payload, ok := intactFrame(all[end:], end)
+		if !ok {
+			break
+		}
+		last, end = end, end+int64(frameHeaderSize+len(payload))
+	}
+	// The snapshot was synced before it got its name.
+	if last > firstFrame && end-last > frameHeaderSize {
+		file, err := j.fs.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+		if err != nil {
+			return err
+		}
+		_, err = file.WriteAt(all[last:end], last)
+		if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+			return err
+		}
+	}
+	return syncDir(j.fs, j.dir)
 }
 
 // commit makes r durable.

@@ -56,13 +56,17 @@ type FS struct {
 	root   *inode
 	locked map[string]bool
 	random *rand.Rand
+	opened map[*file]bool
 }
 
 // New returns an empty disk.
-func New() *FS { return newFS(newFolder(), rand.New(rand.NewPCG(0, 0))) }
+func New() *FS { return Seeded(0) }
+
+// Seeded returns an empty disk whose faults, in what they leave, follow from seed.
+func Seeded(seed uint64) *FS { return newFS(newFolder(), rand.New(rand.NewPCG(seed, 0))) }
 
 func newFS(root *inode, random *rand.Rand) *FS {
-	return &FS{root: root, locked: map[string]bool{}, random: random}
+	return &FS{root: root, locked: map[string]bool{}, random: random, opened: map[*file]bool{}}
 }
 
 // Inject shows every further operation to rule, which says how it fails. It
@@ -127,6 +131,16 @@ func (fs *FS) crash(keepPercent, unit int, seed uint64) *FS {
 	defer fs.mu.Unlock()
 	cut := powerCut{keepPercent, unit, rand.New(rand.NewPCG(seed, 0))}
 	return newFS(cut.survivor(fs.root), cut.random)
+}
+
+// Unclosed names the files and folders that are open.
+func (fs *FS) Unclosed() (names []string) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	for f := range fs.opened {
+		names = append(names, f.name)
+	}
+	return names
 }
 
 // ReadFile returns a file's bytes, whatever is set to fail.

@@ -17,14 +17,13 @@ type file struct {
 	inode    *inode
 	name     string
 	writable bool
-	closed   bool
 	offset   int64
 }
 
 func (f *file) Close() error {
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
-	f.closed = true
+	delete(f.fs.opened, f)
 	return nil
 }
 
@@ -40,7 +39,7 @@ func (f *file) ReadAt(p []byte, at int64) (int, error) { return f.read(errorfs.O
 
 func (f *file) read(kind errorfs.OpKind, p []byte, at int64) (n int, err error) {
 	err = f.fs.do(kind, f.name, func() error {
-		if f.closed {
+		if !f.fs.opened[f] {
 			return os.ErrClosed
 		}
 		if n = copy(p, part(f.inode.cache, int(at), len(p))); n < len(p) {
@@ -67,7 +66,7 @@ func (f *file) write(kind errorfs.OpKind, p []byte, at int) (n int, err error) {
 	defer f.fs.mu.Unlock()
 	room := (len(f.inode.cache)+pageSize-1)/pageSize*pageSize - at
 	switch {
-	case f.closed || !f.writable:
+	case !f.fs.opened[f] || !f.writable:
 		return 0, syscall.EBADF
 	case fault == None || fault == Full && len(p) <= room:
 		n = len(p)
@@ -102,7 +101,7 @@ func (f *file) sync(kind errorfs.OpKind) error {
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
 	switch {
-	case f.closed:
+	case !f.fs.opened[f]:
 		return os.ErrClosed
 	case fault == SyncForgets || fault == SyncDrops:
 		f.inode.failSync(fault == SyncDrops, f.fs.random)

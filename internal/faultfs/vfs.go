@@ -51,7 +51,13 @@ func (fs *FS) findOrCreate(name string) (*inode, error) {
 
 func (fs *FS) open(kind errorfs.OpKind, name string, writable bool, get func(string) (*inode, error)) (vfs.File, error) {
 	f := &file{fs: fs, name: name, writable: writable}
-	if err := fs.do(kind, name, func() (err error) { f.inode, err = get(name); return err }); err != nil {
+	err := fs.do(kind, name, func() (err error) {
+		if f.inode, err = get(name); err == nil {
+			fs.opened[f] = true
+		}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return f, nil

@@ -50,7 +50,7 @@ func newSchedule(seed uint64, notes *notes) *schedule {
 	random := rand.New(rand.NewPCG(seed, 0))
 	h := newHistory(random)
 	s := &schedule{
-		nodes: h.nodes, notes: notes, disk: faultfs.New().Crash(0, seed), // for its seed
+		nodes: h.nodes, notes: notes, disk: faultfs.Seeded(seed),
 		maxFileSize: pick[int64](random, 2<<10, 8<<10, 64<<10, 4<<20), quota: pick[int64](random, 1, 1<<30, 1<<30), warnOnly: random.IntN(2) == 0,
 		saboteur: &saboteur{notes: notes, random: rand.New(rand.NewPCG(seed, 1))},
 	}

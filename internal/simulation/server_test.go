@@ -59,6 +59,9 @@ func (s *schedule) supervise(ctx context.Context) {
 		s.saboteur.with(func() { s.saboteur.fatal, s.saboteur.stop = nil, stop })
 		s.disk.Inject(s.saboteur.rule)
 		s.serve(life)
+		if names := s.disk.Unclosed(); len(names) > 0 {
+			s.fail(fmt.Errorf("files are left open: %v", names))
+		}
 		sleep(life, retryAfter)
 		stop()
 		if f := s.saboteur.fatal; f != nil {
