@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,8 @@ import (
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/binweave/binweave/internal/binlog"
 )
 
 // Archive holds closed files elsewhere. Each is stored as its Parts.
@@ -56,6 +59,76 @@ func (l *Log) OpenPart(name, suffix string) (Part, error) {
 	return l.openPart(fileNumber(name), suffix)
 }
 
+// ReadPart writes a part of a closed file to out, and verifies every checksum in
+// it. What out has taken is sound only if it returns nil.
+func (l *Log) ReadPart(name, suffix string, out io.Writer) error {
+	v, number := l.current(), fileNumber(name)
+	f, closed := v.closedFile(number)
+	if !closed {
+		return fmt.Errorf("%q: %w", name, ErrNoFile)
+	}
+	part, err := l.openPart(number, suffix)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: %w", ErrCorrupt, err)
+	} else if err != nil {
+		return err
+	}
+	defer part.Close()
+	size, err := part.Size()
+	if err != nil {
+		return err
+	}
+	var sound int64
+	if in := io.TeeReader(io.NewSectionReader(part, 0, size), out); suffix != "" {
+		sound, err = soundFrames(in, size)
+	} else if sound, err = soundEvents(in, size); err == nil && size != f.Size {
+		return fmt.Errorf("%w: %s ends at %d, but %d bytes were committed", ErrCorrupt, name, size, f.Size)
+	}
+	for _, damage := range []error{binlog.ErrChecksum, binlog.ErrMalformed, binlog.ErrNotBinlog, binlog.ErrEncrypted, errBadFrame, io.EOF, io.ErrUnexpectedEOF} {
+		if errors.Is(err, damage) {
+			return fmt.Errorf("%w at %s%s:%d: %s", ErrCorrupt, name, suffix, sound, err.Error())
+		}
+	}
+	if err != nil || suffix == "" {
+		return err
+	}
+	// Checksums do not show that whole frames are missing.
+	first, err := l.firstMark(v, number)
+	if err == nil && suffix == originsSuffix {
+		_, err = l.visitEntries(v, first, func(Entry) bool { return true })
+	}
+	return err
+}
+
+// soundEvents reads a binlog file, and returns how much of it is sound.
+func soundEvents(in io.Reader, size int64) (at int64, err error) {
+	if err := binlog.ReadMagic(in); err != nil {
+		return 0, err
+	}
+	events := binlog.NewScanner(in, 256<<10)
+	for at = binlog.FirstEvent; at < size; {
+		e, err := events.Next()
+		if err != nil {
+			return at, err
+		} else if !events.Intact(e) || e.LogPos() != uint32(at+int64(len(e))) {
+			return at, binlog.ErrChecksum
+		}
+		at += int64(len(e))
+	}
+	return at, nil
+}
+
+// soundFrames is soundEvents for an index file.
+func soundFrames(in io.Reader, size int64) (at int64, err error) {
+	frames := bufio.NewReader(in)
+	for frame := []byte(nil); at < size; at += int64(len(frame)) {
+		if frame, err = readFrame(frames, frame); err != nil {
+			break
+		}
+	}
+	return at, err
+}
+
 // openPart turns to the archive for what this disk lacks.
 func (l *Log) openPart(number int, suffix string) (Part, error) {
 	file, err := l.opts.FS.Open(l.partPath(number, suffix))
@@ -66,7 +139,7 @@ func (l *Log) openPart(number int, suffix string) (Part, error) {
 	case !errors.Is(err, fs.ErrNotExist) || f.Archived == "":
 		return nil, err
 	case l.opts.Archive == nil:
-		return nil, fmt.Errorf("%s lies only in the archive, as %s; put archive into the configuration", f.Name, f.Archived)
+		return nil, fmt.Errorf("%s lies only in the archive, as %s; fetch that object, or ask a running server that has archive in its configuration", f.Name, f.Archived)
 	default:
 		return l.opts.Archive.Open(f.Archived, suffix)
 	}
@@ -80,8 +153,14 @@ func (v view) closedFile(number int) (File, bool) {
 }
 
 // SetArchived records that all parts of a closed file are in the archive under a key.
+// An empty key takes that back.
 func (l *Log) SetArchived(name, key string) error {
-	return l.amend(name, func(f *File) error { f.Archived = key; return nil })
+	return l.amend(name, func(f *File) error {
+		if f.Archived = key; f.Evicted {
+			return fmt.Errorf("%s lies only in the archive", name)
+		}
+		return nil
+	})
 }
 
 // Evict deletes an archived file from this disk, but for its marks. It stays a file of the log.
@@ -110,7 +189,7 @@ func (l *Log) amend(name string, change func(*File) error) error {
 	}
 	var r record
 	r.addJSON(keyFile+name, f)
-	if err := l.journal.commit(r); err != nil {
+	if err := l.commitFiles(r); err != nil {
 		return err
 	}
 	l.mu.Lock()

@@ -29,7 +29,7 @@ func (l *Log) Purge(before string) error {
 	for _, f := range gone {
 		r.add(opDelete, keyFile+f.Name, nil)
 	}
-	if err := l.journal.commit(r); err != nil {
+	if err := l.commitFiles(r); err != nil {
 		return err
 	}
 	l.mu.Lock()
@@ -40,6 +40,19 @@ func (l *Log) Purge(before string) error {
 		err = errors.Join(err, l.removeParts(f.Name, Parts()...))
 	}
 	return err
+}
+
+// commitFiles commits a change to closed files. If the last commit is published,
+// its undo goes too: a restart would else show the log as it was before that
+// commit, when its newest file may have been one that is now deleted.
+func (l *Log) commitFiles(r record) error {
+	published, j := l.current().head.Commit, l.journal
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.number == published && j.state[keyUndo] != nil {
+		r.add(opDelete, keyUndo, nil)
+	}
+	return j.commitLocked(r)
 }
 
 // removeParts deletes what the journal has given up. Open removes whatever a crash leaves of that.
