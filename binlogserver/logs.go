@@ -74,6 +74,24 @@ func (c *session) purge(ctx context.Context, p statement.Purge) error {
 	return err
 }
 
+// Dump is a client that is reading the log.
+type Dump struct {
+	Connection    uint32
+	User, Address string
+	// File is the one that it has reached.
+	File string
+}
+
+// Dumps lists the clients that are reading the log.
+func (s *Server) Dumps() (all []Dump) {
+	for _, c := range s.list() {
+		if a := c.look(); a.dumpFile != "" {
+			all = append(all, Dump{c.id, a.user, c.address, a.dumpFile})
+		}
+	}
+	return all
+}
+
 // Purge deletes the files before the named one, but as in MySQL none from the
 // oldest that a dump is reading. If it stops there, MySQL's error 1867 says so.
 func (s *Server) Purge(before string) error {
@@ -83,8 +101,8 @@ func (s *Server) Purge(before string) error {
 		return fmt.Errorf("%q: %w", before, storage.ErrNoFile)
 	}
 	reader := map[string]uint32{}
-	for _, c := range s.list() {
-		reader[c.look().dumpFile] = c.id
+	for _, d := range s.Dumps() {
+		reader[d.File] = d.Connection
 	}
 	var stopped error
 	if used := slices.IndexFunc(files[:keep], func(f storage.File) bool { return reader[f.Name] != 0 }); used >= 0 {

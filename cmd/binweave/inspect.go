@@ -19,8 +19,10 @@ import (
 
 var (
 	fileColumns = columns[inspect.File]{
-		table.Row{"file", "size", "modified"},
-		func(f inspect.File) table.Row { return table.Row{f.File, formatSize(f.Size), formatTime(f.Modified)} },
+		table.Row{"file", "size", "modified", "location", "object"},
+		func(f inspect.File) table.Row {
+			return table.Row{f.File, formatSize(f.Size), formatTime(f.Modified), f.Location, f.Object}
+		},
 	}
 	transactionColumns = columns[inspect.Transaction]{
 		table.Row{"position", "gtid", "committed", "channel", "source position", "changes"},
@@ -56,7 +58,7 @@ type inspector struct {
 func (a *app) inspectCommand() *cobra.Command {
 	i := &inspector{app: a}
 	files := &cobra.Command{
-		Use: "files", Short: "List the global log's files", Args: cobra.NoArgs,
+		Use: "files", Short: "List the global log's files, and where each lies", Args: cobra.NoArgs,
 		RunE: i.reading(func(ctx context.Context, log control.Caller, _ []string) error {
 			return showRows(ctx, log, inspect.Files, control.None{}, fileColumns, a.json)
 		}),

@@ -48,6 +48,9 @@ func parseSize(s string, least, most int64) (int64, error) {
 
 // formatSize prints a whole number of KiB in the largest unit that divides it.
 func formatSize(n int64) string {
+	if n == 0 {
+		return "0B"
+	}
 	unit := 0
 	for n /= kib; n%kib == 0 && unit < 3; n /= kib {
 		unit++
@@ -55,15 +58,24 @@ func formatSize(n int64) string {
 	return fmt.Sprintf("%d%ciB", n, "KMGT"[unit])
 }
 
-var spacedUnit = regexp.MustCompile(`\s*([a-zµ]+)\s*`)
+var (
+	spacedUnit  = regexp.MustCompile(`\s*([a-zµ]+)\s*`)
+	speltUnits  = strings.NewReplacer("days", "d", "day", "d", "hours", "h", "hour", "h", "minutes", "m", "minute", "m", "min", "m")
+	leadingDays = regexp.MustCompile(`^(\d{1,5}(?:\.\d+)?)d`)
+)
 
 func parseDuration(s string) (time.Duration, error) {
 	if _, err := strconv.ParseFloat(s, 64); err == nil {
-		return 0, fmt.Errorf("%s has no unit; add ms, s, m or h, as in 10s", shown(s))
+		return 0, fmt.Errorf("%s has no unit; add ms, s, m, h or d, as in 10s", shown(s))
 	}
-	d, err := time.ParseDuration(spacedUnit.ReplaceAllString(strings.ToLower(s), "$1"))
+	text := speltUnits.Replace(spacedUnit.ReplaceAllString(strings.ToLower(s), "$1"))
+	if m := leadingDays.FindStringSubmatch(text); m != nil {
+		days, _ := strconv.ParseFloat(m[1], 64) // the pattern has checked it
+		text = fmt.Sprintf("%fh%s", 24*days, text[len(m[0]):])
+	}
+	d, err := time.ParseDuration(text)
 	if err != nil {
-		return 0, fmt.Errorf("%s is not a duration; write a number and ms, s, m or h, as in 10s", shown(s))
+		return 0, fmt.Errorf("%s is not a duration; write a number and ms, s, m, h or d, as in 10s", shown(s))
 	}
 	return d, nil
 }

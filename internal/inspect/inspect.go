@@ -23,6 +23,19 @@ type File struct {
 	File     string    `json:"file"`
 	Size     int64     `json:"size"`
 	Modified time.Time `json:"modified"`
+	// Location is disk, archive or both. Object is its key in the archive's bucket.
+	Location string `json:"location"`
+	Object   string `json:"object,omitempty"`
+}
+
+func describeFile(f storage.File) File {
+	location := "disk"
+	if f.Evicted {
+		location = "archive"
+	} else if f.Archived != "" {
+		location = "both"
+	}
+	return File{f.Name, f.Size, f.Modified, location, f.Archived}
 }
 
 // Range is the transactions from a target on, or from the oldest; a Limit of 0 is none.
@@ -35,7 +48,7 @@ type Range struct {
 func Handle(m control.Mux, log *storage.Log) {
 	Files.HandleAll(m, func(context.Context, control.None) (files []File, _ error) {
 		for _, f := range log.Files() {
-			files = append(files, File{f.Name, f.Size, f.Modified})
+			files = append(files, describeFile(f))
 		}
 		return files, nil
 	})
