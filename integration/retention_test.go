@@ -35,9 +35,9 @@ func sizeOnDisk(files []keptFile) (size int64) {
 	return size
 }
 
-func (w *weave) awaitSize(most int64) []keptFile {
+func (w *weave) awaitSize(most int64) {
 	w.t.Helper()
-	return w.awaitFiles("shrinking", func(files []keptFile) bool { return sizeOnDisk(files) <= most && len(w.logFiles()) <= len(files) })
+	w.awaitFiles("shrinking", func(files []keptFile) bool { return sizeOnDisk(files) <= most && len(w.logFiles()) <= len(files) })
 }
 
 // logMegabytes logs about so many, and leaves one row changed.
