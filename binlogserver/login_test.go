@@ -12,7 +12,6 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/binlogserver"
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/mysqltest"
 	"github.com/binweave/binweave/internal/password"
 )

@@ -104,7 +104,9 @@ func TestEtcdThatIsDownOrLostCostsNothing(t *testing.T) {
 	must(t, os.RemoveAll(filepath.Join(e.etcd.dir, "data")))
 	e.etcd.start()
 	leader.awaitCalm()
-	eventually(t, "a handoff", func() bool { return run(t, "handoff", "shop", "--to", "rw2", "--config", leader.configFile()).exit == 0 })
+	eventually(t, "a handoff", func() bool {
+		return run(t, "handoff", "shop", "--to", "rw2", "--config", leader.configFile()).exit == 0
+	})
 	leader.kill()
 	insert(t, nodes[1], "shop", 11, 20)
 	e.leader(leader).waitFor(executed(t, nodes[1]))

@@ -50,7 +50,9 @@ func (l *Log) hold(executed []byte, undoable bool) {
 			w.try(f.flush)
 		}
 	}
-	w.try(func() error { return l.journal.commitNumbered(w.record, w.head.Commit, l.current().head.Commit, undoable) })
+	w.try(func() error {
+		return l.journal.commitNumbered(w.record, w.head.Commit, l.current().head.Commit, undoable)
+	})
 	if w.record = w.record[:0]; w.failed != nil {
 		return
 	}
