@@ -75,7 +75,12 @@ func drawWorld(t *rapid.T) *world {
 func (w *world) merge(t *rapid.T) (log []*txn) {
 	for steps := slices.Clone(w.steps); len(steps) > 0; {
 		var ready []int
+		// binweave stamps its own as it writes them, so they cannot lag behind each other.
+		nextOwn := slices.IndexFunc(steps, func(step []*txn) bool { return step[0].channel == "" })
 		for i, step := range steps {
+			if step[0].channel == "" && i != nextOwn {
+				continue
+			}
 			if !slices.ContainsFunc(w.needs[step[0]], func(x *txn) bool { return !slices.Contains(log, x) }) {
 				ready = append(ready, i)
 			}

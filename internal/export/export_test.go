@@ -32,9 +32,10 @@ func sample(t *testing.T) (*testLog, []*txn) {
 	var all []*txn
 	for i := range 9 {
 		x := &txn{channel: []string{"a", "b"}[i/2%2], time: int64(i), rows: "shop", commitXA: i == 5}
-		if i == 2 {
+		switch i {
+		case 2:
 			x.size = keepLimit
-		} else if i == 4 {
+		case 4:
 			x.rows = ""
 		}
 		if log.add(t, x); i%3 == 2 {
