@@ -104,7 +104,7 @@ func (s *schedule) follow(ctx context.Context, log *storage.Log) {
 			}
 			continue
 		}
-		s.read.Store(int64(executed.Count()))
+		s.read.Store(executed.Count())
 		if i := slices.IndexFunc(s.purges, func(before int) bool { return first < before && before <= c.file }); i >= 0 {
 			s.served.purged = max(s.served.purged, s.purges[i])
 			if err := log.Purge(fileName(s.purges[i])); err == nil {

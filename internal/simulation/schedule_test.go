@@ -73,7 +73,7 @@ func newSchedule(seed uint64, notes *notes) *schedule {
 			}
 		}
 		// The long pause takes a waiting queue to Pebble.
-		pause := pick[time.Duration](random, 0, 2, 20, 60, 60, 60, 500, 2100) * time.Millisecond
+		pause := time.Duration(pick(random, 0, 2, 20, 60, 60, 60, 500, 2100)) * time.Millisecond
 		s.steps = append(s.steps, step{slices.Clone(sizes), pause})
 	}
 	h.finish()

@@ -68,19 +68,27 @@ func TestSimulation(t *testing.T) {
 	debug.SetTraceback("all")
 	t.Setenv("GODEBUG", "tracebacklabels=1")
 	dir, notes := t.TempDir(), &notes{counts: map[string]int{}}
+	var rerun string
+	defer func() {
+		if rerun != "" { // also when synctest panics at a goroutine that is left over
+			t.Log("rerun:", rerun)
+		}
+	}()
 	for i := range count {
-		rerun := fmt.Sprintf("BINWEAVE_SEED=%d BINWEAVE_SCHEDULES=1 go test ./internal/simulation -run TestSimulation -count 100 -failfast", first+i)
+		rerun = fmt.Sprintf("BINWEAVE_SEED=%d BINWEAVE_SCHEDULES=1 go test ./internal/simulation -run TestSimulation -count 100 -failfast", first+i)
 		notes.story.Reset()
 		// Simulated time stands still while a goroutine spins or waits for a mutex.
-		watchdog := time.AfterFunc(2*time.Minute, func() { panic("the schedule is stuck; rerun: " + rerun) })
+		stuck := "the schedule is stuck; rerun: " + rerun
+		watchdog := time.AfterFunc(2*time.Minute, func() { panic(stuck) })
 		var err error
-		// The label puts the seed into the stacks of a panic, as when synctest finds a goroutine left over.
+		// The label puts the seed into the stacks of a panic in any other goroutine.
 		pprof.SetGoroutineLabels(pprof.WithLabels(t.Context(), pprof.Labels("rerun", rerun)))
 		synctest.Test(t, func(*testing.T) { err = newSchedule(first+i, notes).run(dir) })
 		if watchdog.Stop(); err != nil {
-			t.Fatalf("schedule %d, seed %d: %v\n%srerun: %s", i+1, first+i, err, &notes.story, rerun)
+			t.Fatalf("schedule %d, seed %d: %v\n%s", i+1, first+i, err, &notes.story)
 		}
 	}
+	rerun = ""
 	var names []string
 	for _, k := range kinds {
 		names = append(names, k.name)
