@@ -318,8 +318,9 @@ func TestAPrepareThatThePromotedStandbyLacksIsGivenUp(t *testing.T) {
 	wantWords(t, w.refused("setup"), "lacks the XA PREPARE", prepare)
 
 	// As docs/failover.md says.
-	standby.MustExec(t, "SET gtid_next = '"+prepare+"'", "XA START 'x'", "XA END 'x'", "XA PREPARE 'x'", "SET gtid_next = AUTOMATIC", "XA ROLLBACK 'x'")
+	standby.MustExec(t, append([]string{"SET gtid_next = '" + prepare + "'"}, preparing("'x'", -1)...)...)
 	w.command("setup")
+	standby.MustExec(t, "XA ROLLBACK 'x'")
 	insert(t, standby, "d", 3, 3)
 	w.wantExactly(executed(t, standby))
 	wantSameRows(t, w.feed(borrowServer(t)), standby, "d")

@@ -107,14 +107,14 @@ func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
 	if node, err = n.adopt(ctx, node); err != nil || n.onlyPrint && len(n.Statements) > 0 {
 		return err
 	}
+	if node.Trouble != "" && !n.onlyPrint {
+		return fmt.Errorf("node %s is not set up, since its channel does not merge: %s", node.Name, node.Trouble)
+	}
 	if n.session, err = cluster.Connect(ctx, node.Channel); err != nil {
 		return err
 	}
 	s := n.session
 	defer s.Close()
-	if node.Trouble != "" && !n.onlyPrint {
-		return fmt.Errorf("%s is not set up, since its channel does not merge: %s", s, node.Trouble)
-	}
 	var columns string
 	var link *cluster.Subscription
 	// Whoever prints the SQL may be the only one allowed to run it.
