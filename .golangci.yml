@@ -4,6 +4,8 @@ run:
   tests: true
   build-tags:
     - interop
+    - large
+    - record
 
 linters:
   default: standard

@@ -30,7 +30,7 @@ interop:
 
 # Needs golangci-lint and shellcheck, and what interop does.
 lint:
-	go vet -tags interop ./...
+	go vet -tags interop,large,record ./...
 	golangci-lint run
 	shellcheck .ci/run interop/clients/*.sh
 	interop/clients/lint.sh

@@ -84,7 +84,7 @@ func (w *writer) write(e binlog.Event) {
 		w.binlog.buf = append(w.binlog.buf, e...)
 		return
 	}
-	w.try(w.binlog.flush, w.binlog.startWriteback)
+	w.try(w.binlog.flushBehind)
 	if w.binlog.buf = w.binlog.buf[:0]; len(e) < writeBufferSize/4 {
 		w.binlog.buf = append(w.binlog.buf, e...)
 	} else {

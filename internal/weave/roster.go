@@ -58,6 +58,7 @@ func (s *server) loadRoster() (_ *roster, err error) {
 		for _, cursor := range cursors {
 			if cursor.Channel == c.Name {
 				r.cluster.Join(c.Name, cursor)
+				l.Channel = c.At(cursor.Node.Address)
 				l.reached, l.merged = cursor.Node.ServerID != 0, cursor.Position
 			}
 		}
