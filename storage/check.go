@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"slices"
 	"strings"
@@ -114,7 +113,7 @@ func (c *checker) withoutJournal(cause error) error {
 	names = slices.DeleteFunc(names, func(name string) bool { return fileNumber(name) == 0 })
 	slices.SortFunc(names, func(a, b string) int { return fileNumber(a) - fileNumber(b) })
 	path := c.log.indexPath(journalName)
-	switch all, err := c.readFile(path); {
+	switch all, err := readWhole(c.log.opts.FS, path); {
 	case errors.Is(err, fs.ErrNotExist) && len(names) == 0:
 		return cause
 	case err != nil:
@@ -150,27 +149,12 @@ func soundUpTo(all []byte) int64 {
 
 func (c *checker) journalTail() {
 	path := c.log.indexPath(journalName)
-	all, err := c.readFile(path)
+	all, err := readWhole(c.log.opts.FS, path)
 	if err != nil {
 		c.unreadable(path, remedyAll, err)
 	} else if end := soundUpTo(all); len(bytes.Trim(all[end:], "\x00")) > 0 {
 		c.note(path, end, remedyNone, "it ends in an unfinished commit record")
 	}
-}
-
-func (c *checker) readFile(path string) ([]byte, error) {
-	file, err := c.log.opts.FS.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	all := make([]byte, info.Size())
-	_, err = io.ReadFull(file, all)
-	return all, err
 }
 
 // strays names the files that are not, or no longer, part of the log.

@@ -17,7 +17,7 @@ type placedFrame struct {
 // and reports whether all are sound. size is what was committed, or wholeFile.
 func (c *checker) indexFrames(name string, size int64, remedy string) (frames []placedFrame, sound bool) {
 	path := c.log.indexPath(name)
-	all, err := c.readFile(path)
+	all, err := readWhole(c.log.opts.FS, path)
 	q, quoted := c.view.quoted[name]
 	if lost := errors.Is(err, fs.ErrNotExist); err != nil && (!lost || size == wholeFile || size > 0 && (!quoted || q.offset > 0)) {
 		c.unreadable(path, remedy, err)

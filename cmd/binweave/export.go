@@ -12,11 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/internal/export"
 	"github.com/binweave/binweave/internal/inspect"
-	"github.com/binweave/binweave/internal/weave"
 )
 
 const ownChannel = "(binweave)"
@@ -50,7 +48,7 @@ func (a *app) exportCommand() *cobra.Command {
 		} else if out == "" {
 			return misusef("give --out DIR")
 		}
-		return a.withExporter(ctx, dir, func(ctx context.Context, log control.Caller, _ []string) error {
+		return (&inspector{a, dir}).read(ctx, func(ctx context.Context, log control.Caller, _ []string) error {
 			bar := newBar("exporting", progress.UnitsBytes)
 			report, err := export.Save(ctx, log, req, out, bar.update)
 			if bar.finish(err); err != nil && ctx.Err() != nil {
@@ -107,32 +105,6 @@ func exportRequest(cmd *cobra.Command) (req export.Request, err error) {
 	req.Inclusive = flags.Changed("stop-after")
 	req.TrustClocks, err = flags.GetBool("trust-clocks")
 	return req, err
-}
-
-// withExporter asks the server or, if none runs, its data directory.
-func (a *app) withExporter(ctx context.Context, dir string, body request) error {
-	if dir == "" {
-		err := a.call(ctx, body, nil)
-		if !errors.Is(err, control.ErrNoServer) {
-			return err
-		}
-		cfg, errConfig := config.LoadClient(a.configFile)
-		if errConfig != nil {
-			return errConfig
-		} else if _, absent := os.Stat(cfg.DataDir); absent != nil {
-			return err
-		}
-		dir = cfg.DataDir
-		fmt.Fprintf(os.Stderr, "No server answers at %s; reading %s.\n", cfg.Listen, dir)
-	}
-	log, err := weave.OpenLog(dir)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	verbs := control.Mux{}
-	export.Handle(verbs, log, nil)
-	return body(ctx, verbs, nil)
 }
 
 func printExport(r *export.Report, req export.Request, out string) error {

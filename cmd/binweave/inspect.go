@@ -12,6 +12,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/export"
 	"github.com/binweave/binweave/internal/inspect"
 	"github.com/binweave/binweave/internal/weave"
 	"github.com/binweave/binweave/merge"
@@ -148,7 +149,7 @@ func (i *inspector) read(ctx context.Context, body request) error {
 	return withLog(ctx, cfg.DataDir, body)
 }
 
-// withLog answers the inspect verbs from a folder.
+// withLog answers the verbs that only read from a folder.
 func withLog(ctx context.Context, dir string, body request) error {
 	log, err := weave.OpenLog(dir)
 	if err != nil {
@@ -157,5 +158,6 @@ func withLog(ctx context.Context, dir string, body request) error {
 	defer log.Close()
 	verbs := control.Mux{}
 	inspect.Handle(verbs, log)
+	export.Handle(verbs, log, nil)
 	return body(ctx, verbs, nil)
 }
