@@ -60,6 +60,17 @@ func (l *Log) firstMark(v view, number int) (mark, error) {
 	return mark{}, x.damaged()
 }
 
+// soundMark is firstMark of the first file from a number on that has a sound one, so
+// that one file's damage spoils no search for another. The oldest file has no stand-in,
+// since nothing earlier could make up for it.
+func (l *Log) soundMark(v view, number int) (mark, error) {
+	m, err := l.firstMark(v, number)
+	for next := number + 1; errors.Is(err, ErrCorrupt) && number > v.oldest() && next <= v.head.Number; next++ {
+		m, err = l.firstMark(v, next)
+	}
+	return m, err
+}
+
 // lastMark returns the last mark of a file that is before a target, or else its first.
 func (l *Log) lastMark(v view, number int, before func(mark) bool) (mark, error) {
 	x := v.index(number, marksSuffix)
@@ -84,7 +95,7 @@ func (l *Log) seek(before func(mark) bool) (view, mark, error) {
 		if v.head.Number == 0 {
 			return v, mark{}, ErrNoFile
 		}
-		m, err := search(len(v.closed)+1, func(i int) (mark, error) { return l.firstMark(v, v.oldest()+i) }, before)
+		m, err := search(len(v.closed)+1, func(i int) (mark, error) { return l.soundMark(v, v.oldest()+i) }, before)
 		if err == nil {
 			m, err = l.lastMark(v, m.number, before)
 		}

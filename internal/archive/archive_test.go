@@ -182,6 +182,13 @@ func serversShareObjects(t *testing.T, weed *s3test.Store) {
 	}
 	put(t, s, log)
 	must(t, s.Check(log, archived))
+
+	// Damage on this disk is not blamed on the only sound copy.
+	must(t, os.Truncate(filepath.Join(dir, first+".origins"), 20))
+	if err = s.Check(log, archived); errors.Is(err, ErrDiffers) {
+		t.Errorf("got %v", err)
+	}
+	wantError(t, err, "restore it from the object "+key+".origins")
 }
 
 // wantRange reads at an offset as from a file.

@@ -137,9 +137,21 @@ func (s *Store) Check(log *storage.Log, f storage.File) error {
 				return err
 			}
 		}
-		if stored.Size != want {
-			return s.differs(key)
+		if stored.Size == want {
+			continue
 		}
+		if err := log.ReadPart(f.Name, suffix, io.Discard); err != nil {
+			return fmt.Errorf("%s; restore it from the object %s", err.Error(), key) // not wrapped: the object is not what is missing
+		}
+		return s.differs(key)
+	}
+	return nil
+}
+
+// Has returns an error unless the store has an object.
+func (s *Store) Has(key string) error {
+	if _, err := s.client.StatObject(s.life, s.cfg.Bucket, key, minio.StatObjectOptions{}); err != nil {
+		return s.explain(key, err)
 	}
 	return nil
 }

@@ -39,6 +39,9 @@ func (j *job) place(ctx context.Context, end binlog.Position) (err error) {
 	if j.start, err = j.log.Landmark(seek); err != nil {
 		return err
 	}
+	if j.from.File != "" && j.from.Compare(j.start.Position) < 0 {
+		return errOvertaken(storage.ErrNoFile)
+	}
 	if err := j.placeStop(ctx, end); err != nil {
 		return err
 	}
@@ -71,11 +74,16 @@ func (j *job) placeStop(ctx context.Context, end binlog.Position) error {
 	if err != nil {
 		return fmt.Errorf("cannot stop there: %w", err)
 	}
-	if j.until = entry.Start; j.req.Inclusive {
-		j.until.Offset += entry.Length
+	j.until = entry.Start
+	// For a position that lies in no transaction, the next one was found.
+	found := entry.Origin.Start
+	if isGlobal(*stop) {
+		found = entry.Start
 	}
-	if entry.Length == 0 {
+	if entry.Length == 0 || j.req.Inclusive && stop.GTID.Number == 0 && found.Compare(stop.Position) > 0 {
 		return nil
+	} else if j.req.Inclusive {
+		j.until.Offset += entry.Length
 	}
 	// It may be the damage that the export is to stop before.
 	if t, err := inspect.Describe(j.log, entry); err == nil {
@@ -86,10 +94,14 @@ func (j *job) placeStop(ctx context.Context, end binlog.Position) error {
 	return nil
 }
 
+func isGlobal(t inspect.Target) bool {
+	return t.Channel == "" && strings.HasPrefix(t.Position.File, storage.BaseName+".")
+}
+
 // find is inspect.Find, but knows the end of the log as a place too.
 func (j *job) find(ctx context.Context, t inspect.Target, end binlog.Position) (storage.Entry, error) {
 	at, oldest := t.Position, j.log.Files()[0].Name
-	if t.Channel != "" || !strings.HasPrefix(at.File, storage.BaseName+".") {
+	if !isGlobal(t) {
 		return inspect.Find(ctx, j.log, t)
 	} else if at.Compare(binlog.Position{File: oldest}) < 0 {
 		return storage.Entry{}, fmt.Errorf("%s was purged, and the log now begins with %s", at.File, oldest)
@@ -108,6 +120,8 @@ func (j *job) isLate(g *binlog.GTIDEvent) bool {
 	}
 	return g.CommitTime > j.limit
 }
+
+func errOvertaken(err error) error { return fmt.Errorf("a purge has overtaken the export: %w", err) }
 
 func errLacking(set *binlog.GTIDSet) error {
 	return fmt.Errorf("the start lacks %s, which was purged from the global log or lies before a channel's start; an export would have a hole, so begin from a later backup", set)

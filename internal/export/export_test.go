@@ -11,6 +11,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/inspect"
+	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -183,5 +184,55 @@ func TestALargeTransactionIsNotHeldInMemory(t *testing.T) {
 	runtime.ReadMemStats(&after)
 	if allocated := after.TotalAlloc - before.TotalAlloc; sent < events*len(event) || allocated > 4<<20 {
 		t.Fatalf("sending %d bytes allocated %d", sent, allocated)
+	}
+}
+
+func TestStopAfterAPositionBetweenTransactionsTakesNoMore(t *testing.T) {
+	log, all := sample(t)
+	first := log.Files()[0]
+	for _, at := range []binlog.Position{{File: first.Name, Offset: first.Size}, {File: all[3].start.File, Offset: binlog.FirstEvent}} {
+		files, _, err := log.export(t, Request{Stop: byPosition(at), Inclusive: true})
+		must(t, err)
+		wantFiles(t, files, setOf(), all[:3])
+	}
+}
+
+func TestAPurgeDuringTheSetUpLeavesNoHole(t *testing.T) {
+	log, all := sample(t)
+	j := newJob(log.Log, Request{From: byGTID(all[1])}, nil, func([]byte) error { return nil })
+	end, _ := log.Tail()
+	must(t, j.place(t.Context(), end))
+	must(t, log.Purge(all[3].start.File))
+	j.seen, j.out.previous = j.start.Executed.Clone(), setOf()
+	wantWords(t, j.scan(t.Context()), "no such file")
+}
+
+func TestDamagedMarksSpoilNoOtherFile(t *testing.T) {
+	log, all := sample(t)
+	const name = "index/global-bin.000003.marks"
+	b, err := log.disk.ReadFile(name)
+	must(t, err)
+	b[len(b)/4] ^= 1
+	must(t, log.disk.WriteFile(name, b))
+	files, _, err := log.export(t, Request{Stop: byGTID(all[1])})
+	must(t, err)
+	wantFiles(t, files, setOf(), all[:1])
+	end, head := log.Head()
+	if at, err := log.SeekGTID(head); err != nil || at.File != end.File {
+		t.Fatalf("a reader at the end starts at %s: %v", at, err)
+	}
+}
+
+func TestALockThatLiesBeforeItsUnlockIsNotTakenAlone(t *testing.T) {
+	shop := seqevent.Unit{DB: "shop"}
+	for unlocked, words := range map[int64]string{20: "follows unlock 2, which is left out", 12: "taken without its unlock"} {
+		log := newLog(t, 1<<20)
+		log.add(t,
+			&txn{channel: "b", time: 10, event: &seqevent.Event{Seq: 3, Action: seqevent.Lock, Unit: shop, After: 2}},
+			&txn{channel: "a", time: 18, rows: "blog"},
+			&txn{channel: "a", time: unlocked, event: &seqevent.Event{Seq: 2, Action: seqevent.Unlock, Unit: shop}})
+		_, report, err := log.export(t, Request{Stop: at(15)})
+		must(t, err)
+		wantWords(t, fmt.Sprint(report.HeldBack, report.Warnings), words)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -33,6 +34,8 @@ type job struct {
 	hole *binlog.GTIDSet
 	// forced gives, for each forced unlock, the channel that lost the unit.
 	forced map[binlog.GTID]string
+	// inverted holds each lock that lies before its unlock, and that unlock.
+	inverted [][2]binlog.GTID
 	// passed holds the channels that have shown a late transaction, and far the nodes that are past lookAhead.
 	passed map[string]bool
 	far    map[binlog.UUID]bool
@@ -67,13 +70,15 @@ func (j *job) run(ctx context.Context) error {
 	if err := j.place(ctx, end); err != nil {
 		return err
 	}
-	if err := j.loadForced(); err != nil {
-		return err
+	if j.limit != noLimit {
+		if err := j.loadHistory(); err != nil {
+			return err
+		}
 	}
 	j.seen, j.latest, j.out.previous = j.start.Executed.Clone(), j.start.Latest, j.have.Clone()
 	j.out.previous.AddSet(j.seen)
 	if err := j.scan(ctx); errors.Is(err, storage.ErrNoFile) {
-		return fmt.Errorf("a purge has overtaken the export: %w", err)
+		return errOvertaken(err)
 	} else if err != nil {
 		return err
 	}
@@ -102,16 +107,22 @@ func (j *job) listChannels() (all []Channel, _ error) {
 	return all, err
 }
 
-func (j *job) loadForced() error {
-	if j.limit == noLimit {
-		return nil
-	}
+// loadHistory finds the forced unlocks, and those that lie after their locks, as a wrong unlocks_before_start leaves them.
+func (j *job) loadHistory() error {
+	latest, early := map[seqevent.Unit]uint64{}, map[uint64]binlog.GTID{}
 	for e, err := range merge.History(j.log) {
 		if err != nil {
 			return err
 		} else if e.Forced {
 			j.forced[e.GTID] = e.Channel
 		}
+		if e.After != 0 && latest[e.Unit] != e.After {
+			early[e.After] = e.GTID
+		} else if lock, ok := early[e.Seq]; ok {
+			j.inverted = append(j.inverted, [2]binlog.GTID{lock, e.GTID})
+			j.cut.seqs[e.Seq] = e.Time.UnixMicro() > j.limit
+		}
+		latest[e.Unit] = e.Seq
 	}
 	return nil
 }
@@ -128,6 +139,8 @@ func (j *job) scan(ctx context.Context) error {
 			return err
 		} else if ctx.Err() != nil {
 			return ctx.Err()
+		} else if done == 0 && j.start.Position.Compare(binlog.Position{File: j.log.Files()[0].Name}) < 0 {
+			return storage.ErrNoFile // the list has begun at what is left
 		} else if entry.Start.Compare(j.until) >= 0 {
 			// If that cannot be read, it is no half of anything that could be exported.
 			return j.settle(j.isWaiting && j.in.examine(entry, j.current, func() bool { return false }) == nil)
@@ -287,6 +300,11 @@ func (j *job) conclude(channels []Channel) error {
 	}
 	if j.limit == noLimit {
 		return nil
+	}
+	for _, pair := range j.inverted {
+		if taken := j.report.GTIDSet; taken.Contains(pair[0]) && !taken.Contains(pair[1]) && !j.have.Contains(pair[1]) {
+			warn("the lock in %s is taken without its unlock, in %s, which the log has after it; stop before that lock", pair[0], pair[1])
+		}
 	}
 	if !j.hole.IsEmpty() {
 		warn("the start lacks %s, which lies before a channel's start, and may have committed before the stop", j.hole)

@@ -112,10 +112,10 @@ func (l *testLog) add(t tester, all ...*txn) {
 		for ; len(body) > 0; body = body[len(binlog.FirstOf(body)):] {
 			l.Append(binlog.FirstOf(body))
 		}
-		if x.forcedFrom != "" {
-			b := append(varint.AppendBytes(x.event.AppendFields(nil), x.forcedFrom), x.gtid.UUID[:]...)
-			b = varint.AppendBytes(varint.Append(varint.AppendBytes(b, ""), x.gtid.Number), x.start.File)
-			l.AddHistory(append(varint.Append(varint.Append(b, x.start.Offset), g.CommitTime), 1))
+		if x.event != nil {
+			b := append(varint.AppendBytes(x.event.AppendFields(nil), x.forcedFrom+x.channel), x.gtid.UUID[:]...)
+			b = varint.AppendBytes(varint.Append(varint.AppendBytes(b, x.gtid.Tag), x.gtid.Number), x.start.File)
+			l.AddHistory(append(varint.Append(varint.Append(b, x.start.Offset), g.CommitTime), byte(min(len(x.forcedFrom), 1))))
 		}
 	}
 	must(t, l.Commit())

@@ -21,6 +21,7 @@ import (
 
 const (
 	alarmArchive   = "archive"
+	alarmLost      = "archive_lost"
 	alarmRetention = "retention"
 	alarmHeld      = "retention_held"
 
@@ -77,7 +78,9 @@ func (k *Keeper) runUploads(ctx context.Context) {
 	for worked := time.Now(); ; {
 		var err error
 		if k.Store.Failed() || time.Since(probed) > probeEvery {
-			probed, err = time.Now(), k.Store.Probe()
+			if probed, err = time.Now(), k.Store.Probe(); err == nil {
+				k.checkEvicted()
+			}
 		}
 		more := false
 		if err == nil {
@@ -93,6 +96,18 @@ func (k *Keeper) runUploads(ctx context.Context) {
 			sleep(ctx, min(tick+time.Since(worked)/4, probeEvery))
 		}
 	}
+}
+
+// checkEvicted notices a wrong bucket, or a lifecycle rule that is too eager, before a reader does.
+func (k *Keeper) checkEvicted() {
+	files := k.Log.Files()
+	var missing error
+	if n := leading(files, func(f storage.File) bool { return f.Evicted }); n > 0 {
+		if err := cmp.Or(k.Store.Has(files[0].Archived), k.Store.Has(files[n-1].Archived)); errors.Is(err, fs.ErrNotExist) {
+			missing = fmt.Errorf("%w; check archive.bucket and its lifecycle rule, and put the object back or purge past it", err)
+		}
+	}
+	k.Alarms.Set(alarmLost, "", missing)
 }
 
 // uploadNext archives the oldest closed file that is not, and reports whether it did.
