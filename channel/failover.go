@@ -189,60 +189,11 @@ func (c *Channel) elect(ctx context.Context, d *dumper) (*host, error) {
 				return nil, err
 			}
 		}
-	}
-	return h, nil
-}
-
-// recognise checks that a host other than the last has the same transaction under a GTID.
-func (c *Channel) recognise(ctx context.Context, w record.Witness) error {
-	for _, p := range c.cursor.Prepared {
-		if p.GTID == w.GTID {
-			return nil // the log has none of it, and an operator may stand in for it to roll it back
+		if err := c.refuseStray(ctx, h); err != nil {
+			return nil, err
 		}
 	}
-	if w.GTID.Number == 0 {
-		return nil
-	}
-	l, n, err := c.source.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer l.close()
-	if n.purged.Contains(w.GTID) || w.Original == 0 && w.Host != n.UUID {
-		return nil
-	}
-	one, seeker := &binlog.GTIDSet{}, &twinSeeker{want: w, sameHost: w.Host == n.UUID}
-	one.Add(w.GTID)
-	if err := (&reader{visitor: seeker}).run(ctx, l, request{have: n.executed.Minus(one)}); !errors.Is(err, errFound) {
-		return fmt.Errorf("cannot read %s again on %s: %s", w.GTID, n.Address, err.Error())
-	}
-	if !seeker.same {
-		return halt("transaction %s on %s is not the one that this channel took before, so that GTID was reused; %s", w.GTID, n.Address, remedyDiverged)
-	}
-	return nil
-}
-
-// twinSeeker compares by the original commit time, which replication keeps, or else by hash.
-type twinSeeker struct {
-	bystander
-	want                  record.Witness
-	sameHost, found, same bool
-}
-
-func (s *twinSeeker) begin(_ binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
-	s.found = g.GTID == s.want.GTID
-	if original := g.OriginalTime(); s.found && (original != 0 && s.want.Original != 0 || !s.sameHost) {
-		s.same = original == s.want.Original || original == 0
-		return errFound
-	}
-	return nil
-}
-
-func (s *twinSeeker) end(_ int64, hash uint64, _ binlog.Step) error {
-	if s.same = hash == s.want.Hash; s.found {
-		return errFound
-	}
-	return nil
+	return h, nil
 }
 
 // reconsider returns once a host other than the one being read should be, or its rank has changed, or ctx has ended.

@@ -38,7 +38,7 @@ const (
 	// compactAfter is how many deleted bytes are worth a compaction.
 	compactAfter = 16 << 20
 
-	remedy = "if it is damaged, delete that folder and the channels fetch its contents again"
+	remedy = "if it is damaged, delete that folder and the channels fetch its contents again, unless a semi-sync node is lost: then it holds the only copy"
 )
 
 var versionKey = []byte("version")

@@ -27,6 +27,8 @@ type Node struct {
 	Trouble string
 	// Assigned is the UUID that the channel gives to transactions without a GTID.
 	Assigned binlog.UUID
+	// Supplies reports whether the channel is a UUID's home. It is nil while no server runs.
+	Supplies func(binlog.UUID) bool
 }
 
 // Cluster is the nodes of one global log.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 )
 
@@ -32,7 +33,7 @@ func findHeir(ctx context.Context, c *cluster.Cluster, node cluster.Node) (_ *he
 	h, read := &heir{Node: node}, node.Channel
 	read.Unpromoted = false
 	var found bool
-	if h.Channel, found = channel.Promoted(ctx, read, c.Head()); !found || h.Source() == node.Source() && !node.Unpromoted {
+	if h.Channel, found = channel.Promoted(ctx, read, c.Head().Filter(func(s binlog.Series) bool { return s.UUID != c.UUID })); !found || h.Source() == node.Source() && !node.Unpromoted {
 		return nil, nil
 	}
 	if h.session, err = cluster.Connect(ctx, h.Channel); err != nil {
@@ -67,7 +68,10 @@ func (h *heir) examine(ctx context.Context, c *cluster.Cluster) error {
 			return fmt.Errorf("standby %s lacks the XA PREPARE of %s, GTID %s, and the global log cannot supply one that has not ended; see docs/failover.md", h.Source(), xid, p.GTID)
 		}
 	}
-	if h.behind = merged.ContainsSet(executed); h.behind {
+	// The end of a resolved one is among what the standby lacks. With nothing lacking, one that
+	// the channel does not know was prepared before its start, and is open.
+	lacks := merged.Minus(executed).Filter(func(s binlog.Series) bool { return h.Supplies(s.UUID) })
+	if h.behind = merged.ContainsSet(executed); h.behind && !lacks.IsEmpty() {
 		h.resolved = slices.DeleteFunc(prepared, func(xid string) bool { _, ok := open[xid]; return ok })
 	}
 	return nil
@@ -120,7 +124,7 @@ func (n *checkup) heir(ctx context.Context, c *cluster.Cluster) {
 }
 
 // adopt brings a promoted standby up to date from the global log, and returns the node once its channel reads that.
-func (n *setup) adopt(ctx context.Context, node cluster.Node) (cluster.Node, error) {
+func (n *setup) adopt(ctx context.Context, node cluster.Node) (_ cluster.Node, err error) {
 	h, err := findHeir(ctx, n.cluster, node)
 	if h == nil {
 		return node, err
@@ -129,6 +133,17 @@ func (n *setup) adopt(ctx context.Context, node cluster.Node) (cluster.Node, err
 	defer h.session.Close()
 	// One that has more is subscribed only once its channel has accepted it.
 	if h.behind {
+		// Under semi-sync its applier would wait for the channel, which waits for it to catch up.
+		var waits []cluster.Row
+		if waits, err = h.session.Rows("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('rpl_semi_sync_source_enabled', 'rpl_semi_sync_master_enabled') AND Value = 'ON'"); err != nil {
+			return node, err
+		}
+		for _, row := range waits {
+			if err = n.do("SET GLOBAL " + row["Variable_name"] + " = OFF"); err != nil {
+				return node, err
+			}
+			defer func() { err = cmp.Or(err, n.do("SET GLOBAL "+row["Variable_name"]+" = ON")) }()
+		}
 		link, err := n.cluster.Subscription(h.session)
 		if err == nil {
 			err = n.do(h.rollbacks()...)

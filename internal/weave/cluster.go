@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
@@ -42,6 +43,7 @@ func (in *intake) openCluster(ctx context.Context) (err error) {
 func (in *intake) listNodes() (all []cluster.Node) {
 	for _, m := range in.channels.list() {
 		node := cluster.Node{Channel: m.channel.Config(), Assigned: m.channel.Status().Assigned}
+		node.Supplies = func(uuid binlog.UUID) bool { return in.cluster.Home(uuid) == m.cfg.Name }
 		switch violation := in.merger.Status(m.cfg.Name).Halt; {
 		case m.stopped:
 			node.Trouble = fmt.Sprintf("channel %s is stopped; run `binweave channel start %[1]s`", m.cfg.Name)
