@@ -48,8 +48,8 @@ func (f *Follower) Follow(ctx context.Context, source config.Channel, more func(
 	if err == nil {
 		defer client.Close()
 	}
-	for err == nil {
-		if err = f.fetch(ctx, client, watchdog); err == nil {
+	for wait := false; err == nil; wait = true { // a promotion needs the first answer at once
+		if err = f.fetch(ctx, client, watchdog, wait); err == nil {
 			if f.patience = silence; !more() {
 				return nil
 			}
@@ -65,8 +65,8 @@ func (f *Follower) Follow(ctx context.Context, source config.Channel, more func(
 	return err
 }
 
-func (f *Follower) fetch(ctx context.Context, client *control.Client, watchdog *time.Timer) error {
-	args, _ := json.Marshal(request{f.Name, f.Address, f.Electable, f.papers, f.Copier.Want()}) // no field can fail
+func (f *Follower) fetch(ctx context.Context, client *control.Client, watchdog *time.Timer, wait bool) error {
+	args, _ := json.Marshal(request{f.Name, f.Address, f.Electable, f.papers, f.Copier.Want(), wait}) // no field can fail
 	answer, pipe := io.Pipe()
 	called := make(chan error, 1)
 	watchdog.Reset(f.patience)

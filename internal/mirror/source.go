@@ -39,6 +39,8 @@ type request struct {
 	// Papers is the digest of those that it has.
 	Papers string       `json:"papers"`
 	Want   storage.Want `json:"want"`
+	// Wait lets the answer wait for news.
+	Wait bool `json:"wait,omitempty"`
 }
 
 type note struct {
@@ -93,9 +95,11 @@ func (s *Source) answer(ctx context.Context, args []byte, emit func([]byte) erro
 	}
 	if f != nil {
 		defer s.update(func() { f.busy, f.heard = f.busy-1, time.Now() })
-		waiting, cancel := context.WithTimeout(ctx, heartbeat)
-		defer cancel()
-		s.log.AwaitNews(waiting, req.Want)
+		if req.Wait {
+			waiting, cancel := context.WithTimeout(ctx, heartbeat)
+			defer cancel()
+			s.log.AwaitNews(waiting, req.Want)
+		}
 		s.update(func() { f.shipped, f.shippedAt = s.log.Commits(), time.Now() })
 	}
 	out := buffers.Get().(*bufio.Writer)
