@@ -24,6 +24,7 @@ func TestAlarmBeforeANodePurgesWhatIsUnread(t *testing.T) {
 	w.awaitChannelAlarm("node_purge", "")
 
 	must(t, node.Reset())
+	link.Cut() // an idle dump outlives a reset
 	w.waitForState("east", "halted")
 	w.awaitChannelAlarm("node_purge", "keeps binlogs for 2s")
 	node.MustExec(t, "SET GLOBAL binlog_expire_logs_seconds = 86400")
@@ -65,4 +66,18 @@ func TestRelayQuotaBoundsTheDisk(t *testing.T) {
 	west.MustExec(t, unlock(2, "baton"))
 	w.awaitChannelAlarm("relay_quota", "")
 	wantSameRows(t, w.feed(borrowServer(t)), east, "d")
+}
+
+func TestResetOfAConnectedNodeHaltsItsChannel(t *testing.T) {
+	t.Parallel()
+	node := borrowServer(t)
+	w := serve(t, byGTID("east", node.Port))
+	createTable(t, node, "d")
+	merged := executed(t, node)
+	w.waitFor(merged)
+	must(t, node.Reset())
+	createTable(t, node, "other")
+	insert(t, node, "other", 1, 10)
+	w.waitForState("east", "halted")
+	w.wantExactly(merged)
 }
