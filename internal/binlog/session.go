@@ -1,0 +1,72 @@
+package binlog
+
+// Session is the settings under which a statement ran, as far as they bear on DDL.
+type Session struct {
+	// Micros is when it began, in microseconds since 1970, or 0.
+	Micros  int64  `json:"micros,omitempty"`
+	SQLMode uint64 `json:"sql_mode"`
+	// The rest of these are ids of collations, or 0. Client stands for its character set.
+	Client     int `json:"client,omitempty"`
+	Connection int `json:"connection,omitempty"`
+	Server     int `json:"server,omitempty"`
+	// UTF8MB4 is what that character set defaults to. MySQL 5.7 does not say.
+	UTF8MB4  int    `json:"utf8mb4,omitempty"`
+	TimeZone string `json:"time_zone,omitempty"`
+	// Increment and Offset are those of auto_increment, or 0 for 1.
+	Increment          int  `json:"increment,omitempty"`
+	Offset             int  `json:"offset,omitempty"`
+	NoForeignKeyChecks bool `json:"no_foreign_key_checks,omitempty"`
+	// ImplicitTimestamps is explicit_defaults_for_timestamp=OFF.
+	ImplicitTimestamps bool `json:"implicit_timestamps,omitempty"`
+}
+
+// ThreadID names the session that ran the statement of a query event, which ParseQuery has accepted.
+func (e Event) ThreadID() uint32 { return le.Uint32(e.Body()) }
+
+// Session reads the settings of the statement of e.
+func (q Query) Session(e Event) Session {
+	const noForeignKeyChecks, databasesOverflow = 1 << 26, 254
+	s := Session{Micros: int64(e.Timestamp()) * 1e6}
+	in := fields{rest: q.status}
+	// The numbers are those of Query_event_status_vars in MySQL's statement_events.h.
+	for len(in.rest) > 0 && !in.short {
+		switch in.fixed(1) {
+		case 0:
+			s.NoForeignKeyChecks = in.fixed(4)&noForeignKeyChecks != 0
+		case 1:
+			s.SQLMode = in.fixed(8)
+		case 3:
+			s.Increment, s.Offset = int(in.fixed(2)), int(in.fixed(2))
+		case 4:
+			s.Client, s.Connection, s.Server = int(in.fixed(2)), int(in.fixed(2)), int(in.fixed(2))
+		case 5:
+			s.TimeZone = string(in.bytes(in.fixed(1)))
+		case 6: // the catalog
+			in.bytes(in.fixed(1))
+		case 7, 8: // lc_time_names, collation_database
+			in.bytes(2)
+		case 9, 17: // the tables of an update, the XID of DDL
+			in.bytes(8)
+		case 11: // the invoker's name and host
+			in.bytes(in.fixed(1))
+			in.bytes(in.fixed(1))
+		case 12:
+			for n := in.fixed(1); n > 0 && n != databasesOverflow && !in.short; {
+				if in.fixed(1) == 0 {
+					n--
+				}
+			}
+		case 13:
+			s.Micros += int64(in.fixed(3))
+		case 16:
+			s.ImplicitTimestamps = in.fixed(1) == 0
+		case 18:
+			s.UTF8MB4 = int(in.fixed(2))
+		case 19, 20: // sql_require_primary_key, default_table_encryption
+			in.bytes(1)
+		default: // its length is unknown, and so is where the next begins
+			return s
+		}
+	}
+	return s
+}

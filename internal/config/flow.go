@@ -1,0 +1,157 @@
+package config
+
+import "time"
+
+// Moray is the configuration of `binweave moray`.
+type Moray struct {
+	DataDir  string
+	LogLevel string
+	// Worker names this process among those that share the store.
+	Worker string
+	Store  Store
+	Flows  []Flow
+}
+
+// Values of Store.Type. Sources and sinks have TypeMySQL too.
+const (
+	TypeFile      = "file"
+	TypeMySQL     = "mysql"
+	TypeEtcd      = "etcd"
+	TypeZooKeeper = "zookeeper"
+)
+
+// Store is where flows are defined, ordered about and placed.
+type Store struct {
+	Type  string
+	MySQL Channel
+}
+
+// Values of Flow.DDL.
+const (
+	DDLApply = "apply"
+	// DDLShared is for tables that several flows fill: what another has done
+	// already passes, and what would take the others' rows away halts.
+	DDLShared = "shared"
+	DDLIgnore = "ignore"
+)
+
+// Values of Flow.Echo: which of the transactions that a Moray wrote are left out.
+const (
+	// EchoDetect leaves out those that came from the flow's own target.
+	EchoDetect = "detect"
+	EchoAll    = "all"
+)
+
+// Values of Flow.Progress: where the checkpoint and the schema history live.
+const (
+	ProgressTarget = "target"
+	ProgressStore  = "store"
+)
+
+// Flow carries one source to its sinks. Its JSON form is what a store keeps.
+type Flow struct {
+	Name            string `json:"name"`
+	Source          Source `json:"source"`
+	Snapshot        bool   `json:"snapshot"`
+	SnapshotWorkers int    `json:"snapshot_workers"`
+	// Include is empty for all of the users' tables.
+	Include    []Pattern     `json:"include,omitempty"`
+	Exclude    []Pattern     `json:"exclude,omitempty"`
+	Filters    []Filter      `json:"filters,omitempty"`
+	Lua        Document      `json:"lua,omitzero"`
+	LuaTimeout time.Duration `json:"lua_timeout_ns"`
+	Renames    []Rename      `json:"rename,omitempty"`
+	DDL        string        `json:"ddl"`
+	Echo       string        `json:"echo"`
+	Progress   string        `json:"progress"`
+	// Sinks has one entry at least. Several have names, and need Routes.
+	Sinks  []Sink  `json:"sinks"`
+	Routes []Route `json:"routes,omitempty"`
+}
+
+// Document is a file with its content, so that a standby needs no copy of it.
+type Document struct {
+	Path string `json:"path"`
+	Text string `json:"text"`
+}
+
+// Source is what a flow reads.
+type Source struct {
+	Type string `json:"type"`
+	// MySQL has the flow's name.
+	MySQL Channel `json:"mysql,omitzero"`
+	// Schema holds CREATE statements for tables that the log never defines.
+	Schema Document `json:"schema,omitzero"`
+}
+
+// Pattern matches tables. In both parts * stands for any text and ? for one
+// character, and a backslash makes the next character plain.
+type Pattern struct {
+	DB    string `json:"db"`
+	Table string `json:"table"`
+}
+
+// Filter leaves columns or operations of some tables out. All that match apply.
+type Filter struct {
+	Tables []Pattern `json:"tables"`
+	// Columns lists those to keep, and is empty for all.
+	Columns     []string `json:"columns,omitempty"`
+	SkipColumns []string `json:"skip_columns,omitempty"`
+	// SkipOps holds insert, update, delete, truncate or drop.
+	SkipOps []string `json:"skip_ops,omitempty"`
+}
+
+// Rename gives tables another name on the target. The first that matches applies.
+type Rename struct {
+	From Pattern `json:"from"`
+	DB   string  `json:"db"`
+	// Table is empty if each keeps its own.
+	Table string `json:"table,omitempty"`
+}
+
+// Sink is what a flow writes.
+type Sink struct {
+	Name    string  `json:"name,omitempty"`
+	Type    string  `json:"type"`
+	MySQL   Channel `json:"mysql,omitzero"`
+	Workers int     `json:"workers"`
+	// Conflicts is searched in order, and a table that none matches has ConflictStop.
+	Conflicts []Conflict `json:"conflicts,omitempty"`
+}
+
+// Values of Conflict.Policy.
+const (
+	ConflictStop      = "stop"
+	ConflictOverwrite = "overwrite"
+	ConflictIgnore    = "ignore"
+	ConflictNewest    = "newest"
+)
+
+// Conflict says what becomes of a change that does not fit the target's rows.
+type Conflict struct {
+	Tables []Pattern `json:"tables"`
+	Policy string    `json:"policy"`
+	// Column is what ConflictNewest compares.
+	Column string `json:"column,omitempty"`
+}
+
+// Values of Route.By.
+const (
+	RouteModulo = "modulo"
+	RouteCRC32  = "crc32"
+)
+
+// Route sends tables to sinks. The first that matches applies.
+type Route struct {
+	Tables []Pattern `json:"tables"`
+	// To names one sink at least. Without a Key each gets every row.
+	To []string `json:"to"`
+	// Key names the column that picks one of To: its value or its CRC32, modulo their number.
+	Key string `json:"key,omitempty"`
+	By  string `json:"by,omitempty"`
+}
+
+// DefaultFlow returns a flow that still lacks its source and sinks.
+func DefaultFlow(name string) Flow {
+	return Flow{Name: name, SnapshotWorkers: 4, LuaTimeout: time.Second, DDL: DDLApply, Echo: EchoDetect, Progress: ProgressTarget}
+}

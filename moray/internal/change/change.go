@@ -1,0 +1,106 @@
+// Package change is what travels in a flow: transactions of row changes, with
+// the version of each table, and what a source and a sink must do with them.
+//
+//   - A value stays in the bytes that MySQL stores it in until something asks
+//     for its text, so what nothing touches arrives bit for bit.
+//   - The bytes of a value are never written to once it is in a row.
+//   - A transaction belongs to the stage that holds it.
+package change
+
+import (
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/ddl"
+)
+
+// Kind says how a value's bytes are to be read.
+type Kind uint8
+
+// The kinds.
+const (
+	// Absent is a column that the row does not mention: as it was, or its default.
+	Absent Kind = iota
+	Null
+	// Packed is a value as in a row image of its column, without the length before it.
+	Packed
+	// Text is UTF-8, or any bytes for a binary column, that no column has taken yet.
+	Text
+	// Patch is the changes to a JSON document whose old value the log does not have.
+	Patch
+)
+
+// Value is one column of one row.
+type Value struct {
+	Kind  Kind
+	Bytes []byte
+}
+
+// Row has one value for each column of its table.
+type Row []Value
+
+// Op is what a change does.
+type Op uint8
+
+// The operations.
+const (
+	Insert Op = iota + 1
+	Update
+	Delete
+)
+
+func (op Op) String() string { return [...]string{"", "insert", "update", "delete"}[op] }
+
+// Change is one row's. An insert has no Before, and a delete no After.
+type Change struct {
+	Op Op
+	// Unchecked is set if foreign keys must neither refuse the change nor cascade from it.
+	Unchecked     bool
+	Table         *Table
+	Before, After Row
+	// Needs, if set, is the part of a snapshot that holds the row. The change
+	// is only for the sinks that have that part.
+	Needs *binlog.GTID
+}
+
+// Statement is DDL.
+type Statement struct {
+	// SQL is in UTF-8. Raw is the same as it was logged, in the character set
+	// Session.Client, and is empty once SQL is rewritten.
+	SQL, Raw string
+	// DB is the default database.
+	DB      string
+	Session binlog.Session
+	// Objects are those that it writes.
+	Objects []ddl.Object
+}
+
+// Origin is where a transaction was before a Moray wrote it to the source.
+type Origin struct {
+	Server binlog.UUID `json:"server"`
+	GTID   binlog.GTID `json:"gtid,omitzero"`
+}
+
+// Txn is a transaction or, if it is large, a part of one. It has changes, a
+// statement, or nothing for the sink.
+type Txn struct {
+	// ID is its GTID, or one that the source has made up and will make up again.
+	// It is zero if the Txn only carries a Position.
+	ID binlog.GTID
+	// Server is the one from which it was read.
+	Server    binlog.UUID
+	Time      time.Time
+	Changes   []Change
+	Statement *Statement
+	// More is set on all parts but the last.
+	More bool
+	// Copy marks inserts of a snapshot, which need no order among each other.
+	Copy bool
+	// Size is about the bytes that it holds in memory.
+	Size int
+	// Position, which only some have, is where the source goes on after it.
+	Position []byte
+}
+
+// Empty reports whether there is nothing for a sink.
+func (t *Txn) Empty() bool { return len(t.Changes) == 0 && t.Statement == nil }

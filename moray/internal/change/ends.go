@@ -1,0 +1,131 @@
+package change
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// Sink is the end of a flow. One goroutine writes while another asks what is
+// done. After any error it is only closed, and a new one is opened.
+type Sink interface {
+	// Open shuts out every earlier writer of the flow, and says what the target
+	// has. The sink works until ctx ends.
+	Open(ctx context.Context, claim Claim) (Held, error)
+	// Write takes transactions in the source's order, and may return before they
+	// are applied. It passes over those that the target has.
+	Write(ctx context.Context, txns []*Txn) error
+	// Done waits until more than n of the transactions written are durable, with
+	// all before them. It gives a failure once those before that are reported.
+	Done(ctx context.Context, n int64) (Progress, error)
+	// Close returns when nothing more can reach the target.
+	Close()
+}
+
+// Claim is a process's right to write a flow.
+type Claim struct {
+	Flow string
+	// Token is the same for as long as the process holds the flow. Unless Seize
+	// is set, Open fails with ErrDeposed if another has opened the sink since.
+	Token string
+	Seize bool
+	// Receipt is that of the checkpoint. Open fails if the target has lost what it stands for.
+	Receipt json.RawMessage
+	// Retry is a transaction to apply although it may have been applied in part.
+	Retry binlog.GTID
+}
+
+// Held is what a sink's targets have.
+type Held struct {
+	// All of them have All, and at least one has Any.
+	All, Any *binlog.GTIDSet
+	// Began reports whether a transaction has come from one of them. It is called by one goroutine.
+	Began func(Origin) (bool, error)
+}
+
+// Progress is how far a sink has come.
+type Progress struct {
+	// Count is of whole transactions, not parts, since Open.
+	Count   int64
+	Receipt json.RawMessage
+}
+
+// Source is the start of a flow.
+type Source interface {
+	// Run reads from a position, or from the beginning if that is nil, until it
+	// fails or ctx ends. A transaction that it halts at may be left unfinished.
+	Run(ctx context.Context, from []byte, out Outlet) error
+	// State may be called from any goroutine.
+	State() SourceState
+}
+
+// Outlet is the rest of a flow, as its source sees it. It serves one goroutine.
+type Outlet interface {
+	// Send hands transactions over, and waits while the flow is full.
+	Send(txns ...*Txn) error
+	// Settle returns once the sinks have all that was sent, and the last
+	// position sent is the checkpoint.
+	Settle() error
+}
+
+// SourceState is a source's view of itself.
+type SourceState struct {
+	// Connected is set while changes can flow, and Trouble says why they cannot.
+	Connected bool
+	Trouble   error
+	// CaughtUp is set if all that the source had when last heard is sent.
+	CaughtUp bool
+	// Copying is set during a snapshot, of which Copied rows out of about Estimated are sent.
+	Copying           bool
+	Copied, Estimated int64
+}
+
+// Conflict is a change that did not fit the target, and what became of it.
+type Conflict struct {
+	Time  time.Time `json:"time"`
+	Sink  string    `json:"sink,omitempty"`
+	GTID  string    `json:"gtid"`
+	Table string    `json:"table"`
+	// Op is an operation, or ddl.
+	Op      string `json:"op"`
+	Cause   string `json:"cause"`
+	Outcome string `json:"outcome"`
+	// The rows are by column name, with nil for NULL. Found is the target's.
+	Before map[string]*string `json:"before,omitempty"`
+	After  map[string]*string `json:"after,omitempty"`
+	Found  map[string]*string `json:"found,omitempty"`
+	SQL    string             `json:"sql,omitempty"`
+}
+
+// ErrDeposed marks a flow that another process has taken.
+var ErrDeposed = errors.New("another process has taken this flow over")
+
+// HaltError is a fault that will not pass until someone mends it. Any other error is tried again.
+type HaltError struct {
+	// ID and Table are set as far as they are known.
+	ID    binlog.GTID
+	Table string
+	Err   error
+}
+
+// Haltf returns a HaltError whose text gives the cause and the remedy.
+func Haltf(id binlog.GTID, table, format string, args ...any) error {
+	return &HaltError{id, table, fmt.Errorf(format, args...)}
+}
+
+func (h *HaltError) Error() string {
+	text := h.Err.Error()
+	if h.Table != "" {
+		text = "table " + h.Table + ": " + text
+	}
+	if h.ID.Number != 0 {
+		text = "at " + h.ID.String() + ": " + text
+	}
+	return text
+}
+
+func (h *HaltError) Unwrap() error { return h.Err }

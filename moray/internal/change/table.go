@@ -1,0 +1,76 @@
+package change
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/ddl"
+)
+
+// Type is a column's kind, by MySQL's own number for it.
+type Type uint8
+
+// The types. TEXT is a Blob, BINARY a Char and VARBINARY a VarChar: Charset tells them apart.
+const (
+	TinyInt   Type = 1
+	SmallInt  Type = 2
+	Int       Type = 3
+	Float     Type = 4
+	Double    Type = 5
+	BigInt    Type = 8
+	MediumInt Type = 9
+	Date      Type = 10
+	Year      Type = 13
+	VarChar   Type = 15
+	Bit       Type = 16
+	Timestamp Type = 17
+	DateTime  Type = 18
+	Time      Type = 19
+	Vector    Type = 242
+	JSON      Type = 245
+	Decimal   Type = 246
+	Enum      Type = 247
+	Set       Type = 248
+	Blob      Type = 252
+	Char      Type = 254
+	Geometry  Type = 255
+)
+
+// Binary is the character set of strings that are no text.
+const Binary = "binary"
+
+// Column is all that is needed to read a column's packed values.
+type Column struct {
+	Name string `json:"name"`
+	Type Type   `json:"type"`
+	// Size is the most bytes of a Char or VarChar, the bytes of an Enum or Set,
+	// the bits of a Bit, the digits of a Decimal, and the bytes that state the
+	// length of a Blob, JSON, Geometry or Vector.
+	Size int `json:"size,omitempty"`
+	// Scale is the digits after the point of a Decimal or of a time.
+	Scale    int  `json:"scale,omitempty"`
+	Unsigned bool `json:"unsigned,omitempty"`
+	// Charset is set for a Char, VarChar or Blob. MySQL's utf8 is utf8mb3 here.
+	Charset string `json:"charset,omitempty"`
+	// Members lists those of an Enum or Set, in UTF-8.
+	Members   []string `json:"members,omitempty"`
+	Nullable  bool     `json:"nullable,omitempty"`
+	Generated bool     `json:"generated,omitempty"`
+}
+
+// Table is one version of a table. It never changes, so its address may key a cache.
+type Table struct {
+	DB, Name string
+	Columns  []Column
+	// Key indexes the columns that identify a row, and is empty if none do.
+	Key []int
+	// Like is set if a script named this table. A target that lacks it makes it like that one.
+	Like ddl.Object
+}
+
+func (t *Table) String() string { return t.DB + "." + t.Name }
+
+// Find returns a column's index, or -1. As in MySQL, letter case does not count.
+func (t *Table) Find(name string) int {
+	return slices.IndexFunc(t.Columns, func(c Column) bool { return strings.EqualFold(c.Name, name) })
+}

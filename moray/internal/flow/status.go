@@ -1,0 +1,56 @@
+package flow
+
+import (
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// The states of a flow.
+const (
+	Connecting = "connecting"
+	Copying    = "copying"
+	Streaming  = "streaming"
+	Halted     = "halted"
+)
+
+// Status is how a flow is doing. It stays the same while nothing happens.
+type Status struct {
+	State string `json:"state"`
+	Error string `json:"error"`
+	// HaltedAt is the transaction that a halted flow cannot get past, if one is the cause.
+	HaltedAt binlog.GTID `json:"halted_at,omitzero"`
+	// LagSeconds is the age of the oldest transaction that is not applied.
+	LagSeconds float64 `json:"lag_seconds"`
+	// Position is the checkpoint's, in the source's words: for MySQL a GTID set.
+	Position string `json:"position"`
+	// These count since the process took the flow.
+	Transactions int64 `json:"transactions"`
+	Rows         int64 `json:"rows"`
+	Conflicts    int64 `json:"conflicts"`
+	// While copying, CopiedRows of about EstimatedRows are read.
+	CopiedRows    int64 `json:"copied_rows,omitempty"`
+	EstimatedRows int64 `json:"estimated_rows,omitempty"`
+}
+
+// Orders is what operators have told a flow. They stay in force across restarts.
+type Orders struct {
+	// Skip holds transactions to leave out.
+	Skip *binlog.GTIDSet `json:"skip,omitempty"`
+	// Retry is one to apply although it may have been applied in part. Each value counts once.
+	Retry  Retry  `json:"retry,omitzero"`
+	Rewind Rewind `json:"rewind,omitzero"`
+}
+
+// Retry is an order to try a transaction again.
+type Retry struct {
+	Given time.Time   `json:"given"`
+	GTID  binlog.GTID `json:"gtid"`
+}
+
+// Rewind is an order to read the source again. A flow follows it once.
+type Rewind struct {
+	Given time.Time `json:"given"`
+	// To is zero for the flow's start.
+	To time.Time `json:"to,omitzero"`
+}
