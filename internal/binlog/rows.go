@@ -52,3 +52,70 @@ func ParseTableMap(e Event) (TableMap, error) {
 
 // TableShape returns all of a table map but its id and flags.
 func (e Event) TableShape() []byte { return e.Body()[rowsFixedSize:] }
+
+// Flags of a rows event.
+const (
+	RowsEndStatement       = 1 << 0
+	RowsNoForeignKeyChecks = 1 << 1
+	// RowsCascadesLogged is USE_SQL_FOREIGN_KEY_F, from MySQL 9.6: what foreign keys did has rows of its own.
+	RowsCascadesLogged = 1 << 4
+)
+
+// Rows is the body of a rows event.
+type Rows struct {
+	Flags   uint16
+	Columns int
+	// Before and After say which columns each image has, and are nil if there is no such image.
+	Before, After []byte
+	Images        []byte
+}
+
+// ParseRows reads an event whose type HoldsRows.
+func ParseRows(e Event) (r Rows, err error) {
+	in := fields{rest: e.Body()}
+	in.bytes(rowsFixedSize - 2)
+	r.Flags = uint16(in.fixed(2))
+	t := e.Type()
+	if t > TypeDeleteRowsV1 {
+		in.bytes(in.fixed(2) - 2)
+	}
+	columns := min(in.packed(), MaxEventSize)
+	if t != TypeWriteRows && t != TypeWriteRowsV1 {
+		r.Before = in.bytes((columns + 7) / 8)
+	}
+	if t != TypeDeleteRows && t != TypeDeleteRowsV1 {
+		r.After = in.bytes((columns + 7) / 8)
+	}
+	if r.Columns, r.Images = int(columns), in.rest; in.short {
+		return Rows{}, malformed(t)
+	}
+	return r, nil
+}
+
+// OpenRows appends a rows event up to its images. The caller appends those, and calls CloseRows.
+func OpenRows(dst []byte, h Header, t Type, tableID uint64, r Rows) []byte {
+	dst = le.AppendUint64(appendHeader(dst, h, t, 0), tableID|uint64(r.Flags)<<48)
+	dst = appendPacked(le.AppendUint16(dst, 2), uint64(r.Columns))
+	return append(append(dst, r.Before...), r.After...)
+}
+
+// CloseRows finishes the event that was opened at dst[start].
+func CloseRows(dst []byte, start int, endsStatement bool) []byte {
+	if endsStatement {
+		dst[start+HeaderSize+6] |= RowsEndStatement
+	}
+	return finish(dst, start, 0)
+}
+
+// AppendTableMap appends a table map that has no optional metadata.
+func AppendTableMap(dst []byte, h Header, tableID uint64, flags uint16, m TableMap, types, metadata, nullable []byte) []byte {
+	start := len(dst)
+	dst = le.AppendUint64(appendHeader(dst, h, TypeTableMap, 0), tableID|uint64(flags)<<48)
+	for _, name := range [][]byte{m.DB, m.Table} {
+		dst = append(append(appendPacked(dst, uint64(len(name))), name...), 0)
+	}
+	for _, list := range [][]byte{types, metadata} {
+		dst = append(appendPacked(dst, uint64(len(list))), list...)
+	}
+	return finish(append(dst, nullable...), start, 0)
+}

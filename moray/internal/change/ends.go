@@ -61,6 +61,8 @@ type Source interface {
 	Run(ctx context.Context, from []byte, out Outlet) error
 	// State may be called from any goroutine.
 	State() SourceState
+	// Show returns a position as an operator knows it.
+	Show(position []byte) string
 }
 
 // Outlet is the rest of a flow, as its source sees it. It serves one goroutine.

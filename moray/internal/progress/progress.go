@@ -1,0 +1,65 @@
+// Package progress is the table in which a MySQL target keeps what each flow
+// has applied. Since a row of it opens each of Moray's transactions, a flow
+// that reads the target's binlog learns from it where the transaction began.
+package progress
+
+import (
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/moray/internal/store"
+)
+
+// Create makes the table. Each of a flow's sessions has a slot, and what is applied is the union of their sets.
+const Create = "CREATE TABLE IF NOT EXISTS " + Name + ` (
+  flow    VARBINARY(64) NOT NULL,
+  slot    SMALLINT UNSIGNED NOT NULL,
+  token   VARBINARY(64) NOT NULL,
+  applied LONGBLOB NOT NULL,
+  mark    LONGBLOB NOT NULL,
+  PRIMARY KEY (flow, slot)
+) ENGINE=InnoDB`
+
+// Name is the table's.
+const Name = pick.StateDB + ".progress"
+
+// Table is the same table, for reading its row images.
+var Table = &change.Table{DB: pick.StateDB, Name: "progress", Columns: []change.Column{
+	{Type: change.VarChar, Size: 64}, {Type: change.SmallInt}, {Type: change.VarChar, Size: 64}, {Type: change.Blob, Size: 4}, {Type: change.Blob, Size: 4},
+}}
+
+// MarkColumn indexes the column that holds a Mark.
+const MarkColumn = 4
+
+// version is that of the whole row.
+const version = 1
+
+// Mark describes the transaction that wrote a row or, in slot 0, the one that follows.
+type Mark struct {
+	Origin change.Origin `json:"origin,omitzero"`
+	// Thread is the thread id under which the flow does what cannot share a
+	// transaction with the row: DDL, and writes to tables without transactions.
+	Thread uint32 `json:"thread,omitempty"`
+	// Series gives the flow's DDL its GTIDs on the target.
+	Series binlog.UUID `json:"series,omitzero"`
+	// Pending is set from just before such work until it is known to be done.
+	Pending *Pending `json:"pending,omitempty"`
+}
+
+// Pending is how to tell, after a crash, whether work was done. With neither
+// GTID nor Before, there is no telling.
+type Pending struct {
+	// GTID is the statement's on the target.
+	GTID binlog.GTID `json:"gtid,omitzero"`
+	// Before is a digest of what the statement changes, for a target without GTIDs.
+	Before string `json:"before,omitempty"`
+}
+
+// Encode returns the column's value.
+func (m Mark) Encode() []byte { return store.Encode(version, m) }
+
+// Decode is the inverse of Encode.
+func Decode(data []byte) (m Mark, err error) {
+	err = store.Decode(data, version, &m)
+	return m, err
+}

@@ -1,0 +1,162 @@
+// Package mysqlsource reads a flow's transactions from a MySQL server, or from
+// anything that serves a binlog as one does.
+//
+//   - It reads through a channel, so XA arrives folded, a failover is followed,
+//     and a source that has lost or reused transactions is noticed.
+//   - Each row is decoded with its table as it was when the row was written.
+//   - What a Moray brought here from the flow's own target is left out.
+//   - Moray's own bookkeeping never moves the position by itself, or two sites
+//     would keep each other writing checkpoints.
+package mysqlsource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/moray/internal/schema"
+	"github.com/binweave/binweave/moray/internal/store"
+)
+
+// Options is what a source works with.
+type Options struct {
+	Flow config.Flow
+	// Dir is a folder for what need not outlast Run.
+	Dir string
+	// Store keeps the schema history and a snapshot's plan under Folder.
+	Store  store.Values
+	Folder string
+	Held   change.Held
+	// Skip holds transactions that an operator wants left out.
+	Skip   *binlog.GTIDSet
+	Logger *zap.Logger
+}
+
+// Source is a change.Source. It runs once.
+type Source struct {
+	opts Options
+	// FoldsCase is set if the server ignores the letter case of names.
+	FoldsCase bool
+	selection pick.Selection
+
+	mu      sync.Mutex
+	state   change.SourceState
+	channel *channel.Channel
+}
+
+// position is where a source goes on.
+type position struct {
+	// Start is where the stream begins, until it has a Cursor.
+	Start  config.Start   `json:"start,omitzero"`
+	Cursor *record.Cursor `json:"cursor,omitempty"`
+	// Schema is the version of the history.
+	Schema int `json:"schema"`
+	// Marks says, by thread id, where the DDL of each Moray that writes to the source comes from.
+	Marks map[uint32]change.Origin `json:"marks,omitempty"`
+}
+
+const positionVersion = 1
+
+// Open asks the source, or else one of its standbys, how it treats names.
+func Open(ctx context.Context, opts Options) (*Source, error) {
+	settings, err := variables(ctx, opts.Flow.Source.MySQL, "lower_case_table_names")
+	if err != nil {
+		return nil, err
+	}
+	s := &Source{opts: opts, FoldsCase: settings["lower_case_table_names"] != "0"}
+	s.selection = pick.Select(opts.Flow, s.FoldsCase)
+	return s, nil
+}
+
+// variables returns some of the global variables of the first host that answers.
+func variables(ctx context.Context, cfg config.Channel, names ...string) (map[string]string, error) {
+	var failures []error
+	for _, address := range cfg.Addresses() {
+		values, err := variablesAt(ctx, cfg.At(address), names)
+		if err == nil {
+			return values, nil
+		}
+		failures = append(failures, err)
+	}
+	return nil, fmt.Errorf("source: %w", errors.Join(failures...))
+}
+
+func variablesAt(ctx context.Context, cfg config.Channel, names []string) (map[string]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	conn, err := channel.Dial(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Quit()
+	result, err := conn.Execute("SELECT @@GLOBAL." + strings.Join(names, ", @@GLOBAL."))
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the settings of %s: %w", cfg.Source(), err)
+	}
+	values := map[string]string{}
+	for i, name := range names {
+		text, err := result.GetString(0, i)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the %s of %s: %w", name, cfg.Source(), err)
+		}
+		values[name] = strings.Clone(text)
+	}
+	return values, nil
+}
+
+// Run implements change.Source.
+func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) error {
+	at := &position{}
+	if from == nil {
+		at.Start = s.opts.Flow.Source.MySQL.Start
+	} else if err := store.Decode(from, positionVersion, at); err != nil {
+		return change.Haltf(binlog.GTID{}, "", "cannot read the checkpoint: %w", err)
+	}
+	history, err := schema.Open(ctx, schema.Options{
+		Store: s.opts.Store, Folder: s.opts.Folder + "/history", FoldsCase: s.FoldsCase, Given: s.opts.Flow.Source.Schema,
+	}, at.Schema)
+	if err != nil {
+		return err
+	}
+	return s.newStream(at, history, out).run(ctx)
+}
+
+// State implements change.Source.
+func (s *Source) State() change.SourceState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	state := s.state
+	if s.channel != nil {
+		link := s.channel.Status()
+		state.Connected, state.Trouble, state.CaughtUp = link.Connected, link.Err, link.CaughtUp
+	}
+	return state
+}
+
+// Show implements change.Source.
+func (*Source) Show(data []byte) string {
+	var at position
+	if store.Decode(data, positionVersion, &at) != nil {
+		return ""
+	}
+	c := at.Cursor
+	switch {
+	case c == nil || c.Origin == nil:
+		return at.Start.GTIDSet
+	case c.LastTaken.GTID.Number == 0 && c.Assigned > 0:
+		return c.Position.String()
+	}
+	c.Taken.AddSet(c.Origin.Given)
+	return c.Taken.String()
+}

@@ -1,0 +1,89 @@
+package mysqlsource
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/moray/internal/schema"
+)
+
+// statement takes a logged statement, which is inside if rows may follow it.
+func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, inside bool) error {
+	t := &s.txn
+	text := ddl.ToUTF8(q.SQL, q.ClientCollation())
+	read := s.statements.Read(text, string(q.DB), q.SQLMode())
+	own := len(read.Objects) > 0 && !slices.ContainsFunc(read.Objects, func(o ddl.Object) bool { return o.DB != pick.StateDB })
+	t.own, t.others = t.own || own, t.others || !own
+	if own {
+		return nil
+	} else if read.Kind == ddl.Rows {
+		return s.refuseStatement(text, read)
+	}
+	st := &change.Statement{SQL: string(text), Raw: string(q.SQL), DB: string(q.DB), Session: q.Session(e), Objects: read.Objects}
+	carried, refusal := s.narrow(s.history, st)
+	if err := s.history.Apply(ctx, st); err != nil {
+		return err
+	}
+	if clear(s.tables); t.unwanted || carried == nil && refusal == nil {
+		return nil
+	} else if refusal != nil {
+		return refusal
+	}
+	target := t.part
+	if inside {
+		// CREATE TABLE … SELECT: the target can only commit the table apart from its rows.
+		create := *t.part
+		create.ID.UUID[0] ^= 0xff
+		create.Changes, target = nil, &create
+	}
+	target.Statement, target.Size = carried, target.Size+2*len(st.SQL)
+	if inside {
+		s.add(target)
+	}
+	return nil
+}
+
+func (s *stream) refuseStatement(text []byte, read ddl.Statement) error {
+	selected := slices.IndexFunc(read.Objects, func(o ddl.Object) bool { return s.selection.Has(o.DB, o.Table) })
+	if s.txn.unwanted || selected < 0 && len(read.Objects) > 0 {
+		return nil
+	}
+	table := ""
+	if selected >= 0 {
+		table = read.Objects[selected].String()
+	}
+	return change.Haltf(binlog.GTID{}, table, "the source logged this %s in statement format, which does not say what became of the rows; "+
+		"set binlog_format=ROW there, apply the transaction by hand, and `binweave moray skip` it", strings.ToUpper(ddl.Verb(text)))
+}
+
+// narrow returns what the target is to run of a statement that the history has not seen yet, or nil.
+func (s *Source) narrow(history *schema.History, st *change.Statement) (*change.Statement, error) {
+	action := schema.Describe(st)
+	if action.Noun == "" || action.Temporary || len(st.Objects) == 0 {
+		return nil, nil // accounts, and what else belongs to one server
+	}
+	if s.FoldsCase {
+		st = schema.Rewrite(st, func(o ddl.Object) ddl.Object {
+			return ddl.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
+		})
+	}
+	carried, err := schema.Narrow(st, func(o ddl.Object) bool {
+		if o.Table != "" || action.Noun == "DATABASE" {
+			return s.selection.Has(o.DB, o.Table)
+		} else if table, known := history.TriggerTable(o.DB, action.Name); known && action.Noun == "TRIGGER" {
+			return s.selection.Has(o.DB, table)
+		}
+		return s.selection.HasPrograms(o.DB)
+	})
+	if err != nil {
+		return nil, &change.HaltError{Table: st.Objects[0].String(), Err: err}
+	} else if carried == nil {
+		return nil, nil
+	}
+	return schema.ForTarget(carried), nil
+}

@@ -1,0 +1,196 @@
+package mysqlsource
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"time"
+
+	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/schema"
+	"github.com/binweave/binweave/moray/internal/store"
+	"github.com/binweave/binweave/relay"
+)
+
+const (
+	// sendSize is the most that is handed over at once, and the size of a large transaction's parts.
+	sendSize = 1 << 20
+	// positionEvery is how often the stream says where it is.
+	positionEvery = 100 * time.Millisecond
+)
+
+// stream is one reading of the binlog.
+type stream struct {
+	*Source
+	// at stands before the transaction being read.
+	at      *position
+	history *schema.History
+	out     change.Outlet
+	queue   *relay.Queue
+
+	statements *ddl.Reader
+	// tables is by the shape of a table map, and holds until the next DDL.
+	tables map[string]*mappedTable
+	txn    reading
+	// values is what the next rows are cut from.
+	values []change.Value
+
+	unsent     []*change.Txn
+	unsentSize int
+	// moved is set if at has passed something since positioned.
+	moved      bool
+	positioned time.Time
+}
+
+func (s *Source) newStream(at *position, history *schema.History, out change.Outlet) *stream {
+	if at.Cursor == nil {
+		at.Cursor = record.NewCursor()
+	}
+	if at.Marks == nil {
+		at.Marks = map[uint32]change.Origin{}
+	}
+	return &stream{Source: s, at: at, history: history, out: out, statements: ddl.NewReader(), tables: map[string]*mappedTable{}}
+}
+
+// run reads until it fails. The relay only spools what is too large for memory, and starts empty.
+func (s *stream) run(ctx context.Context) (err error) {
+	if err := os.RemoveAll(s.opts.Dir); err != nil {
+		return err
+	}
+	defer os.RemoveAll(s.opts.Dir)
+	spools, err := relay.Open(relay.Options{Dir: s.opts.Dir, Logger: s.opts.Logger})
+	if err != nil {
+		return err
+	}
+	defer spools.Close()
+	cfg, appended := s.opts.Flow.Source.MySQL, make(chan struct{}, 1)
+	cfg.Start, s.at.Cursor.Offset = s.at.Start, 0
+	end := s.at.Cursor.Clone()
+	if s.queue, err = spools.Queue(cfg.Name, 0, appended, end.Replay); err != nil {
+		return err
+	}
+	link := channel.New(channel.Options{
+		// A server ends the dump of any other client that has the same id or UUID.
+		Config: cfg, ServerID: 1<<30 + rand.Uint32N(1<<30), ServerUUID: binlog.UUID(uuid.New()),
+		Cursor: end, Queue: s.queue, Cluster: &channel.Cluster{}, Logger: s.opts.Logger,
+		Merged:  func() *binlog.GTIDSet { return &binlog.GTIDSet{} },
+		Cursors: func() ([]*record.Cursor, error) { return nil, nil },
+	})
+	s.use(link)
+	defer s.use(nil)
+
+	g, ctx := errgroup.WithContext(ctx)
+	halted := make(chan error, 1)
+	g.Go(func() error { return spools.Run(ctx) })
+	g.Go(func() error {
+		if err := link.Run(ctx); err != nil {
+			halted <- &change.HaltError{Err: err}
+		}
+		return nil
+	})
+	g.Go(func() error {
+		err := s.read(ctx, appended, halted)
+		if _, halts := errors.AsType[*change.HaltError](err); halts {
+			if err := s.send(true); err != nil { // what came before is still applied
+				return err
+			}
+		}
+		return err
+	})
+	return g.Wait()
+}
+
+func (s *Source) use(link *channel.Channel) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.channel = link
+}
+
+// read takes the channel's records. It never returns nil.
+func (s *stream) read(ctx context.Context, appended <-chan struct{}, halted <-chan error) error {
+	records := record.NewReader(s.queue)
+	var halt error
+	for {
+		r, err := records.Next()
+		if r != nil && err == nil {
+			err = s.take(ctx, r)
+		}
+		switch {
+		case err != nil:
+			return err
+		case r != nil && s.unsentSize < sendSize:
+			continue
+		case r == nil && halt != nil:
+			return halt
+		}
+		if err := s.send(time.Since(s.positioned) >= positionEvery); err != nil {
+			return err
+		}
+		if err := s.queue.Trim(s.at.Cursor.Offset); err != nil {
+			return err
+		}
+		if r != nil {
+			continue
+		}
+		var due <-chan time.Time
+		if s.moved {
+			due = time.After(positionEvery)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case halt = <-halted:
+		case <-appended:
+		case <-due:
+		}
+	}
+}
+
+func (s *stream) take(ctx context.Context, r *record.Record) error {
+	if r.Kind == record.Transaction {
+		if err := s.transaction(ctx, r); err != nil {
+			return err
+		}
+		if spool := r.Detail.Spool; spool.ID != 0 {
+			if err := s.queue.DropSpool(spool); err != nil {
+				return err
+			}
+		}
+	}
+	s.at.Cursor.Apply(r)
+	s.at.Schema = s.history.Version()
+	s.moved = s.moved || r.Kind != record.Transaction || !s.txn.bookkeeping()
+	if r.Kind != record.Start {
+		return nil
+	}
+	// GTIDs that the channel makes up depend on where it began, so that is kept before any is used.
+	if err := s.send(true); err != nil {
+		return err
+	}
+	return s.out.Settle()
+}
+
+func (s *stream) add(t *change.Txn) {
+	s.unsent, s.unsentSize = append(s.unsent, t), s.unsentSize+t.Size
+}
+
+// send hands over what is read, and with it the position if that is wanted and new.
+func (s *stream) send(positioned bool) error {
+	if positioned && s.moved && !s.txn.parted {
+		s.add(&change.Txn{Position: store.Encode(positionVersion, s.at)})
+		s.moved, s.positioned = false, time.Now()
+	}
+	txns := s.unsent
+	if s.unsent, s.unsentSize = nil, 0; len(txns) == 0 {
+		return nil
+	}
+	return s.out.Send(txns...)
+}
