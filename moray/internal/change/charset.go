@@ -1,0 +1,173 @@
+package change
+
+import (
+	"slices"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/japanese"
+	"golang.org/x/text/encoding/korean"
+	"golang.org/x/text/encoding/simplifiedchinese"
+	"golang.org/x/text/encoding/traditionalchinese"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
+)
+
+// charset is one of MySQL's character sets.
+type charset struct {
+	widest int
+	utf8   bool
+	// pad fills a CHAR, if a one-byte space does not.
+	pad string
+	// forms lists the well-formed characters, as a lowest and a highest value
+	// for each of their bytes. Without any, each byte is a character.
+	forms []string
+	// codec is nil if only ASCII has a known meaning.
+	codec encoding.Encoding
+	// controls is set if the bytes from 0x80 to 0x9f that codec lacks are the code points of those numbers.
+	controls bool
+	// differs has, in order, the first and last of each run of characters that MySQL reads otherwise than codec.
+	differs []uint32
+}
+
+const ascii = "\x00\x7f"
+
+var (
+	utf8Forms = []string{ascii, "\xc2\xdf\x80\xbf", "\xe0\xe0\xa0\xbf\x80\xbf", "\xe1\xec\x80\xbf\x80\xbf", "\xed\xed\x80\x9f\x80\xbf", "\xee\xef\x80\xbf\x80\xbf",
+		"\xf0\xf0\x90\xbf\x80\xbf\x80\xbf", "\xf1\xf3\x80\xbf\x80\xbf\x80\xbf", "\xf4\xf4\x80\x8f\x80\xbf\x80\xbf"}
+	utf16Forms   = []string{"\x00\xd7\x00\xff", "\xe0\xff\x00\xff", "\xd8\xdb\x00\xff\xdc\xdf\x00\xff"}
+	utf16LEForms = []string{"\x00\xff\x00\xd7", "\x00\xff\xe0\xff", "\x00\xff\xd8\xdb\x00\xff\xdc\xdf"}
+	gbForms      = []string{ascii, "\x81\xfe\x40\x7e", "\x81\xfe\x80\xfe", "\x81\xfe\x30\x39\x81\xfe\x30\x39"}
+	sjisForms    = []string{ascii, "\xa1\xdf", "\x81\x9f\x40\x7e", "\x81\x9f\x80\xfc", "\xe0\xfc\x40\x7e", "\xe0\xfc\x80\xfc"}
+	ujisForms    = []string{ascii, "\xa1\xfe\xa1\xfe", "\x8e\x8e\xa0\xdf", "\x8f\x8f\xa1\xfe\xa1\xfe"}
+	utf16BE      = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
+)
+
+var charsets = map[string]*charset{
+	Binary:     {widest: 1, pad: "\x00"},
+	"utf8mb4":  {widest: 4, utf8: true, forms: utf8Forms, codec: unicode.UTF8},
+	"utf8mb3":  {widest: 3, utf8: true, forms: utf8Forms[:6], codec: unicode.UTF8},
+	"ucs2":     {widest: 2, pad: "\x00 ", forms: []string{"\x00\xff\x00\xff"}, codec: utf16BE, differs: []uint32{0xd800, 0xdfff}},
+	"utf16":    {widest: 4, pad: "\x00 ", forms: utf16Forms, codec: utf16BE},
+	"utf16le":  {widest: 4, pad: " \x00", forms: utf16LEForms, codec: unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)},
+	"utf32":    {widest: 4, pad: "\x00\x00\x00 ", forms: []string{"\x00\x00\x00\x10\x00\xff\x00\xff"}, codec: utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM), differs: []uint32{0xd800, 0xdfff}},
+	"ascii":    {widest: 1, forms: []string{ascii}},
+	"armscii8": {widest: 1},
+	"dec8":     {widest: 1},
+	"geostd8":  {widest: 1},
+	"hp8":      {widest: 1},
+	"keybcs2":  {widest: 1},
+	"macce":    {widest: 1},
+	"swe7":     {widest: 1, differs: []uint32{'@', '@', '[', '^', '`', '`', '{', 0x7f}},
+	"latin1":   {widest: 1, codec: charmap.Windows1252, controls: true},
+	"latin2":   {widest: 1, codec: charmap.ISO8859_2, controls: true},
+	"latin5":   {widest: 1, codec: charmap.ISO8859_9, controls: true},
+	"latin7":   {widest: 1, codec: charmap.ISO8859_13, controls: true},
+	"greek":    {widest: 1, codec: charmap.ISO8859_7, controls: true},
+	"hebrew":   {widest: 1, codec: charmap.ISO8859_8, controls: true},
+	"tis620":   {widest: 1, codec: charmap.Windows874},
+	"cp850":    {widest: 1, codec: charmap.CodePage850},
+	"cp852":    {widest: 1, codec: charmap.CodePage852},
+	"cp866":    {widest: 1, codec: charmap.CodePage866},
+	"cp1250":   {widest: 1, codec: charmap.Windows1250},
+	"cp1251":   {widest: 1, codec: charmap.Windows1251},
+	"cp1256":   {widest: 1, codec: charmap.Windows1256},
+	"cp1257":   {widest: 1, codec: charmap.Windows1257},
+	"koi8r":    {widest: 1, codec: charmap.KOI8R},
+	"koi8u":    {widest: 1, codec: charmap.KOI8U},
+	"macroman": {widest: 1, codec: charmap.Macintosh},
+	"big5":     {widest: 2, forms: []string{ascii, "\xa1\xf9\x40\x7e", "\xa1\xf9\xa1\xfe"}, codec: traditionalchinese.Big5},
+	"gb2312":   {widest: 2, forms: []string{ascii, "\xa1\xf7\xa1\xfe"}, codec: simplifiedchinese.GBK},
+	"gbk":      {widest: 2, forms: gbForms[:3], codec: simplifiedchinese.GBK},
+	"gb18030":  {widest: 4, forms: gbForms, codec: simplifiedchinese.GB18030},
+	"euckr":    {widest: 2, forms: []string{ascii, "\x81\xfe\x41\x5a", "\x81\xfe\x61\x7a", "\x81\xfe\x81\xfe"}, codec: korean.EUCKR},
+	"sjis":     {widest: 2, forms: sjisForms, codec: japanese.ShiftJIS},
+	"cp932":    {widest: 2, forms: sjisForms, codec: japanese.ShiftJIS},
+	"ujis":     {widest: 3, forms: ujisForms, codec: japanese.EUCJP},
+	"eucjpms":  {widest: 3, forms: ujisForms, codec: japanese.EUCJP},
+}
+
+// wide reports whether even ASCII takes several bytes.
+func (s *charset) wide() bool { return len(s.pad) > 1 }
+
+func (s *charset) keepsASCII() bool {
+	return !s.wide() && (len(s.differs) == 0 || s.differs[0] >= utf8.RuneSelf)
+}
+
+// next returns the length of the character with which b starts, or 0 if that is ill-formed.
+func (s *charset) next(b []byte) int {
+	if s.forms == nil {
+		return 1
+	}
+	for _, form := range s.forms {
+		n := 0
+		for 2*n < len(form) && n < len(b) && form[2*n] <= b[n] && b[n] <= form[2*n+1] {
+			n++
+		}
+		if 2*n == len(form) {
+			return n
+		}
+	}
+	return 0
+}
+
+func (s *charset) count(b []byte) (chars int, ok bool) {
+	if s.forms == nil || !s.wide() && isASCII(b) {
+		return len(b), true
+	} else if s.utf8 && s.widest == utf8.UTFMax {
+		return utf8.RuneCount(b), utf8.Valid(b)
+	}
+	for ; len(b) > 0; chars++ {
+		n := s.next(b)
+		if n == 0 {
+			return 0, false
+		}
+		b = b[n:]
+	}
+	return chars, true
+}
+
+// decoder returns a function that reads one well-formed character.
+func (s *charset) decoder() func(char []byte) (rune, bool) {
+	var codec *encoding.Decoder
+	if s.codec != nil {
+		codec = s.codec.NewDecoder()
+	}
+	var buffer [2 * utf8.UTFMax]byte
+	return func(char []byte) (rune, bool) {
+		code := uint32(bigEndian(char))
+		if i, found := slices.BinarySearch(s.differs, code); found || i%2 == 1 {
+			return 0, false
+		} else if code < utf8.RuneSelf && len(char) == 1 || codec == nil {
+			return rune(code), code < utf8.RuneSelf
+		}
+		n, _, err := codec.Transform(buffer[:], char, true)
+		r, size := utf8.DecodeRune(buffer[:n])
+		if r == utf8.RuneError && s.controls && code < 0xa0 {
+			return rune(code), true
+		}
+		return r, err == nil && size == n && (r != utf8.RuneError || s.wide())
+	}
+}
+
+// encoder returns a function whose result holds until its next call, and decodes to what it was given.
+func (s *charset) encoder() func(rune) ([]byte, bool) {
+	var codec *encoding.Encoder
+	if s.codec != nil {
+		codec = s.codec.NewEncoder()
+	}
+	decode := s.decoder()
+	var in, out [2 * utf8.UTFMax]byte
+	return func(r rune) ([]byte, bool) {
+		char := append(out[:0], byte(r))
+		if codec != nil && (r >= 0xa0 || s.wide()) {
+			n, _, err := codec.Transform(out[:], utf8.AppendRune(in[:0], r), true)
+			if char = out[:n]; err != nil {
+				return nil, false
+			}
+		}
+		back, ok := decode(char)
+		return char, ok && back == r && s.next(char) == len(char)
+	}
+}
