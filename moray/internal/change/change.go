@@ -55,7 +55,9 @@ func (op Op) String() string { return [...]string{"", "insert", "update", "delet
 type Change struct {
 	Op Op
 	// Unchecked is set if foreign keys must neither refuse the change nor cascade from it.
-	Unchecked     bool
+	Unchecked bool
+	// Partial is set for an update whose images, taken together, lack some of the source's row.
+	Partial       bool
 	Table         *Table
 	Before, After Row
 	// Needs, if set, is the part of a snapshot that holds the row. The change

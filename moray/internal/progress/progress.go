@@ -12,7 +12,7 @@ import (
 
 // Create makes the table. Each of a flow's sessions has a slot, and what is applied is the union of their sets.
 const Create = "CREATE TABLE IF NOT EXISTS " + Name + ` (
-  flow    VARBINARY(64) NOT NULL,
+  flow    VARBINARY(160) NOT NULL,
   slot    SMALLINT UNSIGNED NOT NULL,
   token   VARBINARY(64) NOT NULL,
   applied LONGBLOB NOT NULL,
@@ -25,7 +25,7 @@ const Name = pick.StateDB + ".progress"
 
 // Table is the same table, for reading its row images.
 var Table = &change.Table{DB: pick.StateDB, Name: "progress", Columns: []change.Column{
-	{Type: change.VarChar, Size: 64}, {Type: change.SmallInt}, {Type: change.VarChar, Size: 64}, {Type: change.Blob, Size: 4}, {Type: change.Blob, Size: 4},
+	{Type: change.VarChar, Size: 160}, {Type: change.SmallInt}, {Type: change.VarChar, Size: 64}, {Type: change.Blob, Size: 4}, {Type: change.Blob, Size: 4},
 }}
 
 // MarkColumn indexes the column that holds a Mark.

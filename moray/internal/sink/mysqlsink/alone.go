@@ -1,0 +1,103 @@
+package mysqlsink
+
+import (
+	"slices"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/progress"
+)
+
+// alone applies a transaction while the workers rest: one that is too large to
+// hold, or that writes a table without transactions.
+type alone struct {
+	*worker
+	// stored is set from its first part to its last, and holds its GTID. before does not.
+	stored, before *binlog.GTIDSet
+	// announced is set once the target knows that it may be left in part.
+	announced bool
+}
+
+// drain returns once all before is applied, with the set of all that is.
+func (s *Sink) drain() (*binlog.GTIDSet, error) {
+	if err := s.post(); err != nil {
+		return nil, err
+	}
+	return s.board.drain()
+}
+
+// applyAlone takes the edits that a job has so far.
+func (s *Sink) applyAlone(j *job, more bool) (err error) {
+	a := &s.alone
+	defer func() { err = halting(err, j.txn.ID, "", "mend that on the target") }()
+	if a.stored == nil {
+		if err := s.beginAlone(j); err != nil {
+			return err
+		}
+	}
+	final := slices.DeleteFunc(slices.Clone(j.edits), func(e edit) bool { return !e.final() })
+	j.edits = slices.DeleteFunc(j.edits, edit.final)
+	if err := a.carefully(j.txn, j.edits); err != nil {
+		return err
+	}
+	if err := s.applyFinal(j.txn, final); err != nil {
+		return err
+	}
+	if j.edits, j.size = nil, 0; more {
+		return a.report()
+	}
+	if err := a.commit(); err != nil {
+		return err
+	}
+	s.board.record(j, a.stored)
+	a.stored = nil
+	return nil
+}
+
+func (s *Sink) beginAlone(j *job) (err error) {
+	a := &s.alone
+	if a.before, err = s.drain(); err != nil {
+		return err
+	}
+	if s.claim.interrupted(j.txn) != nil {
+		return change.Haltf(j.txn.ID, "", "it writes a table without transactions, and was broken off, so it may be applied in part; "+
+			"compare the table with the source's, and then `binweave moray skip` the transaction, or undo it and `binweave moray resume`")
+	}
+	if a.worker == nil {
+		if a.worker, err = s.newWorker(s.opts.Config.Workers + 1); err != nil {
+			return err
+		}
+	}
+	a.stored, a.announced = a.before.Clone(), false
+	a.stored.Add(j.txn.ID)
+	return a.begin(j.txn, a.stored)
+}
+
+// applyFinal writes rows that no rollback takes back. MySQL keeps them out of
+// the transaction that has the progress row, so they go by the control session.
+func (s *Sink) applyFinal(t *change.Txn, edits []edit) error {
+	if len(edits) == 0 {
+		return nil
+	}
+	w := &worker{Sink: s, session: s.control}
+	w.touch(edits)
+	if err := w.checkLayouts(); err != nil {
+		return err
+	}
+	if a := &s.alone; !a.announced {
+		a.announced = true
+		if err := s.claim.announce(s.control, t, a.before, &progress.Pending{}); err != nil {
+			return err
+		}
+	}
+	if !slices.ContainsFunc(edits, func(e edit) bool { return e.layout.policy.Policy != config.ConflictStop }) {
+		return halting(w.send(edits), t.ID, edits[0].layout.String(), "the table has no transactions, so part of this one may be applied")
+	}
+	for _, e := range edits {
+		if err := w.resolve(t, e); err != nil {
+			return err
+		}
+	}
+	return w.report()
+}

@@ -1,0 +1,181 @@
+package mysqlsink
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/binweave/binweave/internal/binlog"
+)
+
+// The writer runs this far ahead of the workers.
+const (
+	windowRows = 16 * batchRows
+	windowSize = 48 << 20
+)
+
+// board is what the writer, the workers and whoever asks for progress share.
+type board struct {
+	ctx     context.Context
+	mu      sync.Mutex
+	changed *sync.Cond
+
+	schedule schedule
+	// pending weighs the jobs that are scheduled and not finished.
+	pending load
+	// count transactions are done with all before them. open has the rest, in order.
+	count int64
+	open  []entry
+	// stored is in the target's progress rows. known adds what needed no
+	// writing, which goes there with the next commit and leaves the set without gaps.
+	stored, known *binlog.GTIDSet
+	// halt is why the transaction at haltSeq cannot be applied. Earlier ones still are.
+	halt    error
+	haltSeq int64
+}
+
+type entry struct {
+	id   binlog.GTID
+	done bool
+}
+
+func newBoard(ctx context.Context, applied *binlog.GTIDSet) *board {
+	b := &board{ctx: ctx, stored: applied.Clone(), known: applied.Clone(), haltSeq: math.MaxInt64}
+	b.changed = sync.NewCond(&b.mu)
+	context.AfterFunc(ctx, b.wake)
+	return b
+}
+
+func (b *board) wake() { b.change(func() {}) }
+
+func (b *board) change(f func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	f()
+	n := 0
+	for ; n < len(b.open) && b.open[n].done; n++ {
+		b.known.Add(b.open[n].id)
+	}
+	b.count, b.open = b.count+int64(n), b.open[n:]
+	b.changed.Broadcast()
+}
+
+// until returns once done does, which it calls under the lock.
+func (b *board) until(done func() bool) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for !done() {
+		if b.ctx.Err() != nil {
+			return context.Cause(b.ctx)
+		}
+		b.changed.Wait()
+	}
+	return nil
+}
+
+// enter numbers a job. The caller holds the lock.
+func (b *board) enter(j *job, done bool) {
+	j.seq = b.count + int64(len(b.open))
+	b.open = append(b.open, entry{j.txn.ID, done})
+}
+
+// post schedules jobs, once there is room. Those without edits are done as they stand.
+func (b *board) post(jobs []*job) error {
+	var halt error
+	err := b.until(func() bool {
+		halt = b.halt
+		return halt != nil || b.pending.rows < windowRows && b.pending.size < windowSize
+	})
+	if err != nil || halt != nil {
+		return cmp.Or(halt, err)
+	}
+	b.change(func() {
+		for _, j := range jobs {
+			if b.enter(j, len(j.edits) == 0); len(j.edits) > 0 {
+				b.schedule.add(j)
+				b.pending.add(load{len(j.edits), j.size})
+			}
+		}
+	})
+	return nil
+}
+
+// drain returns once all that is posted is applied, with the set to store next.
+func (b *board) drain() (known *binlog.GTIDSet, halt error) {
+	err := b.until(func() bool {
+		if halt = b.halt; halt == nil && len(b.open) == 0 {
+			known = b.known.Clone()
+		}
+		return halt != nil || known != nil
+	})
+	return known, cmp.Or(halt, err)
+}
+
+// record notes a job that the writer has applied itself, on a drained board.
+func (b *board) record(j *job, stored *binlog.GTIDSet) {
+	b.change(func() {
+		b.enter(j, true)
+		b.stored.AddSet(stored)
+	})
+}
+
+// stop halts at the transaction that would be posted next.
+func (b *board) stop(halt error) {
+	b.change(func() { b.haltAt(b.count+int64(len(b.open)), halt) })
+}
+
+func (b *board) haltAt(seq int64, halt error) {
+	if seq < b.haltSeq {
+		b.halt, b.haltSeq = halt, seq
+	}
+}
+
+// take waits for a worker's next batch, and returns with it the set to add its GTIDs to.
+func (b *board) take() (next batch, known *binlog.GTIDSet, err error) {
+	err = b.until(func() bool {
+		if next = b.schedule.next(); next.groups == nil {
+			return false
+		}
+		next.jobs = slices.DeleteFunc(next.jobs, func(j *job) bool { return j.seq >= b.haltSeq })
+		known = b.known.Clone()
+		return true
+	})
+	return next, known, err
+}
+
+// finish notes that a batch's first n jobs are committed with a set. A halt is that of the next.
+func (b *board) finish(done batch, n int, stored *binlog.GTIDSet, halt error) {
+	b.change(func() {
+		for _, j := range done.jobs[:n] {
+			b.open[j.seq-b.count].done = true
+		}
+		if n > 0 {
+			b.stored.AddSet(stored)
+			b.known.AddSet(stored)
+		}
+		if halt != nil {
+			b.haltAt(done.jobs[n].seq, halt)
+		}
+		b.schedule.finish(done)
+		b.pending.add(load{-done.rows, -done.size})
+	})
+}
+
+// await is Sink.Done.
+func (b *board) await(ctx context.Context, n int64) (count int64, stored string, halt error) {
+	defer context.AfterFunc(ctx, b.wake)()
+	err := b.until(func() bool {
+		switch {
+		case b.count > n:
+			count, stored = b.count, b.stored.String()
+		case b.count >= b.haltSeq:
+			halt = b.halt
+		default:
+			halt = ctx.Err()
+		}
+		return count > 0 || halt != nil
+	})
+	return count, stored, cmp.Or(halt, err)
+}

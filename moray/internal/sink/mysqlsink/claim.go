@@ -1,0 +1,206 @@
+package mysqlsink
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/google/uuid"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/moray/internal/progress"
+)
+
+// maxSlots is the control session's slot, those of 64 workers, and that of a transaction that runs alone.
+const maxSlots = 66
+
+// claim is the sink's hold on its rows of the progress table. Two things keep
+// out a former writer, which may be frozen rather than dead: each of its
+// transactions needs its token in the row, and each of its sessions holds a
+// named lock, by which it is found and ended.
+type claim struct {
+	change.Claim
+	// flow keys the rows.
+	flow string
+	// mark is slot 0's.
+	mark progress.Mark
+}
+
+func newClaim(c change.Claim, sink string) claim {
+	return claim{Claim: c, flow: strings.TrimSuffix(c.Flow+"/"+sink, "/")}
+}
+
+func (c *claim) lockName(slot int) string {
+	return fmt.Sprintf("'moray %.16x %d'", sha256.Sum256([]byte(c.flow)), slot)
+}
+
+// lock takes a slot's named lock, and waits a second at most.
+func (c *claim) lock(s *session, slot int) (bool, error) {
+	row, err := s.first("SELECT GET_LOCK(" + c.lockName(slot) + ", 1) AS taken")
+	return row["taken"] == "1", err
+}
+
+// seat makes a session the one of a slot.
+func (c *claim) seat(s *session, slot int) error {
+	taken, err := c.lock(s, slot)
+	if err == nil && !taken {
+		return errors.New("another session writes this flow to the target")
+	}
+	return err
+}
+
+func (c *claim) rows(s *session, suffix string) ([]record, error) {
+	rows, err := s.records("SELECT slot, token, applied, mark FROM " + progress.Name + " WHERE flow = " + cluster.Quote(c.flow) + " ORDER BY slot" + suffix)
+	if len(rows) > 0 && !c.Seize && rows[0]["token"] != c.Token {
+		return nil, change.ErrDeposed
+	}
+	return rows, err
+}
+
+// take makes s the control session, and the slots up to last this claim's. It returns what is applied.
+func (c *claim) take(s *session, last int) (*binlog.GTIDSet, error) {
+	_, err := c.rows(s, "")
+	if cluster.Gone(err) { // these statements are logged even if they do nothing
+		err = s.exec("CREATE DATABASE IF NOT EXISTS "+pick.StateDB, progress.Create)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(c.evict(s), s.exec("BEGIN")); err != nil {
+		return nil, err
+	}
+	rows, err := c.rows(s, " FOR UPDATE")
+	if err != nil {
+		return nil, err
+	}
+	applied, err := c.read(s, rows)
+	if err != nil {
+		return nil, err
+	}
+	var slots []string
+	for slot := range max(last+1, len(rows)) {
+		slots = append(slots, fmt.Sprintf("(%s, %d, %s, '', '')", cluster.Quote(c.flow), slot, cluster.Quote(c.Token)))
+	}
+	return applied, s.exec(
+		"INSERT INTO "+progress.Name+" VALUES "+strings.Join(slots, ", ")+" ON DUPLICATE KEY UPDATE token = "+cluster.Quote(c.Token),
+		"COMMIT", fmt.Sprint("SET pseudo_thread_id = ", c.mark.Thread))
+}
+
+// evict ends every earlier session of the flow, and waits until each has
+// committed or rolled back. A statement goes on though its client has died.
+func (c *claim) evict(s *session) error {
+	var holders []string
+	for slot := range maxSlots {
+		holders = append(holders, fmt.Sprintf("IS_USED_LOCK(%s) AS `%d`", c.lockName(slot), slot))
+	}
+	for seated := false; ; {
+		used, err := s.first("SELECT CONNECTION_ID() AS own, " + strings.Join(holders, ", "))
+		if err != nil {
+			return err
+		}
+		waitFor := 0
+		for name, id := range used {
+			if id == used["own"] {
+				continue
+			}
+			if err := s.exec("KILL " + id); err != nil && !cluster.Failed(err, mysql.ER_NO_SUCH_THREAD) {
+				return halting(err, binlog.GTID{}, "", "another account writes this flow in session "+id+"; stop that process, or grant this one CONNECTION_ADMIN")
+			}
+			waitFor, _ = strconv.Atoi(name)
+		}
+		if seated && waitFor == 0 {
+			return nil
+		}
+		taken, err := c.lock(s, waitFor)
+		if seated = seated || taken && waitFor == 0; taken && waitFor != 0 {
+			err = s.exec("DO RELEASE_LOCK(" + c.lockName(waitFor) + ")")
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// read unites the rows' sets, and checks them against the checkpoint's receipt.
+func (c *claim) read(s *session, rows []record) (*binlog.GTIDSet, error) {
+	applied, promised := &binlog.GTIDSet{}, &binlog.GTIDSet{}
+	c.mark = progress.Mark{Thread: 0xf0000000 | rand.Uint32(), Series: binlog.UUID(uuid.New())}
+	for _, row := range rows {
+		var mark progress.Mark
+		set, err := binlog.ParseGTIDSet(row["applied"])
+		if row["mark"] != "" {
+			var unread error
+			mark, unread = progress.Decode([]byte(row["mark"]))
+			err = errors.Join(unread, err)
+		}
+		if err != nil {
+			return nil, change.Haltf(binlog.GTID{}, progress.Name, "cannot read slot %s: %w", row["slot"], err)
+		}
+		if applied.AddSet(set); mark.Thread != 0 {
+			c.mark = mark
+		}
+	}
+	if p := c.mark.Pending; p != nil && p.GTID.Number != 0 {
+		executed, err := s.executed()
+		if err != nil {
+			return nil, err
+		}
+		if c.mark.Pending = nil; executed.Contains(p.GTID) {
+			applied.Add(c.mark.Origin.GTID)
+		}
+	}
+	if len(c.Receipt) > 0 {
+		if err := json.Unmarshal(c.Receipt, promised); err != nil {
+			return nil, change.Haltf(binlog.GTID{}, "", "the checkpoint is of other sinks than the flow has now; give the flow a new name")
+		}
+	}
+	if lost := promised.Minus(applied); !lost.IsEmpty() {
+		return nil, change.Haltf(binlog.GTID{}, "", "the target at %s has lost %s, which it had applied, as after a restore or a failover; "+
+			"`binweave moray rewind` to a time before that brings them again", s.address, lost)
+	}
+	return applied, nil
+}
+
+// note writes a slot's row. In a transaction it comes first, and its lock keeps a successor waiting for the outcome.
+func (c *claim) note(s *session, slot int, applied *binlog.GTIDSet, mark progress.Mark) error {
+	result, err := s.run(fmt.Sprintf("UPDATE %s SET applied = '%s', mark = %s WHERE flow = %s AND slot = %d AND token = %s",
+		progress.Name, applied, cluster.Quote(string(mark.Encode())), cluster.Quote(c.flow), slot, cluster.Quote(c.Token)))
+	if err != nil {
+		return err
+	}
+	defer result.Close()
+	if result.AffectedRows == 1 {
+		return nil
+	}
+	// A row that was so already does not count as affected.
+	rows, err := s.records(fmt.Sprintf("SELECT 1 FROM %s WHERE flow = %s AND slot = %d AND token = %s FOR UPDATE",
+		progress.Name, cluster.Quote(c.flow), slot, cluster.Quote(c.Token)))
+	if err == nil && len(rows) == 0 {
+		return change.ErrDeposed
+	}
+	return err
+}
+
+// announce writes slot 0, for work on the control session that is about to begin, or has ended.
+func (c *claim) announce(s *session, t *change.Txn, applied *binlog.GTIDSet, pending *progress.Pending) error {
+	c.mark.Origin, c.mark.Pending = origin(t), pending
+	return c.note(s, 0, applied, c.mark)
+}
+
+// interrupted returns the note on a transaction that was begun before a crash, and may be done or not.
+func (c *claim) interrupted(t *change.Txn) *progress.Pending {
+	if c.mark.Origin.GTID != t.ID || c.Retry == t.ID {
+		return nil
+	}
+	return c.mark.Pending
+}
+
+func origin(t *change.Txn) change.Origin { return change.Origin{Server: t.Server, GTID: t.ID} }

@@ -1,0 +1,193 @@
+package mysqlsink
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// Causes and outcomes in the conflict log.
+const (
+	causeExists  = "a row has this key already"
+	causeMissing = "the row is not there"
+	causeChanged = "the row was changed on the target"
+
+	outcomeStopped     = "stopped"
+	outcomeIgnored     = "ignored"
+	outcomeKept        = "kept the newer row"
+	outcomeOverwritten = "overwritten"
+	outcomeInserted    = "inserted"
+	outcomeReplaced    = "deleted that row"
+)
+
+// resolution applies one edit by its table's policy.
+type resolution struct {
+	*worker
+	txn *change.Txn
+	// asked is the edit as it came, and edit what is tried now.
+	asked, edit edit
+}
+
+func (w *worker) resolve(t *change.Txn, e edit) error {
+	r := resolution{w, t, e, e}
+	err := r.apply()
+	if errors.Is(err, errTooLarge) {
+		err = change.Haltf(t.ID, e.layout.String(), "%w; raise it there", err)
+	}
+	err = halting(err, t.ID, e.layout.String(), "mend that on the target, or `binweave moray skip` the transaction")
+	if _, halts := errors.AsType[*change.HaltError](err); halts {
+		return cmp.Or(e.layout.check(w.session), err)
+	}
+	return err
+}
+
+func (r *resolution) apply() error {
+	e, l := &r.edit, r.edit.layout
+	if e.compared() {
+		found, err := r.look(&l.unique[0], e.before, nil)
+		if err != nil {
+			return err
+		}
+		if found != nil && !found.unchanged {
+			if !r.beats(found) {
+				r.note(causeChanged, outcomeKept, found)
+				return nil
+			}
+			r.note(causeChanged, outcomeOverwritten, found)
+		}
+	}
+	err := r.send([]edit{*e})
+	if cluster.Failed(err, mysql.ER_KEY_NOT_FOUND) {
+		switch {
+		case l.policy.Policy == config.ConflictStop:
+			return r.stop(causeMissing, nil)
+		case l.policy.Policy == config.ConflictIgnore || e.op == change.Delete:
+			r.note(causeMissing, outcomeIgnored, nil)
+			return nil
+		}
+		if e.partial {
+			return r.stop(causeMissing+", and the log has only part of it", nil)
+		}
+		r.note(causeMissing, outcomeInserted, nil)
+		e.op, e.before, e.after = change.Insert, nil, r.whole()
+		err = r.send([]edit{*e})
+	}
+	if cluster.Failed(err, mysql.ER_DUP_ENTRY, mysql.ER_DUP_KEY, mysql.ER_DUP_ENTRY_WITH_KEY_NAME) {
+		return r.makeRoom()
+	}
+	return err
+}
+
+// whole returns all that is known of the row after the edit.
+func (r *resolution) whole() change.Row {
+	row := make(change.Row, len(r.edit.after))
+	for i := range row {
+		row[i] = r.edit.result(i)
+	}
+	return row
+}
+
+// makeRoom deals with the rows that have one of the edit's unique keys.
+func (r *resolution) makeRoom() error {
+	e, l, row := &r.edit, r.edit.layout, r.whole()
+	var edits []edit
+	var notes []func()
+	for i := range l.unique {
+		x := &l.unique[i]
+		found, err := r.look(x, row, e.before)
+		switch {
+		case err != nil:
+			return err
+		case found == nil:
+			continue
+		case l.policy.Policy == config.ConflictStop:
+			return r.stop(causeExists, found)
+		case l.policy.Policy == config.ConflictIgnore:
+			r.note(causeExists, outcomeIgnored, found)
+			return nil
+		case l.policy.Policy == config.ConflictNewest && !r.beats(found):
+			r.note(causeExists, outcomeKept, found)
+			return nil
+		}
+		key, outcome := make(change.Row, len(row)), outcomeReplaced
+		for _, p := range x.parts {
+			key[p.column] = row[p.column]
+		}
+		if i == 0 && l.Key != nil && e.op == change.Insert { // a delete would cascade
+			e.op, e.before, outcome = change.Update, key, outcomeOverwritten
+		} else {
+			edits = append(edits, edit{op: change.Delete, unchecked: e.unchecked, layout: l, before: key})
+		}
+		notes = append(notes, func() { r.note(causeExists, outcome, found) })
+	}
+	if notes == nil && l.policy.Policy == config.ConflictIgnore {
+		r.note(causeExists, outcomeIgnored, nil)
+		return nil
+	} else if notes == nil {
+		return r.stop(causeExists, nil)
+	}
+	for _, note := range notes {
+		note()
+	}
+	for _, blocker := range edits { // one row may have several of the keys
+		if err := r.send([]edit{blocker}); err != nil && !cluster.Failed(err, mysql.ER_KEY_NOT_FOUND) {
+			return err
+		}
+	}
+	return r.send([]edit{*e})
+}
+
+// beats reports whether the edit is newer than a row. Both sites must decide a
+// tie alike: an update outlives a delete, and otherwise the higher UUID wins.
+func (r *resolution) beats(found *sighting) bool {
+	if found.order != 0 || r.edit.op == change.Delete {
+		return found.order < 0
+	}
+	writer := r.txn.ID.UUID
+	if writer[6]>>4 == 8 { // made up by a channel, for a source without GTIDs
+		writer = r.txn.Server
+	}
+	return bytes.Compare(writer[:], r.target.uuid[:]) > 0
+}
+
+func (r *resolution) note(cause, outcome string, found *sighting) {
+	e := &r.asked
+	c := change.Conflict{
+		GTID: r.txn.ID.String(), Table: e.layout.String(), Op: e.op.String(), Cause: cause, Outcome: outcome,
+		Before: e.layout.Show(e.before), After: e.layout.Show(e.after),
+	}
+	if found != nil {
+		c.Found = found.shown
+	}
+	r.conflicts = append(r.conflicts, c)
+}
+
+func (r *resolution) stop(cause string, found *sighting) error {
+	e := &r.asked
+	if err := e.layout.check(r.session); err != nil {
+		return err
+	}
+	r.note(cause, outcomeStopped, found)
+	if err := r.log(r.conflicts[len(r.conflicts)-1]); err != nil {
+		return err
+	}
+	row := e.before
+	if row == nil {
+		row = e.after
+	}
+	key := slices.Clone(row)
+	for i := range key {
+		if e.layout.Key != nil && !slices.Contains(e.layout.Key, i) {
+			key[i] = change.Value{}
+		}
+	}
+	return change.Haltf(r.txn.ID, e.layout.String(), "conflict in the %s of %s: %s; `binweave moray conflicts` shows it; "+
+		"mend the target's rows, set on_conflict, or `binweave moray skip` the transaction", e.op, describe(e.layout, key), cause)
+}

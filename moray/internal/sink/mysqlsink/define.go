@@ -1,0 +1,214 @@
+package mysqlsink
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/moray/internal/progress"
+	"github.com/binweave/binweave/moray/internal/schema"
+)
+
+// DDL commits by itself, so slot 0 says beforehand how to tell whether it ran:
+// by the GTID that it is given, or else by a digest of what it changes.
+
+// Answers that say that an object is there already, or that another flow has made the same change.
+var (
+	answersExists = []uint16{mysql.ER_DB_CREATE_EXISTS, mysql.ER_TABLE_EXISTS_ERROR, mysql.ER_SP_ALREADY_EXISTS, mysql.ER_TRG_ALREADY_EXISTS, mysql.ER_EVENT_ALREADY_EXISTS}
+	answersDone   = []uint16{
+		mysql.ER_DUP_FIELDNAME, mysql.ER_DUP_KEYNAME, mysql.ER_CANT_DROP_FIELD_OR_KEY, mysql.ER_MULTIPLE_PRI_KEY, mysql.ER_FK_DUP_NAME,
+		mysql.ER_KEY_DOES_NOT_EXITS, mysql.ER_SAME_NAME_PARTITION, mysql.ER_BAD_TABLE_ERROR,
+		mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_EVENT_DOES_NOT_EXIST, 3821, 3822, // the last two are for CHECK
+	}
+)
+
+// define runs a transaction's statement, after all before it and before all after it.
+func (s *Sink) define(j *job) error {
+	t, st := j.txn, j.txn.Statement
+	action, table := schema.Describe(st), ""
+	if len(st.Objects) > 0 {
+		table = st.Objects[0].String()
+	}
+	if s.opts.Shared && (action.Empties || action.Exchanges || action.Moves != nil) {
+		return change.Haltf(t.ID, table, "this %s would take other flows' rows with it; do by hand what should be done, and `binweave moray skip` it", action.Verb)
+	}
+	applied, err := s.drain()
+	if err == nil {
+		err = s.defineOnce(t, action, table, applied)
+	}
+	if err == nil {
+		applied.Add(t.ID)
+		err = s.claim.announce(s.control, t, applied, nil)
+	}
+	if err != nil {
+		return halting(err, t.ID, table, "mend that on the target, or `binweave moray skip` the statement: "+excerpt(st.SQL))
+	}
+	s.catalog.forget(st.SQL)
+	s.board.record(j, applied)
+	return nil
+}
+
+func excerpt(sql string) string {
+	return fmt.Sprintf("%.200s", strings.Join(strings.Fields(sql), " "))
+}
+
+func (s *Sink) defineOnce(t *change.Txn, action schema.Action, table string, applied *binlog.GTIDSet) error {
+	pending, err := s.foretell(t.Statement)
+	if err != nil {
+		return err
+	}
+	if was := s.claim.interrupted(t); was != nil {
+		now, err := s.digest(t.Statement)
+		if err != nil || was.Before != now {
+			return err
+		} else if action.Moves != nil || action.Exchanges {
+			return change.Haltf(t.ID, table, "it was broken off, and a target without GTIDs cannot tell whether it swapped tables that are alike; "+
+				"if it did, `binweave moray skip` it, and otherwise `binweave moray resume`: %s", excerpt(t.Statement.SQL))
+		}
+	}
+	if err := s.claim.announce(s.control, t, applied, pending); err != nil {
+		return err
+	}
+	err = s.runStatement(t.Statement, action, pending.GTID)
+	if action.Verb == "CREATE" && cluster.Failed(err, answersExists...) || s.opts.Shared && cluster.Failed(err, answersDone...) {
+		return s.log(change.Conflict{GTID: t.ID.String(), Table: table, Op: "ddl", Cause: err.Error(), Outcome: outcomeIgnored, SQL: excerpt(t.Statement.SQL)})
+	} else if refused(err) { // what is changed by hand from now on must not pass for its work
+		return cmp.Or(s.claim.announce(s.control, t, applied, nil), err)
+	}
+	return err
+}
+
+// foretell returns how it will show that a statement has run.
+func (s *Sink) foretell(st *change.Statement) (*progress.Pending, error) {
+	if !s.target.gtids {
+		before, err := s.digest(st)
+		return &progress.Pending{Before: before}, err
+	}
+	executed, err := s.control.executed()
+	if err != nil {
+		return nil, err
+	}
+	next := binlog.GTID{Series: binlog.Series{UUID: s.claim.mark.Series}}
+	next.Number = executed.Filter(func(x binlog.Series) bool { return x == next.Series }).Count() + 1
+	for executed.Contains(next) { // the server would pass the statement over
+		next.Number++
+	}
+	return &progress.Pending{GTID: next}, nil
+}
+
+// digest sums up the definitions of a statement's tables, or else the names in its databases.
+func (s *Sink) digest(st *change.Statement) (string, error) {
+	sum := sha256.New()
+	for _, o := range st.Objects {
+		in := " WHERE %s_schema = " + cluster.Quote(o.DB) + ")"
+		names, err := s.control.records(fmt.Sprintf("SELECT (SELECT COUNT(*) FROM information_schema.schemata WHERE schema_name = %s) AS a, ", cluster.Quote(o.DB)) +
+			"(SELECT COUNT(*) FROM information_schema.routines" + strings.Replace(in, "%s", "routine", 1) + " AS b, " +
+			"(SELECT COUNT(*) FROM information_schema.triggers" + strings.Replace(in, "%s", "trigger", 1) + " AS c, " +
+			"(SELECT GROUP_CONCAT(event_name ORDER BY 1) FROM information_schema.events" + strings.Replace(in, "%s", "event", 1) + " AS d")
+		create := ""
+		if err == nil && o.Table != "" {
+			create, err = showCreate(s.control, cluster.Name(o.DB, o.Table))
+		}
+		if err != nil && !cluster.Gone(err) {
+			return "", err
+		}
+		fmt.Fprintln(sum, names, create)
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil)), nil
+}
+
+// runStatement runs DDL as its own session did, and under a GTID if one is given.
+func (s *Sink) runStatement(st *change.Statement, action schema.Action, gtid binlog.GTID) error {
+	c := s.control
+	// The default database need not be carried, unless the statement writes there.
+	err := c.exec("USE " + cluster.Name(cmp.Or(st.DB, pick.StateDB)))
+	if cluster.Failed(err, mysql.ER_BAD_DB_ERROR, mysql.ER_DBACCESS_DENIED_ERROR) && (action.Noun == "DATABASE" || !writesTo(st, st.DB)) {
+		err = c.exec("USE " + pick.StateDB)
+	}
+	if err == nil {
+		err = c.exec(sessionOf(st, c.version()))
+	}
+	if err == nil && gtid.Number != 0 {
+		err = c.exec("SET gtid_next = '" + gtid.String() + "'")
+	}
+	if err == nil {
+		err = c.exec(cmp.Or(st.Raw, st.SQL))
+	}
+	if failed := c.exec("ROLLBACK", "SET gtid_next = 'AUTOMATIC'", settings); failed != nil {
+		return fmt.Errorf("after DDL: %s", failed.Error()) // no verdict on the statement
+	}
+	return err
+}
+
+func writesTo(st *change.Statement, db string) bool {
+	for _, o := range st.Objects {
+		if o.DB == db {
+			return true
+		}
+	}
+	return false
+}
+
+// Bits of sql_mode that one of MySQL 5.7 and 8.0 refuses.
+const (
+	modesGoneIn80  = 0x1003ff00
+	modesSince80   = 1 << 32
+	utf8mb4General = 45
+)
+
+// sessionOf returns the statement that gives a session the settings of another's DDL.
+func sessionOf(st *change.Statement, version int) string {
+	from := st.Session
+	mode := from.SQLMode &^ modesGoneIn80
+	if version < 80000 {
+		mode = from.SQLMode &^ modesSince80
+	}
+	sql := fmt.Sprintf("SET sql_mode = %d, time_zone = %s, foreign_key_checks = %t, explicit_defaults_for_timestamp = %t, "+
+		"auto_increment_increment = %d, auto_increment_offset = %d, timestamp = %d.%06d, lock_wait_timeout = 60",
+		mode, cluster.Quote(cmp.Or(from.TimeZone, "+00:00")), !from.NoForeignKeyChecks, !from.ImplicitTimestamps,
+		max(from.Increment, 1), max(from.Offset, 1), from.Micros/1e6, from.Micros%1e6)
+	if version >= 80011 {
+		sql += fmt.Sprint(", default_collation_for_utf8mb4 = ", cmp.Or(from.UTF8MB4, utf8mb4General))
+	}
+	if st.Raw == "" {
+		from.Client = 0
+	}
+	for _, v := range []struct {
+		name string
+		id   int
+	}{{"character_set_client", from.Client}, {"collation_connection", from.Connection}, {"collation_server", from.Server}} {
+		if version < 80000 && v.id >= 255 { // all of those are utf8mb4's
+			v.id = utf8mb4General
+		}
+		if v.id != 0 {
+			sql += fmt.Sprintf(", %s = %d", v.name, v.id)
+		}
+	}
+	return sql
+}
+
+// createLike makes a table that a script has named. Doing so twice does no harm.
+func (s *Sink) createLike(t *change.Txn, table *change.Table) error {
+	if s.alone.stored == nil || !s.alone.announced {
+		applied, err := s.drain()
+		if err != nil {
+			return err
+		}
+		if err := s.claim.announce(s.control, t, applied, s.claim.interrupted(t)); err != nil {
+			return err
+		}
+	}
+	like := "CREATE TABLE IF NOT EXISTS " + cluster.Name(table.DB, table.Name) + " LIKE " + cluster.Name(table.Like.DB, table.Like.Table)
+	err := s.control.exec(like)
+	if cluster.Failed(err, mysql.ER_BAD_DB_ERROR) && table.DB != table.Like.DB {
+		err = s.control.exec("CREATE DATABASE IF NOT EXISTS "+cluster.Name(table.DB), like)
+	}
+	return err
+}

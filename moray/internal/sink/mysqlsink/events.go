@@ -1,0 +1,183 @@
+package mysqlsink
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+const (
+	// statementSize is where the events of one BINLOG statement end, unless one row is larger.
+	statementSize = 1 << 20
+	// statementTables bounds the tables that one opens.
+	statementTables = 32
+)
+
+var errTooLarge = errors.New("the target's max_allowed_packet is too small")
+
+// sendFormat tells the server how to read the session's events. That leaves gtid_next undefined.
+func (s *session) sendFormat() error {
+	if err := s.binlog(binlog.AppendFormat(nil, binlog.Header{}, binlog.FirstEvent)); err != nil {
+		return err
+	}
+	return s.exec("SET gtid_next = 'AUTOMATIC'")
+}
+
+func (s *session) binlog(parts ...[]byte) error {
+	sql := append(s.encoded[:0], "BINLOG '"...)
+	for _, events := range parts {
+		sql = append(base64.StdEncoding.AppendEncode(sql, events), '\n')
+	}
+	if sql = append(sql, '\''); cap(sql) <= 4*statementSize {
+		s.encoded = sql
+	}
+	if len(sql)+16 > s.maxPacket {
+		return fmt.Errorf("%w: a row takes %d bytes, and it allows %d", errTooLarge, len(sql)+16, s.maxPacket)
+	}
+	return s.exec(unsafe.String(&sql[0], len(sql))) // the driver copies it, and keeps nothing
+}
+
+// send applies edits in their order, by as few statements and events as it can.
+func (s *session) send(edits []edit) error {
+	for len(edits) > 0 {
+		maps, rows, n := s.statement(edits)
+		if err := s.binlog(maps, rows); err != nil {
+			return err
+		}
+		edits = edits[n:]
+	}
+	return nil
+}
+
+// statement returns the table maps and rows events of the first n edits.
+func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
+	header, limit := binlog.Header{Timestamp: uint32(time.Now().Unix())}, min(statementSize, s.maxPacket/4)
+	var tables []*layout
+	var open, next shape
+	var key change.Row
+	rows = s.events[:0]
+	start := 0
+	for ; n < len(edits) && len(rows) < limit; n++ {
+		e := &edits[n]
+		if len(key) < len(e.before) {
+			key = make(change.Row, len(e.before))
+		}
+		sought := e.sought(key)
+		next.set(e, sought)
+		if n > 0 && next.size > limit {
+			break
+		}
+		// The server tells a row without columns only by an event that has no bytes for it.
+		if n == 0 || !next.equal(&open) || next.bare {
+			id := slices.Index(tables, e.layout)
+			if id < 0 && len(tables) == statementTables {
+				break
+			} else if id < 0 {
+				id, tables = len(tables), append(tables, e.layout)
+				maps = e.layout.appendMap(maps, header, uint64(id+1))
+			}
+			if n > 0 {
+				rows = binlog.CloseRows(rows, start, false)
+			}
+			open, next = next, open
+			start = len(rows)
+			rows = binlog.OpenRows(rows, header, open.kind, uint64(id+1), open.rows())
+		}
+		if e.before != nil {
+			rows = e.layout.AppendRow(rows, sought, false)
+		}
+		if e.after != nil {
+			rows = e.layout.AppendRow(rows, e.after, open.kind == binlog.TypePartialUpdateRows)
+		}
+	}
+	if rows = binlog.CloseRows(rows, start, true); cap(rows) <= 4*statementSize {
+		s.events = rows
+	}
+	return maps, rows, n
+}
+
+// shape is what the edits of one event have in common.
+type shape struct {
+	layout        *layout
+	kind          binlog.Type
+	unchecked     bool
+	before, after []byte
+	// bare and size are of the edit itself.
+	bare bool
+	size int
+}
+
+var eventTypes = [...]binlog.Type{change.Insert: binlog.TypeWriteRows, change.Update: binlog.TypeUpdateRows, change.Delete: binlog.TypeDeleteRows}
+
+func (s *shape) set(e *edit, sought change.Row) {
+	s.layout, s.kind, s.unchecked = e.layout, eventTypes[e.op], e.unchecked
+	s.before, s.after = change.AppendPresent(s.before[:0], sought), change.AppendPresent(s.after[:0], e.after)
+	s.bare, s.size = e.op == change.Insert, 0
+	for _, v := range e.after {
+		if s.bare, s.size = s.bare && v.Kind == change.Absent, s.size+len(v.Bytes); v.Kind == change.Patch {
+			s.kind = binlog.TypePartialUpdateRows
+		}
+	}
+	for _, v := range sought {
+		s.size += len(v.Bytes)
+	}
+}
+
+func (s *shape) equal(o *shape) bool {
+	return s.layout == o.layout && s.kind == o.kind && s.unchecked == o.unchecked && bytes.Equal(s.before, o.before) && bytes.Equal(s.after, o.after)
+}
+
+func (s *shape) rows() binlog.Rows {
+	r := binlog.Rows{Columns: len(s.layout.Columns), Before: s.before, After: s.after}
+	if s.unchecked {
+		r.Flags = binlog.RowsNoForeignKeyChecks
+	}
+	return r
+}
+
+// Flags of a table map.
+const (
+	mapExactBits    = 1 << 0
+	mapGeneratedKey = 1 << 2
+)
+
+func (l *layout) appendMap(dst []byte, h binlog.Header, id uint64) []byte {
+	var types, metadata []byte
+	nullable := make([]byte, (len(l.Columns)+7)/8)
+	for i, c := range l.Columns {
+		kind := c.Type
+		switch c.Type {
+		case change.Float:
+			metadata = append(metadata, 4)
+		case change.Double:
+			metadata = append(metadata, 8)
+		case change.Time, change.DateTime, change.Timestamp:
+			metadata = append(metadata, byte(c.Scale))
+		case change.Blob, change.JSON, change.Geometry, change.Vector:
+			metadata = append(metadata, byte(c.Size))
+		case change.Decimal:
+			metadata = append(metadata, byte(c.Size), byte(c.Scale))
+		case change.Bit:
+			metadata = append(metadata, byte(c.Size%8), byte(c.Size/8))
+		case change.VarChar:
+			metadata = append(metadata, byte(c.Size), byte(c.Size>>8))
+		case change.Char, change.Enum, change.Set: // two bits of the size hide in the real type
+			kind, metadata = change.Char, append(metadata, byte(c.Type)^byte(c.Size&0x300>>4), byte(c.Size))
+		}
+		if types = append(types, byte(kind)); c.Nullable {
+			nullable[i/8] |= 1 << (i % 8)
+		}
+	}
+	flags := uint16(mapExactBits)
+	if l.generatedKey {
+		flags |= mapGeneratedKey
+	}
+	return binlog.AppendTableMap(dst, h, id, flags, binlog.TableMap{DB: []byte(l.DB), Table: []byte(l.Name)}, types, metadata, nullable)
+}

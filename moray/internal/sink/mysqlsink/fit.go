@@ -1,0 +1,174 @@
+package mysqlsink
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// edit is a change in the columns and types of the target's table.
+type edit struct {
+	op        change.Op
+	unchecked bool
+	// partial is set if the source's row has more than its images show.
+	partial       bool
+	layout        *layout
+	before, after change.Row
+}
+
+// final reports an edit that no rollback takes back.
+func (e edit) final() bool { return !e.layout.transactional }
+
+// compared reports an edit for which the target's row must be looked at first.
+func (e edit) compared() bool {
+	return e.op != change.Insert && e.layout.policy.Policy == config.ConflictNewest
+}
+
+// plan says how the rows of one version of a table become the target's.
+type plan struct {
+	from *change.Table
+	to   *layout
+	// places has the target's index for each column, or -1. taken is set where Packed values need no converting.
+	places []int
+	taken  []bool
+	// same is set if all columns are taken in their places.
+	same bool
+}
+
+// maxPlans bounds the cache, to which each version of a table and each table of a script adds.
+const maxPlans = 1 << 16
+
+func (s *Sink) plan(t *change.Txn, from *change.Table) (*plan, error) {
+	c := &s.catalog
+	if p := c.plans[from]; p != nil {
+		return p, nil
+	}
+	to, err := c.layout(from.DB, from.Name)
+	if cluster.Gone(err) && from.Like.Table != "" {
+		if err = s.createLike(t, from); err == nil {
+			to, err = c.layout(from.DB, from.Name)
+		}
+	}
+	if err != nil {
+		return nil, halting(err, t.ID, from.String(), "create the table there, or exclude it")
+	}
+	p := &plan{from: from, to: to, same: len(from.Columns) == len(to.Columns)}
+	for i := range from.Columns {
+		column := &from.Columns[i]
+		place := to.Find(column.Name)
+		taken := place >= 0 && to.Columns[place].Takes(column)
+		if place >= 0 && to.Columns[place].Generated && (!column.Generated || !taken) {
+			place = computed
+		} else if place < 0 && column.Generated {
+			place = computed
+		}
+		p.places, p.taken, p.same = append(p.places, place), append(p.taken, taken), p.same && taken && place == i
+	}
+	if c.plans == nil || len(c.plans) >= maxPlans {
+		c.plans = map[*change.Table]*plan{}
+	}
+	c.plans[from] = p
+	return p, nil
+}
+
+// computed is the place of a column whose values the target needs not be given.
+const computed = -2
+
+// fit adds the changes of a transaction, or of a part, to its job.
+func (s *Sink) fit(j *job, t *change.Txn) error {
+	var p *plan
+	j.edits, j.size = slices.Grow(j.edits, len(t.Changes)), j.size+t.Size
+	for i := range t.Changes {
+		c := &t.Changes[i]
+		var err error
+		if p == nil || p.from != c.Table {
+			if p, err = s.plan(t, c.Table); err != nil {
+				return locate(err, t.ID)
+			}
+		}
+		e := edit{op: c.Op, unchecked: c.Unchecked, partial: c.Partial, layout: p.to}
+		if e.before, err = p.row(c.Before); err == nil {
+			e.after, err = p.row(c.After)
+		}
+		if err == nil && e.before != nil && !slices.ContainsFunc(e.before, present) {
+			err = errors.New("no column is left by which to find the row; keep its key in the flow's filters and script")
+		}
+		if err != nil {
+			return cmp.Or(p.to.check(s.control), change.Haltf(t.ID, p.to.String(), "%w", err))
+		}
+		if e.op != change.Update || slices.ContainsFunc(e.after, present) { // filters may leave an update nothing to set
+			j.edits = append(j.edits, e)
+		}
+	}
+	return nil
+}
+
+func present(v change.Value) bool { return v.Kind != change.Absent }
+
+func locate(err error, id binlog.GTID) error {
+	if halt, ok := errors.AsType[*change.HaltError](err); ok {
+		halt.ID = id
+	}
+	return err
+}
+
+func (p *plan) row(from change.Row) (change.Row, error) {
+	if from == nil {
+		return nil, nil
+	}
+	to := from
+	if !p.same {
+		to = make(change.Row, len(p.to.Columns))
+	}
+	for i, v := range from {
+		place := p.places[i]
+		if v.Kind == change.Absent || place == computed {
+			continue
+		} else if place < 0 {
+			return nil, fmt.Errorf("the target lacks the column %s; add it there, or leave it out with skip_columns", p.from.Columns[i].Name)
+		}
+		column := &p.to.Columns[place]
+		if v.Kind == change.Null && !column.Nullable {
+			return nil, fmt.Errorf("column %s of the target refuses NULL; alter it there, or change the value with a script", column.Name)
+		} else if v.Kind == change.Text || v.Kind != change.Null && !p.taken[i] {
+			var err error
+			if v, err = column.Convert(v, &p.from.Columns[i]); err != nil {
+				return nil, fmt.Errorf("column %s of the target refuses a value: %w; alter it there, or change the value with a script", column.Name, err)
+			}
+			if p.same && &to[0] == &from[0] { // a router may have given the row to other sinks too
+				to = slices.Clone(from)
+			}
+		} else if p.same {
+			continue
+		}
+		to[place] = v
+	}
+	return to, nil
+}
+
+// sought fills dst with the columns by which the server is to find the row.
+func (e *edit) sought(dst change.Row) change.Row {
+	l := e.layout
+	if e.before == nil || !l.primary || slices.ContainsFunc(l.Key, func(i int) bool { return !present(e.before[i]) }) {
+		return e.before
+	}
+	dst = append(dst[:0], make(change.Row, len(e.before))...)
+	for _, i := range l.Key {
+		dst[i] = e.before[i]
+	}
+	return dst
+}
+
+// result returns what is known of a column once the edit is applied.
+func (e *edit) result(column int) change.Value {
+	if v := e.after[column]; present(v) || e.before == nil || e.layout.Columns[column].Generated {
+		return v
+	}
+	return e.before[column]
+}

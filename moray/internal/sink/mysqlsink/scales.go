@@ -1,0 +1,90 @@
+package mysqlsink
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// maxWeighed is the longest string that is sent to be weighed. Only a key on a prefix has longer ones.
+const maxWeighed = 16 << 10
+
+// scales asks the target for the weights by which it compares the strings in
+// keys, many at a time. No table in Go would match every collation of every version.
+type scales struct {
+	pending []weighing
+	// spaces holds the weight of a space, in hex, by collation.
+	spaces map[string]string
+}
+
+// weighing is a string whose weight is still to be added to a job's key.
+type weighing struct {
+	job       *job
+	key, part int
+	charset   string
+	collation string
+	prefix    int
+	value     []byte
+}
+
+func (s *scales) add(w weighing) {
+	// These compare in several passes, so trailing spaces leave traces inside a weight.
+	if !strings.HasSuffix(w.collation, "_czech_cs") && w.collation != "tis620_thai_ci" {
+		s.pending = append(s.pending, w)
+	}
+}
+
+func (s *scales) weigh(target *session) error {
+	defer func() { clear(s.pending); s.pending = s.pending[:0] }()
+	for rest := s.pending; len(rest) > 0; {
+		sql, n := []byte("SELECT CONCAT_WS(','"), 0
+		// The answer is bounded by max_allowed_packet too, and a byte may weigh dozens.
+		for ; n < len(rest) && len(sql) < min(target.maxPacket/64, 256<<10) || n == 0; n++ {
+			sql = rest[n].appendSQL(append(sql, ','))
+		}
+		row, err := target.first(string(sql) + ") AS weights")
+		if err != nil {
+			return err
+		}
+		weights := strings.Split(row["weights"], ",")
+		if _, answered := row["weights"]; !answered || len(weights) != n {
+			return errors.New("the target cannot weigh the strings in keys; raise its max_allowed_packet")
+		}
+		for i, w := range rest[:n] {
+			space, err := s.space(target, w)
+			if err != nil {
+				return err
+			}
+			weight := weights[i]
+			for space != "" && strings.HasSuffix(weight, space) {
+				weight = weight[:len(weight)-len(space)]
+			}
+			w.job.keys[w.key] += hashPart(w.part, []byte(weight))
+		}
+		rest = rest[n:]
+	}
+	return nil
+}
+
+// appendSQL gives the weight room for characters that count as several, such as ß.
+func (w weighing) appendSQL(sql []byte) []byte {
+	sql = hex.AppendEncode(append(sql, "IFNULL(HEX(WEIGHT_STRING(LEFT(CONVERT(x'"...), w.value)
+	chars := len(w.value)
+	if w.prefix > 0 {
+		chars = min(chars, w.prefix)
+	}
+	return fmt.Appendf(sql, "' USING %s) COLLATE %s,%d) AS CHAR(%d))),'')", w.charset, w.collation, chars, 2*chars+2)
+}
+
+func (s *scales) space(target *session, w weighing) (string, error) {
+	if space, ok := s.spaces[w.collation]; ok {
+		return space, nil
+	}
+	row, err := target.first(fmt.Sprintf("SELECT HEX(WEIGHT_STRING(CONVERT(' ' USING %s) COLLATE %s)) AS space", w.charset, w.collation))
+	if s.spaces == nil {
+		s.spaces = map[string]string{}
+	}
+	s.spaces[w.collation] = row["space"]
+	return row["space"], err
+}

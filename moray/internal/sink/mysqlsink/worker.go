@@ -1,0 +1,193 @@
+package mysqlsink
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/progress"
+)
+
+// lockRetries is how often a batch gives way to other sessions before the flow reports it.
+const lockRetries = 5
+
+// worker applies transactions on one session.
+type worker struct {
+	*Sink
+	*session
+	slot int
+	// touched and conflicts are those of the open transaction.
+	touched   map[*layout]bool
+	conflicts []change.Conflict
+	edits     []edit
+}
+
+func (s *Sink) newWorker(slot int) (*worker, error) {
+	session, err := s.writer()
+	if err != nil {
+		return nil, err
+	}
+	return &worker{Sink: s, session: session, slot: slot}, s.claim.seat(session, slot)
+}
+
+// work applies batches until the sink fails.
+func (s *Sink) work(slot int) error {
+	w, err := s.newWorker(slot)
+	for err == nil {
+		var b batch
+		var known *binlog.GTIDSet
+		if b, known, err = s.board.take(); err == nil {
+			err = w.batch(b, known)
+		}
+	}
+	return err
+}
+
+// batch commits as many of the jobs as come before the first that halts.
+func (w *worker) batch(b batch, known *binlog.GTIDSet) error {
+	jobs := b.jobs
+	var halt error
+	for retries := 0; len(jobs) > 0; {
+		stored := known.Clone()
+		for _, j := range jobs {
+			stored.Add(j.txn.ID)
+		}
+		n, err := w.attempt(jobs, stored)
+		err = halting(err, jobs[n].txn.ID, "", "mend that on the target")
+		_, halts := errors.AsType[*change.HaltError](err)
+		switch {
+		case err == nil:
+			w.board.finish(b, len(jobs), stored, halt)
+			return nil
+		case halts:
+			jobs, halt = jobs[:n], err
+		case cluster.Busy(err) && retries < lockRetries:
+			retries++
+			cluster.Sleep(w.ctx, rand.N(time.Millisecond<<(2*retries)))
+		default:
+			return fmt.Errorf("at %s: %w", jobs[n].txn.ID, err)
+		}
+		if err := w.exec("ROLLBACK"); err != nil {
+			return err
+		}
+	}
+	w.board.finish(b, 0, nil, halt)
+	return nil
+}
+
+// attempt applies jobs in one transaction. With an error it returns the index of the job that met it.
+func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
+	if err := w.begin(jobs[0].txn, stored); err != nil {
+		return 0, err
+	}
+	edits := w.edits[:0]
+	for _, j := range jobs {
+		edits = append(edits, j.edits...)
+	}
+	defer func() { clear(edits); w.edits = edits }()
+	if w.touch(edits); !slices.ContainsFunc(edits, edit.compared) {
+		err := w.send(condense(edits))
+		if err == nil {
+			return 0, w.commit()
+		} else if !refused(err) && !errors.Is(err, errTooLarge) {
+			return 0, err
+		}
+		if err := errors.Join(w.exec("ROLLBACK"), w.begin(jobs[0].txn, stored)); err != nil {
+			return 0, err
+		}
+	}
+	for n, j := range jobs {
+		if err := w.carefully(j.txn, j.edits); err != nil {
+			return n, err
+		}
+	}
+	return 0, w.commit()
+}
+
+func (w *worker) begin(first *change.Txn, stored *binlog.GTIDSet) error {
+	w.conflicts = nil
+	clear(w.touched)
+	if err := w.exec("BEGIN"); err != nil {
+		return err
+	}
+	return w.claim.note(w.session, w.slot, stored, progress.Mark{Origin: origin(first)})
+}
+
+// carefully applies one transaction's edits, and halves them until it has found those that do not fit.
+func (w *worker) carefully(t *change.Txn, edits []edit) error {
+	if w.touch(edits); len(edits) == 0 {
+		return nil
+	} else if len(edits) == 1 {
+		return w.resolve(t, edits[0])
+	}
+	if !slices.ContainsFunc(edits, edit.compared) {
+		// Edits may take several statements, of which the server undoes only the one that fails.
+		if err := w.exec("SAVEPOINT edits"); err != nil {
+			return err
+		}
+		if err := w.send(edits); !refused(err) && !errors.Is(err, errTooLarge) {
+			return err
+		}
+		if err := w.exec("ROLLBACK TO edits"); err != nil {
+			return err
+		}
+	}
+	if err := w.carefully(t, edits[:len(edits)/2]); err != nil {
+		return err
+	}
+	return w.carefully(t, edits[len(edits)/2:])
+}
+
+func (w *worker) touch(edits []edit) {
+	if w.touched == nil {
+		w.touched = map[*layout]bool{}
+	}
+	var last *layout
+	for i := range edits {
+		if l := edits[i].layout; l != last {
+			w.touched[l], last = true, l
+		}
+	}
+}
+
+// checkLayouts fails if a table is not as its events assumed. Once it is written, it stays as it is until the commit.
+func (w *worker) checkLayouts() error {
+	for l := range w.touched {
+		if err := l.check(w.session); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *worker) commit() error {
+	if err := w.checkLayouts(); err != nil {
+		return err
+	}
+	if err := w.report(); err != nil {
+		return err
+	}
+	return w.exec("COMMIT")
+}
+
+// report logs the conflicts so far.
+func (w *worker) report() error {
+	conflicts := w.conflicts
+	w.conflicts = nil
+	for _, c := range conflicts {
+		if err := w.log(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Sink) log(c change.Conflict) error {
+	c.Time, c.Sink = time.Now().UTC(), s.opts.Config.Name
+	return s.opts.Conflict(c)
+}
