@@ -1,9 +1,19 @@
-// Package schema knows what each table looked like at each point of a log.
+// Package schema knows what each table looked like at each point of a log, and
+// reads and rewrites the DDL that leads from one point to the next.
+//
+//   - DDL is read token by token and trusted to be valid, since MySQL has run it.
+//   - What cannot be followed makes a table unknown. That stops nothing until its rows are needed.
+//   - A table map is the truth. A definition only adds what the map leaves out.
+//   - Version n is the entries 1 to n of a folder. Each holds the definitions that
+//     one statement left behind, so no release has to read old SQL the same way again.
 package schema
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
@@ -12,7 +22,7 @@ import (
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
-var errUnwritten = errors.New("unwritten")
+const entryFormat = 1
 
 // Options says where a history lies.
 type Options struct {
@@ -25,59 +35,120 @@ type Options struct {
 }
 
 // History is the definitions at one point, and the stored changes that led there. It serves one goroutine.
-type History struct{}
+type History struct {
+	opts       Options
+	version    int
+	now, given catalog
+	last       map[ddl.Object]*change.Table
+}
 
 // Open returns the definitions as they were at a version, of which 0 has none.
 // Later versions are replaced as the log is read again.
-func Open(ctx context.Context, opts Options, version int) (*History, error) { return nil, errUnwritten }
+func Open(ctx context.Context, opts Options, version int) (*History, error) {
+	h := &History{opts: opts, version: version, now: catalog{}, last: map[ddl.Object]*change.Table{}}
+	h.given = readGiven(opts.Given.Text, opts.FoldsCase)
+	if version == 0 {
+		return h, nil
+	}
+	stored, err := opts.Store.List(ctx, opts.Folder)
+	if err != nil {
+		return nil, fmt.Errorf("reading the schema history: %w", err)
+	}
+	for n := 1; n <= version; n++ {
+		data, ok := stored[strconv.Itoa(n)]
+		if !ok {
+			return nil, change.Haltf(binlog.GTID{}, "", "the schema history has lost %s/%d, one of the %d entries that the checkpoint needs; "+
+				"restore it, or start a new flow with `snapshot: true`", opts.Folder, n, version)
+		}
+		var e entry
+		if err := store.Decode(data, entryFormat, &e); err != nil {
+			return nil, change.Haltf(binlog.GTID{}, "", "schema history %s/%d: %w", opts.Folder, n, err)
+		}
+		h.now.apply(e)
+	}
+	return h, nil
+}
 
 // Version names the present point, all of which is stored.
-func (h *History) Version() int { return 0 }
+func (h *History) Version() int { return h.version }
 
 // Apply follows a statement. Only the store can make it fail: a table whose
 // DDL it cannot follow becomes unknown, and keeps the reason for Table to give.
-func (h *History) Apply(ctx context.Context, s *change.Statement) error { return errUnwritten }
+func (h *History) Apply(ctx context.Context, s *change.Statement) error {
+	return h.commit(ctx, follow(h.now, h.given, s, h.opts.FoldsCase))
+}
+
+func (h *History) commit(ctx context.Context, e entry) error {
+	if len(e.Databases)+len(e.Tables) == 0 {
+		return nil
+	}
+	if err := h.opts.Store.Put(ctx, h.opts.Folder+"/"+strconv.Itoa(h.version+1), store.Encode(entryFormat, e)); err != nil {
+		return fmt.Errorf("storing the schema history: %w", err)
+	}
+	h.version++
+	h.now.apply(e)
+	for _, t := range e.Tables {
+		if t.Table.Gone {
+			delete(h.last, ddl.Object{DB: t.DB, Table: t.Name})
+		}
+	}
+	return nil
+}
 
 // Table returns the version of a table that a table map stands for. The result
 // holds until the next Apply. An unknown or contradicted definition is a *change.HaltError.
+// Taking a definition from Options.Given makes a new Version.
 func (h *History) Table(ctx context.Context, tableMap binlog.Event) (*change.Table, error) {
-	return nil, errUnwritten
+	m, err := readMap(tableMap)
+	if err != nil {
+		return nil, &change.HaltError{Table: m.name.String(), Err: err}
+	}
+	name := fold(m.name, h.opts.FoldsCase)
+	def := h.now.table(name)
+	fault := m.check(def)
+	// The file also mends a definition, but not with the very one that has gone stale.
+	if offered := h.given.offer(name); fault != nil && offered != nil && offered.Source != def.Source {
+		if unfit := m.check(offered); unfit != nil {
+			fault = fmt.Errorf("%w; as for %s, %w", fault, h.opts.Given.Path, unfit)
+		} else if err := h.commit(ctx, entry{Tables: []tableEntry{{name.DB, name.Table, offered}}}); err != nil {
+			return nil, err
+		} else {
+			def, fault = offered, nil
+		}
+	}
+	if fault != nil && m.Names == nil {
+		return nil, change.Haltf(binlog.GTID{}, m.name.String(), "%w. Put its CREATE TABLE, as of this transaction, in the flow's source.schema file; "+
+			"or start a new flow with `snapshot: true`; or, for rows yet to be logged, set binlog_row_metadata=FULL on the source", fault)
+	} else if fault != nil {
+		def = nil
+	}
+	t := m.table(def)
+	if !reflect.DeepEqual(t, h.last[name]) {
+		h.last[name] = t
+	}
+	return h.last[name], nil
 }
 
 // TriggerTable names the table of a trigger that the history has seen made.
-func (h *History) TriggerTable(db, trigger string) (table string, known bool) { return "", false }
-
-// Rewrite returns a statement with other names for the databases and tables in
-// it, and in its DB and Objects. An Object without a Table is a database.
-func Rewrite(s *change.Statement, rename func(ddl.Object) ddl.Object) *change.Statement { return s }
-
-// Narrow returns what of a statement concerns the objects to keep, or nil if
-// nothing does. It fails for one that would bring in rows from a table that is not kept.
-func Narrow(s *change.Statement, keep func(ddl.Object) bool) (*change.Statement, error) {
-	return s, nil
+func (h *History) TriggerTable(db, trigger string) (table string, known bool) {
+	table, known = h.now[fold(ddl.Object{DB: db}, h.opts.FoldsCase).DB].triggers[strings.ToLower(trigger)]
+	return table, known
 }
 
-// ForTarget returns a statement as a copy of the source must run it: without
-// the START TRANSACTION of a logged CREATE TABLE … SELECT, and with an event disabled.
-func ForTarget(s *change.Statement) *change.Statement { return s }
-
-// Action is what a statement does.
-type Action struct {
-	// Verb is CREATE, ALTER, DROP, RENAME, TRUNCATE, ANALYZE and so on.
-	Verb string
-	// Noun is DATABASE, TABLE, INDEX, VIEW, TRIGGER, PROCEDURE, FUNCTION, EVENT,
-	// LIBRARY, or empty for the rest: accounts, tablespaces, FLUSH.
-	Noun string
-	// Name is that of a trigger, routine or event.
-	Name      string
-	Temporary bool
-	// Empties is set if it removes rows: DROP TABLE or DATABASE, TRUNCATE, and both for a partition.
-	Empties bool
-	// Moves lists, in order, the tables that get other names.
-	Moves [][2]ddl.Object
-	// Exchanges is set for EXCHANGE PARTITION.
-	Exchanges bool
+// Cascades reports whether a table is known to have a foreign key that changes
+// its rows when the parent's change, which MySQL before 9.6 does not log.
+func (h *History) Cascades(table ddl.Object) bool {
+	for _, f := range h.now.table(fold(table, h.opts.FoldsCase)).Foreign {
+		if f.Cascades {
+			return true
+		}
+	}
+	return false
 }
 
-// Describe says what a statement does.
-func Describe(s *change.Statement) Action { return Action{} }
+func fold(o ddl.Object, folds bool) ddl.Object {
+	if folds {
+		return ddl.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
+	}
+	return o
+}

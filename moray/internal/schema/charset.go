@@ -1,0 +1,66 @@
+package schema
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/pingcap/tidb/pkg/parser/charset"
+
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// unknownCharset is that of a column for which neither DDL nor metadata names one.
+const unknownCharset = "unknown"
+
+// charsetNamed returns the character set of that name, or of the collation of that name.
+func charsetNamed(name string) string {
+	name, _, _ = strings.Cut(strings.ToLower(name), "_")
+	if name == "utf8" {
+		return "utf8mb3"
+	}
+	return name
+}
+
+// charsetOf returns the character set of a collation's id, or "".
+func charsetOf(id int) string {
+	if id >= 255 && id <= 323 { // the parser's list ends before MySQL's
+		return "utf8mb4"
+	} else if c, err := charset.GetCollationByID(id); err == nil {
+		return charsetNamed(c.CharsetName)
+	}
+	return ""
+}
+
+var wideCharsets = map[string]int{
+	"big5": 2, "cp932": 2, "euckr": 2, "gb2312": 2, "gbk": 2, "sjis": 2, "ucs2": 2, "eucjpms": 3, "ujis": 3, "utf8mb3": 3,
+	"gb18030": 4, "utf16": 4, "utf16le": 4, "utf32": 4, "utf8mb4": 4,
+}
+
+// widest returns the most bytes that a character takes.
+func widest(charset string) int { return cmp.Or(wideCharsets[charset], 1) }
+
+// decode returns text in UTF-8, or as it is if it is no text of that character set.
+func decode(text []byte, charset string) []byte {
+	c := change.Column{Type: change.Blob, Size: 4, Charset: charset}
+	if decoded, err := c.AppendText([]byte{}, change.Value{Kind: change.Packed, Bytes: text}); err == nil {
+		return decoded
+	}
+	return text
+}
+
+// encode is the inverse of decode.
+func encode(text []byte, charset string) []byte {
+	c := change.Column{Type: change.Blob, Size: 4, Charset: charset}
+	if encoded, err := c.Pack(text); err == nil {
+		return encoded
+	}
+	return text
+}
+
+func isString(t change.Type) bool { return t == change.Char || t == change.VarChar || t == change.Blob }
+
+func hasMembers(t change.Type) bool { return t == change.Enum || t == change.Set }
+
+func isNumber(t change.Type) bool {
+	return t >= change.TinyInt && t <= change.Double || t == change.BigInt || t == change.MediumInt || t == change.Decimal
+}

@@ -1,0 +1,222 @@
+package schema
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// step works out what one statement changes, and leaves the catalogs alone.
+type step struct {
+	*outline
+	now, given catalog
+	folds      bool
+	databases  []database
+	tables     map[ddl.Object]*table
+	order      []ddl.Object
+}
+
+func follow(now, given catalog, statement *change.Statement, folds bool) entry {
+	s := step{outline: readOutline(statement), now: now, given: given, folds: folds, tables: map[ddl.Object]*table{}}
+	if s.Noun == "" || s.Temporary {
+		return entry{}
+	}
+	name := fold(s.subjects[0].Object, folds)
+	switch s.Verb + " " + s.Noun {
+	case "CREATE DATABASE", "ALTER DATABASE":
+		s.defineDatabase(name.DB)
+	case "DROP DATABASE":
+		s.databases = []database{{Name: name.DB, Whole: true, Gone: true}}
+	case "CREATE TABLE":
+		s.create(name)
+	case "ALTER TABLE", "CREATE INDEX", "DROP INDEX":
+		s.alter(name)
+	case "DROP TABLE", "DROP VIEW":
+		for _, m := range s.subjects {
+			// A view is only here if it was renamed, and so taken for an unknown table.
+			if o := fold(m.Object, folds); s.Noun == "TABLE" || now.table(o).Lost != "" {
+				s.put(o, &table{Gone: true})
+			}
+		}
+	case "CREATE TRIGGER", "DROP TRIGGER":
+		s.defineTrigger(name)
+	}
+	for _, move := range s.Moves {
+		s.move(fold(move[0], folds), fold(move[1], folds))
+	}
+	return s.entry()
+}
+
+func (s *step) entry() (e entry) {
+	for _, d := range s.databases {
+		if d != s.now[d.Name].database {
+			e.Databases = append(e.Databases, d)
+		}
+	}
+	for _, o := range s.order {
+		if t := s.tables[o]; !bytes.Equal(t.marshal(), s.now.table(o).marshal()) {
+			e.Tables = append(e.Tables, tableEntry{o.DB, o.Table, t})
+		}
+	}
+	return e
+}
+
+func (t *table) marshal() []byte {
+	data, _ := json.Marshal(t) // it has nothing that can fail
+	return data
+}
+
+func (s *step) put(o ddl.Object, t *table) {
+	if s.tables[o] == nil {
+		s.order = append(s.order, o)
+	}
+	s.tables[o] = t
+}
+
+// get returns a table that the statement mentions, which is the moment to adopt a given one.
+func (s *step) get(o ddl.Object) *table {
+	if t := s.tables[o]; t != nil {
+		return t
+	}
+	t := s.now.table(o)
+	if offered := s.given.offer(o); t.unheard() && offered != nil {
+		s.put(o, offered)
+		return offered
+	}
+	return t
+}
+
+func (s *step) database(name string) database {
+	d := s.now[name].database
+	if given := s.given[name].Charset; d.Charset == "" && !d.Gone && given != "" {
+		d.Name, d.Charset = name, given
+		s.databases = append(s.databases, d)
+	}
+	return d
+}
+
+func (s *step) defineDatabase(name string) {
+	a, d := newAlteration(s.rest), s.database(name)
+	a.readOptions()
+	if a.charset == byDefault || a.charset == "" && s.Verb == "CREATE" {
+		a.charset = cmp.Or(charsetOf(a.Session.Server), unknownCharset)
+	}
+	switch {
+	case s.Verb == "ALTER" && a.charset != "":
+		d.Name, d.Charset, d.Presumed, d.Gone = name, a.charset, false, false
+	case s.Verb == "ALTER":
+		return
+	case !s.conditional || d.Gone:
+		d = database{Name: name, Charset: a.charset, Whole: true}
+	case d.Name == "": // with a Name, something in it has been seen, so it was there
+		d = database{Name: name, Charset: a.charset, Presumed: true}
+	}
+	s.databases = []database{d}
+}
+
+func (s *step) create(name ddl.Object) {
+	doubtful := false
+	if s.conditional {
+		old := s.get(name)
+		if !old.Gone && (!old.unheard() || len(old.Triggers) > 0) {
+			return
+		}
+		doubtful = !old.Gone
+	}
+	if len(s.other) > 0 {
+		model := fold(s.other[0].Object, s.folds)
+		t := s.get(model).clone()
+		if t.Foreign, t.Triggers, t.Doubtful = nil, nil, t.Doubtful || doubtful; !t.known() {
+			t = &table{Lost: fmt.Sprintf("it was made like %s, which is unknown too", model)}
+		}
+		s.put(name, t)
+		return
+	}
+	a, t := newAlteration(s.rest), &table{Doubtful: doubtful}
+	err := a.readCreate()
+	if a.charset == "" || a.charset == byDefault {
+		d := s.database(name.DB)
+		if a.charset = d.Charset; d.Presumed {
+			t.Presumed = d.Charset
+		}
+	}
+	if err == nil {
+		t, err = a.apply(t, name.Table)
+	}
+	if err != nil {
+		t = &table{Lost: "its CREATE TABLE could not be followed: " + err.Error()}
+	}
+	s.put(name, t)
+}
+
+func (s *step) alter(name ddl.Object) {
+	old := s.get(name)
+	if !old.known() {
+		return
+	}
+	a := newAlteration(s.rest)
+	var err error
+	switch s.Verb {
+	case "CREATE":
+		a.indexes = []index{{Name: s.index, Unique: s.unique, Parts: a.readParts()}}
+	case "DROP":
+		a.droppedIndexes[strings.ToLower(s.index)] = true
+	default:
+		err = a.readAlter()
+	}
+	if a.charset == byDefault {
+		a.charset = cmp.Or(s.database(name.DB).Charset, unknownCharset)
+	}
+	if a.converted == byDefault { // that of the session's database, oddly, and not the table's
+		a.converted = cmp.Or(charsetOf(a.Session.Server), unknownCharset)
+		if a.DB != "" {
+			a.converted = cmp.Or(s.database(fold(ddl.Object{DB: a.DB}, s.folds).DB).Charset, unknownCharset)
+		}
+	}
+	var t *table
+	if err == nil {
+		t, err = a.apply(old, name.Table)
+	}
+	if err != nil {
+		// A definition given only now may be that of after this statement, so its Source is not used up.
+		t = &table{Lost: "an ALTER TABLE could not be followed: " + err.Error(), Triggers: old.Triggers, Source: s.now.table(name).Source}
+	}
+	s.put(name, t)
+}
+
+func (s *step) move(from, to ddl.Object) {
+	t := s.get(from).clone()
+	if !t.known() && t.Lost == "" {
+		t.Gone, t.Lost = false, fmt.Sprintf("it was renamed from %s, which is unknown too", from)
+	}
+	for i, f := range t.Foreign {
+		if number, ok := strings.CutPrefix(f.Name, from.Table+foreignInfix); ok {
+			t.Foreign[i].Name = to.Table + foreignInfix + number
+		}
+	}
+	s.put(from, &table{Gone: true})
+	s.put(to, t)
+}
+
+func (s *step) defineTrigger(on ddl.Object) {
+	name := strings.ToLower(s.Name)
+	owner, exists := s.now[on.DB].triggers[name]
+	if s.Verb == "DROP" && exists {
+		on.Table = owner
+		t := s.get(on).clone()
+		t.Triggers = slices.DeleteFunc(t.Triggers, func(other string) bool { return other == name })
+		s.put(on, t)
+	} else if s.Verb == "CREATE" && !exists {
+		t := s.get(on).clone()
+		if !slices.Contains(t.Triggers, name) {
+			t.Triggers, t.Gone = append(t.Triggers, name), false
+		}
+		s.put(on, t)
+	}
+}

@@ -1,0 +1,197 @@
+package schema
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// edits replace single tokens, so that the comments around them, versioned ones too, stay whole.
+type edits []edit
+
+type edit struct {
+	span
+	text string
+}
+
+func (e *edits) put(at span, text string) { *e = append(*e, edit{at, text}) }
+
+// apply returns s itself if there are no edits.
+func (e edits) apply(s *change.Statement) *change.Statement {
+	if len(e) == 0 {
+		return s
+	}
+	slices.SortStableFunc(e, func(a, b edit) int { return a.from - b.from })
+	var b strings.Builder
+	done := 0
+	for _, x := range e {
+		if x.from >= done {
+			b.WriteString(s.SQL[done:x.from])
+			b.WriteString(x.text)
+			done = x.to
+		}
+	}
+	edited := *s
+	edited.SQL, edited.Raw = b.String()+s.SQL[done:], ""
+	return &edited
+}
+
+// rename makes m stand for another object, where a name without a database is in db.
+func (e *edits) rename(m mention, to ddl.Object, db string) {
+	if m.qualified() && to.DB != m.DB {
+		e.put(m.db, quote(to.DB))
+	} else if !m.qualified() && to.DB != db && m.own != (span{}) {
+		e.put(span{m.own.from, m.own.from}, quote(to.DB)+".")
+	}
+	if m.Table != "" && to.Table != m.Table {
+		e.put(m.own, quote(to.Table))
+	}
+}
+
+// Rewrite returns a statement with other names for the databases and tables in
+// it, and in its DB and Objects. An Object without a Table is a database.
+// The bodies of triggers, routines and events stay as they are.
+func Rewrite(s *change.Statement, rename func(ddl.Object) ddl.Object) *change.Statement {
+	o, db := readOutline(s), s.DB
+	if db != "" {
+		db = rename(ddl.Object{DB: db}).DB
+	}
+	var e edits
+	for _, m := range slices.Concat(o.subjects, o.other) {
+		if o.trigger.own == (span{}) {
+			e.rename(m, rename(m.Object), db)
+			continue
+		}
+		to := rename(m.Object) // a trigger goes where its table goes
+		e.rename(o.trigger, to, db)
+		e.rename(m, to, to.DB)
+	}
+	for _, m := range o.parents {
+		e.rename(m, rename(m.Object), rename(o.subjects[0].Object).DB)
+	}
+	if o.Noun == "VIEW" && o.Verb != "DROP" {
+		e.renameInQuery(o.rest, rename, db)
+	}
+	out := *e.apply(s)
+	out.DB, out.Objects = db, nil
+	seen := map[ddl.Object]bool{}
+	for _, object := range s.Objects {
+		if object = rename(object); !seen[object] {
+			seen[object], out.Objects = true, append(out.Objects, object)
+		}
+	}
+	return &out
+}
+
+// Narrow returns what of a statement concerns the objects to keep, or nil if
+// nothing does. It fails for one that would bring in rows from a table that is not kept.
+func Narrow(s *change.Statement, keep func(ddl.Object) bool) (*change.Statement, error) {
+	o := readOutline(s)
+	if len(o.subjects) == 0 {
+		if slices.ContainsFunc(s.Objects, keep) {
+			return s, nil
+		}
+		return nil, nil
+	}
+	kept := make([]bool, len(o.subjects))
+	if o.Exchanges {
+		if a, b := o.subjects[0].Object, o.other[0].Object; keep(a) && !keep(b) {
+			return nil, arrival(b, a)
+		} else if keep(b) && !keep(a) {
+			return nil, arrival(a, b)
+		}
+	}
+	// origin gives the first name of each table that has moved, by its present one.
+	origin := map[ddl.Object]ddl.Object{}
+	for i, move := range o.Moves {
+		first, moved := origin[move[0]]
+		if !moved {
+			first = move[0]
+		}
+		delete(origin, move[0])
+		origin[move[1]] = first
+		if o.Verb == "RENAME" && keep(first) {
+			kept[2*i], kept[2*i+1] = true, true
+		}
+	}
+	for _, move := range o.Moves {
+		if first, stays := origin[move[1]]; stays && keep(move[1]) && !keep(first) {
+			return nil, arrival(first, move[1])
+		}
+	}
+	for i, m := range o.subjects {
+		kept[i] = kept[i] || o.Verb != "RENAME" && keep(m.Object)
+	}
+	if !slices.Contains(kept, true) {
+		return nil, nil
+	} else if !slices.Contains(kept, false) {
+		return s, nil
+	}
+	return o.only(s, kept), nil
+}
+
+func arrival(from, to ddl.Object) error {
+	return fmt.Errorf("%s gets the rows of %s, which the flow does not carry; copy %[1]s to the target by hand and `binweave moray skip` "+
+		"the statement, or start a new flow with `snapshot: true` that includes both", to, from)
+}
+
+// only returns a statement with some of its list of tables.
+func (o *outline) only(s *change.Statement, kept []bool) *change.Statement {
+	var e edits
+	var objects []ddl.Object
+	seen := map[ddl.Object]bool{}
+	for i, m := range o.subjects {
+		if i > 0 && (!kept[i] || len(objects) == 0) {
+			e.put(o.separators[i-1], "")
+		}
+		switch {
+		case kept[i] && !seen[m.Object]:
+			seen[m.Object], objects = true, append(objects, m.Object)
+		case !kept[i] && m.qualified():
+			e.put(span{m.db.from, m.own.to}, " ")
+		case !kept[i]:
+			e.put(m.own, " ")
+		}
+	}
+	out := e.apply(s)
+	out.Objects = objects
+	return out
+}
+
+// ForTarget returns a statement as a copy of the source must run it: without
+// the START TRANSACTION of a logged CREATE TABLE … SELECT, and with an event disabled.
+func ForTarget(s *change.Statement) *change.Statement {
+	var e edits
+	o := readOutline(s)
+	r := o.rest
+	switch {
+	case o.Verb == "CREATE" && o.Noun == "TABLE":
+		for r.Seek("START") {
+			start := r.span()
+			if r.Next(); r.At("TRANSACTION") {
+				e.put(start, "")
+				e.put(r.span(), "")
+			}
+		}
+	case o.Verb != "DROP" && o.Noun == "EVENT":
+		// Every version takes this spelling, and only 8.2 and later take ON REPLICA.
+		const disabled = "DISABLE ON SLAVE"
+		r.Seek("ENABLE", "DISABLE", "COMMENT", "DO", ";")
+		switch at := r.span(); {
+		case r.At("ENABLE"):
+			e.put(at, disabled)
+		case r.Take("DISABLE"):
+			if r.Take("ON") && r.At("REPLICA") {
+				e.put(r.span(), "SLAVE")
+			}
+		case r.Done(): // the line break ends a comment
+			e.put(at, "\n"+disabled)
+		default:
+			e.put(span{at.from, at.from}, " "+disabled+" ")
+		}
+	}
+	return e.apply(s)
+}

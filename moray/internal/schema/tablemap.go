@@ -1,0 +1,225 @@
+package schema
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// hiddenPrefix starts MySQL's name for the column behind a functional index.
+const hiddenPrefix = "!hidden!"
+
+// mapped is a table map, with its columns as far as it describes them.
+type mapped struct {
+	binlog.Layout
+	name    ddl.Object
+	columns []change.Column
+}
+
+func readMap(e binlog.Event) (m mapped, err error) {
+	names, err := binlog.ParseTableMap(e)
+	if err != nil {
+		return m, err
+	}
+	m.name = ddl.Object{DB: string(names.DB), Table: string(names.Table)}
+	if m.Layout, err = binlog.ParseLayout(e); err != nil {
+		return m, err
+	}
+	texts, listed := 0, 0
+	lists := map[change.Type][][][]byte{change.Enum: m.Enums, change.Set: m.Sets}
+	for i, logged := range m.Columns {
+		c, err := readType(logged)
+		if err != nil {
+			return m, fmt.Errorf("column %d %w", i+1, err)
+		}
+		if m.Names != nil {
+			c.Name = string(m.Names[i])
+			c.Generated = strings.HasPrefix(c.Name, hiddenPrefix)
+		}
+		switch {
+		case isString(c.Type):
+			c.Charset = charsetOf(m.Strings.Of(texts))
+			texts++
+		case c.Type == change.Vector:
+			texts++
+		case len(lists[c.Type]) > 0:
+			for _, member := range lists[c.Type][0] {
+				c.Members = append(c.Members, string(decode(member, charsetOf(m.EnumsAndSets.Of(listed)))))
+			}
+			lists[c.Type] = lists[c.Type][1:]
+			listed++
+		}
+		m.columns = append(m.columns, c)
+	}
+	return m, nil
+}
+
+func readType(logged binlog.MappedColumn) (change.Column, error) {
+	const oldTimestamp, oldTime, oldDateTime, typedArray = 7, 11, 12, 20
+	c := change.Column{Type: change.Type(logged.Type), Nullable: logged.Nullable}
+	first, second := int(logged.Meta[0]), int(logged.Meta[1])
+	valid := true
+	switch c.Type {
+	case change.TinyInt, change.SmallInt, change.MediumInt, change.Int, change.BigInt, change.Float, change.Double, change.Date, change.Year:
+	case change.Time, change.DateTime, change.Timestamp:
+		c.Scale, valid = first, first <= 6
+	case change.Decimal:
+		c.Size, c.Scale, valid = first, second, first >= 1 && first <= 65 && second <= first
+	case change.Bit:
+		c.Size = second*8 + first
+		valid = c.Size >= 1 && c.Size <= 64
+	case change.VarChar:
+		c.Size = second<<8 | first
+	case change.Blob, change.JSON, change.Geometry, change.Vector:
+		c.Size, valid = first, first >= 1 && first <= 4
+	case change.Char: // two bits of the real type, inverted, are the top of the length
+		c.Type, c.Size = change.Type(first|0x30), (first&0x30^0x30)<<4|second
+		valid = c.Type == change.Char || c.Size >= 1 && (c.Type == change.Enum && c.Size <= 2 || c.Type == change.Set && c.Size <= 8)
+	case typedArray: // behind a multi-valued index
+		c.Type, c.Size = change.JSON, 4
+	case oldTimestamp, oldTime, oldDateTime:
+		return c, errors.New("is a TIME, DATETIME or TIMESTAMP in the format of before MySQL 5.6.4; " +
+			"rebuild the table on the source with ALTER TABLE … FORCE, and start a new flow with `snapshot: true`")
+	default:
+		return c, fmt.Errorf("has type %d, which this binweave does not know; leave the table out of the flow", c.Type)
+	}
+	if !valid {
+		return c, fmt.Errorf("has type %d with impossible parameters: %w", logged.Type, binlog.ErrMalformed)
+	}
+	return c, nil
+}
+
+// check says why a definition is not that of the mapped table, if it is not.
+func (m *mapped) check(def *table) error {
+	if !def.known() {
+		return errors.New("its definition is unknown: " + cmp.Or(def.Lost, "the log that was read has no CREATE TABLE for it"))
+	}
+	hidden := 0
+	for _, x := range def.Indexes {
+		for _, p := range x.Parts {
+			if p.Column == "" {
+				hidden++
+			}
+		}
+	}
+	contradiction := func(format string, args ...any) error {
+		cause := "was it altered without logging?"
+		if def.Doubtful {
+			cause = "that comes from a CREATE TABLE IF NOT EXISTS, which may have found the table there"
+		}
+		return fmt.Errorf("its rows contradict its definition (%s): %s", cause, fmt.Sprintf(format, args...))
+	}
+	if extra := len(m.columns) - len(def.Columns); extra != 0 && extra != hidden {
+		return contradiction("they have %d columns, and it has %d", len(m.columns), len(def.Columns))
+	}
+	for i, d := range def.Columns {
+		c := &m.columns[i]
+		// Outside strict mode, a VARCHAR that is too long becomes a TEXT.
+		grown := d.Type == change.VarChar && c.Type == change.Blob && d.Length*4 > 65535
+		switch {
+		case c.Type != d.Type && !grown:
+			return contradiction("column %d, %s, has another type in the log", i+1, quote(d.Name))
+		case m.Names != nil && !strings.EqualFold(c.Name, d.Name):
+			return contradiction("column %d is %s in the log, not %s", i+1, quote(c.Name), quote(d.Name))
+		case def.Doubtful && (c.Nullable == d.NotNull && c.Type != change.Timestamp || d.Charset != def.Presumed && !d.fits(c)):
+			return contradiction("column %d, %s, has another length or nullability in the log", i+1, quote(d.Name))
+		}
+	}
+	return nil
+}
+
+// fits reports whether a string has the bytes that its length and character set call for.
+func (d *column) fits(c *change.Column) bool {
+	charset := cmp.Or(c.Charset, d.Charset)
+	return c.Type != change.Char && c.Type != change.VarChar || charset == unknownCharset || c.Size == d.Length*widest(charset)
+}
+
+// table completes the columns from a definition that check has passed, or from none.
+func (m *mapped) table(def *table) *change.Table {
+	t := &change.Table{DB: m.name.DB, Name: m.name.Table, Columns: m.columns, Key: m.Key}
+	if def != nil {
+		m.complete(def)
+		if m.Names == nil {
+			t.Key = def.key(m.columns)
+		}
+	}
+	m.readSigns(def != nil)
+	for i := range t.Columns {
+		if c := &t.Columns[i]; isString(c.Type) {
+			c.Charset = cmp.Or(c.Charset, unknownCharset)
+		}
+	}
+	return t
+}
+
+func (m *mapped) complete(def *table) {
+	refuted := false
+	for i, d := range def.Columns {
+		refuted = refuted || d.Charset == def.Presumed && !d.fits(&change.Column{Type: m.columns[i].Type, Size: m.columns[i].Size})
+	}
+	for i := range m.columns {
+		c := &m.columns[i]
+		if i >= len(def.Columns) {
+			c.Name, c.Generated = cmp.Or(c.Name, hiddenPrefix+strconv.Itoa(i+1)), true
+			continue
+		}
+		d := &def.Columns[i]
+		c.Name, c.Unsigned, c.Generated = cmp.Or(c.Name, d.Name), d.Unsigned, d.Generated
+		if isString(c.Type) && (!refuted || d.Charset != def.Presumed) {
+			c.Charset = cmp.Or(c.Charset, d.Charset)
+		}
+		if c.Members == nil {
+			for _, member := range d.Members {
+				c.Members = append(c.Members, string(member))
+			}
+		}
+	}
+}
+
+// readSigns applies the metadata's bitmap. Early releases of 8.0 give YEAR no
+// bit in it, and a table map does not say who wrote it. But YEAR's bit is always
+// set and spare bits never are, and if that leaves a doubt the definition decides.
+func (m *mapped) readSigns(defined bool) {
+	var readings [][]bool
+	for _, years := range []bool{true, false} {
+		if signs, ok := m.signs(years); ok {
+			readings = append(readings, signs)
+		}
+	}
+	agrees := func(signs []bool) bool {
+		return slices.EqualFunc(signs, m.columns, func(unsigned bool, c change.Column) bool { return unsigned == c.Unsigned })
+	}
+	if len(readings) == 0 || defined && slices.ContainsFunc(readings, agrees) {
+		return
+	}
+	for i, unsigned := range readings[0] {
+		m.columns[i].Unsigned = unsigned
+	}
+}
+
+func (m *mapped) signs(years bool) (signs []bool, ok bool) {
+	n := 0
+	bit := func() bool {
+		n++
+		return n <= 8*len(m.Unsigned) && m.Unsigned[(n-1)/8]<<((n-1)%8)&0x80 != 0
+	}
+	for _, c := range m.columns {
+		if years && c.Type == change.Year && !bit() {
+			return nil, false
+		}
+		signs = append(signs, isNumber(c.Type) && bit())
+	}
+	for n%8 != 0 {
+		if bit() {
+			return nil, false
+		}
+	}
+	return signs, n == 8*len(m.Unsigned)
+}
