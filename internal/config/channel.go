@@ -40,6 +40,8 @@ type Channel struct {
 	TLS          ChannelTLS    `json:"tls"`
 	Heartbeat    time.Duration `json:"heartbeat_ns"`
 	SemiSync     bool          `json:"semi_sync,omitempty"`
+	// PasswordFrom is set in a flow's links only.
+	PasswordFrom Reference `json:"password_from,omitzero"`
 	// Unpromoted is no key. A running channel sets it while Host is a standby that is not known to be promoted.
 	Unpromoted bool `json:"-"`
 }
@@ -118,24 +120,30 @@ func (c Channel) Validate() error {
 func (l loader) channel(c *Channel) decoder {
 	return required(func(n *node) *fault {
 		*c = DefaultChannel("")
-		f := l.link(c, fields{
-			"name":          text(&c.Name),
-			"standbys":      list(&c.Standbys, func(s *string) decoder { return required(scalar(s, parseDialAddress)) }),
-			"binlog_dir":    l.path(&c.BinlogDir),
-			"auto_position": scalar(&c.AutoPosition, parseBool),
-			"heartbeat":     scalar(&c.Heartbeat, parseDuration),
-			"semi_sync":     scalar(&c.SemiSync, parseBool),
-			"start": section(fields{
-				"gtid_set": scalar(&c.Start.GTIDSet, canonicalGTIDSet),
-				"file":     text(&c.Start.File),
-				"position": number(&c.Start.Position, firstPosition, math.MaxInt64),
-			}),
-		})(n)
+		return cmp.Or(l.stream(c, fields{
+			"name":       text(&c.Name),
+			"binlog_dir": l.path(&c.BinlogDir),
+			"semi_sync":  scalar(&c.SemiSync, parseBool),
+		})(n), n.locate(c.check()))
+	})
+}
+
+// stream is link for a connection that reads a binlog.
+func (l loader) stream(c *Channel, known fields) decoder {
+	known["standbys"] = list(&c.Standbys, func(s *string) decoder { return required(scalar(s, parseDialAddress)) })
+	known["auto_position"], known["heartbeat"] = scalar(&c.AutoPosition, parseBool), scalar(&c.Heartbeat, parseDuration)
+	known["start"] = section(fields{
+		"gtid_set": scalar(&c.Start.GTIDSet, canonicalGTIDSet),
+		"file":     text(&c.Start.File),
+		"position": number(&c.Start.Position, firstPosition, math.MaxInt64),
+	})
+	return func(n *node) *fault {
+		f := l.link(c, known)(n)
 		if c.Start.File != "" {
 			c.Start.Position = cmp.Or(c.Start.Position, firstPosition)
 		}
-		return cmp.Or(f, n.locate(c.check()))
-	})
+		return f
+	}
 }
 
 // link decodes a section that has the keys of a connection besides those known.

@@ -1,4 +1,4 @@
-// Package config reads binweave.yaml.
+// Package config reads binweave.yaml: a server's, or Moray's.
 //
 //   - A loaded Config is valid, has its defaults filled in and its paths absolute,
 //     and has its enumerations in lower case.
@@ -6,7 +6,7 @@
 //   - No error shows a password, even one that a slip of syntax has turned into
 //     a key or another key's value.
 //
-// docs/configuration.md is the reference for every key.
+// docs/configuration.md and docs/moray-configuration.md are the reference for every key.
 package config
 
 import (
@@ -60,13 +60,13 @@ type Config struct {
 type TLS struct{ Cert, Key string }
 
 // Load reads the file for the server, which needs every secret that it names.
-func Load(path string) (*Config, error) { return load(path, false) }
+func Load(path string) (*Config, error) { return load(path, false, loader.config) }
 
 // LoadClient reads the file for a command that may run on another machine. A
 // password that cannot be read is left empty, and TLS files need not exist.
-func LoadClient(path string) (*Config, error) { return load(path, true) }
+func LoadClient(path string) (*Config, error) { return load(path, true, loader.config) }
 
-func load(path string, client bool) (*Config, error) {
+func load[T any](path string, client bool, decode func(loader, *node) (*T, *fault)) (*T, error) {
 	data, err := readSmallFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: cannot read the configuration: %w; name a configuration file with --config", path, err)
@@ -77,8 +77,8 @@ func load(path string, client bool) (*Config, error) {
 	}
 	root, f := parseDocument(data)
 	if f == nil {
-		var c *Config
-		if c, f = (loader{dir, client}).config(root); f == nil {
+		var c *T
+		if c, f = decode(loader{dir, client}, root); f == nil {
 			return c, nil
 		}
 	}
@@ -88,15 +88,17 @@ func load(path string, client bool) (*Config, error) {
 const maxFileSize = 256 * kib
 
 // readSmallFile returns errors that leave the path to the caller.
-func readSmallFile(path string) ([]byte, error) {
+func readSmallFile(path string) ([]byte, error) { return readFile(path, maxFileSize) }
+
+func readFile(path string, limit int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, withoutPath(err)
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if len(data) > maxFileSize {
-		return nil, fmt.Errorf("the file is larger than %s", formatSize(maxFileSize))
+	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("the file is larger than %s", formatSize(limit))
 	}
 	return data, withoutPath(err)
 }
@@ -133,6 +135,9 @@ func Default(dir string) *Config {
 }
 
 func (l loader) config(root *node) (*Config, *fault) {
+	if key := firstOf(root, morayKeys); key != nil && firstOf(root, serverKeys) == nil {
+		return nil, key.fault("this is a configuration of Moray, since it has %s; use it with `binweave moray`, or name the server's file with --config", key.key)
+	}
 	c := Default(l.dir)
 	f := section(fields{
 		"data_dir":        l.path(&c.DataDir),

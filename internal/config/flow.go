@@ -10,6 +10,8 @@ type Moray struct {
 	Worker string
 	Store  Store
 	Flows  []Flow
+	// Standby is set if the file lacks even the key flows, and so has no say in what runs.
+	Standby bool
 }
 
 // Values of Store.Type. Sources and sinks have TypeMySQL too.
@@ -24,6 +26,10 @@ const (
 type Store struct {
 	Type  string
 	MySQL Channel
+	// Ensemble is etcd's or ZooKeeper's endpoints, prefix and account.
+	Ensemble Etcd
+	// Lease is how long a silent worker keeps its flows.
+	Lease time.Duration
 }
 
 // Values of Flow.DDL.

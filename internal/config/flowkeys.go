@@ -1,0 +1,256 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+func (l loader) flow(to *Flow) decoder {
+	return required(func(n *node) *fault {
+		*to = DefaultFlow("")
+		var only Sink
+		if f := section(fields{
+			"name":             scalar(&to.Name, parseName),
+			"source":           typed(l, &to.Source, &to.Source.Type, sourceTypes),
+			"snapshot":         scalar(&to.Snapshot, parseBool),
+			"snapshot_workers": number(&to.SnapshotWorkers, 1, 64),
+			"include":          patterns(&to.Include),
+			"exclude":          patterns(&to.Exclude),
+			"filters":          list(&to.Filters, filter),
+			"lua":              l.document(&to.Lua),
+			"lua_timeout":      scalar(&to.LuaTimeout, parseDuration),
+			"rename":           list(&to.Renames, rename),
+			"ddl":              choice(&to.DDL, DDLApply, DDLShared, DDLIgnore),
+			"echo":             choice(&to.Echo, EchoDetect, EchoAll),
+			"progress":         choice(&to.Progress, ProgressTarget, ProgressStore),
+			"sink":             typed(l, &only, &only.Type, sinkTypes),
+			"sinks":            list(&to.Sinks, l.namedSink),
+			"routes":           list(&to.Routes, route),
+		})(n); f != nil {
+			return f
+		}
+		switch {
+		case only.Type != "" && len(to.Sinks) > 0:
+			return n.locate(invalid("sinks", "sink is set too; keep sink for one target, or sinks for several"))
+		case only.Type != "" && len(to.Routes) > 0:
+			return n.locate(invalid("routes", "there is only one sink; list the targets under sinks, each with a name, or remove routes"))
+		case only.Type != "":
+			to.Sinks = []Sink{only}
+		}
+		if to.Source.Type == TypeMySQL {
+			to.Source.MySQL.Name = to.Name
+		}
+		if f := n.locate(to.check()); f != nil || only.Type != "" {
+			return f
+		}
+		return cmp.Or(
+			unique(n, "sinks", to.Sinks, "name, ignoring letter case", func(s Sink) string { return strings.ToLower(s.Name) }),
+			unique(n, "sinks", to.Sinks, "host and port", Sink.target), to.checkRoutes(n),
+		)
+	})
+}
+
+// target names what a sink writes.
+func (s Sink) target() string { return s.MySQL.Source() }
+
+func (f *Flow) check() *fault {
+	switch {
+	case f.Name == "":
+		return invalid("name", "missing; give the flow a name, such as to-beijing")
+	case f.Source.Type == "":
+		return invalid("source", "missing; say what the flow reads, as in source: {type: mysql, host: db1, user: repl}")
+	case len(f.Sinks) == 0:
+		return invalid("sink", "missing; say what the flow writes, as in sink: {type: mysql, host: db2, user: moray}")
+	case f.Snapshot && f.Source.MySQL.Start != Start{}:
+		return invalid("source.start", "snapshot is on too, and a flow streams from where its snapshot was taken; remove one")
+	case len(f.Sinks) > 1 && len(f.Routes) == 0:
+		return invalid("sinks", "nothing says which tables go to which sink; add routes")
+	}
+	for _, s := range f.Sinks {
+		if s.Type == TypeMySQL && len(f.Renames) == 0 && f.Lua.Path == "" && slices.Contains(f.Source.MySQL.Addresses(), s.target()) {
+			return invalid("source", "%s is the flow's sink too, so each row would be written onto itself; correct host and port, or add rename or lua", s.target())
+		}
+	}
+	return checkInterval("lua_timeout", f.LuaTimeout)
+}
+
+func (f *Flow) checkRoutes(n *node) *fault {
+	var names, routed []string
+	for _, s := range f.Sinks {
+		names = append(names, s.Name)
+	}
+	for i, r := range f.Routes {
+		for _, name := range r.To {
+			if routed = append(routed, name); !slices.Contains(names, name) {
+				return &fault{n.find("routes").items[i].find("to").line, "routes.to", fmt.Sprintf("there is no sink %s; write one of %s", shown(name), strings.Join(names, ", "))}
+			}
+		}
+	}
+	for i, name := range names {
+		if len(f.Routes) > 0 && !slices.Contains(routed, name) {
+			return &fault{n.find("sinks").items[i].line, "sinks", fmt.Sprintf("no route leads to %s; add one, or remove the sink", shown(name))}
+		}
+	}
+	return nil
+}
+
+var sourceTypes = types[Source]{
+	TypeMySQL: func(l loader, s *Source, known fields) decoder {
+		known["schema"] = l.document(&s.Schema)
+		return l.server(&s.MySQL, l.stream, known)
+	},
+}
+
+var sinkTypes = types[Sink]{TypeMySQL: loader.mysqlSink}
+
+func (l loader) namedSink(s *Sink) decoder {
+	return required(func(n *node) *fault {
+		if f := typedWith(l, s, &s.Type, sinkTypes, fields{"name": scalar(&s.Name, parseName)})(n); f != nil || s.Name != "" {
+			return f
+		}
+		return n.locate(invalid("name", "missing; give the sink a name that routes can use, such as shard0"))
+	})
+}
+
+var policies = []string{ConflictStop, ConflictOverwrite, ConflictIgnore, ConflictNewest}
+
+func (l loader) mysqlSink(s *Sink, known fields) decoder {
+	return func(n *node) *fault {
+		rest, column := Conflict{Tables: everyTable()}, ""
+		s.Workers = 8
+		known["workers"], known["conflicts"] = number(&s.Workers, 1, 64), list(&s.Conflicts, conflict)
+		known["on_conflict"], known["newest_column"] = choice(&rest.Policy, policies...), scalar(&column, parseColumn)
+		if f := l.server(&s.MySQL, l.link, known)(n); f != nil {
+			return f
+		}
+		listed, used := len(s.Conflicts), false
+		if rest.Policy != "" {
+			s.Conflicts = append(s.Conflicts, rest)
+		}
+		for i := range s.Conflicts {
+			switch c := &s.Conflicts[i]; {
+			case c.Policy != ConflictNewest || c.Column != "":
+			case column != "":
+				c.Column, used = column, true
+			case i < listed:
+				return &fault{n.find("conflicts").items[i].line, "conflicts", "newest has no column to compare; add one, as in column: updated_at"}
+			default:
+				return n.locate(invalid("on_conflict", "newest has no column to compare; add one, as in newest_column: updated_at"))
+			}
+		}
+		if column != "" && !used {
+			return n.locate(invalid("newest_column", "no policy uses it; add on_conflict: newest, or remove it"))
+		}
+		return nil
+	}
+}
+
+// rule decodes an item of a list that applies to some tables: all, unless it says which.
+func rule(tables *[]Pattern, known fields, check func() *fault) decoder {
+	known["tables"] = patterns(tables)
+	return required(func(n *node) *fault {
+		f := section(known)(n)
+		if len(*tables) == 0 {
+			*tables = everyTable()
+		}
+		return cmp.Or(f, n.locate(check()))
+	})
+}
+
+func conflict(c *Conflict) decoder {
+	return rule(&c.Tables, fields{"policy": choice(&c.Policy, policies...), "column": scalar(&c.Column, parseColumn)}, func() *fault {
+		if c.Policy == "" {
+			return invalid("policy", "missing; write one of %s", strings.Join(policies, ", "))
+		} else if c.Policy != ConflictNewest && c.Column != "" {
+			return invalid("column", "only newest compares a column; write policy: newest, or remove it")
+		}
+		return nil
+	})
+}
+
+func filter(f *Filter) decoder {
+	return rule(&f.Tables, fields{
+		"columns":      several(&f.Columns, parseColumn),
+		"skip_columns": several(&f.SkipColumns, parseColumn),
+		"skip_ops": several(&f.SkipOps, func(s string) (string, error) {
+			s = strings.ToLower(s)
+			return s, checkChoice(s, []string{"insert", "update", "delete", "truncate", "drop"})
+		}),
+	}, func() *fault {
+		if len(f.Columns) > 0 && len(f.SkipColumns) > 0 {
+			return invalid("skip_columns", "columns is set too; list those to keep or those to leave out")
+		} else if len(f.Columns)+len(f.SkipColumns)+len(f.SkipOps) == 0 {
+			return invalid("", "the filter leaves nothing out; add columns, skip_columns or skip_ops, or use include and exclude for whole tables")
+		}
+		return nil
+	})
+}
+
+func route(r *Route) decoder {
+	return rule(&r.Tables, fields{
+		"to": several(&r.To, parseName), "key": scalar(&r.Key, parseColumn), "by": choice(&r.By, RouteModulo, RouteCRC32),
+	}, func() *fault {
+		switch {
+		case len(r.To) == 0:
+			return invalid("to", "missing; name the sinks that get these tables, as in to: [shard0, shard1]")
+		case r.Key == "" && r.By != "":
+			return invalid("by", "there is no key; add the column that picks the sink, as in key: user_id")
+		case r.Key == "" && len(slices.Compact(slices.Sorted(slices.Values(r.To)))) < len(r.To):
+			return invalid("to", "a sink is listed twice, and would get each row twice; remove one, or add key")
+		}
+		r.By = cmp.Or(r.By, RouteModulo)
+		return nil
+	})
+}
+
+func rename(r *Rename) decoder {
+	return required(func(n *node) *fault {
+		f := section(fields{"from": scalar(&r.From, parsePattern), "to": func(n *node) *fault {
+			var to [2]string
+			f := scalar(&to, parseNewName)(n)
+			r.DB, r.Table = to[0], to[1]
+			return f
+		}})(n)
+		if f == nil && (r.From.DB == "" || r.DB == "") {
+			return n.fault("from or to is missing; write both, as in {from: shop, to: shop_copy}")
+		}
+		return f
+	})
+}
+
+// maxDocument leaves room for the rest of a flow in one of a store's values.
+const maxDocument = 512 * kib
+
+func (l loader) document(to *Document) decoder {
+	return scalar(to, func(name string) (d Document, err error) {
+		if strings.Contains(name, "\n") {
+			return d, errors.New("this is the content of a file; save it to one and give the path")
+		} else if d.Path, err = l.absolute(name); err != nil {
+			return d, err
+		}
+		data, err := readFile(d.Path, maxDocument)
+		if err == nil {
+			data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+		}
+		switch {
+		case err == nil && utf8.Valid(data) && len(bytes.TrimSpace(data)) > 0:
+			d.Text = string(data)
+		case l.client:
+		case err != nil:
+			return d, fmt.Errorf("cannot read %s: %w; name a text file, by a path that starts at this file's folder", d.Path, err)
+		case !utf8.Valid(data):
+			return d, fmt.Errorf("%s: %s", d.Path, notUTF8)
+		default:
+			return d, fmt.Errorf("%s is empty; fill it in, or remove the key", d.Path)
+		}
+		return d, nil
+	})
+}
