@@ -17,20 +17,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"go.etcd.io/etcd/client/pkg/v3/transport"
 	etcd "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/status"
 
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/config"
@@ -70,13 +62,9 @@ type State struct {
 
 // Member is one server's part in the elections. It is safe for concurrent use.
 type Member struct {
-	cfg           config.Etcd
+	*Link
 	name, address string
 	alarms        *alarm.Board
-
-	connecting sync.Mutex
-	client     *etcd.Client
-	cause      atomic.Value // string
 
 	mu      sync.Mutex
 	state   *State
@@ -85,69 +73,15 @@ type Member struct {
 
 // New returns the member of a name, which peers reach at an address. It connects when first used.
 func New(cfg config.Etcd, name, address string, alarms *alarm.Board) *Member {
-	return &Member{cfg: cfg, name: name, address: address, alarms: alarms, changed: make(chan struct{})}
+	return &Member{Link: NewLink(cfg), name: name, address: address, alarms: alarms, changed: make(chan struct{})}
 }
 
 func (m *Member) recordKey() string { return m.cfg.Prefix + "/record" }
 func (m *Member) leaseKey() string  { return m.cfg.Prefix + "/lease" }
 
-// connect fails only for a login, since the client dials in the background.
-func (m *Member) connect() (_ *etcd.Client, err error) {
-	m.connecting.Lock()
-	defer m.connecting.Unlock()
-	if m.client != nil {
-		return m.client, nil
-	}
-	c := etcd.Config{
-		Endpoints: m.cfg.Endpoints, Username: m.cfg.User, Password: string(m.cfg.Password), Logger: zap.NewNop(),
-		// etcd drops a client that pings more often than every five seconds, and gRPC's least is ten.
-		DialTimeout: 2 * patience, DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 2 * patience,
-		// gRPC's own pauses grow to two minutes.
-		DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(m.noteCause), grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: patience}, MinConnectTimeout: 2 * patience,
-		})},
-	}
-	if m.cfg.Secure {
-		if c.TLS, err = (transport.TLSInfo{TrustedCAFile: m.cfg.CA, CertFile: m.cfg.Cert, KeyFile: m.cfg.Key}).ClientConfig(); err != nil {
-			return nil, err
-		}
-	}
-	m.client, err = etcd.New(c)
-	return m.client, err
-}
-
-// noteCause keeps why a call has failed. etcd's client would only say that time ran out.
-func (m *Member) noteCause(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	err := call(ctx, method, req, reply, conn, opts...)
-	m.cause.Store(status.Convert(err).Message())
-	return err
-}
-
 // ask makes one request.
-func ask[T any](ctx context.Context, m *Member, request func(context.Context, *etcd.Client) (T, error)) (answer T, err error) {
-	client, err := m.connect()
-	if err == nil {
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		answer, err = request(ctx, client)
-	}
-	if cause, _ := m.cause.Load().(string); cause != "" && errors.Is(err, context.DeadlineExceeded) {
-		err = errors.New(cause)
-	}
-	if err != nil {
-		return answer, fmt.Errorf("etcd at %s: %w", strings.Join(m.cfg.Endpoints, ", "), err)
-	}
-	return answer, nil
-}
-
-// Close ends the connection. A later request makes another.
-func (m *Member) Close() {
-	m.connecting.Lock()
-	defer m.connecting.Unlock()
-	if m.client != nil {
-		_ = m.client.Close() // what is in flight fails
-		m.client = nil
-	}
+func ask[T any](ctx context.Context, m *Member, request func(context.Context, *etcd.Client) (T, error)) (T, error) {
+	return Ask(ctx, m.Link, patience, request)
 }
 
 // Run follows the keys until ctx ends.

@@ -1,10 +1,19 @@
 // Package store keeps Moray's small state where a standby can find it: in the
 // data directory, a MySQL database, etcd or ZooKeeper.
+//
+//   - A value that Put has accepted survives a crash, and every later Get sees it.
+//   - Reading creates nothing, and every call to a server has a deadline.
+//   - One Session at most holds a name, and it ends before another can take it.
 package store
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
 
 	"github.com/binweave/binweave/internal/config"
 )
@@ -21,18 +30,129 @@ type Values interface {
 	Close()
 }
 
+const (
+	// MaxValue fits ZooKeeper's and etcd's default limits.
+	MaxValue = 900 << 10
+	maxKey   = 700
+	// patience bounds each call.
+	patience = 10 * time.Second
+)
+
+// backend is one kind of store. It is given valid keys only.
+type backend interface {
+	Values
+	holders(ctx context.Context) (map[string][]byte, error)
+	// join returns a lease, and how long that outlasts its last renewal: 0 for ever.
+	join(ctx context.Context, length time.Duration) (lease, time.Duration, error)
+}
+
+// Store is Values, and names that one process at a time can hold.
+type Store struct {
+	backend backend
+	lease   time.Duration
+}
+
+// Open returns a process's store. It connects when first used.
+func Open(cfg config.Store, dataDir string) *Store {
+	switch cfg.Type {
+	case config.TypeMySQL:
+		return &Store{newMySQL(cfg.MySQL), cfg.Lease}
+	case config.TypeEtcd:
+		return &Store{newEtcd(cfg.Ensemble), cfg.Lease}
+	case config.TypeZooKeeper:
+		return &Store{&zooKeeper{cfg: cfg.Ensemble}, cfg.Lease}
+	default:
+		return &Store{backend: folder(filepath.Join(dataDir, "store"))}
+	}
+}
+
 // InMySQL returns the values in the table moray.state of a server, which it
-// makes when first used.
-func InMySQL(server config.Channel) Values { return nil }
+// makes when first written to.
+func InMySQL(server config.Channel) Values { return &Store{backend: newMySQL(server)} }
 
 // InFolder returns the values in a folder.
-func InFolder(dir string) Values { return nil }
+func InFolder(dir string) Values { return &Store{backend: folder(dir)} }
+
+// call checks a key, so that all kinds of store take the same, and sets the deadline.
+func call[T any](ctx context.Context, key string, do func(context.Context, string) (T, error)) (none T, err error) {
+	for part := range strings.SplitSeq(key, "/") {
+		if part == "" || len(escape(part)) > 240 || len(key) > maxKey {
+			return none, fmt.Errorf("%q cannot be a key in a store: a part of it is empty or too long", key)
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return none, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return do(ctx, key)
+}
+
+// Get implements Values.
+func (s *Store) Get(ctx context.Context, key string) ([]byte, error) {
+	return call(ctx, key, s.backend.Get)
+}
+
+// List implements Values.
+func (s *Store) List(ctx context.Context, folder string) (map[string][]byte, error) {
+	return call(ctx, strings.TrimSuffix(folder, "/"), s.backend.List)
+}
+
+// ErrTooLarge marks a value of more than MaxValue bytes.
+var ErrTooLarge = errors.New("a store takes 900 KiB at most")
+
+// Put implements Values.
+func (s *Store) Put(ctx context.Context, key string, value []byte) error {
+	if len(value) > MaxValue {
+		return fmt.Errorf("%s has %d KiB: %w", key, (len(value)+1023)>>10, ErrTooLarge)
+	}
+	_, err := call(ctx, key, func(ctx context.Context, key string) (any, error) { return nil, s.backend.Put(ctx, key, value) })
+	return err
+}
+
+// Delete implements Values.
+func (s *Store) Delete(ctx context.Context, key string) error {
+	_, err := call(ctx, key, func(ctx context.Context, key string) (any, error) { return nil, s.backend.Delete(ctx, key) })
+	return err
+}
+
+// Holders returns the names that are held, each with its holder's note.
+func (s *Store) Holders(ctx context.Context) (map[string][]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return s.backend.holders(ctx)
+}
+
+// Close implements Values. Sessions are closed first.
+func (s *Store) Close() { s.backend.Close() }
+
+type envelope[T any] struct {
+	Version int `json:"version"`
+	State   T   `json:"state"`
+}
 
 // Encode stamps a value with the version of its format.
-func Encode(version int, value any) []byte { return nil }
+func Encode(version int, value any) []byte {
+	var text strings.Builder
+	out := json.NewEncoder(&text)
+	out.SetEscapeHTML(false)
+	if err := out.Encode(envelope[any]{version, value}); err != nil {
+		panic(err) // a type that JSON cannot hold
+	}
+	return []byte(strings.TrimSuffix(text.String(), "\n"))
+}
 
 // Decode is the inverse of Encode. It refuses a newer version with ErrNewer.
-func Decode(data []byte, version int, value any) error { return ErrNewer }
+func Decode(data []byte, version int, value any) error {
+	var e envelope[json.RawMessage]
+	err := json.Unmarshal(data, &e)
+	if err == nil && e.Version > version {
+		return fmt.Errorf("format version %d, where this binweave reads %d: %w", e.Version, version, ErrNewer)
+	} else if err != nil || e.Version < 1 || json.Unmarshal(e.State, value) != nil {
+		return errors.New("the stored state is damaged, or is not Moray's; restore it from a copy") // the decoder's words could quote a password
+	}
+	return nil
+}
 
 // ErrNewer marks state that a later release has written.
 var ErrNewer = errors.New("a newer binweave has written this state; use that one")
