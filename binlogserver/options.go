@@ -2,6 +2,7 @@ package binlogserver
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -83,6 +84,16 @@ type User struct {
 	Admin bool
 	// ReadData lets a user of the replica role read the nodes' tables.
 	ReadData bool
+	// NoSnapshot is for the Commander, which finds it with UserOf.
+	NoSnapshot bool
+}
+
+type userKey struct{}
+
+// UserOf returns the user on whose behalf a Commander is called, without the password.
+func UserOf(ctx context.Context) User {
+	user, _ := ctx.Value(userKey{}).(User)
+	return user
 }
 
 var versionForm = regexp.MustCompile(`^[5-9]\.\d{1,2}\.\d{1,2}(-[[:graph:]]{1,40})?$`)

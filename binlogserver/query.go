@@ -144,7 +144,7 @@ func (c *session) command(ctx context.Context, s statement.Command, out wire.Sin
 		return statement.Unsupported("commands on this server")
 	}
 	begin := sync.OnceFunc(func() { out.Columns([]wire.Column{wire.Text("Result")}) })
-	err := commander.Command(ctx, c.user.Admin, s.Verb, []byte(s.Args), func(row []byte) error {
+	err := commander.Command(context.WithValue(ctx, userKey{}, c.user), c.user.Admin, s.Verb, []byte(s.Args), func(row []byte) error {
 		begin()
 		if row == nil {
 			row = []byte{}

@@ -27,6 +27,7 @@ type User struct {
 	Plugin       string // empty for the server's choice
 	Role         string
 	ReadData     bool // may read table data through forwarded queries
+	NoSnapshot   bool // read_data is false in so many words, so Moray may not copy tables either
 }
 
 func (l loader) user(u *User) decoder {
@@ -38,7 +39,11 @@ func (l loader) user(u *User) decoder {
 			"password_hash": required(verbatim(&u.PasswordHash)),
 			"plugin":        choice(&u.Plugin, PluginNative, PluginCachingSHA2),
 			"role":          choice(&u.Role, RoleReplica, RoleAdmin),
-			"read_data":     scalar(&u.ReadData, parseBool),
+			"read_data": func(n *node) *fault {
+				f := scalar(&u.ReadData, parseBool)(n)
+				u.NoSnapshot = !u.ReadData && !n.blank()
+				return f
+			},
 		}))(n))
 		if f = cmp.Or(f, n.locate(checkUserName("name", u.Name))); f == nil && !hasPassword {
 			return n.fault("the user has no password; add password, password_env, password_file or password_hash")

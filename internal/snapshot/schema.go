@@ -30,11 +30,22 @@ type object struct {
 	// table is the one with which it moves, if any.
 	table  string
 	create string
-	// settings is what the session that created it had set.
-	settings string
-	engine   string
+	// These are what the session that created it had set.
+	collation, sqlMode, timeZone string
+	engine                       string
 	// n is a table's estimated rows, or a trigger's rank.
-	n int64
+	n, rowSize int64
+	// broken marks a view that refers to something that is gone.
+	broken bool
+}
+
+func (o *object) settings() string {
+	return fmt.Sprintf("collation_connection = %s, sql_mode = %s, time_zone = %s", cluster.Quote(o.collation), cluster.Quote(o.sqlMode), cluster.Quote(o.timeZone))
+}
+
+// volatile reports a table that keeps no earlier state.
+func (o *object) volatile() bool {
+	return o.kind == kindTable && o.engine != "InnoDB" && o.engine != "BLACKHOLE"
 }
 
 func (o *object) String() string {
@@ -56,8 +67,8 @@ type schema struct {
 
 var listings = []string{
 	"SELECT 'DATABASE' AS kind, schema_name AS db FROM information_schema.schemata",
-	"SELECT IF(table_type = 'VIEW', 'VIEW', 'TABLE') AS kind, table_schema AS db, table_name AS name, table_name AS tbl, table_rows AS n, engine AS engine, table_comment AS comment " +
-		"FROM information_schema.tables WHERE table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')",
+	"SELECT IF(table_type = 'VIEW', 'VIEW', 'TABLE') AS kind, table_schema AS db, table_name AS name, table_name AS tbl, table_rows AS n, engine AS engine, table_comment AS comment, " +
+		"avg_row_length AS size FROM information_schema.tables WHERE table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')",
 	"SELECT routine_type AS kind, routine_schema AS db, routine_name AS name FROM information_schema.routines",
 	"SELECT 'TRIGGER' AS kind, trigger_schema AS db, trigger_name AS name, event_object_table AS tbl, action_order AS n FROM information_schema.triggers",
 	"SELECT 'EVENT' AS kind, event_schema AS db, event_name AS name FROM information_schema.events",
@@ -73,9 +84,8 @@ func readSchema(s *cluster.Session) (*schema, error) {
 		for _, r := range rows {
 			o := &object{kind: r["kind"], db: r["db"], name: r["name"], table: r["tbl"], engine: r["engine"]}
 			o.n, _ = strconv.ParseInt(r["n"], 10, 64) // NULL is as 0
-			if o.kind == kindView && strings.Contains(r["comment"], "references invalid") {
-				return nil, fmt.Errorf("%s on %s refers to something that is gone, so no server could create it; drop or mend it", o, s)
-			}
+			o.rowSize, _ = strconv.ParseInt(r["size"], 10, 64)
+			o.broken = o.kind == kindView && strings.Contains(r["comment"], "references invalid")
 			if cluster.IsUsers(o.db) && (o.kind != kindTrigger || !strings.HasPrefix(o.name, fence.TriggerPrefix)) {
 				all = append(all, o)
 			}
@@ -132,6 +142,9 @@ var (
 
 // read fills in the definition.
 func (o *object) read(s *cluster.Session) error {
+	if o.broken {
+		return nil
+	}
 	r, err := s.Row("SHOW CREATE " + o.kind + " " + o.sqlName())
 	if err != nil {
 		return err
@@ -148,8 +161,7 @@ func (o *object) read(s *cluster.Session) error {
 		}
 		fallthrough
 	default:
-		o.settings = fmt.Sprintf("collation_connection = %s, sql_mode = %s, time_zone = %s",
-			cluster.Quote(r["collation_connection"]), cluster.Quote(r["sql_mode"]), cluster.Quote(cmp.Or(r["time_zone"], "+00:00")))
+		o.collation, o.sqlMode, o.timeZone = r["collation_connection"], r["sql_mode"], cmp.Or(r["time_zone"], "+00:00")
 	}
 	if o.create == "" {
 		return fmt.Errorf("%s does not show the definition of %s; grant the channel's account SELECT on *.*", s, o)
@@ -159,6 +171,16 @@ func (o *object) read(s *cluster.Session) error {
 
 // shape is the definition without what changes as rows are written.
 func (o *object) shape() string { return autoIncrement.ReplaceAllString(o.create, "$1") }
+
+// mustStand fails if the definition is no longer the same.
+func (o *object) mustStand(s *cluster.Session) error {
+	now := *o
+	err := now.read(s)
+	if err == nil && now.shape() != o.shape() {
+		return fmt.Errorf("%s %w", o, errChanged)
+	}
+	return err
+}
 
 func (sch *schema) mustEqual(after *schema) error {
 	for i, o := range after.objects {

@@ -7,6 +7,8 @@
 //   - No lock is held for longer than one chunk, so handoffs go on. mysqldump
 //     holds one for a whole table, copies fences, and rounds FLOAT.
 //   - DDL on a table that is not copied yet makes the copy start again.
+//
+// A View is the same instant for a client that reads the rows itself, as Moray does.
 package snapshot
 
 import (
@@ -63,10 +65,7 @@ var errChanged = errors.New("changed while the snapshot was taken")
 func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
 	for n := 1; ; n++ {
 		err := attempt(ctx, c, req, emit)
-		again := errors.Is(err, errChanged) || cluster.Busy(err) || cluster.Gone(err) || cluster.Failed(err,
-			mysql.ER_TABLE_DEF_CHANGED, mysql.ER_BAD_FIELD_ERROR,
-			mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_EVENT_DOES_NOT_EXIST)
-		if !again {
+		if !passes(err) {
 			return err
 		} else if n == attempts {
 			return fmt.Errorf("gave up after %d attempts: %w; if DDL or a long statement is the cause, try again later", n, err)
@@ -77,15 +76,32 @@ func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece)
 	}
 }
 
+// passes reports a fault that DDL or a long statement has caused.
+func passes(err error) bool {
+	return errors.Is(err, errChanged) || cluster.Busy(err) || cluster.Gone(err) || cluster.Failed(err,
+		mysql.ER_TABLE_DEF_CHANGED, mysql.ER_BAD_FIELD_ERROR,
+		mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_EVENT_DOES_NOT_EXIST)
+}
+
 func attempt(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
 	sources, err := c.OpenSources(ctx, cluster.ToSnapshot)
 	if err != nil {
 		return err
 	}
 	defer sources.Close()
-	sessions, err := choose(ctx, c, sources, req)
+	parts, set, err := freezeCluster(ctx, c, sources, req, func(*part) error { return nil })
 	if err != nil {
 		return err
+	}
+	w := &writer{emit: emit, summary: Summary{GTIDSet: set.String()}}
+	return w.write(parts)
+}
+
+// freezeCluster returns the parts at one instant, and its GTID set. Before that, equip may add to each.
+func freezeCluster(ctx context.Context, c *cluster.Cluster, sources *cluster.Sources, req Request, equip func(*part) error) ([]*part, *binlog.GTIDSet, error) {
+	sessions, err := choose(ctx, c, sources, req)
+	if err != nil {
+		return nil, nil, err
 	}
 	owners, _ := c.Merger.Owners()
 	var parts []*part
@@ -94,34 +110,35 @@ func attempt(ctx context.Context, c *cluster.Cluster, req Request, emit func(Pie
 		if parts = append(parts, p); len(sources.Subscribed) == 0 {
 			p.owners = owners
 		}
-		if err := table.Prepare(s); err != nil {
-			return err
-		}
-		if p.schema, err = readSchema(s); err != nil {
-			return err
+		if err := equip(p); err != nil {
+			return nil, nil, err
 		}
 	}
 	if err := freeze(parts); err != nil {
-		return err
+		return nil, nil, err
 	}
 	set, err := confirm(ctx, c, parts)
-	if err != nil {
-		return err
+	if now, _ := c.Merger.Owners(); err == nil && len(sources.Subscribed) == 0 && !slices.Equal(now, owners) {
+		err = fmt.Errorf("an owner %w", errChanged)
 	}
-	if now, _ := c.Merger.Owners(); len(sources.Subscribed) == 0 && !slices.Equal(now, owners) {
-		return fmt.Errorf("an owner %w", errChanged)
-	}
-	w := &writer{emit: emit, summary: Summary{GTIDSet: set.String()}}
-	return w.write(parts)
+	return parts, set, err
 }
 
 // part is what one node gives.
 type part struct {
 	*cluster.Session
+	// twins see the same instant.
+	twins    []*cluster.Session
 	schema   *schema
 	executed *binlog.GTIDSet
 	// owners is set if the node gives only what is not another's.
 	owners []merge.Owner
+	// atInstant, if set, runs while commits wait.
+	atInstant func() error
+}
+
+func (p *part) sessions() []*cluster.Session {
+	return append([]*cluster.Session{p.Session}, p.twins...)
 }
 
 // gives reports whether the node's copy of a table, or of its database's other objects, counts.
@@ -186,8 +203,19 @@ func choose(ctx context.Context, c *cluster.Cluster, sources *cluster.Sources, r
 	return []*cluster.Session{s}, err
 }
 
-// freeze opens a view of the nodes' rows as of one instant, and reads their GTID sets for it.
+// freeze opens a view of the nodes' rows as of one instant, and reads their
+// GTID sets and their schemas, which must stand still around it.
 func freeze(parts []*part) (err error) {
+	for _, p := range parts {
+		for _, s := range p.sessions() {
+			if err := table.Prepare(s); err != nil {
+				return err
+			}
+		}
+		if p.schema, err = readSchema(p.Session); err != nil {
+			return err
+		}
+	}
 	for _, statement := range []string{"FLUSH LOCAL TABLES", "FLUSH TABLES WITH READ LOCK"} { // the first makes the second quick
 		for _, p := range parts {
 			if err := p.Exec(statement); err != nil {
@@ -196,37 +224,47 @@ func freeze(parts []*part) (err error) {
 		}
 	}
 	for _, p := range parts {
-		if err := p.Exec("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"); err != nil {
+		if err := p.begin(); err != nil {
 			return err
 		}
-		if p.executed, err = p.Executed(); err != nil {
-			return err
+	}
+	for _, p := range parts {
+		after, err := readSchema(p.Session)
+		if err == nil {
+			err = p.schema.mustEqual(after)
 		}
-		if err := p.Exec("UNLOCK TABLES", "SAVEPOINT chunk"); err != nil {
+		if err = cmp.Or(err, release(p.Session)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// confirm checks that the schemas stood still around the instant, and that the
-// log has all that the nodes had then. It returns the snapshot's GTID set.
+// begin takes the instant, and lets commits go on.
+func (p *part) begin() (err error) {
+	if p.atInstant != nil {
+		if err := p.atInstant(); err != nil {
+			return err
+		}
+	}
+	for _, s := range p.sessions() {
+		if err := s.Exec("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY", "SAVEPOINT chunk"); err != nil {
+			return err
+		}
+	}
+	if p.executed, err = p.Executed(); err != nil {
+		return err
+	}
+	return p.Exec("UNLOCK TABLES")
+}
+
+// confirm checks that the log has all that the nodes had at the instant. It returns the snapshot's GTID set.
 func confirm(ctx context.Context, c *cluster.Cluster, parts []*part) (*binlog.GTIDSet, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	set := &binlog.GTIDSet{}
 	for _, p := range parts {
-		after, err := readSchema(p.Session)
-		if err == nil {
-			err = p.schema.mustEqual(after)
-		}
-		if err == nil {
-			err = p.release()
-		}
-		if err == nil {
-			err = c.Merged(ctx, p.Name, p.executed)
-		}
-		if err != nil {
+		if err := c.Merged(ctx, p.Name, p.executed); err != nil {
 			return nil, err
 		}
 		for _, other := range parts {
@@ -240,4 +278,4 @@ func confirm(ctx context.Context, c *cluster.Cluster, parts []*part) (*binlog.GT
 }
 
 // release gives up the locks of what was read, and keeps the view.
-func (p *part) release() error { return p.Exec("ROLLBACK TO SAVEPOINT chunk") }
+func release(s *cluster.Session) error { return s.Exec("ROLLBACK TO SAVEPOINT chunk") }

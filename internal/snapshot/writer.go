@@ -46,6 +46,9 @@ func (w *writer) write(parts []*part) error {
 	if err != nil {
 		return err
 	}
+	if i := slices.IndexFunc(objects, func(o *object) bool { return o.broken }); i >= 0 {
+		return fmt.Errorf("%s refers to something that is gone, so no server could create it; drop or mend it", objects[i])
+	}
 	w.printf("-- A binweave snapshot. Pipe it into an empty MySQL server, which can then follow the global log by auto-position.\n")
 	w.printf("%s, sql_log_bin = 0, foreign_key_checks = 0, explicit_defaults_for_timestamp = 1;\n", session)
 	programs := slices.IndexFunc(append(objects, &object{}), func(o *object) bool { return o.kind != kindDatabase && o.kind != kindTable })
@@ -69,7 +72,7 @@ func (w *writer) write(parts []*part) error {
 		}
 	}
 	for _, o := range byDependency(objects[programs:]) {
-		w.printf("\nUSE %s;\nSET %s;\nDELIMITER %s\n%s\n%[3]s\nDELIMITER ;\n%[5]s;\n", cluster.Name(o.db), o.settings, delimiter, o.create, session)
+		w.printf("\nUSE %s;\nSET %s;\nDELIMITER %s\n%s\n%[3]s\nDELIMITER ;\n%[5]s;\n", cluster.Name(o.db), o.settings(), delimiter, o.create, session)
 	}
 	// Last, so that a server that has only part of the rows does not pass for ready.
 	if w.summary.GTIDSet != "" {
@@ -135,18 +138,15 @@ func (w *writer) rows(p *part, o *object) error {
 			return err
 		}
 		// The chunk's lock still holds, so this is the table that it read.
-		now := *o
-		if err := now.read(p.Session); err != nil {
+		if err := o.mustStand(p.Session); err != nil {
 			return err
-		} else if now.shape() != o.shape() {
-			return fmt.Errorf("%s %w", o, errChanged)
 		}
-		if err := p.release(); err != nil {
+		if err := release(p.Session); err != nil {
 			return err
 		}
 		more = last != nil
 	}
-	if o.engine != "InnoDB" && o.engine != "BLACKHOLE" {
+	if o.volatile() {
 		if now, err := p.Executed(); err != nil {
 			return err
 		} else if !p.executed.ContainsSet(now) {

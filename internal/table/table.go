@@ -22,7 +22,7 @@ func Prepare(s *cluster.Session) error {
 		"SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
 }
 
-// Column is one that is stored, and not generated.
+// Column is what tells how to read and write a value.
 type Column struct {
 	Name string
 	// Type is without its length, as in varchar.
@@ -41,17 +41,33 @@ type Table struct {
 	Columns []Column
 	// Key indexes the columns that identify a row, and is empty if none do.
 	Key []int
+	// Details has an entry for each column.
+	Details []Detail
 }
 
-// Describe reads a table's shape.
-func Describe(s *cluster.Session, u seqevent.Unit) (*Table, error) {
+// Detail is the rest of a column's definition.
+type Detail struct {
+	// Declared is the whole type, as in decimal(10,2) unsigned.
+	Declared, Collation string
+	Nullable, Generated bool
+}
+
+// Describe reads a table's shape, without its generated columns.
+func Describe(s *cluster.Session, u seqevent.Unit) (*Table, error) { return describe(s, u, false) }
+
+// DescribeAll is Describe with them.
+func DescribeAll(s *cluster.Session, u seqevent.Unit) (*Table, error) { return describe(s, u, true) }
+
+func describe(s *cluster.Session, u seqevent.Unit, all bool) (*Table, error) {
 	t := &Table{Unit: u}
 	columns, err := s.Rows("SHOW FULL COLUMNS FROM " + t.SQLName())
 	if err != nil {
 		return nil, err
 	}
+	virtual := map[string]bool{}
 	for _, c := range columns {
-		if extra := c["Extra"]; !strings.Contains(extra, "VIRTUAL GENERATED") && !strings.Contains(extra, "STORED GENERATED") {
+		virtual[c["Field"]] = strings.Contains(c["Extra"], "VIRTUAL GENERATED")
+		if generated := virtual[c["Field"]] || strings.Contains(c["Extra"], "STORED GENERATED"); all || !generated {
 			kind := c["Type"][:strings.IndexAny(c["Type"]+" ", "( ")]
 			charset, _, _ := strings.Cut(c["Collation"], "_")
 			column := Column{Name: c["Field"], Type: kind, Charset: strings.Replace(charset, "utf8mb3", "utf8", 1)}
@@ -59,12 +75,13 @@ func Describe(s *cluster.Session, u seqevent.Unit) (*Table, error) {
 				column.Members = c["Type"][len(kind):]
 			}
 			t.Columns = append(t.Columns, column)
+			t.Details = append(t.Details, Detail{c["Type"], c["Collation"], c["Null"] == "YES", generated})
 		}
 	}
 	parts, err := s.Rows("SHOW INDEX FROM " + t.SQLName()) // the primary key comes first
 	usable := true
 	for i, p := range parts {
-		column := slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == p["Column_name"] })
+		column := slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == p["Column_name"] && !virtual[c.Name] })
 		t.Key, usable = append(t.Key, column), usable && column >= 0 && p["Non_unique"] == "0" && p["Null"] == "" && p["Sub_part"] == ""
 		if i+1 < len(parts) && parts[i+1]["Key_name"] == p["Key_name"] {
 			continue

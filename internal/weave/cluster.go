@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/binlogserver"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
@@ -70,6 +71,12 @@ func (in *intake) handleCluster(m control.Mux) {
 	})
 	Snapshot.Handle(m, func(ctx context.Context, r snapshot.Request, emit func(snapshot.Piece) error) error {
 		return snapshot.Take(ctx, in.bySQL, r, emit)
+	})
+	snapshot.Handle(m, in.bySQL, func(ctx context.Context) error {
+		if user := binlogserver.UserOf(ctx); user.NoSnapshot {
+			return fmt.Errorf("user %s has read_data: false in binweave's configuration; take that away, or use another user", user.Name)
+		}
+		return nil
 	})
 	Verify.Handle(m, func(ctx context.Context, r verify.Request, emit func(verify.Report) error) error {
 		return verify.Run(ctx, in.bySQL, r, emit)

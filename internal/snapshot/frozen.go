@@ -1,0 +1,282 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/seqevent"
+)
+
+// frozen is the side of a View that holds the sessions.
+type frozen struct {
+	opts    ViewOptions
+	instant Instant
+	parts   []*part
+	// tables has a table's definition on each part that gives it, and nil for the others.
+	tables map[seqevent.Unit][]*object
+	// shapes keeps each *table.Table once it is read.
+	shapes sync.Map
+	// lanes holds those that are idle, and sessions the others that are to be closed.
+	lanes    chan *lane
+	sessions []*cluster.Session
+	end      context.CancelFunc
+	ended    <-chan struct{}
+
+	mu sync.Mutex
+	// lockers hold the locks on volatile tables.
+	lockers []*cluster.Session
+}
+
+var errPrepared = errors.New("an XA transaction is prepared, which XA RECOVER shows")
+
+func (f *frozen) connect(ctx context.Context, cfg config.Channel) (*cluster.Session, error) {
+	s, err := cluster.Connect(ctx, cfg)
+	if err == nil {
+		f.sessions = append(f.sessions, s)
+	}
+	return s, err
+}
+
+// close ends the sessions that are idle. The end of their context cuts the others.
+func (f *frozen) close() {
+	for len(f.lanes) > 0 {
+		select {
+		case l := <-f.lanes:
+			f.sessions = append(f.sessions, l.on...)
+		default:
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, s := range f.sessions {
+		s.Close()
+	}
+}
+
+func (f *frozen) ofCluster(ctx context.Context, c *cluster.Cluster) error {
+	sources, err := c.OpenSources(ctx, cluster.ToSnapshot)
+	if err != nil {
+		return err
+	}
+	f.sessions = append(f.sessions, sources.All...)
+	var set *binlog.GTIDSet
+	f.parts, set, err = freezeCluster(ctx, c, sources, Request{}, func(p *part) error {
+		node, err := c.Find(p.Name)
+		if err != nil {
+			return err
+		}
+		return f.equip(ctx, p, node.Channel)
+	})
+	if err == nil {
+		// What the log lacks is XA that is only prepared. It arrives folded, at its commit.
+		f.instant = Instant{Executed: set.Minus(set.Minus(c.Head())), Server: c.UUID}
+	}
+	return err
+}
+
+func (f *frozen) ofServer(ctx context.Context, server config.Channel) error {
+	server.Name = ""
+	s, err := f.connect(ctx, server)
+	if err != nil {
+		return err
+	}
+	p := &part{Session: s}
+	if err := cmp.Or(require(s, cluster.ToSnapshot...), f.equip(ctx, p, server), mustHaveNoXA(s)); err != nil {
+		return err
+	}
+	lock, mode := p.atInstant, ""
+	p.atInstant = func() (err error) {
+		if mode, err = s.Value("SELECT @@GLOBAL.gtid_mode"); err == nil {
+			f.instant.Position, err = logEnd(s)
+		}
+		return cmp.Or(err, mustHaveNoXA(s), lock())
+	}
+	f.parts, f.instant.Server = []*part{p}, s.UUID
+	if err := freeze(f.parts); err != nil {
+		return err
+	}
+	if mode == "ON" {
+		f.instant.Executed = p.executed
+	}
+	// A file without transactions is entered at its beginning, and not after its header.
+	at := &f.instant.Position
+	header, err := s.Rows("SHOW BINLOG EVENTS IN " + cluster.Quote(at.File) + " LIMIT 2")
+	if len(header) == 2 && header[1]["End_log_pos"] == strconv.FormatInt(at.Offset, 10) {
+		at.Offset = binlog.FirstEvent
+	}
+	return err
+}
+
+func require(s *cluster.Session, privileges ...string) error {
+	err := s.Require(privileges...)
+	if err != nil && !s.Broken {
+		return refusal{err}
+	}
+	return err
+}
+
+// equip gives a part the view's sessions and locks.
+func (f *frozen) equip(ctx context.Context, p *part, cfg config.Channel) error {
+	for len(p.twins) < f.opts.Sessions-1 {
+		s, err := f.connect(ctx, cfg)
+		if err != nil {
+			return err
+		}
+		p.twins = append(p.twins, s)
+	}
+	for _, s := range p.sessions() {
+		// A key may be a date that does not exist, or one that the server has added and hides.
+		if err := s.Exec("SET sql_mode = 'ALLOW_INVALID_DATES' /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"); err != nil {
+			return err
+		}
+	}
+	if p.atInstant = func() error { return nil }; len(f.opts.Lock) == 0 {
+		return nil
+	}
+	locker, err := f.connect(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	f.lockers = append(f.lockers, locker)
+	p.atInstant = func() error {
+		var locks []string
+		for _, o := range p.schema.objects {
+			if o.volatile() && slices.Contains(f.opts.Lock, seqevent.Unit{DB: o.db, Table: o.name}) {
+				locks = append(locks, o.sqlName()+" READ")
+			}
+		}
+		if locks == nil {
+			return nil
+		}
+		return locker.Exec("LOCK TABLES " + strings.Join(locks, ", "))
+	}
+	return cmp.Or(require(locker, "LOCK TABLES"), locker.Exec("SET wait_timeout = 86400"))
+}
+
+// mustHoldLocks fails if a lock on a volatile table may have been lost.
+func (f *frozen) mustHoldLocks() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, s := range f.lockers {
+		if err := s.Exec("DO 0"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mustHaveNoXA looks for rows that are neither in a view nor in the log after it.
+func mustHaveNoXA(s *cluster.Session) error {
+	const errXAInternal = mysql.ER_XAER_RMERR // the answer to an account without the privilege
+	prepared, err := s.Rows("XA RECOVER")
+	if cluster.Failed(err, errXAInternal, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
+		used, err := s.Row("SHOW GLOBAL STATUS LIKE 'Com_xa_prepare'")
+		if err != nil || used["Value"] == "0" {
+			return err
+		}
+		return refusal{fmt.Errorf("%s uses XA, and the account may not see what is prepared; run there: GRANT XA_RECOVER_ADMIN ON *.* TO %s;", s, s.Account)}
+	} else if len(prepared) > 0 {
+		return errPrepared
+	}
+	return err
+}
+
+func logEnd(s *cluster.Session) (binlog.Position, error) {
+	query := "SHOW BINARY LOG STATUS"
+	if s.Version < 80200 {
+		query = "SHOW MASTER STATUS"
+	}
+	row, err := s.Row(query)
+	if err == nil && row == nil {
+		err = fmt.Errorf("%s writes no binlog; start it with log_bin and a server_id", s)
+	}
+	offset, _ := strconv.ParseInt(row["Position"], 10, 64)
+	return binlog.Position{File: row["File"], Offset: offset}, err
+}
+
+// sqlModes is in the order of their bits.
+var sqlModes = strings.Fields(`REAL_AS_FLOAT PIPES_AS_CONCAT ANSI_QUOTES IGNORE_SPACE NOT_USED ONLY_FULL_GROUP_BY NO_UNSIGNED_SUBTRACTION
+	NO_DIR_IN_CREATE POSTGRESQL ORACLE MSSQL DB2 MAXDB NO_KEY_OPTIONS NO_TABLE_OPTIONS NO_FIELD_OPTIONS MYSQL323 MYSQL40 ANSI
+	NO_AUTO_VALUE_ON_ZERO NO_BACKSLASH_ESCAPES STRICT_TRANS_TABLES STRICT_ALL_TABLES NO_ZERO_IN_DATE NO_ZERO_DATE ALLOW_INVALID_DATES
+	ERROR_FOR_DIVISION_BY_ZERO TRADITIONAL NO_AUTO_CREATE_USER HIGH_NOT_PRECEDENCE NO_ENGINE_SUBSTITUTION PAD_CHAR_TO_FULL_LENGTH
+	TIME_TRUNCATE_FRACTIONAL`)
+
+// define lists the definitions, and hands the sessions to the lanes.
+func (f *frozen) define() (all []Definition, err error) {
+	objects, err := union(f.parts)
+	if err != nil {
+		return nil, err
+	}
+	sessions := map[*object]binlog.Session{}
+	f.tables = map[seqevent.Unit][]*object{}
+	for n, p := range f.parts {
+		if err := p.readSettings(sessions); err != nil {
+			return nil, err
+		}
+		for _, o := range p.schema.objects {
+			if name := (seqevent.Unit{DB: o.db, Table: o.name}); o.kind == kindTable && p.gives(o.db, o.name) {
+				if f.tables[name] == nil {
+					f.tables[name] = make([]*object, len(f.parts))
+				}
+				f.tables[name][n] = o
+			}
+		}
+	}
+	for _, o := range byDependency(objects) {
+		d := Definition{Kind: o.kind, DB: o.db, Name: o.name, SQL: o.create, Session: sessions[o], Volatile: o.volatile()}
+		for n, given := range f.tables[seqevent.Unit{DB: o.db, Table: o.name}] {
+			if given != nil && o.kind == kindTable {
+				d.Nodes, d.Rows, d.RowSize = append(d.Nodes, n), d.Rows+given.n, max(d.RowSize, given.rowSize)
+			}
+		}
+		all = append(all, d)
+	}
+	for i := range f.opts.Sessions {
+		l := &lane{frozen: f}
+		for _, p := range f.parts {
+			l.on = append(l.on, p.sessions()[i])
+		}
+		f.sessions = slices.DeleteFunc(f.sessions, func(s *cluster.Session) bool { return slices.Contains(l.on, s) })
+		f.lanes <- l
+	}
+	return all, nil
+}
+
+// readSettings gives each object the session in which its definition means what it does here.
+func (p *part) readSettings(sessions map[*object]binlog.Session) error {
+	rows, err := p.Rows("SELECT collation_name AS name, id AS id, is_default = 'Yes' AND character_set_name = 'utf8mb4' AS mb4 FROM information_schema.collations")
+	ids, utf8mb4 := map[string]int{}, 0
+	for _, r := range rows {
+		if ids[r["name"]], _ = strconv.Atoi(r["id"]); r["mb4"] == "1" {
+			utf8mb4 = ids[r["name"]]
+		}
+	}
+	for _, o := range p.schema.objects {
+		s := binlog.Session{
+			Client: ids["utf8mb4_general_ci"], Connection: cmp.Or(ids[o.collation], utf8mb4), Server: utf8mb4, UTF8MB4: utf8mb4,
+			TimeZone: cmp.Or(o.timeZone, "+00:00"), NoForeignKeyChecks: true,
+		}
+		modes := o.sqlMode
+		if o.kind == kindTable {
+			modes = "NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES"
+		}
+		for mode := range strings.SplitSeq(modes, ",") {
+			if bit := slices.Index(sqlModes, mode); bit >= 0 {
+				s.SQLMode |= 1 << bit
+			}
+		}
+		sessions[o] = s
+	}
+	return cmp.Or(err, release(p.Session))
+}
