@@ -144,6 +144,7 @@ func (s *stream) decode(changes []change.Change, table *change.Table, e binlog.E
 		} else if size > 0 && len(rest) == size {
 			return nil, fmt.Errorf("%w: rows without columns", binlog.ErrMalformed)
 		}
+		c.Partial = c.Op == change.Update && incomplete(table, c.Before, c.After)
 		changes = append(changes, c)
 	}
 	return changes, nil
@@ -169,4 +170,13 @@ func resolvePatches(before, after change.Row) (err error) {
 		}
 	}
 	return nil
+}
+
+func incomplete(table *change.Table, before, after change.Row) bool {
+	for i, v := range after {
+		if v.Kind == change.Patch || v.Kind == change.Absent && before[i].Kind == change.Absent && !table.Columns[i].Generated {
+			return true
+		}
+	}
+	return false
 }

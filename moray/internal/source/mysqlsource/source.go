@@ -4,6 +4,7 @@
 //   - It reads through a channel, so XA arrives folded, a failover is followed,
 //     and a source that has lost or reused transactions is noticed.
 //   - Each row is decoded with its table as it was when the row was written.
+//   - During a snapshot, a target has a part of the source's state at the position.
 //   - What a Moray brought here from the flow's own target is left out.
 //   - Moray's own bookkeeping never moves the position by itself, or two sites
 //     would keep each other writing checkpoints.
@@ -64,6 +65,8 @@ type position struct {
 	Schema int `json:"schema"`
 	// Marks says, by thread id, where the DDL of each Moray that writes to the source comes from.
 	Marks map[uint32]change.Origin `json:"marks,omitempty"`
+	// Copy is set until a snapshot is complete.
+	Copy *copying `json:"copy,omitempty"`
 }
 
 const positionVersion = 1
@@ -127,6 +130,9 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) error 
 		Store: s.opts.Store, Folder: s.opts.Folder + "/history", FoldsCase: s.FoldsCase, Given: s.opts.Flow.Source.Schema,
 	}, at.Schema)
 	if err != nil {
+		return err
+	}
+	if err := s.copy(ctx, from == nil, at, history, out); err != nil {
 		return err
 	}
 	return s.newStream(at, history, out).run(ctx)

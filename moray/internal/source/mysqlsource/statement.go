@@ -29,6 +29,11 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 	if err := s.history.Apply(ctx, st); err != nil {
 		return err
 	}
+	if s.behind != nil && (t.unwanted || refusal == nil) {
+		if err := s.behind.follow(st, !t.unwanted && carried != nil); err != nil {
+			return err
+		}
+	}
 	if clear(s.tables); t.unwanted || carried == nil && refusal == nil {
 		return nil
 	} else if refusal != nil {

@@ -35,6 +35,8 @@ type stream struct {
 	history *schema.History
 	out     change.Outlet
 	queue   *relay.Queue
+	// behind is set if the stream is only to reach a snapshot's view.
+	behind *catchUp
 
 	statements *ddl.Reader
 	// tables is by the shape of a table map, and holds until the next DDL.
@@ -117,11 +119,15 @@ func (s *Source) use(link *channel.Channel) {
 // read takes the channel's records. It never returns nil.
 func (s *stream) read(ctx context.Context, appended <-chan struct{}, halted <-chan error) error {
 	records := record.NewReader(s.queue)
+	take := s.take
+	if s.behind != nil {
+		take = s.behind.take
+	}
 	var halt error
 	for {
 		r, err := records.Next()
 		if r != nil && err == nil {
-			err = s.take(ctx, r)
+			err = take(ctx, r)
 		}
 		switch {
 		case err != nil:

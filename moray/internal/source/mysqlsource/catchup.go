@@ -1,0 +1,193 @@
+package mysqlsource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/table"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/schema"
+)
+
+// errArrived ends a stream that has reached its view.
+var errArrived = errors.New("the stream has caught up with the snapshot")
+
+// catchUp is a stream from the position to the view.
+type catchUp struct {
+	*copier
+	stream *stream
+	sieve  *sieve
+	// missing is what the view has beyond the stream's start.
+	missing *binlog.GTIDSet
+}
+
+// catchUp moves the position to the view's point, and with it the rows that the targets have.
+func (c *copier) catchUp(ctx context.Context) error {
+	u := &catchUp{copier: c, sieve: &sieve{copier: c, ctx: ctx, tables: map[*planned]*stretches{}}}
+	switch server := c.plan.Server; {
+	case server == binlog.UUID{} && c.view.Executed == nil:
+		return change.Haltf(binlog.GTID{}, "", "the source's GTIDs were turned off during the snapshot; set gtid_mode=ON again, or %s", remedyRecopy)
+	case server != binlog.UUID{} && server != c.view.Server:
+		return change.Haltf(binlog.GTID{}, "", "the snapshot began on server %s, without GTIDs, and cannot go on with another; point the flow there, or %s", server, remedyRecopy)
+	}
+	// Even a first view runs the stream, which shows before the long copy whether it can.
+	u.stream = c.newStream(c.at, c.history, u.sieve)
+	u.stream.behind = u
+	err := u.arrived()
+	if err == nil {
+		err = u.stream.run(ctx)
+	}
+	if !errors.Is(err, errArrived) {
+		return err
+	} else if err := u.stream.send(false); err != nil {
+		return err
+	}
+	if u.sieve.astray {
+		c.at.Start, c.at.Cursor = c.start(), nil
+	}
+	return nil
+}
+
+// arrived returns errArrived once the stream has taken all that the view has.
+func (u *catchUp) arrived() error {
+	cursor, view := u.at.Cursor, u.view
+	if cursor.Origin == nil {
+		return nil
+	}
+	if u.plan.Server != (binlog.UUID{}) {
+		if cursor.Position.Compare(view.Position) >= 0 {
+			return errArrived
+		}
+		return nil
+	}
+	if u.missing == nil {
+		if ahead := cursor.Origin.Given.Minus(view.Executed); !ahead.IsEmpty() || !view.Executed.ContainsSet(cursor.Taken) {
+			ahead.AddSet(cursor.Taken.Minus(view.Executed))
+			return fmt.Errorf("snapshot: the source lacks %s, which the copy so far has; it goes on once the source has caught up", ahead)
+		}
+		u.missing = view.Executed.Minus(cursor.Origin.Given)
+	}
+	if cursor.Taken.ContainsSet(u.missing) {
+		return errArrived
+	}
+	return nil
+}
+
+// take is stream.take for what the view has. The rest is read again after the snapshot.
+func (u *catchUp) take(ctx context.Context, r *record.Record) error {
+	s := u.stream
+	later := (r.Kind == record.Transaction || r.Kind == record.Prepare) && u.plan.Server == binlog.UUID{} && !u.view.Executed.Contains(r.Opening.GTID)
+	if !later {
+		if err := s.take(ctx, r); err != nil {
+			return err
+		}
+		return u.arrived()
+	}
+	u.sieve.astray = true
+	u.at.Cursor.Apply(r)
+	if r.Kind == record.Transaction && r.Detail.Spool.ID != 0 {
+		return s.queue.DropSpool(r.Detail.Spool)
+	}
+	return nil
+}
+
+// follow keeps the plan in step with a statement. If the targets are to run it, it must leave their rows a part of the source's.
+func (u *catchUp) follow(st *change.Statement, runs bool) error {
+	action, p := schema.Describe(st), u.plan
+	if action.Temporary || len(st.Objects) == 0 || action.Noun != "TABLE" && (action.Noun != "DATABASE" || action.Verb != "DROP") {
+		return nil
+	}
+	if err := u.stream.send(false); err != nil { // its rows go by the names that they had
+		return err
+	}
+	name := u.fold(st.Objects[0])
+	references := u.references(st.SQL, name.DB)
+	switch {
+	case action.Noun == "DATABASE":
+		for other := range p.named {
+			if other.DB == name.DB {
+				p.drop(other)
+			}
+		}
+	case action.Verb == "DROP":
+		for _, o := range st.Objects {
+			p.drop(u.fold(o))
+		}
+	case action.Verb == "CREATE" && p.named[name] == nil && u.selection.Has(name.DB, name.Table):
+		// One with foreign keys waits for its parents, like any other.
+		if t := p.create(name); references == nil {
+			p.Whole[t.number] = true
+		}
+	case action.Verb == "ALTER" && runs:
+		if err := u.mustSurvive(st, action, references); err != nil {
+			return err
+		}
+	}
+	p.noteParents(references)
+	for _, move := range action.Moves {
+		u.move(u.fold(move[0]), u.fold(move[1]))
+	}
+	return nil
+}
+
+func (u *catchUp) move(from, to ddl.Object) {
+	p := u.plan
+	t := p.named[from]
+	if p.drop(from); t != nil && u.selection.Has(to.DB, to.Table) {
+		p.named[to], p.Names[t.number] = t, to
+		if p.Parents[from.String()] {
+			p.Parents[to.String()] = true
+		}
+	}
+}
+
+func (u *catchUp) mustSurvive(st *change.Statement, action schema.Action, references []reference) error {
+	p, name := u.plan, u.fold(st.Objects[0])
+	t, cause := p.named[name], ""
+	switch {
+	case action.Exchanges:
+		begun := slices.ContainsFunc(st.Objects, func(o ddl.Object) bool { return p.begun(p.named[u.fold(o)]) })
+		if begun && slices.ContainsFunc(st.Objects, func(o ddl.Object) bool { return !p.finished(p.named[u.fold(o)]) }) {
+			cause = "a partition was exchanged before both tables were copied"
+		}
+	case !p.halved(t):
+	case altersKey(st.SQL, t.key):
+		cause = "its key changed while it was half copied"
+	case slices.ContainsFunc(references, func(r reference) bool { return r.moves }):
+		cause = "it got a foreign key with ON UPDATE CASCADE while it was half copied"
+	case addsCounter.MatchString(st.SQL):
+		cause = "it got an AUTO_INCREMENT column while it was half copied"
+	}
+	if cause != "" {
+		return change.Haltf(binlog.GTID{}, name.String(), "%s; %s", cause, remedyRecopy)
+	}
+	return p.mustFollow(name, references)
+}
+
+var (
+	addsCounter = regexp.MustCompile(`(?is)\bADD\b.*\b(?:AUTO_INCREMENT\b\s*(?:[^\s=\d]|$)|SERIAL\b)`)
+	convertsAll = regexp.MustCompile(`(?i)\bCONVERT\s+TO\b`)
+	// Its groups are the verb, the column, and the two words after that.
+	columnClause = regexp.MustCompile(`(?i)\b(CHANGE|MODIFY|DROP|RENAME)\b\s*(?:COLUMN\b\s*)?` + identifier + `\s*` + identifier + `?\s*(\w*)`)
+	integerType  = regexp.MustCompile(`(?i)^(?:tiny|small|medium|big)?int(?:eger)?$`)
+)
+
+// altersKey reports whether an ALTER TABLE may change a key's values or their order. An integer may get another size.
+func altersKey(sql string, key []table.KeyPart) bool {
+	clauses := columnClause.FindAllStringSubmatch(sql, -1)
+	return slices.ContainsFunc(key, func(part table.KeyPart) bool {
+		is := func(name string) bool { return strings.EqualFold(unquote(name), part.Name) }
+		return part.Collation != "" && convertsAll.MatchString(sql) || slices.ContainsFunc(clauses, func(m []string) bool {
+			resized := strings.EqualFold(m[1], "MODIFY") && integerType.MatchString(m[3]) ||
+				strings.EqualFold(m[1], "CHANGE") && is(m[3]) && integerType.MatchString(m[4])
+			return is(m[2]) && (part.Type != "int" || !resized)
+		})
+	})
+}

@@ -1,0 +1,238 @@
+package mysqlsource
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/snapshot"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/schema"
+	"github.com/binweave/binweave/moray/internal/store"
+	"github.com/binweave/binweave/seqevent"
+)
+
+// copier takes a snapshot, or the rest of one.
+//
+// What a target has is always a part of the source's state at the position.
+// Chunks are only read from a view that stands exactly there, so each new view
+// is first caught up with, for the chunks that the target has.
+type copier struct {
+	*Source
+	at      *position
+	history *schema.History
+	out     change.Outlet
+	plan    *plan
+	view    *snapshot.View
+}
+
+// copy brings at to where the stream goes on. fresh is set if the flow has no checkpoint.
+func (s *Source) copy(ctx context.Context, fresh bool, at *position, history *schema.History, out change.Outlet) error {
+	if at.Copy == nil {
+		if !s.opts.Flow.Snapshot {
+			return nil
+		} else if err := s.deletePlan(ctx); err != nil || !fresh { // a crash may have left one
+			return err
+		}
+	}
+	s.note(func(state *change.SourceState) { state.Copying = true })
+	defer s.note(func(state *change.SourceState) { *state = change.SourceState{} })
+	c := &copier{Source: s, at: at, history: history, out: out}
+	var lock []seqevent.Unit
+	for done := false; !done; {
+		var err error
+		if lock, done, err = c.round(ctx, lock); err != nil {
+			return err
+		}
+	}
+	at.Copy = nil
+	if err := c.checkpoint(); err != nil {
+		return err
+	}
+	s.opts.Logger.Info("the snapshot is complete")
+	return s.deletePlan(ctx)
+}
+
+func (s *Source) note(update func(*change.SourceState)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	update(&s.state)
+}
+
+// round copies what one view can give. Tables that keep no earlier state get a
+// view of their own, which stops writes to them, and so it returns those to lock next.
+func (c *copier) round(ctx context.Context, locked []seqevent.Unit) (lock []seqevent.Unit, done bool, err error) {
+	if err := c.openView(ctx, locked); err != nil {
+		return nil, false, err
+	}
+	defer c.view.Close()
+	if c.at.Copy == nil {
+		err = c.begin(ctx)
+	}
+	if err == nil && c.plan == nil {
+		err = c.define(ctx)
+	}
+	if err == nil {
+		err = c.catchUp(ctx)
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	tables := c.survey()
+	if err := cmp.Or(c.mustHaveParents(tables), c.checkpoint()); err != nil {
+		return nil, false, err
+	}
+	var now [][]*source
+	for _, t := range tables {
+		if !t.Volatile || c.plan.finished(t.planned) {
+			continue
+		} else if lock = append(lock, t.unit()); slices.Contains(locked, t.unit()) {
+			now = append(now, []*source{t})
+		}
+	}
+	switch {
+	case len(now) > 0:
+		return nil, false, c.copyWave(ctx, now)
+	case len(lock) > 0 || len(locked) > 0:
+		return lock, false, nil
+	}
+	for _, wave := range c.waves(tables) {
+		if err := c.copyWave(ctx, wave); err != nil {
+			return nil, false, err
+		}
+	}
+	return nil, true, nil
+}
+
+func (c *copier) workers() int {
+	return min(max(c.opts.Flow.SnapshotWorkers, 1), snapshot.MaxSessions-1)
+}
+
+// openView asks the source, or else its standbys.
+func (c *copier) openView(ctx context.Context, lock []seqevent.Unit) error {
+	cfg := c.opts.Flow.Source.MySQL
+	var failures []error
+	for _, address := range cfg.Addresses() {
+		server, open := cfg.At(address), snapshot.OpenServer
+		settings, err := variablesAt(ctx, server, []string{"version_comment"})
+		if settings["version_comment"] == "binweave" {
+			open = snapshot.OpenWeave
+		}
+		if err == nil { // one more session finds the chunks' bounds
+			c.view, err = open(ctx, server, snapshot.ViewOptions{Sessions: c.workers() + 1, Lock: lock})
+		}
+		if err == nil {
+			c.note(func(state *change.SourceState) { state.Connected = true })
+			return nil
+		} else if errors.Is(err, snapshot.ErrRefused) {
+			return &change.HaltError{Err: err}
+		}
+		failures = append(failures, err)
+	}
+	return fmt.Errorf("snapshot: %w", errors.Join(failures...))
+}
+
+func (s *Source) fold(o ddl.Object) ddl.Object {
+	if s.FoldsCase {
+		return ddl.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
+	}
+	return o
+}
+
+// begin stores the view's definitions and its point, before a target gets anything.
+func (c *copier) begin(ctx context.Context) error {
+	p := &plan{values: c.opts.Store, folder: c.planFolder()}
+	reader := ddl.NewReader()
+	var pg page
+	size := 0
+	for _, d := range c.view.Definitions {
+		name := c.fold(ddl.Object{DB: d.DB, Table: d.Name})
+		if d.SQL == "" {
+			if c.selection.Has(name.DB, name.Table) {
+				return change.Haltf(binlog.GTID{}, name.String(), "this view refers to something that is gone, so no server could create it; drop, mend or exclude it")
+			}
+			continue
+		}
+		st := &change.Statement{SQL: d.SQL, DB: name.DB, Session: d.Session}
+		if st.Session.Micros = time.Now().UnixMicro(); d.Kind == "DATABASE" {
+			st.SQL = strings.Replace(st.SQL, "CREATE DATABASE", "CREATE DATABASE IF NOT EXISTS", 1)
+		}
+		st.Objects = reader.Read([]byte(st.SQL), st.DB, st.Session.SQLMode).Objects
+		carried, err := c.narrow(c.history, st)
+		if err = cmp.Or(err, c.history.Apply(ctx, st)); err != nil {
+			return err
+		} else if carried == nil {
+			continue
+		}
+		if pg.Statements = append(pg.Statements, carried); d.Kind == "TABLE" {
+			pg.Tables = append(pg.Tables, name)
+		}
+		if size += len(carried.SQL) + txnSize; size >= pageSize {
+			if err := p.write(ctx, pg); err != nil {
+				return err
+			}
+			pg, size = page{}, 0
+		}
+	}
+	if err := p.write(ctx, pg); err != nil {
+		return err
+	}
+	state := &copying{Series: binlog.UUID(uuid.New()), Names: map[int]ddl.Object{}, Whole: map[int]bool{}, Parents: map[string]bool{}}
+	*c.at = position{Start: c.start(), Schema: c.history.Version(), Copy: state}
+	if c.view.Executed == nil {
+		state.Server = c.view.Server
+	}
+	c.opts.Logger.Info("a snapshot begins", zap.Stringer("ids", state.Series))
+	return c.checkpoint()
+}
+
+// start is the view's point, as a channel takes it.
+func (c *copier) start() config.Start {
+	v := c.view
+	if v.Position.File == "" || v.Executed != nil && !v.Executed.IsEmpty() && c.opts.Flow.Source.MySQL.AutoPosition {
+		return config.Start{GTIDSet: v.Executed.String()}
+	}
+	return config.Start{File: v.Position.File, Position: v.Position.Offset}
+}
+
+// checkpoint returns once the targets have all that was sent, and the position is stored.
+func (c *copier) checkpoint() error {
+	if err := c.out.Send(&change.Txn{Position: store.Encode(positionVersion, c.at)}); err != nil {
+		return err
+	}
+	return c.out.Settle()
+}
+
+// define reads the plan, and sends those of its statements that a target lacks.
+func (c *copier) define(ctx context.Context) (err error) {
+	if c.plan, err = c.readPlan(ctx, c.at.Copy); err != nil {
+		return err
+	}
+	for i, st := range c.plan.statements {
+		t := c.newTxn(int64(i + 1))
+		if !c.opts.Skip.Contains(t.ID) {
+			t.Statement, t.Size = st, t.Size+len(st.SQL)
+		}
+		if c.plan.all.Contains(t.ID) {
+			continue
+		} else if err := c.out.Send(t); err != nil {
+			return err
+		}
+	}
+	c.plan.statements = nil
+	return nil
+}
+
+func (c *copier) newTxn(id int64) *change.Txn {
+	return &change.Txn{ID: c.plan.id(id), Server: c.view.Server, Time: time.Now(), Size: txnSize}
+}
