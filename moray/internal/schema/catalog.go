@@ -46,6 +46,7 @@ type table struct {
 	Source string `json:"source,omitempty"`
 	// Lost says why it is unknown.
 	Lost string `json:"lost,omitempty"`
+	View bool   `json:"view,omitempty"`
 	Gone bool   `json:"gone,omitempty"`
 }
 
@@ -88,7 +89,7 @@ type foreignKey struct {
 func (t *table) known() bool { return len(t.Columns) > 0 }
 
 // unheard reports whether nothing is known of the table but, perhaps, its triggers.
-func (t *table) unheard() bool { return !t.known() && t.Lost == "" && !t.Gone }
+func (t *table) unheard() bool { return !t.known() && t.Lost == "" && !t.Gone && !t.View }
 
 func (t *table) clone() *table {
 	c := *t

@@ -39,10 +39,15 @@ func follow(now, given catalog, statement *change.Statement, folds bool) entry {
 		s.alter(name)
 	case "DROP TABLE", "DROP VIEW":
 		for _, m := range s.subjects {
-			// A view is only here if it was renamed, and so taken for an unknown table.
-			if o := fold(m.Object, folds); s.Noun == "TABLE" || now.table(o).Lost != "" {
+			// IF EXISTS passes over one of the other kind.
+			o := fold(m.Object, folds)
+			if t := now.table(o); s.Noun == "TABLE" && !t.View || s.Noun == "VIEW" && !t.known() && !t.unheard() {
 				s.put(o, &table{Gone: true})
 			}
+		}
+	case "CREATE VIEW", "ALTER VIEW":
+		if !s.conditional || !now.table(name).known() {
+			s.put(name, &table{View: true})
 		}
 	case "CREATE TRIGGER", "DROP TRIGGER":
 		s.defineTrigger(name)
@@ -192,7 +197,7 @@ func (s *step) alter(name ddl.Object) {
 
 func (s *step) move(from, to ddl.Object) {
 	t := s.get(from).clone()
-	if !t.known() && t.Lost == "" {
+	if !t.known() && t.Lost == "" && !t.View {
 		t.Gone, t.Lost = false, fmt.Sprintf("it was renamed from %s, which is unknown too", from)
 	}
 	for i, f := range t.Foreign {

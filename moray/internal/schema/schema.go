@@ -12,6 +12,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -127,6 +128,29 @@ func (h *History) Table(ctx context.Context, tableMap binlog.Event) (*change.Tab
 		h.last[name] = t
 	}
 	return h.last[name], nil
+}
+
+// Tables returns, sorted, the names of the tables and views that a database is
+// known to have, from the log or from Options.Given.
+func (h *History) Tables(db string) []string {
+	db = fold(ddl.Object{DB: db}, h.opts.FoldsCase).DB
+	var names []string
+	for _, c := range []catalog{h.now, h.given} {
+		for name, t := range c[db].tables {
+			if !t.Gone && !h.now.table(ddl.Object{DB: db, Table: name}).Gone {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// IsView reports whether a name is known to be that of a view.
+func (h *History) IsView(o ddl.Object) bool {
+	o = fold(o, h.opts.FoldsCase)
+	t := h.now.table(o)
+	return t.View || t.unheard() && h.given.table(o).View
 }
 
 // TriggerTable names the table of a trigger that the history has seen made.
