@@ -103,6 +103,9 @@ type Conflict struct {
 	SQL    string             `json:"sql,omitempty"`
 }
 
+// OutcomeStopped is that of a conflict at which the flow has halted.
+const OutcomeStopped = "stopped"
+
 // ErrDeposed marks a flow that another process has taken.
 var ErrDeposed = errors.New("another process has taken this flow over")
 

@@ -1,14 +1,33 @@
-// Package flow runs one flow.
+// Package flow runs one flow: a source, a transform and a sink, each on a
+// goroutine of its own, with bounded queues between them.
+//
+//   - The checkpoint only passes what the sink has reported durable.
+//   - All that comes before a halt is applied, and the flow goes on from there.
+//   - After any fault all three are made anew from the checkpoint, so there is
+//     one way to recover, the same as after a crash.
 package flow
 
 import (
 	"context"
+	"errors"
+	"path/filepath"
+	"time"
 
+	"github.com/google/uuid"
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/route"
 	"github.com/binweave/binweave/moray/internal/store"
+	"github.com/binweave/binweave/moray/internal/transform"
+)
+
+// The waits before another attempt double between these bounds.
+const (
+	firstWait, lastWait         = 50 * time.Millisecond, 5 * time.Second
+	firstHaltWait, lastHaltWait = 2 * time.Second, time.Minute
 )
 
 // Options is what a flow works with.
@@ -21,29 +40,97 @@ type Options struct {
 }
 
 // Flow is one process's tenure of a flow.
-type Flow struct{}
+type Flow struct {
+	opts  Options
+	claim change.Claim
+	meter meter
+}
 
 // New returns a flow for a process that has just come to hold it.
-func New(opts Options) *Flow { return &Flow{} }
+func New(opts Options) *Flow {
+	return &Flow{opts: opts, claim: change.Claim{Token: uuid.NewString(), Seize: true}}
+}
+
+// Status may be called from any goroutine.
+func (f *Flow) Status() Status { return f.meter.status() }
+
+func folder(dataDir, flow string) string { return filepath.Join(dataDir, "flows", flow) }
 
 // Run carries changes until ctx ends, and tries again after every fault, more
 // slowly after a halt. It returns nil, or change.ErrDeposed. It may be called again.
-func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error { return nil }
-
-// Status may be called from any goroutine.
-func (f *Flow) Status() Status { return Status{} }
-
-// Finding is a result of Check.
-type Finding struct {
-	// Part is source, lua, sink, or sink NAME.
-	Part string `json:"part"`
-	// Level is ok, warning or error.
-	Level   string `json:"level"`
-	Message string `json:"message"`
+func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
+	values := f.opts.Store
+	if cfg.Progress == config.ProgressTarget {
+		values = store.InMySQL(cfg.Sinks[0].MySQL)
+		defer values.Close()
+	}
+	log := &conflictLog{folder: folder(f.opts.DataDir, cfg.Name), logged: f.meter.conflict}
+	defer log.close()
+	f.meter.fault(nil)
+	var wait time.Duration
+	for {
+		err := f.attempt(ctx, cfg, orders, &ledger{values: values, folder: "progress/" + cfg.Name}, log)
+		if ctx.Err() != nil {
+			return nil
+		} else if errors.Is(err, change.ErrDeposed) {
+			return change.ErrDeposed
+		}
+		first, last, report, what := firstWait, lastWait, f.opts.Logger.Warn, "the flow is interrupted, and tries again"
+		if isHalt(err) {
+			first, last, report, what = firstHaltWait, lastHaltWait, f.opts.Logger.Error, "the flow is halted"
+		}
+		if f.meter.fault(err) {
+			report(what, zap.Error(err))
+			wait = 0
+		}
+		if wait = min(max(2*wait, first), last); !cluster.Sleep(ctx, wait) {
+			return nil
+		}
+	}
 }
 
-// Check looks at a flow's source, script and targets, and changes nothing.
-func Check(ctx context.Context, cfg config.Flow) []Finding { return nil }
+func isHalt(err error) bool {
+	_, halts := errors.AsType[*change.HaltError](err)
+	return halts
+}
 
-// Conflicts passes on the entries of a flow's conflict log, oldest first.
-func Conflicts(dataDir, flow string, each func(change.Conflict) error) error { return nil }
+// attempt runs the flow from its checkpoint. It never returns nil.
+func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *ledger, log *conflictLog) error {
+	if err := l.load(ctx, orders); err != nil {
+		return err
+	}
+	sink := newSink(cfg, log.add)
+	defer sink.Close()
+	claim := f.claim
+	claim.Flow, claim.Receipt, claim.Retry = cfg.Name, l.last.Receipt, l.retry
+	held, err := sink.Open(ctx, claim)
+	if err != nil {
+		return err
+	}
+	f.claim.Seize = false
+	if err := l.mustExplain(cfg, held); err != nil {
+		return err
+	}
+	source, foldsCase, err := f.openSource(ctx, cfg, l, held, orders)
+	if err != nil {
+		return err
+	}
+	if router, routes := sink.(*route.Router); routes && foldsCase {
+		router.FoldCase()
+	}
+	stage, err := transform.New(cfg, foldsCase)
+	if err != nil {
+		if !isHalt(err) {
+			err = &change.HaltError{Err: err}
+		}
+		return err
+	}
+	defer stage.Close()
+	if err := l.confirm(ctx); err != nil {
+		return err
+	}
+	f.meter.watch(source, l.last.Position)
+	defer f.meter.unwatch()
+	p := &pipeline{source: source, stage: stage, sink: sink, ledger: l, meter: &f.meter, ignoresDDL: cfg.DDL == config.DDLIgnore}
+	return p.run(ctx)
+}

@@ -19,7 +19,6 @@ const (
 	causeMissing = "the row is not there"
 	causeChanged = "the row was changed on the target"
 
-	outcomeStopped     = "stopped"
 	outcomeIgnored     = "ignored"
 	outcomeKept        = "kept the newer row"
 	outcomeOverwritten = "overwritten"
@@ -174,7 +173,7 @@ func (r *resolution) stop(cause string, found *sighting) error {
 	if err := e.layout.check(r.session); err != nil {
 		return err
 	}
-	r.note(cause, outcomeStopped, found)
+	r.note(cause, change.OutcomeStopped, found)
 	if err := r.log(r.conflicts[len(r.conflicts)-1]); err != nil {
 		return err
 	}

@@ -1,0 +1,136 @@
+package flow
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/store"
+)
+
+// The conflict log is a line of JSON for each. At conflictLogSize it replaces the older of its two files.
+const (
+	conflictFile, olderConflictFile = "conflicts.jsonl", "conflicts.1.jsonl"
+	conflictLogSize                 = 256 << 20
+	conflictVersion                 = 1
+)
+
+type conflictLine struct {
+	Version int `json:"version"`
+	change.Conflict
+}
+
+type conflictLog struct {
+	folder string
+	logged func()
+
+	mu   sync.Mutex
+	file *os.File
+	size int64
+	// stops holds the transactions that have stopped the flow, which each attempt meets again.
+	stops map[string]bool
+}
+
+func (l *conflictLog) add(c change.Conflict) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	stop := c.Sink + " " + c.GTID
+	if c.Outcome == change.OutcomeStopped && l.stops[stop] {
+		return nil
+	}
+	line, err := json.Marshal(conflictLine{conflictVersion, c})
+	if err == nil {
+		err = l.write(append(line, '\n'))
+	}
+	if err != nil {
+		return fmt.Errorf("writing the conflict log: %w", err)
+	}
+	if l.logged(); c.Outcome == change.OutcomeStopped {
+		if l.stops == nil {
+			l.stops = map[string]bool{}
+		}
+		l.stops[stop] = true
+	}
+	return nil
+}
+
+func (l *conflictLog) write(line []byte) (err error) {
+	path := filepath.Join(l.folder, conflictFile)
+	if l.size >= conflictLogSize {
+		if l.close(); os.Rename(path, filepath.Join(l.folder, olderConflictFile)) == nil {
+			l.size = 0
+		}
+	}
+	if l.file == nil {
+		if err := os.MkdirAll(l.folder, 0o700); err != nil {
+			return err
+		}
+		if l.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+			return err
+		}
+		if l.size, err = l.file.Seek(0, io.SeekEnd); err != nil {
+			return err
+		}
+	}
+	if _, err := l.file.Write(line); err != nil {
+		return errors.Join(err, l.file.Truncate(l.size))
+	}
+	l.size += int64(len(line))
+	return nil
+}
+
+func (l *conflictLog) close() {
+	if l.file != nil {
+		_ = l.file.Close() // every write was checked
+		l.file = nil
+	}
+}
+
+// Conflicts passes on the entries of a flow's conflict log, oldest first. It goes on after a damaged line, and fails in the end.
+func Conflicts(dataDir, flow string, each func(change.Conflict) error) error {
+	var damage error
+	for _, name := range []string{olderConflictFile, conflictFile} {
+		path := filepath.Join(folder(dataDir, flow), name)
+		err := eachLine(path, func(n int, text []byte) error {
+			var line conflictLine
+			if err := json.Unmarshal(text, &line); line.Version > conflictVersion {
+				return fmt.Errorf("%s, line %d: %w", path, n, store.ErrNewer)
+			} else if err != nil {
+				damage = fmt.Errorf("%s, line %d is damaged: %w", path, n, err)
+				return nil
+			}
+			return each(line.Conflict)
+		})
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return damage
+}
+
+// eachLine leaves out a last line that is still being written.
+func eachLine(path string, each func(n int, text []byte) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for lines, n := bufio.NewReader(file), 1; ; n++ {
+		text, err := lines.ReadBytes('\n')
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			err = each(n, text)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,93 @@
+package flow
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// meter gathers a flow's status.
+type meter struct {
+	mu sync.Mutex
+	// counts has the position and the counters.
+	counts Status
+	// source is set during an attempt.
+	source change.Source
+	// oldest is the time of the first transaction that waits, if any does.
+	oldest time.Time
+	// trouble ended the last attempt, and stands until the flow is seen to be past it.
+	trouble error
+	// began is when this attempt did.
+	began time.Time
+}
+
+// haltRecurs is how long an attempt must last, with nothing waiting, for the last halt to count as mended.
+const haltRecurs = time.Second
+
+func (m *meter) with(f func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f()
+}
+
+// fault notes why an attempt has ended, and reports whether that is news.
+func (m *meter) fault(err error) (news bool) {
+	m.with(func() {
+		news = err != nil && (m.trouble == nil || m.trouble.Error() != err.Error())
+		m.trouble = err
+	})
+	return news
+}
+
+func (m *meter) watch(source change.Source, position []byte) {
+	shown := source.Show(position)
+	m.with(func() { m.source, m.began, m.counts.Position = source, time.Now(), shown })
+}
+
+func (m *meter) unwatch()                   { m.with(func() { m.source = nil }) }
+func (m *meter) checkpoint(position string) { m.with(func() { m.counts.Position = position }) }
+func (m *meter) conflict()                  { m.with(func() { m.counts.Conflicts++ }) }
+
+func (m *meter) applied(txns, rows int64, oldest time.Time) {
+	m.with(func() {
+		m.counts.Transactions, m.counts.Rows, m.oldest = m.counts.Transactions+txns, m.counts.Rows+rows, oldest
+		if txns > 0 {
+			m.trouble = nil
+		}
+	})
+}
+
+func (m *meter) status() Status {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var source change.SourceState
+	if m.source != nil {
+		source = m.source.State()
+	}
+	settled := source.CaughtUp && m.oldest.IsZero() && time.Since(m.began) > haltRecurs
+	if source.Connected && (settled || !isHalt(m.trouble)) {
+		m.trouble = nil
+	}
+	s, trouble := m.counts, m.trouble
+	if !m.oldest.IsZero() {
+		s.LagSeconds = max(time.Since(m.oldest), 0).Truncate(100 * time.Millisecond).Seconds()
+	}
+	switch halt, halted := errors.AsType[*change.HaltError](trouble); {
+	case halted:
+		s.State, s.HaltedAt = Halted, halt.ID
+	case !source.Connected:
+		if s.State = Connecting; source.Trouble != nil {
+			trouble = source.Trouble
+		}
+	case source.Copying:
+		s.State, s.CopiedRows, s.EstimatedRows = Copying, source.Copied, source.Estimated
+	default:
+		s.State = Streaming
+	}
+	if trouble != nil {
+		s.Error = trouble.Error()
+	}
+	return s
+}

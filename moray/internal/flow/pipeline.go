@@ -1,0 +1,212 @@
+package flow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+const (
+	// queueSize bounds the bytes between the source and the sink, and queueLength the parcels in each queue.
+	queueSize, queueLength = 16 << 20, 64
+	// lastSave is how long a flow that ends waits for its checkpoint. Without that it only has more to pass over.
+	lastSave = 3 * time.Second
+)
+
+type transformer interface {
+	Apply(ctx context.Context, t *change.Txn) error
+}
+
+// pipeline joins the stages of one attempt. It is the source's change.Outlet.
+type pipeline struct {
+	source     change.Source
+	stage      transformer
+	sink       change.Sink
+	ledger     *ledger
+	meter      *meter
+	ignoresDDL bool
+
+	ctx           context.Context
+	room          *semaphore.Weighted
+	read, changed chan parcel
+	tally         *tally
+	// settling takes requests to store the checkpoint now, each of which is closed once it is.
+	settling chan chan struct{}
+}
+
+// parcel is what one stage hands to the next.
+type parcel struct {
+	txns    []*change.Txn
+	size    int64
+	copying bool
+	// settled, if set, is to be closed once all so far is behind the checkpoint.
+	settled chan struct{}
+	// fault, if set, ends the attempt once all so far is applied.
+	fault error
+}
+
+// run never returns nil.
+func (p *pipeline) run(ctx context.Context) error {
+	from := p.ledger.last.point
+	p.room, p.tally, p.settling = semaphore.NewWeighted(queueSize), newTally(from, p.meter), make(chan chan struct{})
+	p.read, p.changed = make(chan parcel, queueLength), make(chan parcel, queueLength)
+	var g *errgroup.Group
+	g, p.ctx = errgroup.WithContext(ctx)
+	g.Go(func() error {
+		err := p.source.Run(p.ctx, from.Position, p)
+		return pass(p.ctx, p.read, parcel{fault: cmp.Or(err, errors.New("the source has ended"))})
+	})
+	g.Go(p.transform)
+	g.Go(p.write)
+	g.Go(p.count)
+	g.Go(p.keep)
+	err := g.Wait()
+	if !errors.Is(err, change.ErrDeposed) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSave)
+		defer cancel()
+		_ = p.save(ctx) // err says more
+	}
+	return err
+}
+
+func pass[T any](ctx context.Context, to chan<- T, value T) error {
+	select {
+	case to <- value:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func take[T any](ctx context.Context, from <-chan T) (value T, err error) {
+	select {
+	case value = <-from:
+		return value, nil
+	case <-ctx.Done():
+		return value, ctx.Err()
+	}
+}
+
+// Send implements change.Outlet.
+func (p *pipeline) Send(txns ...*change.Txn) error {
+	next := parcel{txns: txns}
+	for _, t := range txns {
+		if next.size += int64(t.Size); t.Position != nil {
+			next.copying = p.source.State().Copying
+		}
+	}
+	next.size = min(next.size, queueSize)
+	if err := p.room.Acquire(p.ctx, next.size); err != nil {
+		return err
+	}
+	return pass(p.ctx, p.read, next)
+}
+
+// Settle implements change.Outlet.
+func (p *pipeline) Settle() error {
+	settled := make(chan struct{})
+	err := pass(p.ctx, p.read, parcel{settled: settled})
+	if err == nil {
+		_, err = take(p.ctx, settled)
+	}
+	return err
+}
+
+func (p *pipeline) transform() error {
+	for {
+		next, err := take(p.ctx, p.read)
+		if err != nil {
+			return err
+		}
+		for i, t := range next.txns {
+			if p.ignoresDDL {
+				t.Statement = nil
+			}
+			if t.Empty() {
+				continue
+			} else if err := p.stage.Apply(p.ctx, t); err != nil {
+				next.txns, next.fault = next.txns[:i], err
+				break
+			}
+		}
+		if err := pass(p.ctx, p.changed, next); err != nil || next.fault != nil {
+			return err
+		}
+	}
+}
+
+func (p *pipeline) write() error {
+	for {
+		next, err := take(p.ctx, p.changed)
+		if err != nil {
+			return err
+		}
+		if txns := p.tally.enter(next.txns, next.copying); len(txns) > 0 {
+			if err := p.sink.Write(p.ctx, txns); isHalt(err) {
+				return nil // Done gives it, after what came before
+			} else if err != nil {
+				return err
+			}
+		}
+		if p.room.Release(next.size); next.settled == nil && next.fault == nil {
+			continue
+		}
+		if err := cmp.Or(p.tally.drain(p.ctx), next.fault); err != nil {
+			return err
+		}
+		if err := pass(p.ctx, p.settling, next.settled); err != nil {
+			return err
+		}
+	}
+}
+
+// count follows the sink's progress.
+func (p *pipeline) count() error {
+	for done := (change.Progress{}); ; {
+		var err error
+		if done, err = p.sink.Done(p.ctx, done.Count); err != nil {
+			return err
+		}
+		p.tally.finish(done)
+	}
+}
+
+// checkpointEvery is how often a checkpoint that has moved is stored.
+const checkpointEvery = time.Second
+
+func (p *pipeline) keep() error {
+	tick := time.NewTicker(checkpointEvery)
+	defer tick.Stop()
+	for {
+		var settled chan struct{}
+		select {
+		case <-p.ctx.Done():
+			return p.ctx.Err()
+		case <-tick.C:
+		case settled = <-p.settling:
+		}
+		if err := p.save(p.ctx); err != nil {
+			return err
+		} else if settled != nil {
+			close(settled)
+		}
+	}
+}
+
+func (p *pipeline) save(ctx context.Context) error {
+	next, last := p.tally.point(), p.ledger.last
+	if string(next.Position) == string(last.Position) && (next.Position == nil || string(next.Receipt) == string(last.Receipt)) {
+		return nil
+	}
+	if err := p.ledger.advance(ctx, next); err != nil {
+		return err
+	}
+	p.meter.checkpoint(p.source.Show(next.Position))
+	return nil
+}

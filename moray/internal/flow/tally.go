@@ -1,0 +1,123 @@
+package flow
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// tally matches what the sink reports done with the positions that came between the transactions.
+type tally struct {
+	meter *meter
+	mu    sync.Mutex
+	// written and done count whole transactions.
+	written, done int64
+	// rows counts those of the parts of an unfinished one.
+	rows int64
+	// open has a stretch for each parcel and each position that is not passed yet.
+	open []stretch
+	safe point
+	// idle gets a token whenever open becomes empty.
+	idle chan struct{}
+}
+
+// stretch is transactions in a row, and perhaps the position after them.
+type stretch struct {
+	// end is the count of transactions up to its last.
+	end int64
+	// These leave out transactions with nothing for the sink.
+	txns, rows int64
+	oldest     time.Time
+
+	position []byte
+	copying  bool
+}
+
+func newTally(from point, m *meter) *tally {
+	return &tally{meter: m, safe: from, idle: make(chan struct{}, 1)}
+}
+
+// enter notes transactions that are about to be written, and returns those that are more than a position.
+func (t *tally) enter(txns []*change.Txn, copying bool) []*change.Txn {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	real := make([]*change.Txn, 0, len(txns))
+	var s stretch
+	for i, txn := range txns {
+		if txn.ID.Number != 0 {
+			real, t.rows = append(real, txn), t.rows+int64(len(txn.Changes))
+			if txn.Time.After(t.safe.Time) {
+				t.safe.Time = txn.Time
+			}
+			matters := t.rows > 0 || txn.Statement != nil
+			if matters && s.oldest.IsZero() {
+				s.oldest = txn.Time
+			}
+			if !txn.More {
+				if t.written++; matters {
+					s.txns, s.rows, t.rows = s.txns+1, s.rows+t.rows, 0
+				}
+			}
+		}
+		if txn.Position != nil || i == len(txns)-1 {
+			if s.end, s.position, s.copying = t.written, txn.Position, copying; txn.More {
+				s.end++
+			}
+			t.open, s = append(t.open, s), stretch{}
+		}
+	}
+	t.pass()
+	return real
+}
+
+func (t *tally) finish(done change.Progress) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.done, t.safe.Receipt = done.Count, done.Receipt
+	t.pass()
+}
+
+// pass takes the stretches that are done off the list.
+func (t *tally) pass() {
+	var txns, rows int64
+	for ; len(t.open) > 0 && t.open[0].end <= t.done; t.open = t.open[1:] {
+		s := &t.open[0]
+		if txns, rows = txns+s.txns, rows+s.rows; s.position != nil {
+			t.safe.Position, t.safe.Copying = s.position, s.copying
+		}
+	}
+	var oldest time.Time
+	for i := 0; i < len(t.open) && oldest.IsZero(); i++ {
+		oldest = t.open[i].oldest
+	}
+	t.meter.applied(txns, rows, oldest)
+	if t.done == t.written {
+		select {
+		case t.idle <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// drain returns once every whole transaction that was entered is done.
+func (t *tally) drain(ctx context.Context) error {
+	for {
+		t.mu.Lock()
+		drained := t.done == t.written
+		t.mu.Unlock()
+		if drained {
+			return nil
+		} else if _, err := take(ctx, t.idle); err != nil {
+			return err
+		}
+	}
+}
+
+// point returns the furthest from which the flow could go on.
+func (t *tally) point() point {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.safe
+}

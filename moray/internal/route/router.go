@@ -1,0 +1,156 @@
+// Package route spreads a flow over several sinks, by table or by key.
+//
+//   - Each sink is given every transaction, with its own share of the rows or
+//     none, and applies that share whole and once.
+//   - The sinks commit apart from each other. A transaction is done once all have it.
+package route
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// Target is a sink with the name by which routes know it.
+type Target struct {
+	Name string
+	Sink change.Sink
+}
+
+// Router is a change.Sink.
+type Router struct {
+	targets []Target
+	split   splitter
+	// written counts whole transactions. It stays as it is once halted ends, whose cause says why.
+	written atomic.Int64
+	halted  context.Context
+	halt    context.CancelCauseFunc
+}
+
+// New returns a router that is not yet open.
+func New(targets []Target, routes []config.Route) *Router {
+	r := &Router{targets: targets, split: newSplitter(targets, routes)}
+	r.halted, r.halt = context.WithCancelCause(context.Background())
+	return r
+}
+
+func (t Target) blame(err error) error {
+	if halt, ok := errors.AsType[*change.HaltError](err); ok {
+		return change.Haltf(halt.ID, halt.Table, "sink %s: %w", t.Name, halt.Err)
+	} else if err != nil {
+		return fmt.Errorf("sink %s: %w", t.Name, err)
+	}
+	return nil
+}
+
+// Open implements change.Sink.
+func (r *Router) Open(ctx context.Context, claim change.Claim) (change.Held, error) {
+	var receipts map[string]json.RawMessage
+	if claim.Receipt != nil {
+		known := json.Unmarshal(claim.Receipt, &receipts) == nil
+		for _, t := range r.targets {
+			if !known || receipts[t.Name] == nil {
+				return change.Held{}, change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow without the sink %s, which would lack all that came before; "+
+					"give the flow a new name", t.Name)
+			}
+		}
+	}
+	all := change.Held{Any: &binlog.GTIDSet{}, Began: r.began}
+	for _, t := range r.targets {
+		claim.Receipt = receipts[t.Name]
+		held, err := t.Sink.Open(ctx, claim)
+		if err != nil {
+			return all, t.blame(err)
+		}
+		if r.split.held = append(r.split.held, held); all.All == nil {
+			all.All = held.All
+		}
+		all.All = all.All.Minus(all.All.Minus(held.All))
+		all.Any.AddSet(held.Any)
+	}
+	return all, nil
+}
+
+func (r *Router) began(origin change.Origin) (bool, error) {
+	for i, held := range r.split.held {
+		if has, err := held.Began(origin); has || err != nil {
+			return has, r.targets[i].blame(err)
+		}
+	}
+	return false, nil
+}
+
+// Write implements change.Sink.
+func (r *Router) Write(ctx context.Context, txns []*change.Txn) error {
+	shares := make([][]*change.Txn, len(r.targets))
+	var unroutable, halt error
+	for _, t := range txns {
+		var parts []change.Txn
+		if parts, unroutable = r.split.txn(t); unroutable != nil {
+			break
+		}
+		for i := range parts {
+			shares[i] = append(shares[i], &parts[i])
+		}
+		if !t.More {
+			r.written.Add(1)
+		}
+	}
+	for i, t := range r.targets {
+		// After a halt, the other sinks still need what came before it.
+		err := t.blame(t.Sink.Write(ctx, shares[i]))
+		if _, halts := errors.AsType[*change.HaltError](err); err != nil && !halts {
+			return err
+		}
+		halt = cmp.Or(halt, err)
+	}
+	if unroutable != nil {
+		r.halt(unroutable)
+	}
+	return cmp.Or(halt, unroutable)
+}
+
+// Done implements change.Sink.
+func (r *Router) Done(ctx context.Context, n int64) (change.Progress, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(r.halted, func() {
+		if n >= r.written.Load() {
+			cancel(context.Cause(r.halted))
+		}
+	})()
+	each := make([]change.Progress, len(r.targets))
+	g, waiting := errgroup.WithContext(ctx)
+	for i, t := range r.targets {
+		g.Go(func() (err error) {
+			each[i], err = t.Sink.Done(waiting, n)
+			return t.blame(err)
+		})
+	}
+	if err := g.Wait(); err != nil {
+		return change.Progress{}, cmp.Or(context.Cause(ctx), err)
+	}
+	count, receipts := int64(math.MaxInt64), map[string]json.RawMessage{}
+	for i, t := range r.targets {
+		count, receipts[t.Name] = min(count, each[i].Count), each[i].Receipt
+	}
+	receipt, err := json.Marshal(receipts)
+	return change.Progress{Count: count, Receipt: receipt}, err
+}
+
+// Close implements change.Sink.
+func (r *Router) Close() {
+	for _, t := range r.targets {
+		t.Sink.Close()
+	}
+}
