@@ -79,7 +79,7 @@ func rootCommand() *cobra.Command {
 		demoCommand(), a.serveCommand(), a.mergeCommand(), a.statusCommand(), a.inspectCommand(),
 		a.checkCommand(), a.setupCommand(), a.handoffCommand(), a.retireCommand(), a.snapshotCommand(), a.verifyCommand(),
 		a.ownersCommand(), a.resolveCommand(), a.channelCommand(), a.flushCommand(), a.purgeCommand(), a.promoteCommand(),
-		a.exportCommand(), a.fsckCommand(), hashCommand(),
+		a.exportCommand(), a.fsckCommand(), a.morayCommand(), hashCommand(),
 	)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentFlags().StringVarP(&a.configFile, "config", "c", "binweave.yaml", "the server's configuration `FILE`")

@@ -1,0 +1,194 @@
+// Package roster lays out what workers and operators tell each other through a store.
+//
+//	flows/NAME             the definition
+//	orders/NAME:KIND       an order: run, rewind, retry, or skip:GTID
+//	last/NAME              the status with which the flow halted or stopped, until it gets further
+//	flow:NAME, worker:ID   held names, each with a note
+//
+// Each order has its own key, so operators who act at once undo nothing of each other's.
+package roster
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/flow"
+	"github.com/binweave/binweave/moray/internal/store"
+)
+
+const version = 1
+
+// The states of a flow that is not running.
+const (
+	Paused  = "paused"
+	Stopped = "stopped"
+)
+
+// Roster is one reading of a store.
+type Roster struct {
+	// Flows also has those of which only orders or a status are left.
+	Flows map[string]*Entry
+	// Workers are by id.
+	Workers map[string]Worker
+}
+
+// Entry is what a store has of a flow.
+type Entry struct {
+	// Definition is nil for a flow that is not to run.
+	Definition Definition
+	Orders     Orders
+	// Unreadable says why Orders is incomplete.
+	Unreadable error
+	Last       flow.Status
+	// Holder is nil while no worker has the flow.
+	Holder *Holder
+}
+
+// Holder is a worker's note on a flow that it holds.
+type Holder struct {
+	ID     string      `json:"id"`
+	Worker string      `json:"worker"`
+	Status flow.Status `json:"status"`
+	// Obeys is the Digest of the orders that are in effect.
+	Obeys string `json:"obeys"`
+}
+
+// Worker is a worker's note on itself.
+type Worker struct {
+	Name string `json:"name"`
+	// Error says why its configuration file is not in effect.
+	Error string `json:"error"`
+}
+
+// Read returns what a store has. It reads the holders last, so one that obeys the orders has them in effect.
+func Read(ctx context.Context, s *store.Store) (*Roster, error) {
+	r := &Roster{Flows: map[string]*Entry{}, Workers: map[string]Worker{}}
+	for folder, take := range map[string]func(string, []byte){
+		"flows":  func(name string, value []byte) { r.Entry(name).Definition = value },
+		"orders": r.takeOrder,
+		"last":   func(name string, value []byte) { _ = store.Decode(value, version, &r.Entry(name).Last) }, // nothing depends on it
+	} {
+		values, err := s.List(ctx, folder)
+		if err != nil {
+			return nil, err
+		}
+		for key, value := range values {
+			take(key, value)
+		}
+	}
+	held, err := s.Holders(ctx)
+	for name, note := range held {
+		if id, ok := strings.CutPrefix(name, workerPrefix); ok {
+			var w Worker
+			if err := store.Decode(note, version, &w); err != nil {
+				w.Error = err.Error()
+			}
+			r.Workers[id] = w
+		} else if name, ok := strings.CutPrefix(name, flowPrefix); ok {
+			h := &Holder{}
+			if err := store.Decode(note, version, h); err != nil {
+				h.Status = flow.Status{State: flow.Connecting, Error: err.Error()}
+			}
+			r.Entry(name).Holder = h
+		}
+	}
+	return r, err
+}
+
+// Entry adds an empty entry if the flow has none.
+func (r *Roster) Entry(name string) *Entry {
+	if r.Flows[name] == nil {
+		r.Flows[name] = &Entry{}
+	}
+	return r.Flows[name]
+}
+
+// Defined returns the names of the flows that are to run, in order.
+func (r *Roster) Defined() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(r.Flows)), func(name string) bool { return r.Flows[name].Definition == nil })
+}
+
+// Status is the holder's, or else what is known without one.
+func (e *Entry) Status() flow.Status {
+	if e.Holder != nil {
+		return e.Holder.Status
+	}
+	s := flow.Status{State: Stopped, Position: e.Last.Position, HaltedAt: e.Last.HaltedAt}
+	if e.Last.State == flow.Halted {
+		s.Error = e.Last.Error
+	}
+	if e.Orders.Run.Paused {
+		s.State = Paused
+	}
+	return s
+}
+
+// Definition is a flow's configuration as it is stored.
+type Definition []byte
+
+// Define leaves out the passwords that come from variables or files.
+func Define(f config.Flow) Definition { return store.Encode(version, f.Unresolved()) }
+
+// Flow is the inverse of Define, with this process's variables and files.
+func (d Definition) Flow() (f config.Flow, err error) {
+	if err := store.Decode(d, version, &f); err != nil {
+		return f, fmt.Errorf("the flow's definition: %w", err)
+	}
+	return f.Resolve()
+}
+
+// Publish replaces a flow's definition, unless a newer release has written that.
+func (e *Entry) Publish(ctx context.Context, s *store.Store, name string, d Definition) error {
+	if slices.Equal(e.Definition, d) {
+		return nil
+	}
+	err := store.Decode(e.Definition, version, new(any))
+	if !errors.Is(err, store.ErrNewer) {
+		err = s.Put(ctx, "flows/"+name, d)
+	}
+	if err != nil {
+		return fmt.Errorf("storing flow %s: %w", name, err)
+	}
+	e.Definition = d
+	return nil
+}
+
+// Withdraw deletes a flow's definition only.
+func Withdraw(ctx context.Context, s *store.Store, name string) error {
+	return s.Delete(ctx, "flows/"+name)
+}
+
+// SetLast records where a flow stands. The zero status deletes the record.
+func SetLast(ctx context.Context, s *store.Store, name string, status flow.Status) error {
+	if status == (flow.Status{}) {
+		return s.Delete(ctx, "last/"+name)
+	}
+	return s.Put(ctx, "last/"+name, store.Encode(version, status))
+}
+
+const flowPrefix, workerPrefix = "flow:", "worker:"
+
+// Hold takes a flow or renews its note. It reports false if another has it.
+func Hold(s *store.Session, name string, h Holder) (bool, error) {
+	return s.Hold(flowPrefix+name, store.Encode(version, h))
+}
+
+// Release gives a flow up.
+func Release(s *store.Session, name string) error { return s.Release(flowPrefix + name) }
+
+// Attend makes a worker known, or renews its note.
+func Attend(s *store.Session, id string, w Worker) (bool, error) {
+	return s.Hold(workerPrefix+id, store.Encode(version, w))
+}
+
+// Digest tells values apart without showing them.
+func Digest(value any) string {
+	sum := sha256.Sum256(store.Encode(version, value))
+	return fmt.Sprintf("%x", sum[:16])
+}

@@ -1,0 +1,224 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/flow"
+	"github.com/binweave/binweave/moray/internal/roster"
+)
+
+// tenure is a flow that this worker holds. None of its methods but wait waits for the flow.
+type tenure struct {
+	term *term
+	name string
+	log  *zap.Logger
+
+	engine Engine
+	run    *run
+	// plan is a digest of the configuration and orders that are in effect.
+	plan   string
+	orders roster.Orders
+	// fault keeps the flow from running until the plan changes.
+	fault   error
+	retaken bool
+
+	announced roster.Holder
+	recorded  flow.Status
+}
+
+// run is one call of Engine.Run.
+type run struct {
+	stop context.CancelFunc
+	done chan struct{}
+	err  error
+}
+
+func newTenure(t *term, name string, last flow.Status) *tenure {
+	return &tenure{term: t, name: name, log: t.Logger.With(zap.String("flow", name)), recorded: last}
+}
+
+// tend takes the flow a step towards what its entry says, and reports whether it is given up.
+func (h *tenure) tend(e *roster.Entry, leave bool) (gone bool, err error) {
+	cfg, unfit := e.Definition.Flow()
+	unfit = cmp.Or(e.Unreadable, unfit)
+	plan := roster.Digest([]any{cfg, e.Orders, fmt.Sprint(unfit)})
+	lost := e.Holder == nil || e.Holder.ID != h.term.id
+	if h.run != nil && (leave || lost || plan != h.plan) {
+		h.run.stop()
+	}
+	switch h.reap(); {
+	case h.run != nil && lost:
+		return false, nil
+	case h.run != nil:
+	case lost:
+		h.log.Warn("the store no longer has this worker as the flow's holder")
+		return true, nil
+	case leave:
+		if err = h.record(h.term.ctx, true); err == nil {
+			err = roster.Release(h.term.session, h.name)
+		}
+		if err == nil {
+			h.log.Info("gave the flow up")
+		}
+		return true, err
+	default:
+		h.follow(plan, cfg, e.Orders, unfit)
+	}
+	if err = h.record(h.term.ctx, h.run == nil); h.note() != h.announced {
+		_, failure := h.announce()
+		err = errors.Join(err, failure)
+	}
+	return false, err
+}
+
+// follow starts a flow that is not running, if it may run.
+func (h *tenure) follow(plan string, cfg config.Flow, orders roster.Orders, unfit error) {
+	if plan != h.plan {
+		// Only an operator's word takes a flow back from another process.
+		if !errors.Is(h.fault, change.ErrDeposed) || !orders.Run.Given.Equal(h.orders.Run.Given) {
+			h.fail(unfit)
+		}
+		if h.plan, h.orders = plan, orders; orders.Run.Paused {
+			h.log.Info("paused")
+		}
+	}
+	if h.fault != nil || orders.Run.Paused {
+		return
+	}
+	if h.engine == nil {
+		h.engine = h.term.NewEngine(flow.Options{DataDir: h.term.Config.DataDir, Store: h.term.store, Logger: h.log})
+	}
+	ctx, stop := context.WithCancel(h.term.ctx)
+	r, engine := &run{stop: stop, done: make(chan struct{})}, h.engine
+	h.run = r
+	go func() {
+		defer h.term.nudge()
+		defer close(r.done)
+		defer stop()
+		defer func() {
+			if cause := recover(); cause != nil {
+				h.log.Error("the flow has panicked", zap.String("cause", fmt.Sprint(cause)), zap.Stack("stack"))
+				r.err = fmt.Errorf("a fault in binweave itself (%v), which the worker's log has in full; `binweave moray resume %s` tries again", cause, h.name)
+			}
+		}()
+		r.err = engine.Run(ctx, cfg, orders.Orders)
+	}()
+}
+
+func (h *tenure) fail(err error) {
+	if h.fault = err; err != nil {
+		h.log.Error("halted", zap.Error(err))
+	}
+}
+
+// reap notes the end of a run.
+func (h *tenure) reap() {
+	if h.run == nil {
+		return
+	}
+	select {
+	case <-h.run.done:
+	default:
+		return
+	}
+	err := h.run.err
+	if h.run = nil; err == nil {
+		return
+	}
+	h.engine = nil
+	switch {
+	case !errors.Is(err, change.ErrDeposed):
+		h.fail(err)
+	case h.term.shared && !h.retaken:
+		// The last holder, waking from a pause, can reach the target before it learns
+		// that its lease is over. A process with another store would do so again.
+		h.retaken = true
+		h.log.Warn("another process has written this flow; taking it back once, if the store agrees")
+	default:
+		h.fail(fmt.Errorf("%w, and it is no worker of this store; to run the flow here instead, use `binweave moray resume %s`", err, h.name))
+	}
+}
+
+func (h *tenure) wait() {
+	if h.run != nil {
+		<-h.run.done
+	}
+}
+
+const maxErrorText = 16 << 10
+
+func (h *tenure) status() (s flow.Status) {
+	if h.engine != nil {
+		s = h.engine.Status()
+	}
+	s.State, s.Position = cmp.Or(s.State, flow.Connecting), cmp.Or(s.Position, h.recorded.Position)
+	switch {
+	case h.fault != nil:
+		s.State, s.Error = flow.Halted, h.fault.Error()
+	case h.orders.Run.Paused:
+		if h.engine == nil {
+			s.Error, s.HaltedAt = h.recorded.Error, h.recorded.HaltedAt
+		} else if s.State != flow.Halted {
+			s.Error = ""
+		}
+		s.State, s.LagSeconds = roster.Paused, 0
+	}
+	if len(s.Error) > maxErrorText {
+		s.Error = strings.ToValidUTF8(s.Error[:maxErrorText/2]+" … "+s.Error[len(s.Error)-maxErrorText/2:], "")
+	}
+	return s
+}
+
+func (h *tenure) note() roster.Holder {
+	note := roster.Holder{ID: h.term.id, Worker: h.term.Config.Worker, Status: h.status()}
+	if h.plan != "" {
+		note.Obeys = roster.Digest(h.orders)
+	}
+	return note
+}
+
+// announce holds the flow under its present status.
+func (h *tenure) announce() (bool, error) {
+	note := h.note()
+	ok, err := roster.Hold(h.term.session, h.name, note)
+	if ok && err == nil {
+		h.announced = note
+	}
+	return ok, err
+}
+
+// record keeps where the flow has halted or come to rest, for when no worker holds it.
+func (h *tenure) record(ctx context.Context, resting bool) error {
+	s := h.status()
+	last := flow.Status{Position: s.Position, HaltedAt: s.HaltedAt}
+	if s.State == flow.Halted || s.State == roster.Paused && s.Error != "" {
+		last.State, last.Error = flow.Halted, s.Error
+	}
+	moved := last.Position != h.recorded.Position
+	switch {
+	case last.State == flow.Halted:
+		if !moved && h.recorded.State == flow.Halted && last.HaltedAt == h.recorded.HaltedAt {
+			return nil
+		}
+	case !moved && (h.recorded.State == "" || s.State != flow.Streaming):
+		return nil
+	case !resting:
+		last = flow.Status{}
+	}
+	if last == h.recorded {
+		return nil
+	}
+	err := roster.SetLast(ctx, h.term.store, h.name, last)
+	if err == nil {
+		h.recorded = last
+	}
+	return err
+}

@@ -1,0 +1,26 @@
+// Package moray carries changes from one store to another, as flows that a
+// configuration file defines. Run is the worker, and a Client is what the other
+// commands of `binweave moray` use. docs/moray-operation.md describes both.
+package moray
+
+import (
+	"context"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/flow"
+	"github.com/binweave/binweave/moray/internal/worker"
+)
+
+// Run is a worker until ctx ends, and then returns nil. It logs to what newLogger returns for the file's log_level.
+func Run(ctx context.Context, file string, newLogger func(level string) *zap.Logger) error {
+	cfg, err := config.LoadMoray(file)
+	if err != nil {
+		return err
+	}
+	return worker.Run(ctx, worker.Options{
+		File: file, Config: cfg, Logger: newLogger(cfg.LogLevel),
+		NewEngine: func(opts flow.Options) worker.Engine { return flow.New(opts) },
+	})
+}

@@ -1,0 +1,159 @@
+package moray
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/flow"
+	"github.com/binweave/binweave/moray/internal/roster"
+)
+
+// Receipt is the answer to an order. The order is stored, and the flow's worker, if it has one, has it in effect.
+type Receipt struct {
+	FlowStatus
+	// GTID is the transaction that the order is about, if any.
+	GTID string `json:"gtid,omitempty"`
+}
+
+// Pause returns once the flow writes no more. It stays paused across restarts.
+func (c *Client) Pause(ctx context.Context, name string) (Receipt, error) {
+	return c.order(ctx, name, func(name string, _ *roster.Entry) (none binlog.GTID, err error) {
+		return none, roster.Give(ctx, c.store, name, roster.Run{Given: time.Now(), Paused: true})
+	})
+}
+
+// Resume ends a pause, and has a halted flow try again at once. With retry, the
+// flow applies the transaction that it has halted at although part of that may be applied.
+func (c *Client) Resume(ctx context.Context, name string, retry bool) (Receipt, error) {
+	return c.order(ctx, name, func(name string, e *roster.Entry) (id binlog.GTID, err error) {
+		if retry {
+			if id, err = haltedAt(name, e, "leave --retry out"); err != nil {
+				return id, err
+			} else if err = roster.Give(ctx, c.store, name, flow.Retry{Given: time.Now(), GTID: id}); err != nil {
+				return id, err
+			}
+		}
+		return id, roster.Give(ctx, c.store, name, roster.Run{Given: time.Now()})
+	})
+}
+
+// Skip has the flow leave a transaction out: for "", the one that it has halted at.
+func (c *Client) Skip(ctx context.Context, name, gtid string) (Receipt, error) {
+	return c.order(ctx, name, func(name string, e *roster.Entry) (id binlog.GTID, err error) {
+		if gtid == "" {
+			id, err = haltedAt(name, e, "name the GTID to skip")
+		} else if id, err = binlog.ParseGTID(gtid); err == nil && id != e.Status().HaltedAt {
+			if done, bad := binlog.ParseGTIDSet(e.Status().Position); bad == nil && done.Contains(id) {
+				err = fmt.Errorf("flow %s is past %s already, so nothing was skipped", name, id)
+			}
+		}
+		if err != nil {
+			return id, err
+		}
+		return id, roster.Give(ctx, c.store, name, id)
+	})
+}
+
+// Unskip takes a Skip back. It does not bring back a transaction that the flow has passed.
+func (c *Client) Unskip(ctx context.Context, name, gtid string) (Receipt, error) {
+	return c.order(ctx, name, func(name string, e *roster.Entry) (binlog.GTID, error) {
+		id, err := binlog.ParseGTID(gtid)
+		if err != nil {
+			return id, err
+		} else if e.Orders.Skip == nil || !e.Orders.Skip.Contains(id) {
+			return id, fmt.Errorf("flow %s has no order to skip %s; `binweave moray status` lists those that it has", name, id)
+		}
+		return id, roster.Unskip(ctx, c.store, name, id)
+	})
+}
+
+// Rewind has the flow read its source again from a time or, for the zero time, from its start.
+func (c *Client) Rewind(ctx context.Context, name string, to time.Time) (Receipt, error) {
+	return c.order(ctx, name, func(name string, _ *roster.Entry) (none binlog.GTID, err error) {
+		if to.After(time.Now()) {
+			return none, fmt.Errorf("%s is in the future; a time without a zone is local", to.Format(time.RFC3339))
+		}
+		return none, roster.Give(ctx, c.store, name, flow.Rewind{Given: time.Now(), To: to})
+	})
+}
+
+func haltedAt(name string, e *roster.Entry, remedy string) (binlog.GTID, error) {
+	s := e.Status()
+	switch {
+	case s.HaltedAt.Number != 0:
+		return s.HaltedAt, nil
+	case s.State == flow.Halted:
+		return s.HaltedAt, fmt.Errorf("no one transaction has halted flow %s: %s", name, s.Error)
+	}
+	return s.HaltedAt, fmt.Errorf("flow %s is %s, and has not halted at a transaction; %s", name, s.State, remedy)
+}
+
+func (c *Client) order(ctx context.Context, typed string, give func(string, *roster.Entry) (binlog.GTID, error)) (r Receipt, err error) {
+	name, e, err := c.lookUp(ctx, typed)
+	if err != nil {
+		return r, err
+	} else if e.Unreadable != nil {
+		return r, fmt.Errorf("flow %s: %w", name, e.Unreadable)
+	}
+	id, err := give(name, e)
+	if err != nil {
+		return r, err
+	} else if id.Number != 0 {
+		r.GTID = id.String()
+	}
+	if e, err = c.await(ctx, name, func(e *roster.Entry) bool { return e.Holder.Obeys == roster.Digest(e.Orders) }); err == nil {
+		r.FlowStatus = describe(name, e)
+	}
+	return r, err
+}
+
+const patience = 30 * time.Second
+
+// await returns once no worker holds a flow, or its holder has done something.
+func (c *Client) await(ctx context.Context, name string, done func(*roster.Entry) bool) (*roster.Entry, error) {
+	for began := time.Now(); ; {
+		r, err := roster.Read(ctx, c.store)
+		if err != nil {
+			return nil, fmt.Errorf("the order is stored, but whether flow %s follows it is unknown: %w", name, err)
+		}
+		e := r.Entry(name)
+		if e.Holder == nil || done(e) {
+			return e, nil
+		} else if time.Since(began) > patience || !cluster.Sleep(ctx, 50*time.Millisecond) {
+			return nil, fmt.Errorf("the order is stored, but worker %s has not yet put it into effect for flow %s; see its log", e.Holder.Worker, name)
+		}
+	}
+}
+
+// Remove stops a flow that the file does not list, and deletes its definition
+// and its orders. Its progress stays. It returns the flow's name.
+func (c *Client) Remove(ctx context.Context, typed string) (string, error) {
+	r, err := roster.Read(ctx, c.store)
+	if err != nil {
+		return "", err
+	}
+	for _, f := range c.cfg.Flows {
+		r.Entry(f.Name)
+	}
+	name, err := find(slices.Sorted(maps.Keys(r.Flows)), typed)
+	if err != nil {
+		return "", err
+	} else if slices.ContainsFunc(c.cfg.Flows, func(f config.Flow) bool { return f.Name == name }) {
+		return "", fmt.Errorf("%s lists flow %s, so a worker would bring it back; take it out of the file first", c.file, name)
+	} else if err := roster.Withdraw(ctx, c.store, name); err != nil {
+		return "", err
+	}
+	e, err := c.await(ctx, name, func(e *roster.Entry) bool { return e.Definition != nil })
+	if err != nil {
+		return "", err
+	} else if e.Definition != nil {
+		return "", fmt.Errorf("a running worker has brought flow %s back, since its file lists it; take it out there first", name)
+	}
+	return name, roster.Forget(ctx, c.store, name)
+}
