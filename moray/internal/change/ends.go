@@ -134,3 +134,26 @@ func (h *HaltError) Error() string {
 }
 
 func (h *HaltError) Unwrap() error { return h.Err }
+
+// Finding is what a look at a source or a target has shown.
+type Finding struct {
+	// Part is source, lua, sink, or sink NAME.
+	Part    string `json:"part"`
+	Level   string `json:"level"`
+	Message string `json:"message"`
+}
+
+// Values of Finding.Level.
+const (
+	LevelOK      = "ok"
+	LevelWarning = "warning"
+	LevelError   = "error"
+)
+
+// Findings gathers those of one part.
+type Findings []Finding
+
+// Addf adds one.
+func (f *Findings) Addf(level, format string, args ...any) {
+	*f = append(*f, Finding{Level: level, Message: fmt.Sprintf(format, args...)})
+}

@@ -2,18 +2,50 @@ package flow
 
 import (
 	"context"
+	"strings"
+	"time"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/sink/mysqlsink"
+	"github.com/binweave/binweave/moray/internal/source/mysqlsource"
+	"github.com/binweave/binweave/moray/internal/transform"
 )
 
 // Finding is a result of Check.
-type Finding struct {
-	// Part is source, lua, sink, or sink NAME.
-	Part string `json:"part"`
-	// Level is ok, warning or error.
-	Level   string `json:"level"`
-	Message string `json:"message"`
-}
+type Finding = change.Finding
+
+// checkPatience bounds the look at each part.
+const checkPatience = 30 * time.Second
 
 // Check looks at a flow's source, script and targets, and changes nothing.
-func Check(ctx context.Context, cfg config.Flow) []Finding { return nil }
+func Check(ctx context.Context, cfg config.Flow) (all []Finding) {
+	look := func(part string, check func(context.Context, *change.Findings) error) {
+		ctx, cancel := context.WithTimeout(ctx, checkPatience)
+		defer cancel()
+		var found change.Findings
+		if err := check(ctx, &found); err != nil {
+			found.Addf(change.LevelError, "%v", err)
+		} else if len(found) == 0 {
+			found.Addf(change.LevelOK, "fit")
+		}
+		for _, f := range found {
+			f.Part = strings.TrimSpace(part)
+			all = append(all, f)
+		}
+	}
+	look("source", func(ctx context.Context, found *change.Findings) error { return mysqlsource.Check(ctx, cfg, found) })
+	if cfg.Lua.Path != "" {
+		look("lua", func(context.Context, *change.Findings) error {
+			stage, err := transform.New(cfg, false)
+			if err == nil {
+				stage.Close()
+			}
+			return err
+		})
+	}
+	for _, s := range cfg.Sinks {
+		look("sink "+s.Name, func(ctx context.Context, found *change.Findings) error { return mysqlsink.Check(ctx, s, found) })
+	}
+	return all
+}

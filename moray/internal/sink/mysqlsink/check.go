@@ -1,0 +1,55 @@
+package mysqlsink
+
+import (
+	"context"
+
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// toWrite is what an account needs, on the database moray and on those that it fills.
+var toWrite = []string{
+	"SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "INDEX", "REFERENCES",
+	"CREATE VIEW", "SHOW VIEW", "TRIGGER", "EVENT", "CREATE ROUTINE", "ALTER ROUTINE",
+}
+
+// Check adds what would stop a flow at its target, or weaken a guarantee.
+func Check(ctx context.Context, cfg config.Sink, found *change.Findings) error {
+	s, err := connect(ctx, cfg.MySQL)
+	if err != nil {
+		return err
+	}
+	t, err := describeTarget(s)
+	if err != nil {
+		return err
+	}
+	v, err := s.first("SELECT @@super_read_only AS closed, @@innodb_flush_log_at_trx_commit AS flush")
+	if err != nil {
+		return err
+	}
+	account, err := cluster.Connect(ctx, cfg.MySQL)
+	if err != nil {
+		return err
+	}
+	defer account.Close()
+	missing, grant, err := account.Lacks(toWrite...)
+	if err != nil {
+		return err
+	} else if missing != "" {
+		found.Addf(change.LevelWarning, "the account needs %s on moray.* and on the databases that it fills; for all of them, run there: %s", missing, grant)
+	}
+	if s.maxPacket = t.maxPacket; v["closed"] == "1" {
+		found.Addf(change.LevelError, "the target has super_read_only set; read_only alone keeps applications out, and lets an account with SUPER write")
+	} else if err := s.sendFormat(); refused(err) || refused(s.exec("SET pseudo_thread_id = 1")) {
+		found.Addf(change.LevelError, "the account may not apply row events; run there: SET sql_log_bin = 0; GRANT SUPER ON *.* TO %s;", account.Account)
+	}
+	if !t.gtids {
+		found.Addf(change.LevelWarning, "gtid_mode is not ON, so after a crash during a RENAME TABLE the flow may have to ask whether it ran")
+	}
+	if v["flush"] != "1" {
+		found.Addf(change.LevelWarning, "innodb_flush_log_at_trx_commit is %s, so a power cut can lose what was applied; "+
+			"unless progress is kept on this target, the flow then halts until it is rewound", v["flush"])
+	}
+	return nil
+}

@@ -1,0 +1,48 @@
+package mysqlsource
+
+import (
+	"context"
+
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// Check adds what would stop a flow at its source, or slow it down.
+func Check(ctx context.Context, cfg config.Flow, found *change.Findings) error {
+	server := cfg.Source.MySQL
+	if v, err := variables(ctx, server, "version_comment"); err != nil || v["version_comment"] == "binweave" {
+		return err
+	}
+	v, err := variables(ctx, server, "log_bin", "binlog_format", "binlog_row_image", "gtid_purged")
+	if err != nil {
+		return err
+	}
+	if v["log_bin"] == "0" {
+		found.Addf(change.LevelError, "the source keeps no binlog; start it with log_bin")
+	} else if v["binlog_format"] != "ROW" {
+		found.Addf(change.LevelError, "binlog_format is %s, and the flow halts at each write that is logged as a statement; SET GLOBAL binlog_format = ROW", v["binlog_format"])
+	}
+	if v["binlog_row_image"] != "FULL" {
+		found.Addf(change.LevelWarning, "binlog_row_image is %s, so scripts, routes and conflict policies see only part of a row, "+
+			"and tables with several keys are applied by one worker; SET GLOBAL binlog_row_image = FULL", v["binlog_row_image"])
+	}
+	if v["gtid_purged"] != "" && !cfg.Snapshot && server.Start == (config.Start{}) {
+		found.Addf(change.LevelWarning, "the source has purged its first binlogs, so a new flow carries only what came later; `snapshot: true` copies the rest")
+	}
+	session, err := cluster.Connect(ctx, server)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	if missing, grant, err := session.Lacks(cluster.ToMerge...); err != nil {
+		return err
+	} else if missing != "" {
+		found.Addf(change.LevelError, "the account lacks %s; run there: %s", missing, grant)
+	}
+	missing, grant, err := session.Lacks(cluster.ToSnapshot...)
+	if cfg.Snapshot && missing != "" {
+		found.Addf(change.LevelError, "for a snapshot the account lacks %s; run there: %s", missing, grant)
+	}
+	return err
+}
