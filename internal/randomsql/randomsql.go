@@ -45,7 +45,7 @@ func New(seed uint64, db string, version string) *Generator {
 }
 
 // Next returns the statements of one step, to be run in order in one session, new
-// or not: its settings, and then a transaction or a change of the schema. After
+// or not: a ROLLBACK of what may be left, its settings, and then a transaction or a change of the schema. After
 // a refusal the caller may go on with the step or drop the rest of it.
 func (g *Generator) Next() []string {
 	g.ansi, g.bare = g.oneIn(8), g.serial > 0 && g.oneIn(2)
@@ -53,7 +53,7 @@ func (g *Generator) Next() []string {
 	if g.ansi {
 		mode += ",ANSI_QUOTES"
 	}
-	step := []string{fmt.Sprintf("SET NAMES utf8mb4, sql_mode = '%s', time_zone = '%s', explicit_defaults_for_timestamp = ON",
+	step := []string{"ROLLBACK", fmt.Sprintf("SET NAMES utf8mb4, sql_mode = '%s', time_zone = '%s', explicit_defaults_for_timestamp = ON",
 		mode, pick(g, "+00:00", "+08:00", "-03:30"))}
 	if g.bare {
 		step = append(step, "USE "+g.quote(g.db))
