@@ -1,9 +1,11 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/route"
@@ -15,7 +17,7 @@ import (
 func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *ledger, held change.Held, orders Orders) (change.Source, bool, error) {
 	source, err := mysqlsource.Open(ctx, mysqlsource.Options{
 		Flow: cfg, Dir: filepath.Join(folder(f.opts.DataDir, cfg.Name), "spool"),
-		Store: l.values, Folder: l.folder, Held: held, Skip: orders.Skip, Logger: f.opts.Logger,
+		Store: l.values, Folder: l.folder, Held: held, Skip: cmp.Or(orders.Skip, &binlog.GTIDSet{}), Logger: f.opts.Logger,
 	})
 	if err != nil {
 		return nil, false, err
