@@ -1,0 +1,154 @@
+package transform
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/moray/internal/schema"
+)
+
+type filters struct {
+	list      []config.Filter
+	foldsCase bool
+	sieves    cache[*change.Table, *sieve]
+}
+
+// sieve is what the filters do to one version of a table.
+type sieve struct {
+	skips [change.Delete + 1]bool
+	// to has the columns that kept indexes, and is nil if those are all.
+	to   *change.Table
+	kept []int
+	// lostKey names a column of the key that is left out.
+	lostKey string
+}
+
+func (f *filters) matching(db, table string) (matches []config.Filter) {
+	for _, x := range f.list {
+		if (pick.Patterns{List: x.Tables, FoldsCase: f.foldsCase}).Match(db, table) {
+			matches = append(matches, x)
+		}
+	}
+	return matches
+}
+
+func (f *filters) skips(o ddl.Object, op string) bool {
+	return slices.ContainsFunc(f.matching(o.DB, o.Table), func(x config.Filter) bool { return slices.Contains(x.SkipOps, op) })
+}
+
+func (f *filters) sieve(from *change.Table) *sieve {
+	s, matches := &sieve{}, f.matching(from.DB, from.Name)
+	for op := change.Insert; op <= change.Delete; op++ {
+		s.skips[op] = f.skips(ddl.Object{DB: from.DB, Table: from.Name}, op.String())
+	}
+	names := func(list []string, c change.Column) bool {
+		return slices.ContainsFunc(list, func(name string) bool { return strings.EqualFold(name, c.Name) })
+	}
+	hidden := func(c change.Column) bool {
+		return slices.ContainsFunc(matches, func(x config.Filter) bool {
+			return names(x.SkipColumns, c) || len(x.Columns) > 0 && !names(x.Columns, c)
+		})
+	}
+	if !slices.ContainsFunc(from.Columns, hidden) {
+		return s
+	}
+	// A generated column may give away one that is hidden.
+	telling := slices.ContainsFunc(from.Columns, func(c change.Column) bool { return !c.Generated && hidden(c) })
+	s.to = &change.Table{DB: from.DB, Name: from.Name, Like: from.Like}
+	for i, c := range from.Columns {
+		wanted := slices.Contains(from.Key, i) || slices.ContainsFunc(matches, func(x config.Filter) bool { return names(x.Columns, c) })
+		if !hidden(c) && (!c.Generated || !telling || wanted) {
+			s.kept, s.to.Columns = append(s.kept, i), append(s.to.Columns, c)
+		}
+	}
+	for _, i := range from.Key {
+		place := slices.Index(s.kept, i)
+		if place < 0 {
+			s.lostKey, s.to.Key = from.Columns[i].Name, nil
+			break
+		}
+		s.to.Key = append(s.to.Key, place)
+	}
+	return s
+}
+
+func (f *filters) apply(t *change.Txn) error {
+	if t.Statement != nil {
+		if err := f.statement(t); err != nil {
+			return err
+		}
+	}
+	passed := t.Changes[:0]
+	for _, c := range t.Changes {
+		switch s := f.sieves.get(c.Table, func() *sieve { return f.sieve(c.Table) }); {
+		case s.skips[c.Op]:
+			continue
+		case s.to == nil:
+		case len(s.kept) == 0:
+			return change.Haltf(t.ID, c.Table.String(), "the filters leave none of its columns; correct their names, or exclude the table")
+		case s.lostKey != "" && c.Op != change.Insert:
+			return change.Haltf(t.ID, c.Table.String(), "a filter leaves out %s, which is in the key, so this %s could hit another row; "+
+				"keep the column, or add skip_ops: [update, delete]", s.lostKey, c.Op)
+		default:
+			c.Table, c.Before, c.After = s.to, s.row(c.Before), s.row(c.After)
+			t.Size += (len(c.Before) + len(c.After)) * valueSize
+		}
+		passed = append(passed, c)
+	}
+	clear(t.Changes[len(passed):])
+	t.Changes = passed
+	return nil
+}
+
+func (s *sieve) row(from change.Row) change.Row {
+	if from == nil {
+		return nil
+	}
+	to := make(change.Row, len(s.kept))
+	for place, i := range s.kept {
+		to[place] = from[i]
+	}
+	return to
+}
+
+func (f *filters) statement(t *change.Txn) (err error) {
+	action := schema.Describe(t.Statement)
+	for _, move := range action.Moves {
+		if from, to := move[0], move[1]; isShadow(from) && pick.Base(from.Table) == to.Table &&
+			slices.ContainsFunc([]string{"insert", "update", "delete", "truncate"}, func(op string) bool { return f.skips(to, op) }) {
+			return change.Haltf(t.ID, to.String(), "this would put %s in its place, which lacks what skip_ops has kept on the target; "+
+				"alter the table there by hand, drop the copy, and `binweave moray skip` the statement", from.Table)
+		}
+	}
+	if !action.Empties {
+		return nil
+	}
+	op := strings.ToLower(action.Verb)
+	if action.Verb == "ALTER" {
+		op = partitionVerb(t.Statement)
+	}
+	t.Statement, err = schema.Narrow(t.Statement, func(o ddl.Object) bool {
+		// The tools drop their copies to make room for the next, and a swap cannot do without that.
+		return !f.skips(o, op) || action.Verb == "DROP" && isShadow(o)
+	})
+	if err != nil {
+		return &change.HaltError{ID: t.ID, Err: err}
+	}
+	return nil
+}
+
+func isShadow(o ddl.Object) bool { return pick.Base(o.Table) != o.Table }
+
+// partitionVerb tells how an ALTER TABLE empties partitions.
+func partitionVerb(s *change.Statement) string {
+	for tokens := ddl.NewTokens([]byte(s.SQL), s.Session.SQLMode); tokens.Seek("TRUNCATE"); {
+		if tokens.Next(); tokens.At("PARTITION") {
+			return "truncate"
+		}
+	}
+	return "drop"
+}

@@ -1,0 +1,178 @@
+package transform
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+	"unsafe"
+
+	lua "github.com/yuin/gopher-lua"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/moray/internal/transform/sandbox"
+)
+
+// script shows changes to a flow's Lua function.
+type script struct {
+	*sandbox.Script
+	name string
+	// anyCase is the metatable of rows.
+	anyCase *lua.LTable
+	views   cache[*change.Table, *view]
+	shapes  cache[shape, *change.Table]
+
+	// The rest is about the call under way.
+	in    *change.Change
+	view  *view
+	shown [2]image
+	// size is the bytes of the strings shown.
+	size int
+}
+
+// view is a version of a table as the script knows it.
+type view struct {
+	base string
+	// places has each column's index by its name.
+	places map[string]int
+}
+
+// Indexes of a change's two images.
+const (
+	before = iota
+	after
+)
+
+var imageNames = [...]string{before: "before", after: "after"}
+
+// image is a row and what the script was given for it.
+type image struct {
+	row    change.Row
+	table  *lua.LTable
+	values []lua.LValue
+}
+
+func loadScript(cfg config.Flow, printed func(string)) (*script, error) {
+	name := filepath.Base(cmp.Or(cfg.Lua.Path, "script"))
+	loaded, err := sandbox.Load(sandbox.Options{
+		Name: name, Text: cfg.Lua.Text, Function: "transform", Timeout: cmp.Or(cfg.LuaTimeout, time.Second), Print: printed,
+	})
+	if err != nil {
+		return nil, err
+	}
+	l := loaded.State()
+	return &script{Script: loaded, name: name, anyCase: l.SetFuncs(l.NewTable(), map[string]lua.LGFunction{
+		"__index": func(l *lua.LState) int {
+			l.Push(l.CheckTable(1).RawGet(spelling(l)))
+			return 1
+		},
+		"__newindex": func(l *lua.LState) int {
+			l.RawSet(l.CheckTable(1), spelling(l), l.Get(3))
+			return 0
+		},
+	})}, nil
+}
+
+// spelling finds the key that a row has for a name. As in MySQL letter case
+// does not count, or else row.email = nil would leave Email in place.
+func spelling(l *lua.LState) lua.LValue {
+	key := l.Get(2)
+	if name, ok := key.(lua.LString); ok {
+		l.CheckTable(1).ForEach(func(k, _ lua.LValue) {
+			if text, ok := k.(lua.LString); ok && strings.EqualFold(string(text), string(name)) {
+				key = k
+			}
+		})
+	}
+	return key
+}
+
+func (s *script) apply(ctx context.Context, t *change.Txn) error {
+	if len(t.Changes) == 0 {
+		return nil
+	}
+	changes := t.Changes
+	t.Changes = make([]change.Change, 0, len(changes))
+	for i := range changes {
+		argument := s.show(t, &changes[i])
+		result, err := s.Call(ctx, argument, s.size)
+		if err != nil {
+			return halt(ctx, t, s.in.Table, err)
+		} else if err := s.collect(t, result); err != nil {
+			return halt(ctx, t, s.in.Table, fmt.Errorf("%s: %w", s.name, err))
+		}
+	}
+	return nil
+}
+
+// show makes the function's argument.
+func (s *script) show(t *change.Txn, c *change.Change) *lua.LTable {
+	s.in, s.size = c, 0
+	s.view = s.views.get(c.Table, func() *view {
+		v := &view{base: pick.Base(c.Table.Name), places: make(map[string]int, len(c.Table.Columns))}
+		for i, column := range c.Table.Columns {
+			v.places[column.Name] = i
+		}
+		return v
+	})
+	argument := s.State().CreateTable(0, 8)
+	argument.RawSetString("op", lua.LString(c.Op.String()))
+	argument.RawSetString("db", lua.LString(c.Table.DB))
+	argument.RawSetString("table", lua.LString(s.view.base))
+	if !t.Time.IsZero() {
+		argument.RawSetString("time", lua.LNumber(t.Time.Unix()))
+	}
+	if t.Copy {
+		argument.RawSetString("snapshot", lua.LTrue)
+	}
+	if s.view.base != c.Table.Name {
+		argument.RawSetString("shadow", lua.LString(c.Table.Name))
+	}
+	for which, row := range [...]change.Row{before: c.Before, after: c.After} {
+		shown := &s.shown[which]
+		if *shown = (image{row: row, values: shown.values[:0]}); row == nil {
+			continue
+		}
+		shown.table = s.State().CreateTable(0, len(row))
+		shown.table.Metatable = s.anyCase
+		for i, v := range row {
+			column := &c.Table.Columns[i]
+			shown.values = append(shown.values, s.value(column, v))
+			shown.table.RawSetString(column.Name, shown.values[i])
+		}
+		argument.RawSetString(imageNames[which], shown.table)
+	}
+	return argument
+}
+
+func (s *script) value(c *change.Column, v change.Value) lua.LValue {
+	switch v.Kind {
+	case change.Absent:
+		return lua.LNil
+	case change.Null:
+		return s.Null
+	}
+	b, err := c.AppendText(nil, v)
+	if err != nil {
+		return s.Unreadable(fmt.Errorf("column %s cannot be read: %w", c.Name, err))
+	}
+	text := unsafe.String(unsafe.SliceData(b), len(b)) // nothing else has b
+	switch c.Type {
+	case change.TinyInt, change.SmallInt, change.MediumInt, change.Int, change.BigInt, change.Bit, change.Year:
+		if n, err := strconv.ParseInt(text, 10, 64); err == nil && n >= -sandbox.MaxExact && n <= sandbox.MaxExact {
+			return lua.LNumber(n)
+		}
+	case change.Float, change.Double:
+		if f, err := strconv.ParseFloat(text, 64); err == nil && !math.IsNaN(f) {
+			return lua.LNumber(f)
+		}
+	}
+	s.size += len(text)
+	return lua.LString(text)
+}
