@@ -1,6 +1,7 @@
 package change
 
 import (
+	"math/bits"
 	"slices"
 	"unicode/utf8"
 
@@ -27,7 +28,9 @@ type charset struct {
 	codec encoding.Encoding
 	// controls is set if the bytes from 0x80 to 0x9f that codec lacks are the code points of those numbers.
 	controls bool
-	// differs has, in order, the first and last of each run of characters that MySQL reads otherwise than codec.
+	// own has characters that MySQL reads otherwise than codec. differs has, in
+	// order, the first and last of each run of the rest of those, which are not read.
+	own     map[uint32]rune
 	differs []uint32
 }
 
@@ -64,28 +67,47 @@ var charsets = map[string]*charset{
 	"latin2":   {widest: 1, codec: charmap.ISO8859_2, controls: true},
 	"latin5":   {widest: 1, codec: charmap.ISO8859_9, controls: true},
 	"latin7":   {widest: 1, codec: charmap.ISO8859_13, controls: true},
-	"greek":    {widest: 1, codec: charmap.ISO8859_7, controls: true},
-	"hebrew":   {widest: 1, codec: charmap.ISO8859_8, controls: true},
-	"tis620":   {widest: 1, codec: charmap.Windows874},
-	"cp850":    {widest: 1, codec: charmap.CodePage850},
-	"cp852":    {widest: 1, codec: charmap.CodePage852},
-	"cp866":    {widest: 1, codec: charmap.CodePage866},
-	"cp1250":   {widest: 1, codec: charmap.Windows1250},
-	"cp1251":   {widest: 1, codec: charmap.Windows1251},
-	"cp1256":   {widest: 1, codec: charmap.Windows1256},
-	"cp1257":   {widest: 1, codec: charmap.Windows1257},
-	"koi8r":    {widest: 1, codec: charmap.KOI8R},
-	"koi8u":    {widest: 1, codec: charmap.KOI8U},
+	"greek": {widest: 1, codec: charmap.ISO8859_7, controls: true,
+		own:     map[uint32]rune{0xa1: 0x2bd, 0xa2: 0x2bc},
+		differs: []uint32{0xa4, 0xa5, 0xaa, 0xaa}},
+	"hebrew": {widest: 1, codec: charmap.ISO8859_8, controls: true,
+		own: map[uint32]rune{0xaf: 0x203e}},
+	"tis620": {widest: 1, codec: charmap.Windows874,
+		differs: []uint32{0x80, 0xa0}},
+	"cp850": {widest: 1, codec: charmap.CodePage850},
+	"cp852": {widest: 1, codec: charmap.CodePage852},
+	"cp866": {widest: 1, codec: charmap.CodePage866,
+		own: map[uint32]rune{0xfc: 0x207f, 0xfd: 0xb2}},
+	"cp1250": {widest: 1, codec: charmap.Windows1250},
+	"cp1251": {widest: 1, codec: charmap.Windows1251},
+	"cp1256": {widest: 1, codec: charmap.Windows1256,
+		differs: []uint32{0x8a, 0x8a, 0x8f, 0x8f, 0x98, 0x98, 0x9a, 0x9a, 0x9f, 0x9f, 0xaa, 0xaa, 0xc0, 0xc0, 0xff, 0xff}},
+	"cp1257": {widest: 1, codec: charmap.Windows1257},
+	"koi8r":  {widest: 1, codec: charmap.KOI8R},
+	"koi8u": {widest: 1, codec: charmap.KOI8U,
+		own: map[uint32]rune{0x95: 0x2022, 0xae: 0x255d, 0xbe: 0x256c}},
 	"macroman": {widest: 1, codec: charmap.Macintosh},
-	"big5":     {widest: 2, forms: []string{ascii, "\xa1\xf9\x40\x7e", "\xa1\xf9\xa1\xfe"}, codec: traditionalchinese.Big5},
-	"gb2312":   {widest: 2, forms: []string{ascii, "\xa1\xf7\xa1\xfe"}, codec: simplifiedchinese.GBK},
-	"gbk":      {widest: 2, forms: gbForms[:3], codec: simplifiedchinese.GBK},
-	"gb18030":  {widest: 4, forms: gbForms, codec: simplifiedchinese.GB18030},
-	"euckr":    {widest: 2, forms: []string{ascii, "\x81\xfe\x41\x5a", "\x81\xfe\x61\x7a", "\x81\xfe\x81\xfe"}, codec: korean.EUCKR},
-	"sjis":     {widest: 2, forms: sjisForms, codec: japanese.ShiftJIS},
-	"cp932":    {widest: 2, forms: sjisForms, codec: japanese.ShiftJIS},
-	"ujis":     {widest: 3, forms: ujisForms, codec: japanese.EUCJP},
-	"eucjpms":  {widest: 3, forms: ujisForms, codec: japanese.EUCJP},
+	"big5": {widest: 2, forms: []string{ascii, "\xa1\xf9\x40\x7e", "\xa1\xf9\xa1\xfe"}, codec: traditionalchinese.Big5,
+		own:     map[uint32]rune{0xa145: 0x2022, 0xa14e: 0xff64, 0xa1c2: 0x203e, 0xa1e3: 0x223c, 0xa1f2: 0x2641, 0xa1f3: 0x2609, 0xa241: 0xff0f, 0xa242: 0xff3c, 0xa244: 0xa5, 0xa246: 0xa2, 0xa247: 0xa3},
+		differs: []uint32{0xa15a, 0xa15a, 0xa1c3, 0xa1c3, 0xa1c5, 0xa1c5, 0xa1fe, 0xa240, 0xa2cc, 0xa2cc, 0xa2ce, 0xa2ce, 0xa3c0, 0xa3e1, 0xc6a1, 0xc8fe, 0xf9dd, 0xf9fe}},
+	"gb2312": {widest: 2, forms: []string{ascii, "\xa1\xf7\xa1\xfe"}, codec: simplifiedchinese.GBK,
+		own:     map[uint32]rune{0xa1a4: 0x30fb, 0xa1aa: 0x2015},
+		differs: []uint32{0xa2a1, 0xa2aa, 0xa2e3, 0xa2e3, 0xa6e0, 0xa6f5, 0xa8bb, 0xa8c0}},
+	"gbk": {widest: 2, forms: gbForms[:3], codec: simplifiedchinese.GBK,
+		differs: []uint32{0xa2e3, 0xa2e3, 0xa3a0, 0xa3a0, 0xa8bf, 0xa8bf, 0xa989, 0xa995, 0xfe50, 0xfe9f}},
+	"gb18030": {widest: 4, forms: gbForms, codec: simplifiedchinese.GB18030,
+		own: map[uint32]rune{0xa3a0: 0xe5e5, 0x8135f437: 0xe7c7}},
+	"euckr": {widest: 2, forms: []string{ascii, "\x81\xfe\x41\x5a", "\x81\xfe\x61\x7a", "\x81\xfe\x81\xfe"}, codec: korean.EUCKR},
+	"sjis": {widest: 2, forms: sjisForms, codec: japanese.ShiftJIS,
+		own:     map[uint32]rune{0x815f: 0x5c, 0x8160: 0x301c, 0x8161: 0x2016, 0x817c: 0x2212, 0x8191: 0xa2, 0x8192: 0xa3, 0x81ca: 0xac},
+		differs: []uint32{0x8740, 0x879c, 0xed40, 0xfc4b}},
+	"cp932": {widest: 2, forms: sjisForms, codec: japanese.ShiftJIS},
+	"ujis": {widest: 3, forms: ujisForms, codec: japanese.EUCJP,
+		own:     map[uint32]rune{0xa1c0: 0x5c, 0xa1c1: 0x301c, 0xa1c2: 0x2016, 0xa1dd: 0x2212, 0xa1f1: 0xa2, 0xa1f2: 0xa3, 0xa2cc: 0xac, 0x8fa2b7: 0x7e},
+		differs: []uint32{0xada1, 0xadfc, 0xf9a1, 0xfcfe}},
+	"eucjpms": {widest: 3, forms: ujisForms, codec: japanese.EUCJP,
+		own:     map[uint32]rune{0x8fa2c3: 0xffe4},
+		differs: []uint32{0xf9a1, 0xfcfe}},
 }
 
 // wide reports whether even ASCII takes several bytes.
@@ -137,7 +159,9 @@ func (s *charset) decoder() func(char []byte) (rune, bool) {
 	var buffer [2 * utf8.UTFMax]byte
 	return func(char []byte) (rune, bool) {
 		code := uint32(bigEndian(char))
-		if i, found := slices.BinarySearch(s.differs, code); found || i%2 == 1 {
+		if r, found := s.own[code]; found {
+			return r, true
+		} else if i, found := slices.BinarySearch(s.differs, code); found || i%2 == 1 {
 			return 0, false
 		} else if code < utf8.RuneSelf && len(char) == 1 || codec == nil {
 			return rune(code), code < utf8.RuneSelf
@@ -160,6 +184,11 @@ func (s *charset) encoder() func(rune) ([]byte, bool) {
 	decode := s.decoder()
 	var in, out [2 * utf8.UTFMax]byte
 	return func(r rune) ([]byte, bool) {
+		for code, own := range s.own {
+			if own == r && r >= utf8.RuneSelf {
+				return appendBig(out[:0], uint64(code), (bits.Len32(code)+7)/8), true
+			}
+		}
 		char := append(out[:0], byte(r))
 		if codec != nil && (r >= 0xa0 || s.wide()) {
 			n, _, err := codec.Transform(out[:], utf8.AppendRune(in[:0], r), true)

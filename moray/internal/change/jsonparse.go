@@ -20,7 +20,7 @@ var printedTime = regexp.MustCompile(`^(\d{4}-\d\d-\d\d|(\d{4}-\d\d-\d\d |-?\d?)
 
 // PackJSON is Pack for a document whose text does not tell all. It calls types
 // once, with the paths of the scalars in doubt, for what JSON_TYPE says of each.
-// It does not call it if none is in doubt.
+// It does not call it if none is in doubt. A scalar whose type is "" is taken as it looks.
 func PackJSON(text []byte, types func(paths []string) ([]string, error)) ([]byte, error) {
 	if !utf8.Valid(text) {
 		return nil, refuse(text, "is not valid UTF-8")
@@ -79,7 +79,7 @@ func (n *node) settle(name string) (err error) {
 	text := n.data
 	field, isTime := map[string]byte{"DATE": byte(Date), "TIME": fieldTime, "DATETIME": fieldDateTime, "TIMESTAMP": fieldTimestamp}[name]
 	switch {
-	case n.kind == jsonString && name == "STRING":
+	case n.kind == jsonString && (name == "STRING" || name == ""):
 	case n.kind == jsonDouble && name == "":
 		// Nobody has said that this is a double, so digits that one would lose are kept.
 		if n.data, err = (&Column{Type: Double}).packFloat(text); err == nil && !bytes.ContainsAny(text, "eE") &&

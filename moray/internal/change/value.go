@@ -82,6 +82,7 @@ func (c *Column) AppendText(dst []byte, v Value) ([]byte, error) {
 // AppendLiteral appends a Null or Packed value as SQL that is equal to it and
 // to no other, in a session with utf8mb4, UTC and backslash escapes.
 // Strings are compared by the column's collation, and odd dates need ALLOW_INVALID_DATES.
+// SQL cannot make every JSON scalar: not a TIME past 31 hours, and only one of the kinds of binary string.
 func (c *Column) AppendLiteral(dst []byte, v Value) ([]byte, error) {
 	if v.Kind == Null {
 		return append(dst, "NULL"...), nil
