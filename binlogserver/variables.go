@@ -49,7 +49,7 @@ func (s *Server) defineVariables() map[string]variable {
 		"server_uuid": computed(func(context.Context, *session) any { return o.ServerUUID().String() }),
 		"version":     o.Version, "version_comment": "binweave", "license": "Apache-2.0", "protocol_version": uint64(10),
 		"log_bin": true, "log_replica_updates": true, "log_slave_updates": true, "binlog_checksum": "CRC32",
-		"gtid_mode": "ON", "enforce_gtid_consistency": "ON", "binlog_encryption": false,
+		"gtid_mode": "ON", "gtid_owned": "", "enforce_gtid_consistency": "ON", "binlog_encryption": false,
 		"read_only": true, "super_read_only": true, "performance_schema": false, "init_connect": "",
 		"character_set_system": "utf8mb3", "have_ssl": "YES", "require_secure_transport": o.RequireTLS,
 		"max_connections": uint64(o.MaxConnections), "connect_timeout": wholeSeconds(o.HandshakeTimeout),
