@@ -107,7 +107,7 @@ func CloseRows(dst []byte, start int, endsStatement bool) []byte {
 	return finish(dst, start, 0)
 }
 
-// AppendTableMap appends a table map that has no optional metadata.
+// AppendTableMap appends a table map. Any optional metadata comes with nullable, after its bits.
 func AppendTableMap(dst []byte, h Header, tableID uint64, flags uint16, m TableMap, types, metadata, nullable []byte) []byte {
 	start := len(dst)
 	dst = le.AppendUint64(appendHeader(dst, h, TypeTableMap, 0), tableID|uint64(flags)<<48)
@@ -118,4 +118,17 @@ func AppendTableMap(dst []byte, h Header, tableID uint64, flags uint16, m TableM
 		dst = append(appendPacked(dst, uint64(len(list))), list...)
 	}
 	return finish(append(dst, nullable...), start, 0)
+}
+
+// AppendDimensions appends the optional metadata that sizes a table map's VECTOR columns.
+func AppendDimensions(dst []byte, dimensions []uint64) []byte {
+	if len(dimensions) == 0 {
+		return dst
+	}
+	const vectorDimensionality = 13
+	var list []byte
+	for _, n := range dimensions {
+		list = appendPacked(list, n)
+	}
+	return append(appendPacked(append(dst, vectorDimensionality), uint64(len(list))), list...)
 }

@@ -46,6 +46,12 @@ func (s *session) binlog(parts ...[]byte) error {
 
 // send applies edits in their order, by as few statements and events as it can.
 func (s *session) send(edits []edit) error {
+	// Without a version the server guesses by the number of columns whether rows have a generated key, and a functional index misleads it.
+	if slices.ContainsFunc(edits, func(e edit) bool { return e.layout.generatedKey }) {
+		if err := s.exec("/*!80030 SET immediate_server_version = 80030 */"); err != nil {
+			return err
+		}
+	}
 	for len(edits) > 0 {
 		maps, rows, n := s.statement(edits)
 		if err := s.binlog(maps, rows); err != nil {
@@ -71,7 +77,8 @@ func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
 		}
 		sought := e.sought(key)
 		next.set(e, sought)
-		if n > 0 && next.size > limit {
+		// The server takes a statement's foreign key checks from its first event.
+		if n > 0 && (next.size > limit || e.unchecked != edits[0].unchecked) {
 			break
 		}
 		// The server tells a row without columns only by an event that has no bytes for it.
@@ -179,5 +186,5 @@ func (l *layout) appendMap(dst []byte, h binlog.Header, id uint64) []byte {
 	if l.generatedKey {
 		flags |= mapGeneratedKey
 	}
-	return binlog.AppendTableMap(dst, h, id, flags, binlog.TableMap{DB: []byte(l.DB), Table: []byte(l.Name)}, types, metadata, nullable)
+	return binlog.AppendTableMap(dst, h, id, flags, binlog.TableMap{DB: []byte(l.DB), Table: []byte(l.Name)}, types, metadata, binlog.AppendDimensions(nullable, l.dimensions))
 }

@@ -19,6 +19,8 @@ type layout struct {
 	// create is its definition, without what changes as rows are written.
 	create     string
 	collations []string
+	// dimensions has those of each VECTOR column.
+	dimensions []uint64
 	unique     []index
 	// primary is set if Key is the primary key, by which alone the server finds a row.
 	primary bool
@@ -97,6 +99,9 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 		c.Name, c.Nullable = row["Field"], row["Null"] == "YES"
 		c.Generated = strings.Contains(extra, "VIRTUAL GENERATED") || strings.Contains(extra, "STORED GENERATED")
 		l.Columns, l.collations = append(l.Columns, c), append(l.collations, row["Collation"])
+		if n, err := strconv.ParseUint(strings.Trim(row["Type"], "vector()"), 10, 16); c.Type == change.Vector && err == nil {
+			l.dimensions = append(l.dimensions, n)
+		}
 		if i == 0 && c.Name == "my_row_id" {
 			l.generatedKey = c.Type == change.BigInt && c.Unsigned && row["Key"] == "PRI" && extra == "auto_increment INVISIBLE"
 		}
