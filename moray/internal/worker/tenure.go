@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/flow"
@@ -39,6 +41,8 @@ type run struct {
 	stop context.CancelFunc
 	done chan struct{}
 	err  error
+	// began is when it was called. For a moment the engine may still have the last run's status.
+	began time.Time
 }
 
 func newTenure(t *term, name string, last flow.Status) *tenure {
@@ -86,9 +90,12 @@ func (h *tenure) follow(plan string, cfg config.Flow, orders roster.Orders, unfi
 		if !errors.Is(h.fault, change.ErrDeposed) || !orders.Run.Given.Equal(h.orders.Run.Given) {
 			h.fail(unfit)
 		}
-		if h.plan, h.orders = plan, orders; orders.Run.Paused {
+		if orders.Run.Paused && !h.orders.Run.Paused {
 			h.log.Info("paused")
+		} else if !orders.Run.Paused && h.plan != "" {
+			h.log.Info("following new orders or a new definition")
 		}
+		h.plan, h.orders = plan, orders
 	}
 	if h.fault != nil || orders.Run.Paused {
 		return
@@ -97,7 +104,7 @@ func (h *tenure) follow(plan string, cfg config.Flow, orders roster.Orders, unfi
 		h.engine = h.term.NewEngine(flow.Options{DataDir: h.term.Config.DataDir, Store: h.term.store, Logger: h.log})
 	}
 	ctx, stop := context.WithCancel(h.term.ctx)
-	r, engine := &run{stop: stop, done: make(chan struct{})}, h.engine
+	r, engine := &run{stop: stop, done: make(chan struct{}), began: time.Now()}, h.engine
 	h.run = r
 	go func() {
 		defer h.term.nudge()
@@ -163,6 +170,8 @@ func (h *tenure) status() (s flow.Status) {
 	switch {
 	case h.fault != nil:
 		s.State, s.Error = flow.Halted, h.fault.Error()
+	case h.run != nil && time.Since(h.run.began) < 50*time.Millisecond:
+		s.State, s.Error, s.HaltedAt = flow.Connecting, "", binlog.GTID{}
 	case h.orders.Run.Paused:
 		if h.engine == nil {
 			s.Error, s.HaltedAt = h.recorded.Error, h.recorded.HaltedAt
