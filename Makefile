@@ -24,9 +24,10 @@ DURATION ?= 5m
 chaos:
 	BINWEAVE_CHAOS=$(DURATION) go test -count=1 -timeout=0 -v -run '^TestChaos$$' ./integration
 
-# Real replicas and CDC tools against the program. docs/clients.md says what it needs.
+# Real replicas, CDC tools and ZooKeeper against the program. docs/clients.md says what it needs.
 interop:
 	go test -tags interop -count=1 -timeout=10m $(ARGS) ./interop
+	go test -tags interop -count=1 -timeout=10m -run ZooKeeper $(ARGS) ./moray/internal/store ./integration
 
 # Needs golangci-lint and shellcheck, and what interop does.
 lint:

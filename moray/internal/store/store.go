@@ -3,7 +3,9 @@
 //
 //   - A value that Put has accepted survives a crash, and every later Get sees it.
 //   - Reading creates nothing, and every call to a server has a deadline.
-//   - One Session at most holds a name, and it ends before another can take it.
+//   - One Session at most holds a name. A holder that is cut off ends before the
+//     name is free, unless its process stands still or MySQL sees its connection
+//     close. So what a name guards needs a fence as well.
 package store
 
 import (

@@ -1,0 +1,29 @@
+//go:build interop
+
+package store
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/ensembletest"
+)
+
+func TestZooKeeper(t *testing.T) {
+	server := ensembletest.ZooKeeper(t)
+	conform(t, ensemble(config.TypeZooKeeper, server))
+
+	t.Run("account", func(t *testing.T) {
+		as := func(password config.Secret) *Store {
+			cfg := ensemble(config.TypeZooKeeper, server).at(server.Port)
+			cfg.Ensemble.Prefix, cfg.Ensemble.User, cfg.Ensemble.Password = "/private", "moray", password
+			return open(t, cfg, "")
+		}
+		must(t, as("right").Put(t.Context(), "a/b", []byte("v")))
+		wantValue(t, as("right"), "a/b", []byte("v"))
+		if _, err := as("wrong").Get(t.Context(), "a/b"); err == nil || !strings.Contains(err.Error(), "user and password") {
+			t.Errorf("a wrong password gives %v", err)
+		}
+	})
+}
