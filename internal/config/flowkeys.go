@@ -159,6 +159,9 @@ func rule(tables *[]Pattern, known fields, check func() *fault) decoder {
 	return required(func(n *node) *fault {
 		f := section(known)(n)
 		if len(*tables) == 0 {
+			if f == nil && n.find("tables") != nil {
+				return n.locate(invalid("tables", "no table is listed; name some, or remove the key for all"))
+			}
 			*tables = everyTable()
 		}
 		return cmp.Or(f, n.locate(check()))
