@@ -136,7 +136,7 @@ var errNoAccess = errors.New("the channel's account may not read " + seqevent.Sc
 func (l *dumpLink) sequence() ([]seqevent.Event, error) {
 	result, err := l.query(seqevent.SelectAll)
 	switch errorCode(err) {
-	case mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR:
+	case mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR, mysql.ER_NOT_SUPPORTED_YET: // the last is binweave's answer to Moray
 		return nil, nil
 	case mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_DBACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR:
 		return nil, errNoAccess
