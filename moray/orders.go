@@ -48,10 +48,8 @@ func (c *Client) Skip(ctx context.Context, name, gtid string) (Receipt, error) {
 	return c.order(ctx, name, func(name string, e *roster.Entry) (id binlog.GTID, err error) {
 		if gtid == "" {
 			id, err = haltedAt(name, e, "name the GTID to skip")
-		} else if id, err = binlog.ParseGTID(gtid); err == nil && id != e.Status().HaltedAt {
-			if done, bad := binlog.ParseGTIDSet(e.Status().Position); bad == nil && done.Contains(id) {
-				err = fmt.Errorf("flow %s is past %s already, so nothing was skipped", name, id)
-			}
+		} else if id, err = binlog.ParseGTID(gtid); err == nil && isPast(e, id) {
+			err = fmt.Errorf("flow %s is past %s already, so nothing was skipped", name, id)
 		}
 		if err != nil {
 			return id, err
@@ -60,7 +58,7 @@ func (c *Client) Skip(ctx context.Context, name, gtid string) (Receipt, error) {
 	})
 }
 
-// Unskip takes a Skip back. It does not bring back a transaction that the flow has passed.
+// Unskip takes a Skip back, unless the flow has passed the transaction.
 func (c *Client) Unskip(ctx context.Context, name, gtid string) (Receipt, error) {
 	return c.order(ctx, name, func(name string, e *roster.Entry) (binlog.GTID, error) {
 		id, err := binlog.ParseGTID(gtid)
@@ -68,6 +66,8 @@ func (c *Client) Unskip(ctx context.Context, name, gtid string) (Receipt, error)
 			return id, err
 		} else if e.Orders.Skip == nil || !e.Orders.Skip.Contains(id) {
 			return id, fmt.Errorf("flow %s has no order to skip %s; `binweave moray status` lists those that it has", name, id)
+		} else if isPast(e, id) {
+			return id, fmt.Errorf("flow %s is past %s, and a rewind would apply it out of order; apply it by hand", name, id)
 		}
 		return id, roster.Unskip(ctx, c.store, name, id)
 	})
@@ -81,6 +81,12 @@ func (c *Client) Rewind(ctx context.Context, name string, to time.Time) (Receipt
 		}
 		return none, roster.Give(ctx, c.store, name, flow.Rewind{Given: time.Now(), To: to})
 	})
+}
+
+func isPast(e *roster.Entry, id binlog.GTID) bool {
+	s := e.Status()
+	done, err := binlog.ParseGTIDSet(s.Position)
+	return err == nil && id != s.HaltedAt && done.Contains(id)
 }
 
 func haltedAt(name string, e *roster.Entry, remedy string) (binlog.GTID, error) {

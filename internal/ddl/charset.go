@@ -3,6 +3,7 @@ package ddl
 import (
 	"github.com/pingcap/tidb/pkg/parser/charset"
 	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/ianaindex"
 )
 
 // webNames gives the web's name for each MySQL character set that it calls otherwise.
@@ -23,6 +24,9 @@ func ToUTF8(sql []byte, collation int) []byte {
 		name = web
 	}
 	encoding, err := htmlindex.Get(name)
+	if name == "cp850" || name == "cp852" { // those of Windows' consoles
+		encoding, err = ianaindex.IANA.Encoding(name)
+	}
 	if err != nil || name == "utf8" {
 		return sql
 	}

@@ -126,8 +126,12 @@ func require(s *cluster.Session, privileges ...string) error {
 	return err
 }
 
+// A key may be a date that does not exist, or one that the server has added and hides.
+const viewSettings = "SET sql_mode = 'ALLOW_INVALID_DATES' /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"
+
 // equip gives a part the view's sessions and locks.
 func (f *frozen) equip(ctx context.Context, p *part, cfg config.Channel) error {
+	p.without, p.another = f.opts.Without, func() (*cluster.Session, error) { return cluster.Connect(ctx, cfg) }
 	for len(p.twins) < f.opts.Sessions-1 {
 		s, err := f.connect(ctx, cfg)
 		if err != nil {
@@ -136,8 +140,7 @@ func (f *frozen) equip(ctx context.Context, p *part, cfg config.Channel) error {
 		p.twins = append(p.twins, s)
 	}
 	for _, s := range p.sessions() {
-		// A key may be a date that does not exist, or one that the server has added and hides.
-		if err := s.Exec("SET sql_mode = 'ALLOW_INVALID_DATES' /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"); err != nil {
+		if err := s.Exec(viewSettings); err != nil {
 			return err
 		}
 	}
@@ -235,9 +238,17 @@ func (f *frozen) define() (all []Definition, err error) {
 	}
 	for _, o := range byDependency(objects) {
 		d := Definition{Kind: o.kind, DB: o.db, Name: o.name, SQL: o.create, Session: sessions[o], Volatile: o.volatile()}
+		if o.broken {
+			d.Fault = "this view refers to something that is gone, so no server could create it; drop or mend it"
+		}
 		for n, given := range f.tables[seqevent.Unit{DB: o.db, Table: o.name}] {
-			if given != nil && o.kind == kindTable {
+			if given != nil && o.hasRows() {
 				d.Nodes, d.Rows, d.RowSize = append(d.Nodes, n), d.Rows+given.n, max(d.RowSize, given.rowSize)
+			}
+			if given == o && strings.Contains(o.create, "?") {
+				if err := f.parts[n].complete(&d, o); err != nil {
+					return nil, err
+				}
 			}
 		}
 		all = append(all, d)
@@ -251,6 +262,27 @@ func (f *frozen) define() (all []Definition, err error) {
 		f.lanes <- l
 	}
 	return all, nil
+}
+
+// complete gives a table's definition its literals, or else a Fault.
+func (p *part) complete(d *Definition, o *object) error {
+	s, err := p.another()
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	if err := s.Exec(viewSettings); err != nil {
+		return err
+	}
+	create, err := restoreLiterals(s, o)
+	if _, refused := errors.AsType[refusal](err); refused {
+		d.Fault = err.Error()
+		return nil
+	} else if err != nil {
+		return err
+	}
+	d.SQL = create
+	return o.mustStand(s)
 }
 
 // readSettings gives each object the session in which its definition means what it does here.

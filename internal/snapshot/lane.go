@@ -26,7 +26,7 @@ type lane struct {
 	on []*cluster.Session
 }
 
-// within runs read while a node's table is locked against DDL, and is the one of the instant.
+// within runs read while a node's table is locked against DDL, and is defined as at the instant.
 func (l *lane) within(name seqevent.Unit, node int, read func(*cluster.Session, *table.Table) error) error {
 	given := l.tables[name]
 	if node < 0 || node >= len(given) || given[node] == nil {
@@ -35,7 +35,7 @@ func (l *lane) within(name seqevent.Unit, node int, read func(*cluster.Session, 
 	o, s := given[node], l.on[node]
 	err := s.Exec("SELECT 1 FROM " + o.sqlName() + " LIMIT 0")
 	if err == nil {
-		err = cmp.Or(o.mustStand(s), l.parts[node].schema.mustBeInPlace(s))
+		err = o.mustStand(s)
 	}
 	shape, known := l.shapes.Load(name)
 	if err == nil && !known {
@@ -129,7 +129,7 @@ func (l *lane) rows(q Query, emit func([]byte) error) error {
 			return fmt.Errorf("table %s keeps no earlier state, and the view has not locked it", q.Table)
 		}
 		query, err := q.sql(t)
-		if err != nil {
+		if err = cmp.Or(err, l.parts[q.Node].schema.mustStayInPlace(s)); err != nil {
 			return err
 		}
 		var batch []byte

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/fence"
@@ -43,10 +44,13 @@ func (o *object) settings() string {
 	return fmt.Sprintf("collation_connection = %s, sql_mode = %s, time_zone = %s", cluster.Quote(o.collation), cluster.Quote(o.sqlMode), cluster.Quote(o.timeZone))
 }
 
-// volatile reports a table that keeps no earlier state.
-func (o *object) volatile() bool {
-	return o.kind == kindTable && o.engine != "InnoDB" && o.engine != "BLACKHOLE"
+// hasRows reports a table whose rows are its own.
+func (o *object) hasRows() bool {
+	return o.kind == kindTable && !slices.Contains([]string{"BLACKHOLE", "MRG_MYISAM", "FEDERATED"}, strings.ToUpper(o.engine))
 }
+
+// volatile reports a table that keeps no earlier state.
+func (o *object) volatile() bool { return o.hasRows() && o.engine != "InnoDB" }
 
 func (o *object) String() string {
 	return strings.ToLower(o.kind) + " " + strings.TrimSuffix(o.db+"."+o.name, ".")
@@ -63,21 +67,29 @@ func (o *object) sqlName() string {
 type schema struct {
 	objects []*object
 	ids     map[string]string
+	// settledAt is the server's counts of statements when the tables were last seen in place.
+	settledAt atomic.Value
 }
 
-var listings = []string{
-	"SELECT 'DATABASE' AS kind, schema_name AS db FROM information_schema.schemata",
-	"SELECT IF(table_type = 'VIEW', 'VIEW', 'TABLE') AS kind, table_schema AS db, table_name AS name, table_name AS tbl, table_rows AS n, engine AS engine, table_comment AS comment, " +
-		"avg_row_length AS size FROM information_schema.tables WHERE table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')",
-	"SELECT routine_type AS kind, routine_schema AS db, routine_name AS name FROM information_schema.routines",
-	"SELECT 'TRIGGER' AS kind, trigger_schema AS db, trigger_name AS name, event_object_table AS tbl, action_order AS n FROM information_schema.triggers",
-	"SELECT 'EVENT' AS kind, event_schema AS db, event_name AS name FROM information_schema.events",
+// listings has each query with its column for the database.
+var listings = [][2]string{
+	{"SELECT 'DATABASE' AS kind, schema_name AS db FROM information_schema.schemata", "schema_name"},
+	{"SELECT IF(table_type = 'VIEW', 'VIEW', 'TABLE') AS kind, table_schema AS db, table_name AS name, table_name AS tbl, table_rows AS n, " +
+		"engine AS engine, table_comment AS comment, avg_row_length AS size FROM information_schema.tables", "table_schema"},
+	{"SELECT routine_type AS kind, routine_schema AS db, routine_name AS name FROM information_schema.routines", "routine_schema"},
+	{"SELECT 'TRIGGER' AS kind, trigger_schema AS db, trigger_name AS name, event_object_table AS tbl, action_order AS n FROM information_schema.triggers", "trigger_schema"},
+	{"SELECT 'EVENT' AS kind, event_schema AS db, event_name AS name FROM information_schema.events", "event_schema"},
 }
 
-func readSchema(s *cluster.Session) (*schema, error) {
+// readSchema leaves out some databases.
+func readSchema(s *cluster.Session, without []string) (*schema, error) {
 	var all []*object
-	for _, query := range listings {
-		rows, err := s.Rows(query)
+	list := "'mysql', 'sys', 'information_schema', 'performance_schema'"
+	for _, db := range without {
+		list += ", " + cluster.Quote(db)
+	}
+	for _, listing := range listings {
+		rows, err := s.Rows(listing[0] + " WHERE CAST(" + listing[1] + " AS BINARY) NOT IN (" + list + ")")
 		if err != nil {
 			return nil, err
 		}
@@ -103,7 +115,7 @@ func readSchema(s *cluster.Session) (*schema, error) {
 		}
 	}
 	ids, err := tableIDs(s)
-	return &schema{all, ids}, err
+	return &schema{objects: all, ids: ids}, err
 }
 
 // tableIDs maps InnoDB's names of tables and partitions to what is stored under them.
@@ -154,12 +166,6 @@ func (o *object) read(s *cluster.Session) error {
 	case kindDatabase:
 		o.create = readOnlyNote.ReplaceAllString(o.create, "")
 	case kindTable:
-	case kindEvent:
-		// As on a replica, it does not run: its writes come through the log.
-		if at := eventStatus.FindStringSubmatchIndex(o.create); at != nil {
-			o.create = o.create[:at[2]] + "DISABLE" + o.create[at[3]:]
-		}
-		fallthrough
 	default:
 		o.collation, o.sqlMode, o.timeZone = r["collation_connection"], r["sql_mode"], cmp.Or(r["time_zone"], "+00:00")
 	}
@@ -167,6 +173,14 @@ func (o *object) read(s *cluster.Session) error {
 		return fmt.Errorf("%s does not show the definition of %s; grant the channel's account SELECT on *.*", s, o)
 	}
 	return nil
+}
+
+// disabled is the definition for a copy, in which an event does not run: its writes come through the log.
+func (o *object) disabled() string {
+	if at := eventStatus.FindStringSubmatchIndex(o.create); at != nil && o.kind == kindEvent {
+		return o.create[:at[2]] + "DISABLE" + o.create[at[3]:]
+	}
+	return o.create
 }
 
 // shape is the definition without what changes as rows are written.

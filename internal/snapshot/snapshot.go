@@ -78,7 +78,7 @@ func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece)
 
 // passes reports a fault that DDL or a long statement has caused.
 func passes(err error) bool {
-	return errors.Is(err, errChanged) || cluster.Busy(err) || cluster.Gone(err) || cluster.Failed(err,
+	return errors.Is(err, errChanged) || errors.Is(err, errLongStatement) || cluster.Busy(err) || cluster.Gone(err) || cluster.Failed(err,
 		mysql.ER_TABLE_DEF_CHANGED, mysql.ER_BAD_FIELD_ERROR,
 		mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_EVENT_DOES_NOT_EXIST)
 }
@@ -133,6 +133,10 @@ type part struct {
 	executed *binlog.GTIDSet
 	// owners is set if the node gives only what is not another's.
 	owners []merge.Owner
+	// another opens a session that is not part of the instant.
+	another func() (*cluster.Session, error)
+	// without lists databases that are not wanted.
+	without []string
 	// atInstant, if set, runs while commits wait.
 	atInstant func() error
 }
@@ -212,7 +216,12 @@ func freeze(parts []*part) (err error) {
 				return err
 			}
 		}
-		if p.schema, err = readSchema(p.Session); err != nil {
+		if p.schema, err = readSchema(p.Session, p.without); err != nil {
+			return err
+		}
+	}
+	for _, p := range parts {
+		if err := awaitCalm(p.Session); err != nil {
 			return err
 		}
 	}
@@ -229,7 +238,7 @@ func freeze(parts []*part) (err error) {
 		}
 	}
 	for _, p := range parts {
-		after, err := readSchema(p.Session)
+		after, err := readSchema(p.Session, p.without)
 		if err == nil {
 			err = p.schema.mustEqual(after)
 		}

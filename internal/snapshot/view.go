@@ -22,6 +22,8 @@ const MaxSessions = 33
 type ViewOptions struct {
 	// Sessions is how many requests may run at once.
 	Sessions int `json:"sessions"`
+	// Without lists databases to leave out. Their DDL then does not hold the view up.
+	Without []string `json:"without,omitempty"`
 	// Lock lists the volatile tables to read. Writes to them wait for as long as the view lasts.
 	Lock []seqevent.Unit `json:"lock,omitempty"`
 }
@@ -38,13 +40,14 @@ type Instant struct {
 // Definition is a database, table, view, routine, trigger or event.
 type Definition struct {
 	// Kind is the word after CREATE.
-	Kind string `json:"kind"`
-	DB   string `json:"db"`
-	Name string `json:"name,omitempty"`
-	// SQL is empty for a view that refers to something that is gone.
+	Kind    string         `json:"kind"`
+	DB      string         `json:"db"`
+	Name    string         `json:"name,omitempty"`
 	SQL     string         `json:"sql"`
 	Session binlog.Session `json:"session"`
-	// The rest is for tables: the nodes that have rows of it, and their guess of how many and how large.
+	// Fault, if set, says why SQL will not make the same object, and what to do.
+	Fault string `json:"fault,omitempty"`
+	// The rest is for tables: the nodes that keep rows of it, and their guess of how many and how large.
 	Nodes   []int `json:"nodes,omitempty"`
 	Rows    int64 `json:"rows,omitempty"`
 	RowSize int64 `json:"row_size,omitempty"`

@@ -61,7 +61,7 @@ func (w *writer) write(parts []*part) error {
 	}
 	for _, p := range parts {
 		for _, o := range p.schema.objects {
-			if o.kind == kindTable && p.gives(o.db, o.name) {
+			if o.hasRows() && p.gives(o.db, o.name) {
 				if err := w.rows(p, o); err != nil {
 					return err
 				}
@@ -72,7 +72,7 @@ func (w *writer) write(parts []*part) error {
 		}
 	}
 	for _, o := range byDependency(objects[programs:]) {
-		w.printf("\nUSE %s;\nSET %s;\nDELIMITER %s\n%s\n%[3]s\nDELIMITER ;\n%[5]s;\n", cluster.Name(o.db), o.settings(), delimiter, o.create, session)
+		w.printf("\nUSE %s;\nSET %s;\nDELIMITER %s\n%s\n%[3]s\nDELIMITER ;\n%[5]s;\n", cluster.Name(o.db), o.settings(), delimiter, o.disabled(), session)
 	}
 	// Last, so that a server that has only part of the rows does not pass for ready.
 	if w.summary.GTIDSet != "" {

@@ -261,7 +261,8 @@ func (p *jsonParser) number() node {
 	if text = text[:len(text)-len(p.rest)]; bytes.ContainsAny(text, ".eE") {
 		return node{kind: jsonDouble, data: text}
 	}
-	n, kind := uint64(0), byte(jsonInt64)
+	var n uint64
+	kind := byte(jsonInt64)
 	if i, err := strconv.ParseInt(string(text), 10, 64); err == nil && i <= math.MaxUint32 {
 		if n = uint64(i); i == int64(int16(i)) {
 			kind = jsonInt16

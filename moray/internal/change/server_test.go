@@ -3,6 +3,7 @@ package change
 import (
 	"bytes"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -55,7 +56,7 @@ func (o oracle) logged(c Column, sql string) (values []Value) {
 	table := &Table{Columns: []Column{{Type: Int}, c}}
 	for in := binlog.NewScanner(bytes.NewReader(data[from:]), 1<<16); ; {
 		e, err := in.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return values
 		}
 		if o.must(err); !e.Type().HoldsRows() {

@@ -6,12 +6,30 @@ import (
 
 	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/store"
 )
 
 // entry is what one statement changed, as it is stored.
 type entry struct {
 	Databases []database   `json:"databases,omitempty"`
 	Tables    []tableEntry `json:"tables,omitempty"`
+	// One that is too large for a store is cut up. Each Piece then takes a number, and all but the last have More.
+	Piece []byte `json:"piece,omitempty"`
+	More  bool   `json:"more,omitempty"`
+}
+
+// pieceSize leaves room for base64.
+const pieceSize = store.MaxValue / 3 * 2
+
+func (e entry) encode() (values [][]byte) {
+	whole := store.Encode(entryFormat, e)
+	if len(whole) <= store.MaxValue {
+		return [][]byte{whole}
+	}
+	for piece := range slices.Chunk(whole, pieceSize) {
+		values = append(values, store.Encode(entryFormat, entry{Piece: piece, More: (len(values)+1)*pieceSize < len(whole)}))
+	}
+	return values
 }
 
 type tableEntry struct {

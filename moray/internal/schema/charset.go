@@ -1,7 +1,9 @@
 package schema
 
 import (
+	"bytes"
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/pingcap/tidb/pkg/parser/charset"
@@ -10,7 +12,7 @@ import (
 )
 
 // unknownCharset is that of a column for which neither DDL nor metadata names one.
-const unknownCharset = "unknown"
+const unknownCharset = change.UnknownCharset
 
 // charsetNamed returns the character set of that name, or of the collation of that name.
 func charsetNamed(name string) string {
@@ -55,6 +57,20 @@ func encode(text []byte, charset string) []byte {
 		return encoded
 	}
 	return text
+}
+
+// degrade puts, as MySQL does, a question mark for each character that one of the usual narrow sets lacks.
+func degrade(text []byte, charset string) []byte {
+	if !slices.Contains([]string{"ascii", "latin1", "utf8mb3", "ucs2"}, charset) {
+		return text
+	}
+	c := change.Column{Type: change.Blob, Size: 4, Charset: charset}
+	return bytes.Map(func(r rune) rune {
+		if _, err := c.Pack([]byte(string(r))); err != nil {
+			return '?'
+		}
+		return r
+	}, text)
 }
 
 func isString(t change.Type) bool { return t == change.Char || t == change.VarChar || t == change.Blob }

@@ -32,7 +32,7 @@ func newAlteration(r reader) *alteration {
 	}
 }
 
-func (a *alteration) lowerName() string { return strings.ToLower(a.Name()) }
+func (a *alteration) lowerName() string { return strings.ToLower(a.column()) }
 
 func (a *alteration) readCreate() error {
 	errSelect := errors.New("it was made by a CREATE TABLE … SELECT in statement format")
@@ -174,11 +174,11 @@ func (a *alteration) readClause() error {
 		}
 	case a.Take("CHANGE"):
 		a.Take("COLUMN")
-		return a.readColumn(a.Name())
+		return a.readColumn(a.column())
 	case a.Take("MODIFY"):
 		a.Take("COLUMN")
 		ahead := a.reader
-		return a.readColumn(ahead.Name())
+		return a.readColumn(ahead.column())
 	case a.Take("DROP"):
 		a.readDrop()
 	case a.Take("RENAME"):

@@ -59,7 +59,7 @@ type columnClause struct {
 // readColumn reads a name, a type and attributes.
 func (a *alteration) readColumn(replaces string) error {
 	r := &a.reader
-	name, word := r.Name(), r.Keyword()
+	name, word := r.column(), r.Keyword()
 	c := columnClause{column: types[word], replaces: replaces}
 	if c.Name = name; name == "" || c.Type == 0 {
 		return fmt.Errorf("column %s has a type that binweave does not know, %q", quote(name), word)
@@ -220,6 +220,8 @@ func (c *columnClause) settle(inherited, converted string) column {
 	for i, member := range out.Members {
 		if c.raw[i] {
 			member = decode(member, out.Charset)
+		} else {
+			member = degrade(member, out.Charset)
 		}
 		if out.Charset != change.Binary {
 			member = bytes.TrimRight(member, " ")

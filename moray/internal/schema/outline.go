@@ -65,6 +65,16 @@ func (r *reader) table(db string) mention {
 	return m
 }
 
+// column reads a name, before which 5.7 allows those of the table and its database.
+func (r *reader) column() string {
+	r.Take(".")
+	name := r.Name()
+	for r.Take(".") {
+		name = r.Name()
+	}
+	return name
+}
+
 func (r *reader) program() (m mention, name string) {
 	m = r.table(r.DB)
 	name, m.Table = m.Table, ""

@@ -55,6 +55,7 @@ func Open(ctx context.Context, opts Options, version int) (*History, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the schema history: %w", err)
 	}
+	var pieces []byte
 	for n := 1; n <= version; n++ {
 		data, ok := stored[strconv.Itoa(n)]
 		if !ok {
@@ -62,7 +63,11 @@ func Open(ctx context.Context, opts Options, version int) (*History, error) {
 				"restore it, or start a new flow with `snapshot: true`", opts.Folder, n, version)
 		}
 		var e entry
-		if err := store.Decode(data, entryFormat, &e); err != nil {
+		err := store.Decode(data, entryFormat, &e)
+		if pieces = append(pieces, e.Piece...); err == nil && pieces != nil && (!e.More || n == version) {
+			err, pieces = store.Decode(pieces, entryFormat, &e), nil
+		}
+		if err != nil {
 			return nil, change.Haltf(binlog.GTID{}, "", "schema history %s/%d: %w", opts.Folder, n, err)
 		}
 		h.now.apply(e)
@@ -83,10 +88,20 @@ func (h *History) commit(ctx context.Context, e entry) error {
 	if len(e.Databases)+len(e.Tables) == 0 {
 		return nil
 	}
-	if err := h.opts.Store.Put(ctx, h.opts.Folder+"/"+strconv.Itoa(h.version+1), store.Encode(entryFormat, e)); err != nil {
-		return fmt.Errorf("storing the schema history: %w", err)
+	values := e.encode()
+	for i, value := range values {
+		if err := h.opts.Store.Put(ctx, h.opts.Folder+"/"+strconv.Itoa(h.version+1+i), value); err != nil {
+			return fmt.Errorf("storing the schema history: %w", err)
+		}
 	}
-	h.version++
+	h.version += len(values)
+	for _, d := range e.Databases {
+		if d.Gone {
+			for name := range h.now[d.Name].tables {
+				delete(h.last, ddl.Object{DB: d.Name, Table: name})
+			}
+		}
+	}
 	h.now.apply(e)
 	for _, t := range e.Tables {
 		if t.Table.Gone {

@@ -23,6 +23,12 @@ type mapped struct {
 	columns []change.Column
 }
 
+// vague reports whether the map may be wrong about NULL. MySQL 5.7, which logs
+// no metadata, calls every column nullable if the table is the inner one of an outer join.
+func (m *mapped) vague() bool {
+	return m.Names == nil && m.Unsigned == nil && !slices.ContainsFunc(m.Columns, func(c binlog.MappedColumn) bool { return !c.Nullable })
+}
+
 func readMap(e binlog.Event) (m mapped, err error) {
 	names, err := binlog.ParseTableMap(e)
 	if err != nil {
@@ -119,6 +125,7 @@ func (m *mapped) check(def *table) error {
 	if extra := len(m.columns) - len(def.Columns); extra != 0 && extra != hidden {
 		return contradiction("they have %d columns, and it has %d", len(m.columns), len(def.Columns))
 	}
+	vague := m.vague()
 	for i, d := range def.Columns {
 		c := &m.columns[i]
 		// Outside strict mode, a VARCHAR that is too long becomes a TEXT.
@@ -128,7 +135,7 @@ func (m *mapped) check(def *table) error {
 			return contradiction("column %d, %s, has another type in the log", i+1, quote(d.Name))
 		case m.Names != nil && !strings.EqualFold(c.Name, d.Name):
 			return contradiction("column %d is %s in the log, not %s", i+1, quote(c.Name), quote(d.Name))
-		case def.Doubtful && (c.Nullable == d.NotNull && c.Type != change.Timestamp || d.Charset != def.Presumed && !d.fits(c)):
+		case def.Doubtful && (!vague && c.Nullable == d.NotNull && c.Type != change.Timestamp || d.Charset != def.Presumed && !d.fits(c)):
 			return contradiction("column %d, %s, has another length or nullability in the log", i+1, quote(d.Name))
 		}
 	}
@@ -160,7 +167,7 @@ func (m *mapped) table(def *table) *change.Table {
 }
 
 func (m *mapped) complete(def *table) {
-	refuted := false
+	refuted, vague := false, m.vague()
 	for i, d := range def.Columns {
 		refuted = refuted || d.Charset == def.Presumed && !d.fits(&change.Column{Type: m.columns[i].Type, Size: m.columns[i].Size})
 	}
@@ -172,6 +179,9 @@ func (m *mapped) complete(def *table) {
 		}
 		d := &def.Columns[i]
 		c.Name, c.Unsigned, c.Generated = cmp.Or(c.Name, d.Name), d.Unsigned, d.Generated
+		if vague {
+			c.Nullable = !d.NotNull
+		}
 		if isString(c.Type) && (!refuted || d.Charset != def.Presumed) {
 			c.Charset = cmp.Or(c.Charset, d.Charset)
 		}

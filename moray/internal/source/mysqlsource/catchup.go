@@ -132,15 +132,19 @@ func (u *catchUp) follow(st *change.Statement, runs bool) error {
 	}
 	p.noteParents(references)
 	for _, move := range action.Moves {
-		u.move(u.fold(move[0]), u.fold(move[1]))
+		p.move(u.fold(move[0]), u.fold(move[1]))
+	}
+	for _, move := range action.Moves { // only now, since a swap may go by any name
+		if to := u.fold(move[1]); !u.selection.Has(to.DB, to.Table) {
+			p.drop(to)
+		}
 	}
 	return nil
 }
 
-func (u *catchUp) move(from, to ddl.Object) {
-	p := u.plan
+func (p *plan) move(from, to ddl.Object) {
 	t := p.named[from]
-	if p.drop(from); t != nil && u.selection.Has(to.DB, to.Table) {
+	if p.drop(from); t != nil {
 		p.named[to], p.Names[t.number] = t, to
 		if p.Parents[from.String()] {
 			p.Parents[to.String()] = true

@@ -104,12 +104,12 @@ func (p *planner) planGroup(ctx context.Context, group []*source) error {
 			return change.Haltf(binlog.GTID{}, t.name.String(), "its key or its foreign keys changed while it was half copied; %s", remedyRecopy)
 		case indivisible:
 			if whole.id == 0 {
-				whole.id = p.plan.lastID + 1
+				whole.id = p.plan.idOf(group)
 			}
 			p.record(chunk{ID: whole.id, Table: t.number, First: true, Rows: t.Rows})
 			whole.spans = append(whole.spans, all)
 		default:
-			if err := p.divide(ctx, all, begun); err != nil {
+			if err := p.divide(ctx, all, slices.Equal(t.key, l.key)); err != nil {
 				return err
 			}
 		}
@@ -118,6 +118,23 @@ func (p *planner) planGroup(ctx context.Context, group []*source) error {
 		return nil
 	}
 	return p.offer(ctx, whole)
+}
+
+// idOf returns the ID for tables that go as one transaction. It is that of the
+// last attempt if it can be, since an operator may have said to skip it.
+func (p *plan) idOf(group []*source) int64 {
+	id, sharers := group[0].sole(), 0
+	if id != 0 && !slices.ContainsFunc(group, func(t *source) bool { return t.sole() != id }) {
+		for _, t := range p.numbered {
+			if t.sole() == id {
+				sharers++
+			}
+		}
+	}
+	if sharers != len(group) || p.some.Contains(p.id(id)) {
+		return p.lastID + 1
+	}
+	return id
 }
 
 // indivisible reports a table without a key, or one in which a cascade could cross the border of a chunk unseen.
@@ -129,9 +146,9 @@ func (l *layout) indivisible() bool {
 }
 
 // divide offers the chunks that a target lacks: those that are planned, and then new ones.
-func (p *planner) divide(ctx context.Context, next span, begun bool) (err error) {
+func (p *planner) divide(ctx context.Context, next span, planned bool) (err error) {
 	t := next.source
-	for i := 0; begun && i < len(t.chunks); i++ {
+	for i := 0; planned && i < len(t.chunks); i++ {
 		c := t.chunks[i]
 		if next.Last = c.Last; !p.plan.all.Contains(p.plan.id(c.ID)) {
 			err = p.offer(ctx, job{c.ID, []span{next}})

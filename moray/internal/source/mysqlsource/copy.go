@@ -9,9 +9,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
@@ -123,15 +125,8 @@ func (c *copier) openView(ctx context.Context, lock []seqevent.Unit) error {
 	cfg := c.opts.Flow.Source.MySQL
 	var failures []error
 	for _, address := range cfg.Addresses() {
-		server, open := cfg.At(address), snapshot.OpenServer
-		settings, err := variablesAt(ctx, server, []string{"version_comment"})
-		if settings["version_comment"] == "binweave" {
-			open = snapshot.OpenWeave
-		}
-		if err == nil { // one more session finds the chunks' bounds
-			c.view, err = open(ctx, server, snapshot.ViewOptions{Sessions: c.workers() + 1, Lock: lock})
-		}
-		if err == nil {
+		var err error
+		if c.view, err = c.openViewAt(ctx, cfg.At(address), lock); err == nil {
 			c.note(func(state *change.SourceState) { state.Connected = true })
 			return nil
 		} else if errors.Is(err, snapshot.ErrRefused) {
@@ -140,6 +135,38 @@ func (c *copier) openView(ctx context.Context, lock []seqevent.Unit) error {
 		failures = append(failures, err)
 	}
 	return fmt.Errorf("snapshot: %w", errors.Join(failures...))
+}
+
+func (c *copier) openViewAt(ctx context.Context, server config.Channel, lock []seqevent.Unit) (*snapshot.View, error) {
+	settings, err := variablesAt(ctx, server, []string{"version_comment"})
+	if err != nil {
+		return nil, err
+	}
+	open := snapshot.OpenServer
+	if settings["version_comment"] == "binweave" {
+		open = snapshot.OpenWeave
+	}
+	// One more session finds the chunks' bounds.
+	return open(ctx, server, snapshot.ViewOptions{Sessions: c.workers() + 1, Lock: lock, Without: c.unwantedDatabases(ctx, server)})
+}
+
+// unwantedDatabases may miss some, which only makes the view do more. A fault shows when that is opened.
+func (c *copier) unwantedDatabases(ctx context.Context, server config.Channel) []string {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	conn, err := channel.Dial(ctx, server)
+	if err != nil {
+		return nil
+	}
+	defer conn.Quit()
+	var names []string
+	_ = conn.ExecuteSelectStreaming("SHOW DATABASES", &mysql.Result{}, func(row []mysql.FieldValue) error {
+		if name := string(row[0].AsString()); !c.selection.Has(name, "") {
+			names = append(names, name)
+		}
+		return nil
+	}, nil)
+	return names
 }
 
 func (s *Source) fold(o ddl.Object) ddl.Object {
@@ -157,10 +184,9 @@ func (c *copier) begin(ctx context.Context) error {
 	size := 0
 	for _, d := range c.view.Definitions {
 		name := c.fold(ddl.Object{DB: d.DB, Table: d.Name})
-		if d.SQL == "" {
-			if c.selection.Has(name.DB, name.Table) {
-				return change.Haltf(binlog.GTID{}, name.String(), "this view refers to something that is gone, so no server could create it; drop, mend or exclude it")
-			}
+		if d.Fault != "" && c.selection.Has(name.DB, name.Table) {
+			return change.Haltf(binlog.GTID{}, name.String(), "%s; or exclude it", strings.TrimSuffix(d.Fault, ";"))
+		} else if d.SQL == "" {
 			continue
 		}
 		st := &change.Statement{SQL: d.SQL, DB: name.DB, Session: d.Session}

@@ -70,6 +70,12 @@ func (l *loader) load(ctx context.Context, j job) (err error) {
 		return l.send(false)
 	}
 	for _, s := range j.spans {
+		// A large table that waited for its turn half read would be locked against DDL meanwhile.
+		if s.After == nil && s.Last == nil && s.Rows*s.RowSize > 2*chunkSize {
+			if err := l.takeTurn(); err != nil {
+				return err
+			}
+		}
 		for _, node := range s.Nodes {
 			if err := l.read(ctx, s.layout, snapshot.Query{Range: s.Range, Node: node}); err != nil {
 				return located(err, l.plan.id(j.id))
@@ -82,12 +88,17 @@ func (l *loader) load(ctx context.Context, j job) (err error) {
 	return l.send(false)
 }
 
-func (l *loader) send(more bool) error {
+func (l *loader) takeTurn() error {
 	if !l.hasTurn {
 		l.turn.Lock()
-		if l.hasTurn = true; *l.failure != nil {
-			return *l.failure
-		}
+		l.hasTurn = true
+	}
+	return *l.failure
+}
+
+func (l *loader) send(more bool) error {
+	if err := l.takeTurn(); err != nil {
+		return err
 	}
 	part := l.part
 	l.part = l.newTxn(part.ID.Number)

@@ -79,6 +79,9 @@ func (c *copier) survey() (tables []*source) {
 		if tables = append(tables, t); t.planned == nil {
 			t.planned = c.plan.create(name)
 		}
+		if len(d.Nodes) == 0 { // its engine shows other tables' rows, or none
+			c.plan.Whole[t.number] = true
+		}
 		c.plan.noteParents(t.references)
 		estimated += d.Rows
 		for _, chunk := range t.chunks {

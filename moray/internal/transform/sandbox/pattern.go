@@ -120,7 +120,7 @@ func compilePattern(text string) (p *pattern, err error) {
 			}
 			it, text = item{kind: itemAgain, capture: int(text[1] - '1')}, text[2:]
 		default:
-			if it.set, text, err = cutSet(text); text != "" && strings.Contains("*+-?", text[:1]) {
+			if it.set, text, err = cutSet(text); text != "" && strings.ContainsAny(text[:1], "*+-?") {
 				it.kind, text = text[0], text[1:]
 			}
 		}

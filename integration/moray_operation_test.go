@@ -1,0 +1,371 @@
+package integration
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/binweave/binweave/internal/ensembletest"
+	"github.com/binweave/binweave/internal/mysqltest"
+)
+
+// openDiary makes DB.diary, which has no key, so that a row applied twice shows.
+func openDiary(t *testing.T, s *server, db string) {
+	t.Helper()
+	s.MustExec(t, "CREATE DATABASE "+db, "CREATE TABLE "+db+".diary (n INT)", "INSERT INTO "+db+".diary VALUES (0)")
+}
+
+func (b *background) keepDiary(s *server, db string) {
+	b.repeat(30*time.Millisecond, func(_ *rand.Rand, n int) error {
+		return s.Exec(fmt.Sprintf("INSERT INTO %s.diary VALUES (%d)", db, n))
+	})
+}
+
+func flowOfDB(db string, from, to *server) object {
+	return flowOf(db, from, to).with("include", []string{db})
+}
+
+func wantValueOf(t *testing.T, s *server, query, want string) {
+	t.Helper()
+	if got := s.MustValue(t, query); got != want {
+		t.Fatalf("%s gives %s, want %s", query, got, want)
+	}
+}
+
+func (w *worker) wantState(name, state string) flowStatus {
+	w.t.Helper()
+	flows := decode[struct{ Flows []flowStatus }](w.t, w.command("status", name, "--json")).Flows
+	if len(flows) != 1 || flows[0].State != state {
+		w.t.Fatalf("flow %s is not %s: %+v", name, state, flows)
+	}
+	return flows[0]
+}
+
+func TestMorayPausesAndRewindsOneFlow(t *testing.T) {
+	t.Parallel()
+	from, to := borrowServer(t), borrowServer(t)
+	openDiary(t, from, "shop")
+	openDiary(t, from, "blog")
+	w := configureMoray(t, flowOfDB("shop", from, to), flowOfDB("blog", from, to))
+	w.writeConfig()
+	wantWords(t, w.command("check"), "shop: source: ok", "blog: sink: ok")
+	wantValueOf(t, to, "SELECT @@GLOBAL.gtid_executed", "")
+	w.wantState("shop", "stopped")
+	w.start()
+	w.wantCarried("shop", from, to, "shop")
+	wantWords(t, fail(t, w.args("run")...), "another binweave", "data_dir")
+	wantWords(t, fail(t, w.args("pause", "shpo")...), "no flow", "blog, shop")
+
+	load := newBackground(t)
+	load.keepDiary(from, "shop")
+	load.keepDiary(from, "blog")
+	w.waitPast("shop", executed(t, from))
+	wantWords(t, w.command("pause", "SHOP"), "flow shop is paused")
+	const count = "SELECT COUNT(*) FROM shop.diary"
+	paused := to.MustValue(t, count)
+	w.kill()
+	w.start()
+	from.MustExec(t, "INSERT INTO shop.diary VALUES (-1)")
+	w.waitFor("blog", executed(t, from))
+	load.finish()
+	wantValueOf(t, to, count, paused)
+	if s := w.wantState("shop", "paused"); s.Position == "" || contains(t, s.Position, executed(t, from)) {
+		t.Errorf("the paused flow is at %q", s.Position)
+	}
+
+	w.stop()
+	wantWords(t, w.command("resume", "shop"), "once a worker runs it")
+	w.start()
+	w.wantCarried("shop", from, to, "shop")
+
+	from.MustExec(t, "ALTER TABLE shop.diary ADD note TEXT", "INSERT INTO shop.diary VALUES (-2, 'wider')")
+	w.wantCarried("shop", from, to, "shop")
+	for _, target := range []string{"start", time.Now().Add(-time.Minute).Format(time.RFC3339)} {
+		w.command("pause", "shop")
+		w.stop()
+		w.setFlows(flowOfDB("shop", from, to))
+		wantWords(t, w.command("rewind", "shop", "--to", target), "once it is resumed")
+		w.command("resume", "shop")
+		from.MustExec(t, "INSERT INTO shop.diary VALUES (-3, 'later')")
+		w.start()
+		w.wantCarried("shop", from, to, "shop")
+		if s := w.wantState("shop", "streaming"); s.Rows != 1 || s.Transactions < 10 {
+			t.Errorf("after a rewind to %s, the flow has applied %d rows of %d transactions read", target, s.Rows, s.Transactions)
+		}
+	}
+	wantWords(t, fail(t, w.args("rewind", "shop", "--to", "2999-01-01")...), "future")
+	for _, args := range [][]string{{"rewind", "shop"}, {"rewind", "shop", "--to", "01/02/2026"}, {"skip", "shop", "23"}, {"skip", "shop", "--undo"}, {"pause"}} {
+		if out := run(t, w.args(args...)...); out.exit != 2 {
+			t.Errorf("%v: exit status %d: %s", args, out.exit, out.stderr)
+		}
+	}
+
+	wantWords(t, fail(t, w.args("remove", "shop")...), "take it out of the file")
+	wantWords(t, w.command("remove", "blog"), "removed")
+	wantWords(t, fail(t, w.args("status", "blog")...), "no flow")
+}
+
+func TestMorayHaltsOneFlowUntilItIsMendedOrSkipped(t *testing.T) {
+	t.Parallel()
+	from, to := borrowServer(t), borrowServer(t)
+	createTable(t, from, "shop")
+	openDiary(t, from, "blog")
+	shop, blog := flowOfDB("shop", from, to).with("lua", "shop.lua"), flowOfDB("blog", from, to)
+	w := configureMoray(t, shop, blog)
+	w.writeFile("shop.lua", "function transform(c) assert(c.after.id ~= 2, 'not two') return c end")
+	w.start()
+	insert(t, from, "shop", 1, 2)
+	second := lastGTID(t, from)
+	insert(t, from, "shop", 3, 3)
+	wantWords(t, w.waitForHalt("shop", second), "shop.t", "not two")
+	from.MustExec(t, "INSERT INTO blog.diary VALUES (1)")
+	w.waitPast("blog", executed(t, from))
+	wantEqualRows(t, from, to, "blog")
+	wantWords(t, fail(t, w.args("skip", "blog")...), "has not halted")
+	wantWords(t, fail(t, w.args("skip", "blog", second)...), "past")
+
+	w.setFlows(shop.with("lau", "x"), blog)
+	eventually(t, "the slip being shown", func() bool { return strings.Contains(w.command("status"), `unknown key "lau"`) })
+	w.writeFile("shop.lua", "function transform(c) return c end")
+	w.setFlows(shop, blog)
+	w.waitPast("shop", executed(t, from))
+	wantEqualRows(t, from, to, "shop")
+
+	// conflict has the source insert a row that the target has, and waits for the halt.
+	conflict := func(id int) (gtid string) {
+		to.MustExec(t, fmt.Sprintf("INSERT INTO shop.t VALUES (%d, 'mine')", id))
+		from.MustExec(t, fmt.Sprintf("INSERT INTO shop.t VALUES (%d, 'theirs')", id))
+		gtid = lastGTID(t, from)
+		w.waitForHalt("shop", gtid)
+		return gtid
+	}
+	halt := conflict(4)
+	var later []string
+	for id := 5; id <= 6; id++ {
+		insert(t, from, "shop", id, id)
+		later = append(later, lastGTID(t, from))
+		w.command("skip", "shop", strings.ToUpper(lastGTID(t, from)))
+	}
+	w.command("skip", "shop", later[1], "--undo")
+	wantWords(t, w.command("skip", "shop"), "skips "+halt)
+	w.waitPast("shop", executed(t, from))
+
+	halt = conflict(7)
+	w.kill()
+	wantWords(t, w.wantState("shop", "stopped").Error, halt)
+	wantWords(t, w.command("skip", "shop"), halt, "once a worker runs it")
+	w.start()
+	w.waitPast("shop", executed(t, from))
+	wantWords(t, w.command("conflicts", "shop"), halt, "insert shop.t", `v="theirs"`)
+	if logged := decode[[]struct{ GTID string }](t, w.command("conflicts", "shop", "--json")); len(logged) < 2 || logged[len(logged)-1].GTID != halt {
+		t.Errorf("the conflict log has %v", logged)
+	}
+
+	wantWords(t, fail(t, w.args("skip", "shop", later[0], "--undo")...), "past")
+	w.command("rewind", "shop", "--to", "start")
+	insert(t, from, "shop", 8, 8)
+	w.wantCarried("shop", from, to, "blog")
+	wantValueOf(t, to, "SELECT GROUP_CONCAT(id, IF(v = 'mine', '!', '') ORDER BY id) FROM shop.t", "1,2,3,4!,6,7!,8")
+}
+
+func TestMorayRetriesWhatMayBeHalfDoneOnlyWhenTold(t *testing.T) {
+	t.Parallel()
+	from, to := borrowServer(t), borrowServer(t)
+	from.MustExec(t, "CREATE DATABASE shop", "CREATE TABLE shop.t (id INT PRIMARY KEY) ENGINE=MyISAM", "INSERT INTO shop.t VALUES (1)")
+	w := runMoray(t, flowOf("shop", from, to))
+	w.wantCarried("shop", from, to, "shop")
+
+	blocker, err := to.Connect()
+	must(t, err)
+	defer blocker.Close()
+	_, err = blocker.Execute("LOCK TABLES shop.t READ")
+	must(t, err)
+	from.MustExec(t, "INSERT INTO shop.t VALUES (2)")
+	var waiting [][]string
+	eventually(t, "the insert waiting", func() bool {
+		waiting = to.MustQuery(t, "SELECT id FROM information_schema.processlist WHERE state LIKE 'Waiting for table%'")
+		return len(waiting) > 0
+	})
+	w.kill()
+	_ = to.Exec("KILL " + waiting[0][0]) // it may have seen its client go
+	eventually(t, "the insert ending", func() bool {
+		return len(to.MustQuery(t, "SELECT 1 FROM information_schema.processlist WHERE id = "+waiting[0][0])) == 0
+	})
+	must(t, blocker.Close())
+
+	w.start()
+	wantWords(t, w.waitForHalt("shop", lastGTID(t, from)), "--retry")
+	w.command("resume", "shop")
+	w.waitForHalt("shop", lastGTID(t, from))
+	wantWords(t, w.command("resume", "shop", "--retry"), lastGTID(t, from))
+	w.waitPast("shop", executed(t, from))
+	wantEqualRows(t, from, to, "shop")
+}
+
+func TestMorayCheckFailsAndShowsNoPassword(t *testing.T) {
+	t.Parallel()
+	s := borrowServer(t)
+	port, err := mysqltest.ReservePort()
+	must(t, err)
+	w := configureMoray(t, flowOf("f", s, s).withSink("port", port).withSource("password", "s3cret").with("lua", "bad.lua"))
+	w.writeFile("bad.lua", "function transform(")
+	w.writeConfig()
+	out := run(t, w.args("check")...)
+	wantWords(t, out.stdout, "f: source: error", "f: lua: error", "f: sink: error", loopback(port))
+	w.start()
+	w.waitForFlow("f", "retrying", func(f flowStatus) bool { return f.State == "connecting" && f.Error != "" })
+	if all := out.stdout + out.stderr + w.command("status") + w.stderr(); out.exit != 1 || strings.Contains(all, "s3cret") {
+		t.Errorf("exit status %d:\n%s", out.exit, all)
+	}
+}
+
+func ensembleAt(kind string, port int) object {
+	return object{"type": kind, "endpoints": []string{loopback(port)}, "lease": "4s"}
+}
+
+// standby prepares a worker that knows only the store.
+func standby(t *testing.T, name string, store object) *worker {
+	w := configureMoray(t)
+	w.config = object{"data_dir": "./data", "worker": name, "store": store}
+	return w
+}
+
+func (w *worker) waitToCarry(name, gtidSet string) {
+	w.t.Helper()
+	w.waitUnhalted(fmt.Sprint(w.config["worker"], " applying ", gtidSet), func(flows []flowStatus) bool {
+		return slices.ContainsFunc(flows, func(f flowStatus) bool {
+			return f.Name == name && f.Worker == w.config["worker"] && f.State == "streaming" && contains(w.t, f.Position, gtidSet)
+		})
+	})
+}
+
+func (w *worker) waitToSee(other *worker) {
+	w.t.Helper()
+	eventually(w.t, "a worker joining", func() bool {
+		return slices.Contains(decode[struct{ Workers []struct{ Name any } }](w.t, w.command("status", "--json")).Workers, struct{ Name any }{other.config["worker"]})
+	})
+}
+
+func TestMorayStandbysWithEtcd(t *testing.T) {
+	t.Parallel()
+	testStandbys(t, func(*server) object { return ensembleAt("etcd", ensembletest.Etcd(t).Port) })
+}
+
+func TestMorayStandbysWithMySQL(t *testing.T) {
+	t.Parallel()
+	testStandbys(t, func(target *server) object { return mysqlAt(target.Port).with("lease", "4s") })
+}
+
+func testStandbys(t *testing.T, storeFor func(target *server) object) {
+	from, to := borrowServer(t), borrowServer(t)
+	store := storeFor(to)
+	openDiary(t, from, "shop")
+	first, second, third := standby(t, "first", store), standby(t, "second", store), standby(t, "third", store)
+	first.config["flows"] = []object{flowOf("shop", from, to).with("progress", "store").with("lua", "pass.lua")}
+	first.writeFile("pass.lua", "function transform(c) return c end")
+	first.start()
+	load := newBackground(t)
+	load.keepDiary(from, "shop")
+	first.waitToCarry("shop", executed(t, from))
+
+	first.kill()
+	must(t, os.Remove(filepath.Join(first.dir, "pass.lua")))
+	second.start()
+	second.waitToCarry("shop", executed(t, from))
+
+	third.start()
+	second.waitToSee(third)
+	must(t, syscall.Kill(second.process.Pid(), syscall.SIGSTOP))
+	third.waitToCarry("shop", executed(t, from))
+	must(t, syscall.Kill(second.process.Pid(), syscall.SIGCONT))
+	third.waitToSee(second)
+	third.waitToCarry("shop", executed(t, from))
+
+	third.kill()
+	load.finish()
+	second.waitToCarry("shop", executed(t, from))
+	wantEqualRows(t, from, to, "shop")
+
+	quiet := executed(t, to)
+	third.start()
+	second.waitToSee(third)
+	time.Sleep(1500 * time.Millisecond) // several rounds, readings of the file and renewals
+	if now := executed(t, to); now != quiet {
+		t.Errorf("idle workers have taken the target from %s to %s", quiet, now)
+	}
+}
+
+func TestMorayStandbyOnACopyOfTheDataDirectoryShutsTheFirstOut(t *testing.T) {
+	t.Parallel()
+	from, to := borrowServer(t), borrowServer(t)
+	openDiary(t, from, "shop")
+	first, second := runMoray(t, flowOf("shop", from, to).with("progress", "store")), standby(t, "second", object{"type": "file"})
+	first.wantCarried("shop", from, to, "shop")
+	first.stop()
+	must(t, os.CopyFS(filepath.Join(second.dir, "data"), os.DirFS(filepath.Join(first.dir, "data"))))
+	first.start()
+	load := newBackground(t)
+	load.keepDiary(from, "shop")
+	from.MustExec(t, "INSERT INTO shop.diary VALUES (-1)")
+	first.waitFor("shop", executed(t, from))
+
+	second.start()
+	wantWords(t, first.waitForFlow("shop", "halting", func(f flowStatus) bool { return f.State == "halted" }).Error, "another process")
+	second.waitToCarry("shop", executed(t, from))
+	second.stop()
+	first.command("resume", "shop")
+	load.finish()
+	first.wantCarried("shop", from, to, "shop")
+}
+
+func TestMorayWorkersShareFlowsAndOutlastTheirStore(t *testing.T) {
+	t.Parallel()
+	from, to, etcd := borrowServer(t), borrowServer(t), ensembletest.Etcd(t)
+	store, dbs := ensembleAt("etcd", etcd.Port), []string{"a", "b", "c", "d"}
+	first, second := standby(t, "first", store), standby(t, "second", store)
+	var flows []object
+	load := newBackground(t)
+	for _, db := range dbs {
+		openDiary(t, from, db)
+		flows = append(flows, flowOfDB(db, from, to).withSink("workers", 1))
+		load.keepDiary(from, db)
+	}
+	first.config["flows"] = flows
+	wantShares := func(w *worker, want map[string]int) {
+		t.Helper()
+		written := executed(t, from)
+		w.waitUnhalted(fmt.Sprint("sharing as ", want), func(flows []flowStatus) bool {
+			got := map[string]int{}
+			for _, f := range flows {
+				if f.State == "streaming" && contains(t, f.Position, written) {
+					got[f.Worker]++
+				}
+			}
+			return maps.Equal(got, want)
+		})
+	}
+	first.start()
+	wantShares(first, map[string]int{"first": 4})
+	second.start()
+	wantShares(first, map[string]int{"first": 2, "second": 2})
+
+	etcd.Kill()
+	for _, w := range []*worker{first, second} {
+		eventually(t, "the flows stopping", func() bool { return strings.Contains(w.stderr(), "no flow runs here until the store answers") })
+	}
+	etcd.Start()
+	from.MustExec(t, "INSERT INTO a.diary VALUES (-1)")
+	wantShares(first, map[string]int{"first": 2, "second": 2})
+
+	first.stop()
+	load.finish()
+	wantShares(second, map[string]int{"second": 4})
+	wantEqualRows(t, from, to, dbs...)
+}
