@@ -22,17 +22,20 @@ type load struct {
 	size        int64  // of one in the binlog, at least
 	// target is the wanted ratio to native replication, and ofReceivers that to its receivers alone.
 	target, ofReceivers float64
+	// preloaded is how many rows the table has beforehand, on nodes and replicas alike.
+	preloaded int
 }
 
 const columns = "(id INT PRIMARY KEY, k INT, c CHAR(120), pad CHAR(60))"
 
-func row(id string) string { return "(" + id + ", i % 1000, REPEAT('c', 119), REPEAT('p', 59))" }
+func fields(id string) string { return id + ", i % 1000, REPEAT('c', 119), REPEAT('p', 59)" }
+func row(id string) string    { return "(" + fields(id) + ")" }
 
 var (
-	oneRow = load{"one-row", "BLACKHOLE", "INSERT INTO t VALUES " + row("i"), 480, 15, 1.5}
+	oneRow = load{"one-row", "BLACKHOLE", "INSERT INTO t VALUES " + row("i"), 480, 15, 1.5, 0}
 	oltp   = load{"OLTP", "InnoDB", "START TRANSACTION; INSERT INTO t VALUES " + row("i") + "; UPDATE t SET k = k + 1 WHERE id = i; " +
-		"UPDATE t SET c = REPEAT('d', 119) WHERE id = i; DELETE FROM t WHERE id = i; COMMIT", 1750, 15, 1.5}
-	bulk = load{"bulk", "BLACKHOLE", "INSERT INTO t VALUES " + thousandRows(), 190_000, 4, 0}
+		"UPDATE t SET c = REPEAT('d', 119) WHERE id = i; DELETE FROM t WHERE id = i; COMMIT", 1750, 15, 1.5, 0}
+	bulk = load{"bulk", "BLACKHOLE", "INSERT INTO t VALUES " + thousandRows(), 190_000, 4, 0, 0}
 )
 
 func thousandRows() string {
@@ -52,10 +55,13 @@ type backlog struct {
 
 func nodeName(i int) string { return "rw" + strconv.Itoa(i+1) }
 
-// createTables makes the table of one node, without logging.
-func createTables(s *mysqltest.Server, node int, engine string) error {
+// createTable makes the table of one node anew, without logging.
+func (l load) createTable(s *mysqltest.Server, node int, engine string) error {
 	db := nodeName(node)
-	return s.Exec("SET sql_log_bin = 0", "CREATE DATABASE "+db, "CREATE TABLE "+db+".t "+columns+" ENGINE = "+engine)
+	return s.Exec("SET sql_log_bin = 0, cte_max_recursion_depth = 10000000", "DROP DATABASE IF EXISTS "+db, "CREATE DATABASE "+db,
+		"CREATE TABLE "+db+".t "+columns+" ENGINE = "+engine,
+		fmt.Sprintf("INSERT INTO %s.t WITH RECURSIVE r (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM r WHERE i < %d) SELECT %s FROM r WHERE i <= %[2]d",
+			db, l.preloaded, fields("i")))
 }
 
 func startNodes(count int, l load, flags ...string) (*backlog, error) {
@@ -64,7 +70,7 @@ func startNodes(count int, l load, flags ...string) (*backlog, error) {
 		node, err := mysqltest.Launch(mysqltest.Config{Flags: append([]string{"--innodb-flush-log-at-trx-commit=0"}, flags...)})
 		if err == nil {
 			b.nodes = append(b.nodes, node)
-			err = createTables(node, i, l.engine)
+			err = l.createTable(node, i, l.engine)
 		}
 		if err != nil {
 			b.close()

@@ -44,6 +44,10 @@ var parts = []struct {
 	{"tail", (*bench).tail},
 	{"restart", (*bench).restart},
 	{"pause", (*bench).pause},
+	{"moray-oltp", func(b *bench) error { return b.morayRate(morayOLTP) }},
+	{"moray-inserts", func(b *bench) error { return b.morayRate(morayInserts) }},
+	{"moray-bulk", func(b *bench) error { return b.morayRate(morayBulk) }},
+	{"moray-large", (*bench).morayLarge},
 }
 
 func main() {

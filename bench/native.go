@@ -25,17 +25,29 @@ type replica struct {
 	backlog *backlog
 }
 
-// receive starts a replica whose receivers fetch a whole backlog from some ports, and returns their seconds.
-func receive(from *backlog, ports ...int) (_ replica, seconds float64, err error) {
+// startReplica starts an empty server.
+func startReplica(from *backlog) (replica, error) {
 	server, err := mysqltest.Launch(mysqltest.Config{Flags: []string{
 		"--sync-relay-log=0", "--sync-source-info=0", "--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--innodb-flush-method=fsync",
 	}})
-	if err != nil {
-		return replica{}, 0, err
+	return replica{server, from}, err
+}
+
+// prepare makes the tables anew, and applies settings.
+func (r replica) prepare(engine, settings string) error {
+	for i := range r.backlog.nodes {
+		if err := r.backlog.createTable(r.Server, i, engine); err != nil {
+			return err
+		}
 	}
-	r := replica{server, from}
-	for i := range from.nodes {
-		err = cmp.Or(err, createTables(server, i, "InnoDB"))
+	return r.Exec("SET GLOBAL " + settings)
+}
+
+// receive starts a replica whose receivers fetch a whole backlog from some ports, and returns their seconds.
+func receive(from *backlog, ports ...int) (_ replica, seconds float64, err error) {
+	r, err := startReplica(from)
+	if err != nil {
+		return r, 0, err
 	}
 	for i, port := range ports {
 		err = cmp.Or(err, r.Exec(fmt.Sprintf("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '%s', SOURCE_PORT = %d, SOURCE_USER = '%s', SOURCE_PASSWORD = '%s', "+
@@ -58,7 +70,7 @@ func receive(from *backlog, ports ...int) (_ replica, seconds float64, err error
 		})
 	}
 	if seconds = time.Since(began).Seconds(); err != nil {
-		server.Close()
+		r.Close()
 	}
 	return r, seconds, err
 }
@@ -66,11 +78,10 @@ func receive(from *backlog, ports ...int) (_ replica, seconds float64, err error
 // apply runs the appliers on what was received, and returns their thousands of
 // transactions a second. Neither receiving nor their start counts against them.
 func (r replica) apply(engine, settings string, workers int, limit time.Duration) (float64, error) {
-	statements := []string{"SET sql_log_bin = 0", "SET GLOBAL " + settings + ", GLOBAL replica_parallel_workers = " + strconv.Itoa(workers)}
-	for i := range r.backlog.nodes {
-		statements = append(statements, "DROP TABLE "+nodeName(i)+".t", "CREATE TABLE "+nodeName(i)+".t "+columns+" ENGINE = "+engine)
+	if err := r.prepare(engine, settings+", GLOBAL replica_parallel_workers = "+strconv.Itoa(workers)); err != nil {
+		return 0, err
 	}
-	if err := r.Exec(append(statements, "START REPLICA SQL_THREAD")...); err != nil {
+	if err := r.Exec("START REPLICA SQL_THREAD"); err != nil {
 		return 0, err
 	}
 	conn, err := r.Connect()

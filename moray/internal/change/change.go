@@ -75,6 +75,8 @@ type Statement struct {
 	Session binlog.Session
 	// Objects are those that it writes.
 	Objects []ddl.Object
+	// Only is not nil if it drops a database that the flow carries in part, and lists that part's tables.
+	Only []string
 }
 
 // Origin is where a transaction was before a Moray wrote it to the source.

@@ -78,6 +78,9 @@ func (s Selection) Has(db, table string) bool {
 		!s.exclude.Whole(db) && (table == "" || !s.exclude.Match(db, table))
 }
 
+// HasAll reports whether all the tables of a database are carried, whatever their names.
+func (s Selection) HasAll(db string) bool { return s.HasPrograms(db) && !s.exclude.Match(db, "") }
+
 // HasPrograms reports whether a database's routines and events are carried.
 func (s Selection) HasPrograms(db string) bool {
 	return s.Has(db, "") && (len(s.include.List) == 0 || s.include.Whole(db))

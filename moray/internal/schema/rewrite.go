@@ -2,6 +2,7 @@ package schema
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -75,6 +76,9 @@ func Rewrite(s *change.Statement, rename func(ddl.Object) ddl.Object) *change.St
 	if o.Noun == "VIEW" && o.Verb != "DROP" {
 		e.renameInQuery(o.rest, rename, db)
 	}
+	if o.Noun == "TABLE" && (o.Verb == "CREATE" || o.Verb == "ALTER") {
+		e.renameConstraints(o.rest, o.subjects[0].Table, rename(o.subjects[0].Object).Table)
+	}
 	out := *e.apply(s)
 	out.DB, out.Objects = db, nil
 	seen := map[ddl.Object]bool{}
@@ -84,6 +88,21 @@ func Rewrite(s *change.Statement, rename func(ddl.Object) ddl.Object) *change.St
 		}
 	}
 	return &out
+}
+
+var constraintNumber = regexp.MustCompile(`^_(ibfk|chk)_\d+$`)
+
+// renameConstraints follows the server, which names a constraint after its table.
+func (e *edits) renameConstraints(r reader, from, to string) {
+	for from != to && !r.ended() {
+		if !r.Take("CONSTRAINT", "CHECK") && (!r.Take("FOREIGN") || !r.Take("KEY")) {
+			r.Next()
+		} else if ahead := r; ahead.AtName() {
+			if number, ok := strings.CutPrefix(ahead.Name(), from); ok && constraintNumber.MatchString(number) {
+				e.put(r.span(), quote(to+number))
+			}
+		}
+	}
 }
 
 // Narrow returns what of a statement concerns the objects to keep, or nil if

@@ -281,7 +281,7 @@ func (s *site) replay(st *change.Statement) {
 	from := st.Session
 	statements := []string{fmt.Sprintf("SET sql_log_bin = 0, sql_mode = %d, foreign_key_checks = %t, explicit_defaults_for_timestamp = %t, collation_server = %d",
 		from.SQLMode, !from.NoForeignKeyChecks, !from.ImplicitTimestamps, from.Server)}
-	if st.DB != "" && schema.Describe(st).Noun != "DATABASE" {
+	if action := schema.Describe(st); st.DB != "" && (action.Noun != "DATABASE" || action.Verb == "ALTER") {
 		statements = append(statements, "USE "+cluster.Name(st.DB))
 	}
 	if err := s.server.Exec(append(statements, st.SQL)...); err != nil {

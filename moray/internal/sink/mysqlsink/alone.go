@@ -62,7 +62,7 @@ func (s *Sink) beginAlone(j *job) (err error) {
 	}
 	if s.claim.interrupted(j.txn) != nil {
 		return change.Haltf(j.txn.ID, "", "it writes a table without transactions, and was broken off, so it may be applied in part; "+
-			"compare the table with the source's, and then `binweave moray skip` the transaction, or undo it and `binweave moray resume`")
+			"compare the table with the source's, and then `binweave moray skip` the transaction, or undo it and `binweave moray resume --retry`")
 	}
 	if a.worker == nil {
 		if a.worker, err = s.newWorker(s.opts.Config.Workers + 1); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/progress"
@@ -40,6 +41,9 @@ func (s *Sink) define(j *job) error {
 		return change.Haltf(t.ID, table, "this %s would take other flows' rows with it; do by hand what should be done, and `binweave moray skip` it", action.Verb)
 	}
 	applied, err := s.drain()
+	if err == nil && st.Only != nil {
+		err = s.mustHaveOnly(t)
+	}
 	if err == nil {
 		err = s.defineOnce(t, action, table, applied)
 	}
@@ -53,6 +57,23 @@ func (s *Sink) define(j *job) error {
 	s.catalog.forget(st.SQL)
 	s.board.record(j, applied)
 	return nil
+}
+
+// mustHaveOnly halts before a DROP DATABASE that would take tables which are not the flow's.
+func (s *Sink) mustHaveOnly(t *change.Txn) error {
+	db := s.catalog.fold(t.Statement.Objects[0].DB, "").DB
+	tables, err := s.control.records("SELECT table_name AS name FROM information_schema.tables WHERE table_schema = " + cluster.Quote(db))
+	carried := map[ddl.Object]bool{}
+	for _, name := range t.Statement.Only {
+		carried[s.catalog.fold(db, name)] = true
+	}
+	for _, row := range tables {
+		if table := s.catalog.fold(db, row["name"]); !carried[table] {
+			return change.Haltf(t.ID, table.String(), "this DROP DATABASE would take a table that the flow has not brought; "+
+				"drop by hand what should go, and `binweave moray skip` it")
+		}
+	}
+	return err
 }
 
 func excerpt(sql string) string {
@@ -70,7 +91,7 @@ func (s *Sink) defineOnce(t *change.Txn, action schema.Action, table string, app
 			return err
 		} else if action.Moves != nil || action.Exchanges {
 			return change.Haltf(t.ID, table, "it was broken off, and a target without GTIDs cannot tell whether it swapped tables that are alike; "+
-				"if it did, `binweave moray skip` it, and otherwise `binweave moray resume`: %s", excerpt(t.Statement.SQL))
+				"if it did, `binweave moray skip` it, and otherwise `binweave moray resume --retry`: %s", excerpt(t.Statement.SQL))
 		}
 	}
 	if err := s.claim.announce(s.control, t, applied, pending); err != nil {

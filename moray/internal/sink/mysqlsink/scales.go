@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 )
 
 // maxWeighed is the longest string that is sent to be weighed. Only a key on a prefix has longer ones.
@@ -14,8 +15,8 @@ const maxWeighed = 16 << 10
 // keys, many at a time. No table in Go would match every collation of every version.
 type scales struct {
 	pending []weighing
-	// spaces holds the weight of a space, in hex, by collation.
-	spaces map[string]string
+	// spaces holds by collation, in hex, the weight of a space and that of padding. In latin7 they differ.
+	spaces map[string][2]string
 }
 
 // weighing is a string whose weight is still to be added to a job's key.
@@ -57,8 +58,8 @@ func (s *scales) weigh(target *session) error {
 				return err
 			}
 			weight := weights[i]
-			for space != "" && strings.HasSuffix(weight, space) {
-				weight = weight[:len(weight)-len(space)]
+			for size := 0; size != len(weight); {
+				size, weight = len(weight), strings.TrimSuffix(strings.TrimSuffix(weight, space[0]), space[1])
 			}
 			w.job.keys[w.key] += hashPart(w.part, []byte(weight))
 		}
@@ -67,24 +68,34 @@ func (s *scales) weigh(target *session) error {
 	return nil
 }
 
+// maxWeights is the most that one character counts as: U+FDFA, a whole phrase.
+const maxWeights = 18
+
 // appendSQL gives the weight room for characters that count as several, such as ß.
 func (w weighing) appendSQL(sql []byte) []byte {
 	sql = hex.AppendEncode(append(sql, "IFNULL(HEX(WEIGHT_STRING(LEFT(CONVERT(x'"...), w.value)
-	chars := len(w.value)
-	if w.prefix > 0 {
-		chars = min(chars, w.prefix)
+	chars, room := len(w.value), 2
+	wide := w.charset == "ucs2" || strings.HasPrefix(w.charset, "utf16") || w.charset == "utf32"
+	for _, b := range w.value {
+		if room += 2; wide || b >= utf8.RuneSelf { // such a character has two bytes at least
+			room += maxWeights / 2
+		}
 	}
-	return fmt.Appendf(sql, "' USING %s) COLLATE %s,%d) AS CHAR(%d))),'')", w.charset, w.collation, chars, 2*chars+2)
+	if w.prefix > 0 {
+		chars, room = min(chars, w.prefix), min(room, maxWeights*w.prefix)
+	}
+	return fmt.Appendf(sql, "' USING %s) COLLATE %s,%d) AS CHAR(%d))),'')", w.charset, w.collation, chars, room)
 }
 
-func (s *scales) space(target *session, w weighing) (string, error) {
+func (s *scales) space(target *session, w weighing) ([2]string, error) {
 	if space, ok := s.spaces[w.collation]; ok {
 		return space, nil
 	}
-	row, err := target.first(fmt.Sprintf("SELECT HEX(WEIGHT_STRING(CONVERT(' ' USING %s) COLLATE %s)) AS space", w.charset, w.collation))
+	row, err := target.first(fmt.Sprintf("SELECT HEX(WEIGHT_STRING(CONVERT(' ' USING %s) COLLATE %s)) AS space, "+
+		"HEX(WEIGHT_STRING(CONVERT('' USING %[1]s) COLLATE %[2]s AS CHAR(1))) AS padding", w.charset, w.collation))
 	if s.spaces == nil {
-		s.spaces = map[string]string{}
+		s.spaces = map[string][2]string{}
 	}
-	s.spaces[w.collation] = row["space"]
-	return row["space"], err
+	s.spaces[w.collation] = [2]string{row["space"], row["padding"]}
+	return s.spaces[w.collation], err
 }

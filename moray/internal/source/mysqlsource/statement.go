@@ -90,5 +90,10 @@ func (s *Source) narrow(history *schema.History, st *change.Statement) (*change.
 	} else if carried == nil {
 		return nil, nil
 	}
+	if db := carried.Objects[0].DB; action.Noun == "DATABASE" && action.Empties && !s.selection.HasAll(db) {
+		part := *carried
+		part.Only = slices.DeleteFunc(append([]string{}, history.Tables(db)...), func(table string) bool { return !s.selection.Has(db, table) })
+		return &part, nil
+	}
 	return schema.ForTarget(carried), nil
 }
