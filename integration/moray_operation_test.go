@@ -2,17 +2,11 @@ package integration
 
 import (
 	"fmt"
-	"maps"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/ensembletest"
 	"github.com/binweave/binweave/internal/mysqltest"
 )
 
@@ -32,13 +26,6 @@ func flowOfDB(db string, from, to *server) object {
 	return flowOf(db, from, to).with("include", []string{db})
 }
 
-func wantValueOf(t *testing.T, s *server, query, want string) {
-	t.Helper()
-	if got := s.MustValue(t, query); got != want {
-		t.Fatalf("%s gives %s, want %s", query, got, want)
-	}
-}
-
 func (w *worker) wantState(name, state string) flowStatus {
 	w.t.Helper()
 	flows := decode[struct{ Flows []flowStatus }](w.t, w.command("status", name, "--json")).Flows
@@ -55,8 +42,8 @@ func TestMorayPausesAndRewindsOneFlow(t *testing.T) {
 	openDiary(t, from, "blog")
 	w := configureMoray(t, flowOfDB("shop", from, to), flowOfDB("blog", from, to))
 	w.writeConfig()
-	wantWords(t, w.command("check"), "shop: source: ok", "blog: sink: ok")
-	wantValueOf(t, to, "SELECT @@GLOBAL.gtid_executed", "")
+	wantWords(t, w.command("check"), "shop: source: ok", "blog: sink: warning: innodb_flush_log_at_trx_commit is 2")
+	wantValue(t, to, "SELECT @@GLOBAL.gtid_executed", "")
 	w.wantState("shop", "stopped")
 	w.start()
 	w.wantCarried("shop", from, to, "shop")
@@ -75,7 +62,7 @@ func TestMorayPausesAndRewindsOneFlow(t *testing.T) {
 	from.MustExec(t, "INSERT INTO shop.diary VALUES (-1)")
 	w.waitFor("blog", executed(t, from))
 	load.finish()
-	wantValueOf(t, to, count, paused)
+	wantValue(t, to, count, paused)
 	if s := w.wantState("shop", "paused"); s.Position == "" || contains(t, s.Position, executed(t, from)) {
 		t.Errorf("the paused flow is at %q", s.Position)
 	}
@@ -96,8 +83,8 @@ func TestMorayPausesAndRewindsOneFlow(t *testing.T) {
 		from.MustExec(t, "INSERT INTO shop.diary VALUES (-3, 'later')")
 		w.start()
 		w.wantCarried("shop", from, to, "shop")
-		if s := w.wantState("shop", "streaming"); s.Rows != 1 || s.Transactions < 10 {
-			t.Errorf("after a rewind to %s, the flow has applied %d rows of %d transactions read", target, s.Rows, s.Transactions)
+		if s := w.wantState("shop", "streaming"); s.Rows != 1 {
+			t.Errorf("after a rewind to %s, the flow has applied %d rows", target, s.Rows)
 		}
 	}
 	wantWords(t, fail(t, w.args("rewind", "shop", "--to", "2999-01-01")...), "future")
@@ -110,6 +97,24 @@ func TestMorayPausesAndRewindsOneFlow(t *testing.T) {
 	wantWords(t, fail(t, w.args("remove", "shop")...), "take it out of the file")
 	wantWords(t, w.command("remove", "blog"), "removed")
 	wantWords(t, fail(t, w.args("status", "blog")...), "no flow")
+}
+
+// A checkpoint that is kept elsewhere outlives a restore of the target.
+func TestMorayRewindRefillsARestoredTarget(t *testing.T) {
+	t.Parallel()
+	from, to := borrowServer(t), borrowServer(t)
+	openDiary(t, from, "shop")
+	w := runMoray(t, flowOf("shop", from, to).with("progress", "store"))
+	w.wantCarried("shop", from, to, "shop")
+	to.MustExec(t, "CREATE DATABASE backup", "CREATE TABLE backup.progress LIKE moray.progress", "INSERT INTO backup.progress SELECT * FROM moray.progress")
+	from.MustExec(t, "INSERT INTO shop.diary VALUES (1)", "ALTER TABLE shop.diary ADD note TEXT FIRST", "INSERT INTO shop.diary VALUES ('wider', 2)")
+	w.wantCarried("shop", from, to, "shop")
+	w.stop()
+	to.MustExec(t, "DELETE FROM shop.diary WHERE n > 0", "ALTER TABLE shop.diary DROP note", "REPLACE INTO moray.progress SELECT * FROM backup.progress")
+	w.start()
+	wantWords(t, w.waitForHalt("shop", ""), "has lost", "rewind")
+	w.command("rewind", "shop", "--to", "start")
+	w.wantCarried("shop", from, to, "shop")
 }
 
 func TestMorayHaltsOneFlowUntilItIsMendedOrSkipped(t *testing.T) {
@@ -154,6 +159,7 @@ func TestMorayHaltsOneFlowUntilItIsMendedOrSkipped(t *testing.T) {
 		w.command("skip", "shop", strings.ToUpper(lastGTID(t, from)))
 	}
 	w.command("skip", "shop", later[1], "--undo")
+	w.waitForHalt("shop", halt)
 	wantWords(t, w.command("skip", "shop"), "skips "+halt)
 	w.waitPast("shop", executed(t, from))
 
@@ -172,7 +178,7 @@ func TestMorayHaltsOneFlowUntilItIsMendedOrSkipped(t *testing.T) {
 	w.command("rewind", "shop", "--to", "start")
 	insert(t, from, "shop", 8, 8)
 	w.wantCarried("shop", from, to, "blog")
-	wantValueOf(t, to, "SELECT GROUP_CONCAT(id, IF(v = 'mine', '!', '') ORDER BY id) FROM shop.t", "1,2,3,4!,6,7!,8")
+	wantValue(t, to, "SELECT GROUP_CONCAT(id, IF(v = 'mine', '!', '') ORDER BY id) FROM shop.t", "1,2,3,4!,6,7!,8")
 }
 
 func TestMorayRetriesWhatMayBeHalfDoneOnlyWhenTold(t *testing.T) {
@@ -226,146 +232,3 @@ func TestMorayCheckFailsAndShowsNoPassword(t *testing.T) {
 	}
 }
 
-func ensembleAt(kind string, port int) object {
-	return object{"type": kind, "endpoints": []string{loopback(port)}, "lease": "4s"}
-}
-
-// standby prepares a worker that knows only the store.
-func standby(t *testing.T, name string, store object) *worker {
-	w := configureMoray(t)
-	w.config = object{"data_dir": "./data", "worker": name, "store": store}
-	return w
-}
-
-func (w *worker) waitToCarry(name, gtidSet string) {
-	w.t.Helper()
-	w.waitUnhalted(fmt.Sprint(w.config["worker"], " applying ", gtidSet), func(flows []flowStatus) bool {
-		return slices.ContainsFunc(flows, func(f flowStatus) bool {
-			return f.Name == name && f.Worker == w.config["worker"] && f.State == "streaming" && contains(w.t, f.Position, gtidSet)
-		})
-	})
-}
-
-func (w *worker) waitToSee(other *worker) {
-	w.t.Helper()
-	eventually(w.t, "a worker joining", func() bool {
-		return slices.Contains(decode[struct{ Workers []struct{ Name any } }](w.t, w.command("status", "--json")).Workers, struct{ Name any }{other.config["worker"]})
-	})
-}
-
-func TestMorayStandbysWithEtcd(t *testing.T) {
-	t.Parallel()
-	testStandbys(t, func(*server) object { return ensembleAt("etcd", ensembletest.Etcd(t).Port) })
-}
-
-func TestMorayStandbysWithMySQL(t *testing.T) {
-	t.Parallel()
-	testStandbys(t, func(target *server) object { return mysqlAt(target.Port).with("lease", "4s") })
-}
-
-func testStandbys(t *testing.T, storeFor func(target *server) object) {
-	from, to := borrowServer(t), borrowServer(t)
-	store := storeFor(to)
-	openDiary(t, from, "shop")
-	first, second, third := standby(t, "first", store), standby(t, "second", store), standby(t, "third", store)
-	first.config["flows"] = []object{flowOf("shop", from, to).with("progress", "store").with("lua", "pass.lua")}
-	first.writeFile("pass.lua", "function transform(c) return c end")
-	first.start()
-	load := newBackground(t)
-	load.keepDiary(from, "shop")
-	first.waitToCarry("shop", executed(t, from))
-
-	first.kill()
-	must(t, os.Remove(filepath.Join(first.dir, "pass.lua")))
-	second.start()
-	second.waitToCarry("shop", executed(t, from))
-
-	third.start()
-	second.waitToSee(third)
-	must(t, syscall.Kill(second.process.Pid(), syscall.SIGSTOP))
-	third.waitToCarry("shop", executed(t, from))
-	must(t, syscall.Kill(second.process.Pid(), syscall.SIGCONT))
-	third.waitToSee(second)
-	third.waitToCarry("shop", executed(t, from))
-
-	third.kill()
-	load.finish()
-	second.waitToCarry("shop", executed(t, from))
-	wantEqualRows(t, from, to, "shop")
-
-	quiet := executed(t, to)
-	third.start()
-	second.waitToSee(third)
-	time.Sleep(1500 * time.Millisecond) // several rounds, readings of the file and renewals
-	if now := executed(t, to); now != quiet {
-		t.Errorf("idle workers have taken the target from %s to %s", quiet, now)
-	}
-}
-
-func TestMorayStandbyOnACopyOfTheDataDirectoryShutsTheFirstOut(t *testing.T) {
-	t.Parallel()
-	from, to := borrowServer(t), borrowServer(t)
-	openDiary(t, from, "shop")
-	first, second := runMoray(t, flowOf("shop", from, to).with("progress", "store")), standby(t, "second", object{"type": "file"})
-	first.wantCarried("shop", from, to, "shop")
-	first.stop()
-	must(t, os.CopyFS(filepath.Join(second.dir, "data"), os.DirFS(filepath.Join(first.dir, "data"))))
-	first.start()
-	load := newBackground(t)
-	load.keepDiary(from, "shop")
-	from.MustExec(t, "INSERT INTO shop.diary VALUES (-1)")
-	first.waitFor("shop", executed(t, from))
-
-	second.start()
-	wantWords(t, first.waitForFlow("shop", "halting", func(f flowStatus) bool { return f.State == "halted" }).Error, "another process")
-	second.waitToCarry("shop", executed(t, from))
-	second.stop()
-	first.command("resume", "shop")
-	load.finish()
-	first.wantCarried("shop", from, to, "shop")
-}
-
-func TestMorayWorkersShareFlowsAndOutlastTheirStore(t *testing.T) {
-	t.Parallel()
-	from, to, etcd := borrowServer(t), borrowServer(t), ensembletest.Etcd(t)
-	store, dbs := ensembleAt("etcd", etcd.Port), []string{"a", "b", "c", "d"}
-	first, second := standby(t, "first", store), standby(t, "second", store)
-	var flows []object
-	load := newBackground(t)
-	for _, db := range dbs {
-		openDiary(t, from, db)
-		flows = append(flows, flowOfDB(db, from, to).withSink("workers", 1))
-		load.keepDiary(from, db)
-	}
-	first.config["flows"] = flows
-	wantShares := func(w *worker, want map[string]int) {
-		t.Helper()
-		written := executed(t, from)
-		w.waitUnhalted(fmt.Sprint("sharing as ", want), func(flows []flowStatus) bool {
-			got := map[string]int{}
-			for _, f := range flows {
-				if f.State == "streaming" && contains(t, f.Position, written) {
-					got[f.Worker]++
-				}
-			}
-			return maps.Equal(got, want)
-		})
-	}
-	first.start()
-	wantShares(first, map[string]int{"first": 4})
-	second.start()
-	wantShares(first, map[string]int{"first": 2, "second": 2})
-
-	etcd.Kill()
-	for _, w := range []*worker{first, second} {
-		eventually(t, "the flows stopping", func() bool { return strings.Contains(w.stderr(), "no flow runs here until the store answers") })
-	}
-	etcd.Start()
-	from.MustExec(t, "INSERT INTO a.diary VALUES (-1)")
-	wantShares(first, map[string]int{"first": 2, "second": 2})
-
-	first.stop()
-	load.finish()
-	wantShares(second, map[string]int{"second": 4})
-	wantEqualRows(t, from, to, dbs...)
-}

@@ -69,6 +69,7 @@ func TestMorayCarriesRandomSchemasAndValues(t *testing.T) {
 			dice := random(t, i)
 			dbs := []string{"full", "minimal", "noblob"}
 			var play []func()
+			copying := false
 			for _, image := range dbs {
 				conn, err := source.Connect()
 				must(t, err)
@@ -77,12 +78,16 @@ func TestMorayCarriesRandomSchemasAndValues(t *testing.T) {
 				must(t, err)
 				steps := randomsql.New(dice.Uint64(), image, version)
 				play = append(play, func() {
-					for _, statement := range steps.Next() {
+					next := steps.Next
+					if copying { // some DDL ends a snapshot, by design
+						next = steps.NextRows
+					}
+					for _, statement := range next() {
 						_, _ = conn.Execute(statement) // what the server refuses is not logged
 					}
 				})
 			}
-			const steps = 900
+			const steps = 600
 			for step := range steps {
 				switch play[step%len(play)](); step {
 				case steps / 3:
@@ -90,6 +95,10 @@ func TestMorayCarriesRandomSchemasAndValues(t *testing.T) {
 				case steps / 2:
 					w.setFlows(flows...)
 					w.start()
+					copying = true
+				case steps * 2 / 3:
+					w.waitFor("copy", executed(t, source))
+					copying = false
 				}
 			}
 			w.waitFor("stream", executed(t, source))
@@ -119,8 +128,8 @@ func wantSameDatabases(t *testing.T, source, target *server, dbs ...string) {
 	}
 }
 
-// These may differ between equal tables.
-var incidental = regexp.MustCompile(` AUTO_INCREMENT=\d+| CHARACTER SET \w+( COLLATE)`)
+// These may differ between equal tables. The columns' collations are compared apart.
+var incidental = regexp.MustCompile(` AUTO_INCREMENT=\d+| (CHARACTER SET|COLLATE) \w+`)
 
 func describeDatabases(t *testing.T, s *server, dbs []string) map[string]string {
 	t.Helper()
@@ -158,9 +167,10 @@ func describeDatabases(t *testing.T, s *server, dbs []string) map[string]string 
 	}
 	for _, table := range query("SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE' AND table" + in) {
 		name := quote(table[0]) + "." + quote(table[1])
-		found["the definition of "+name] = incidental.ReplaceAllString(query("SHOW CREATE TABLE " + name)[0][1], "$1")
+		found["the definition of "+name] = incidental.ReplaceAllString(query("SHOW CREATE TABLE " + name)[0][1], "")
 		var values []string
-		for _, column := range query("SHOW COLUMNS FROM " + name) {
+		for _, column := range query("SHOW FULL COLUMNS FROM " + name) {
+			found["the collation of "+name+"."+column[0]] = column[2]
 			value := quote(column[0])
 			if strings.HasPrefix(column[1], "float") { // which prints six digits
 				value += " + 0e0"

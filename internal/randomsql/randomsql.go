@@ -47,7 +47,12 @@ func New(seed uint64, db string, version string) *Generator {
 // Next returns the statements of one step, to be run in order in one session, new
 // or not: a ROLLBACK of what may be left, its settings, and then a transaction or a change of the schema. After
 // a refusal the caller may go on with the step or drop the rest of it.
-func (g *Generator) Next() []string {
+func (g *Generator) Next() []string { return g.next(true) }
+
+// NextRows is Next for a time in which the schema must stay as it is, once it has tables.
+func (g *Generator) NextRows() []string { return g.next(false) }
+
+func (g *Generator) next(defines bool) []string {
 	g.ansi, g.bare = g.oneIn(8), g.serial > 0 && g.oneIn(2)
 	mode := "ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION"
 	if g.ansi {
@@ -63,9 +68,9 @@ func (g *Generator) Next() []string {
 		g.serial++
 		return append(step, "CREATE DATABASE IF NOT EXISTS "+g.quote(g.db)+g.charset(),
 			"CREATE TABLE IF NOT EXISTS "+g.qualify(journal)+" (fired VARCHAR(40) CHARSET utf8mb4)")
-	case len(g.tables) < minTables:
+	case len(g.tables) == 0 || defines && len(g.tables) < minTables:
 		return append(step, g.createTable()...)
-	case g.oneIn(4):
+	case defines && g.oneIn(4):
 		return append(step, g.definition()...)
 	}
 	return append(step, g.transaction()...)

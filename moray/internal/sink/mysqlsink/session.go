@@ -120,7 +120,7 @@ const (
 func refused(err error) bool {
 	_, answered := errors.AsType[*mysql.MyError](err)
 	return answered && !cluster.Busy(err) && !cluster.Failed(err, mysql.ER_SERVER_SHUTDOWN, mysql.ER_QUERY_INTERRUPTED, errSessionKilled,
-		mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_READ_ONLY_MODE, errSchemaReadOnly)
+		mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_READ_ONLY_MODE, errSchemaReadOnly, mysql.ER_WARN_I_S_SKIPPED_TABLE)
 }
 
 // halting makes a halt of a refusal, and passes any other error on.
