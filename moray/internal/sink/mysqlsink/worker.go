@@ -91,7 +91,7 @@ func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
 	}
 	defer func() { clear(edits); w.edits = edits }()
 	if w.touch(edits); !slices.ContainsFunc(edits, edit.compared) {
-		err := w.send(condense(edits))
+		err := w.send(edits)
 		if err == nil {
 			return 0, w.commit()
 		} else if !refused(err) && !errors.Is(err, errTooLarge) {
