@@ -29,7 +29,11 @@ var (
 )
 
 // carriage is what Moray's runs on one backlog took.
-type carriage struct{ rate, cpu, peakRSS samples }
+type carriage struct {
+	rate, cpu, peakRSS samples
+	// last is how long the latest run took.
+	last time.Duration
+}
 
 // morayRate races Moray against MySQL's own applier, each into a durable server.
 func (b *bench) morayRate(l load) error {
@@ -57,7 +61,7 @@ func (b *bench) morayRate(l load) error {
 				return err
 			}
 			defer r.Close()
-			rate, err := r.apply("InnoDB", durable, 16, 2*b.applyTime())
+			rate, err := r.apply("InnoDB", durable, 16, max(b.applyTime(), ours.last))
 			theirs.add(rate)
 			return err
 		})
@@ -132,12 +136,12 @@ func (b *bench) carry(from *backlog, into *carriage, check func(target replica) 
 		return err
 	}
 	err = awaitCarried(target, process)
-	seconds := time.Since(began).Seconds()
+	into.last = time.Since(began)
 	used, errUsed := usageOf(process.Pid())
 	if process.Kill(); err != nil || errUsed != nil {
 		return fmt.Errorf("%w; Moray's log ends:\n%s", cmp.Or(err, errUsed), log.Bytes()[max(log.Len()-1000, 0):])
 	}
-	into.rate.add(float64(from.transactions) / 1e3 / seconds)
+	into.rate.add(float64(from.transactions) / 1e3 / into.last.Seconds())
 	into.cpu.add(used.ticks / ticksPerSecond * 1e6 / float64(from.transactions))
 	into.peakRSS.add(used.peakRSS)
 	return check(target)

@@ -2,6 +2,7 @@ package mysqlsink
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -18,6 +19,8 @@ const (
 	statementSize = 1 << 20
 	// statementTables bounds the tables that one opens.
 	statementTables = 32
+	// From longStatement on, two more round trips cost less than the server's search for multibyte characters.
+	longStatement = 128 << 10
 )
 
 var errTooLarge = errors.New("the target's max_allowed_packet is too small")
@@ -41,7 +44,12 @@ func (s *session) binlog(parts ...[]byte) error {
 	if len(sql)+16 > s.maxPacket {
 		return fmt.Errorf("%w: a row takes %d bytes, and it allows %d", errTooLarge, len(sql)+16, s.maxPacket)
 	}
-	return s.exec(unsafe.String(&sql[0], len(sql))) // the driver copies it, and keeps nothing
+	text := unsafe.String(&sql[0], len(sql)) // the driver copies it, and keeps nothing
+	if len(text) < longStatement {
+		return s.exec(text)
+	}
+	err := s.exec("SET character_set_client = latin1", text)
+	return cmp.Or(s.exec("SET character_set_client = utf8mb4"), err)
 }
 
 // send applies edits in their order, by as few statements and events as it can.
