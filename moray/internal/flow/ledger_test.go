@@ -1,0 +1,90 @@
+package flow
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/binweave/binweave/moray/internal/store"
+)
+
+var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func minute(n int) time.Time { return epoch.Add(time.Duration(n) * time.Minute) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// open is what an attempt does first.
+func open(t *testing.T, values store.Values, orders Orders) *ledger {
+	t.Helper()
+	l := &ledger{values: values, folder: "progress/f"}
+	must(t, l.load(t.Context(), orders))
+	must(t, l.confirm(t.Context()))
+	return l
+}
+
+// pass stores checkpoints whose positions are their minutes.
+func (l *ledger) pass(t *testing.T, copying bool, minutes ...int) {
+	t.Helper()
+	for _, n := range minutes {
+		must(t, l.advance(t.Context(), point{Position: fmt.Append(nil, n), Time: minute(n), Copying: copying}))
+	}
+}
+
+func (l *ledger) wantAt(t *testing.T, n int) {
+	t.Helper()
+	if got := string(l.last.Position); got != fmt.Sprint(n) {
+		t.Fatalf("the flow is at minute %s, want %d", got, n)
+	}
+}
+
+func rewind(order int, to time.Time) Orders { return Orders{Rewind: Rewind{Given: minute(order), To: to}} }
+
+func TestRewindGoesToTheLastPointBeforeATime(t *testing.T) {
+	for to, want := range map[time.Time]int{{}: 2, minute(1): 2, minute(70): 2, minute(71): 70, minute(139): 70, minute(145): 140, minute(999): 150} {
+		values := store.InFolder(t.TempDir())
+		l := open(t, values, Orders{})
+		l.pass(t, true, 1, 2)
+		l.pass(t, false, 10, 70, 100, 140, 150)
+		open(t, values, rewind(1, to)).wantAt(t, want)
+	}
+}
+
+func TestRewindIsFollowedOnceAndCanBeTakenBackUntilTheFlowMoves(t *testing.T) {
+	values := store.InFolder(t.TempDir())
+	open(t, values, Orders{}).pass(t, false, 0, 70, 140, 150)
+	open(t, values, rewind(1, minute(80))).wantAt(t, 70)
+	open(t, values, rewind(2, minute(999))).wantAt(t, 150)
+
+	open(t, values, rewind(3, minute(80))).pass(t, false, 75)
+	open(t, values, rewind(3, minute(80))).wantAt(t, 75)
+	open(t, values, rewind(4, minute(999))).wantAt(t, 75)
+}
+
+func TestRewindLeavesASnapshotAlone(t *testing.T) {
+	values := store.InFolder(t.TempDir())
+	open(t, values, Orders{}).pass(t, true, 1, 2)
+	open(t, values, rewind(1, time.Time{})).wantAt(t, 2)
+}
+
+func TestTrailKeepsItsStartAndTheLastWeeks(t *testing.T) {
+	const day = 24 * 60
+	values := store.InFolder(t.TempDir())
+	open(t, values, Orders{}).pass(t, false, 0, day, 10*day, 40*day)
+	open(t, values, rewind(1, minute(11*day))).wantAt(t, 10*day)
+	open(t, values, rewind(2, minute(2*day))).wantAt(t, 0)
+}
+
+func TestNewerCheckpointHalts(t *testing.T) {
+	l := &ledger{values: store.InFolder(t.TempDir()), folder: "progress/f"}
+	must(t, l.values.Put(t.Context(), "progress/f/checkpoint", store.Encode(checkpointVersion+1, checkpoint{})))
+	if err := l.load(t.Context(), Orders{}); !isHalt(err) || !errors.Is(err, store.ErrNewer) {
+		t.Fatalf("got %v", err)
+	}
+}

@@ -1,0 +1,56 @@
+package flow
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// Each position is the count of the transactions before it.
+func TestCheckpointIsTheLastPositionThatTheSinkHasPassed(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := &meter{}
+		tally := newTally(point{}, m)
+		var written, done, rows int64
+		var positions []int64
+		unfinished := false
+		t.Repeat(map[string]func(*rapid.T){
+			"write": func(t *rapid.T) {
+				var parcel []*change.Txn
+				for _, kind := range rapid.SliceOfN(rapid.SampledFrom([]string{"part", "end", "position"}), 1, 5).Draw(t, "parcel") {
+					if kind == "position" && !unfinished {
+						parcel, positions = append(parcel, &change.Txn{Position: fmt.Append(nil, written)}), append(positions, written)
+						continue
+					}
+					unfinished, rows = kind == "part", rows+1
+					parcel = append(parcel, &change.Txn{ID: binlog.GTID{Number: written + 1}, Changes: make([]change.Change, 1), More: unfinished})
+					if !unfinished {
+						written++
+					}
+				}
+				tally.enter(parcel, false)
+			},
+			"finish": func(t *rapid.T) {
+				done = rapid.Int64Range(done, written).Draw(t, "done")
+				tally.finish(change.Progress{Count: done})
+			},
+			"": func(t *rapid.T) {
+				want := ""
+				if passed, _ := slices.BinarySearch(positions, done+1); passed > 0 {
+					want = fmt.Sprint(positions[passed-1])
+				}
+				if got := string(tally.point().Position); got != want {
+					t.Fatalf("with %d done the checkpoint is %q, want %q", done, got, want)
+				}
+				if s := m.status(); done == written && !unfinished && (s.Transactions != done || s.Rows != rows) {
+					t.Fatalf("the status counts %d transactions and %d rows, want %d and %d", s.Transactions, s.Rows, done, rows)
+				}
+			},
+		})
+	})
+}
