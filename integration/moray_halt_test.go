@@ -11,7 +11,7 @@ func TestMorayHaltsAtBadInputAndGoesOnOnceMended(t *testing.T) {
 	createTable(t, from, "d")
 	flow := flowOf("f", from, to).with("exclude", "d.private").withSource("schema", "schema.sql")
 	w := configureMoray(t, flow)
-	w.writeFile("schema.sql", "")
+	w.writeFile("schema.sql", "CREATE DATABASE unused;")
 	w.start()
 	w.waitFor("f", executed(t, from))
 

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/binweave/binweave/internal/mysqltest"
 )
@@ -115,8 +116,8 @@ func TestMorayWithoutGTIDsAtEitherEnd(t *testing.T) {
 	wantIDs(t, to, "d", "1,2,4,6,7,9")
 
 	load := newBackground(t)
-	load.repeat(0, func(_ *rand.Rand, n int) error {
-		return from.Exec([]string{"ALTER TABLE d.x ADD extra INT", "ALTER TABLE d.x DROP extra"}[n%2], fmt.Sprintf("INSERT INTO d.x (n) VALUES (%d)", n))
+	load.repeat(time.Millisecond, func(_ *rand.Rand, n int) error {
+		return from.Exec([]string{"ALTER TABLE d.x DROP extra", "ALTER TABLE d.x ADD extra INT"}[n%2], fmt.Sprintf("INSERT INTO d.x (n) VALUES (%d)", n))
 	})
 	killAtRandom(t, 4, to, w)
 	load.finish()
@@ -151,7 +152,9 @@ func TestMorayCarriesBetweenVersions(t *testing.T) {
 		`INSERT INTO t VALUES (1, '€', '😀', '{"a": [1, 2.5, null]}', -1e-30, 0, 257, 'b'), (2, '', 'x', NULL, 0, '2038-01-19 03:14:07.999999', 0, '')`,
 		"ALTER TABLE t ADD g INT AS (id + 1) AFTER id", "UPDATE t SET id = id + 10")
 	w.waitFor("hop1", executed(t, chain[0]))
-	w.waitFor("hop2", executed(t, chain[1]))
+	handled := executed(t, chain[1])
+	chain[1].MustExec(t, "CREATE DATABASE last") // the checkpoints of hop1 alone do not move hop2
+	w.waitFor("hop2", handled)
 	for _, s := range chain[1:] {
 		wantSameAnswers(t, chain[0], s, "SELECT id, g, HEX(l), HEX(u), COLLATION(u), j, d, s, b + 0, e FROM d.t ORDER BY id")
 	}

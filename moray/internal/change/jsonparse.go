@@ -80,6 +80,7 @@ func (n *node) settle(name string) (err error) {
 	field, isTime := map[string]byte{"DATE": byte(Date), "TIME": fieldTime, "DATETIME": fieldDateTime, "TIMESTAMP": fieldTimestamp}[name]
 	switch {
 	case n.kind == jsonString && (name == "STRING" || name == ""):
+	case n.kind == jsonDouble && n.settleInteger(name):
 	case n.kind == jsonDouble && name == "":
 		// Nobody has said that this is a double, so digits that one would lose are kept.
 		if n.data, err = (&Column{Type: Double}).packFloat(text); err == nil && !bytes.ContainsAny(text, "eE") &&
@@ -239,7 +240,7 @@ func (p *jsonParser) codePoint() rune {
 	return r
 }
 
-// number leaves all but integers of 64 bits as text, for settle.
+// number leaves it as text, for settle. Digits alone may be any kind of number: MySQL 5.7 prints 1.0 as 1.
 func (p *jsonParser) number() node {
 	text := p.rest
 	digits := func() (run []byte) {
@@ -258,21 +259,29 @@ func (p *jsonParser) number() node {
 		_ = p.skip("+") || p.skip("-")
 		digits()
 	}
-	if text = text[:len(text)-len(p.rest)]; bytes.ContainsAny(text, ".eE") {
-		return node{kind: jsonDouble, data: text}
-	}
-	var n uint64
-	kind := byte(jsonInt64)
-	if i, err := strconv.ParseInt(string(text), 10, 64); err == nil && i <= math.MaxUint32 {
-		if n = uint64(i); i == int64(int16(i)) {
-			kind = jsonInt16
+	return node{kind: jsonDouble, data: text[:len(text)-len(p.rest)]}
+}
+
+// settleInteger reports whether a number is an integer, and then packs it as narrowly as MySQL does.
+func (n *node) settleInteger(name string) bool {
+	i, notSigned := strconv.ParseInt(string(n.data), 10, 64)
+	u, notUnsigned := strconv.ParseUint(string(n.data), 10, 64)
+	switch {
+	case notSigned == nil && (name == "INTEGER" || name == "" && i <= math.MaxUint32):
+		if n.kind, u = jsonInt64, uint64(i); i == int64(int16(i)) {
+			n.kind = jsonInt16
 		} else if i == int64(int32(i)) {
-			kind = jsonInt32
+			n.kind = jsonInt32
 		}
-	} else if n, err = strconv.ParseUint(string(text), 10, 64); err == nil {
-		kind = jsonUint64
-	} else {
-		return node{kind: jsonDouble, data: text}
+	case notUnsigned == nil && (name == "UNSIGNED INTEGER" || name == ""):
+		if n.kind = jsonUint64; u <= math.MaxUint16 {
+			n.kind = jsonUint16
+		} else if u <= math.MaxUint32 {
+			n.kind = jsonUint32
+		}
+	default:
+		return false
 	}
-	return node{kind: kind, data: packLittle(n, jsonWidths[kind])}
+	n.data = packLittle(u, jsonWidths[n.kind])
+	return true
 }

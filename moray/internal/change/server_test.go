@@ -353,7 +353,8 @@ func randomJSON(r *rand.Rand, depth int, keys []string) string {
 
 func checkJSON(o oracle, r *rand.Rand) {
 	values := []string{"'null'", `'"x"'`, "'[1, -32769, 4294967295, 4294967296, 0.5]'", `'{"b": 1, "aa": {}, "a": []}'`,
-		`CONCAT('[-1, 70000, true, {"a": "', REPEAT('x', 70000), '"}, [1]]')`, "CONCAT(REPEAT('[',99), REPEAT(']',99))"}
+		`CONCAT('[-1, 70000, true, {"a": "', REPEAT('x', 70000), '"}, [1]]')`, "CONCAT(REPEAT('[',99), REPEAT(']',99))",
+		"JSON_ARRAY(CAST(1 AS UNSIGNED), CAST(70000 AS UNSIGNED), 4294967296)"}
 	parsed := len(values)
 	values = append(values, "CAST(1.50 AS JSON)", "CAST(DATE'2020-01-02' AS JSON)")
 	keys := []string{"''", "'b'", "'aa'", "'é'", `'q"\\'`, "'a b'"}

@@ -2,6 +2,9 @@ package mysqlsink
 
 import (
 	"context"
+	"fmt"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
@@ -16,18 +19,6 @@ var toWrite = []string{
 
 // Check adds what would stop a flow at its target, or weaken a guarantee.
 func Check(ctx context.Context, cfg config.Sink, found *change.Findings) error {
-	s, err := connect(ctx, cfg.MySQL)
-	if err != nil {
-		return err
-	}
-	t, err := describeTarget(s)
-	if err != nil {
-		return err
-	}
-	v, err := s.first("SELECT @@super_read_only AS closed, @@innodb_flush_log_at_trx_commit AS flush")
-	if err != nil {
-		return err
-	}
 	account, err := cluster.Connect(ctx, cfg.MySQL)
 	if err != nil {
 		return err
@@ -39,10 +30,30 @@ func Check(ctx context.Context, cfg config.Sink, found *change.Findings) error {
 	} else if missing != "" {
 		found.Addf(change.LevelWarning, "the account needs %s on moray.* and on the databases that it fills; for all of them, run there: %s", missing, grant)
 	}
+	needsSuper := fmt.Errorf("the account may not apply row events; run there: SET sql_log_bin = 0; GRANT SUPER ON *.* TO %s;", account.Account) //nolint:staticcheck // it ends in SQL
+	s, err := connect(ctx, cfg.MySQL)
+	if cluster.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
+		return needsSuper
+	} else if err != nil {
+		return err
+	}
+	t, err := describeTarget(s)
+	if err != nil {
+		return err
+	}
+	v, err := s.first("SELECT @@super_read_only AS closed, @@innodb_flush_log_at_trx_commit AS flush")
+	if err != nil {
+		return err
+	}
 	if s.maxPacket = t.maxPacket; v["closed"] == "1" {
 		found.Addf(change.LevelError, "the target has super_read_only set; read_only alone keeps applications out, and lets an account with SUPER write")
 	} else if err := s.sendFormat(); refused(err) || refused(s.exec("SET pseudo_thread_id = 1")) {
-		found.Addf(change.LevelError, "the account may not apply row events; run there: SET sql_log_bin = 0; GRANT SUPER ON *.* TO %s;", account.Account)
+		return needsSuper
+	}
+	if missing, grant, err := account.Lacks("SYSTEM_USER"); err != nil {
+		return err
+	} else if missing != "" && s.version() >= 80016 {
+		found.Addf(change.LevelWarning, "the account cannot create views and programs whose definer is root or another system account; if there are any, run there: %s", grant)
 	}
 	if !t.gtids {
 		found.Addf(change.LevelWarning, "gtid_mode is not ON, so after a crash during a RENAME TABLE the flow may have to ask whether it ran")

@@ -83,6 +83,9 @@ type schedule struct {
 	last    map[uint64]*group
 	waiting []*group
 	scratch []*group
+	// queued weighs the waiting groups, and running counts the batches that are not finished.
+	queued  load
+	running int
 }
 
 func (s *schedule) add(j *job) {
@@ -101,6 +104,7 @@ func (s *schedule) add(j *job) {
 	}
 	g.jobs = append(g.jobs, j)
 	g.add(load{len(j.edits), j.size})
+	s.queued.add(load{len(j.edits), j.size})
 	g.waitFor(after)
 	g.closed, s.scratch = g.full(), after
 	if s.last == nil {
@@ -118,8 +122,12 @@ type batch struct {
 	load
 }
 
-// next returns the oldest groups that may run now, if any.
+// next returns the oldest groups that may run now, if any. Less than a full batch
+// waits for those that run, so a flow that keeps up commits in the source's order.
 func (s *schedule) next() (b batch) {
+	if s.running > 0 && !s.queued.full() {
+		return b
+	}
 	s.waiting = slices.DeleteFunc(s.waiting, func(g *group) bool {
 		if g.into != nil {
 			return true
@@ -130,12 +138,16 @@ func (s *schedule) next() (b batch) {
 		b.add(g.load)
 		return true
 	})
+	if s.queued.add(load{-b.rows, -b.size}); b.groups != nil {
+		s.running++
+	}
 	slices.SortFunc(b.jobs, func(x, y *job) int { return cmp.Compare(x.seq, y.seq) })
 	return b
 }
 
 // finish lets go what waited for a batch.
 func (s *schedule) finish(b batch) {
+	s.running--
 	for _, g := range b.groups {
 		for _, j := range g.jobs {
 			for _, key := range j.keys {

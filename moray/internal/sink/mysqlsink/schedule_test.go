@@ -56,3 +56,15 @@ func TestScheduleKeepsTheOrderOfEachKey(t *testing.T) {
 		}
 	})
 }
+
+func TestScheduleRunsSideBySideOnlyForABacklog(t *testing.T) {
+	var s schedule
+	var taken []int
+	for seq, size := range []int{1, 1, 1, batchSize} {
+		s.add(&job{seq: int64(seq), size: size})
+		taken = append(taken, len(s.next().jobs))
+	}
+	if want := []int{1, 0, 0, 3}; !slices.Equal(taken, want) {
+		t.Fatalf("the batches have %v jobs, want %v", taken, want)
+	}
+}

@@ -10,8 +10,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
-// MySQL gives a JSON document only as text, in which a decimal looks like a
-// double and a date like a string. So a range with documents is read twice:
+// MySQL gives a JSON document only as text, in which the kinds of number look
+// alike, and a date like a string. So a range with documents is read twice:
 // for the places in doubt, and then with the server's word on each of them.
 
 const (
