@@ -3,11 +3,9 @@ package channel
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -31,7 +29,7 @@ func Dial(ctx context.Context, cfg config.Channel) (*client.Conn, error) {
 	if cfg.Unpromoted {
 		return nil, fmt.Errorf("its channel reads standby %s, which is not promoted; stop its replication and turn read_only off there, or bring the primary back", address)
 	}
-	secure, err := tlsConfig(cfg)
+	secure, err := cfg.TLS.Client(cfg.Host)
 	if err != nil {
 		return nil, fmt.Errorf("%w; correct the channel's tls settings", err)
 	}
@@ -91,44 +89,6 @@ func login(ctx context.Context, address string, cfg config.Channel, secure *tls.
 // Neither go-mysql nor crypto/tls has an error value for it.
 func lacksTLS(err error) bool {
 	return err != nil && (strings.Contains(err.Error(), "does not support TLS") || strings.Contains(err.Error(), "tls: "))
-}
-
-func tlsConfig(cfg config.Channel) (*tls.Config, error) {
-	mode := cfg.TLS.Mode
-	if mode == config.TLSDisabled {
-		return nil, nil
-	}
-	// As in MySQL's ssl-mode, only verify_identity checks the host's name.
-	secure := &tls.Config{ServerName: cfg.Host, InsecureSkipVerify: mode != config.TLSVerifyIdentity}
-	if cfg.TLS.CA != "" {
-		pem, err := os.ReadFile(cfg.TLS.CA)
-		if err != nil {
-			return nil, err
-		}
-		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", cfg.TLS.CA)
-		}
-	}
-	if cfg.TLS.Cert != "" {
-		pair, err := tls.LoadX509KeyPair(cfg.TLS.Cert, cfg.TLS.Key)
-		if err != nil {
-			return nil, err
-		}
-		secure.Certificates = []tls.Certificate{pair}
-	}
-	if mode == config.TLSVerifyCA {
-		secure.VerifyConnection = func(state tls.ConnectionState) error {
-			chain := x509.VerifyOptions{Roots: secure.RootCAs, Intermediates: x509.NewCertPool()}
-			for _, cert := range state.PeerCertificates[1:] {
-				chain.Intermediates.AddCert(cert)
-			}
-			if _, err := state.PeerCertificates[0].Verify(chain); err != nil {
-				return &tls.CertificateVerificationError{Err: err}
-			}
-			return nil
-		}
-	}
-	return secure, nil
 }
 
 // mysqlError strips go-mysql's own call names from a server's error.

@@ -123,6 +123,16 @@ func (s *GTIDSet) Contains(g GTID) bool {
 	return spans[reaching(spans, g.Number)].first <= g.Number
 }
 
+// Last returns the highest number that the set has of a series, or 0.
+func (s *GTIDSet) Last(series Series) int64 {
+	at, ok := s.find(&series)
+	if !ok {
+		return 0
+	}
+	spans := s.runs[at].spans
+	return spans[len(spans)-1].last
+}
+
 // ContainsSet reports whether all of o is in the set.
 func (s *GTIDSet) ContainsSet(o *GTIDSet) bool { return o.Minus(s).IsEmpty() }
 

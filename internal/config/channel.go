@@ -13,19 +13,6 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 )
 
-// Values of ChannelTLS.Mode.
-const (
-	TLSDisabled = "disabled"
-	// TLSPreferred uses TLS when the node offers it; on loopback, only when the
-	// node demands it.
-	TLSPreferred      = "preferred"
-	TLSRequired       = "required"
-	TLSVerifyCA       = "verify_ca"
-	TLSVerifyIdentity = "verify_identity"
-)
-
-var tlsModes = []string{TLSDisabled, TLSPreferred, TLSRequired, TLSVerifyCA, TLSVerifyIdentity}
-
 // Channel says how to read one node. Its JSON form holds the real password.
 type Channel struct {
 	Name         string        `json:"name"`
@@ -52,14 +39,6 @@ type Start struct {
 	GTIDSet  string `json:"gtid_set,omitempty"`
 	File     string `json:"file,omitempty"`
 	Position int64  `json:"position,omitempty"` // Load gives 4 to a File without one
-}
-
-// ChannelTLS secures the link to a node. CA, Cert and Key are paths of PEM files.
-type ChannelTLS struct {
-	Mode string `json:"mode"`
-	CA   string `json:"ca,omitempty"`
-	Cert string `json:"cert,omitempty"`
-	Key  string `json:"key,omitempty"`
 }
 
 // firstPosition is where the first event of a binlog file starts.
@@ -240,24 +219,6 @@ func (s Start) check() *fault {
 	}
 	if _, err := canonicalGTIDSet(s.GTIDSet); err != nil {
 		return invalid("start.gtid_set", "%v", err)
-	}
-	return nil
-}
-
-const halfKeyPair = "only one of cert and key is set; give both or neither"
-
-func (t ChannelTLS) check() *fault {
-	switch err := checkChoice(t.Mode, tlsModes); {
-	case err != nil:
-		return invalid("tls.mode", "%v", err)
-	case (t.Cert == "") != (t.Key == ""):
-		return invalid("tls", halfKeyPair)
-	case t.CA != "" && t.Mode != TLSVerifyCA && t.Mode != TLSVerifyIdentity:
-		return invalid("tls.mode", "%s never checks the node against ca; write verify_ca or verify_identity, or remove ca", t.Mode)
-	case t.CA == "" && t.Mode == TLSVerifyCA:
-		return invalid("tls.mode", "verify_ca has no authority to check against; add ca")
-	case t.Cert != "" && t.Mode == TLSDisabled:
-		return invalid("tls.mode", "disabled never sends cert; choose another mode, or remove cert and key")
 	}
 	return nil
 }

@@ -81,15 +81,6 @@ type Document struct {
 	Text string `json:"text"`
 }
 
-// Source is what a flow reads.
-type Source struct {
-	Type string `json:"type"`
-	// MySQL has the flow's name.
-	MySQL Channel `json:"mysql,omitzero"`
-	// Schema holds CREATE statements for tables that the log never defines.
-	Schema Document `json:"schema,omitzero"`
-}
-
 // Pattern matches tables. In both parts * stands for any text and ? for one
 // character, and a backslash makes the next character plain.
 type Pattern struct {
@@ -113,16 +104,6 @@ type Rename struct {
 	DB   string  `json:"db"`
 	// Table is empty if each keeps its own.
 	Table string `json:"table,omitempty"`
-}
-
-// Sink is what a flow writes.
-type Sink struct {
-	Name    string  `json:"name,omitempty"`
-	Type    string  `json:"type"`
-	MySQL   Channel `json:"mysql,omitzero"`
-	Workers int     `json:"workers"`
-	// Conflicts is searched in order, and a table that none matches has ConflictStop.
-	Conflicts []Conflict `json:"conflicts,omitempty"`
 }
 
 // Values of Conflict.Policy.

@@ -48,7 +48,10 @@ func (l loader) flow(to *Flow) decoder {
 		if to.Source.Type == TypeMySQL {
 			to.Source.MySQL.Name = to.Name
 		}
-		if f := n.locate(to.check()); f != nil || only.Type != "" {
+		if n.find("progress") == nil && !to.canKeepInTarget() {
+			to.Progress = ProgressStore
+		}
+		if f := n.locate(cmp.Or(to.check(), to.checkPairing(n))); f != nil || only.Type != "" {
 			return f
 		}
 		return cmp.Or(
@@ -57,9 +60,6 @@ func (l loader) flow(to *Flow) decoder {
 		)
 	})
 }
-
-// target names what a sink writes.
-func (s Sink) target() string { return s.MySQL.Source() }
 
 func (f *Flow) check() *fault {
 	switch {
@@ -82,6 +82,40 @@ func (f *Flow) check() *fault {
 	return checkInterval("lua_timeout", f.LuaTimeout)
 }
 
+// canKeepInTarget reports whether the checkpoint can live in the first sink.
+func (f *Flow) canKeepInTarget() bool {
+	return len(f.Sinks) > 0 && f.Sinks[0].Type == TypeMySQL && f.Source.Type != TypeRemote
+}
+
+// checkPairing refuses the keys that mean nothing for the flow's kinds of source and sink.
+func (f *Flow) checkPairing(n *node) *fault {
+	source := f.Source
+	if key := firstOf(n, []string{"include", "exclude", "snapshot", "snapshot_workers"}); key != nil && source.Type != TypeMySQL {
+		return invalid(key.key, "this is for a mysql source; %s", map[string]string{
+			TypeRedis:  "a redis source has copy and tables for that",
+			TypePoll:   "a poll source always copies the tables that it lists",
+			TypeRemote: "set it in the sending flow",
+		}[source.Type])
+	} else if f.Progress == ProgressTarget && !f.canKeepInTarget() {
+		return invalid("progress", "only a mysql sink, of a source that is not remote, can hold the checkpoint; remove the key")
+	} else if key := firstOf(n, []string{"filters", "rename"}); key != nil && f.CarriesCommands() {
+		return invalid(key.key, "this is for rows, and the flow carries Redis's commands as they are; remove it, or give the source tables")
+	} else if source.Redis.AOF != "" && !f.CarriesCommands() {
+		return invalid("source.aof", "rows are made of what a server says of each key, and a file cannot be asked; carry it to a Redis first")
+	} else if source.Redis.Copy == CopyNever && source.Redis.AOF != "" {
+		return invalid("source.copy", "a file is read from its start; write first or always")
+	}
+	for _, s := range f.Sinks {
+		switch {
+		case f.CarriesCommands() && (len(s.Redis.Keys) > 0 || s.Redis.Database != 0):
+			return invalid("sink", "keys and database are for rows, and the flow carries Redis's commands as they are; remove them")
+		case source.Type == TypeRedis && s.Type == TypeRedis && source.Link.target(source.Sentinel) == s.target():
+			return invalid("source", "%s is the flow's sink too; correct the address", s.target())
+		}
+	}
+	return nil
+}
+
 func (f *Flow) checkRoutes(n *node) *fault {
 	var names, routed []string
 	for _, s := range f.Sinks {
@@ -100,57 +134,6 @@ func (f *Flow) checkRoutes(n *node) *fault {
 		}
 	}
 	return nil
-}
-
-var sourceTypes = types[Source]{
-	TypeMySQL: func(l loader, s *Source, known fields) decoder {
-		known["schema"] = l.document(&s.Schema)
-		return l.server(&s.MySQL, l.stream, known)
-	},
-}
-
-var sinkTypes = types[Sink]{TypeMySQL: loader.mysqlSink}
-
-func (l loader) namedSink(s *Sink) decoder {
-	return required(func(n *node) *fault {
-		if f := typedWith(l, s, &s.Type, sinkTypes, fields{"name": scalar(&s.Name, parseName)})(n); f != nil || s.Name != "" {
-			return f
-		}
-		return n.locate(invalid("name", "missing; give the sink a name that routes can use, such as shard0"))
-	})
-}
-
-var policies = []string{ConflictStop, ConflictOverwrite, ConflictIgnore, ConflictNewest}
-
-func (l loader) mysqlSink(s *Sink, known fields) decoder {
-	return func(n *node) *fault {
-		rest, column := Conflict{Tables: everyTable()}, ""
-		s.Workers = 8
-		known["workers"], known["conflicts"] = number(&s.Workers, 1, 64), list(&s.Conflicts, conflict)
-		known["on_conflict"], known["newest_column"] = choice(&rest.Policy, policies...), scalar(&column, parseColumn)
-		if f := l.server(&s.MySQL, l.link, known)(n); f != nil {
-			return f
-		}
-		listed, used := len(s.Conflicts), false
-		if rest.Policy != "" {
-			s.Conflicts = append(s.Conflicts, rest)
-		}
-		for i := range s.Conflicts {
-			switch c := &s.Conflicts[i]; {
-			case c.Policy != ConflictNewest || c.Column != "":
-			case column != "":
-				c.Column, used = column, true
-			case i < listed:
-				return &fault{n.find("conflicts").items[i].line, "conflicts", "newest has no column to compare; add one, as in column: updated_at"}
-			default:
-				return n.locate(invalid("on_conflict", "newest has no column to compare; add one, as in newest_column: updated_at"))
-			}
-		}
-		if column != "" && !used {
-			return n.locate(invalid("newest_column", "no policy uses it; add on_conflict: newest, or remove it"))
-		}
-		return nil
-	}
 }
 
 // rule decodes an item of a list that applies to some tables: all, unless it says which.

@@ -189,11 +189,7 @@ func (l loader) server(c *Channel, keys func(*Channel, fields) decoder, known fi
 		} else if c.Host == "" {
 			return n.locate(invalid("host", "missing; name the server, as in host: db1"))
 		}
-		if from := n.find("password_env"); from != nil {
-			c.PasswordFrom.Env = strings.TrimSpace(from.text)
-		} else if from := n.find("password_file"); from != nil {
-			c.PasswordFrom.File, _ = l.absolute(strings.TrimSpace(from.text)) // only a client comes here with a bad one
-		}
+		c.PasswordFrom = l.reference(n)
 		named := *c
 		named.Name = "server"
 		return n.locate(named.check())

@@ -11,21 +11,33 @@ type Reference struct {
 	File string `json:"file,omitempty"`
 }
 
-// links returns the servers that a flow logs in to, once it shares none with a copy.
-func (f *Flow) links() []*Channel {
+// login is where a flow keeps one password.
+type login struct {
+	server   string
+	password *Secret
+	from     Reference
+}
+
+// logins returns all of a flow's, once it shares none with a copy.
+func (f *Flow) logins() (all []login) {
+	add := func(name string, c *Channel, link, sentinel *Link) {
+		all = append(all, login{c.Source(), &c.Password, c.PasswordFrom}, login{name, &link.Password, link.PasswordFrom},
+			login{"the sentinels of " + name, &sentinel.Password, sentinel.PasswordFrom})
+	}
 	f.Sinks = slices.Clone(f.Sinks)
-	all := []*Channel{&f.Source.MySQL}
+	add("the source", &f.Source.MySQL, &f.Source.Link, &f.Source.Sentinel.Link)
 	for i := range f.Sinks {
-		all = append(all, &f.Sinks[i].MySQL)
+		s := &f.Sinks[i]
+		add(s.target(), &s.MySQL, &s.Link, &s.Sentinel.Link)
 	}
 	return all
 }
 
 // Unresolved returns the flow without the passwords that it has references to.
 func (f Flow) Unresolved() Flow {
-	for _, c := range f.links() {
-		if c.PasswordFrom != (Reference{}) {
-			c.Password = ""
+	for _, l := range f.logins() {
+		if l.from != (Reference{}) {
+			*l.password = ""
 		}
 	}
 	return f
@@ -41,14 +53,14 @@ func (f Flow) Resolve() (_ Flow, err error) {
 	if !known {
 		return f, fmt.Errorf("this binweave does not know the type of the source or of a sink of %s; upgrade it", f.Name)
 	}
-	for _, c := range f.links() {
-		if c.PasswordFrom.Env != "" {
-			c.Password, err = passwordFromEnv(c.PasswordFrom.Env)
-		} else if c.PasswordFrom.File != "" {
-			c.Password, err = loader{}.passwordFromFile(c.PasswordFrom.File)
+	for _, l := range f.logins() {
+		if l.from.Env != "" {
+			*l.password, err = passwordFromEnv(l.from.Env)
+		} else if l.from.File != "" {
+			*l.password, err = loader{}.passwordFromFile(l.from.File)
 		}
 		if err != nil {
-			return f, fmt.Errorf("the password for %s: %w", c.Source(), err)
+			return f, fmt.Errorf("the password for %s: %w", l.server, err)
 		}
 	}
 	return f, nil

@@ -56,8 +56,11 @@ type Change struct {
 	Op Op
 	// Unchecked is set if foreign keys must neither refuse the change nor cascade from it.
 	Unchecked bool
-	// Partial is set for an update whose images, taken together, lack some of the source's row.
-	Partial       bool
+	// Partial is set for an insert or update whose images, taken together, lack some of the source's row.
+	Partial bool
+	// Blind is set if the source does not know what the target has. An insert
+	// then replaces any row of its key, and a delete may find none.
+	Blind         bool
 	Table         *Table
 	Before, After Row
 	// Needs, if set, is the part of a snapshot that holds the row. The change
@@ -75,9 +78,25 @@ type Statement struct {
 	Session binlog.Session
 	// Objects are those that it writes.
 	Objects []ddl.Object
-	// Only is not nil if it drops a database that the flow carries in part, and lists that part's tables.
-	Only []string
+	// Tables lists, if it drops a database, those that the flow carries of it. Partly is set unless that is all.
+	Tables []string
+	Partly bool
 }
+
+// Command is one that a Redis has run.
+type Command struct {
+	DB   int
+	Args [][]byte
+}
+
+// Sweep marks the ends of a full copy of a Redis.
+type Sweep uint8
+
+// At SweepEnd a sink removes the keys that it was not given since SweepBegin.
+const (
+	SweepBegin Sweep = iota + 1
+	SweepEnd
+)
 
 // Origin is where a transaction was before a Moray wrote it to the source.
 type Origin struct {
@@ -86,7 +105,7 @@ type Origin struct {
 }
 
 // Txn is a transaction or, if it is large, a part of one. It has changes, a
-// statement, or nothing for the sink.
+// statement, commands, a sweep, or nothing for the sink.
 type Txn struct {
 	// ID is its GTID, or one that the source has made up and will make up again.
 	// It is zero if the Txn only carries a Position.
@@ -96,6 +115,8 @@ type Txn struct {
 	Time      time.Time
 	Changes   []Change
 	Statement *Statement
+	Commands  []Command
+	Sweep     Sweep
 	// More is set on all parts but the last.
 	More bool
 	// Copy marks inserts of a snapshot, which need no order among each other.
@@ -107,4 +128,6 @@ type Txn struct {
 }
 
 // Empty reports whether there is nothing for a sink.
-func (t *Txn) Empty() bool { return len(t.Changes) == 0 && t.Statement == nil }
+func (t *Txn) Empty() bool {
+	return len(t.Changes) == 0 && t.Statement == nil && len(t.Commands) == 0 && t.Sweep == 0
+}

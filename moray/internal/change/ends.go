@@ -47,6 +47,9 @@ type Held struct {
 	Began func(Origin) (bool, error)
 }
 
+// Never is Held.Began for a target that is no flow's source of rows.
+func Never(Origin) (bool, error) { return false, nil }
+
 // Progress is how far a sink has come.
 type Progress struct {
 	// Count is of whole transactions, not parts, since Open.
@@ -109,12 +112,30 @@ const OutcomeStopped = "stopped"
 // ErrDeposed marks a flow that another process has taken.
 var ErrDeposed = errors.New("another process has taken this flow over")
 
+// ErrCommands is the refusal of a sink that takes only rows.
+var ErrCommands = errors.New("the flow carries Redis's commands, which only one redis sink takes; give the sending flow's source tables, to make rows of the keys")
+
+// ErrLost marks a target that lacks what a receipt stands for.
+var ErrLost = errors.New("has lost")
+
+// Lost returns the halt for ErrLost.
+func Lost(target string, lost *binlog.GTIDSet) error {
+	return Haltf(binlog.GTID{}, "", "the target at %s %w %s, which it had applied, as after a restore or a failover; "+
+		"`binweave moray rewind` to a time before that brings them again", target, ErrLost, lost)
+}
+
 // HaltError is a fault that will not pass until someone mends it. Any other error is tried again.
 type HaltError struct {
 	// ID and Table are set as far as they are known.
 	ID    binlog.GTID
 	Table string
 	Err   error
+}
+
+// IsHalt reports whether there is a HaltError in an error.
+func IsHalt(err error) bool {
+	_, halts := errors.AsType[*HaltError](err)
+	return halts
 }
 
 // Haltf returns a HaltError whose text gives the cause and the remedy.

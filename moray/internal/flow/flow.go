@@ -76,7 +76,7 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 			return change.ErrDeposed
 		}
 		first, last, report, what := firstWait, lastWait, f.opts.Logger.Warn, "the flow is interrupted, and tries again"
-		if isHalt(err) {
+		if change.IsHalt(err) {
 			first, last, report, what = firstHaltWait, lastHaltWait, f.opts.Logger.Error, "the flow is halted"
 		}
 		if f.meter.fault(err) {
@@ -87,11 +87,6 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 			return nil
 		}
 	}
-}
-
-func isHalt(err error) bool {
-	_, halts := errors.AsType[*change.HaltError](err)
-	return halts
 }
 
 // attempt runs the flow from its checkpoint. It never returns nil.
@@ -120,7 +115,7 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 	}
 	stage, err := transform.New(cfg, foldsCase)
 	if err != nil {
-		if !isHalt(err) {
+		if !change.IsHalt(err) {
 			err = &change.HaltError{Err: err}
 		}
 		return err

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
@@ -44,7 +45,9 @@ func (l *ledger) wantAt(t *testing.T, n int) {
 	}
 }
 
-func rewind(order int, to time.Time) Orders { return Orders{Rewind: Rewind{Given: minute(order), To: to}} }
+func rewind(order int, to time.Time) Orders {
+	return Orders{Rewind: Rewind{Given: minute(order), To: to}}
+}
 
 func TestRewindGoesToTheLastPointBeforeATime(t *testing.T) {
 	for to, want := range map[time.Time]int{{}: 2, minute(1): 2, minute(70): 2, minute(71): 70, minute(139): 70, minute(145): 140, minute(999): 150} {
@@ -84,7 +87,7 @@ func TestTrailKeepsItsStartAndTheLastWeeks(t *testing.T) {
 func TestNewerCheckpointHalts(t *testing.T) {
 	l := &ledger{values: store.InFolder(t.TempDir()), folder: "progress/f"}
 	must(t, l.values.Put(t.Context(), "progress/f/checkpoint", store.Encode(checkpointVersion+1, checkpoint{})))
-	if err := l.load(t.Context(), Orders{}); !isHalt(err) || !errors.Is(err, store.ErrNewer) {
+	if err := l.load(t.Context(), Orders{}); !change.IsHalt(err) || !errors.Is(err, store.ErrNewer) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -67,7 +67,7 @@ func (m *meter) status() Status {
 		source = m.source.State()
 	}
 	settled := source.CaughtUp && m.oldest.IsZero() && time.Since(m.began) > haltRecurs
-	if source.Connected && (settled || !isHalt(m.trouble)) {
+	if source.Connected && (settled || !change.IsHalt(m.trouble)) {
 		m.trouble = nil
 	}
 	s, trouble := m.counts, m.trouble

@@ -148,7 +148,7 @@ func (p *pipeline) write() error {
 			return err
 		}
 		if txns := p.tally.enter(next.txns, next.copying); len(txns) > 0 {
-			if err := p.sink.Write(p.ctx, txns); isHalt(err) {
+			if err := p.sink.Write(p.ctx, txns); change.IsHalt(err) {
 				return nil // Done gives it, after what came before
 			} else if err != nil {
 				return err

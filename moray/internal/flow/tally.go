@@ -47,7 +47,7 @@ func (t *tally) enter(txns []*change.Txn, copying bool) []*change.Txn {
 	var s stretch
 	for i, txn := range txns {
 		if txn.ID.Number != 0 {
-			real, t.rows = append(real, txn), t.rows+int64(len(txn.Changes))
+			real, t.rows = append(real, txn), t.rows+int64(len(txn.Changes)+len(txn.Commands))
 			if txn.Time.After(t.safe.Time) {
 				t.safe.Time = txn.Time
 			}

@@ -109,7 +109,7 @@ func (r *Router) Write(ctx context.Context, txns []*change.Txn) error {
 	for i, t := range r.targets {
 		// After a halt, the other sinks still need what came before it.
 		err := t.blame(t.Sink.Write(ctx, shares[i]))
-		if _, halts := errors.AsType[*change.HaltError](err); err != nil && !halts {
+		if err != nil && !change.IsHalt(err) {
 			return err
 		}
 		halt = cmp.Or(halt, err)

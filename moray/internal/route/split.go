@@ -78,7 +78,9 @@ func (s *splitter) txn(t *change.Txn) ([]change.Txn, error) {
 			shares[i].Size = t.Size
 		}
 	}
-	if t.Statement != nil {
+	if len(t.Commands) > 0 || t.Sweep != 0 {
+		return nil, change.Haltf(t.ID, "", "%w", change.ErrCommands)
+	} else if t.Statement != nil {
 		return shares, s.statement(t, shares)
 	}
 	return shares, nil
@@ -112,7 +114,7 @@ func (s *splitter) way(t *change.Table) (way, error) {
 
 func (s *splitter) change(c *change.Change, shares []change.Txn) error {
 	give := func(sink int, c change.Change) {
-		if c.Needs == nil || s.held[sink].All.Contains(*c.Needs) {
+		if c.Needs == nil || s.held[sink].Any.Contains(*c.Needs) {
 			shares[sink].Changes = append(shares[sink].Changes, c)
 		}
 	}

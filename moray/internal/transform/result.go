@@ -99,7 +99,7 @@ func (s *script) take(t *change.Txn, returned *lua.LTable) error {
 	r.forgetGenerated()
 
 	out := *s.in
-	out.Op, out.Partial = r.op, out.Partial && r.op == change.Update
+	out.Op, out.Partial = r.op, out.Partial && r.op != change.Delete
 	out.Table = r.table(db, name)
 	out.Before, out.After = r.rows[before], r.rows[after]
 	t.Size += changeSize

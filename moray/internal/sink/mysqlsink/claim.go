@@ -163,8 +163,7 @@ func (c *claim) read(s *session, rows []record) (*binlog.GTIDSet, error) {
 		}
 	}
 	if lost := promised.Minus(applied); !lost.IsEmpty() {
-		return nil, change.Haltf(binlog.GTID{}, "", "the target at %s has lost %s, which it had applied, as after a restore or a failover; "+
-			"`binweave moray rewind` to a time before that brings them again", s.address, lost)
+		return nil, change.Lost(s.address, lost)
 	}
 	return applied, nil
 }

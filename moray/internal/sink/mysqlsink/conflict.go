@@ -41,7 +41,7 @@ func (w *worker) resolve(t *change.Txn, e edit) error {
 		err = change.Haltf(t.ID, e.layout.String(), "%w; raise it there", err)
 	}
 	err = halting(err, t.ID, e.layout.String(), "mend that on the target, or `binweave moray skip` the transaction")
-	if _, halts := errors.AsType[*change.HaltError](err); halts {
+	if change.IsHalt(err) {
 		return cmp.Or(e.layout.check(w.session), err)
 	}
 	return err
@@ -65,9 +65,9 @@ func (r *resolution) apply() error {
 	err := r.send([]edit{*e})
 	if cluster.Failed(err, mysql.ER_KEY_NOT_FOUND) {
 		switch {
-		case l.policy.Policy == config.ConflictStop:
+		case e.policy() == config.ConflictStop:
 			return r.stop(causeMissing, nil)
-		case l.policy.Policy == config.ConflictIgnore || e.op == change.Delete:
+		case e.policy() == config.ConflictIgnore || e.op == change.Delete:
 			r.note(causeMissing, outcomeIgnored, nil)
 			return nil
 		}
@@ -106,12 +106,12 @@ func (r *resolution) makeRoom() error {
 			return err
 		case found == nil:
 			continue
-		case l.policy.Policy == config.ConflictStop:
+		case e.policy() == config.ConflictStop:
 			return r.stop(causeExists, found)
-		case l.policy.Policy == config.ConflictIgnore:
+		case e.policy() == config.ConflictIgnore:
 			r.note(causeExists, outcomeIgnored, found)
 			return nil
-		case l.policy.Policy == config.ConflictNewest && !r.beats(found):
+		case e.policy() == config.ConflictNewest && !r.beats(found):
 			r.note(causeExists, outcomeKept, found)
 			return nil
 		}
@@ -126,7 +126,7 @@ func (r *resolution) makeRoom() error {
 		}
 		notes = append(notes, func() { r.note(causeExists, outcome, found) })
 	}
-	if notes == nil && l.policy.Policy == config.ConflictIgnore {
+	if notes == nil && e.policy() == config.ConflictIgnore {
 		r.note(causeExists, outcomeIgnored, nil)
 		return nil
 	} else if notes == nil {
@@ -158,6 +158,9 @@ func (r *resolution) beats(found *sighting) bool {
 
 func (r *resolution) note(cause, outcome string, found *sighting) {
 	e := &r.asked
+	if e.expected() && outcome != change.OutcomeStopped && outcome != outcomeReplaced {
+		return
+	}
 	c := change.Conflict{
 		GTID: r.txn.ID.String(), Table: e.layout.String(), Op: e.op.String(), Cause: cause, Outcome: outcome,
 		Before: e.layout.Show(e.before), After: e.layout.Show(e.after),

@@ -41,7 +41,7 @@ func (s *Sink) define(j *job) error {
 		return change.Haltf(t.ID, table, "this %s would take other flows' rows with it; do by hand what should be done, and `binweave moray skip` it", action.Verb)
 	}
 	applied, err := s.drain()
-	if err == nil && st.Only != nil {
+	if err == nil && st.Partly {
 		err = s.mustHaveOnly(t)
 	}
 	if err == nil {
@@ -64,7 +64,7 @@ func (s *Sink) mustHaveOnly(t *change.Txn) error {
 	db := s.catalog.fold(t.Statement.Objects[0].DB, "").DB
 	tables, err := s.control.records("SELECT table_name AS name FROM information_schema.tables WHERE table_schema = " + cluster.Quote(db))
 	carried := map[ddl.Object]bool{}
-	for _, name := range t.Statement.Only {
+	for _, name := range t.Statement.Tables {
 		carried[s.catalog.fold(db, name)] = true
 	}
 	for _, row := range tables {

@@ -17,7 +17,9 @@ type edit struct {
 	op        change.Op
 	unchecked bool
 	// partial is set if the source's row has more than its images show.
-	partial       bool
+	partial bool
+	// blind is set if a row that is there, or is not, is no conflict.
+	blind         bool
 	layout        *layout
 	before, after change.Row
 }
@@ -28,6 +30,16 @@ func (e edit) final() bool { return !e.layout.transactional }
 // compared reports an edit for which the target's row must be looked at first.
 func (e edit) compared() bool {
 	return e.op != change.Insert && e.layout.policy.Policy == config.ConflictNewest
+}
+
+// expected reports an edit whose conflicts are overwritten without a word.
+func (e edit) expected() bool { return e.blind && e.layout.policy.Policy == config.ConflictStop }
+
+func (e edit) policy() string {
+	if e.expected() {
+		return config.ConflictOverwrite
+	}
+	return e.layout.policy.Policy
 }
 
 // plan says how the rows of one version of a table become the target's.
@@ -92,7 +104,7 @@ func (s *Sink) fit(j *job, t *change.Txn) error {
 				return locate(err, t.ID)
 			}
 		}
-		e := edit{op: c.Op, unchecked: c.Unchecked, partial: c.Partial, layout: p.to}
+		e := edit{op: c.Op, unchecked: c.Unchecked, partial: c.Partial, blind: c.Blind, layout: p.to}
 		if e.before, err = p.row(c.Before); err == nil {
 			e.after, err = p.row(c.After)
 		}

@@ -125,7 +125,7 @@ func refused(err error) bool {
 
 // halting makes a halt of a refusal, and passes any other error on.
 func halting(err error, id binlog.GTID, table, remedy string) error {
-	if _, halts := errors.AsType[*change.HaltError](err); halts || !refused(err) {
+	if change.IsHalt(err) || !refused(err) {
 		return err
 	}
 	if cluster.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR, mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_DBACCESS_DENIED_ERROR) {

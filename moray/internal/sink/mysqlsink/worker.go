@@ -59,7 +59,7 @@ func (w *worker) batch(b batch, known *binlog.GTIDSet) error {
 		}
 		n, err := w.attempt(jobs, stored)
 		err = halting(err, jobs[n].txn.ID, "", "mend that on the target")
-		_, halts := errors.AsType[*change.HaltError](err)
+		halts := change.IsHalt(err)
 		switch {
 		case err == nil:
 			w.board.finish(b, len(jobs), stored, halt)

@@ -2,7 +2,6 @@ package mysqlsink
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/binweave/binweave/moray/internal/change"
@@ -19,13 +18,12 @@ func (s *Sink) Write(ctx context.Context, txns []*change.Txn) error {
 		err = s.write(txns[i])
 	}
 	// What came before a halt is still applied.
-	_, halts := errors.AsType[*change.HaltError](err)
-	if err == nil || halts {
+	if err == nil || change.IsHalt(err) {
 		if earlier := s.post(); earlier != nil {
 			err = earlier
 		}
 	}
-	if _, halts = errors.AsType[*change.HaltError](err); halts {
+	if change.IsHalt(err) {
 		s.board.stop(err)
 	} else if err != nil {
 		s.fail(err)
@@ -43,6 +41,8 @@ func (s *Sink) write(t *change.Txn) error {
 	}
 	switch {
 	case s.applied.Contains(t.ID):
+	case len(t.Commands) > 0 || t.Sweep != 0:
+		return change.Haltf(t.ID, "", "%w", change.ErrCommands)
 	case t.Statement != nil:
 		return s.define(j)
 	default:

@@ -144,7 +144,7 @@ func (s *stream) decode(changes []change.Change, table *change.Table, e binlog.E
 		} else if size > 0 && len(rest) == size {
 			return nil, fmt.Errorf("%w: rows without columns", binlog.ErrMalformed)
 		}
-		c.Partial = c.Op == change.Update && incomplete(table, c.Before, c.After)
+		c.Partial = c.Op != change.Delete && incomplete(table, c.Before, c.After)
 		changes = append(changes, c)
 	}
 	return changes, nil
@@ -174,7 +174,7 @@ func resolvePatches(before, after change.Row) (err error) {
 
 func incomplete(table *change.Table, before, after change.Row) bool {
 	for i, v := range after {
-		if v.Kind == change.Patch || v.Kind == change.Absent && before[i].Kind == change.Absent && !table.Columns[i].Generated {
+		if v.Kind == change.Patch || v.Kind == change.Absent && (before == nil || before[i].Kind == change.Absent) && !table.Columns[i].Generated {
 			return true
 		}
 	}

@@ -90,10 +90,11 @@ func (s *Source) narrow(history *schema.History, st *change.Statement) (*change.
 	} else if carried == nil {
 		return nil, nil
 	}
-	if db := carried.Objects[0].DB; action.Noun == "DATABASE" && action.Empties && !s.selection.HasAll(db) {
-		part := *carried
-		part.Only = slices.DeleteFunc(append([]string{}, history.Tables(db)...), func(table string) bool { return !s.selection.Has(db, table) })
-		return &part, nil
+	if db := carried.Objects[0].DB; action.Noun == "DATABASE" && action.Empties {
+		drop := *schema.ForTarget(carried)
+		drop.Tables = slices.DeleteFunc(slices.Clone(history.Tables(db)), func(table string) bool { return !s.selection.Has(db, table) })
+		drop.Partly = !s.selection.HasAll(db)
+		return &drop, nil
 	}
 	return schema.ForTarget(carried), nil
 }

@@ -2,7 +2,6 @@ package mysqlsource
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"os"
 	"time"
@@ -100,7 +99,7 @@ func (s *stream) run(ctx context.Context) (err error) {
 	})
 	g.Go(func() error {
 		err := s.read(ctx, appended, halted)
-		if _, halts := errors.AsType[*change.HaltError](err); halts {
+		if change.IsHalt(err) {
 			if err := s.send(true); err != nil { // what came before is still applied
 				return err
 			}

@@ -1,0 +1,119 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"time"
+)
+
+var sourceTypes = types[Source]{
+	TypeMySQL: func(l loader, s *Source, known fields) decoder {
+		known["schema"] = l.document(&s.Schema)
+		return l.server(&s.MySQL, l.stream, known)
+	},
+	TypeRedis: func(l loader, s *Source, known fields) decoder {
+		r := &s.Redis
+		r.Copy = CopyAlways
+		known["aof"], known["copy"], known["tables"] = l.path(&r.AOF), choice(&r.Copy, CopyAlways, CopyFirst, CopyNever), list(&r.Tables, keyTable)
+		return l.redis(&s.Link, &s.Sentinel, "aof", known)
+	},
+	TypePoll: loader.pollSource,
+	TypeRemote: func(l loader, s *Source, known fields) decoder {
+		known["listen"] = func(n *node) *fault {
+			var address string
+			f := listenAddress(&address)(n)
+			if address != "" {
+				s.Link.Addresses = []string{address}
+			}
+			return f
+		}
+		return l.remote(&s.Link, "listen", known)
+	},
+}
+
+// tableName decodes DB.TABLE.
+func tableName(db, table *string) decoder {
+	return func(n *node) *fault {
+		var names [2]string
+		f := scalar(&names, func(s string) ([2]string, error) {
+			names, err := parseNewName(s)
+			if err != nil || names[1] == "" {
+				err = errors.New("this is not a table's full name; write it after its database or schema, as in shop.orders, with no wildcard")
+			}
+			return names, err
+		})(n)
+		*db, *table = names[0], names[1]
+		return f
+	}
+}
+
+func keyTable(t *KeyTable) decoder {
+	return required(func(n *node) *fault {
+		f := section(fields{
+			"database": number(&t.Database, 0, math.MaxInt32), "keys": template(&t.Keys, true), "table": tableName(&t.DB, &t.Table),
+			"fields": several(&t.Fields, parseColumn), "value": scalar(&t.Value, parseColumn),
+		})(n)
+		columns := slices.Concat(t.Keys.Columns(), t.Fields, []string{t.Value})
+		for i := range columns {
+			columns[i] = strings.ToLower(columns[i])
+		}
+		switch {
+		case f != nil:
+			return f
+		case len(t.Keys.Columns()) == 0:
+			f = invalid("keys", `no column of the row's key is named; write the form of the keys, as in keys: "user:{id}"`)
+		case t.Table == "":
+			f = invalid("table", "missing; name the table that gets the rows, as in table: shop.users")
+		case (t.Value == "") == (len(t.Fields) == 0):
+			f = invalid("fields", "write either fields, to make columns of a hash's, or value, to name the column for the whole value")
+		case len(slices.Compact(slices.Sorted(slices.Values(columns)))) < len(columns):
+			f = invalid("keys", "a column is named twice among keys, fields and value; remove one")
+		}
+		return n.locate(f)
+	})
+}
+
+func (l loader) pollSource(s *Source, known fields) decoder {
+	return func(n *node) *fault {
+		p := &s.Poll
+		*p = Poll{Interval: time.Second, Overlap: time.Minute, Compare: 10 * time.Minute}
+		known["tables"], known["interval"], known["overlap"] = list(&p.Tables, polledTable), scalar(&p.Interval, parseDuration), scalar(&p.Overlap, parsePeriod)
+		known["compare"] = scalar(&p.Compare, func(s string) (time.Duration, error) {
+			if on, err := parseBool(s); err == nil && !on {
+				return 0, nil
+			}
+			return parsePeriod(s)
+		})
+		if f := l.database(&s.Link, &s.SQL, known)(n); f != nil {
+			return f
+		} else if len(p.Tables) == 0 {
+			return n.locate(invalid("tables", "missing; list them, as in [{table: public.orders, timestamp: updated_at}]"))
+		}
+		return cmp.Or(n.locate(checkInterval("interval", p.Interval)),
+			unique(n, "tables", p.Tables, "table", func(t PolledTable) string { return strings.ToLower(t.Schema + "." + t.Name) }))
+	}
+}
+
+func parsePeriod(s string) (time.Duration, error) {
+	d, err := parseDuration(s)
+	if err == nil && d < 10*time.Millisecond {
+		err = errors.New("this is too short; write 10ms or more")
+	}
+	return d, err
+}
+
+func polledTable(t *PolledTable) decoder {
+	return required(func(n *node) *fault {
+		f := section(fields{
+			"table": tableName(&t.Schema, &t.Name), "timestamp": scalar(&t.Timestamp, parseColumn),
+			"key": several(&t.Key, parseColumn), "deleted": scalar(&t.Deleted, parseColumn),
+		})(n)
+		if f == nil && (t.Name == "" || t.Timestamp == "") {
+			return n.fault("table or timestamp is missing; write both, as in {table: public.orders, timestamp: updated_at}")
+		}
+		return f
+	})
+}
