@@ -1,0 +1,219 @@
+package redissink
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/tinylib/msgp/msgp"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/redislink"
+	"github.com/binweave/binweave/moray/internal/sink/serial"
+)
+
+// program takes the record expected, the new one, the origin, the commands in MessagePack, and their list for a note.
+const program = `
+local call, key = redis.call, KEYS[1]
+if (call('HGET', key, '` + recordField + `') or '') ~= ARGV[1] then return {-1} end
+call('HSET', key, '` + redislink.OriginField + `', ARGV[3])
+local commands, unpack, at = cmsgpack.unpack(ARGV[4]), unpack, 0
+local ok, failure = pcall(function()
+  for i = 1, #commands do at = i; call(unpack(commands[i])) end
+end)
+call('SELECT', 0)
+if ok then call('HSET', key, '` + recordField + `', ARGV[2]); return {0} end
+if ARGV[5] ~= '' then call('HSET', key, '` + recordField + `', ARGV[1] .. '\n' .. (at - 1) .. ARGV[5]) end
+return {at, type(failure) == 'table' and failure.err or tostring(failure)}`
+
+const (
+	// maxArgs is below the 8000 values that Lua's stack holds.
+	maxArgs = 7900
+	// maxScript is half of proto-max-bulk-len as Redis sets it.
+	maxScript = 256 << 20
+)
+
+// script is commands on their way into one call.
+type script struct {
+	// packed is a MessagePack array of arrays of strings, whose length is filled in last.
+	packed []byte
+	count  int
+	db     int
+	// txn is the one that commands are added for, and origin the server of the first.
+	txn    *change.Txn
+	origin binlog.UUID
+	spans  []span
+	// counted is set if the commands must not run twice, and direct if a script cannot run them.
+	counted, direct bool
+}
+
+func (s *script) reset() {
+	if cap(s.packed) > 2*batchSize {
+		s.packed = nil
+	}
+	*s = script{packed: append(s.packed[:0], 0xdd, 0, 0, 0, 0), spans: s.spans[:0]}
+}
+
+func (s *script) begin(txn *change.Txn) {
+	if s.txn == nil {
+		s.origin = txn.Server
+	}
+	if s.txn == nil || s.txn.ID != txn.ID {
+		s.spans = append(s.spans, span{id: txn.ID})
+	}
+	s.txn = txn
+}
+
+// skip reports whether the transaction's next command is among the first that ran.
+func (s *script) skip(ran int) bool {
+	last := &s.spans[len(s.spans)-1]
+	if last.skipped < ran {
+		last.skipped++
+		return true
+	}
+	return false
+}
+
+func (s *script) addWords(db int, words ...string) {
+	args := make([][]byte, len(words))
+	for i, word := range words {
+		args[i] = []byte(word)
+	}
+	s.add(db, args...)
+}
+
+var notInScripts = [][]byte{[]byte("FUNCTION"), []byte("EVAL"), []byte("EVALSHA"), []byte("SCRIPT")}
+
+func (s *script) add(db int, args ...[]byte) {
+	if db != s.db {
+		s.db = db
+		s.addWords(db, "SELECT", strconv.Itoa(db))
+		if len(s.spans) > 0 {
+			last := &s.spans[len(s.spans)-1]
+			last.selects = append(last.selects, last.sent-1)
+		}
+	}
+	s.packed = msgp.AppendArrayHeader(s.packed, uint32(len(args)))
+	for _, arg := range args {
+		s.packed = msgp.AppendStringFromBytes(s.packed, arg)
+	}
+	if s.count++; len(s.spans) > 0 {
+		s.spans[len(s.spans)-1].sent++
+	}
+	s.direct = s.direct || len(args) > maxArgs || len(s.packed) > maxScript ||
+		slices.ContainsFunc(notInScripts, func(name []byte) bool { return len(name) == len(args[0]) && bytes.EqualFold(name, args[0]) })
+}
+
+// unpack returns the commands again.
+func (s *script) unpack() (commands [][]any) {
+	for rest := s.packed[5:]; len(rest) > 0; {
+		var n uint32
+		n, rest, _ = msgp.ReadArrayHeaderBytes(rest) // add has written it
+		args := make([]any, n)
+		for i := range args {
+			args[i], rest, _ = msgp.ReadStringZC(rest)
+		}
+		commands = append(commands, args)
+	}
+	return commands
+}
+
+// refusal returns the halt for the command at an index.
+func (s *script) refusal(index int, reason, remedy string, args ...any) error {
+	command, halt := s.unpack()[index], &change.HaltError{}
+	for i := 0; i < len(s.spans) && index >= 0; i++ {
+		halt.ID, index = s.spans[i].id, index-s.spans[i].sent
+	}
+	what := fmt.Sprintf("%.30s", command[0])
+	if len(command) > 1 {
+		what += fmt.Sprintf(" %.80q", command[1])
+	}
+	if reason, _, _ = strings.Cut(reason, " script: "); strings.Contains(reason, "DUMP payload version") {
+		reason += " (the target is too old for the way in which the source keeps this key)"
+	}
+	halt.Err = fmt.Errorf("the target refuses %s: %s; "+remedy, append([]any{what, reason}, args...)...)
+	return halt
+}
+
+// run sends the script, with the record that is to follow it.
+func (t *target) run(ctx context.Context, record string) error {
+	s := &t.script
+	if s.direct {
+		return t.runDirectly(ctx, record)
+	}
+	binary.BigEndian.PutUint32(s.packed[1:], uint32(s.count))
+	var list []byte
+	if s.counted {
+		list = appendSpans(nil, s.spans)
+	}
+	reply, err := t.client.Eval(ctx, program, []string{t.key}, t.record, record, s.origin.String(), s.packed, list).Slice()
+	if err != nil {
+		return err
+	}
+	switch at, _ := reply[0].(int64); {
+	case at < 0:
+		return serial.ErrMoved
+	case at == 0:
+		t.record = record
+		return nil
+	case s.counted:
+		return s.refusal(int(at-1), fmt.Sprint(reply[1]), "%w, so the flow will go on from this very command; mend that there, "+
+			"`binweave moray skip` the rest of the transaction, or `binweave moray rewind` for a new copy", serial.ErrTorn)
+	default:
+		return s.refusal(int(at-1), fmt.Sprint(reply[1]), "mend that there")
+	}
+}
+
+// runDirectly uses MULTI, which goes on past a command that fails.
+func (t *target) runDirectly(ctx context.Context, record string) error {
+	s, commands := &t.script, t.script.unpack()
+	var replies []redis.Cmder
+	err := t.client.Watch(ctx, func(tx *redis.Tx) error {
+		if now, err := tx.HGet(ctx, t.key, recordField).Result(); err != nil && !errors.Is(err, redis.Nil) {
+			return err
+		} else if now != t.record {
+			return serial.ErrMoved
+		}
+		var err error
+		replies, err = tx.TxPipelined(ctx, func(p redis.Pipeliner) error {
+			p.HSet(ctx, t.key, redislink.OriginField, s.origin.String())
+			for _, args := range commands {
+				p.Do(ctx, args...)
+			}
+			p.Do(ctx, "SELECT", 0)
+			p.HSet(ctx, t.key, recordField, record)
+			return nil
+		})
+		return err
+	}, t.key)
+	if _, answered := errors.AsType[redis.Error](err); errors.Is(err, redis.TxFailedErr) {
+		return serial.ErrMoved
+	} else if err != nil && (!answered || replies == nil) {
+		return err
+	}
+	committed := replies[len(replies)-1].Err() == nil
+	for i, reply := range replies[1 : 1+len(commands)] {
+		switch refused := reply.Err(); {
+		case refused == nil || errors.Is(refused, redis.Nil) || redis.IsExecAbortError(refused):
+		case !committed && replies[0].Err() != nil && replies[0].Err().Error() == refused.Error():
+			return refused // as when the server is out of memory
+		case !committed:
+			return s.refusal(i, refused.Error(), "mend that there, or `binweave moray skip` the transaction")
+		default:
+			// The record would say that all is well. Without it the target counts as having lost what it had.
+			return errors.Join(s.refusal(i, refused.Error(), "%w, nor what came after, and needs a new copy", serial.ErrTorn), t.client.HDel(ctx, t.key, recordField).Err())
+		}
+	}
+	if !committed {
+		return change.Haltf(binlog.GTID{}, "", "the target refuses a command that it does not know or allow: %w", err)
+	}
+	t.record = record
+	return nil
+}

@@ -1,0 +1,261 @@
+// Package serial makes a change.Sink of a target that takes one batch at a time.
+//
+//   - The target keeps one record for the flow, and replaces it with each batch,
+//     unless another writer has done so first. That is both progress and fence.
+//   - A batch is whole transactions, in order: all that came during the last batch.
+//   - Transactions with nothing in them cause no write, so two sites fall quiet.
+package serial
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"sync"
+
+	"github.com/google/uuid"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/store"
+)
+
+// Target is what a sink writes. It serves one goroutine.
+type Target interface {
+	// Load connects, and returns a flow's record.
+	Load(ctx context.Context, flow string) (Stored, error)
+	// Apply stores a batch with its record, or returns ErrMoved. A halt names
+	// the transaction that is refused if it can, and leaves the record as it was.
+	Apply(ctx context.Context, b Batch) error
+	Close()
+}
+
+// Stored is what a target has of a flow.
+type Stored struct {
+	// Record is nil if there is none.
+	Record []byte
+	// Beyond, if set, holds transactions that are applied although the record lacks them.
+	Beyond *binlog.GTIDSet
+}
+
+// Batch is transactions, and the record that stands for all up to them.
+type Batch struct {
+	Old, New []byte
+	// Txns gives the parts of those that have anything in them. It may be read again.
+	Txns iter.Seq2[*change.Txn, error]
+	// Claims is set for the first of a session, which has no transactions.
+	Claims bool
+}
+
+// ErrMoved marks a record that is no longer Batch.Old.
+var ErrMoved = errors.New("another writer has changed the flow's progress on the target")
+
+// ErrTorn marks a halt after which the target has all that came before it, as the next Load will say.
+var ErrTorn = errors.New("the target cannot undo what came before")
+
+// Options says what a target is like.
+type Options struct {
+	// Name is the target's, for messages.
+	Name string
+	// Dir is for transactions too large for memory.
+	Dir string
+	// Size and Count bound a batch of several transactions, in bytes and in rows or commands.
+	Size, Count int
+	// Loose is set if a batch may be applied in part. Applying it again must then do no harm.
+	Loose bool
+	// Began is as in change.Held, and nil if no flow reads the target.
+	Began func(change.Origin) (bool, error)
+}
+
+const recordVersion = 1
+
+type record struct {
+	Token string `json:"token"`
+	// Session differs with each Open, so that a write that was under way at a break cannot land after it.
+	Session string          `json:"session"`
+	Applied *binlog.GTIDSet `json:"applied"`
+	// Begun holds parts of a snapshot of which a loose target may have some rows.
+	Begun *binlog.GTIDSet `json:"begun,omitempty"`
+}
+
+type receipt struct {
+	Stored *binlog.GTIDSet `json:"stored"`
+	// Empty holds the transactions since then, which had nothing in them.
+	Empty *binlog.GTIDSet `json:"empty,omitempty"`
+}
+
+// Sink is a change.Sink.
+type Sink struct {
+	target Target
+	opts   Options
+	// held is what the target had at Open.
+	held *binlog.GTIDSet
+	stop context.CancelFunc
+	work sync.WaitGroup
+	line line
+
+	// These belong to the goroutine that applies. The record is ahead of stored by empty transactions.
+	record  record
+	raw     []byte
+	stored  *binlog.GTIDSet
+	applied int64
+}
+
+// New returns a sink that is not yet open.
+func New(target Target, opts Options) *Sink {
+	s := &Sink{target: target, opts: opts, stop: func() {}}
+	s.line.init(opts)
+	return s
+}
+
+// Open implements change.Sink.
+func (s *Sink) Open(ctx context.Context, claim change.Claim) (held change.Held, err error) {
+	ctx, s.stop = context.WithCancel(ctx)
+	const tries = 20 // the last writer may be busy
+	err = ErrMoved
+	for i := 0; i < tries && errors.Is(err, ErrMoved); i++ {
+		err = s.claim(ctx, claim)
+	}
+	if err != nil {
+		return held, err
+	}
+	s.held = s.record.Applied.Clone()
+	held = change.Held{All: s.held, Any: s.held.Clone(), Began: s.opts.Began}
+	if held.Began == nil {
+		held.Began = change.Never
+	}
+	held.Any.AddSet(cmp.Or(s.record.Begun, &binlog.GTIDSet{}))
+	s.work.Go(func() { s.line.fail(s.run(ctx)) })
+	return held, nil
+}
+
+func (s *Sink) claim(ctx context.Context, claim change.Claim) error {
+	found, err := s.target.Load(ctx, claim.Flow)
+	if err != nil {
+		return err
+	}
+	r, promised := record{Applied: &binlog.GTIDSet{}}, receipt{Stored: &binlog.GTIDSet{}}
+	if found.Record != nil {
+		if err := store.Decode(found.Record, recordVersion, &r); err != nil || r.Applied == nil {
+			return change.Haltf(binlog.GTID{}, "", "the flow's progress at %s: %w", s.opts.Name, cmp.Or(err, errors.New("it is damaged")))
+		} else if !claim.Seize && r.Token != claim.Token {
+			return change.ErrDeposed
+		}
+	}
+	if claim.Receipt != nil && (json.Unmarshal(claim.Receipt, &promised) != nil || promised.Stored == nil) {
+		return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow with another kind of sink; give the flow a new name")
+	}
+	r.Applied.AddSet(cmp.Or(found.Beyond, &binlog.GTIDSet{}))
+	if lost := promised.Stored.Minus(r.Applied); !lost.IsEmpty() {
+		return change.Lost(s.opts.Name, lost)
+	}
+	r.Applied.AddSet(cmp.Or(promised.Empty, &binlog.GTIDSet{}))
+	r.Token, r.Session = claim.Token, uuid.NewString()
+	s.raw = found.Record
+	return s.store(ctx, r, Batch{Txns: parts(nil), Claims: true})
+}
+
+func (s *Sink) store(ctx context.Context, r record, b Batch) error {
+	b.Old, b.New = s.raw, store.Encode(recordVersion, r)
+	if err := s.target.Apply(ctx, b); change.IsHalt(err) {
+		return err
+	} else if err != nil {
+		return fmt.Errorf("the target at %s: %w", s.opts.Name, err)
+	}
+	s.record, s.raw, s.stored = r, b.New, r.Applied
+	return nil
+}
+
+// run never returns nil.
+func (s *Sink) run(ctx context.Context) error {
+	for {
+		batch, err := s.line.take(ctx)
+		if err != nil {
+			return err
+		}
+		err = s.applyUpToHalt(ctx, batch)
+		if discard(batch); err != nil {
+			return err
+		}
+	}
+}
+
+// applyUpToHalt applies as many of the transactions as the target takes.
+func (s *Sink) applyUpToHalt(ctx context.Context, batch []piece) error {
+	err := s.apply(ctx, batch)
+	halt, halts := errors.AsType[*change.HaltError](err)
+	if !halts || errors.Is(err, ErrTorn) {
+		return err
+	}
+	var starts []int
+	for i, p := range batch {
+		if p.txn.ID == halt.ID {
+			if i == 0 {
+				return err
+			}
+			return cmp.Or(s.applyUpToHalt(ctx, batch[:i]), err)
+		} else if i == 0 || !batch[i-1].txn.More {
+			starts = append(starts, i)
+		}
+	}
+	if len(starts) == 1 {
+		halt.ID = batch[0].txn.ID
+		return err
+	}
+	half := starts[len(starts)/2]
+	if err := s.applyUpToHalt(ctx, batch[:half]); err != nil {
+		return err
+	}
+	return s.applyUpToHalt(ctx, batch[half:])
+}
+
+func (s *Sink) apply(ctx context.Context, batch []piece) error {
+	next, copies, count, matters := s.record, &binlog.GTIDSet{}, int64(0), false
+	next.Applied = next.Applied.Clone()
+	for _, p := range batch {
+		if matters = matters || p.spool != nil || !p.txn.Empty(); p.txn.Copy {
+			copies.Add(p.txn.ID)
+		}
+		if !p.txn.More {
+			next.Applied.Add(p.txn.ID)
+			count++
+		}
+	}
+	if s.opts.Loose && !copies.IsEmpty() {
+		copies.AddSet(cmp.Or(s.record.Begun, &binlog.GTIDSet{}))
+		begun := s.record
+		begun.Begun, next.Begun = copies, copies.Minus(next.Applied)
+		if err := s.store(ctx, begun, Batch{Txns: parts(nil)}); err != nil {
+			return err
+		}
+	}
+	if !matters {
+		s.record = next
+	} else if err := s.store(ctx, next, Batch{Txns: parts(batch)}); err != nil {
+		return err
+	}
+	s.applied += count
+	proof, err := json.Marshal(receipt{s.stored, s.record.Applied.Minus(s.stored)})
+	s.line.finish(change.Progress{Count: s.applied, Receipt: proof})
+	return err
+}
+
+// Write implements change.Sink.
+func (s *Sink) Write(ctx context.Context, txns []*change.Txn) error {
+	return s.line.add(ctx, txns, s.held)
+}
+
+// Done implements change.Sink.
+func (s *Sink) Done(ctx context.Context, n int64) (change.Progress, error) {
+	return s.line.done(ctx, n)
+}
+
+// Close implements change.Sink.
+func (s *Sink) Close() {
+	s.stop()
+	s.work.Wait()
+	s.line.close()
+	s.target.Close()
+}

@@ -1,0 +1,78 @@
+package serial
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/wire"
+)
+
+// spool is parts of a transaction in a file that has no name, so that a crash leaves nothing.
+type spool struct {
+	file    *os.File
+	encoder wire.Encoder
+	sizes   []int
+}
+
+func newSpool(dir string) (*spool, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	file, err := os.CreateTemp(dir, "large-")
+	if err != nil {
+		return nil, err
+	} else if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &spool{file: file}, nil
+}
+
+func (s *spool) add(t *change.Txn) error {
+	n, err := s.file.Write(s.encoder.Append(nil, t))
+	if s.sizes = append(s.sizes, n); err != nil {
+		return fmt.Errorf("setting a large transaction aside: %w; make room in data_dir", err)
+	}
+	return nil
+}
+
+// each reports whether yield wants more.
+func (s *spool) each(yield func(*change.Txn, error) bool) bool {
+	var decoder wire.Decoder
+	var offset int64
+	for _, size := range s.sizes {
+		var txns []*change.Txn
+		data := make([]byte, size)
+		_, err := s.file.ReadAt(data, offset)
+		if offset += int64(size); err == nil {
+			txns, err = decoder.Decode(data)
+		}
+		if err != nil {
+			yield(nil, fmt.Errorf("reading a large transaction back: %w", err))
+			return false
+		} else if !yield(txns[0], nil) {
+			return false
+		}
+	}
+	return true
+}
+
+func parts(batch []piece) iter.Seq2[*change.Txn, error] {
+	return func(yield func(*change.Txn, error) bool) {
+		for _, p := range batch {
+			if p.spool != nil && !p.spool.each(yield) || !p.txn.Empty() && !yield(p.txn, nil) {
+				return
+			}
+		}
+	}
+}
+
+func discard(pieces []piece) {
+	for _, p := range pieces {
+		if p.spool != nil {
+			_ = p.spool.file.Close() // nothing is to be kept
+		}
+	}
+}

@@ -1,0 +1,199 @@
+package redissource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+const tailEvery = 50 * time.Millisecond
+
+// aofFile is one of the files of an AOF.
+type aofFile struct {
+	Name string `json:"name"`
+	// Seq is that of an incremental file, and Next that of the one to follow. Both are 0 for an AOF of one file.
+	Seq  int `json:"seq,omitempty"`
+	Next int `json:"next,omitempty"`
+	// Sum is of the file's first Summed bytes, and tells it from a rewritten one.
+	Sum    uint32 `json:"sum,omitempty"`
+	Summed int64  `json:"summed,omitempty"`
+}
+
+var manifestLine = regexp.MustCompile(`(?m)^file (".*"|\S+) seq (\d+) type ([bi])\b`)
+
+// aofFolder returns the one that the files are in.
+func aofFolder(path string) string {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return path
+	}
+	return filepath.Dir(path)
+}
+
+// listAOF returns the files in order, for a file, a manifest, or the folder of a manifest.
+func listAOF(path string) (files []aofFile, err error) {
+	if aofFolder(path) == path {
+		entries, err := os.ReadDir(path)
+		entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool {
+			return !strings.HasSuffix(e.Name(), ".manifest") || strings.HasPrefix(e.Name(), "temp-")
+		})
+		if len(entries) != 1 {
+			return nil, errors.Join(err, fmt.Errorf("%s has %d manifests; name the server's appenddirname, its manifest, or an AOF of one file", path, len(entries)))
+		}
+		path = filepath.Join(path, entries[0].Name())
+	}
+	if !strings.HasSuffix(path, ".manifest") {
+		_, err := os.Stat(path)
+		return []aofFile{{Name: filepath.Base(path)}}, err
+	}
+	manifest, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range manifestLine.FindAllStringSubmatch(string(manifest), -1) {
+		f := aofFile{Name: m[1]}
+		if name, err := strconv.Unquote(m[1]); err == nil {
+			f.Name = name
+		}
+		if m[3] == "i" {
+			f.Seq, _ = strconv.Atoi(m[2]) // the pattern has checked it
+			if f.Next = f.Seq + 1; len(files) > 0 {
+				files[len(files)-1].Next = f.Seq
+			}
+		}
+		files = append(files, f)
+	}
+	if len(files) == 0 {
+		return nil, fmt.Errorf("%s lists no file: %w", path, errMalformed)
+	}
+	return files, nil
+}
+
+const errRewritten = staleError("the AOF has been rewritten since the flow's position")
+
+// readAOF is replicate for an AOF, which it follows as it grows.
+func (c *carrier) readAOF(ctx context.Context, fresh bool) error {
+	path := c.flow.Source.Redis.AOF
+	files, err := listAOF(path)
+	if err != nil {
+		return err
+	} else if fresh {
+		c.at.File, c.at.Offset = files[0], 0
+	}
+	c.update(func(s *change.SourceState) { s.Connected = true })
+	for ; ; fresh = false {
+		if err := c.readFile(ctx, path, fresh); err != nil {
+			return fmt.Errorf("%s after byte %d: %w", filepath.Join(aofFolder(path), c.at.File.Name), c.at.Offset, err)
+		}
+	}
+}
+
+func sumOf(file *os.File, size int64) (uint32, error) {
+	sum := crc32.NewIEEE()
+	_, err := io.Copy(sum, io.NewSectionReader(file, 0, size))
+	return sum.Sum32(), err
+}
+
+// readFile returns nil once the position is in the next file.
+func (c *carrier) readFile(ctx context.Context, path string, fresh bool) error {
+	name := filepath.Join(aofFolder(path), c.at.File.Name)
+	file, err := os.Open(name)
+	if errors.Is(err, os.ErrNotExist) && !fresh {
+		return errRewritten
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	if sum, err := sumOf(file, c.at.File.Summed); err != nil {
+		return err
+	} else if sum != c.at.File.Sum {
+		return errRewritten
+	}
+	in := newReader(file)
+	if fresh {
+		if err := c.loadBase(ctx, file, in); err != nil {
+			return err
+		}
+	}
+	for {
+		// Redis writes no more to a file once it lists the next, so that is asked first.
+		files, err := listAOF(path)
+		if err != nil {
+			return err
+		} else if err := c.readRest(ctx, file, in); err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(files, func(f aofFile) bool { return f.Seq != 0 && f.Seq == c.at.File.Next }); i >= 0 {
+			if in.offset != c.at.Offset || in.Buffered() > 0 {
+				return fmt.Errorf("it ends inside a command: %w", errMalformed)
+			}
+			c.at.File, c.at.Offset = files[i], 0
+			return nil
+		}
+		open, _ := file.Stat() // nil is the same as nothing
+		if named, err := os.Stat(name); err != nil && c.at.File.Seq == 0 || err == nil && (!os.SameFile(open, named) || named.Size() < c.at.Offset) ||
+			!slices.ContainsFunc(files, func(f aofFile) bool { return f.Name == c.at.File.Name }) {
+			return errRewritten
+		} else if !cluster.Sleep(ctx, tailEvery) {
+			return ctx.Err()
+		}
+	}
+}
+
+// loadBase makes the target what the AOF begins with: an RDB file, or nothing.
+func (c *carrier) loadBase(ctx context.Context, file *os.File, in *reader) error {
+	err := c.copy(0, func(emit func(change.Command) error) error {
+		if head, _ := in.Peek(len(rdbMagic)); string(head) != rdbMagic {
+			return nil
+		}
+		return readRDB(in, emit)
+	})
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("it is cut short: %w", errMalformed)
+	} else if err != nil {
+		return err
+	}
+	c.at.Offset = in.offset
+	if err := c.fingerprint(file); err != nil {
+		return err
+	}
+	return c.endCopy(ctx)
+}
+
+func (c *carrier) fingerprint(file *os.File) error {
+	const most = 4096
+	info, err := file.Stat()
+	if f := &c.at.File; err == nil && f.Summed < min(info.Size(), most) {
+		f.Summed = min(info.Size(), most)
+		f.Sum, err = sumOf(file, f.Summed)
+	}
+	return err
+}
+
+// readRest reads from the position to the end. An unfinished transaction is read
+// again later, since Redis cuts one off when it starts after a crash.
+func (c *carrier) readRest(ctx context.Context, file *os.File, in *reader) error {
+	if _, err := file.Seek(c.at.Offset, io.SeekStart); err != nil {
+		return err
+	} else if err := c.fingerprint(file); err != nil {
+		return err
+	}
+	in.Reset(file)
+	in.offset = c.at.Offset
+	err := c.follow(ctx, in, func(int64) error { return nil })
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = nil
+	}
+	return errors.Join(err, c.flush(ctx, err == nil))
+}

@@ -1,0 +1,238 @@
+package redissource
+
+import (
+	"bytes"
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/redislink"
+	"github.com/binweave/binweave/moray/internal/store"
+)
+
+// A parcel for the flow ends at either of these.
+const parcelCount, parcelSize = 1000, 1 << 20
+
+// What these take in memory, beside their bytes.
+const txnSize, argSize = 220, 24
+
+// carrier makes transactions of commands. It serves one goroutine.
+type carrier struct {
+	*Source
+	out change.Outlet
+	// held is the last number that the target had at the start.
+	held int64
+	// at is after the last whole transaction, and told is the last position sent.
+	at, told position
+	server   binlog.UUID
+
+	parcel []*change.Txn
+	size   int
+	now    time.Time
+	// These are handed out piece by piece, to spare the allocator.
+	txns     []change.Txn
+	commands []change.Command
+
+	// rows takes the commands instead of the flow, if it is set. mender is set where keys can be read again.
+	rows   *rows
+	mender *mender
+	// mended is the last number of a repair.
+	mended int64
+}
+
+// add puts a transaction into the parcel.
+func (c *carrier) add(id binlog.GTID, commands ...change.Command) *change.Txn {
+	if len(c.txns) == 0 {
+		c.txns = make([]change.Txn, 128)
+	}
+	if len(c.commands) < len(commands) {
+		c.commands = make([]change.Command, max(128, len(commands)))
+	}
+	if len(c.parcel) == 0 {
+		c.now = time.Now()
+	}
+	t, n := &c.txns[0], copy(c.commands, commands)
+	t.ID, t.Server, t.Time, t.Commands, t.Size = id, c.server, c.now, c.commands[:n:n], txnSize
+	for _, command := range commands {
+		for _, arg := range command.Args {
+			t.Size += argSize + len(arg)
+		}
+	}
+	c.txns, c.commands, c.parcel, c.size = c.txns[1:], c.commands[n:], append(c.parcel, t), c.size+t.Size
+	return t
+}
+
+func (c *carrier) next() binlog.GTID {
+	c.at.Number++
+	return binlog.GTID{Series: c.series, Number: c.at.Number}
+}
+
+func (c *carrier) full() bool { return len(c.parcel) >= parcelCount || c.size >= parcelSize }
+
+// post sends the parcel, and after it a position if that is news.
+func (c *carrier) post(at position) error {
+	if at != c.told {
+		c.parcel, c.told = append(c.parcel, &change.Txn{Position: store.Encode(positionVersion, at)}), at
+	}
+	parcel := c.parcel
+	if c.parcel, c.size = make([]*change.Txn, 0, len(parcel)), 0; len(parcel) == 0 {
+		return nil
+	}
+	return c.out.Send(parcel...)
+}
+
+// flush sends all that is read. idle is set if there is no more for now.
+func (c *carrier) flush(ctx context.Context, idle bool) error {
+	c.update(func(s *change.SourceState) { s.CaughtUp = idle })
+	switch {
+	case c.rows != nil:
+		return c.rows.flush(ctx)
+	case c.mender != nil:
+		return c.mender.flush(ctx)
+	}
+	return c.post(c.at)
+}
+
+// settle makes the present position the checkpoint, as far as that may be.
+func (c *carrier) settle(ctx context.Context) error {
+	if err := c.flush(ctx, false); err != nil {
+		return err
+	}
+	return c.out.Settle()
+}
+
+// copy applies a full copy, whose commands come from a function. The caller then sets the position, and settles.
+func (c *carrier) copy(keys int64, read func(emit func(change.Command) error) error) error {
+	mode := c.flow.Source.Redis.Copy
+	c.at.Number, c.at.DB = max(c.at.Number, c.held, c.start.Skip.Last(c.series))+1, 0
+	c.copied.Store(0)
+	c.update(func(s *change.SourceState) { s.Copying, s.Estimated = true, keys })
+	if mode == config.CopyNever || c.rows != nil {
+		return read(func(change.Command) error { return nil })
+	}
+	sweep := func(which change.Sweep) {
+		if mode == config.CopyAlways {
+			c.add(c.next()).Sweep = which
+		}
+	}
+	sweep(change.SweepBegin)
+	err := read(func(command change.Command) error {
+		if isProgress(command.Args) {
+			return nil
+		}
+		c.copied.Add(1)
+		c.mender.learn(command)
+		if c.add(c.next(), command); c.full() {
+			return c.post(c.told)
+		}
+		return nil
+	})
+	if err == nil {
+		sweep(change.SweepEnd)
+	}
+	return err
+}
+
+// endCopy comes once the position is that of the copy.
+func (c *carrier) endCopy(ctx context.Context) error {
+	err := c.settle(ctx)
+	c.update(func(s *change.SourceState) { s.Copying = false })
+	return err
+}
+
+func isProgress(args [][]byte) bool {
+	return len(args) > 1 && bytes.HasPrefix(args[1], []byte(redislink.ProgressPrefix))
+}
+
+func toUpper(name []byte) {
+	for i, b := range name {
+		if 'a' <= b && b <= 'z' {
+			name[i] = b - 'a' + 'A'
+		}
+	}
+}
+
+// follow reads commands until that fails. Before each transaction is taken,
+// admit is asked with the offset of its end.
+func (c *carrier) follow(ctx context.Context, in *reader, admit func(end int64) error) error {
+	var commands []change.Command
+	for db, inside := c.at.DB, false; ; {
+		args, err := in.command()
+		if err != nil {
+			return err
+		}
+		switch toUpper(args[0]); string(args[0]) {
+		case "MULTI":
+			inside = true
+		case "EXEC":
+			inside = false
+		case "SELECT":
+			if db, err = strconv.Atoi(string(args[len(args)-1])); err != nil {
+				return errMalformed
+			}
+		case "PING", "REPLCONF", "PUBLISH", "SPUBLISH":
+		default:
+			commands = append(commands, change.Command{DB: db, Args: args})
+		}
+		if inside {
+			continue
+		} else if err := admit(in.offset); err != nil {
+			return err
+		}
+		if len(commands) > 0 {
+			if err := c.take(commands); err != nil {
+				return err
+			}
+		}
+		commands, c.at.Offset, c.at.DB = commands[:0], in.offset, db
+		if c.mender.inject(); c.full() || c.rows.full() {
+			if err := c.flush(ctx, false); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// take sends a transaction on, without what is a Moray's own.
+func (c *carrier) take(commands []change.Command) error {
+	echo, err := c.isEcho(commands[0].Args)
+	if err != nil {
+		return err
+	}
+	kept := commands[:0]
+	for _, command := range commands {
+		if !echo && !isProgress(command.Args) {
+			kept = append(kept, command)
+		}
+	}
+	if c.rows != nil {
+		c.rows.take(kept)
+		return nil
+	}
+	id := c.next()
+	if c.start.Skip.Contains(id) {
+		kept = nil
+	}
+	for _, command := range kept {
+		c.mender.watch(command)
+	}
+	c.add(id, kept...)
+	return nil
+}
+
+// isEcho reports whether a transaction's first command marks it as one to leave out.
+func (c *carrier) isEcho(args [][]byte) (bool, error) {
+	if len(args) != 4 || !isProgress(args) || string(args[0]) != "HSET" || string(args[2]) != redislink.OriginField {
+		return false, nil
+	} else if c.flow.Echo != config.EchoDetect {
+		return c.flow.Echo == config.EchoAll, nil
+	}
+	var origin change.Origin
+	if origin.Server.UnmarshalText(args[3]) != nil {
+		return false, nil
+	}
+	return c.start.Held.Began(origin)
+}

@@ -1,0 +1,178 @@
+package redissource
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/redislink"
+)
+
+// mapping makes the rows of one table. That of a flow without tables has no form, and takes every key.
+type mapping struct {
+	config.KeyTable
+	form  *regexp.Regexp
+	table *change.Table
+}
+
+func keyColumn(name string) change.Column {
+	return change.Column{Name: name, Type: change.VarChar, Size: 4 * 512, Charset: "utf8mb4"}
+}
+
+func textColumn(name string) change.Column {
+	return change.Column{Name: name, Type: change.Blob, Size: 4, Charset: "utf8mb4", Nullable: true}
+}
+
+func newMappings(tables []config.KeyTable) (all []mapping) {
+	if len(tables) == 0 {
+		return []mapping{{table: &change.Table{DB: "redis", Name: "keys", Key: []int{0, 1}, Columns: []change.Column{
+			{Name: "db", Type: change.Int}, keyColumn("name"), textColumn("type"), textColumn("value"), {Name: "expires", Type: change.Timestamp, Nullable: true},
+		}}}}
+	}
+	for _, t := range tables {
+		form, table := "^", &change.Table{DB: t.DB, Name: t.Table}
+		for _, p := range t.Keys.Pieces() {
+			if form += regexp.QuoteMeta(p.Text); p.Blank != "" {
+				form, table.Key, table.Columns = form+"([^:]+)", append(table.Key, len(table.Key)), append(table.Columns, keyColumn(p.Blank))
+			}
+		}
+		for _, name := range t.Fields {
+			table.Columns = append(table.Columns, textColumn(name))
+		}
+		if t.Value != "" {
+			table.Columns = append(table.Columns, textColumn(t.Value))
+		}
+		all = append(all, mapping{t, regexp.MustCompile(form + "$"), table})
+	}
+	return all
+}
+
+func text(s string) change.Value { return change.Value{Kind: change.Text, Bytes: []byte(s)} }
+
+// match returns the first mapping that fits a key, and a row with the key's columns.
+func match(all []mapping, k key) (*mapping, change.Row) {
+	for i := range all {
+		m, parts := &all[i], []string{"", strconv.Itoa(k.db), k.name}
+		if m.form != nil {
+			if parts = m.form.FindStringSubmatch(k.name); parts == nil || k.db != m.Database {
+				continue
+			}
+		}
+		row := make(change.Row, len(m.table.Columns))
+		for i, part := range parts[1:] {
+			row[i] = text(part)
+		}
+		return m, row
+	}
+	return nil, nil
+}
+
+// value is a key's, as its type's usual command returns it.
+type value struct {
+	kind    string
+	expires time.Time
+	content any
+}
+
+const fetchProgram = `
+local reads = {string = {'GET'}, hash = {'HGETALL'}, list = {'LRANGE', 0, -1}, set = {'SMEMBERS'},
+  zset = {'ZRANGE', 0, -1, 'WITHSCORES'}, stream = {'XRANGE', '-', '+'}}
+local found = {}
+for i, key in ipairs(KEYS) do
+  redis.call('SELECT', ARGV[i])
+  local kind = redis.call('TYPE', key).ok
+  local read = reads[kind]
+  found[i] = {kind, redis.call('PTTL', key), read and redis.call(read[1], key, unpack(read, 2)) or ''}
+end
+return found`
+
+func fetch(ctx context.Context, client *redislink.Client, keys []key) ([]value, error) {
+	names, dbs := make([]string, len(keys)), make([]any, len(keys))
+	for i, k := range keys {
+		names[i], dbs[i] = k.name, k.db
+	}
+	replies, err := client.Eval(ctx, fetchProgram, names, dbs...).Slice()
+	values := make([]value, len(replies))
+	for i, reply := range replies {
+		parts := reply.([]any)
+		if values[i] = (value{kind: parts[0].(string), content: parts[2]}); parts[1].(int64) >= 0 {
+			values[i].expires = time.Now().Add(time.Duration(min(parts[1].(int64), 1<<42)) * time.Millisecond).Round(time.Second)
+		}
+	}
+	return values, err
+}
+
+// fill completes a row. Its error goes on from the key's name.
+func (m *mapping) fill(row change.Row, v value) error {
+	rest := row[len(m.table.Key):]
+	if len(m.Fields) > 0 {
+		if v.kind != "hash" {
+			return fmt.Errorf("is a %s, which has no fields", v.kind)
+		}
+		fields := pairs(v.content)
+		for i, name := range m.Fields {
+			if rest[i].Kind = change.Null; fields[name] != nil {
+				rest[i] = text(fields[name].(string))
+			}
+		}
+		return nil
+	}
+	whole, err := v.whole()
+	if m.form != nil {
+		rest[0] = text(whole)
+	} else if rest[0], rest[1], rest[2].Kind = text(v.kind), text(whole), change.Null; !v.expires.IsZero() {
+		rest[2] = text(v.expires.UTC().Format(time.DateTime))
+	}
+	return err
+}
+
+func pairs(list any) map[string]any {
+	all := map[string]any{}
+	for pair := range slices.Chunk(list.([]any), 2) {
+		all[pair[0].(string)] = pair[1]
+	}
+	return all
+}
+
+func isText(content any) bool {
+	if list, ok := content.([]any); ok {
+		return !slices.ContainsFunc(list, func(item any) bool { return !isText(item) })
+	}
+	return utf8.ValidString(content.(string))
+}
+
+// whole returns a string as it is, and the other types as JSON.
+func (v value) whole() (string, error) {
+	document := v.content
+	switch v.kind {
+	case "string":
+		return v.content.(string), nil
+	case "list":
+	case "set":
+		slices.SortFunc(document.([]any), func(a, b any) int { return cmp.Compare(a.(string), b.(string)) })
+	case "hash", "zset":
+		document = pairs(document)
+	case "stream":
+		entries := []any{}
+		for _, entry := range document.([]any) {
+			entries = append(entries, map[string]any{"id": entry.([]any)[0], "fields": pairs(entry.([]any)[1])})
+		}
+		document = entries
+	default:
+		return "", fmt.Errorf("has the type %s, of which Moray makes no row", v.kind)
+	}
+	if !isText(v.content) {
+		return "", errors.New("holds what is not UTF-8, which JSON cannot")
+	}
+	whole, err := json.Marshal(document)
+	return string(whole), err
+}

@@ -1,0 +1,289 @@
+package redissource
+
+import (
+	"context"
+	"errors"
+	"hash/maphash"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/redislink"
+)
+
+const (
+	// maxKeys bounds the deadlines that are remembered, and the keys that wait to be mended.
+	maxKeys = 1 << 20
+	// clockSlack is how far ahead of this machine's the target's clock may be.
+	clockSlack = 5 * time.Second
+	roundEvery = time.Second
+	// A round begins when the flow is this near to the server, and reads so much at a time.
+	nearBytes, mendSize, mendCount = 1 << 20, 16 << 20, 100
+	// passed and never are deadlines.
+	passed, never = 0, math.MaxInt64
+)
+
+// key is one with its database.
+type key struct {
+	db   int
+	name string
+}
+
+// mender deals with keys that the target may have expired by its own clock
+// before the command that prolonged them arrived. It reads those from the server
+// with the offset that they belong to, and restores them at that place in the
+// stream. Until then the checkpoint stays before the command. A nil mender does nothing.
+type mender struct {
+	*replica
+	id binlog.GTID
+
+	// deadlines has when keys expire, in milliseconds. If complete is set, the others never do.
+	seed      maphash.Seed
+	deadlines map[uint64]int64
+	complete  bool
+	// suspects has, for each key that was prolonged, the earliest deadline that it had.
+	suspects map[key]int64
+	last     time.Time
+
+	// The present round mends the suspects up to from: first it reads them, then the stream gets to them.
+	inRound bool
+	from    position
+	unread  map[key]bool
+	waiting []repair
+}
+
+type repair struct {
+	offset   int64
+	commands []change.Command
+}
+
+func newMender(r *replica, complete bool) *mender {
+	series := change.Series(r.flow.Name, "repair")
+	// Numbers of an earlier mender of this run are not among those held.
+	r.mended = max(r.mended, r.start.Held.Any.Last(series))
+	return &mender{
+		replica: r, id: binlog.GTID{Series: series}, seed: maphash.MakeSeed(), deadlines: map[uint64]int64{}, complete: complete,
+		suspects: map[key]int64{}, unread: map[key]bool{},
+	}
+}
+
+func (m *mender) hash(db int, name []byte) uint64 { return maphash.Bytes(m.seed, name) + uint64(db) }
+
+func (m *mender) deadline(db int, name []byte) int64 {
+	if at, known := m.deadlines[m.hash(db, name)]; known {
+		return at
+	} else if m.complete {
+		return never
+	}
+	return passed
+}
+
+func (m *mender) set(db int, name []byte, deadline int64) {
+	if deadline == never && (m.complete || len(m.deadlines) == 0) {
+		if len(m.deadlines) > 0 {
+			delete(m.deadlines, m.hash(db, name))
+		}
+		return
+	} else if len(m.deadlines) >= maxKeys {
+		m.forget()
+	}
+	m.deadlines[m.hash(db, name)] = deadline
+}
+
+func (m *mender) forget() { m.deadlines, m.complete = map[uint64]int64{}, false }
+
+func (m *mender) suspect(db int, name []byte, deadline int64) {
+	if k := (key{db, string(name)}); deadline != never {
+		if earlier, is := m.suspects[k]; !is || deadline < earlier {
+			m.suspects[k] = deadline
+		}
+	}
+}
+
+// when reads a time in one of the ways that SET has. Redis 6.2 passes on times from now, and later ones do not.
+func when(unit string, digits []byte) int64 {
+	n, _ := strconv.ParseInt(string(digits), 10, 64) // 0 has passed
+	if unit[0] == 'E' {
+		n *= 1000
+	}
+	if !strings.HasSuffix(unit, "AT") {
+		n += time.Now().UnixMilli()
+	}
+	return n
+}
+
+var units = map[string]string{"EXPIRE": "EX", "PEXPIRE": "PX", "EXPIREAT": "EXAT", "PEXPIREAT": "PXAT", "SETEX": "EX", "PSETEX": "PX"}
+
+// learn notes the deadline of a key in a full copy.
+func (m *mender) learn(c change.Command) {
+	if m != nil && string(c.Args[0]) == "RESTORE" && string(c.Args[2]) != "0" {
+		m.set(c.DB, c.Args[1], when("PXAT", c.Args[2]))
+	}
+}
+
+// watch notes what a command of the stream does to deadlines. Where it cannot tell, the deadline counts as passed.
+func (m *mender) watch(c change.Command) {
+	if m == nil || len(c.Args) < 2 {
+		return
+	}
+	args, name := c.Args, c.Args[1]
+	switch string(args[0]) {
+	case "SET":
+		for i := 3; i < len(args); i++ {
+			if option := strings.ToUpper(string(args[i])); option == "KEEPTTL" {
+				return
+			} else if i+1 < len(args) && (strings.HasPrefix(option, "EX") || strings.HasPrefix(option, "PX")) {
+				m.set(c.DB, name, when(option, args[i+1]))
+				return
+			}
+		}
+		m.set(c.DB, name, never)
+	case "DEL", "UNLINK":
+		m.set(c.DB, name, never)
+	case "EXPIRE", "PEXPIRE", "EXPIREAT", "PEXPIREAT":
+		m.suspect(c.DB, name, m.deadline(c.DB, name))
+		fallthrough
+	case "SETEX", "PSETEX":
+		m.set(c.DB, name, when(units[string(args[0])], args[min(2, len(args)-1)]))
+	case "PERSIST":
+		m.suspect(c.DB, name, m.deadline(c.DB, name))
+		m.set(c.DB, name, never)
+	case "HPEXPIREAT", "HPERSIST", "HSETEX":
+		m.suspect(c.DB, name, passed)
+	case "RESTORE":
+		m.set(c.DB, name, passed)
+	case "RENAME", "RENAMENX", "MOVE", "COPY":
+		if from, to, moves := moved(c); moves {
+			m.follows(from, to)
+		}
+	case "SWAPDB":
+		m.forget()
+	}
+}
+
+// moved returns the two keys of a command that makes one of another.
+func moved(c change.Command) (from, to key, moves bool) {
+	if len(c.Args) < 3 {
+		return from, to, false
+	}
+	from, to = key{c.DB, string(c.Args[1])}, key{c.DB, string(c.Args[2])}
+	db := slices.IndexFunc(c.Args[3:], func(arg []byte) bool { return strings.EqualFold(string(arg), "DB") })
+	switch string(c.Args[0]) {
+	case "RENAME", "RENAMENX":
+	case "MOVE":
+		to.db, _ = strconv.Atoi(to.name) // the server has checked it
+		to.name = from.name
+	case "COPY":
+		if db >= 0 && db+4 < len(c.Args) {
+			to.db, _ = strconv.Atoi(string(c.Args[db+4]))
+		}
+	default:
+		return from, to, false
+	}
+	return from, to, true
+}
+
+// follows gives a key what is known of the one that it is made of.
+func (m *mender) follows(from, to key) {
+	m.set(to.db, []byte(to.name), m.deadline(from.db, []byte(from.name)))
+	if _, is := m.suspects[from]; is || m.inRound {
+		m.suspect(to.db, []byte(to.name), passed)
+	}
+}
+
+// flush sends the parcel with the furthest position that needs no mending, and takes the round a step further.
+func (m *mender) flush(ctx context.Context) error {
+	if len(m.suspects) > maxKeys {
+		return staleError("too many keys may have expired on the target while the flow was behind")
+	}
+	safe := m.told
+	if m.inRound && len(m.unread)+len(m.waiting) == 0 {
+		m.inRound, safe = false, m.from
+	}
+	if !m.inRound && len(m.suspects) == 0 {
+		safe = m.at
+	}
+	if err := m.post(safe); err != nil {
+		return err
+	}
+	if !m.inRound && len(m.suspects) > 0 && time.Since(m.last) > roundEvery && m.at.Number >= m.held && m.spool.backlog() < nearBytes {
+		if err := m.out.Settle(); err != nil {
+			return err
+		}
+		m.inRound, m.from, m.last = true, m.at, time.Now()
+		for k, deadline := range m.suspects {
+			if deadline < m.last.Add(clockSlack).UnixMilli() {
+				m.unread[k] = true
+			}
+		}
+		m.suspects = map[key]int64{}
+	}
+	for size, reading := 0, len(m.waiting) == 0; reading && len(m.unread) > 0 && size < mendSize; {
+		n, err := m.read(ctx)
+		if size += n; err != nil {
+			return err
+		}
+	}
+	m.inject()
+	return m.post(m.told)
+}
+
+// read takes some keys at one offset, and returns their size.
+func (m *mender) read(ctx context.Context) (size int, _ error) {
+	type reading struct {
+		key
+		dump *redis.StringCmd
+		ttl  *redis.Cmd
+	}
+	var readings []reading
+	pipe := m.client.TxPipeline()
+	for k := range m.unread {
+		pipe.Do(ctx, "SELECT", k.db)
+		if readings = append(readings, reading{k, pipe.Dump(ctx, k.name), pipe.Do(ctx, "PTTL", k.name)}); len(readings) == mendCount {
+			break
+		}
+	}
+	pipe.Do(ctx, "SELECT", 0)
+	now, info := pipe.Time(ctx), pipe.Info(ctx, "replication")
+	replies, _ := pipe.Exec(ctx) // the first error may be only a missing key
+	for _, reply := range replies {
+		if err := reply.Err(); err != nil && !errors.Is(err, redis.Nil) {
+			return 0, err
+		}
+	}
+	there := server{info: redislink.Fields(info.Val())}
+	if redislink.ServerID(there.info["master_replid"]) != m.server {
+		return 0, errors.New("the server has changed its primary")
+	}
+	r := repair{offset: there.number("master_repl_offset")}
+	for _, k := range readings {
+		c := change.Command{DB: k.db, Args: words("DEL", k.name)}
+		if ttl, _ := k.ttl.Int64(); k.dump.Err() == nil {
+			expiry := now.Val().UnixMilli() + ttl
+			if ttl < 0 {
+				expiry = 0
+			}
+			c = restore(k.db, []byte(k.name), expiry, restamp([]byte(k.dump.Val())))
+		}
+		r.commands, size = append(r.commands, c), size+txnSize+len(k.dump.Val())
+		delete(m.unread, k.key)
+	}
+	m.waiting = append(m.waiting, r)
+	return size, nil
+}
+
+// inject adds the repairs that the stream has come to.
+func (m *mender) inject() {
+	for m != nil && len(m.waiting) > 0 && m.waiting[0].offset <= m.at.Offset {
+		m.mended++
+		m.id.Number = m.mended
+		m.add(m.id, m.waiting[0].commands...)
+		m.waiting = m.waiting[1:]
+	}
+}

@@ -1,0 +1,131 @@
+// Package redissource reads a Redis as a replica does, or reads its AOF.
+//
+//   - Each command, or each MULTI, is a transaction. They are numbered from the
+//     position on, so one that is read again has the same number.
+//   - A full copy leaves a gap in the numbers and has no position until it is
+//     applied whole. A gap beyond the position therefore means a copy that broke off.
+//   - The stream only goes on where the target has nothing that the server's history lacks.
+package redissource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/source/book"
+	"github.com/binweave/binweave/moray/internal/store"
+)
+
+const positionVersion = 1
+
+// position is the place after a transaction.
+type position struct {
+	Number int64 `json:"number"`
+	// Offset counts the bytes of the replication history History, or of the AOF file File.
+	History string  `json:"history,omitempty"`
+	File    aofFile `json:"file,omitzero"`
+	Offset  int64   `json:"offset"`
+	// DB is the database that is selected there.
+	DB int `json:"db,omitempty"`
+	// Book is set if the flow makes rows.
+	Book book.Mark `json:"book,omitzero"`
+}
+
+// Source is a change.Source.
+type Source struct {
+	flow   config.Flow
+	start  change.Start
+	log    *zap.Logger
+	series binlog.Series
+
+	mu     sync.Mutex
+	state  change.SourceState
+	copied atomic.Int64
+}
+
+// New returns a source that has not yet connected.
+func New(flow config.Flow, start change.Start, log *zap.Logger) *Source {
+	return &Source{flow: flow, start: start, log: log, series: change.Series(flow.Name, config.TypeRedis)}
+}
+
+// State implements change.Source.
+func (s *Source) State() change.SourceState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	state := s.state
+	state.Copied = s.copied.Load()
+	return state
+}
+
+func (s *Source) update(do func(*change.SourceState)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	do(&s.state)
+}
+
+// Show implements change.Source.
+func (s *Source) Show(data []byte) string {
+	var p position
+	if store.Decode(data, positionVersion, &p) != nil {
+		return ""
+	}
+	return fmt.Sprintf("%s%s:%d", p.History, p.File.Name, p.Offset)
+}
+
+// staleError says why the stream cannot go on from the position.
+type staleError string
+
+func (e staleError) Error() string { return string(e) }
+
+// Run implements change.Source.
+func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err error) {
+	c := &carrier{Source: s, out: out, held: s.start.Held.Any.Last(s.series)}
+	if from != nil {
+		if err := store.Decode(from, positionVersion, &c.at); err != nil {
+			return change.Haltf(binlog.GTID{}, "", "the checkpoint: %w", err)
+		} else if c.at.History == "" && c.at.File.Name == "" || s.flow.CarriesCommands() != (c.at.Book == book.Mark{}) {
+			return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
+		}
+		c.told = c.at
+	}
+	read := c.replicate
+	if s.flow.Source.Redis.AOF != "" {
+		read = c.readAOF
+	}
+	if !s.flow.CarriesCommands() {
+		if c.rows, err = openRows(c); err != nil {
+			return err
+		}
+		defer c.rows.book.Close()
+	}
+	fresh := from == nil
+	if beyond := (&binlog.GTIDSet{}); !fresh && c.rows == nil {
+		if beyond.AddRange(s.series, c.at.Number+1, c.held); !s.start.Held.Any.ContainsSet(beyond) {
+			err = staleError("a full copy has broken off")
+		}
+	}
+	for {
+		if err == nil {
+			err = read(ctx, fresh)
+		}
+		stale, is := errors.AsType[staleError](err)
+		switch {
+		case errors.Is(err, errUnknown) || errors.Is(err, errMalformed) && s.flow.Source.Redis.AOF != "":
+			return &change.HaltError{Err: err}
+		case !is:
+			return err
+		case s.flow.Source.Redis.Copy != config.CopyAlways:
+			return change.Haltf(binlog.GTID{}, "", "%w, and copy is %s; set copy: always, or mend the target and `binweave moray rewind` the flow to begin anew",
+				stale, s.flow.Source.Redis.Copy)
+		}
+		s.log.Warn("taking a full copy, since " + stale.Error())
+		fresh, err = true, nil
+	}
+}
