@@ -46,6 +46,7 @@ const (
 	// EchoDetect leaves out those that came from the flow's own target.
 	EchoDetect = "detect"
 	EchoAll    = "all"
+	EchoNone   = "none"
 )
 
 // Values of Flow.Progress: where the checkpoint and the schema history live.

@@ -29,7 +29,7 @@ func (l loader) flow(to *Flow) decoder {
 			"lua_timeout":      scalar(&to.LuaTimeout, parseDuration),
 			"rename":           list(&to.Renames, rename),
 			"ddl":              choice(&to.DDL, DDLApply, DDLShared, DDLIgnore),
-			"echo":             choice(&to.Echo, EchoDetect, EchoAll),
+			"echo":             choice(&to.Echo, EchoDetect, EchoAll, EchoNone),
 			"progress":         choice(&to.Progress, ProgressTarget, ProgressStore),
 			"sink":             typed(l, &only, &only.Type, sinkTypes),
 			"sinks":            list(&to.Sinks, l.namedSink),
@@ -207,6 +207,8 @@ func rename(r *Rename) decoder {
 		}})(n)
 		if f == nil && (r.From.DB == "" || r.DB == "") {
 			return n.fault("from or to is missing; write both, as in {from: shop, to: shop_copy}")
+		} else if f == nil && slices.Contains([]string{"mysql", "sys", "performance_schema", "information_schema", "moray"}, strings.ToLower(r.DB)) {
+			return n.locate(invalid("to", "the database %s is the server's or Moray's own; name another", r.DB))
 		}
 		return f
 	})
