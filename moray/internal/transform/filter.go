@@ -124,6 +124,16 @@ func (f *filters) statement(t *change.Txn) (err error) {
 				"alter the table there by hand, drop the copy, and `binweave moray skip` the statement", from.Table)
 		}
 	}
+	pairs := action.Moves
+	if o := t.Statement.Objects; action.Exchanges && len(o) == 2 {
+		pairs = [][2]ddl.Object{{o[0], o[1]}}
+	}
+	for _, pair := range pairs {
+		if !slices.Equal(f.columnRules(pair[0]), f.columnRules(pair[1])) {
+			return change.Haltf(t.ID, pair[0].String(), "this would move its rows to %s, whose columns are filtered otherwise; "+
+				"give both names the same filters, and clear on the target what they should have hidden", pair[1])
+		}
+	}
 	if !action.Empties {
 		return nil
 	}
@@ -139,6 +149,22 @@ func (f *filters) statement(t *change.Txn) (err error) {
 		return &change.HaltError{ID: t.ID, Err: err}
 	}
 	return nil
+}
+
+// columnRules returns what the filters say of a table's columns, in a form to compare.
+func (f *filters) columnRules(o ddl.Object) (rules []string) {
+	for _, x := range f.matching(o.DB, o.Table) {
+		for _, name := range x.SkipColumns {
+			rules = append(rules, "skip "+strings.ToLower(name))
+		}
+		if len(x.Columns) > 0 {
+			kept := strings.Split(strings.ToLower(strings.Join(x.Columns, "\x00")), "\x00")
+			slices.Sort(kept)
+			rules = append(rules, "keep "+strings.Join(kept, "\x00"))
+		}
+	}
+	slices.Sort(rules)
+	return slices.Compact(rules)
 }
 
 func isShadow(o ddl.Object) bool { return pick.Base(o.Table) != o.Table }

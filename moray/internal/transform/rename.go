@@ -55,6 +55,11 @@ func (r *renames) object(o ddl.Object) ddl.Object {
 	return ddl.Object{DB: x.DB, Table: "_" + more + string(name) + suffix}
 }
 
+// Renamed returns the name that a flow's renames give a table.
+func Renamed(cfg config.Flow, foldsCase bool, o ddl.Object) ddl.Object {
+	return (&renames{list: cfg.Renames, foldsCase: foldsCase}).object(o)
+}
+
 func (r *renames) table(from *change.Table) *change.Table {
 	to, name := *from, r.object(ddl.Object{DB: from.DB, Table: from.Name})
 	if to.DB, to.Name = name.DB, name.Table; from.Like.Table != "" {
