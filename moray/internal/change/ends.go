@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/binweave/binweave/internal/binlog"
 )
 
@@ -68,6 +70,20 @@ type Source interface {
 	Show(position []byte) string
 }
 
+// Start is what a source has to begin with.
+type Start struct {
+	// Dir is the flow's own folder on this machine.
+	Dir  string
+	Held Held
+	// Skip holds transactions to send empty.
+	Skip *binlog.GTIDSet
+}
+
+// Series returns the one in which a flow's source numbers what has no GTID.
+func Series(flow, kind string) binlog.Series {
+	return binlog.Series{UUID: binlog.UUID(uuid.NewSHA1(uuid.NameSpaceOID, []byte("moray/"+kind+"/"+flow)))}
+}
+
 // Outlet is the rest of a flow, as its source sees it. It serves one goroutine.
 type Outlet interface {
 	// Send hands transactions over, and waits while the flow is full.
@@ -87,6 +103,8 @@ type SourceState struct {
 	// Copying is set during a snapshot, of which Copied rows out of about Estimated are sent.
 	Copying           bool
 	Copied, Estimated int64
+	// Echoes counts the transactions that were left out because a Moray wrote them.
+	Echoes int64
 }
 
 // Conflict is a change that did not fit the target, and what became of it.

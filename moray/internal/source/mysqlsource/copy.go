@@ -48,7 +48,7 @@ func (s *Source) copy(ctx context.Context, fresh bool, at *position, history *sc
 		}
 	}
 	s.note(func(state *change.SourceState) { state.Copying = true })
-	defer s.note(func(state *change.SourceState) { *state = change.SourceState{} })
+	defer s.note(func(state *change.SourceState) { *state = change.SourceState{Echoes: state.Echoes} })
 	c := &copier{Source: s, at: at, history: history, out: out}
 	var lock []seqevent.Unit
 	for done := false; !done; {

@@ -22,7 +22,7 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 	if own {
 		return nil
 	} else if read.Kind == ddl.Rows {
-		return s.refuseStatement(text, read)
+		return s.refuseStatement(text, q, read)
 	}
 	st := &change.Statement{SQL: string(text), Raw: string(q.SQL), DB: string(q.DB), Session: q.Session(e), Objects: read.Objects}
 	carried, refusal := s.narrow(s.history, st)
@@ -34,7 +34,9 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 			return err
 		}
 	}
-	if clear(s.tables); t.unwanted || carried == nil && refusal == nil {
+	if clear(s.tables); carried == nil && refusal == nil && schema.CreatesFromQuery(st) {
+		return s.refuseStatement(text, q, read)
+	} else if t.unwanted || carried == nil && refusal == nil {
 		return nil
 	} else if refusal != nil {
 		return refusal
@@ -53,17 +55,23 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 	return nil
 }
 
-func (s *stream) refuseStatement(text []byte, read ddl.Statement) error {
-	selected := slices.IndexFunc(read.Objects, func(o ddl.Object) bool { return s.selection.Has(o.DB, o.Table) })
-	if s.txn.unwanted || selected < 0 && len(read.Objects) > 0 {
+// refuseStatement halts at a write that is logged as a statement, unless it cannot reach a carried table.
+func (s *stream) refuseStatement(text []byte, q binlog.Query, read ddl.Statement) error {
+	if s.txn.unwanted {
 		return nil
 	}
-	table := ""
-	if selected >= 0 {
-		table = read.Objects[selected].String()
+	table, doubt := "", ""
+	if i := slices.IndexFunc(read.Objects, func(o ddl.Object) bool { return s.selection.Has(o.DB, o.Table) }); i >= 0 {
+		table = read.Objects[i].String()
+	} else if err := s.history.Confined(&change.Statement{
+		SQL: string(text), DB: string(q.DB), Session: binlog.Session{SQLMode: q.SQLMode()}, Objects: read.Objects,
+	}); err != nil {
+		doubt = ", and it may have written a carried table, since " + err.Error()
+	} else {
+		return nil
 	}
-	return change.Haltf(binlog.GTID{}, table, "the source logged this %s in statement format, which does not say what became of the rows; "+
-		"set binlog_format=ROW there, apply the transaction by hand, and `binweave moray skip` it", strings.ToUpper(ddl.Verb(text)))
+	return change.Haltf(binlog.GTID{}, table, "the source logged this %s in statement format, which does not say what became of the rows%s; "+
+		"set binlog_format=ROW there, apply the transaction by hand, and `binweave moray skip` it", strings.ToUpper(ddl.Verb(text)), doubt)
 }
 
 // narrow returns what the target is to run of a statement that the history has not seen yet, or nil.

@@ -23,7 +23,7 @@ type reading struct {
 	part   *change.Txn
 	parted bool
 	// unwanted is set if it is applied already, skipped, or an echo.
-	unwanted bool
+	unwanted, echo bool
 	// own and others say whose tables it has written: Moray's, or any else.
 	own, others bool
 	boundary    binlog.Boundary
@@ -62,6 +62,9 @@ func (s *stream) transaction(ctx context.Context, r *record.Record) error {
 		if err != nil {
 			return located(err, id)
 		}
+	}
+	if t.echo && t.others {
+		s.note(func(state *change.SourceState) { state.Echoes++ })
 	}
 	s.add(t.part)
 	t.parted = false
@@ -136,10 +139,11 @@ func (s *stream) event(ctx context.Context, r *record.Record, e binlog.Event) er
 
 // cameFrom leaves out a transaction that a Moray has written, if it is an echo.
 func (s *stream) cameFrom(origin change.Origin) (err error) {
-	if t := &s.txn; !t.unwanted {
-		if t.unwanted = s.opts.Flow.Echo == config.EchoAll; !t.unwanted {
-			t.unwanted, err = s.opts.Held.Began(origin)
+	if t := &s.txn; !t.unwanted && s.opts.Flow.Echo != config.EchoNone {
+		if t.echo = s.opts.Flow.Echo == config.EchoAll; !t.echo {
+			t.echo, err = s.opts.Held.Began(origin)
 		}
+		t.unwanted = t.echo
 	}
 	return err
 }
