@@ -111,6 +111,9 @@ func (r *resolution) makeRoom() error {
 		case e.policy() == config.ConflictIgnore:
 			r.note(causeExists, outcomeIgnored, found)
 			return nil
+		case e.policy() == config.ConflictNewest && (i > 0 || e.op != change.Insert):
+			// The other site may never see the two rows meet, and would keep both.
+			return r.stop(causeExists+", and newest only chooses between versions of one row", found)
 		case e.policy() == config.ConflictNewest && !r.beats(found):
 			r.note(causeExists, outcomeKept, found)
 			return nil
@@ -120,6 +123,9 @@ func (r *resolution) makeRoom() error {
 			key[p.column] = row[p.column]
 		}
 		if i == 0 && l.Key != nil && e.op == change.Insert { // a delete would cascade
+			if e.partial && !e.blind { // an update would keep the old values where the source has defaults
+				return r.stop(causeExists+", and the log has only part of the new one", found)
+			}
 			e.op, e.before, outcome = change.Update, key, outcomeOverwritten
 		} else {
 			edits = append(edits, edit{op: change.Delete, unchecked: e.unchecked, layout: l, before: key})

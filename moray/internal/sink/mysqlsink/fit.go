@@ -10,6 +10,7 @@ import (
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
 )
 
 // edit is a change in the columns and types of the target's table.
@@ -60,6 +61,8 @@ func (s *Sink) plan(t *change.Txn, from *change.Table) (*plan, error) {
 	c := &s.catalog
 	if p := c.plans[from]; p != nil {
 		return p, nil
+	} else if !cluster.IsUsers(from.DB) || c.fold(from.DB, "").DB == pick.StateDB {
+		return nil, change.Haltf(t.ID, from.String(), "the database is the server's or Moray's own; have the flow name another")
 	}
 	to, err := c.layout(from.DB, from.Name)
 	if cluster.Gone(err) && from.Like.Table != "" {

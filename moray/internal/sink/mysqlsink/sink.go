@@ -29,6 +29,8 @@ type Options struct {
 	Config config.Sink
 	// Shared is set if other flows fill the same tables.
 	Shared bool
+	// Reads, if set, reports whether the flow's source carries a table or, for "", any of a database.
+	Reads func(db, table string, foldsCase bool) bool
 	// Conflict logs one, before its outcome is committed. Any goroutine may call it.
 	Conflict func(change.Conflict) error
 }

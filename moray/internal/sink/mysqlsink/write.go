@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/schema"
 )
 
 // gatherSize is the largest transaction that is held whole, and so may run beside others.
@@ -39,8 +40,11 @@ func (s *Sink) write(t *change.Txn) error {
 	if s.gathered = nil; t.More {
 		s.gathered = j
 	}
-	switch {
+	switch own := s.ownTable(t); {
 	case s.applied.Contains(t.ID):
+	case own != "":
+		return change.Haltf(t.ID, own, "the transaction comes from the target itself (server_uuid %s), and would be written onto what the flow reads; "+
+			"correct the sink's address, or rename the tables to names that include and exclude leave out", s.target.uuid)
 	case len(t.Commands) > 0 || t.Sweep != 0:
 		return change.Haltf(t.ID, "", "%w", change.ErrCommands)
 	case t.Statement != nil:
@@ -60,6 +64,31 @@ func (s *Sink) write(t *change.Txn) error {
 	}
 	s.lined = append(s.lined, j)
 	return nil
+}
+
+// ownTable names a table that a transaction would write on the very server where the flow has read it.
+func (s *Sink) ownTable(t *change.Txn) string {
+	if s.opts.Reads == nil || t.Server != s.target.uuid && t.ID.UUID != s.target.uuid {
+		return ""
+	}
+	if st := t.Statement; st != nil {
+		action := schema.Describe(st)
+		harmless := action.Verb == "CREATE" && action.Noun == "DATABASE"
+		for _, o := range st.Objects {
+			if !harmless && s.opts.Reads(o.DB, o.Table, s.target.foldsCase) {
+				return o.String()
+			}
+		}
+	}
+	var last *change.Table
+	for i := range t.Changes {
+		table := t.Changes[i].Table
+		if table != last && s.opts.Reads(table.DB, table.Name, s.target.foldsCase) {
+			return table.String()
+		}
+		last = table
+	}
+	return ""
 }
 
 // post hands the lined jobs to the workers.
