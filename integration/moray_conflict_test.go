@@ -34,6 +34,8 @@ func TestMorayResolvesConflictsByPolicy(t *testing.T) {
 			"DELETE FROM "+table+" WHERE id IN (3, 4)", "UPDATE "+table+" SET version = 9, who = 'target' WHERE id IN (5, 6)")
 		if policy == "overwrite" {
 			to.MustExec(t, "INSERT INTO d.child VALUES (1)")
+		} else if policy == "newest" {
+			to.MustExec(t, "DELETE FROM d.newest WHERE id = 7")
 		}
 		from.MustExec(t, "BEGIN", "INSERT INTO "+table+" VALUES (1, 5, 'a', 'source'), (2, 5, 'b', 'source'), (8, 5, 'g', 'source')",
 			"UPDATE "+table+" SET version = 5 WHERE id IN (3, 5)", "DELETE FROM "+table+" WHERE id IN (4, 6)", "COMMIT")
@@ -54,9 +56,25 @@ func TestMorayResolvesConflictsByPolicy(t *testing.T) {
 		}
 	}
 	if wantLog := []string{
-		"insert /1/1 overwritten", "insert /2/2 kept the newer row", "insert /8/7 deleted that row", "update 3/3/ inserted", "update 5/5/5 kept the newer row",
+		"insert /1/1 overwritten", "insert /2/2 kept the newer row", "update 3/3/ inserted", "update 5/5/5 kept the newer row",
 		"delete 4// ignored", "delete 6//6 kept the newer row",
 	}; !slices.Equal(logged, wantLog) {
 		t.Errorf("the conflict log has\n%q, want\n%q", logged, wantLog)
+	}
+
+	// None of these could be resolved so that the target ends as the source, or as another site.
+	for _, c := range []struct{ table, there, change, cause, rows string }{
+		{"newest", "(20, 1, 'x', 'target')", "INSERT INTO d.newest VALUES (21, 2, 'x', 'source')", "versions of one row", "21:2:x:source"},
+		{"newest", "(20, 9, 'y', 'target')", "UPDATE d.newest SET id = 20, version = 3 WHERE id = 21", "versions of one row", "20:3:x:source"},
+		{"overwrite", "(20, 8, 'y', 'target')", "INSERT INTO d.overwrite (id, version) VALUES (20, 2)", "only part", "20:2"},
+	} {
+		to.MustExec(t, "INSERT INTO d."+c.table+" VALUES "+c.there)
+		from.MustExec(t, "SET binlog_row_image = "+map[string]string{"newest": "FULL", "overwrite": "MINIMAL"}[c.table], c.change)
+		wantWords(t, w.waitForHalt("f", lastGTID(t, from)), "d."+c.table, c.cause)
+		wantValue(t, to, "SELECT who FROM d."+c.table+" WHERE id = 20", "target")
+		to.MustExec(t, "DELETE FROM d."+c.table+" WHERE id = 20")
+		w.command("resume", "f")
+		w.waitPast("f", executed(t, from))
+		wantValue(t, to, "SELECT GROUP_CONCAT(CONCAT_WS(':', id, version, k, who)) FROM d."+c.table+" WHERE id >= 20", c.rows)
 	}
 }

@@ -61,6 +61,103 @@ func TestMorayHaltsAtBadInputAndGoesOnOnceMended(t *testing.T) {
 
 	from.MustExec(t, "SET binlog_format = STATEMENT", "CREATE TABLE d.private (n INT)", "INSERT INTO d.private VALUES (1)")
 	w.waitFor("f", executed(t, from))
+	fault([]string{
+		"CREATE TRIGGER d.leak AFTER INSERT ON d.private FOR EACH ROW INSERT INTO d.old (id) VALUES (NEW.n)",
+		"SET binlog_format = STATEMENT", "INSERT INTO d.private VALUES (9)",
+	}, skip, "d.private has a trigger", "statement format")
+}
+
+func (w *worker) waitForRefusal(name string, words ...string) string {
+	w.t.Helper()
+	text := w.waitForFlow(name, "halting", func(f flowStatus) bool { return f.State == "halted" }).Error
+	wantWords(w.t, text, words...)
+	return text
+}
+
+func TestMorayKeepsTwoFlowsOfOneNameApart(t *testing.T) {
+	t.Parallel()
+	from, to := borrowServer(t), borrowServer(t)
+	for _, db := range []string{"ex", "hr"} {
+		openDiary(t, from, db)
+	}
+	ex := flowOfDB("ex", from, to)
+	first := runMoray(t, ex)
+	first.wantCarried("ex", from, to, "ex")
+
+	// With a start and a checkpoint of its own, it would still share the applied GTIDs.
+	other := runMoray(t, ex.with("include", "hr").with("progress", "store").withSource("start", object{"gtid_set": executed(t, from)}))
+	other.waitForRefusal("ex", "include [ex.*]", "another name")
+	wantWords(t, run(t, other.args("check")...).stdout, "ex: sink: error", "include [ex.*]")
+	from.MustExec(t, "INSERT INTO ex.diary VALUES (1)")
+	first.wantCarried("ex", from, to, "ex")
+	other.stop()
+
+	first.stop()
+	ex = ex.with("include", "ex,late")
+	first.setFlows(ex)
+	first.start()
+	openDiary(t, from, "late")
+	first.wantCarried("ex", from, to, "ex", "late")
+	first.stop()
+
+	cold := configureMoray(t, ex.with("include", "late,ex"))
+	cold.writeConfig()
+	wantWords(t, cold.command("check"), "would take it over")
+	cold.start()
+	from.MustExec(t, "INSERT INTO ex.diary VALUES (2)")
+	cold.wantCarried("ex", from, to, "ex", "late")
+}
+
+func TestMorayWritesNothingOntoWhatItReads(t *testing.T) {
+	t.Parallel()
+	s := borrowServer(t)
+	openDiary(t, s, "me")
+	own := func(name string) object { return flowOfDB("me", s, s).with("name", name) }
+	w := configureMoray(t, own("alias").withSink("host", "::ffff:127.0.0.1"),
+		own("script").with("lua", "pass.lua").with("snapshot", true).with("ddl", "ignore"),
+		own("copy").with("rename", []object{{"from": "me", "to": "twin"}}))
+	w.writeFile("pass.lua", "function transform(c) return c end")
+	w.start()
+	w.waitForRefusal("alias", "me.diary", s.UUID)
+	w.waitForRefusal("script", "me.diary", s.UUID)
+	wantWords(t, run(t, w.args("check", "alias")...).stdout, "alias: sink: error", "onto itself")
+	w.waitForFlow("copy", "copying the row", func(f flowStatus) bool { return f.Rows == 1 })
+	wantValue(t, s, "SELECT CONCAT((SELECT COUNT(*) FROM me.diary), (SELECT COUNT(*) FROM twin.diary))", "11")
+}
+
+func TestMorayAsksForAStartIfTheTargetHasADump(t *testing.T) {
+	t.Parallel()
+	from, to := borrowServer(t), borrowServer(t)
+	const table = "CREATE TABLE cl.diary (n INT)"
+	openDiary(t, from, "cl")
+	dumped := executed(t, from)
+	to.MustExec(t, "SET sql_log_bin = 0", "CREATE DATABASE cl", table, "INSERT INTO cl.diary VALUES (0)", "SET GLOBAL gtid_purged = '"+dumped+"'")
+	from.MustExec(t, "INSERT INTO cl.diary VALUES (1)")
+	flow := flowOf("f", from, to).withSource("schema", "schema.sql")
+	w := configureMoray(t, flow)
+	w.writeFile("schema.sql", table)
+	w.start()
+	start := `start: {gtid_set: "` + dumped + `"}`
+	w.waitForRefusal("f", start)
+	wantWords(t, run(t, w.args("check")...).stdout, "f: sink: error", start)
+	w.setFlows(flow.withSource("start", object{"gtid_set": dumped}))
+	w.waitPast("f", executed(t, from))
+	wantValue(t, to, "SELECT GROUP_CONCAT(n ORDER BY n) FROM cl.diary", "0,1")
+	wantWords(t, run(t, w.args("skip", "f", to.UUID+":1")...).stderr, "no transaction of server "+to.UUID)
+}
+
+func TestMorayCountsEchoesOrCarriesThem(t *testing.T) {
+	t.Parallel()
+	a, b := borrowServer(t), borrowServer(t)
+	openDiary(t, a, "c1")
+	hop := func(from, to *server, db, as string) object {
+		return flowOfDB(db, from, to).with("name", as).with("rename", []object{{"from": db, "to": as}})
+	}
+	w := runMoray(t, hop(a, b, "c1", "c2"), hop(b, a, "c2", "c3").with("echo", "none"), hop(b, a, "c2", "c4"))
+	w.waitForFlow("c3", "carrying the row", func(f flowStatus) bool { return f.Rows == 1 && f.Echoes == 0 })
+	w.waitForFlow("c4", "counting three echoes", func(f flowStatus) bool { return f.Echoes == 3 && f.Transactions == 0 })
+	wantValue(t, a, "SELECT GROUP_CONCAT(n) FROM c3.diary", "0")
+	wantWords(t, w.command("status"), "c4: transactions left out as echoes: 3")
 }
 
 func TestMorayDropsNoTableThatItHasNotBrought(t *testing.T) {

@@ -231,4 +231,3 @@ func TestMorayCheckFailsAndShowsNoPassword(t *testing.T) {
 		t.Errorf("exit status %d:\n%s", out.exit, all)
 	}
 }
-

@@ -153,6 +153,7 @@ type flowStatus struct {
 	Transactions int64   `json:"transactions"`
 	Rows         int64   `json:"rows"`
 	Conflicts    int64   `json:"conflicts"`
+	Echoes       int64   `json:"echoes"`
 }
 
 // flows is empty until the worker has told the store of them.

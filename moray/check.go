@@ -59,7 +59,7 @@ func Check(ctx context.Context, file, name string) ([]Finding, error) {
 	found := make([][]Finding, len(names))
 	for i, name := range names {
 		all.Go(func() error {
-			found[i] = checkFlow(ctx, name, flows[name])
+			found[i] = checkFlow(ctx, s, name, flows[name])
 			return ctx.Err()
 		})
 	}
@@ -67,7 +67,7 @@ func Check(ctx context.Context, file, name string) ([]Finding, error) {
 	return append([]Finding{first}, slices.Concat(found...)...), err
 }
 
-func checkFlow(ctx context.Context, name string, d roster.Definition) (found []Finding) {
+func checkFlow(ctx context.Context, s store.Values, name string, d roster.Definition) (found []Finding) {
 	cfg, err := d.Flow()
 	if err == nil && len(d) > store.MaxValue {
 		err = store.ErrTooLarge
@@ -75,7 +75,7 @@ func checkFlow(ctx context.Context, name string, d roster.Definition) (found []F
 	if err != nil {
 		return []Finding{{name, "definition", "error", err.Error()}}
 	}
-	for _, f := range flow.Check(ctx, cfg) {
+	for _, f := range flow.Check(ctx, s, cfg) {
 		found = append(found, Finding{name, f.Part, f.Level, f.Message})
 	}
 	return found

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -70,6 +71,9 @@ func (a *app) moraySkipCommand() *cobra.Command {
 				return a.acknowledge(r, err, "no longer skips "+r.GTID)
 			}
 			r, err := client.Skip(ctx, args[0], gtid)
+			if server, _, _ := strings.Cut(r.GTID, ":"); err == nil && gtid != "" && r.HaltedAt.String() != r.GTID && !strings.Contains(r.Position, server) {
+				fmt.Fprintf(os.Stderr, "The flow's position has no transaction of server %s. If that is a slip, --undo takes the order back.\n", server)
+			}
 			return a.acknowledge(r, err, "skips "+r.GTID)
 		}),
 	}
@@ -85,7 +89,7 @@ func (a *app) morayRewindCommand() *cobra.Command {
 			from := "its start"
 			target, _ := inspect.ParseTarget(to)
 			if !target.Time.IsZero() {
-				from = target.Time.Format("2006-01-02 15:04:05 -07:00")
+				from = "its last checkpoint before " + target.Time.Format("2006-01-02 15:04:05 -07:00") + " (or its start, if that is later)"
 			} else if !strings.EqualFold(strings.TrimSpace(to), "start") {
 				return misusef(`give --to start, or a time as in --to "2026-01-31 14:00:00"`)
 			}

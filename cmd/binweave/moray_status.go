@@ -45,6 +45,9 @@ func (a *app) morayStatusCommand() *cobra.Command {
 				if f.Error != "" {
 					fmt.Printf("\n%s: %s\n", f.Name, printableSQL(f.Error))
 				}
+				if f.Echoes > 0 {
+					fmt.Printf("\n%s: transactions left out as echoes: %d\n", f.Name, f.Echoes)
+				}
 				if f.Skip != "" {
 					fmt.Printf("\n%s: skips %s\n", f.Name, f.Skip)
 				}

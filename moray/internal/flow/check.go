@@ -9,6 +9,7 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/mysqlsink"
 	"github.com/binweave/binweave/moray/internal/source/mysqlsource"
+	"github.com/binweave/binweave/moray/internal/store"
 	"github.com/binweave/binweave/moray/internal/transform"
 )
 
@@ -18,8 +19,8 @@ type Finding = change.Finding
 // checkPatience bounds the look at each part.
 const checkPatience = 30 * time.Second
 
-// Check looks at a flow's source, script and targets, and changes nothing.
-func Check(ctx context.Context, cfg config.Flow) (all []Finding) {
+// Check looks at a flow's source, script and targets, and changes nothing. own is the process's store.
+func Check(ctx context.Context, own store.Values, cfg config.Flow) (all []Finding) {
 	look := func(part string, check func(context.Context, *change.Findings) error) {
 		ctx, cancel := context.WithTimeout(ctx, checkPatience)
 		defer cancel()
@@ -34,7 +35,12 @@ func Check(ctx context.Context, cfg config.Flow) (all []Finding) {
 			all = append(all, f)
 		}
 	}
-	look("source", func(ctx context.Context, found *change.Findings) error { return mysqlsource.Check(ctx, cfg, found) })
+	look("source", func(ctx context.Context, found *change.Findings) error {
+		if err := mysqlsource.Check(ctx, cfg, found); err != nil {
+			return err
+		}
+		return checkTables(ctx, cfg, found)
+	})
 	if cfg.Lua.Path != "" {
 		look("lua", func(context.Context, *change.Findings) error {
 			stage, err := transform.New(cfg, false)
@@ -45,7 +51,12 @@ func Check(ctx context.Context, cfg config.Flow) (all []Finding) {
 		})
 	}
 	for _, s := range cfg.Sinks {
-		look("sink "+s.Name, func(ctx context.Context, found *change.Findings) error { return mysqlsink.Check(ctx, s, found) })
+		look("sink "+s.Name, func(ctx context.Context, found *change.Findings) error {
+			if err := mysqlsink.Check(ctx, s, found); err != nil {
+				return err
+			}
+			return checkTarget(ctx, own, cfg, s.MySQL, found)
+		})
 	}
 	return all
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/route"
 	"github.com/binweave/binweave/moray/internal/sink/mysqlsink"
 	"github.com/binweave/binweave/moray/internal/source/mysqlsource"
@@ -27,9 +28,13 @@ func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *ledger, held 
 
 func newSink(cfg config.Flow, conflict func(change.Conflict) error) change.Sink {
 	var targets []route.Target
+	var reads func(db, table string, foldsCase bool) bool
+	if cfg.Source.Type == config.TypeMySQL {
+		reads = func(db, table string, foldsCase bool) bool { return pick.Select(cfg, foldsCase).Has(db, table) }
+	}
 	for _, s := range cfg.Sinks {
 		targets = append(targets, route.Target{
-			Name: s.Name, Sink: mysqlsink.New(mysqlsink.Options{Config: s, Shared: cfg.DDL == config.DDLShared, Conflict: conflict}),
+			Name: s.Name, Sink: mysqlsink.New(mysqlsink.Options{Config: s, Shared: cfg.DDL == config.DDLShared, Reads: reads, Conflict: conflict}),
 		})
 	}
 	if len(cfg.Routes) == 0 {

@@ -34,7 +34,7 @@ const (
 type Options struct {
 	// DataDir is the process's. The flow uses flows/NAME in it.
 	DataDir string
-	// Store gets keys under progress/NAME, if the flow's progress lives there.
+	// Store gets identity/NAME, and keys under progress/NAME if the flow's progress lives there.
 	Store  store.Values
 	Logger *zap.Logger
 }
@@ -44,6 +44,8 @@ type Flow struct {
 	opts  Options
 	claim change.Claim
 	meter meter
+	// warned is set once this Run has logged what the targets will miss.
+	warned bool
 }
 
 // New returns a flow for a process that has just come to hold it.
@@ -67,6 +69,7 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 	log := &conflictLog{folder: folder(f.opts.DataDir, cfg.Name), logged: f.meter.conflict}
 	defer log.close()
 	f.meter.fault(nil)
+	f.warned = false
 	var wait time.Duration
 	for {
 		err := f.attempt(ctx, cfg, orders, &ledger{values: values, folder: "progress/" + cfg.Name}, log)
@@ -92,6 +95,10 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 // attempt runs the flow from its checkpoint. It never returns nil.
 func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *ledger, log *conflictLog) error {
 	if err := l.load(ctx, orders); err != nil {
+		return err
+	}
+	adopt, err := f.vetTargets(ctx, cfg, l.last.Position == nil)
+	if err != nil {
 		return err
 	}
 	sink := newSink(cfg, log.add)
@@ -121,8 +128,14 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 		return err
 	}
 	defer stage.Close()
-	if err := l.confirm(ctx); err != nil {
+	if err := adopt(); err != nil {
 		return err
+	} else if err := l.confirm(ctx); err != nil {
+		return err
+	}
+	if !f.warned {
+		f.warnOfCascades(ctx, cfg)
+		f.warned = true
 	}
 	f.meter.watch(source, l.last.Position)
 	defer f.meter.unwatch()

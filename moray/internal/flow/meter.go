@@ -46,7 +46,10 @@ func (m *meter) watch(source change.Source, position []byte) {
 	m.with(func() { m.source, m.began, m.counts.Position = source, time.Now(), shown })
 }
 
-func (m *meter) unwatch()                   { m.with(func() { m.source = nil }) }
+func (m *meter) unwatch() {
+	m.with(func() { m.source, m.counts.Echoes = nil, m.counts.Echoes+m.source.State().Echoes })
+}
+
 func (m *meter) checkpoint(position string) { m.with(func() { m.counts.Position = position }) }
 func (m *meter) conflict()                  { m.with(func() { m.counts.Conflicts++ }) }
 
@@ -71,6 +74,7 @@ func (m *meter) status() Status {
 		m.trouble = nil
 	}
 	s, trouble := m.counts, m.trouble
+	s.Echoes += source.Echoes
 	if !m.oldest.IsZero() {
 		s.LagSeconds = max(time.Since(m.oldest), 0).Truncate(100 * time.Millisecond).Seconds()
 	}

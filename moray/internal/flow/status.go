@@ -28,6 +28,7 @@ type Status struct {
 	Transactions int64 `json:"transactions"`
 	Rows         int64 `json:"rows"`
 	Conflicts    int64 `json:"conflicts"`
+	Echoes       int64 `json:"echoes"`
 	// While copying, CopiedRows of about EstimatedRows are read.
 	CopiedRows    int64 `json:"copied_rows,omitempty"`
 	EstimatedRows int64 `json:"estimated_rows,omitempty"`
