@@ -34,7 +34,8 @@ func TestMorayResolvesConflictsByPolicy(t *testing.T) {
 			"DELETE FROM "+table+" WHERE id IN (3, 4)", "UPDATE "+table+" SET version = 9, who = 'target' WHERE id IN (5, 6)")
 		if policy == "overwrite" {
 			to.MustExec(t, "INSERT INTO d.child VALUES (1)")
-		} else if policy == "newest" {
+		}
+		if policy == "newest" {
 			to.MustExec(t, "DELETE FROM d.newest WHERE id = 7")
 		}
 		from.MustExec(t, "BEGIN", "INSERT INTO "+table+" VALUES (1, 5, 'a', 'source'), (2, 5, 'b', 'source'), (8, 5, 'g', 'source')",

@@ -67,11 +67,10 @@ func TestMorayHaltsAtBadInputAndGoesOnOnceMended(t *testing.T) {
 	}, skip, "d.private has a trigger", "statement format")
 }
 
-func (w *worker) waitForRefusal(name string, words ...string) string {
+func (w *worker) waitForRefusal(name string, words ...string) {
 	w.t.Helper()
 	text := w.waitForFlow(name, "halting", func(f flowStatus) bool { return f.State == "halted" }).Error
 	wantWords(w.t, text, words...)
-	return text
 }
 
 func TestMorayKeepsTwoFlowsOfOneNameApart(t *testing.T) {
