@@ -1,0 +1,136 @@
+// Package sqlsink writes rows to a database by SQL alone.
+//
+//   - A batch is one transaction, which begins by replacing the flow's record.
+//   - Inserts and updates are upserts, and a delete may find no row.
+//   - A table that the target lacks is made. One that it has is never altered.
+package sqlsink
+
+import (
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/serial"
+	"github.com/binweave/binweave/moray/internal/sqldb"
+)
+
+const batchSize, batchCount = 4 << 20, 5000
+
+// progressColumns has the record's digest beside it, since not every database compares long texts.
+var progressColumns = []change.Column{
+	{Name: "flow", Type: change.VarChar, Size: 64, Charset: "utf8mb4"},
+	{Name: "digest", Type: change.VarChar, Size: 64, Charset: "utf8mb4"},
+	{Name: "state", Type: change.Blob, Size: 4, Charset: "utf8mb4"},
+}
+
+type target struct {
+	open sqldb.Opener
+	// side describes and makes tables while main is in a transaction.
+	main, side *sqldb.Session
+	flow       string
+	progress   string
+	plans      plain.Cache[*plan]
+}
+
+// New returns a sink that is not yet open.
+func New(open sqldb.Opener, name, dir string) *serial.Sink {
+	return serial.New(&target{open: open}, serial.Options{Name: name, Dir: dir, Size: batchSize, Count: batchCount})
+}
+
+// Load implements serial.Target.
+func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, err error) {
+	t.Close()
+	if t.main, err = t.open(ctx); err != nil {
+		return found, err
+	} else if t.side, err = t.open(ctx); err != nil {
+		return found, err
+	}
+	name := t.side.Progress
+	t.flow, t.progress = flow, t.side.Quote(name[0], name[1])
+	read := func() error {
+		return t.side.QueryRowContext(ctx, t.side.Bind("SELECT state FROM "+t.progress+" WHERE flow = ?"), flow).Scan(&found.Record)
+	}
+	if err = read(); sqldb.Refused(err) {
+		failure := t.side.Create(ctx, &change.Table{DB: name[0], Name: name[1], Columns: progressColumns, Key: []int{0}})
+		if err = read(); sqldb.Refused(err) { // another flow may have made it meanwhile
+			return found, change.Haltf(binlog.GTID{}, "", "the flow can neither read %s nor make it: %w; let the account do both", t.progress, errors.Join(err, failure))
+		}
+	}
+	if errors.Is(err, sql.ErrNoRows) {
+		err = nil
+	}
+	return found, err
+}
+
+func digest(record []byte) string { return fmt.Sprintf("%x", sha256.Sum256(record)) }
+
+// Apply implements serial.Target.
+func (t *target) Apply(ctx context.Context, b serial.Batch) error {
+	tx, err := t.main.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // it has ended, or else the session is of no more use
+	if err := t.replaceRecord(ctx, tx, b); err != nil {
+		return err
+	}
+	w := &writer{target: t, tx: tx, keys: map[string]bool{}}
+	rows := w.handler(ctx)
+	for txn, err := range b.Txns {
+		if err == nil {
+			err = rows.Walk(txn)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := w.flush(ctx); err != nil {
+		return err
+	}
+	return refusal(tx.Commit(), "")
+}
+
+func (t *target) replaceRecord(ctx context.Context, tx *sql.Tx, b serial.Batch) error {
+	if b.Old == nil {
+		_, err := tx.ExecContext(ctx, t.main.Bind("INSERT INTO "+t.progress+" (flow, digest, state) VALUES (?, ?, ?)"), t.flow, digest(b.New), string(b.New))
+		if sqldb.Refused(err) {
+			return fmt.Errorf("%w, or else: %w", serial.ErrMoved, err)
+		}
+		return err
+	}
+	result, err := tx.ExecContext(ctx, t.main.Bind("UPDATE "+t.progress+" SET digest = ?, state = ? WHERE flow = ? AND digest = ?"),
+		digest(b.New), string(b.New), t.flow, digest(b.Old))
+	if err != nil {
+		return err
+	} else if n, err := result.RowsAffected(); err != nil || n == 1 {
+		return err
+	}
+	return serial.ErrMoved
+}
+
+// refusal makes a halt of an error that would come again.
+func refusal(err error, table string) error {
+	if sqldb.Refused(err) {
+		return change.Haltf(binlog.GTID{}, table, "the target refuses a change: %w; mend that there, change the value with a script, or `binweave moray skip` the transaction", err)
+	}
+	return err
+}
+
+// Close implements serial.Target.
+func (t *target) Close() {
+	t.main.Close()
+	t.side.Close()
+	t.main, t.side = nil, nil
+}
+
+// Check logs in to a target.
+func Check(ctx context.Context, open sqldb.Opener) error {
+	s, err := open(ctx)
+	s.Close()
+	return err
+}

@@ -1,0 +1,93 @@
+package pollsource
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"encoding/binary"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// each reads the key and the wanted columns of some rows.
+func (t *table) each(ctx context.Context, where string, wanted func(column int) bool, visit func(key []byte, row change.Row) error) error {
+	var reads []string
+	var places []int
+	var cells []any
+	for i, read := range t.found.Reads {
+		if wanted(i) || slices.Contains(t.rows.Key, i) {
+			reads, places, cells = append(reads, read), append(places, i), append(cells, new(sql.Null[string]))
+		}
+	}
+	rows, err := t.session.QueryContext(ctx, "SELECT "+strings.Join(reads, ", ")+" FROM "+t.session.Quote(t.found.DB, t.found.Name)+where)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(cells...); err != nil {
+			return err
+		}
+		row := make(change.Row, len(t.rows.Columns))
+		for n, i := range places {
+			row[i] = valueOf(&t.rows.Columns[i], cells[n].(*sql.Null[string]))
+		}
+		var key []byte
+		for _, i := range t.rows.Key {
+			if row[i].Kind == change.Null {
+				return change.Haltf(binlog.GTID{}, t.name, "a row has NULL in %s, which is in its key; give it a value, or name another key", t.rows.Columns[i].Name)
+			}
+			key = append(binary.AppendUvarint(key, uint64(len(row[i].Bytes))), row[i].Bytes...)
+		}
+		if err := visit(key, row); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// valueOf gives what Db2 and Oracle spell in ways of their own as MySQL does.
+func valueOf(c *change.Column, cell *sql.Null[string]) change.Value {
+	text := cell.V
+	switch digits := strings.TrimPrefix(text, "-"); {
+	case !cell.Valid:
+		return change.Value{Kind: change.Null}
+	case c.Type == change.Decimal && strings.HasPrefix(digits, "."):
+		text = strings.Replace(text, ".", "0.", 1)
+	case c.Type == change.TinyInt && text == "true":
+		text = "1"
+	case c.Type == change.TinyInt && text == "false":
+		text = "0"
+	}
+	return change.Value{Kind: change.Text, Bytes: []byte(text)}
+}
+
+// rowOf returns a row with only a key, as each has written it.
+func (t *table) rowOf(key []byte) (_ change.Row, fits bool) {
+	row := make(change.Row, len(t.rows.Columns))
+	for _, i := range t.rows.Key {
+		n, size := binary.Uvarint(key)
+		if size <= 0 {
+			return nil, false
+		}
+		row[i], key = change.Value{Kind: change.Text, Bytes: key[size:][:n]}, key[size:][n:]
+	}
+	return row, len(key) == 0
+}
+
+// stampOf returns the zero time for NULL, and for what is no time, such as infinity.
+func (t *table) stampOf(row change.Row) time.Time {
+	stamp, _ := time.Parse(time.DateTime, string(row[t.stamp].Bytes))
+	return stamp
+}
+
+// living is what a deleted column holds, besides NULL, for a row that is not deleted.
+var living = []string{"", "0", "n", "no", "f", "false", "0000-00-00 00:00:00"}
+
+func (t *table) isDeleted(row change.Row) bool {
+	return t.flag >= 0 && !slices.Contains(living, string(bytes.ToLower(bytes.TrimSpace(row[t.flag].Bytes))))
+}

@@ -1,0 +1,171 @@
+// Package pollsource reads tables whose log is closed, by a timestamp column.
+//
+//   - A scan reaches back by the overlap, and the book leaves out the rows that
+//     the target has. So equal timestamps and late commits lose and repeat nothing.
+//   - Time is told by the rows, as far as the database's clock agrees, and never by this machine's.
+//   - A comparison of all keys finds deletes, and rows that came later than the overlap allows.
+package pollsource
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/source/book"
+	"github.com/binweave/binweave/moray/internal/sqldb"
+	"github.com/binweave/binweave/moray/internal/store"
+)
+
+const positionVersion = 1
+
+type position struct {
+	Book book.Mark `json:"book"`
+	// Marks has, for each table that is copied, a time that its writers' clocks had reached before its last deep scan.
+	Marks map[string]time.Time `json:"marks"`
+	// Forgot is set if the target may have rows that the book never had.
+	Forgot bool `json:"forgot,omitempty"`
+}
+
+// Source is a change.Source.
+type Source struct {
+	flow  config.Flow
+	open  sqldb.Opener
+	start change.Start
+	log   *zap.Logger
+
+	mu    sync.Mutex
+	state change.SourceState
+}
+
+// New returns a source that has not yet connected.
+func New(flow config.Flow, open sqldb.Opener, start change.Start, log *zap.Logger) *Source {
+	return &Source{flow: flow, open: open, start: start, log: log}
+}
+
+// State implements change.Source.
+func (s *Source) State() change.SourceState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state
+}
+
+func (s *Source) update(do func(*change.SourceState)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	do(&s.state)
+}
+
+// Show implements change.Source. It gives the earliest of the tables' marks.
+func (s *Source) Show(data []byte) string {
+	var p position
+	if store.Decode(data, positionVersion, &p) != nil {
+		return ""
+	}
+	marks := slices.DeleteFunc(slices.Collect(maps.Values(p.Marks)), time.Time.IsZero)
+	if len(marks) == 0 {
+		return ""
+	}
+	return slices.MinFunc(marks, time.Time.Compare).Format(time.DateTime)
+}
+
+// run is one call of Run.
+type run struct {
+	*Source
+	out     change.Outlet
+	session *sqldb.Session
+	book    *book.Book
+	at      position
+	last    binlog.GTID
+}
+
+// Run implements change.Source.
+func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err error) {
+	cfg, series := s.flow.Source.Poll, change.Series(s.flow.Name, config.TypePoll)
+	r := &run{Source: s, out: out, last: binlog.GTID{Series: series, Number: s.start.Held.Any.Last(series)}}
+	if from == nil {
+		r.at = position{Marks: map[string]time.Time{}, Forgot: !s.start.Held.Any.IsEmpty()}
+	} else if err := store.Decode(from, positionVersion, &r.at); err != nil {
+		return change.Haltf(binlog.GTID{}, "", "the checkpoint: %w", err)
+	} else if r.at.Marks == nil {
+		return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
+	}
+	if r.book, err = book.Open(s.start.Dir, r.at.Book); err != nil {
+		return err
+	}
+	defer r.book.Close()
+	if r.at.Forgot = r.at.Forgot || r.book.Lost; r.book.Lost && cfg.Compare > 0 {
+		return &change.HaltError{Err: r.book.Loss()}
+	}
+	if r.session, err = s.open(ctx); err != nil {
+		return err
+	}
+	defer r.session.Close()
+	marks := map[string]time.Time{}
+	var tables []*table
+	for _, polled := range cfg.Tables {
+		t := newTable(r, polled)
+		if tables = append(tables, t); t.copied {
+			marks[t.name] = t.mark
+		}
+	}
+	r.at.Marks = marks // a table that comes back is copied again
+	for s.update(func(s *change.SourceState) { s.Connected = true }); ; {
+		began := time.Now()
+		s.update(func(s *change.SourceState) { s.Copying = len(marks) < len(tables) })
+		for _, t := range tables {
+			if err := t.visit(ctx); sqldb.Refused(err) {
+				return change.Haltf(binlog.GTID{}, t.name, "the source refuses to read it: %w; mend that there, or in the source's tables", err)
+			} else if err != nil {
+				return fmt.Errorf("table %s: %w", t.name, err)
+			}
+		}
+		s.update(func(s *change.SourceState) { s.Copying, s.CaughtUp = false, true })
+		if !cluster.Sleep(ctx, cfg.Interval-time.Since(began)) {
+			return ctx.Err()
+		}
+	}
+}
+
+// commit applies the rows that are staged.
+func (r *run) commit() error {
+	return r.book.Commit(r.out, func() *change.Txn {
+		r.last.Number++
+		return &change.Txn{ID: r.last, Time: time.Now()}
+	})
+}
+
+// tell commits, and sends the position.
+func (r *run) tell() error {
+	if err := r.commit(); err != nil {
+		return err
+	}
+	r.at.Book = r.book.Mark()
+	return r.out.Send(&change.Txn{Position: store.Encode(positionVersion, r.at)})
+}
+
+// Check adds what would stop a flow at its source, or weaken a guarantee.
+func Check(ctx context.Context, flow config.Flow, open sqldb.Opener, found *change.Findings) error {
+	session, err := open(ctx)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	for _, polled := range flow.Source.Poll.Tables {
+		t := newTable(&run{session: session}, polled)
+		if err := t.describe(ctx); err != nil {
+			found.Addf(change.LevelError, "%v", err)
+		} else if polled.Deleted == "" && flow.Source.Poll.Compare == 0 {
+			found.Addf(change.LevelWarning, "table %s has no deleted column and compare is off, so no delete is carried", t.name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+package sqldb
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// Table is one that a database has, with the nearest of MySQL's types for each column.
+type Table struct {
+	change.Table
+	// Reads has the expression that gives each column as text or as bytes.
+	Reads []string
+}
+
+// Describe returns nil if there is no table of a name, either as it is written or as it would be without quotes.
+func (s *Session) Describe(ctx context.Context, schema, name string) (*Table, error) {
+	for _, spelling := range slices.Compact([][2]string{{schema, name}, {s.fold(schema), name}, {s.fold(schema), s.fold(name)}}) {
+		if t, err := s.describe(ctx, spelling[0], spelling[1]); err != nil || len(t.Columns) > 0 {
+			return t, err
+		}
+	}
+	return nil, nil
+}
+
+func (s *Session) describe(ctx context.Context, schema, name string) (*Table, error) {
+	rows, err := s.QueryContext(ctx, s.Bind(s.catalog), schema, name)
+	if err != nil {
+		return nil, fmt.Errorf("reading the columns of %s.%s: %w", schema, name, err)
+	}
+	defer rows.Close()
+	t, places := &Table{Table: change.Table{DB: schema, Name: name}}, map[int]int{}
+	for rows.Next() {
+		var column, kind string
+		var precision, scale, place int
+		if err := rows.Scan(&column, &kind, &precision, &scale, &place); err != nil {
+			return nil, err
+		}
+		kind = strings.ToLower(arguments.ReplaceAllString(strings.TrimSpace(kind), ""))
+		c := s.nearest(kind, precision, scale)
+		if c.Name, c.Nullable = column, place == 0; place > 0 {
+			t.Key, places[len(t.Columns)] = append(t.Key, len(t.Columns)), place
+		}
+		t.Columns, t.Reads = append(t.Columns, c), append(t.Reads, s.read(&c, kind))
+	}
+	slices.SortFunc(t.Key, func(a, b int) int { return places[a] - places[b] })
+	return t, rows.Err()
+}
+
+var arguments = regexp.MustCompile(`\(\d+\)`)
+
+// nearest takes the name of a type in lower case, without its arguments. What it does not know is text.
+func (d *Dialect) nearest(kind string, precision, scale int) change.Column {
+	const mostDigits, mostScale, micros = 65, 30, 6
+	switch kind {
+	case "boolean":
+		return change.Column{Type: change.TinyInt}
+	case "tinyint", "tinyint unsigned", "smallint", "year":
+		return change.Column{Type: change.SmallInt}
+	case "smallint unsigned", "mediumint", "mediumint unsigned", "int", "integer":
+		return change.Column{Type: change.Int}
+	case "int unsigned", "bigint":
+		return change.Column{Type: change.BigInt}
+	case "bigint unsigned":
+		return change.Column{Type: change.BigInt, Unsigned: true}
+	case "bit":
+		if d.Name == config.DialectMySQL {
+			return change.Column{Type: change.BigInt, Unsigned: true}
+		}
+	case "decimal", "numeric", "number", "decfloat":
+		if precision == 0 || precision > mostDigits || scale < 0 || scale > min(mostScale, precision) || kind == "decfloat" {
+			precision, scale = mostDigits, mostScale
+		}
+		return change.Column{Type: change.Decimal, Size: precision, Scale: scale}
+	case "real", "float", "double", "double precision", "binary_float", "binary_double":
+		return change.Column{Type: change.Double}
+	case "date":
+		return change.Column{Type: change.Date}
+	case "time", "time without time zone":
+		return change.Column{Type: change.Time, Scale: micros}
+	case "timestamp":
+		if d.Name == config.DialectMySQL {
+			return change.Column{Type: change.Timestamp, Scale: micros}
+		}
+		fallthrough
+	case "datetime", "timestamp without time zone", "oracle date":
+		return change.Column{Type: change.DateTime, Scale: micros}
+	case "timestamp with time zone", "timestamp with local time zone":
+		return change.Column{Type: change.Timestamp, Scale: micros}
+	case "json", "jsonb":
+		return change.Column{Type: change.JSON, Size: 4}
+	case "bytea", "binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob", "raw", "long raw", "vector",
+		"geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon", "geomcollection", "geometrycollection":
+		if d.Name != config.DialectPostgres || kind == "bytea" {
+			return change.Column{Type: change.Blob, Size: 4, Charset: change.Binary}
+		}
+	}
+	return change.Column{Type: change.Blob, Size: 4, Charset: "utf8mb4"}
+}
+
+func (d *Dialect) read(c *change.Column, kind string) string {
+	name := d.Quote(c.Name)
+	switch {
+	case c.Charset == change.Binary:
+		return name
+	case d.Name == config.DialectMySQL && kind == "bit":
+		return name + " + 0"
+	case d.Name == config.DialectMySQL && kind == "float": // it would be printed with six digits
+		return name + " + 0e0"
+	case d.Name == config.DialectMySQL:
+		return name
+	case d.Name == config.DialectPostgres && kind == "boolean":
+		return name + "::int"
+	case d.Name == config.DialectPostgres && c.Type == change.Timestamp:
+		return name + "::timestamp::text"
+	case d.Name == config.DialectPostgres:
+		return name + "::text"
+	}
+	switch c.Type {
+	case change.Decimal:
+		return "CAST(" + name + " AS VARCHAR(200))"
+	case change.Date:
+		return "TO_CHAR(" + name + ", 'YYYY-MM-DD')"
+	case change.Time:
+		return "REPLACE(CAST(" + name + " AS CHAR(8)), '.', ':')"
+	case change.DateTime:
+		return "TO_CHAR(CAST(" + name + " AS TIMESTAMP), " + timeFormat + ")"
+	case change.Timestamp:
+		return "TO_CHAR(" + name + " AT TIME ZONE 'UTC', " + timeFormat + ")"
+	}
+	return name
+}

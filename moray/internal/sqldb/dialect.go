@@ -1,0 +1,82 @@
+package sqldb
+
+import (
+	"strings"
+
+	"github.com/binweave/binweave/internal/config"
+)
+
+// Dialect is how one kind of database spells things.
+type Dialect struct {
+	Name string
+	// quote surrounds a name, and fold is what becomes of one that lacks quotes.
+	quote string
+	fold  func(string) string
+	// settings begin a session.
+	settings []string
+	// catalog takes a schema and a table. For each column it gives the name, type, precision, scale, and place in the primary key or 0.
+	catalog string
+	// Clock gives the session's time, as text.
+	Clock string
+	// createSchema has %s for the name, and is empty where there is no need or no way.
+	createSchema string
+	// oneRow is a table with one row, and is set if an upsert is a MERGE.
+	oneRow string
+	// Progress is the name of the table of flows' records.
+	Progress [2]string
+}
+
+const timeFormat = "'YYYY-MM-DD HH24:MI:SS.FF6'"
+
+var dialects = map[string]*Dialect{
+	config.DialectPostgres: {
+		Name: config.DialectPostgres, quote: `"`, fold: strings.ToLower,
+		settings: []string{"SET TIME ZONE 'UTC'", "SET DateStyle = ISO", "SET extra_float_digits = 3"},
+		catalog: `SELECT c.column_name::text, c.data_type::text, COALESCE(c.numeric_precision, 0)::int, COALESCE(c.numeric_scale, 0)::int,
+  COALESCE((SELECT array_position(k.conkey, c.ordinal_position::smallint) FROM pg_constraint k
+    WHERE k.contype = 'p' AND k.conrelid = format('%I.%I', c.table_schema, c.table_name)::regclass), 0)
+FROM information_schema.columns c WHERE c.table_schema = ? AND c.table_name = ? ORDER BY c.ordinal_position`,
+		Clock: "SELECT LOCALTIMESTAMP::text", createSchema: "CREATE SCHEMA %s", Progress: [2]string{"moray", "progress"},
+	},
+	config.DialectMySQL: {
+		Name: config.DialectMySQL, quote: "`", fold: strings.ToLower,
+		settings: []string{"SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', net_write_timeout = 3600"},
+		catalog: `SELECT c.column_name, IF(c.data_type LIKE '%int' AND c.column_type LIKE '%unsigned%', CONCAT(c.data_type, ' unsigned'), c.data_type),
+  COALESCE(c.numeric_precision, 0), COALESCE(c.numeric_scale, 0),
+  COALESCE((SELECT k.ordinal_position FROM information_schema.key_column_usage k WHERE k.constraint_name = 'PRIMARY'
+    AND k.table_schema = c.table_schema AND k.table_name = c.table_name AND k.column_name = c.column_name), 0)
+FROM information_schema.columns c WHERE c.table_schema = ? AND c.table_name = ? ORDER BY c.ordinal_position`,
+		Clock: "SELECT NOW(6)", createSchema: "CREATE DATABASE %s", Progress: [2]string{"moray", "sql_progress"},
+	},
+	config.DialectDb2: {
+		Name: config.DialectDb2, quote: `"`, fold: strings.ToUpper,
+		catalog: `SELECT COLNAME, CASE WHEN CODEPAGE = 0 AND TYPENAME IN ('CHARACTER', 'VARCHAR', 'LONG VARCHAR') THEN 'VARBINARY' ELSE TYPENAME END,
+  LENGTH, SCALE, COALESCE(KEYSEQ, 0)
+FROM SYSCAT.COLUMNS WHERE TABSCHEMA = ? AND TABNAME = ? ORDER BY COLNO`,
+		Clock: "SELECT TO_CHAR(CURRENT TIMESTAMP, " + timeFormat + ") FROM SYSIBM.SYSDUMMY1", createSchema: "CREATE SCHEMA %s",
+		oneRow: "SYSIBM.SYSDUMMY1", Progress: [2]string{"MORAY", "PROGRESS"},
+	},
+	config.DialectOracle: {
+		Name: config.DialectOracle, quote: `"`, fold: strings.ToUpper,
+		settings: []string{"ALTER SESSION SET TIME_ZONE = '+00:00' NLS_NUMERIC_CHARACTERS = '.,' NLS_DATE_FORMAT = 'YYYY-MM-DD HH24:MI:SS' " +
+			"NLS_TIMESTAMP_FORMAT = 'YYYY-MM-DD HH24:MI:SS.FF' NLS_TIMESTAMP_TZ_FORMAT = 'YYYY-MM-DD HH24:MI:SS.FF'"},
+		catalog: `SELECT c.COLUMN_NAME, CASE c.DATA_TYPE WHEN 'DATE' THEN 'ORACLE DATE' ELSE c.DATA_TYPE END, COALESCE(c.DATA_PRECISION, 0), COALESCE(c.DATA_SCALE, 0),
+  COALESCE((SELECT p.POSITION FROM ALL_CONSTRAINTS k JOIN ALL_CONS_COLUMNS p ON p.OWNER = k.OWNER AND p.CONSTRAINT_NAME = k.CONSTRAINT_NAME
+    WHERE k.CONSTRAINT_TYPE = 'P' AND k.OWNER = c.OWNER AND k.TABLE_NAME = c.TABLE_NAME AND p.COLUMN_NAME = c.COLUMN_NAME), 0)
+FROM ALL_TAB_COLUMNS c WHERE c.OWNER = ? AND c.TABLE_NAME = ? ORDER BY c.COLUMN_ID`,
+		Clock: "SELECT TO_CHAR(LOCALTIMESTAMP, " + timeFormat + ") FROM DUAL", oneRow: "DUAL",
+		// A schema is an account there, so the table is the account's own.
+		Progress: [2]string{"", "MORAY_PROGRESS"},
+	},
+}
+
+// Quote returns a name, of which a first part may be empty, as a statement needs it.
+func (d *Dialect) Quote(parts ...string) string {
+	var quoted []string
+	for _, part := range parts {
+		if part != "" {
+			quoted = append(quoted, d.quote+strings.ReplaceAll(part, d.quote, d.quote+d.quote)+d.quote)
+		}
+	}
+	return strings.Join(quoted, ".")
+}

@@ -1,0 +1,173 @@
+// Package sqldb reaches a database by SQL alone, and knows how the dialects differ.
+//
+//   - A session is one connection, in UTC, and is never opened again behind its owner's back.
+//   - Values travel as text, but for binary strings, so no driver rounds a number or moves a time.
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+	oracle "github.com/sijms/go-ora/v2"
+	"github.com/sijms/go-ora/v2/network"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+const loginTimeout = 10 * time.Second
+
+// Session is a connection, which serves one goroutine.
+type Session struct {
+	*sql.Conn
+	*Dialect
+	pool *sql.DB
+	// numbered is what comes before the number of a parameter, or empty for question marks.
+	numbered string
+}
+
+// Opener opens a session.
+type Opener func(context.Context) (*Session, error)
+
+// Name is a database's, for messages.
+func Name(link config.Link, db config.Database) string {
+	if db.ODBC != "" {
+		return "the ODBC data source"
+	}
+	return strings.TrimSuffix(link.Addresses[0]+"/"+db.Name, "/")
+}
+
+// To returns the opener for a database of a configuration.
+func To(link config.Link, db config.Database) Opener {
+	return func(ctx context.Context) (*Session, error) {
+		connector, numbered, err := newConnector(link, db)
+		if err != nil {
+			return nil, &change.HaltError{Err: err}
+		}
+		s, err := Open(ctx, connector, db.Dialect)
+		if err != nil && link.Password != "" { // some drivers repeat what they were given
+			err = errors.New(strings.ReplaceAll(err.Error(), string(link.Password), link.Password.String()))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("connecting to %s: %w", Name(link, db), err)
+		}
+		s.numbered = numbered
+		return s, nil
+	}
+}
+
+// Open opens a session through a driver that takes question marks.
+func Open(ctx context.Context, connector driver.Connector, dialect string) (s *Session, err error) {
+	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
+	defer cancel()
+	if s = (&Session{Dialect: dialects[dialect], pool: sql.OpenDB(connector)}); s.Dialect == nil {
+		return nil, change.Haltf(binlog.GTID{}, "", "this binweave does not know the dialect %s; upgrade it", dialect)
+	}
+	s.Conn, err = s.pool.Conn(ctx)
+	for i := 0; i < len(s.settings) && err == nil; i++ {
+		_, err = s.ExecContext(ctx, s.settings[i])
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close may be called on nil.
+func (s *Session) Close() {
+	if s == nil {
+		return
+	} else if s.Conn != nil {
+		_ = s.Conn.Close() // it may be broken
+	}
+	_ = s.pool.Close()
+}
+
+func newConnector(link config.Link, db config.Database) (_ driver.Connector, numbered string, _ error) {
+	if db.ODBC != "" {
+		connector, err := odbcConnector(link, db)
+		return connector, "", err
+	}
+	host, digits, _ := net.SplitHostPort(link.Addresses[0]) // the configuration has checked it
+	port, _ := strconv.Atoi(digits)
+	secure, err := link.TLS.Client(host)
+	if err != nil {
+		return nil, "", fmt.Errorf("%w; correct the tls settings", err)
+	}
+	optional := link.TLS.Mode == config.TLSPreferred
+	switch db.Dialect {
+	case config.DialectPostgres:
+		cfg, err := pgx.ParseConfig("sslmode=disable")
+		if err != nil {
+			return nil, "", err
+		}
+		cfg.Host, cfg.Port, cfg.User, cfg.Password, cfg.Database, cfg.TLSConfig = host, uint16(port), link.User, string(link.Password), db.Name, secure
+		if cfg.Fallbacks, cfg.RuntimeParams = nil, map[string]string{"application_name": "moray", "client_encoding": "UTF8"}; optional {
+			cfg.Fallbacks = []*pgconn.FallbackConfig{{Host: host, Port: cfg.Port}}
+		}
+		return stdlib.GetConnector(*cfg), "$", nil
+	case config.DialectMySQL:
+		cfg := mysql.NewConfig()
+		cfg.Net, cfg.Addr, cfg.User, cfg.Passwd, cfg.DBName = "tcp", link.Addresses[0], link.User, string(link.Password), db.Name
+		cfg.TLS, cfg.AllowFallbackToPlaintext, cfg.InterpolateParams, cfg.MaxAllowedPacket, cfg.Logger = secure, optional, true, 0, &mysql.NopLogger{}
+		connector, err := mysql.NewConnector(cfg)
+		return connector, "", err
+	default: // an Oracle listener speaks TLS or does not, by its port
+		options := map[string]string{"SSL": strconv.FormatBool(secure != nil && !optional), "SSL VERIFY": strconv.FormatBool(link.TLS.Mode == config.TLSVerifyIdentity)}
+		connector := oracle.NewConnector(oracle.BuildUrl(host, port, db.Name, link.User, string(link.Password), options))
+		connector.(*oracle.OracleConnector).WithTLSConfig(secure)
+		return connector, ":", nil
+	}
+}
+
+// Mark returns the marker of a statement's parameter, counted from 1.
+func (s *Session) Mark(n int) string {
+	if s.numbered == "" {
+		return "?"
+	}
+	return s.numbered + strconv.Itoa(n)
+}
+
+// Bind gives a statement of Moray's own, with no name in it, the driver's markers for its question marks.
+func (s *Session) Bind(statement string) string {
+	parts := strings.Split(statement, "?")
+	for i := range len(parts) - 1 {
+		parts[i] += s.Mark(i + 1)
+	}
+	return strings.Join(parts, "")
+}
+
+// Refused reports an error with which the server has turned a statement down, and would again.
+func Refused(err error) bool {
+	state := odbcState(err)
+	if e, ok := errors.AsType[stated](err); ok {
+		state = e.SQLState()
+	} else if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		// Lock waits, deadlocks, a read-only or stopping server, and a killed statement or session.
+		return !slices.Contains([]uint16{1205, 1213, 1290, 1836, 1053, 1317, 1927, 4031}, e.Number)
+	} else if e, ok := errors.AsType[*network.OracleError](err); ok {
+		// A killed session, a busy resource, a deadlock, a stopping server, and lost links.
+		return !slices.Contains([]int{28, 54, 60, 1012, 1033, 1034, 1089, 3113, 3114, 3135}, e.ErrCode) && e.ErrCode/1000 != 12 || e.ErrCode == 12899
+	}
+	// Connections, read-only transactions, rollbacks, resources, locks, operators, systems, and ODBC's own.
+	return len(state) == 5 && !slices.Contains([]string{"08", "25", "40", "53", "55", "57", "58", "HY"}, state[:2])
+}
+
+type stated interface {
+	error
+	SQLState() string
+}
