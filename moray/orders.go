@@ -46,7 +46,9 @@ func (c *Client) Resume(ctx context.Context, name string, retry bool) (Receipt, 
 // Skip has the flow leave a transaction out: for "", the one that it has halted at.
 func (c *Client) Skip(ctx context.Context, name, gtid string) (Receipt, error) {
 	return c.order(ctx, name, func(name string, e *roster.Entry) (id binlog.GTID, err error) {
-		if gtid == "" {
+		if cfg := definition(e); cfg.Source.Type == config.TypePoll || cfg.Source.Type == config.TypeRedis && !cfg.CarriesCommands() {
+			err = fmt.Errorf("flow %s reads rows as they are now, and has no transaction to leave out; change the row at the source, or drop it with a script", name)
+		} else if gtid == "" {
 			id, err = haltedAt(name, e, "name the GTID to skip")
 		} else if id, err = binlog.ParseGTID(gtid); err == nil && isPast(e, id) {
 			err = fmt.Errorf("flow %s is past %s already, so nothing was skipped", name, id)
@@ -75,12 +77,22 @@ func (c *Client) Unskip(ctx context.Context, name, gtid string) (Receipt, error)
 
 // Rewind has the flow read its source again from a time or, for the zero time, from its start.
 func (c *Client) Rewind(ctx context.Context, name string, to time.Time) (Receipt, error) {
-	return c.order(ctx, name, func(name string, _ *roster.Entry) (none binlog.GTID, err error) {
-		if to.After(time.Now()) {
+	return c.order(ctx, name, func(name string, e *roster.Entry) (none binlog.GTID, err error) {
+		if kind := definition(e).Source.Type; kind == config.TypeRemote {
+			return none, fmt.Errorf("flow %s is a receiver, and has no checkpoint; rewind the sending flow", name)
+		} else if !to.IsZero() && (kind == config.TypePoll || kind == config.TypeRedis) {
+			return none, fmt.Errorf("the source of flow %s has no past to go back to; --to start takes a new copy", name)
+		} else if to.After(time.Now()) {
 			return none, fmt.Errorf("%s is in the future; a time without a zone is local", to.Format(time.RFC3339))
 		}
 		return none, roster.Give(ctx, c.store, name, flow.Rewind{Given: time.Now(), To: to})
 	})
+}
+
+// definition is empty if it cannot be read, and may lack passwords.
+func definition(e *roster.Entry) config.Flow {
+	cfg, _ := e.Definition.Flow()
+	return cfg
 }
 
 func isPast(e *roster.Entry, id binlog.GTID) bool {

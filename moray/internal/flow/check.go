@@ -7,8 +7,6 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/sink/mysqlsink"
-	"github.com/binweave/binweave/moray/internal/source/mysqlsource"
 	"github.com/binweave/binweave/moray/internal/store"
 	"github.com/binweave/binweave/moray/internal/transform"
 )
@@ -35,12 +33,7 @@ func Check(ctx context.Context, own store.Values, cfg config.Flow) (all []Findin
 			all = append(all, f)
 		}
 	}
-	look("source", func(ctx context.Context, found *change.Findings) error {
-		if err := mysqlsource.Check(ctx, cfg, found); err != nil {
-			return err
-		}
-		return checkTables(ctx, cfg, found)
-	})
+	look("source", func(ctx context.Context, found *change.Findings) error { return checkSource(ctx, cfg, found) })
 	if cfg.Lua.Path != "" {
 		look("lua", func(context.Context, *change.Findings) error {
 			stage, err := transform.New(cfg, false)
@@ -51,12 +44,7 @@ func Check(ctx context.Context, own store.Values, cfg config.Flow) (all []Findin
 		})
 	}
 	for _, s := range cfg.Sinks {
-		look("sink "+s.Name, func(ctx context.Context, found *change.Findings) error {
-			if err := mysqlsink.Check(ctx, s, found); err != nil {
-				return err
-			}
-			return checkTarget(ctx, own, cfg, s.MySQL, found)
-		})
+		look("sink "+s.Name, func(ctx context.Context, found *change.Findings) error { return checkSink(ctx, own, cfg, s, found) })
 	}
 	return all
 }

@@ -9,16 +9,36 @@ import (
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/moray/internal/remote"
 	"github.com/binweave/binweave/moray/internal/route"
+	"github.com/binweave/binweave/moray/internal/sink/kafkasink"
 	"github.com/binweave/binweave/moray/internal/sink/mysqlsink"
+	"github.com/binweave/binweave/moray/internal/sink/pluginsink"
+	"github.com/binweave/binweave/moray/internal/sink/redissink"
+	"github.com/binweave/binweave/moray/internal/sink/searchsink"
+	"github.com/binweave/binweave/moray/internal/sink/sqlsink"
 	"github.com/binweave/binweave/moray/internal/source/mysqlsource"
+	"github.com/binweave/binweave/moray/internal/source/pollsource"
+	"github.com/binweave/binweave/moray/internal/source/redissource"
+	"github.com/binweave/binweave/moray/internal/sqldb"
+	"github.com/binweave/binweave/moray/internal/store"
 )
+
+func (f *Flow) start(cfg config.Flow, held change.Held, orders Orders) change.Start {
+	return change.Start{Dir: folder(f.opts.DataDir, cfg.Name), Held: held, Skip: cmp.Or(orders.Skip, &binlog.GTIDSet{})}
+}
 
 // openSource also reports whether the source ignores the letter case of names.
 func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *ledger, held change.Held, orders Orders) (change.Source, bool, error) {
+	start := f.start(cfg, held, orders)
+	switch cfg.Source.Type {
+	case config.TypeRedis:
+		return redissource.New(cfg, start, f.opts.Logger), false, nil
+	case config.TypePoll:
+		return pollsource.New(cfg, sqldb.To(cfg.Source.Link, cfg.Source.SQL), start, f.opts.Logger), false, nil
+	}
 	source, err := mysqlsource.Open(ctx, mysqlsource.Options{
-		Flow: cfg, Dir: filepath.Join(folder(f.opts.DataDir, cfg.Name), "spool"),
-		Store: l.values, Folder: l.folder, Held: held, Skip: cmp.Or(orders.Skip, &binlog.GTIDSet{}), Logger: f.opts.Logger,
+		Flow: cfg, Dir: filepath.Join(start.Dir, "spool"), Store: l.values, Folder: l.folder, Held: held, Skip: start.Skip, Logger: f.opts.Logger,
 	})
 	if err != nil {
 		return nil, false, err
@@ -26,19 +46,71 @@ func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *ledger, held 
 	return source, source.FoldsCase, nil
 }
 
-func newSink(cfg config.Flow, conflict func(change.Conflict) error) change.Sink {
-	var targets []route.Target
-	var reads func(db, table string, foldsCase bool) bool
-	if cfg.Source.Type == config.TypeMySQL {
-		reads = func(db, table string, foldsCase bool) bool { return pick.Select(cfg, foldsCase).Has(db, table) }
+func checkSource(ctx context.Context, cfg config.Flow, found *change.Findings) error {
+	switch s := cfg.Source; s.Type {
+	case config.TypeRedis:
+		return redissource.Check(ctx, cfg, found)
+	case config.TypePoll:
+		return pollsource.Check(ctx, cfg, sqldb.To(s.Link, s.SQL), found)
+	case config.TypeRemote:
+		return remote.CheckKeys(s.Link)
 	}
+	if err := mysqlsource.Check(ctx, cfg, found); err != nil {
+		return err
+	}
+	return checkTables(ctx, cfg, found)
+}
+
+func (f *Flow) newSink(cfg config.Flow, conflict func(change.Conflict) error) change.Sink {
+	var targets []route.Target
 	for _, s := range cfg.Sinks {
-		targets = append(targets, route.Target{
-			Name: s.Name, Sink: mysqlsink.New(mysqlsink.Options{Config: s, Shared: cfg.DDL == config.DDLShared, Reads: reads, Conflict: conflict}),
-		})
+		targets = append(targets, route.Target{Name: s.Name, Sink: f.newTarget(cfg, s, conflict)})
 	}
 	if len(cfg.Routes) == 0 {
 		return targets[0].Sink
 	}
 	return route.New(targets, cfg.Routes)
+}
+
+func (f *Flow) newTarget(cfg config.Flow, s config.Sink, conflict func(change.Conflict) error) change.Sink {
+	switch dir := folder(f.opts.DataDir, cfg.Name); s.Type {
+	case config.TypeRedis:
+		return redissink.New(s, dir)
+	case config.TypeSQL:
+		return sqlsink.New(sqldb.To(s.Link, s.SQL), sqldb.Name(s.Link, s.SQL), dir)
+	case config.TypeElasticsearch, config.TypeOpenSearch:
+		return searchsink.New(s, dir)
+	case config.TypeKafka:
+		return kafkasink.New(s, dir)
+	case config.TypePlugin:
+		return pluginsink.New(s.Plugin, dir, f.opts.Logger)
+	case config.TypeRemote:
+		return remote.NewSender(s.Link)
+	}
+	var reads func(db, table string, foldsCase bool) bool
+	if cfg.Source.Type == config.TypeMySQL {
+		reads = func(db, table string, foldsCase bool) bool { return pick.Select(cfg, foldsCase).Has(db, table) }
+	}
+	return mysqlsink.New(mysqlsink.Options{Config: s, Shared: cfg.DDL == config.DDLShared, Reads: reads, Conflict: conflict})
+}
+
+func checkSink(ctx context.Context, own store.Values, cfg config.Flow, s config.Sink, found *change.Findings) error {
+	switch s.Type {
+	case config.TypeRedis:
+		return redissink.Check(ctx, cfg, s, found)
+	case config.TypeSQL:
+		return sqlsink.Check(ctx, sqldb.To(s.Link, s.SQL))
+	case config.TypeElasticsearch, config.TypeOpenSearch:
+		return searchsink.Check(ctx, s)
+	case config.TypeKafka:
+		return kafkasink.Check(ctx, s)
+	case config.TypePlugin:
+		return pluginsink.Check(ctx, cfg.Name, s.Plugin)
+	case config.TypeRemote:
+		return remote.Check(ctx, s.Link)
+	}
+	if err := mysqlsink.Check(ctx, s, found); err != nil {
+		return err
+	}
+	return checkTarget(ctx, own, cfg, s.MySQL, found)
 }

@@ -8,6 +8,7 @@
 package flow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -46,6 +47,8 @@ type Flow struct {
 	meter meter
 	// warned is set once this Run has logged what the targets will miss.
 	warned bool
+	// retried is when the last order to retry was given that a receiver, which has no checkpoint, has followed.
+	retried time.Time
 }
 
 // New returns a flow for a process that has just come to hold it.
@@ -72,24 +75,47 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 	f.warned = false
 	var wait time.Duration
 	for {
-		err := f.attempt(ctx, cfg, orders, &ledger{values: values, folder: "progress/" + cfg.Name}, log)
+		var err error
+		if cfg.Source.Type == config.TypeRemote {
+			err = f.receive(ctx, cfg, orders, log)
+		} else {
+			err = f.attempt(ctx, cfg, orders, &ledger{values: values, folder: "progress/" + cfg.Name, copies: cfg.Source.Type != config.TypeMySQL}, log)
+		}
 		if ctx.Err() != nil {
 			return nil
 		} else if errors.Is(err, change.ErrDeposed) {
 			return change.ErrDeposed
 		}
-		first, last, report, what := firstWait, lastWait, f.opts.Logger.Warn, "the flow is interrupted, and tries again"
+		first, last := firstWait, lastWait
 		if change.IsHalt(err) {
-			first, last, report, what = firstHaltWait, lastHaltWait, f.opts.Logger.Error, "the flow is halted"
+			first, last = firstHaltWait, lastHaltWait
 		}
-		if f.meter.fault(err) {
-			report(what, zap.Error(err))
+		if f.report(err) {
 			wait = 0
 		}
 		if wait = min(max(2*wait, first), last); !cluster.Sleep(ctx, wait) {
 			return nil
 		}
 	}
+}
+
+// report shows why an attempt has ended, and logs it if that is news.
+func (f *Flow) report(err error) (news bool) {
+	if news = f.meter.fault(err); news && change.IsHalt(err) {
+		f.opts.Logger.Error("the flow is halted", zap.Error(err))
+	} else if news {
+		f.opts.Logger.Warn("the flow is interrupted, and tries again", zap.Error(err))
+	}
+	return news
+}
+
+// newStage returns the flow's transform, or a halt.
+func newStage(cfg config.Flow, foldsCase bool) (*transform.Stage, error) {
+	stage, err := transform.New(cfg, foldsCase)
+	if err != nil && !change.IsHalt(err) {
+		err = &change.HaltError{Err: err}
+	}
+	return stage, err
 }
 
 // attempt runs the flow from its checkpoint. It never returns nil.
@@ -101,12 +127,15 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 	if err != nil {
 		return err
 	}
-	sink := newSink(cfg, log.add)
+	sink := f.newSink(cfg, log.add)
 	defer sink.Close()
 	claim := f.claim
 	claim.Flow, claim.Receipt, claim.Retry = cfg.Name, l.last.Receipt, l.retry
 	held, err := sink.Open(ctx, claim)
-	if err != nil {
+	if errors.Is(err, change.ErrLost) && cfg.CarriesCommands() && cfg.Source.Redis.Copy == config.CopyAlways {
+		l.last.point = point{}
+		return cmp.Or(l.put(ctx, "checkpoint", l.last), errors.New("the target has lost commands that it had applied, so it gets a full copy"))
+	} else if err != nil {
 		return err
 	}
 	f.claim.Seize = false
@@ -120,11 +149,8 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 	if router, routes := sink.(*route.Router); routes && foldsCase {
 		router.FoldCase()
 	}
-	stage, err := transform.New(cfg, foldsCase)
+	stage, err := newStage(cfg, foldsCase)
 	if err != nil {
-		if !change.IsHalt(err) {
-			err = &change.HaltError{Err: err}
-		}
 		return err
 	}
 	defer stage.Close()
@@ -133,7 +159,7 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 	} else if err := l.confirm(ctx); err != nil {
 		return err
 	}
-	if !f.warned {
+	if !f.warned && cfg.Source.Type == config.TypeMySQL {
 		f.warnOfCascades(ctx, cfg)
 		f.warned = true
 	}

@@ -47,6 +47,8 @@ type checkpoint struct {
 type ledger struct {
 	values store.Values
 	folder string
+	// copies is set if the source has no history to go back in, so that a rewind means a full copy.
+	copies bool
 	// stored is what load found, and last is that with the orders followed.
 	stored, last checkpoint
 	retry        binlog.GTID
@@ -69,7 +71,10 @@ func (l *ledger) load(ctx context.Context, orders Orders) error {
 	if !isNew(orders.Rewind.Given, c.Rewound) {
 		return nil
 	}
-	c.Rewound = orders.Rewind.Given
+	if c.Rewound = orders.Rewind.Given; l.copies {
+		c.point = point{}
+		return nil
+	}
 	trail, err := l.trail(ctx)
 	if err != nil || c.Position == nil || c.Copying {
 		return err
@@ -91,11 +96,16 @@ func isNew(given, followed time.Time) bool { return !given.IsZero() && !given.Eq
 
 // mustExplain halts a flow that would begin anew on a target that it has written before.
 func (l *ledger) mustExplain(cfg config.Flow, held change.Held) error {
-	if l.last.Position != nil || held.Any.IsEmpty() || !cfg.Snapshot && cfg.Source.MySQL.Start != (config.Start{}) {
+	remedy := "give the source a start without a snapshot"
+	if l.copies {
+		remedy = "`binweave moray rewind` the flow to go on from now"
+	}
+	if l.last.Position != nil || held.Any.IsEmpty() || !cfg.Snapshot && cfg.Source.MySQL.Start != (config.Start{}) ||
+		l.copies && (cfg.Source.Redis.Copy != config.CopyNever || !l.last.Rewound.IsZero()) {
 		return nil
 	}
 	return change.Haltf(binlog.GTID{}, "", "the flow has no checkpoint in its %s, yet a flow of this name has applied %s to the target; "+
-		"bring the checkpoint back, or give the source a start without a snapshot, or give the flow a new name", cfg.Progress, held.Any)
+		"bring the checkpoint back, or %s, or give the flow a new name", cfg.Progress, held.Any, remedy)
 }
 
 // confirm stores that the orders are followed.

@@ -8,6 +8,7 @@
 // It is a Pebble database in the folder "book":
 //
 //	"mark"                   the Mark, as stamped JSON
+//	"given"                  the GTID of the last transaction that the target confirmed
 //	0, section, 0, row's key digest of the row (8), digest of its timestamp (8); zeros if unsure
 package book
 
@@ -33,7 +34,7 @@ const (
 	fullCount, fullSize = 5000, 4 << 20
 )
 
-var markKey = []byte("mark")
+var markKey, givenKey = []byte("mark"), []byte("given")
 
 // Mark is a state of a book, for a position to name.
 type Mark struct {
@@ -44,7 +45,7 @@ type Mark struct {
 
 // Book serves one goroutine.
 type Book struct {
-	// Lost is set if the position names a book, and this one lacks some of it.
+	// Lost is set if the position names a book, and this one lacks some of it or is ahead of the target.
 	Lost bool
 
 	dir  string
@@ -60,24 +61,26 @@ type silent struct{ pebble.Logger }
 
 func (silent) Infof(string, ...any) {}
 
-// Open opens the book in a flow's folder, given the mark of the flow's position if it has one.
-func Open(dir string, expected Mark) (*Book, error) {
-	b := &Book{dir: filepath.Join(dir, "book"), staged: map[string][]byte{}}
+// Open opens a flow's book, given the mark of its position if it has one.
+func Open(start change.Start, expected Mark) (*Book, error) {
+	b := &Book{dir: filepath.Join(start.Dir, "book"), staged: map[string][]byte{}}
 	var err error
 	if b.db, err = pebble.Open(b.dir, &pebble.Options{Logger: silent{pebble.DefaultLogger}}); err != nil {
 		return nil, fmt.Errorf("%s: %w", b.dir, err)
 	}
+	given, failure := b.get(givenKey)
 	data, err := b.get(markKey)
 	if data != nil {
 		err = store.Decode(data, version, &b.mark)
 	}
-	if err != nil {
+	if err = errors.Join(err, failure); err != nil {
 		b.Close()
 		return nil, change.Haltf(binlog.GTID{}, "", "%s: %w", b.dir, err)
 	}
-	if expected == (Mark{}) || b.mark.Edition != expected.Edition || b.mark.Turn < expected.Turn {
+	last, none := binlog.ParseGTID(string(given))
+	if expected == (Mark{}) || b.mark.Edition != expected.Edition || b.mark.Turn < expected.Turn || none == nil && !start.Held.All.Contains(last) {
 		b.Lost, b.mark = expected != Mark{}, Mark{Edition: rand.Text()}
-		if err := b.db.Set(markKey, store.Encode(version, b.mark), pebble.Sync); err != nil {
+		if err := errors.Join(b.db.Set(markKey, store.Encode(version, b.mark), nil), b.db.Delete(givenKey, nil)); err != nil {
 			b.Close()
 			return nil, fmt.Errorf("%s: %w", b.dir, err)
 		}
@@ -87,7 +90,7 @@ func Open(dir string, expected Mark) (*Book, error) {
 
 // Loss says what a lost book means, and what to do.
 func (b *Book) Loss() error {
-	return fmt.Errorf("%s is not the record that the flow kept of the target's rows, so rows deleted meanwhile cannot be told; "+
+	return fmt.Errorf("%s is not the record of the target's rows, as after a move to another machine or a restore of the target, so rows deleted meanwhile cannot be told; "+
 		"bring that folder from where the flow ran, or `binweave moray rewind` the flow, which copies anew and may leave those rows on the target", b.dir)
 }
 
@@ -202,6 +205,7 @@ func (b *Book) Commit(out change.Outlet, next func() *change.Txn) error {
 	}
 	t := next()
 	t.Changes, t.Size = b.changes, b.size
+	_ = sure.Set(givenKey, []byte(t.ID.String()), nil)
 	b.staged, b.changes, b.size = map[string][]byte{}, nil, 0
 	if err := out.Send(t); err != nil {
 		return err

@@ -98,7 +98,7 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 	} else if r.at.Marks == nil {
 		return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
 	}
-	if r.book, err = book.Open(s.start.Dir, r.at.Book); err != nil {
+	if r.book, err = book.Open(s.start, r.at.Book); err != nil {
 		return err
 	}
 	defer r.book.Close()

@@ -201,6 +201,8 @@ func (c *carrier) take(commands []change.Command) error {
 	echo, err := c.isEcho(commands[0].Args)
 	if err != nil {
 		return err
+	} else if echo {
+		c.echoes.Add(1)
 	}
 	kept := commands[:0]
 	for _, command := range commands {

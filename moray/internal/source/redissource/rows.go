@@ -39,7 +39,7 @@ type rows struct {
 func openRows(c *carrier) (r *rows, err error) {
 	r = &rows{carrier: c, mappings: newMappings(c.flow.Source.Redis.Tables)}
 	c.at.Number = max(c.at.Number, c.held)
-	r.book, err = book.Open(c.start.Dir, c.at.Book)
+	r.book, err = book.Open(c.start, c.at.Book)
 	return r, err
 }
 

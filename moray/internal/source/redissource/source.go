@@ -45,9 +45,9 @@ type Source struct {
 	log    *zap.Logger
 	series binlog.Series
 
-	mu     sync.Mutex
-	state  change.SourceState
-	copied atomic.Int64
+	mu             sync.Mutex
+	state          change.SourceState
+	copied, echoes atomic.Int64
 }
 
 // New returns a source that has not yet connected.
@@ -60,7 +60,7 @@ func (s *Source) State() change.SourceState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	state := s.state
-	state.Copied = s.copied.Load()
+	state.Copied, state.Echoes = s.copied.Load(), s.echoes.Load()
 	return state
 }
 

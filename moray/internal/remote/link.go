@@ -1,0 +1,196 @@
+// Package remote joins two Morays: a sink at the sender, and a source at the receiver.
+//
+//   - The link is TLS 1.3, in which each end proves who it is and any changed byte ends the connection.
+//   - It keeps no progress. The receiver hands the sender's claim to its own sink,
+//     and what that sink holds and has done back, so a break is like a crash of one process.
+//   - The sender waits for no answer between transactions.
+//
+// A frame is a kind, a length as a varint, and a payload: transactions as package wire
+// writes them, or else JSON. What the sender sends is one zstd stream.
+package remote
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+// protocol is the name and version that the handshake agrees on.
+const protocol = "moray/1"
+
+const (
+	beatEvery = 2 * time.Second
+	// patience is how long the other end may be silent.
+	patience = 15 * time.Second
+	maxFrame = 1 << 31
+	window   = 4 << 20
+)
+
+// The kinds of frame.
+const (
+	frameBeat     = 'b'
+	frameClaim    = 'c'
+	frameHeld     = 'h'
+	frameTxns     = 't'
+	frameProgress = 'p'
+	frameOrigin   = 'o'
+	frameBegan    = 'a'
+	frameFault    = 'f'
+)
+
+type claim struct {
+	Flow    string          `json:"flow"`
+	Token   string          `json:"token"`
+	Seize   bool            `json:"seize"`
+	Receipt json.RawMessage `json:"receipt,omitempty"`
+	Retry   binlog.GTID     `json:"retry,omitzero"`
+}
+
+type held struct {
+	All binlog.GTIDSet `json:"all"`
+	Any binlog.GTIDSet `json:"any"`
+}
+
+type progress struct {
+	Count   int64           `json:"count"`
+	Receipt json.RawMessage `json:"receipt,omitempty"`
+}
+
+// fault is the receiver's error, with all that a flow asks of one.
+type fault struct {
+	Text    string      `json:"text"`
+	Halts   bool        `json:"halts,omitempty"`
+	Deposed bool        `json:"deposed,omitempty"`
+	Lost    bool        `json:"lost,omitempty"`
+	ID      binlog.GTID `json:"id,omitzero"`
+	Table   string      `json:"table,omitempty"`
+}
+
+func faultOf(err error) fault {
+	f := fault{Text: err.Error(), Deposed: errors.Is(err, change.ErrDeposed), Lost: errors.Is(err, change.ErrLost)}
+	if halt, ok := errors.AsType[*change.HaltError](err); ok {
+		f.Halts, f.ID, f.Table, f.Text = true, halt.ID, halt.Table, halt.Err.Error()
+	}
+	return f
+}
+
+func (f fault) Error() string { return "the receiver: " + f.Text }
+
+func (f fault) Is(target error) bool {
+	return f.Deposed && target == change.ErrDeposed || f.Lost && target == change.ErrLost
+}
+
+func (f fault) asError() error {
+	if f.Halts {
+		return &change.HaltError{ID: f.ID, Table: f.Table, Err: f}
+	}
+	return f
+}
+
+// link is a connection. One goroutine reads, and any may write.
+type link struct {
+	conn net.Conn
+	in   *bufio.Reader
+
+	mu  sync.Mutex
+	out interface {
+		io.Writer
+		Flush() error
+	}
+}
+
+// heard reads a connection whose other end must not be silent.
+type heard struct{ net.Conn }
+
+func (c heard) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(patience)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
+}
+
+// Without goroutines of their own, the encoder and the decoder need no closing and hold nothing back.
+func newLink(conn net.Conn, sends bool) (l *link, err error) {
+	l = &link{conn: conn}
+	if sends {
+		l.in = bufio.NewReader(heard{conn})
+		l.out, err = zstd.NewWriter(conn, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window))
+		return l, err
+	}
+	stream, err := zstd.NewReader(heard{conn}, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
+	l.in, l.out = bufio.NewReader(stream), bufio.NewWriter(conn)
+	return l, err
+}
+
+func (l *link) write(kind byte, payload []byte) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_, _ = l.out.Write(binary.AppendUvarint([]byte{kind}, uint64(len(payload)))) // a writer keeps its first error
+	if _, err := l.out.Write(payload); err != nil {
+		return err
+	}
+	return l.out.Flush()
+}
+
+func (l *link) tell(kind byte, value any) error {
+	payload, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return l.write(kind, payload)
+}
+
+// beat lets the other end know that this one is there, until ctx ends.
+func (l *link) beat(ctx context.Context) {
+	for err := error(nil); err == nil && cluster.Sleep(ctx, beatEvery); {
+		err = l.write(frameBeat, nil)
+	}
+}
+
+var errOutOfTurn = errors.New("the other end does not keep to the protocol")
+
+// read returns the next frame that is no beat.
+func (l *link) read() (kind byte, payload []byte, err error) {
+	for kind = frameBeat; kind == frameBeat && err == nil; {
+		var size uint64
+		if kind, err = l.in.ReadByte(); err == nil {
+			size, err = binary.ReadUvarint(l.in)
+		}
+		if err == nil && size > maxFrame {
+			err = errOutOfTurn
+		} else if err == nil {
+			payload = make([]byte, size)
+			_, err = io.ReadFull(l.in, payload)
+		}
+	}
+	return kind, payload, explain(err)
+}
+
+// explain puts what TLS says of a link into an operator's words. The package has no types for its alerts.
+func explain(err error) error {
+	switch text := fmt.Sprint(err); {
+	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the other end has closed the link")
+	case strings.Contains(text, "bad record MAC"), strings.Contains(text, "record overflow"), strings.Contains(text, "oversized record"):
+		return fmt.Errorf("bytes were changed on the way (%w); nothing of them is applied", err)
+	case strings.Contains(text, "certificate"):
+		return fmt.Errorf("the two ends do not accept each other (%w); give both the same password, or certificates of the same ca", err)
+	case strings.Contains(text, "application protocol"):
+		return fmt.Errorf("the other end does not speak %s (%w); run the same release on both", protocol, err)
+	}
+	return err
+}

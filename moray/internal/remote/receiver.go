@@ -1,0 +1,248 @@
+package remote
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/wire"
+)
+
+// maxGreetings bounds the connections that have not yet proved who they are.
+const maxGreetings = 64
+
+// Listener admits a flow's senders, one at a time. A new one ends the last, whose link may have died unnoticed.
+type Listener struct {
+	listener net.Listener
+	settings *tls.Config
+	flow     string
+	refused  func(error)
+	stop     context.CancelFunc
+	work     sync.WaitGroup
+	admitted chan *Session
+
+	mu   sync.Mutex
+	last *Session
+}
+
+// Listen tells refused of each connection that it turns away.
+func Listen(ctx context.Context, flow string, cfg config.Link, refused func(error)) (*Listener, error) {
+	settings, err := secure(cfg, "")
+	if err != nil {
+		return nil, &change.HaltError{Err: err}
+	}
+	l := &Listener{settings: settings, flow: flow, refused: refused, admitted: make(chan *Session)}
+	if l.listener, err = net.Listen("tcp", cfg.Addresses[0]); err != nil {
+		return nil, err
+	}
+	ctx, l.stop = context.WithCancel(ctx)
+	l.work.Go(func() {
+		for room := make(chan struct{}, maxGreetings); ; {
+			room <- struct{}{}
+			conn, err := l.listener.Accept()
+			if err == nil {
+				l.work.Go(func() { l.greet(ctx, conn); <-room })
+			} else if <-room; !cluster.Sleep(ctx, 100*time.Millisecond) { // as when the process is out of files
+				return
+			}
+		}
+	})
+	return l, nil
+}
+
+// Close ends the session too.
+func (l *Listener) Close() {
+	l.stop()
+	_ = l.listener.Close()
+	l.work.Wait()
+}
+
+func (l *Listener) greet(ctx context.Context, raw net.Conn) {
+	s := &Session{peer: raw.RemoteAddr().String()}
+	s.ctx, s.stop = context.WithCancelCause(ctx)
+	context.AfterFunc(s.ctx, func() { _ = raw.Close() })
+	claimed, err := s.greet(tls.Server(raw, l.settings), l.flow)
+	if !claimed {
+		if !change.IsHalt(err) { // End has seen to that
+			s.stop(nil)
+		}
+		if err != nil && ctx.Err() == nil {
+			host, _, _ := net.SplitHostPort(s.peer) // its port would make each attempt news
+			l.refused(fmt.Errorf("a connection from %s is refused: %w", host, err))
+		}
+		return
+	}
+	l.mu.Lock()
+	if l.last != nil {
+		l.last.stop(errors.New("a sender has connected anew"))
+	}
+	l.last = s
+	l.mu.Unlock()
+	l.work.Go(func() { s.link.beat(s.ctx) })
+	select {
+	case l.admitted <- s:
+	case <-s.ctx.Done():
+	}
+}
+
+// Accept waits for a sender.
+func (l *Listener) Accept(ctx context.Context) (*Session, error) {
+	select {
+	case s := <-l.admitted:
+		return s, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Session is one connection of a sender, and a change.Source.
+type Session struct {
+	// Claim is the sender's, for the receiver's sink.
+	Claim change.Claim
+	peer  string
+	link  *link
+	ctx   context.Context
+	stop  context.CancelCauseFunc
+	held  change.Held
+	skip  *binlog.GTIDSet
+}
+
+// greet returns no error for one who has proved who it is and then left, as Check does.
+func (s *Session) greet(conn *tls.Conn, flow string) (claimed bool, err error) {
+	ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
+	defer cancel()
+	if err := conn.HandshakeContext(ctx); err != nil {
+		return false, explain(err)
+	} else if s.link, err = newLink(conn, false); err != nil {
+		return false, err
+	}
+	_ = s.link.write(frameBeat, nil) // reading fails as well then
+	var c claim
+	if kind, payload, err := s.link.read(); err != nil {
+		return false, nil
+	} else if kind != frameClaim || json.Unmarshal(payload, &c) != nil {
+		return false, errOutOfTurn
+	} else if c.Flow != flow {
+		// Two senders would share the target's progress.
+		err := change.Haltf(binlog.GTID{}, "", "the sending flow is named %.64s and the receiving one %s; give both the same name, and each pair a port of its own", c.Flow, flow)
+		s.End(err)
+		return false, err
+	}
+	s.Claim = change.Claim{Flow: flow, Token: c.Token, Seize: c.Seize, Receipt: c.Receipt, Retry: c.Retry}
+	return true, nil
+}
+
+// Context ends with the session.
+func (s *Session) Context() context.Context { return s.ctx }
+
+// Begin tells the sender what the open sink has. It returns that sink, made to tell the sender its progress.
+func (s *Session) Begin(sink change.Sink, start change.Start) (change.Sink, error) {
+	s.held, s.skip = start.Held, start.Skip
+	return reporting{sink, s.link}, s.link.tell(frameHeld, held{*s.held.All, *s.held.Any})
+}
+
+type reporting struct {
+	change.Sink
+	link *link
+}
+
+func (r reporting) Done(ctx context.Context, n int64) (change.Progress, error) {
+	p, err := r.Sink.Done(ctx, n)
+	if err == nil {
+		_ = r.link.tell(frameProgress, progress(p)) // what has come whole is still applied
+	}
+	return p, err
+}
+
+// Run implements change.Source.
+func (s *Session) Run(ctx context.Context, _ []byte, out change.Outlet) error {
+	// Closing the connection would keep the fault from the sender.
+	frames, failed := make(chan func() error), make(chan error, 1)
+	go func() { failed <- s.receive(ctx, frames, out) }()
+	for {
+		select {
+		case handle := <-frames:
+			if err := handle(); err != nil {
+				return err
+			}
+		case err := <-failed:
+			return fmt.Errorf("the link from %s: %w", s.peer, err)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// receive turns each frame into what is to be done with it. It ends with the session at the latest.
+func (s *Session) receive(ctx context.Context, frames chan<- func() error, out change.Outlet) error {
+	for decoder := new(wire.Decoder); ; {
+		kind, payload, err := s.link.read()
+		var origin change.Origin
+		var handle func() error
+		switch {
+		case err != nil:
+			return err
+		case kind == frameOrigin && json.Unmarshal(payload, &origin) == nil:
+			handle = func() error { return s.answer(origin) }
+		case kind == frameTxns:
+			txns, err := decoder.Decode(payload)
+			if err != nil {
+				return err
+			}
+			handle = func() error { return out.Send(s.withoutSkipped(txns)...) }
+		default:
+			return errOutOfTurn
+		}
+		select {
+		case frames <- handle:
+		case <-ctx.Done(): // a link that is closed with bytes unread may lose its last frame
+			_, err := io.Copy(io.Discard, s.link.conn)
+			return err
+		}
+	}
+}
+
+func (s *Session) answer(origin change.Origin) error {
+	began, err := s.held.Began(origin)
+	if err != nil {
+		return err
+	}
+	return s.link.tell(frameBegan, began)
+}
+
+func (s *Session) withoutSkipped(txns []*change.Txn) []*change.Txn {
+	for i, t := range txns {
+		// A source that sends rows as they are uses a number again, for other rows.
+		if s.skip.Contains(t.ID) && (len(t.Changes) == 0 || !t.Changes[0].Blind) {
+			txns[i] = &change.Txn{ID: t.ID, Time: t.Time, More: t.More}
+		}
+	}
+	return txns
+}
+
+// State implements change.Source.
+func (s *Session) State() change.SourceState {
+	return change.SourceState{Connected: s.ctx.Err() == nil, CaughtUp: true}
+}
+
+// Show implements change.Source. The position is the sender's.
+func (s *Session) Show([]byte) string { return "" }
+
+// End tells the sender why the session is over, and gives that a moment to arrive.
+func (s *Session) End(cause error) {
+	const linger = 2 * time.Second
+	time.AfterFunc(linger, func() { s.stop(cause) })
+	if s.link.tell(frameFault, faultOf(cause)) != nil {
+		s.stop(cause)
+	}
+}

@@ -1,0 +1,210 @@
+package remote
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/wire"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+	frameSize   = 256 << 10
+	// answerLife is how long the receiver's word on a transaction's origin stands for
+	// others of the same server and series, each of which would cost a round trip.
+	answerLife = time.Second
+)
+
+// Sender is a change.Sink.
+type Sender struct {
+	cfg     config.Link
+	address string
+	link    *link
+	// ctx ends with the link, and its cause says why.
+	ctx  context.Context
+	stop context.CancelCauseFunc
+	work sync.WaitGroup
+
+	encoder wire.Encoder
+	frame   []byte
+
+	answers chan bool
+	origins map[change.Origin]answer
+
+	mu       sync.Mutex
+	progress change.Progress
+	// moved is closed and replaced when progress changes.
+	moved chan struct{}
+}
+
+type answer struct {
+	began bool
+	at    time.Time
+}
+
+// NewSender returns a sink that is not yet open.
+func NewSender(cfg config.Link) *Sender {
+	return &Sender{cfg: cfg, stop: func(error) {}, answers: make(chan bool, 1), origins: map[change.Origin]answer{}, moved: make(chan struct{})}
+}
+
+// dial connects to the first receiver that accepts.
+func dial(ctx context.Context, cfg config.Link) (_ net.Conn, address string, failures error) {
+	for _, address := range cfg.Addresses {
+		settings, err := secure(cfg, address)
+		if err != nil {
+			return nil, "", &change.HaltError{Err: err}
+		}
+		conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: settings}).DialContext(ctx, "tcp", address)
+		if err == nil {
+			return conn, address, nil
+		}
+		failures = errors.Join(failures, fmt.Errorf("the link to %s: %w", address, explain(err)))
+	}
+	return nil, "", failures
+}
+
+// Check shakes hands with a receiver, which leaves its present sender alone.
+func Check(ctx context.Context, cfg config.Link) error {
+	conn, _, err := dial(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = heard{conn}.Read(make([]byte, 1)) // its first beat, or its refusal of the certificate
+	return explain(err)
+}
+
+// Open implements change.Sink.
+func (s *Sender) Open(ctx context.Context, c change.Claim) (change.Held, error) {
+	s.ctx, s.stop = context.WithCancelCause(ctx)
+	conn, address, err := dial(s.ctx, s.cfg)
+	if err != nil {
+		return change.Held{}, err
+	}
+	s.address = address
+	context.AfterFunc(s.ctx, func() { _ = conn.(*tls.Conn).NetConn().Close() })
+	if s.link, err = newLink(conn, true); err != nil {
+		return change.Held{}, err
+	}
+	// If this fails, reading says why.
+	_ = s.link.tell(frameClaim, claim{c.Flow, c.Token, c.Seize, c.Receipt, c.Retry})
+	s.work.Go(func() { s.link.beat(s.ctx) })
+	var has held
+	kind, payload, err := s.read()
+	if err == nil && (kind != frameHeld || json.Unmarshal(payload, &has) != nil) {
+		err = errOutOfTurn
+	}
+	if err == nil {
+		s.work.Go(func() { s.stop(s.listen()) })
+	}
+	return change.Held{All: &has.All, Any: &has.Any, Began: s.began}, err
+}
+
+// read returns a fault as an error.
+func (s *Sender) read() (byte, []byte, error) {
+	kind, payload, err := s.link.read()
+	if err != nil {
+		return 0, nil, fmt.Errorf("the link to %s: %w", s.address, err)
+	} else if f := (fault{}); kind == frameFault && json.Unmarshal(payload, &f) == nil {
+		return 0, nil, f.asError()
+	}
+	return kind, payload, nil
+}
+
+// listen never returns nil.
+func (s *Sender) listen() error {
+	for {
+		var p progress
+		switch kind, payload, err := s.read(); {
+		case err != nil:
+			return err
+		case kind == frameBegan && len(s.answers) == 0:
+			s.answers <- string(payload) == "true"
+		case kind == frameProgress && json.Unmarshal(payload, &p) == nil:
+			s.mu.Lock()
+			close(s.moved)
+			s.progress, s.moved = change.Progress(p), make(chan struct{})
+			s.mu.Unlock()
+		default:
+			return errOutOfTurn
+		}
+	}
+}
+
+// cause waits for what the reader makes of a link that cannot be written.
+func (s *Sender) cause(err error) error {
+	if err == nil {
+		return nil
+	}
+	<-s.ctx.Done()
+	return context.Cause(s.ctx)
+}
+
+func (s *Sender) began(origin change.Origin) (bool, error) {
+	kind := origin
+	kind.GTID.Number = 0
+	if known, ok := s.origins[kind]; ok && time.Since(known.at) < answerLife {
+		return known.began, nil
+	} else if err := s.link.tell(frameOrigin, origin); err != nil {
+		return false, s.cause(err)
+	}
+	select {
+	case began := <-s.answers:
+		s.origins[kind] = answer{began, time.Now()}
+		return began, nil
+	case <-s.ctx.Done():
+		return false, context.Cause(s.ctx)
+	}
+}
+
+// Write implements change.Sink.
+func (s *Sender) Write(ctx context.Context, txns []*change.Txn) error {
+	defer context.AfterFunc(ctx, func() { s.stop(context.Cause(ctx)) })()
+	for i, t := range txns {
+		if s.frame = s.encoder.Append(s.frame, t); len(s.frame) < frameSize && i < len(txns)-1 {
+			continue
+		}
+		err := s.link.write(frameTxns, s.frame)
+		if s.frame = s.frame[:0]; cap(s.frame) > 16*frameSize {
+			s.frame = nil
+		}
+		if err != nil {
+			return s.cause(err)
+		}
+	}
+	return nil
+}
+
+// Done implements change.Sink.
+func (s *Sender) Done(ctx context.Context, n int64) (change.Progress, error) {
+	for {
+		failure := context.Cause(s.ctx)
+		s.mu.Lock()
+		p, moved := s.progress, s.moved
+		if s.mu.Unlock(); p.Count > n {
+			return p, nil
+		} else if failure != nil {
+			return p, failure
+		}
+		select {
+		case <-moved:
+		case <-s.ctx.Done():
+		case <-ctx.Done():
+			return p, ctx.Err()
+		}
+	}
+}
+
+// Close implements change.Sink. Whole transactions that are on their way may still be applied, until the next Open.
+func (s *Sender) Close() {
+	s.stop(nil)
+	s.work.Wait()
+}

@@ -1,0 +1,179 @@
+package kafkasink
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"math"
+	"math/big"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/sink/plain"
+)
+
+// schema is Kafka Connect's, as its JsonConverter writes one.
+type schema struct {
+	Type       string            `json:"type"`
+	Fields     []schema          `json:"fields,omitzero"`
+	Items      *schema           `json:"items,omitempty"`
+	Optional   bool              `json:"optional"`
+	Name       string            `json:"name,omitempty"`
+	Version    int               `json:"version,omitempty"`
+	Parameters map[string]string `json:"parameters,omitempty"`
+	Field      string            `json:"field,omitempty"`
+}
+
+func named(kind, name string, parameters map[string]string) schema {
+	return schema{Type: kind, Name: "io.debezium." + name, Version: 1, Parameters: parameters}
+}
+
+// isDecimal includes BIGINT UNSIGNED, which Debezium can only carry whole as one.
+func isDecimal(c *change.Column) bool {
+	return c.Type == change.Decimal || c.Type == change.BigInt && c.Unsigned
+}
+
+// schemaOf follows the connector's defaults, but for bigint.unsigned.handling.mode, which is precise.
+func (e *events) schemaOf(c *change.Column) schema {
+	members := map[string]string{"allowed": strings.Join(c.Members, ",")}
+	switch t := c.Type; {
+	case isDecimal(c) && e.cfg.Decimals == config.DecimalsPrecise:
+		parameters := map[string]string{"scale": strconv.Itoa(c.Scale)}
+		if t == change.Decimal {
+			parameters["connect.decimal.precision"] = strconv.Itoa(c.Size)
+		}
+		return schema{Type: "bytes", Name: "org.apache.kafka.connect.data.Decimal", Version: 1, Parameters: parameters}
+	case isDecimal(c):
+		return schema{Type: e.cfg.Decimals}
+	case t == change.TinyInt, t == change.SmallInt && !c.Unsigned:
+		return schema{Type: "int16"}
+	case t == change.SmallInt, t == change.MediumInt, t == change.Int && !c.Unsigned:
+		return schema{Type: "int32"}
+	case t == change.Int, t == change.BigInt:
+		return schema{Type: "int64"}
+	case t == change.Float:
+		return schema{Type: "float"}
+	case t == change.Double:
+		return schema{Type: "double"}
+	case t == change.Bit && c.Size == 1:
+		return schema{Type: "boolean"}
+	case t == change.Bit:
+		return named("bytes", "data.Bits", map[string]string{"length": strconv.Itoa(c.Size)})
+	case t == change.Year:
+		return named("int32", "time.Year", nil)
+	case t == change.Date:
+		return named("int32", "time.Date", nil)
+	case t == change.Time:
+		return named("int64", "time.MicroTime", nil)
+	case t == change.DateTime && c.Scale <= 3:
+		return named("int64", "time.Timestamp", nil)
+	case t == change.DateTime:
+		return named("int64", "time.MicroTimestamp", nil)
+	case t == change.Timestamp:
+		return named("string", "time.ZonedTimestamp", nil)
+	case t == change.JSON:
+		return named("string", "data.Json", nil)
+	case t == change.Enum:
+		return named("string", "data.Enum", members)
+	case t == change.Set:
+		return named("string", "data.EnumSet", members)
+	case t == change.Geometry:
+		s := named("struct", "data.geometry.Geometry", nil)
+		s.Fields = []schema{{Type: "bytes", Field: "wkb"}, {Type: "int32", Optional: true, Field: "srid"}}
+		return s
+	case t == change.Vector:
+		s := named("array", "data.FloatVector", nil)
+		s.Items = &schema{Type: "float"}
+		return s
+	case c.Charset == change.Binary:
+		return schema{Type: "bytes"}
+	}
+	return schema{Type: "string"}
+}
+
+// appendValue writes a value as schemaOf has announced it.
+func (e *events) appendValue(dst []byte, c *change.Column, text []byte) ([]byte, error) {
+	switch t := c.Type; {
+	case plain.IsZeroDate(c, text):
+		return append(dst, "null"...), nil
+	case isDecimal(c) && e.cfg.Decimals == config.DecimalsPrecise:
+		return appendDecimal(dst, string(text), c.Scale)
+	case isDecimal(c) && e.cfg.Decimals == config.DecimalsString:
+	case isDecimal(c), t == change.Float, t == change.Double:
+		n, err := strconv.ParseFloat(string(text), 64)
+		if err != nil || math.IsNaN(n) || math.IsInf(n, 0) {
+			return dst, fmt.Errorf("%.40q is no number that JSON can hold", text)
+		}
+		return strconv.AppendFloat(dst, n, 'g', -1, 64), nil
+	case t <= change.MediumInt, t == change.Year:
+		n, err := strconv.ParseInt(string(text), 10, 64)
+		return strconv.AppendInt(dst, n, 10), err
+	case t == change.Bit:
+		n, err := strconv.ParseUint(string(text), 10, 64)
+		if c.Size == 1 {
+			return strconv.AppendBool(dst, n != 0), err
+		}
+		return plain.AppendBytes(dst, binary.LittleEndian.AppendUint64(nil, n)[:(c.Size+7)/8]), err
+	case t == change.Date, t == change.Time, t == change.DateTime, t == change.Timestamp:
+		return appendTime(dst, c, string(text))
+	case t == change.Geometry && len(text) >= 4:
+		dst = plain.AppendBytes(append(dst, `{"wkb":`...), text[4:])
+		if srid := binary.LittleEndian.Uint32(text); srid != 0 {
+			return fmt.Appendf(dst, `,"srid":%d}`, srid), nil
+		}
+		return append(dst, `,"srid":null}`...), nil
+	case t == change.Vector:
+		numbers := make([]float32, len(text)/4)
+		_, _ = binary.Decode(text, binary.LittleEndian, numbers) // the sizes agree
+		array, err := json.Marshal(numbers)
+		return append(dst, array...), err
+	case plain.IsBinary(c):
+		return plain.AppendBytes(dst, text), nil
+	}
+	return plain.AppendString(dst, text)
+}
+
+// appendDecimal writes the number without its point, in two's complement, as Java's BigInteger does.
+func appendDecimal(dst []byte, text string, scale int) ([]byte, error) {
+	whole, fraction, _ := strings.Cut(text, ".")
+	fraction = strings.TrimRight(fraction, "0")
+	n, ok := new(big.Int).SetString(whole+fraction+strings.Repeat("0", max(scale-len(fraction), 0)), 10)
+	if !ok || len(fraction) > scale {
+		return dst, fmt.Errorf("%.80q is no number with %d digits after the point; set decimals: string", text, scale)
+	}
+	negative := n.Sign() < 0
+	if negative {
+		n.Not(n)
+	}
+	b := n.FillBytes(make([]byte, n.BitLen()/8+1))
+	for i := 0; negative && i < len(b); i++ {
+		b[i] = ^b[i]
+	}
+	return plain.AppendBytes(dst, b), nil
+}
+
+func appendTime(dst []byte, c *change.Column, text string) ([]byte, error) {
+	if c.Type == change.Time {
+		d, err := time.ParseDuration(strings.Replace(strings.Replace(text, ":", "h", 1), ":", "m", 1) + "s")
+		return strconv.AppendInt(dst, d.Microseconds(), 10), err
+	}
+	layout := time.DateTime
+	if len(text) == len(time.DateOnly) {
+		layout = time.DateOnly
+	}
+	at, err := time.Parse(layout, text)
+	switch {
+	case err != nil:
+		return dst, fmt.Errorf("%.40q is no day of the calendar", text)
+	case c.Type == change.Date:
+		return strconv.AppendInt(dst, at.Unix()/(24*60*60), 10), nil
+	case c.Type == change.Timestamp:
+		return plain.AppendString(dst, []byte(strings.Replace(text, " ", "T", 1)+"Z"))
+	case c.Scale <= 3:
+		return strconv.AppendInt(dst, at.UnixMilli(), 10), nil
+	}
+	return strconv.AppendInt(dst, at.UnixMicro(), 10), nil
+}
