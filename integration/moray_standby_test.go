@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/ensembletest"
+	"github.com/binweave/binweave/internal/servicetest"
 )
 
 func ensembleAt(kind string, port int) object {
@@ -43,7 +43,7 @@ func (w *worker) waitToSee(other *worker) {
 
 func TestMorayStandbysWithEtcd(t *testing.T) {
 	t.Parallel()
-	testStandbys(t, func(*server) object { return ensembleAt("etcd", ensembletest.Etcd(t).Port) })
+	testStandbys(t, func(*server) object { return ensembleAt("etcd", servicetest.Etcd(t).Port) })
 }
 
 func TestMorayStandbysWithMySQL(t *testing.T) {
@@ -115,7 +115,7 @@ func TestMorayStandbyOnACopyOfTheDataDirectoryShutsTheFirstOut(t *testing.T) {
 
 func TestMorayWorkersShareFlowsAndOutlastTheirStore(t *testing.T) {
 	t.Parallel()
-	from, to, etcd := borrowServer(t), borrowServer(t), ensembletest.Etcd(t)
+	from, to, etcd := borrowServer(t), borrowServer(t), servicetest.Etcd(t)
 	store, dbs := ensembleAt("etcd", etcd.Port), []string{"a", "b", "c", "d"}
 	first, second := standby(t, "first", store), standby(t, "second", store)
 	var flows []object

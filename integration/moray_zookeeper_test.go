@@ -5,10 +5,10 @@ package integration
 import (
 	"testing"
 
-	"github.com/binweave/binweave/internal/ensembletest"
+	"github.com/binweave/binweave/internal/servicetest"
 )
 
 func TestMorayStandbysWithZooKeeper(t *testing.T) {
 	t.Parallel()
-	testStandbys(t, func(*server) object { return ensembleAt("zookeeper", ensembletest.ZooKeeper(t).Port) })
+	testStandbys(t, func(*server) object { return ensembleAt("zookeeper", servicetest.ZooKeeper(t).Port) })
 }

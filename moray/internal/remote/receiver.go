@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
@@ -82,17 +83,29 @@ func (l *Listener) greet(ctx context.Context, raw net.Conn) {
 		}
 		return
 	}
-	l.mu.Lock()
-	if l.last != nil {
-		l.last.stop(errors.New("a sender has connected anew"))
+	if !l.replaceLast(s) {
+		s.End(change.ErrDeposed)
+		return
 	}
-	l.last = s
-	l.mu.Unlock()
 	l.work.Go(func() { s.link.beat(s.ctx) })
 	select {
 	case l.admitted <- s:
 	case <-s.ctx.Done():
 	}
+}
+
+// replaceLast leaves a sender at work alone for one whose claim the sink would refuse.
+func (l *Listener) replaceLast(s *Session) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if last := l.last; last != nil {
+		if last.begun.Load() && last.ctx.Err() == nil && !s.Claim.Seize && s.Claim.Token != last.Claim.Token {
+			return false
+		}
+		last.stop(errors.New("a sender has connected anew"))
+	}
+	l.last = s
+	return true
 }
 
 // Accept waits for a sender.
@@ -113,6 +126,7 @@ type Session struct {
 	link  *link
 	ctx   context.Context
 	stop  context.CancelCauseFunc
+	begun atomic.Bool
 	held  change.Held
 	skip  *binlog.GTIDSet
 }
@@ -148,6 +162,7 @@ func (s *Session) Context() context.Context { return s.ctx }
 // Begin tells the sender what the open sink has. It returns that sink, made to tell the sender its progress.
 func (s *Session) Begin(sink change.Sink, start change.Start) (change.Sink, error) {
 	s.held, s.skip = start.Held, start.Skip
+	s.begun.Store(true)
 	return reporting{sink, s.link}, s.link.tell(frameHeld, held{*s.held.All, *s.held.Any})
 }
 

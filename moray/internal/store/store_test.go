@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ensembletest"
 	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/servicetest"
 )
 
 // subject is a kind of store. Only at is set for one without a server.
@@ -25,7 +25,7 @@ type subject struct {
 	crash func() error
 }
 
-func ensemble(kind string, s *ensembletest.Server) subject {
+func ensemble(kind string, s *servicetest.Server) subject {
 	return subject{func(port int) config.Store {
 		return config.Store{Type: kind, Lease: 3 * time.Second, Ensemble: config.Etcd{Endpoints: []string{fmt.Sprint(mysqltest.Host, ":", port)}, Prefix: "/test/moray"}}
 	}, s.Port, func() error { s.Kill(); s.Start(); return nil }}
@@ -46,7 +46,7 @@ func TestFolder(t *testing.T) {
 
 func TestEtcd(t *testing.T) {
 	t.Parallel()
-	conform(t, ensemble(config.TypeEtcd, ensembletest.Etcd(t)))
+	conform(t, ensemble(config.TypeEtcd, servicetest.Etcd(t)))
 }
 
 func TestMySQL(t *testing.T) {

@@ -7,11 +7,11 @@ import (
 	"testing"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ensembletest"
+	"github.com/binweave/binweave/internal/servicetest"
 )
 
 func TestZooKeeper(t *testing.T) {
-	server := ensembletest.ZooKeeper(t)
+	server := servicetest.ZooKeeper(t)
 	conform(t, ensemble(config.TypeZooKeeper, server))
 
 	t.Run("account", func(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap/zaptest"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ensembletest"
 	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/servicetest"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/roster"
@@ -148,7 +148,7 @@ func TestDeposedFlowWaitsForAnOperator(t *testing.T) {
 			t.Parallel()
 			text := "flows:\n" + flowText("a", "password: one")
 			if name == config.TypeEtcd {
-				text += fmt.Sprintf("store: {type: etcd, lease: 30s, endpoints: ['127.0.0.1:%d']}\n", ensembletest.Etcd(t).Port)
+				text += fmt.Sprintf("store: {type: etcd, lease: 30s, endpoints: ['127.0.0.1:%d']}\n", servicetest.Etcd(t).Port)
 			}
 			s := newStage(t, text)
 			for range 1 + retakes {

@@ -29,6 +29,8 @@ type Target struct {
 	Refused string
 	// Wipe makes the target as it was at first.
 	Wipe func()
+	// Loose is set if it has no transactions, so that it may keep part of one that it refuses.
+	Loose bool
 }
 
 // Run tests a kind of sink, with a new target for each duty.
@@ -209,7 +211,9 @@ func haltsInPlace(t *trial) {
 	if !errors.As(err, &halt) || halt.ID != id(301) || halt.Table != Table.String() || done.Count != 300 {
 		t.Fatalf("Done gives %d and then %v, want 300 and a halt at the next", done.Count, err)
 	}
-	sink.Close()
+	if sink.Close(); t.Loose {
+		l.rows["100"] = "fit"
+	}
 	t.wantRows(l)
 }
 

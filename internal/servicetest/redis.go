@@ -1,0 +1,74 @@
+package servicetest
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/binweave/binweave/internal/mysqltest"
+)
+
+// RedisServer is a Redis or a Sentinel, with a client.
+type RedisServer struct {
+	*Server
+	Client *redis.Client
+}
+
+// Redis starts one of a version such as 6.2, or the newest for "". Its settings are lines of redis.conf.
+func Redis(t testing.TB, version string, settings ...string) *RedisServer {
+	t.Helper()
+	usual := []string{`save ""`, "repl-diskless-sync-delay 0", "repl-backlog-size 32mb"}
+	if version == "" {
+		usual = append(usual, "enable-debug-command yes")
+	}
+	return startRedis(t, version, append(usual, settings...))
+}
+
+// Sentinel starts one that watches a primary under the name "main", and fails it over by itself within seconds.
+func Sentinel(t testing.TB, primary *RedisServer) *RedisServer {
+	t.Helper()
+	return startRedis(t, "", []string{
+		fmt.Sprintf("sentinel monitor main %s %d 1", mysqltest.Host, primary.Port), "sentinel down-after-milliseconds main 2000", "sentinel failover-timeout main 5000",
+	}, "--sentinel")
+}
+
+func startRedis(t testing.TB, version string, settings []string, flags ...string) *RedisServer {
+	s := newServer(t)
+	s.write("redis.conf", strings.Join(append([]string{"bind " + mysqltest.Host, "port " + strconv.Itoa(s.Port)}, settings...), "\n")+"\n")
+	s.question, s.answer = "PING\r\nQUIT\r\n", "+OK"
+	s.command = append([]string{mysqltest.RequireProgram(t, "redis-server", strings.TrimSuffix("redis-server="+version, "=")), "./redis.conf"}, flags...)
+	s.Start()
+	client := redis.NewClient(&redis.Options{Addr: s.Addr(), Protocol: 2, MaxRetries: -1, DialerRetries: 1})
+	t.Cleanup(func() { _ = client.Close() })
+	return &RedisServer{s, client}
+}
+
+// Do runs commands, whose words have spaces between them, on one connection. It returns the last reply.
+func (s *RedisServer) Do(commands ...string) (reply any) {
+	s.t.Helper()
+	client := redis.NewClient(s.Client.Options()) // it may be left in another database
+	defer client.Close()
+	conn := client.Conn()
+	for _, command := range commands {
+		var args []any
+		for _, word := range strings.Fields(command) {
+			args = append(args, word)
+		}
+		var err error
+		if reply, err = conn.Do(s.t.Context(), args...).Result(); err != nil && err != redis.Nil { //nolint:errorlint // it is not wrapped
+			s.t.Fatalf("%.100s: %v", command, err)
+		}
+	}
+	return reply
+}
+
+// Info returns a field of INFO.
+func (s *RedisServer) Info(field string) string {
+	s.t.Helper()
+	_, rest, _ := strings.Cut(fmt.Sprint(s.Do("INFO")), "\n"+field+":")
+	value, _, _ := strings.Cut(rest, "\r")
+	return value
+}

@@ -1,0 +1,123 @@
+package sinktest
+
+import (
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/sink/pluginsink"
+	"github.com/binweave/binweave/moray/internal/sink/redissink"
+	"github.com/binweave/binweave/moray/internal/sink/sqlsink"
+	"github.com/binweave/binweave/moray/internal/sqldb"
+)
+
+func linkTo(address string) config.Link {
+	return config.Link{Addresses: []string{address}, TLS: config.ChannelTLS{Mode: config.TLSDisabled}}
+}
+
+// wiped returns a target for each duty, from one that can be wiped.
+func wiped(target Target) func(*testing.T) Target {
+	return func(*testing.T) Target {
+		target.Wipe()
+		return target
+	}
+}
+
+// addRow adds one in JSON.
+func addRow(t *testing.T, rows map[string]string, document []byte) {
+	var row struct {
+		ID int
+		V  string
+	}
+	if err := json.Unmarshal(document, &row); err != nil {
+		t.Fatalf("%s: %v", document, err)
+	}
+	rows[fmt.Sprint(row.ID)] = row.V
+}
+
+func TestRedis(t *testing.T) {
+	s := servicetest.Redis(t, "")
+	cfg := config.Sink{Link: linkTo(s.Addr()), Redis: config.RedisSink{Database: 2, Keys: []config.KeyRule{
+		{Tables: []config.Pattern{{DB: "*", Table: "*"}}, Key: "t:{id}", Format: config.FormatJSON},
+	}}}
+	Run(t, wiped(Target{
+		New: func() change.Sink { return redissink.New(cfg, t.TempDir()) },
+		Rows: func() map[string]string {
+			rows := map[string]string{}
+			for _, key := range s.Do("SELECT 2", "KEYS *").([]any) {
+				addRow(t, rows, []byte(s.Do("SELECT 2", fmt.Sprint("GET ", key)).(string)))
+			}
+			return rows
+		},
+		Refused: "\xff",
+		Wipe:    func() { s.Do("FLUSHALL") },
+	}))
+}
+
+func postgresTarget(t *testing.T, s *servicetest.PostgresServer, db config.Database) Target {
+	link := linkTo(s.Addr())
+	link.User, link.Password = servicetest.PostgresUser, servicetest.PostgresPassword
+	return Target{
+		New:     func() change.Sink { return sqlsink.New(sqldb.To(link, db), "postgres", t.TempDir()) },
+		Rows:    func() map[string]string { return s.Pairs("SELECT id, v FROM conform.t") },
+		Refused: "refused",
+		Wipe: func() {
+			s.Exec("DROP SCHEMA IF EXISTS moray, conform CASCADE", "CREATE SCHEMA conform", "CREATE TABLE conform.t (id bigint PRIMARY KEY, v text CHECK (v <> 'refused'))")
+		},
+	}
+}
+
+func TestPostgres(t *testing.T) {
+	Run(t, wiped(postgresTarget(t, servicetest.Postgres(t), config.Database{Dialect: config.DialectPostgres, Name: servicetest.PostgresDatabase})))
+}
+
+func TestMySQLBySQL(t *testing.T) {
+	s := mysqltest.Start(t, mysqltest.Config{})
+	link, target := linkTo(s.Addr()), MySQL(t, s)
+	link.User = "root"
+	target.New = func() change.Sink {
+		return sqlsink.New(sqldb.To(link, config.Database{Dialect: config.DialectMySQL}), "mysql", t.TempDir())
+	}
+	Run(t, wiped(target))
+}
+
+func TestPlugin(t *testing.T) {
+	script, err := filepath.Abs("../../../../examples/sqlite_sink.py")
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := t.TempDir()
+	sqlite := func(statements string) string {
+		const program = "import sqlite3, sys\ndb = sqlite3.connect(sys.argv[1], isolation_level=None)\nfor sql in sys.argv[2].split('\\n'):\n  for row in db.execute(sql): print(row[0])"
+		out, err := exec.Command("python3", "-c", program, filepath.Join(dir, "rows.db"), statements).CombinedOutput()
+		if err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+		return string(out)
+	}
+	Run(t, wiped(Target{
+		New: func() change.Sink {
+			return pluginsink.New(config.Plugin{Command: []string{"python3", script, "rows.db"}, Dir: dir, Timeout: mysqltest.Patience}, dir, zap.NewNop())
+		},
+		Rows: func() map[string]string {
+			rows := map[string]string{}
+			for line := range strings.Lines(sqlite("SELECT row FROM rows")) {
+				addRow(t, rows, []byte(line))
+			}
+			return rows
+		},
+		Refused: "refused",
+		Wipe: func() {
+			sqlite("DROP TABLE IF EXISTS progress\nDROP TABLE IF EXISTS rows\nCREATE TABLE rows (name, key, row CHECK (row NOT LIKE '%refused%'), PRIMARY KEY (name, key))")
+		},
+	}))
+}
