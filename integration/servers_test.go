@@ -198,3 +198,10 @@ func wantValue(t *testing.T, s *server, query, want string) {
 		t.Fatalf("%s: got %q, want %q", query, got, want)
 	}
 }
+
+func freePort(t *testing.T) int {
+	t.Helper()
+	port, err := mysqltest.ReservePort()
+	must(t, err)
+	return port
+}

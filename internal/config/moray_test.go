@@ -210,18 +210,27 @@ func TestMorayManual(t *testing.T) {
 		t.Fatal(err)
 	}
 	dir := morayFolder(t)
-	t.Setenv("MORAY_PASSWORD", "x")
+	t.Setenv("MORAY_PASSWORD", "0123456789abcdef")
 	var flows []string
-	for _, example := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(page, -1) {
-		for _, f := range mustLoadMoray(t, dir, string(example[1])).Flows {
-			flows = append(flows, f.Name)
+	for _, name := range []string{"configuration", "redis", "remote"} {
+		text, err := os.ReadFile("../../docs/moray-" + name + ".md")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, example := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(text, -1) {
+			for _, f := range mustLoadMoray(t, dir, string(example[1])).Flows {
+				flows = append(flows, f.Name)
+			}
 		}
 	}
-	equal(t, flows, []string{"to-beijing", "reshard"})
+	equal(t, flows, []string{"to-beijing", "reshard", "cache", "failover", "dr", "dr"})
 
 	probes := []string{"x: 1", "store: {type: mysql, x: 1}", "store: {type: etcd, x: 1}", "store: {type: zookeeper, x: 1}"}
 	for _, inFlow := range []string{
 		"x: 1", "source: {type: mysql, x: 1}", "sinks: [{type: mysql, x: 1}]", "sink: {type: mysql, conflicts: [{x: 1}]}", "filters: [{x: 1}]", "rename: [{x: 1}]", "routes: [{x: 1}]",
+		"source: {type: redis, x: 1}", "source: {type: redis, sentinel: {x: 1}}", "source: {type: redis, tables: [{x: 1}]}", "source: {type: remote, x: 1}",
+		"source: {type: poll, x: 1}", "source: {type: poll, tables: [{x: 1}]}", "sink: {type: redis, x: 1}", "sink: {type: redis, keys: [{x: 1}]}",
+		"sink: {type: sql, x: 1}", "sink: {type: opensearch, x: 1}", "sink: {type: kafka, x: 1}", "sink: {type: plugin, x: 1}", "sink: {type: remote, x: 1}",
 	} {
 		probes = append(probes, "flows: [{"+inFlow+"}]")
 	}
