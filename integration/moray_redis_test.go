@@ -98,7 +98,7 @@ func everyType(prefix string, newest bool) []string {
 	}
 	if newest {
 		commands = append(commands, "HSET @fields a 1 b 2", "HEXPIRE @fields 9000 FIELDS 1 a", "HSET @long-fields"+many(600, "f%d v"), "HEXPIRE @long-fields 9000 FIELDS 1 f7",
-			"XADD @idempotent IDMP producer first * a 1", "ARSET @array 5 text 7 1.5 "+long)
+			"XADD @idempotent IDMP producer first * a 1", "XADD @idempotent MAXLEN 9 IDMPAUTO producer * IDMP 2 b 3", "ARSET @array 5 text 7 1.5 "+long)
 	}
 	for i := range commands {
 		commands[i] = strings.ReplaceAll(commands[i], "@", prefix)

@@ -38,6 +38,7 @@ func (o object) withSource(key string, value any) object {
 // worker is one `binweave moray run` with its folder.
 type worker struct {
 	t       *testing.T
+	program string
 	dir     string
 	config  object
 	env     []string
@@ -47,7 +48,7 @@ type worker struct {
 // configureMoray prepares a worker without starting it.
 func configureMoray(t *testing.T, flows ...object) *worker {
 	t.Helper()
-	w := &worker{t: t, dir: t.TempDir(), config: object{"data_dir": "./data", "flows": flows}}
+	w := &worker{t: t, program: program, dir: t.TempDir(), config: object{"data_dir": "./data", "flows": flows}}
 	t.Cleanup(func() {
 		if w.process == nil {
 			return
@@ -99,7 +100,7 @@ func (w *worker) start() {
 	log, err := os.OpenFile(filepath.Join(w.dir, "stderr"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	must(w.t, err)
 	defer log.Close()
-	cmd := exec.Command(program, "moray", "run", "--config", w.configFile())
+	cmd := exec.Command(w.program, "moray", "run", "--config", w.configFile())
 	cmd.Stderr, cmd.Env = log, append(os.Environ(), w.env...)
 	w.process, err = mysqltest.Spawn(cmd)
 	must(w.t, err)

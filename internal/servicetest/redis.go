@@ -7,9 +7,12 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/binweave/binweave/internal/mysqltest"
 )
+
+func init() { logging.Disable() } // a test says what it makes of a fault
 
 // RedisServer is a Redis or a Sentinel, with a client.
 type RedisServer struct {
@@ -38,7 +41,7 @@ func Sentinel(t testing.TB, primary *RedisServer) *RedisServer {
 func startRedis(t testing.TB, version string, settings []string, flags ...string) *RedisServer {
 	s := newServer(t)
 	s.write("redis.conf", strings.Join(append([]string{"bind " + mysqltest.Host, "port " + strconv.Itoa(s.Port)}, settings...), "\n")+"\n")
-	s.question, s.answer = "PING\r\nQUIT\r\n", "+OK"
+	s.question, s.answer = "PING\r\nQUIT\r\n", "+PONG"
 	s.command = append([]string{mysqltest.RequireProgram(t, "redis-server", strings.TrimSuffix("redis-server="+version, "=")), "./redis.conf"}, flags...)
 	s.Start()
 	client := redis.NewClient(&redis.Options{Addr: s.Addr(), Protocol: 2, MaxRetries: -1, DialerRetries: 1})

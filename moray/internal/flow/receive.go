@@ -25,10 +25,10 @@ func (f *Flow) receive(ctx context.Context, cfg config.Flow, orders Orders, log 
 		} else if isNew(retry.Given, f.retried) {
 			session.Claim.Retry, f.retried = retry.GTID, retry.Given
 		}
-		err = f.serve(session, cfg, orders, log)
-		if session.End(err); ctx.Err() == nil && session.Context().Err() == nil {
+		if err = f.serve(session, cfg, orders, log); session.Context().Err() == nil {
 			f.report(err)
 		}
+		session.End(err)
 	}
 }
 

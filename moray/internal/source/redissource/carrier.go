@@ -3,7 +3,9 @@ package redissource
 import (
 	"bytes"
 	"context"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
@@ -155,6 +157,26 @@ func toUpper(name []byte) {
 	}
 }
 
+// withoutProducer takes IDMP out of an XADD. Only a replica accepts that together with the id that the entry got.
+func withoutProducer(args [][]byte) [][]byte {
+	for i := 2; i+3 < len(args); i++ {
+		switch strings.ToUpper(string(args[i])) {
+		case "IDMP":
+			return slices.Delete(args, i, i+3)
+		case "IDMPAUTO":
+			return slices.Delete(args, i, i+2)
+		case "MAXLEN", "MINID", "LIMIT":
+			if i++; string(args[i]) == "=" || string(args[i]) == "~" {
+				i++
+			}
+		case "NOMKSTREAM", "KEEPREF", "DELREF", "ACKED":
+		default:
+			return args
+		}
+	}
+	return args
+}
+
 // follow reads commands until that fails. Before each transaction is taken,
 // admit is asked with the offset of its end.
 func (c *carrier) follow(ctx context.Context, in *reader, admit func(end int64) error) error {
@@ -174,6 +196,8 @@ func (c *carrier) follow(ctx context.Context, in *reader, admit func(end int64) 
 				return errMalformed
 			}
 		case "PING", "REPLCONF", "PUBLISH", "SPUBLISH":
+		case "XADD":
+			commands = append(commands, change.Command{DB: db, Args: withoutProducer(args)})
 		default:
 			commands = append(commands, change.Command{DB: db, Args: args})
 		}
