@@ -1,10 +1,14 @@
 export CGO_ENABLED := 0
 
-.PHONY: build demo demo-cluster test chaos interop lint bench record
+.PHONY: build build-odbc demo demo-cluster test chaos interop lint bench record
 
 # The program, as bin/binweave.
 build:
 	go build -o bin/binweave ./cmd/binweave
+
+# The same with ODBC, for Db2. Needs a C compiler and unixODBC's headers.
+build-odbc:
+	CGO_ENABLED=1 go build -tags odbc,netgo,osusergo,pebblegozstd -o bin/binweave ./cmd/binweave
 
 # Merges the bundled binlogs; needs only Go. ARGS=--serve keeps serving the result.
 demo:
@@ -24,10 +28,10 @@ DURATION ?= 5m
 chaos:
 	BINWEAVE_CHAOS=$(DURATION) go test -count=1 -timeout=0 -v -run '^TestChaos$$' ./integration
 
-# Real replicas, CDC tools and ZooKeeper against the program. docs/clients.md says what it needs.
+# Real replicas, CDC tools, and what needs Java or ODBC, against the program. docs/clients.md says what it needs.
 interop:
 	go test -tags interop -count=1 -timeout=10m $(ARGS) ./interop
-	go test -tags interop -count=1 -timeout=10m -run ZooKeeper $(ARGS) ./moray/internal/store ./integration
+	go test -tags interop -count=1 -timeout=15m -run 'Interop|ZooKeeper' $(ARGS) ./moray/... ./integration
 
 # Needs golangci-lint and shellcheck, and what interop does.
 lint:

@@ -48,6 +48,8 @@ var parts = []struct {
 	{"moray-inserts", func(b *bench) error { return b.morayRate(morayInserts) }},
 	{"moray-bulk", func(b *bench) error { return b.morayRate(morayBulk) }},
 	{"moray-large", (*bench).morayLarge},
+	{"moray-remote", (*bench).morayRemote},
+	{"moray-redis", (*bench).morayRedis},
 }
 
 func main() {

@@ -46,14 +46,7 @@ func (b *bench) morayRate(l load) error {
 	var theirs samples
 	err = b.repeat(
 		func() error {
-			return b.carry(from, &ours, func(target replica) error {
-				want, errWant := from.nodes[0].Checksums(nodeName(0))
-				got, err := target.Checksums(nodeName(0))
-				if err = cmp.Or(errWant, err); err == nil && !maps.Equal(got, want) {
-					return fmt.Errorf("the target has %v, and the node %v", got, want)
-				}
-				return err
-			})
+			return b.carry(from, &ours, nil, from.sameRows)
 		},
 		func() error {
 			r, _, err := receive(from, from.ports()...)
@@ -75,6 +68,15 @@ func (b *bench) morayRate(l load) error {
 	return err
 }
 
+func (b *backlog) sameRows(target replica) error {
+	want, errWant := b.nodes[0].Checksums(nodeName(0))
+	got, err := target.Checksums(nodeName(0))
+	if err = cmp.Or(errWant, err); err == nil && !maps.Equal(got, want) {
+		return fmt.Errorf("the target has %v, and the node %v", got, want)
+	}
+	return err
+}
+
 // morayLarge carries one transaction of twice a backlog's size.
 func (b *bench) morayLarge() error {
 	from, err := startNodes(1, bulk)
@@ -91,7 +93,7 @@ func (b *bench) morayLarge() error {
 		return fmt.Errorf("the node has logged %d transactions", from.transactions)
 	}
 	var ours carriage
-	err = b.carry(from, &ours, func(target replica) error {
+	err = b.carry(from, &ours, nil, func(target replica) error {
 		got, err := target.Value("SELECT CONCAT_WS(' ', COUNT(*), MIN(id), MAX(id)) FROM " + nodeName(0) + ".t WHERE k = id DIV 1000 % 1000")
 		if want := fmt.Sprint(1000*statements, 1000, 1000*statements+999); err == nil && got != want {
 			return fmt.Errorf("the target's count and range of rows are %s, not %s", got, want)
@@ -104,42 +106,73 @@ func (b *bench) morayLarge() error {
 	return err
 }
 
+// moray is a flow with a folder of its own.
+type moray struct {
+	*mysqltest.Process
+	program, dir string
+	log          bytes.Buffer
+}
+
+func (b *bench) newMoray(source, sink object) (m *moray, err error) {
+	m = &moray{program: b.program}
+	if m.dir, err = os.MkdirTemp("", "binweave-bench-"); err != nil {
+		return nil, err
+	}
+	text, err := json.Marshal(object{"flows": []object{{"name": "bench", "source": source, "sink": sink}}})
+	return m, cmp.Or(err, os.WriteFile(filepath.Join(m.dir, "moray.yaml"), text, 0o600),
+		os.WriteFile(filepath.Join(m.dir, "schema.sql"), []byte("CREATE TABLE t "+columns), 0o600))
+}
+
+func (m *moray) start() (err error) {
+	cmd := exec.Command(m.program, "moray", "run")
+	cmd.Dir, cmd.Stderr = m.dir, &m.log
+	m.Process, err = mysqltest.Spawn(cmd)
+	return err
+}
+
+// end kills the process, and adds its last words to an error.
+func (m *moray) end(err error) error {
+	if m.Process != nil {
+		m.Kill()
+	}
+	if err != nil {
+		return fmt.Errorf("%w; Moray's log ends:\n%s", err, m.log.Bytes()[max(m.log.Len()-1000, 0):])
+	}
+	return nil
+}
+
 // carry has a new Moray, with default settings, bring a backlog to a new server. It is timed from the start of the process.
-func (b *bench) carry(from *backlog, into *carriage, check func(target replica) error) error {
+// by, if set, returns the sink that leads to the server's.
+func (b *bench) carry(from *backlog, into *carriage, by func(sink object) (object, error), check func(target replica) error) error {
 	target, err := startReplica(from)
 	if err != nil {
 		return err
 	}
 	defer target.Close()
-	dir, err := os.MkdirTemp("", "binweave-bench-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
 	at := func(s *mysqltest.Server) object {
 		return object{"type": "mysql", "host": mysqltest.Host, "port": s.Port, "user": "root", "password": ""}
 	}
-	source, file := at(from.nodes[0]), filepath.Join(dir, "moray.yaml")
-	source["schema"] = "schema.sql"
-	text, err := json.Marshal(object{"flows": []object{{"name": "bench", "source": source, "sink": at(target.Server)}}})
-	if err = cmp.Or(err, target.prepare("InnoDB", durable), os.WriteFile(file, text, 0o600),
-		os.WriteFile(filepath.Join(dir, "schema.sql"), []byte("CREATE TABLE t "+columns), 0o600)); err != nil {
+	source, sink := at(from.nodes[0]), at(target.Server)
+	if source["schema"] = "schema.sql"; by != nil {
+		if sink, err = by(sink); err != nil {
+			return err
+		}
+	}
+	m, err := b.newMoray(source, sink)
+	if err = cmp.Or(err, target.prepare("InnoDB", durable)); err != nil {
 		return err
 	}
 	syscall.Sync()
 
-	var log bytes.Buffer
-	cmd, began := exec.Command(b.program, "moray", "run", "--config", file), time.Now()
-	cmd.Stderr = &log
-	process, err := mysqltest.Spawn(cmd)
-	if err != nil {
+	began := time.Now()
+	if err := m.start(); err != nil {
 		return err
 	}
-	err = awaitCarried(target, process)
+	err = awaitCarried(target, m.Process)
 	into.last = time.Since(began)
-	used, errUsed := usageOf(process.Pid())
-	if process.Kill(); err != nil || errUsed != nil {
-		return fmt.Errorf("%w; Moray's log ends:\n%s", cmp.Or(err, errUsed), log.Bytes()[max(log.Len()-1000, 0):])
+	used, errUsed := usageOf(m.Pid())
+	if err := m.end(cmp.Or(err, errUsed)); err != nil {
+		return err
 	}
 	into.rate.add(float64(from.transactions) / 1e3 / into.last.Seconds())
 	into.cpu.add(used.ticks / ticksPerSecond * 1e6 / float64(from.transactions))

@@ -26,7 +26,7 @@ func TestInteropMorayGoesThroughODBC(t *testing.T) {
 	wantWords(t, run(t, w.args("check")...).stdout, "built without ODBC")
 
 	w.program = filepath.Join(t.TempDir(), "binweave")
-	build := exec.Command("go", "build", "-tags", "odbc", "-o", w.program, "../cmd/binweave")
+	build := exec.Command("go", "build", "-tags", "odbc,netgo,osusergo,pebblegozstd", "-o", w.program, "../cmd/binweave")
 	build.Env = append(os.Environ(), "CGO_ENABLED=1", "CGO_CFLAGS=-O2 -I"+prefix+"/include", "CGO_LDFLAGS=-L"+prefix+"/lib -Wl,-rpath,"+prefix+"/lib")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building with ODBC: %v\n%s", err, out)

@@ -70,7 +70,8 @@ func (p *pairs) place(host string, port int) {
 func (p *pairs) example(end, kind string) (found object) {
 	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(p.page, -1) {
 		var keys map[string]any
-		must(p.t, yaml.Unmarshal([]byte(block[1]), &keys))
+		// Unlike the configuration's reader, the library needs quotes around an address in a list.
+		must(p.t, yaml.Unmarshal([]byte(regexp.MustCompile(`\[([\d.:]+)\]`).ReplaceAllString(block[1], `["$1"]`)), &keys))
 		if section, _ := keys[end].(map[string]any); section["type"] == kind {
 			return object(keys).with(end, object(section))
 		}

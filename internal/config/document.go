@@ -66,7 +66,7 @@ func parseDocument(data []byte) (*node, *fault) {
 	if f := checkDepth(tokens); f != nil {
 		return nil, f
 	}
-	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
+	file, err := parser.Parse(rejoinPorts(tokens), 0, parser.AllowDuplicateMapKey())
 	if err != nil {
 		return nil, syntaxFault(err)
 	}
@@ -131,6 +131,30 @@ func checkDepth(tokens token.Tokens) *fault {
 		}
 	}
 	return nil
+}
+
+// rejoinPorts mends {key: [host:port]}, where the library takes the colon for a key's although no space follows it.
+func rejoinPorts(tokens token.Tokens) (mended token.Tokens) {
+	for i := 0; i < len(tokens); i++ {
+		t := tokens[i]
+		if i > 0 && i+3 < len(tokens) && t.Type == token.StringType && tokens[i+1].Type == token.MappingValueType && inList(mended) {
+			if port := tokens[i+2]; port.Type == token.IntegerType && strings.HasPrefix(port.Origin, port.Value) {
+				t, i = token.String(t.Value+":"+port.Value, t.Origin+":"+port.Origin, t.Position), i+2
+			}
+		}
+		mended.Add(t)
+	}
+	return mended
+}
+
+// inList reports whether the next token begins an item in square brackets, after none but single values.
+func inList(before token.Tokens) bool {
+	for i := len(before) - 1; i >= max(len(before)-2*maxKeys, 0); i -= 2 {
+		if before[i].Type != token.CollectEntryType {
+			return before[i].Type == token.SequenceStartType
+		}
+	}
+	return false
 }
 
 // fixedWording matches those of the library's messages that quote no input.

@@ -1,7 +1,6 @@
 package mysqltest
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -43,18 +42,21 @@ func install(entry, program string, packages ...string) (bin string, err error) 
 	return bin, os.Remove(unfinished)
 }
 
-// RequireProgram returns the path of a program of a conda-forge package, or else
-// that on PATH. Without one it skips the test, or fails it when the variable CI is set.
+// FindProgram returns the path of a program of a conda-forge package or, without micromamba, that on PATH.
+func FindProgram(program, condaPackage string) (string, error) {
+	if bin, err := install(condaPackage, program, condaPackage); bin != "" || err != nil {
+		return filepath.Join(bin, program), err
+	}
+	return exec.LookPath(program)
+}
+
+// RequireProgram is FindProgram for a test, which it skips if there is none, or fails when the variable CI is set.
 func RequireProgram(t testing.TB, program, condaPackage string) string {
 	t.Helper()
-	bin, err := install(condaPackage, program, condaPackage)
-	if bin != "" && err == nil {
-		return filepath.Join(bin, program)
-	}
-	path, absent := exec.LookPath(program)
-	if err == nil && absent != nil && os.Getenv("CI") == "" {
+	path, err := FindProgram(program, condaPackage)
+	if errors.Is(err, exec.ErrNotFound) && os.Getenv("CI") == "" {
 		t.Skipf("this needs %s; put it or micromamba on PATH", program)
-	} else if err = cmp.Or(err, absent); err != nil {
+	} else if err != nil {
 		t.Fatal(err)
 	}
 	return path

@@ -1,14 +1,19 @@
 #!/usr/bin/env bash
-# Lints and type-checks the clients that are not in Go. build.sh checks Java's types as it compiles.
+# Lints and type-checks the clients, and all else that is not in Go. build.sh checks Java's types as it compiles.
 set -euo pipefail
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 "$(dirname "$0")/build.sh" "$work"
 
+cd "$(dirname "$0")/../.."
+cp examples/*.py "$work/python"
+cp moray/internal/sqldb/testdata/*.java "$work/debezium"
+javac --release 17 -Xlint:all -Werror -d "$work" "$work/debezium/Bridge.java"
+
 cd "$work/python"
-venv/bin/ruff check --quiet client.py
-venv/bin/ruff format --quiet --diff client.py
-venv/bin/mypy --no-error-summary client.py
+venv/bin/ruff check --quiet ./*.py
+venv/bin/ruff format --quiet --diff ./*.py
+venv/bin/mypy --no-error-summary ./*.py
 
 cd "$work/zongji"
 node_modules/.bin/eslint --max-warnings 0 ./*.js

@@ -2,6 +2,8 @@ package flow
 
 import (
 	"errors"
+	"fmt"
+	"regexp"
 	"sync"
 	"time"
 
@@ -19,12 +21,21 @@ type meter struct {
 	oldest time.Time
 	// trouble ended the last attempt, and stands until the flow is seen to be past it.
 	trouble error
+	// told is the text of the last fault, which came at faulted.
+	told    string
+	faulted time.Time
 	// began is when this attempt did.
 	began time.Time
 }
 
 // haltRecurs is how long an attempt must last, with nothing waiting, for the last halt to count as mended.
 const haltRecurs = time.Second
+
+// faultRecurs is how long after the last one the same fault is still no news, if nothing was applied in between.
+const faultRecurs = time.Minute
+
+// localPort differs with each connection.
+var localPort = regexp.MustCompile(`:\d+->`)
 
 func (m *meter) with(f func()) {
 	m.mu.Lock()
@@ -35,8 +46,9 @@ func (m *meter) with(f func()) {
 // fault notes why an attempt has ended, and reports whether that is news.
 func (m *meter) fault(err error) (news bool) {
 	m.with(func() {
-		news = err != nil && (m.trouble == nil || m.trouble.Error() != err.Error())
-		m.trouble = err
+		text := localPort.ReplaceAllString(fmt.Sprint(err), "")
+		news = err != nil && (text != m.told || m.trouble == nil && time.Since(m.faulted) > faultRecurs)
+		m.trouble, m.told, m.faulted = err, text, time.Now()
 	})
 	return news
 }
@@ -57,7 +69,7 @@ func (m *meter) applied(txns, rows int64, oldest time.Time) {
 	m.with(func() {
 		m.counts.Transactions, m.counts.Rows, m.oldest = m.counts.Transactions+txns, m.counts.Rows+rows, oldest
 		if txns > 0 {
-			m.trouble = nil
+			m.trouble, m.told = nil, ""
 		}
 	})
 }

@@ -22,8 +22,8 @@ import (
 const (
 	bulkSize = 8 << 20
 	maxID    = 512
-	// Items that a busy server turns away are sent again after waits that double up to the last.
-	firstWait, lastWait = 50 * time.Millisecond, 10 * time.Second
+	// Items that a busy server turns away are sent again after waits that double up to the last. Then the flow shows why, and starts over.
+	firstWait, lastWait = 50 * time.Millisecond, 2 * time.Second
 	emptyPatience       = time.Hour
 )
 

@@ -74,7 +74,7 @@ func (p *plan) values(row change.Row, whole bool) (values []any, size int, _ err
 		switch size += len(text); {
 		case err != nil:
 			return nil, 0, plain.RefuseValue(c, err)
-		case p.binary[n]:
+		case p.binary[n] && len(text) > 0: // ODBC takes no bytes for NULL
 			values[n] = text
 		case !plain.IsZeroDate(c, text):
 			values[n] = string(text)

@@ -19,16 +19,19 @@ import java.util.StringJoiner;
 /**
  * Lets a Go test run statements over JDBC. Its arguments are a port and a URL.
  *
- * <p>A request is a line of cells: the statement and its parameters. The answer is a line with "error", "count" or "rows" and then
- * cells: a state and a message, a number, or the width and all values. A cell is "n" for NULL, or "s" or "b" and base64.
+ * <p>A request is a line of cells: the statement and its parameters. The answer is a line with
+ * "error", "count" or "rows" and then cells: a state and a message, a number, or the width and all
+ * values. A cell is "n" for NULL, or "s" or "b" and base64.
  */
 public final class Bridge {
   private static final Set<Integer> BINARY = Set.of(Types.BINARY, Types.VARBINARY, Types.BLOB);
 
   private Bridge() {}
 
+  /** Serves until it is killed. */
   public static void main(String[] args) throws IOException {
-    try (ServerSocket server = new ServerSocket(Integer.parseInt(args[0]), 0, InetAddress.getLoopbackAddress())) {
+    int port = Integer.parseInt(args[0]);
+    try (ServerSocket server = new ServerSocket(port, 0, InetAddress.getLoopbackAddress())) {
       while (true) {
         Socket client = server.accept();
         new Thread(() -> serve(client, args[1])).start();
@@ -38,7 +41,8 @@ public final class Bridge {
 
   private static void serve(Socket client, String url) {
     try (client; Connection db = DriverManager.getConnection(url)) {
-      BufferedReader in = new BufferedReader(new InputStreamReader(client.getInputStream(), StandardCharsets.UTF_8));
+      BufferedReader in =
+          new BufferedReader(new InputStreamReader(client.getInputStream(), StandardCharsets.UTF_8));
       PrintWriter out = new PrintWriter(client.getOutputStream(), true, StandardCharsets.UTF_8);
       for (String line = in.readLine(); line != null; line = in.readLine()) {
         out.println(answer(db, line.split(" ")));
@@ -61,7 +65,8 @@ public final class Bridge {
       StringJoiner answer = new StringJoiner(" ").add("rows").add(cell(width));
       while (rows.next()) {
         for (int i = 1; i <= width; i++) {
-          answer.add(cell(BINARY.contains(rows.getMetaData().getColumnType(i)) ? rows.getBytes(i) : rows.getString(i)));
+          boolean binary = BINARY.contains(rows.getMetaData().getColumnType(i));
+          answer.add(cell(binary ? rows.getBytes(i) : rows.getString(i)));
         }
       }
       return answer.toString();
@@ -82,7 +87,9 @@ public final class Bridge {
   private static String cell(Object value) {
     if (value instanceof byte[] bytes) {
       return "b" + Base64.getEncoder().encodeToString(bytes);
+    } else if (value == null) {
+      return "n";
     }
-    return value == null ? "n" : "s" + Base64.getEncoder().encodeToString(value.toString().getBytes(StandardCharsets.UTF_8));
+    return "s" + cell(value.toString().getBytes(StandardCharsets.UTF_8)).substring(1);
   }
 }
