@@ -124,8 +124,8 @@ func (b *bench) newMoray(source, sink object) (m *moray, err error) {
 }
 
 func (m *moray) start() (err error) {
-	cmd := exec.Command(m.program, "moray", "run")
-	cmd.Dir, cmd.Stderr = m.dir, &m.log
+	cmd := exec.Command(m.program, "moray", "run", "--config", filepath.Join(m.dir, "moray.yaml"))
+	cmd.Stderr = &m.log
 	m.Process, err = mysqltest.Spawn(cmd)
 	return err
 }

@@ -138,7 +138,7 @@ func rejoinPorts(tokens token.Tokens) (mended token.Tokens) {
 	for i := 0; i < len(tokens); i++ {
 		t := tokens[i]
 		if i > 0 && i+3 < len(tokens) && t.Type == token.StringType && tokens[i+1].Type == token.MappingValueType && inList(mended) {
-			if port := tokens[i+2]; port.Type == token.IntegerType && strings.HasPrefix(port.Origin, port.Value) {
+			if port := tokens[i+2]; strings.IndexAny(port.Origin, "0123456789") == 0 {
 				t, i = token.String(t.Value+":"+port.Value, t.Origin+":"+port.Origin, t.Position), i+2
 			}
 		}

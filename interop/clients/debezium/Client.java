@@ -39,6 +39,10 @@ public final class Client {
   }
 
   private static void report(ChangeEvent<String, String> event) {
+    if (Boolean.getBoolean("whole")) {
+      OUT.println(event.key() + "\t" + event.value());
+      return;
+    }
     JsonNode value;
     try {
       value = JSON.readTree(event.value());

@@ -1,6 +1,8 @@
 package kafkasink
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -20,6 +22,9 @@ type schema struct {
 	Type       string            `json:"type"`
 	Fields     []schema          `json:"fields,omitzero"`
 	Items      *schema           `json:"items,omitempty"`
+	Keys       *schema           `json:"keys,omitempty"`
+	Values     *schema           `json:"values,omitempty"`
+	Doc        string            `json:"doc,omitempty"`
 	Optional   bool              `json:"optional"`
 	Name       string            `json:"name,omitempty"`
 	Version    int               `json:"version,omitempty"`
@@ -41,13 +46,13 @@ func (e *events) schemaOf(c *change.Column) schema {
 	members := map[string]string{"allowed": strings.Join(c.Members, ",")}
 	switch t := c.Type; {
 	case isDecimal(c) && e.cfg.Decimals == config.DecimalsPrecise:
-		parameters := map[string]string{"scale": strconv.Itoa(c.Scale)}
-		if t == change.Decimal {
-			parameters["connect.decimal.precision"] = strconv.Itoa(c.Size)
-		}
+		const bigIntDigits = 20
+		parameters := map[string]string{"scale": strconv.Itoa(c.Scale), "connect.decimal.precision": strconv.Itoa(cmp.Or(c.Size, bigIntDigits))}
 		return schema{Type: "bytes", Name: "org.apache.kafka.connect.data.Decimal", Version: 1, Parameters: parameters}
 	case isDecimal(c):
 		return schema{Type: e.cfg.Decimals}
+	case t == change.TinyInt && !c.Unsigned:
+		return schema{Type: "int8"}
 	case t == change.TinyInt, t == change.SmallInt && !c.Unsigned:
 		return schema{Type: "int16"}
 	case t == change.SmallInt, t == change.MediumInt, t == change.Int && !c.Unsigned:
@@ -82,7 +87,10 @@ func (e *events) schemaOf(c *change.Column) schema {
 		return named("string", "data.EnumSet", members)
 	case t == change.Geometry:
 		s := named("struct", "data.geometry.Geometry", nil)
-		s.Fields = []schema{{Type: "bytes", Field: "wkb"}, {Type: "int32", Optional: true, Field: "srid"}}
+		s.Version, s.Doc, s.Fields = 2, "Geometry", []schema{
+			{Type: "bytes", Field: "wkb"}, {Type: "int32", Optional: true, Field: "srid"},
+			{Type: "map", Keys: &schema{Type: "string"}, Values: &schema{Type: "string"}, Optional: true, Field: "extensions"},
+		}
 		return s
 	case t == change.Vector:
 		s := named("array", "data.FloatVector", nil)
@@ -120,7 +128,7 @@ func (e *events) appendValue(dst []byte, c *change.Column, text []byte) ([]byte,
 	case t == change.Date, t == change.Time, t == change.DateTime, t == change.Timestamp:
 		return appendTime(dst, c, string(text))
 	case t == change.Geometry && len(text) >= 4:
-		dst = plain.AppendBytes(append(dst, `{"wkb":`...), text[4:])
+		dst = plain.AppendBytes(append(dst, `{"extensions":null,"wkb":`...), text[4:])
 		if srid := binary.LittleEndian.Uint32(text); srid != 0 {
 			return fmt.Appendf(dst, `,"srid":%d}`, srid), nil
 		}
@@ -130,6 +138,10 @@ func (e *events) appendValue(dst []byte, c *change.Column, text []byte) ([]byte,
 		_, _ = binary.Decode(text, binary.LittleEndian, numbers) // the sizes agree
 		array, err := json.Marshal(numbers)
 		return append(dst, array...), err
+	case t == change.JSON:
+		if compact := new(bytes.Buffer); json.Compact(compact, text) == nil {
+			text = compact.Bytes()
+		}
 	case plain.IsBinary(c):
 		return plain.AppendBytes(dst, text), nil
 	}

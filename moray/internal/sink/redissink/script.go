@@ -24,9 +24,15 @@ const program = `
 local call, key = redis.call, KEYS[1]
 if (call('HGET', key, '` + recordField + `') or '') ~= ARGV[1] then return {-1} end
 call('HSET', key, '` + redislink.OriginField + `', ARGV[3])
-local commands, unpack, at = cmsgpack.unpack(ARGV[4]), unpack, 0
+local words, unpack, at = cmsgpack.unpack(ARGV[4]), unpack, 0
 local ok, failure = pcall(function()
-  for i = 1, #commands do at = i; call(unpack(commands[i])) end
+  local i, n = 1, #words
+  while i < n do
+    local last = i + words[i]
+    at = at + 1
+    call(unpack(words, i + 1, last))
+    i = last + 1
+  end
 end)
 call('SELECT', 0)
 if ok then call('HSET', key, '` + recordField + `', ARGV[2]); return {0} end
@@ -42,10 +48,11 @@ const (
 
 // script is commands on their way into one call.
 type script struct {
-	// packed is a MessagePack array of arrays of strings, whose length is filled in last.
-	packed []byte
-	count  int
-	db     int
+	// packed is a MessagePack array, whose length is filled in last: for each command the number
+	// of its words, and then those. A table for each would cost the server more.
+	packed       []byte
+	count, words int
+	db           int
 	// txn is the one that commands are added for, and origin the server of the first.
 	txn    *change.Txn
 	origin binlog.UUID
@@ -100,11 +107,11 @@ func (s *script) add(db int, args ...[]byte) {
 			last.selects = append(last.selects, last.sent-1)
 		}
 	}
-	s.packed = msgp.AppendArrayHeader(s.packed, uint32(len(args)))
+	s.packed = msgp.AppendUint32(s.packed, uint32(len(args)))
 	for _, arg := range args {
 		s.packed = msgp.AppendStringFromBytes(s.packed, arg)
 	}
-	if s.count++; len(s.spans) > 0 {
+	if s.count, s.words = s.count+1, s.words+1+len(args); len(s.spans) > 0 {
 		s.spans[len(s.spans)-1].sent++
 	}
 	s.direct = s.direct || len(args) > maxArgs || len(s.packed) > maxScript ||
@@ -115,7 +122,7 @@ func (s *script) add(db int, args ...[]byte) {
 func (s *script) unpack() (commands [][]any) {
 	for rest := s.packed[5:]; len(rest) > 0; {
 		var n uint32
-		n, rest, _ = msgp.ReadArrayHeaderBytes(rest) // add has written it
+		n, rest, _ = msgp.ReadUint32Bytes(rest) // add has written it
 		args := make([]any, n)
 		for i := range args {
 			args[i], rest, _ = msgp.ReadStringZC(rest)
@@ -148,7 +155,7 @@ func (t *target) run(ctx context.Context, record string) error {
 	if s.direct {
 		return t.runDirectly(ctx, record)
 	}
-	binary.BigEndian.PutUint32(s.packed[1:], uint32(s.count))
+	binary.BigEndian.PutUint32(s.packed[1:], uint32(s.words))
 	var list []byte
 	if s.counted {
 		list = appendSpans(nil, s.spans)

@@ -22,7 +22,7 @@ import (
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
-// A script holds the server up for as long as it runs: some 10 ms at these bounds.
+// A script holds the server up for as long as it runs: some 20 ms at these bounds.
 const batchSize, batchCount = 4 << 20, 5000
 
 // The fields of the progress hash, besides redislink.OriginField.
