@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build build-odbc demo demo-cluster test chaos interop lint bench record
+.PHONY: build build-odbc dist demo demo-cluster test chaos interop lint bench record
 
 # The program, as bin/binweave.
 build:
@@ -9,6 +9,10 @@ build:
 # The same with ODBC, for Db2. Needs a C compiler and unixODBC's headers.
 build-odbc:
 	CGO_ENABLED=1 go build -tags odbc,netgo,osusergo,pebblegozstd -o bin/binweave ./cmd/binweave
+
+# Archives and Debian packages, in dist/. VERSION and PLATFORMS, such as linux/amd64, may be set.
+dist:
+	packaging/dist.sh
 
 # Merges the bundled binlogs; needs only Go. ARGS=--serve keeps serving the result.
 demo:
@@ -37,7 +41,7 @@ interop:
 lint:
 	go vet -tags interop,large,record ./...
 	golangci-lint run
-	shellcheck .ci/run interop/clients/*.sh
+	shellcheck .ci/run interop/clients/*.sh packaging/*.sh
 	interop/clients/lint.sh
 
 # binweave against MySQL's own replication; see docs/performance.md. ARGS=-h lists the flags.

@@ -80,13 +80,19 @@ type Dump struct {
 	User, Address string
 	// File is the one that it has reached.
 	File string
+	// Flow is set if it is Moray's. Behind is how long it has been without all of the log.
+	Flow   string
+	Behind time.Duration
 }
 
 // Dumps lists the clients that are reading the log.
 func (s *Server) Dumps() (all []Dump) {
 	for _, c := range s.list() {
 		if a := c.look(); a.dumpFile != "" {
-			all = append(all, Dump{c.id, a.user, c.address, a.dumpFile})
+			all = append(all, Dump{Connection: c.id, User: a.user, Address: c.address, File: a.dumpFile, Flow: a.dumpFlow})
+			if !a.dumpBehind.IsZero() {
+				all[len(all)-1].Behind = time.Since(a.dumpBehind)
+			}
 		}
 	}
 	return all

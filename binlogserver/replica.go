@@ -145,7 +145,13 @@ func (c *session) showDump(file string, waiting bool) {
 	if waiting {
 		state = "Source has sent all binlog to replica; waiting for more updates"
 	}
-	c.show(func(a *activity) { a.dumpFile, a.state = file, state })
+	c.show(func(a *activity) {
+		if a.dumpFile, a.state, a.dumpFlow = file, state, c.attributes["binweave_reader"]; waiting {
+			a.dumpBehind = time.Time{}
+		} else if a.dumpBehind.IsZero() {
+			a.dumpBehind = time.Now()
+		}
+	})
 }
 
 // takeOver announces the dump and, by MySQL's rule, ends any earlier one of

@@ -64,6 +64,9 @@ type activity struct {
 	replicaUUID string
 	dumpID      uint32 // the server id of the dump
 	dumpFile    string
+	// dumpFlow names the Moray flow that dumps, and dumpBehind is since when the dump has not had all of the log.
+	dumpFlow   string
+	dumpBehind time.Time
 }
 
 func newSession(s *Server, conn net.Conn, kill context.CancelFunc) *session {

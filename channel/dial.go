@@ -75,7 +75,7 @@ func login(ctx context.Context, address string, cfg config.Channel, secure *tls.
 	}
 	conn, err := client.ConnectWithDialer(ctx, "tcp", address, cfg.User, string(cfg.Password), "", dial, func(c *client.Conn) error {
 		c.BufferSize = 4 << 10 // a dump is read past this buffer
-		c.SetAttributes(map[string]string{"program_name": "binweave"})
+		c.SetAttributes(map[string]string{"program_name": "binweave", "binweave_reader": cfg.Name})
 		c.SetTLSConfig(secure)
 		return nil
 	})

@@ -49,7 +49,7 @@ func TestDemoServesARealReplica(t *testing.T) {
 	out, err := os.Create(filepath.Join(t.TempDir(), "stdout"))
 	must(t, err)
 	defer out.Close()
-	cmd := exec.Command(program, "demo", "--serve", "--listen", fmt.Sprintf("%s:%d", mysqltest.Host, port))
+	cmd := exec.Command(program, "demo", "--serve", "--listen", fmt.Sprintf("%s:%d", mysqltest.Host, port), "--http", mysqltest.Host+":0")
 	cmd.Stdout = out
 	demo, err := mysqltest.Spawn(cmd)
 	must(t, err)
@@ -66,5 +66,10 @@ func TestDemoServesARealReplica(t *testing.T) {
 	replica.MustExec(t, string(statement), "START REPLICA")
 	must(t, replica.WaitFor(demoGTIDs(t)))
 	wantDemoRows(t, replica)
+	eventually(t, "the database cart moving, with rows from both nodes", func() bool {
+		must(t, replica.ReplicationError())
+		rows, _ := replica.Value("SELECT COUNT(*) FROM cart.items WHERE item IN ('item 119.0', 'item 120.0')") // the table may be still to come
+		return rows == "2"
+	})
 	must(t, demo.Stop(syscall.SIGTERM))
 }

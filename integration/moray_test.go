@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -81,9 +80,7 @@ func (w *worker) writeFile(name, text string) {
 
 func (w *worker) writeConfig() {
 	w.t.Helper()
-	text, err := json.MarshalIndent(w.config, "", "  ")
-	must(w.t, err)
-	w.writeFile("moray.yaml", string(text))
+	w.writeFile("moray.yaml", string(w.config.json(w.t)))
 }
 
 // setFlows changes the configuration, also of a running worker.

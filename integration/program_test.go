@@ -321,3 +321,9 @@ func (w *weave) wantExactly(gtidSet string) {
 	w.waitFor(gtidSet)
 	wantEachOnce(w.t, transactions(w.t, w.files()), gtidSet)
 }
+
+func (o object) json(t *testing.T) []byte {
+	text, err := json.MarshalIndent(o, "", "  ")
+	must(t, err)
+	return text
+}

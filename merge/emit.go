@@ -40,6 +40,7 @@ func (m *Merger) emit(in *Input, r *record.Record) error {
 			return err
 		}
 	}
+	in.emitted++
 	in.spend(r)
 	if len(events) > 0 {
 		m.sequenced(in.name, &g, at, events)

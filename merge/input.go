@@ -38,8 +38,8 @@ type Input struct {
 	halt      *Violation
 	decision  decision
 	// newest is the commit time of the last transaction passed.
-	newest     int64
-	violations int64
+	newest              int64
+	emitted, violations int64
 	// spent holds the spools to drop after the next commit.
 	spent  []relay.Spool
 	clock  clock

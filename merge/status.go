@@ -21,8 +21,8 @@ type Status struct {
 	// channel that should bring it, if that is known.
 	WaitingFor, Awaited string
 	Halt                *Violation
-	// Violations counts those merged since the server started.
-	Violations int64
+	// These count what was merged since the server started.
+	Transactions, Violations int64
 	// Prepared holds its XA transactions that are prepared and not ended, by XID.
 	Prepared map[string]record.Prepared
 }
@@ -44,7 +44,7 @@ func (m *Merger) publish(changed []Owner) {
 		p.channels = make(map[string]Status, len(m.inputs))
 	}
 	for _, in := range m.inputs {
-		s := Status{Position: in.position(), Halt: in.halt, Violations: in.violations}
+		s := Status{Position: in.position(), Halt: in.halt, Transactions: in.emitted, Violations: in.violations}
 		if len(in.front.Prepared) > 0 {
 			s.Prepared = maps.Clone(in.front.Prepared)
 		}

@@ -7,9 +7,12 @@ import (
 	"context"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/console"
 	"github.com/binweave/binweave/moray/internal/flow"
+	"github.com/binweave/binweave/moray/internal/store"
 	"github.com/binweave/binweave/moray/internal/worker"
 )
 
@@ -19,8 +22,24 @@ func Run(ctx context.Context, file string, newLogger func(level string) *zap.Log
 	if err != nil {
 		return err
 	}
-	return worker.Run(ctx, worker.Options{
-		File: file, Config: cfg, Logger: newLogger(cfg.LogLevel),
-		NewEngine: func(opts flow.Options) worker.Engine { return flow.New(opts) },
+	logger := newLogger(cfg.LogLevel)
+	g, ctx := errgroup.WithContext(ctx)
+	if cfg.HTTP != "" {
+		listener, err := console.Listen("http", cfg.HTTP)
+		if err != nil {
+			return err
+		}
+		unlisted := *cfg
+		unlisted.Flows = nil
+		client := &Client{file, &unlisted, store.Open(cfg.Store, cfg.DataDir)}
+		defer client.Close()
+		logger.Info("the console is up", zap.Stringer("http", listener.Addr()))
+		g.Go(func() error { return newConsole(client, logger).Serve(ctx, listener) })
+	}
+	g.Go(func() error {
+		return worker.Run(ctx, worker.Options{
+			File: file, Config: cfg, Logger: logger, NewEngine: func(opts flow.Options) worker.Engine { return flow.New(opts) },
+		})
 	})
+	return g.Wait()
 }

@@ -149,6 +149,17 @@ func (c *Client) await(ctx context.Context, name string, done func(*roster.Entry
 	}
 }
 
+// add defines a flow that no file lists.
+func (c *Client) add(ctx context.Context, cfg config.Flow) error {
+	r, err := roster.Read(ctx, c.store)
+	if err != nil {
+		return err
+	} else if taken, err := find(c.names(r), cfg.Name); err == nil {
+		return fmt.Errorf("there is a flow %s already; remove it first, or choose another name", taken)
+	}
+	return r.Entry(cfg.Name).Publish(ctx, c.store, cfg.Name, roster.Define(cfg))
+}
+
 // Remove stops a flow that the file does not list, and deletes its definition
 // and its orders. Its progress stays. It returns the flow's name.
 func (c *Client) Remove(ctx context.Context, typed string) (string, error) {

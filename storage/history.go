@@ -17,3 +17,6 @@ func (l *Log) AddHistory(entry []byte) {
 func (l *Log) History() iter.Seq2[[]byte, error] {
 	return l.frames(index{name: historyName, size: l.current().head.History}, 0)
 }
+
+// HistorySize changes whenever History does.
+func (l *Log) HistorySize() int64 { return l.current().head.History }

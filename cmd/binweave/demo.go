@@ -2,14 +2,17 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
@@ -35,7 +38,7 @@ var demoColumns = columns[inspect.Transaction]{
 
 func demoCommand() *cobra.Command {
 	var serve bool
-	var listen, out string
+	var listen, http, out string
 	cmd := &cobra.Command{
 		Use: "demo", Short: "Merge two bundled binlogs, and show the result", Args: cobra.NoArgs,
 		RunE: action(func(ctx context.Context, _ []string) error {
@@ -44,21 +47,28 @@ func demoCommand() *cobra.Command {
 				return err
 			}
 			defer os.RemoveAll(dir)
-			file, err := demo.Unpack(dir, listen)
+			password := strings.ToLower(rand.Text()[:12])
+			file, err := demo.Unpack(dir, listen, http, password)
 			if err != nil {
 				return err
 			}
 			cfg, err := config.Load(file)
 			if err != nil {
-				return misusef("--listen %s is not HOST:PORT", listen)
+				return misusef("--listen %s and --http %s must each be a HOST:PORT of its own", listen, http)
 			}
 			if err := showDemo(ctx, *cfg, dir, out); err != nil || !serve {
 				return err
 			}
-			return weave.Serve(ctx, cfg, newLogger("warn"), func(at net.Addr) { invite(at.(*net.TCPAddr), file) })
+			g, ctx := errgroup.WithContext(ctx)
+			g.Go(func() error { return demo.Live(ctx, dir) })
+			g.Go(func() error {
+				return weave.Serve(ctx, cfg, newLogger("warn"), func(mysql, web net.Addr) { invite(mysql, web, password, file) })
+			})
+			return g.Wait()
 		}),
 	}
-	cmd.Flags().BoolVar(&serve, "serve", false, "stay up, and serve the result to replicas")
+	cmd.Flags().BoolVar(&serve, "serve", false, "stay up with two busy nodes, and serve the result to replicas and to a browser")
+	cmd.Flags().StringVar(&http, "http", "127.0.0.1:8307", "the `ADDRESS` of the console")
 	cmd.Flags().StringVar(&listen, "listen", "127.0.0.1:3307", "the `ADDRESS` to serve on")
 	cmd.Flags().StringVarP(&out, "out", "o", "", "keep the merged files in `DIR`")
 	return cmd
@@ -82,18 +92,28 @@ func showDemo(ctx context.Context, cfg config.Config, scratch, out string) error
 	})
 }
 
-func invite(at *net.TCPAddr, configFile string) {
-	host := at.IP.String()
-	if at.IP.IsUnspecified() {
+// reachable returns how a client names an address that is listened on.
+func reachable(at net.Addr) (host, port string) {
+	host, port, _ = net.SplitHostPort(at.String())
+	if net.ParseIP(host).IsUnspecified() {
 		host, _ = os.Hostname() // without one, the user fills it in
 	}
-	fmt.Printf(`
-Serving until Ctrl-C. On a MySQL server that has gtid_mode=ON, paste:
+	return host, port
+}
 
-  CHANGE REPLICATION SOURCE TO SOURCE_HOST='%s', SOURCE_PORT=%d,
+func invite(mysql, web net.Addr, password, configFile string) {
+	fmt.Println("\nServing until Ctrl-C. The two nodes go on writing, and pass the database cart to and fro.")
+	if web != nil {
+		fmt.Printf("\nWatch it at http://%s/ as %s, with the password %s\n", net.JoinHostPort(reachable(web)), demo.Admin, password)
+	}
+	host, port := reachable(mysql)
+	fmt.Printf(`
+On a MySQL server that has gtid_mode=ON, paste:
+
+  CHANGE REPLICATION SOURCE TO SOURCE_HOST='%s', SOURCE_PORT=%s,
     SOURCE_USER='%s', SOURCE_PASSWORD='%s', SOURCE_AUTO_POSITION=1;
   START REPLICA;
 
-Or look at it: binweave status --config %s
-`, host, at.Port, demo.User, demo.Password, configFile)
+Or run: binweave status --watch --config %s
+`, host, port, demo.User, demo.Password, configFile)
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/binweave/binweave/internal/release"
 )
 
 // Exit statuses.
@@ -76,12 +78,12 @@ func rootCommand() *cobra.Command {
 	a := &app{}
 	cobra.EnableCommandSorting = false
 	root := group("binweave", "One ordered binlog from many MySQL nodes",
-		demoCommand(), a.serveCommand(), a.mergeCommand(), a.statusCommand(), a.inspectCommand(),
+		demoCommand(), a.initCommand(), a.serveCommand(), a.mergeCommand(), a.withWatch(a.statusCommand()), a.inspectCommand(),
 		a.checkCommand(), a.setupCommand(), a.handoffCommand(), a.retireCommand(), a.snapshotCommand(), a.verifyCommand(),
 		a.ownersCommand(), a.resolveCommand(), a.channelCommand(), a.flushCommand(), a.purgeCommand(), a.promoteCommand(),
-		a.exportCommand(), a.fsckCommand(), a.morayCommand(), hashCommand(),
+		a.exportCommand(), a.fsckCommand(), a.morayCommand(), hashCommand(), a.versionCommand(),
 	)
-	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SilenceErrors, root.SilenceUsage, root.Version = true, true, release.Version()
 	root.PersistentFlags().StringVarP(&a.configFile, "config", "c", "binweave.yaml", "the server's configuration `FILE`")
 	return root
 }

@@ -14,7 +14,7 @@ import (
 
 func (a *app) morayCommand() *cobra.Command {
 	cmd := group("moray", "Carry changes to other databases",
-		a.morayRunCommand(), a.morayStatusCommand(), a.morayCheckCommand(), a.morayPauseCommand(), a.morayResumeCommand(),
+		a.morayRunCommand(), a.withWatch(a.morayStatusCommand()), a.morayCheckCommand(), a.morayPauseCommand(), a.morayResumeCommand(),
 		a.moraySkipCommand(), a.morayRewindCommand(), a.morayConflictsCommand(), a.morayRemoveCommand(), morayTryCommand(),
 	)
 	cmd.PersistentFlags().StringVarP(&a.configFile, "config", "c", "binweave.yaml", "Moray's configuration `FILE`; moray.yaml is found too")

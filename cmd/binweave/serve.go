@@ -18,7 +18,7 @@ func (a *app) serveCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return weave.Serve(ctx, cfg, newLogger(cfg.LogLevel), func(net.Addr) {})
+			return weave.Serve(ctx, cfg, newLogger(cfg.LogLevel), func(_, _ net.Addr) {})
 		}),
 	}
 }

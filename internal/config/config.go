@@ -34,6 +34,7 @@ type Config struct {
 	DataDir            string
 	Listen             string // host:port
 	HTTP               string // host:port, or empty for off
+	HTTPTLS            TLS
 	Advertise          string // host:port
 	ServerID           uint32
 	MaxBinlogSize      int64
@@ -56,9 +57,6 @@ type Config struct {
 	Etcd               *Etcd
 }
 
-// TLS names the server's PEM files: both, or neither.
-type TLS struct{ Cert, Key string }
-
 // Load reads the file for the server, which needs every secret that it names.
 func Load(path string) (*Config, error) { return load(path, false, loader.config) }
 
@@ -78,7 +76,7 @@ func load[T any](path string, client bool, decode func(loader, *node) (*T, *faul
 	root, f := parseDocument(data)
 	if f == nil {
 		var c *T
-		if c, f = decode(loader{dir, client}, root); f == nil {
+		if c, f = decode(loader{dir: dir, client: client}, root); f == nil {
 			return c, nil
 		}
 	}
@@ -114,6 +112,8 @@ func withoutPath(err error) error {
 type loader struct {
 	dir    string
 	client bool
+	// posted is set for a flow that has come over HTTP.
+	posted bool
 }
 
 var serverVersion = regexp.MustCompile(`^(5\.7|[89]\.\d\d?)\.\d\d?(\D[ -~]{0,40})?$`)
@@ -143,6 +143,7 @@ func (l loader) config(root *node) (*Config, *fault) {
 		"data_dir":        l.path(&c.DataDir),
 		"listen":          listenAddress(&c.Listen),
 		"http":            listenAddress(&c.HTTP),
+		"http_tls":        l.keyPair(&c.HTTPTLS),
 		"advertise":       scalar(&c.Advertise, parseDialAddress),
 		"server_id":       number(&c.ServerID, 1, math.MaxUint32),
 		"max_binlog_size": scalar(&c.MaxBinlogSize, ParseBinlogSize),
@@ -154,7 +155,7 @@ func (l loader) config(root *node) (*Config, *fault) {
 		"relay_quota":        size(&c.RelayQuota, mib, 1024*tib),
 		"log_level":          choice(&c.LogLevel, "debug", "info", "warn", "error"),
 		"server_version":     text(&c.ServerVersion),
-		"tls":                section(fields{"cert": l.pemFile(&c.TLS.Cert), "key": l.pemFile(&c.TLS.Key)}),
+		"tls":                l.keyPair(&c.TLS),
 		"require_tls":        scalar(&c.RequireTLS, parseBool),
 		"max_connections":    number(&c.MaxConnections, 1, 100_000),
 		"handshake_timeout":  scalar(&c.HandshakeTimeout, parseDuration),
@@ -188,8 +189,6 @@ func (c *Config) check() *fault {
 		return invalid("http", "listen has this address too; give each its own port")
 	case c.ServerVersion != "" && !serverVersion.MatchString(c.ServerVersion):
 		return invalid("server_version", "%s is not a MySQL version from 5.7.x to 9.x; write one such as 8.0.36 or 8.4.2-binweave", shown(c.ServerVersion))
-	case (c.TLS.Cert == "") != (c.TLS.Key == ""):
-		return invalid("tls", halfKeyPair)
 	}
 	return checkInterval("handshake_timeout", c.HandshakeTimeout)
 }

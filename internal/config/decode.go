@@ -139,7 +139,9 @@ func parseBool(s string) (bool, error) {
 }
 
 func (l loader) absolute(path string) (string, error) {
-	if strings.HasPrefix(path, "~/") {
+	if err := l.mayRead(path); err != nil {
+		return "", err
+	} else if strings.HasPrefix(path, "~/") {
 		return "", errors.New("~ is not expanded; write the full path")
 	}
 	if filepath.IsAbs(path) {

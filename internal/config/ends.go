@@ -1,6 +1,9 @@
 package config
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Values of Source.Type and Sink.Type, besides TypeMySQL.
 const (
@@ -184,6 +187,22 @@ type Plugin struct {
 	// Watch lists files at whose change the program is started anew.
 	Watch   []string      `json:"watch,omitempty"`
 	Timeout time.Duration `json:"timeout_ns"`
+}
+
+// String returns the type, and where the source is.
+func (s Source) String() string {
+	if s.Type == TypeMySQL {
+		return s.Type + " " + s.MySQL.Source()
+	}
+	return strings.TrimSpace(s.Type + " " + s.Redis.AOF + s.Link.target(s.Sentinel))
+}
+
+// String returns the type, and where the sink is.
+func (s Sink) String() string {
+	if s.Type == TypePlugin {
+		return s.Type + " " + s.Plugin.Command[0]
+	}
+	return s.Type + " " + s.target()
 }
 
 // CarriesCommands reports a flow that passes on Redis's own commands, not rows.

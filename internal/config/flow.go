@@ -9,7 +9,11 @@ type Moray struct {
 	// Worker names this process among those that share the store.
 	Worker string
 	Store  Store
-	Flows  []Flow
+	// HTTP is host:port, or empty for off. Users may log in there.
+	HTTP    string
+	HTTPTLS TLS
+	Users   []User
+	Flows   []Flow
 	// Standby is set if the file lacks even the key flows, and so has no say in what runs.
 	Standby bool
 }

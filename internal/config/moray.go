@@ -71,11 +71,17 @@ func (l loader) moray(root *node) (*Moray, *fault) {
 		"log_level": choice(&m.LogLevel, "debug", "info", "warn", "error"),
 		"worker":    scalar(&m.Worker, parseName),
 		"store":     typed(l, &m.Store, &m.Store.Type, storeTypes),
+		"http":      listenAddress(&m.HTTP),
+		"http_tls":  l.keyPair(&m.HTTPTLS),
+		"users":     list(&m.Users, l.user),
 		"flows":     list(&m.Flows, l.flow),
 	})(root); f != nil {
 		return nil, f
 	}
-	return m, unique(root, "flows", m.Flows, "name, ignoring letter case", func(f Flow) string { return strings.ToLower(f.Name) })
+	return m, cmp.Or(
+		unique(root, "users", m.Users, "name", func(u User) string { return u.Name }),
+		unique(root, "flows", m.Flows, "name, ignoring letter case", func(f Flow) string { return strings.ToLower(f.Name) }),
+	)
 }
 
 func parseName(s string) (string, error) {

@@ -22,7 +22,7 @@ func (Secret) GoString() string { return mask }
 // withPassword adds to a section the three ways of giving a password.
 func (l loader) withPassword(to *Secret, known fields) fields {
 	known["password"] = verbatim(to)
-	known["password_env"] = l.indirect(to, passwordFromEnv)
+	known["password_env"] = l.indirect(to, l.passwordFromEnv)
 	known["password_file"] = l.indirect(to, l.passwordFromFile)
 	return known
 }

@@ -83,3 +83,16 @@ func (t ChannelTLS) check() *fault {
 	}
 	return nil
 }
+
+// TLS names a server's PEM files: both, or neither.
+type TLS struct{ Cert, Key string }
+
+func (l loader) keyPair(to *TLS) decoder {
+	return func(n *node) *fault {
+		f := section(fields{"cert": l.pemFile(&to.Cert), "key": l.pemFile(&to.Key)})(n)
+		if f == nil && (to.Cert == "") != (to.Key == "") {
+			return n.fault(halfKeyPair)
+		}
+		return f
+	}
+}

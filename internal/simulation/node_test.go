@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/scribe"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -93,32 +94,18 @@ func (n *node) xaPrepare(b branch, onePhase bool) []byte {
 	return binlog.AppendEvent(binlog.AppendQuery(events, n.header, "XA END "+b.xid), n.header, binlog.TypeXAPrepare, 0, 0, body)
 }
 
-// insert appends a statement that inserts one row, of at most eight columns. All tables have the same id.
-func (n *node) insert(dst []byte, table seqevent.Unit, types, metadata string, row ...[]byte) []byte {
-	const idAndFlags = "\x55\x00\x00\x00\x00\x00\x01\x00"
-	counted := func(s string) string { return string(rune(len(s))) + s }
-	dst = binlog.AppendEvent(dst, n.header, binlog.TypeTableMap, 0, 0,
-		[]byte(idAndFlags+counted(table.DB)+"\x00"+counted(table.Table)+"\x00"+counted(types)+counted(metadata)+"\x00"))
-	start := append([]byte(idAndFlags), 2, 0, byte(len(types)), 1<<len(types)-1, 0)
-	return binlog.AppendEvent(dst, n.header, binlog.TypeWriteRows, 0, 0, append([][]byte{start}, row...)...)
-}
-
 // rowStart is where, in the body of its event, the value of a table's one LONGBLOB column starts.
 const rowStart = 17
 
 func (n *node) rows(dst []byte, writes []write) []byte {
 	for _, w := range writes {
-		dst = n.insert(dst, w.table, "\xfc", "\x04", le.AppendUint32(nil, uint32(len(w.row))), w.row)
+		dst = scribe.AppendRow(dst, n.header, w.table, w.row)
 	}
 	return dst
 }
 
 func (n *node) sequenceRow(e seqevent.Event) []byte {
-	text := func(s string) []byte { return append(le.AppendUint16(nil, uint16(len(s))), s...) }
-	action := map[seqevent.Action]byte{seqevent.Lock: 1, seqevent.Unlock: 2}[e.Action]
-	// BIGINT, ENUM, VARCHAR(64), VARCHAR(64), BIGINT, VARCHAR(255)
-	return n.insert(nil, seqevent.Unit{DB: seqevent.Schema, Table: seqevent.Table}, "\x08\xfe\x0f\x0f\x08\x0f", "\xf7\x01\x00\x01\x00\x01\xfc\x03",
-		le.AppendUint64(nil, e.Seq), []byte{action}, text(e.DB), text(e.Table), le.AppendUint64(nil, e.After), text(e.Note))
+	return scribe.AppendSequenceRow(nil, n.header, e)
 }
 
 // mount gives the node an empty folder.

@@ -3,7 +3,6 @@ package weave
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"path/filepath"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/console"
 	"github.com/binweave/binweave/internal/election"
 	"github.com/binweave/binweave/internal/mirror"
 	"github.com/binweave/binweave/storage"
@@ -31,6 +31,8 @@ type server struct {
 	log     *storage.Log
 	archive storage.Archive // nil for none
 	front   *binlogserver.Server
+	// serving is set once front takes clients.
+	serving atomic.Bool
 	source  *mirror.Source
 	member  *election.Member // nil without etcd
 	uuid    atomic.Pointer[binlog.UUID]
@@ -46,8 +48,8 @@ type server struct {
 }
 
 // Serve runs a server until ctx ends, and then returns nil. It calls ready
-// with the address of its MySQL port, once that is open.
-func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready func(net.Addr)) (err error) {
+// with the addresses of its ports, once they are open.
+func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready func(mysql, http net.Addr)) (err error) {
 	lock, err := lockDataDir(cfg.DataDir)
 	if err != nil {
 		return err
@@ -65,24 +67,29 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 		return err
 	}
 	s.source = mirror.NewSource(s.log, s.currentPapers, s.alarms)
-	listener, err := listen("listen", cfg.Listen)
+	listener, err := console.Listen("listen", cfg.Listen)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
 
 	g, ctx := errgroup.WithContext(ctx)
+	var web net.Listener
 	if cfg.HTTP != "" {
-		web, err := listen("http", cfg.HTTP)
-		if err != nil {
+		if web, err = console.Listen("http", cfg.HTTP); err != nil {
 			return err
 		}
-		g.Go(func() error { return s.serveHTTP(ctx, web) })
 	}
 	if cfg.Etcd != nil {
 		s.member = election.New(*cfg.Etcd, s.name(), cfg.PeerAddress(), s.alarms)
 		defer s.member.Close()
 		g.Go(func() error { s.member.Run(ctx); return nil })
+	}
+	var webAddress net.Addr
+	if web != nil {
+		webAddress = web.Addr()
+		logger.Info("the console is up", zap.Stringer("http", webAddress))
+		g.Go(func() error { return s.newConsole().Serve(ctx, web) })
 	}
 	end, _ := s.log.Tail()
 	logger.Info("serving", zap.Stringer("listen", listener.Addr()), zap.String("data_dir", cfg.DataDir), zap.Stringer("position", end))
@@ -98,7 +105,8 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 			return nil
 		}
 		g.Go(func() error { s.retain(ctx); return nil })
-		ready(listener.Addr())
+		s.serving.Store(true)
+		ready(listener.Addr(), webAddress)
 		return s.front.Serve(ctx, listener)
 	})
 	err = g.Wait()
@@ -116,14 +124,6 @@ func (s *server) openLog() (err error) {
 		}
 	}
 	return err
-}
-
-func listen(key, address string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%w; stop what uses that address, or change %s in the configuration", err, key)
-	}
-	return listener, nil
 }
 
 func (s *server) serverOptions() binlogserver.Options {

@@ -69,8 +69,11 @@ type ChannelStatus struct {
 	Read       binlog.Position `json:"read"`
 	Merged     binlog.Position `json:"merged"`
 	RelayBytes int64           `json:"relay_bytes"`
-	// Violations counts those merged since the server started.
-	Violations int64 `json:"violations"`
+	// These count what was merged since the server started.
+	Transactions int64 `json:"transactions"`
+	Violations   int64 `json:"violations"`
+	// HaltedAt is the GTID of the violation that has halted it.
+	HaltedAt string `json:"halted_at,omitempty"`
 
 	errorTime time.Time
 }
@@ -138,7 +141,7 @@ func (in *intake) channelStatus(m member) (_ ChannelStatus, awaited string) {
 	fetched, merged := m.channel.Status(), in.merger.Status(m.cfg.Name)
 	out := ChannelStatus{
 		Name: m.cfg.Name, State: StateStreaming, Source: m.channel.Config().Source(), Read: fetched.Position, Merged: merged.Position,
-		RelayBytes: m.input.Queue.Size(), Violations: merged.Violations, errorTime: m.since,
+		RelayBytes: m.input.Queue.Size(), Transactions: merged.Transactions, Violations: merged.Violations, errorTime: m.since,
 	}
 	if fetched.Err != nil && !m.stopped {
 		out.Error = fetched.Err.Error()
@@ -147,7 +150,7 @@ func (in *intake) channelStatus(m member) (_ ChannelStatus, awaited string) {
 		out.Error = m.halt.Error()
 	}
 	if merged.Halt != nil {
-		out.Error, out.errorTime = merged.Halt.WithRemedy(), merged.Halt.Time
+		out.Error, out.HaltedAt, out.errorTime = merged.Halt.WithRemedy(), merged.Halt.GTID.String(), merged.Halt.Time
 	}
 	switch {
 	case m.stopped:

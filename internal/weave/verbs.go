@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/merge"
@@ -27,6 +28,8 @@ type Resolution struct {
 	Channel string `json:"channel"`
 	Skip    bool   `json:"skip"`
 	All     bool   `json:"all"`
+	// GTID, if set, is the violation that the operator has seen.
+	GTID binlog.GTID `json:"gtid,omitzero"`
 }
 
 // Definition makes or changes a channel.
@@ -71,7 +74,9 @@ func (in *intake) resolve(ctx context.Context, r Resolution) ([]*merge.Violation
 	if err != nil {
 		return nil, err
 	}
-	if m.halt != nil && in.merger.Status(m.cfg.Name).Halt == nil {
+	if halt := in.merger.Status(m.cfg.Name).Halt; halt != nil && r.GTID.Number != 0 && halt.GTID != r.GTID {
+		return nil, fmt.Errorf("channel %s is halted at %s now, not at %s; look at it again", m.cfg.Name, halt.GTID, r.GTID)
+	} else if m.halt != nil && halt == nil {
 		return nil, fmt.Errorf("there is no transaction to accept or skip; mend the cause, and run `binweave channel start %s`: %w", m.cfg.Name, m.halt)
 	}
 	done, err := in.merger.Resolve(ctx, m.cfg.Name, r.Skip, r.All)

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/binweave/binweave/moray/internal/change"
@@ -113,6 +115,36 @@ func Conflicts(dataDir, flow string, each func(change.Conflict) error) error {
 		}
 	}
 	return damage
+}
+
+// LatestConflicts returns some of the last entries, oldest first. It reads only the ends of the files, and passes over what it cannot read.
+func LatestConflicts(dataDir, flow string, most int) (latest []change.Conflict, _ error) {
+	const generousLine = 8 << 10
+	for _, name := range []string{conflictFile, olderConflictFile} {
+		lines, err := tail(filepath.Join(folder(dataDir, flow), name), int64(most+10)*generousLine)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		for _, text := range slices.Backward(lines) {
+			if line := (conflictLine{}); len(latest) < most && json.Unmarshal(text, &line) == nil && line.Version <= conflictVersion {
+				latest = append(latest, line.Conflict)
+			}
+		}
+	}
+	slices.Reverse(latest)
+	return latest, nil
+}
+
+// tail returns the lines in a file's last bytes.
+func tail(path string, size int64) ([][]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	end, err := file.Seek(0, io.SeekEnd)
+	data, failure := io.ReadAll(io.NewSectionReader(file, max(end-size, 0), size))
+	return slices.Collect(bytes.Lines(data)), errors.Join(err, failure)
 }
 
 // eachLine leaves out a last line that is still being written.

@@ -75,8 +75,9 @@ func (f *file) reload() {
 }
 
 func (f *file) adopt(cfg *config.Moray) {
-	if was := f.Config; cfg.DataDir != was.DataDir || cfg.Worker != was.Worker || cfg.LogLevel != was.LogLevel || !reflect.DeepEqual(cfg.Store, was.Store) {
-		f.unread = fmt.Errorf("%s: data_dir, store, worker and log_level count only from the start; restart the worker", f.File)
+	if was := f.Config; cfg.DataDir != was.DataDir || cfg.Worker != was.Worker || cfg.LogLevel != was.LogLevel ||
+		!reflect.DeepEqual([]any{cfg.Store, cfg.HTTP, cfg.HTTPTLS, cfg.Users}, []any{was.Store, was.HTTP, was.HTTPTLS, was.Users}) {
+		f.unread = fmt.Errorf("%s: data_dir, store, worker, log_level, http and users count only from the start; restart the worker", f.File)
 	}
 	defined := map[string]roster.Definition{}
 	for _, flow := range cfg.Flows {

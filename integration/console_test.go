@@ -1,0 +1,222 @@
+package integration
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/scribe"
+	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/seqevent"
+)
+
+// Both users of a console have this password.
+const consolePassword = "pass wörd"
+
+var consoleUsers = []object{{"name": "admin", "password": consolePassword, "role": "admin"}, {"name": "guest", "password": consolePassword}}
+
+// site is a process's HTTP port.
+type site struct {
+	t   *testing.T
+	url string
+}
+
+func awaitSite(t *testing.T, port int) site {
+	s := site{t, "http://" + loopback(port)}
+	eventually(t, "the process being ready", func() bool {
+		response, err := http.Get(s.url + "/readyz")
+		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+	})
+	return s
+}
+
+// want sends a request such as "GET /metrics" as a user or as nobody, with headers and their values in turn, and returns the body.
+func (s site) want(status int, user, request, body string, headers ...string) string {
+	s.t.Helper()
+	method, path, _ := strings.Cut(request, " ")
+	r, err := http.NewRequest(method, s.url+path, strings.NewReader(body))
+	must(s.t, err)
+	if r.Header.Set("Content-Type", "application/json"); user != "" {
+		r.SetBasicAuth(user, consolePassword)
+	}
+	for i := 0; i < len(headers); i += 2 {
+		r.Header.Set(headers[i], headers[i+1])
+	}
+	response, err := http.DefaultClient.Do(r)
+	must(s.t, err)
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	if must(s.t, err); response.StatusCode != status {
+		s.t.Fatalf("%s as %q gives %s, want %d: %s", request, user, response.Status, status, answer)
+	}
+	return string(answer)
+}
+
+func (s site) waitFor(request string, words ...string) (answer string) {
+	s.t.Helper()
+	defer func() { wantWords(s.t, answer, words...) }()
+	eventually(s.t, request, func() bool {
+		answer = s.want(http.StatusOK, "admin", request, "")
+		for _, word := range words {
+			if !strings.Contains(answer, word) {
+				return false
+			}
+		}
+		return true
+	})
+	return answer
+}
+
+// stage is a server whose nodes are files that the test writes.
+type stage struct {
+	site
+	config string
+	port   int
+	nodes  []*scribe.Node
+}
+
+func newStage(t *testing.T, names ...string) *stage {
+	dir, web := t.TempDir(), freePort(t)
+	s := &stage{config: filepath.Join(dir, "binweave.yaml"), port: freePort(t)}
+	var channels []object
+	for i, name := range names {
+		node, err := scribe.Begin(filepath.Join(dir, name), 1, uint32(101+i), binlog.GTID{Series: binlog.Series{UUID: binlog.UUID{0xaa, 15: byte(i + 1)}}})
+		must(t, err)
+		t.Cleanup(func() { must(t, node.Close()) })
+		s.nodes, channels = append(s.nodes, node), append(channels, object{"name": name, "binlog_dir": name})
+	}
+	must(t, os.WriteFile(s.config, object{"listen": s.port, "http": web, "users": consoleUsers, "channels": channels}.json(t), 0o600))
+	spawn(t, exec.Command(program, "serve", "--config", s.config))
+	s.site = awaitSite(t, web)
+	return s
+}
+
+// spawn starts a program for as long as the test, and returns all that it has printed whenever asked.
+func spawn(t *testing.T, cmd *exec.Cmd) (process *mysqltest.Process, printed func() string) {
+	out, err := os.Create(filepath.Join(t.TempDir(), "printed"))
+	must(t, err)
+	defer out.Close()
+	cmd.Stdout, cmd.Stderr = out, out
+	process, err = mysqltest.Spawn(cmd)
+	must(t, err)
+	printed = func() string { return string(readFile(t, out.Name())) }
+	t.Cleanup(func() {
+		if process.Kill(); t.Failed() {
+			t.Logf("%s has printed:\n%.3000s", cmd.Args, printed())
+		}
+	})
+	return process, printed
+}
+
+// announce has a node commit a lock, or an unlock if after is -1.
+func (s *stage) announce(node int, seq uint64, unit seqevent.Unit, after int) {
+	e := seqevent.Event{Seq: seq, Action: seqevent.Unlock, Unit: unit}
+	if after >= 0 {
+		e.Action, e.After = seqevent.Lock, uint64(after)
+	}
+	s.nodes[node].Announce(e)
+	must(s.t, s.nodes[node].Flush())
+}
+
+func (s *stage) insert(node int, table seqevent.Unit) string {
+	id := s.nodes[node].Insert(table, "row")
+	must(s.t, s.nodes[node].Flush())
+	return id.String()
+}
+
+var shopUnit, ordersUnit = seqevent.Unit{DB: "shop"}, seqevent.Unit{DB: "shop", Table: "orders"}
+
+func TestAPIOfAServer(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, "east", "west")
+	s.announce(0, 1, shopUnit, 0)
+	first := s.insert(0, ordersUnit)
+	s.announce(1, 3, shopUnit, 2)
+	s.waitFor("GET /metrics", `binweave_channel_state{channel="west",state="waiting"} 1`, `binweave_channel_transactions_total{channel="east"} 2`, "binweave_ready 1")
+	wantWords(t, s.want(http.StatusOK, "guest", "GET /api/overview", ""), "unlock 2")
+	s.announce(0, 2, shopUnit, -1)
+	s.waitFor("GET /api/sequence?limit=1", `[{"seq":3,"action":"lock"`)
+	wantWords(t, s.want(http.StatusOK, "guest", "GET /api/transactions?limit=1&from="+first, ""), `"channel":"east"`, "shop.orders")
+	s.want(http.StatusBadRequest, "guest", "GET /api/transactions?from=soon", "")
+	s.want(http.StatusNotFound, "guest", "GET /api/transactions?from="+first+"999", "")
+	s.want(http.StatusNotFound, "guest", "GET /api/nothing", "")
+
+	const stop = "POST /api/channels/east/stop"
+	s.want(http.StatusUnauthorized, "", "GET /api/overview", "")
+	s.want(http.StatusUnauthorized, "nobody", stop, "")
+	s.want(http.StatusUnauthorized, "", "POST /api/session", `{"user": "admin", "password": "wrong"}`)
+	s.want(http.StatusForbidden, "guest", stop, "")
+	s.want(http.StatusForbidden, "admin", stop, "", "Sec-Fetch-Site", "same-site")
+	s.want(http.StatusForbidden, "admin", stop, "", "Origin", "http://other.example")
+	s.want(http.StatusUnsupportedMediaType, "admin", stop, "", "Content-Type", "text/plain")
+	s.waitFor("GET /metrics", `{channel="east",state="streaming"} 1`)
+	s.want(http.StatusOK, "admin", stop, "")
+	s.waitFor("GET /api/status", `"name":"east","state":"stopped"`)
+	s.want(http.StatusOK, "admin", "POST /api/channels/east/start", "")
+	s.want(http.StatusConflict, "admin", "POST /api/channels/north/start", "")
+	s.want(http.StatusBadRequest, "admin", "POST /api/handoffs", `{"unit": "shop", "to": "east", "dryrun": true}`)
+
+	stray := s.insert(0, ordersUnit)
+	s.waitFor("GET /api/overview", `"halted_at":"`+stray)
+	wantWords(t, s.want(http.StatusConflict, "admin", "POST /api/channels/east/resolve", `{"action": "skip", "gtid": "`+first+`"}`), "halted at "+stray)
+	wantWords(t, s.want(http.StatusOK, "admin", "POST /api/channels/east/resolve", `{"action": "accept", "gtid": "`+stray+`"}`), stray)
+	s.waitFor("GET /metrics", `binweave_channel_violations_total{channel="east"} 1`)
+
+	watch, printed := spawn(t, exec.Command(program, "status", "--watch=100ms", "--config", s.config))
+	eventually(t, "the status coming twice", func() bool { return strings.Count(printed(), "Global log:") >= 2 })
+	must(t, watch.Stop(syscall.SIGTERM))
+}
+
+func TestAPIOfMoray(t *testing.T) {
+	t.Parallel()
+	source, target, port := servicetest.Redis(t, ""), servicetest.Redis(t, ""), freePort(t)
+	source.Do("SET a 1")
+	w := configureMoray(t, redisFlow(source.Port, servicetest.Redis(t, "").Port).with("name", "listed"))
+	w.config["http"], w.config["users"] = port, consoleUsers
+	w.start()
+	s, flow := awaitSite(t, port), redisFlow(source.Port, target.Port)
+	post := func(status int, flow object) string { return s.want(status, "admin", "POST /api/flows", string(flow.json(t))) }
+	s.want(http.StatusForbidden, "guest", "POST /api/flows", string(flow.json(t)))
+	s.want(http.StatusForbidden, "guest", "GET /api/conflicts", "")
+	wantWords(t, post(http.StatusBadRequest, flow.with("sink", object{"type": "plugin", "command": "true"})), "runs code")
+	wantWords(t, post(http.StatusBadRequest, flow.with("lua", "../moray.yaml")), "only in the folder shared")
+	wantWords(t, post(http.StatusBadRequest, flow.withSource("password_file", w.configFile())), "only in the folder shared")
+	wantWords(t, post(http.StatusBadRequest, flow.withSource("password_env", "HOME")), "MORAY_")
+	s.waitFor("GET /api/overview", `"name":"listed"`)
+	wantWords(t, post(http.StatusConflict, flow.with("name", "LISTED")), "already")
+	post(http.StatusOK, flow)
+	w.waitForEqualKeys(source, target)
+
+	w.stop()
+	w.start()
+	s = awaitSite(t, port)
+	source.Do("INCR a")
+	s.waitFor("GET /metrics", `binweave_flow_rows_total{flow="cache"} 1`, `binweave_flow_state{flow="cache",state="streaming"} 1`)
+	wantWords(t, s.want(http.StatusOK, "admin", "POST /api/flows/cache/pause", ""), `"state":"paused"`)
+	source.Do("INCR a")
+	wantReply(t, target, "2", "GET a")
+	s.want(http.StatusOK, "admin", "POST /api/flows/cache/resume", "")
+	w.waitForEqualKeys(source, target)
+	wantWords(t, s.want(http.StatusConflict, "admin", "DELETE /api/flows/listed", ""), "take it out of the file")
+	s.want(http.StatusOK, "admin", "DELETE /api/flows/cache", "")
+	if flows := w.flows(); len(flows) != 1 {
+		t.Errorf("the flows are %+v", flows)
+	}
+
+	// The manual and the example rules name the metrics that there are.
+	server := newStage(t, "east")
+	scraped := s.want(http.StatusOK, "", "GET /metrics", "") + server.want(http.StatusOK, "", "GET /metrics", "") + "binweave_alarm"
+	names, manual := regexp.MustCompile(`binweave_\w+`), string(readFile(t, "../docs/console.md"))
+	wantWords(t, scraped, names.FindAllString(manual+string(readFile(t, "../examples/alerts.yaml")), -1)...)
+	wantWords(t, manual, names.FindAllString(scraped, -1)...)
+	w.writeFile("moray.yaml", "flows: 1")
+	s.waitFor("GET /metrics", `binweave_alarm{alarm="configuration",subject=`)
+}

@@ -1,0 +1,127 @@
+package console
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strconv"
+
+	"go.uber.org/zap"
+)
+
+const maxBody = 256 << 10
+
+// MostEntries is the highest limit that a query may name.
+const MostEntries = 1000
+
+// Request is one of a user who has logged in.
+type Request struct {
+	*http.Request
+	Account Account
+}
+
+// statusError is a fault that has a status of its own. Any other is a 409: the request is understood, and cannot be done now.
+type statusError struct {
+	error
+	status int
+}
+
+// NotFoundf returns a fault with status 404.
+func NotFoundf(format string, args ...any) error {
+	return statusError{fmt.Errorf(format, args...), http.StatusNotFound}
+}
+
+// Invalid returns a fault with status 400, or nil for none.
+func Invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return statusError{err, http.StatusBadRequest}
+}
+
+// Decode reads a JSON body, which may be empty, and refuses fields that the value lacks.
+func (r *Request) Decode(value any) error {
+	decoder := json.NewDecoder(r.Body)
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(value); err != nil && !errors.Is(err, io.EOF) {
+		return Invalid(fmt.Errorf("the body is not the JSON that this route takes: %w", err))
+	}
+	return nil
+}
+
+var errNotAdmin = statusError{errors.New("this needs a user with role: admin"), http.StatusForbidden}
+
+// MustBeAdmin is for a route that shows rows.
+func (r *Request) MustBeAdmin() error {
+	if !r.Account.Admin {
+		return errNotAdmin
+	}
+	return nil
+}
+
+// Limit returns how many entries the query asks for.
+func (r *Request) Limit() (int, error) {
+	const usual = 100
+	if !r.URL.Query().Has("limit") {
+		return usual, nil
+	}
+	n, err := strconv.Atoi(r.URL.Query().Get("limit"))
+	if err != nil || n < 1 || n > MostEntries {
+		return 0, Invalid(fmt.Errorf("limit is a whole number from 1 to %d", MostEntries))
+	}
+	return n, nil
+}
+
+// Handle adds a route, whose answer is JSON. Any method but GET needs an admin, and is logged.
+func (c *Console) Handle(pattern string, answer func(*Request) (any, error)) {
+	c.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		account, ok := c.door.identify(r)
+		changes := r.Method != http.MethodGet && r.Method != http.MethodHead
+		switch {
+		case !ok:
+			if r.Header.Get(pageHeader) == "" { // a browser would ask by itself, in front of the page's own form
+				w.Header().Set("WWW-Authenticate", `Basic realm="binweave", charset="UTF-8"`)
+			}
+			refuse(w, http.StatusUnauthorized, "log in as one of the configured users")
+			return
+		case changes && !account.Admin:
+			refuse(w, errNotAdmin.status, errNotAdmin.Error())
+			return
+		case r.Method == http.MethodPost && !isDeliberate(r):
+			refuse(w, http.StatusUnsupportedMediaType, notDeliberate)
+			return
+		}
+		body, err := answer(&Request{r, account})
+		if changes {
+			c.opts.Logger.Info("a request over HTTP", zap.String("user", account.Name), zap.String("request", r.Method+" "+r.URL.EscapedPath()), zap.Bool("done", err == nil))
+		}
+		if known, ok := errors.AsType[statusError](err); ok {
+			refuse(w, known.status, err.Error())
+		} else if err != nil {
+			refuse(w, http.StatusConflict, err.Error())
+		} else {
+			reply(w, http.StatusOK, body)
+		}
+	})
+}
+
+const notDeliberate = "send the header Content-Type: application/json"
+
+// isDeliberate reports a type that no form can send, nor a script of another site without asking first.
+func isDeliberate(r *http.Request) bool {
+	kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")) // one that cannot be read is none
+	return kind == "application/json" || kind == "application/yaml"
+}
+
+func refuse(w http.ResponseWriter, status int, why string) {
+	reply(w, status, map[string]string{"error": why})
+}
+
+func reply(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has left
+}

@@ -1,0 +1,121 @@
+// Package console is the HTTP side of a server and of a Moray worker: the page,
+// its JSON API, the metrics and the health checks. docs/console.md lists the routes.
+//
+//   - Only the page itself, the metrics and the health checks need no account.
+//   - Only an admin changes anything, and never at another site's request.
+//   - The page loads nothing from elsewhere, and may not be framed.
+package console
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/binweave/binweave/internal/config"
+)
+
+//go:embed page/*.html page/*.css page/*.js page/*.svg
+var page embed.FS
+
+// Options is what a console shows, and to whom.
+type Options struct {
+	Users []config.User
+	TLS   config.TLS
+	// Look returns how things are now.
+	Look   func(context.Context) Overview
+	Logger *zap.Logger
+}
+
+// Console is an http.Handler that its program adds routes to.
+type Console struct {
+	opts    Options
+	routes  *http.ServeMux
+	door    *door
+	history history
+}
+
+// New returns one with the routes that both programs have.
+func New(opts Options) *Console {
+	c := &Console{opts: opts, routes: http.NewServeMux(), door: newDoor(opts.Users)}
+	files, _ := fs.Sub(page, "page") // it is embedded
+	c.routes.Handle("GET /", http.FileServerFS(files))
+	c.routes.Handle("GET /metrics", metrics(opts.Look))
+	c.routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	c.routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if !opts.Look(r.Context()).Ready {
+			http.Error(w, "not ready", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	c.routes.HandleFunc("POST /api/session", c.door.logIn)
+	c.routes.HandleFunc("DELETE /api/session", c.door.logOut)
+	c.Handle("GET /api/session", func(r *Request) (any, error) { return r.Account, nil })
+	c.Handle("GET /api/overview", func(r *Request) (any, error) { return c.history.rated(opts.Look(r.Context())), nil })
+	c.Handle("GET /api/history", func(r *Request) (any, error) {
+		after, _ := time.Parse(time.RFC3339, r.URL.Query().Get("after")) // without one it is all
+		return c.history.after(after), nil
+	})
+	c.Handle("GET /api/", func(r *Request) (any, error) { return nil, NotFoundf("there is no route %s here", r.URL.Path) })
+	return c
+}
+
+func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h := w.Header()
+	h.Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'")
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Referrer-Policy", "same-origin")
+	h.Set("Cache-Control", "no-store")
+	if err := new(http.CrossOriginProtection).Check(r); err != nil {
+		refuse(w, http.StatusForbidden, "a page of another site has sent this request")
+		return
+	}
+	r.Body = http.MaxBytesReader(w, r.Body, maxBody)
+	c.routes.ServeHTTP(w, r)
+}
+
+// Serve answers until ctx ends, and then returns nil.
+func (c *Console) Serve(ctx context.Context, listener net.Listener) error {
+	const patience = 10 * time.Second
+	g, ctx := errgroup.WithContext(ctx)
+	web := &http.Server{
+		Handler: c, ReadHeaderTimeout: patience, IdleTimeout: time.Minute, ErrorLog: zap.NewStdLog(c.opts.Logger),
+		BaseContext: func(net.Listener) context.Context { return ctx },
+	}
+	g.Go(func() error {
+		c.history.record(ctx, c.opts.Look)
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = web.Shutdown(grace) // the rest is closed next
+		return web.Close()
+	})
+	g.Go(func() (err error) {
+		if tls := c.opts.TLS; tls.Cert != "" {
+			err = web.ServeTLS(listener, tls.Cert, tls.Key)
+		} else {
+			err = web.Serve(listener)
+		}
+		if errors.Is(err, http.ErrServerClosed) {
+			return nil
+		}
+		return fmt.Errorf("http: %w", err)
+	})
+	return g.Wait()
+}
+
+// Listen opens the address of a key of the configuration.
+func Listen(key, address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w; stop what uses that address, or change %s in the configuration", err, key)
+	}
+	return listener, nil
+}

@@ -1,0 +1,123 @@
+package console
+
+import (
+	"crypto/rand"
+	"crypto/subtle"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/password"
+)
+
+const (
+	// pageHeader marks the page's own requests.
+	pageHeader   = "X-Console"
+	sessionLife  = 12 * time.Hour
+	mostSessions = 1000
+	// A wrong password is answered after this time.
+	penalty = 300 * time.Millisecond
+)
+
+// Account is a user who has logged in.
+type Account struct {
+	Name  string `json:"user"`
+	Admin bool   `json:"admin"`
+}
+
+type session struct {
+	Account
+	token string
+	ends  time.Time
+}
+
+// door knows the users, and the sessions that they have opened since the process started.
+type door struct {
+	users []config.User
+	// cookie is this process's own name for it, since a browser sends a host's cookies to all its ports.
+	cookie string
+
+	mu sync.Mutex
+	// sessions has the oldest first.
+	sessions []session
+}
+
+func newDoor(users []config.User) *door {
+	return &door{users: users, cookie: "binweave-" + rand.Text()[:8]}
+}
+
+func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+
+func (d *door) admit(name, given string) (_ Account, ok bool) {
+	i := slices.IndexFunc(d.users, func(u config.User) bool { return u.Name == name })
+	if i >= 0 && d.users[i].PasswordHash != "" {
+		hash, err := password.Parse(string(d.users[i].PasswordHash))
+		ok = err == nil && hash.Verify(given)
+	} else if i >= 0 {
+		ok = same(given, string(d.users[i].Password))
+	}
+	if !ok {
+		time.Sleep(penalty)
+		return Account{}, false
+	}
+	return Account{name, d.users[i].Role == config.RoleAdmin}, true
+}
+
+// find returns the index of a request's session, or -1. The caller holds the lock.
+func (d *door) find(r *http.Request) int {
+	cookie, err := r.Cookie(d.cookie)
+	if err != nil {
+		return -1
+	}
+	return slices.IndexFunc(d.sessions, func(s session) bool { return same(s.token, cookie.Value) && time.Now().Before(s.ends) })
+}
+
+func (d *door) identify(r *http.Request) (Account, bool) {
+	if name, given, ok := r.BasicAuth(); ok {
+		return d.admit(name, given)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if i := d.find(r); i >= 0 {
+		return d.sessions[i].Account, true
+	}
+	return Account{}, false
+}
+
+func (d *door) setCookie(w http.ResponseWriter, r *http.Request, token string, life time.Duration) {
+	http.SetCookie(w, &http.Cookie{Name: d.cookie, Value: token, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, Secure: r.TLS != nil, SameSite: http.SameSiteStrictMode})
+}
+
+func (d *door) logIn(w http.ResponseWriter, r *http.Request) {
+	var given struct{ User, Password string }
+	if !isDeliberate(r) {
+		refuse(w, http.StatusUnsupportedMediaType, notDeliberate)
+		return
+	} else if (&Request{Request: r}).Decode(&given) != nil { // the decoder's words could quote the password
+		refuse(w, http.StatusBadRequest, "send user and password, as JSON")
+		return
+	}
+	account, ok := d.admit(given.User, given.Password)
+	if !ok {
+		refuse(w, http.StatusUnauthorized, "the user or the password is wrong")
+		return
+	}
+	s := session{account, rand.Text(), time.Now().Add(sessionLife)}
+	d.mu.Lock()
+	d.sessions = append(d.sessions[max(len(d.sessions)+1-mostSessions, 0):], s)
+	d.mu.Unlock()
+	d.setCookie(w, r, s.token, sessionLife)
+	reply(w, http.StatusOK, account)
+}
+
+func (d *door) logOut(w http.ResponseWriter, r *http.Request) {
+	d.mu.Lock()
+	if i := d.find(r); i >= 0 {
+		d.sessions = slices.Delete(d.sessions, i, i+1)
+	}
+	d.mu.Unlock()
+	d.setCookie(w, r, "", -time.Second)
+	reply(w, http.StatusOK, struct{}{})
+}

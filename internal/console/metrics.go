@@ -1,0 +1,84 @@
+package console
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// states lists those of each kind of part, so that each has a series even while it is 0.
+var states = map[string][]string{
+	KindChannel: {"connecting", "streaming", "waiting", "stopped", "halted"},
+	KindFlow:    {"connecting", "copying", "streaming", "paused", "stopped", "halted"},
+}
+
+func metrics(look func(context.Context) Overview) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		registry := prometheus.NewRegistry()
+		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(look(r.Context())))
+		promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(w, r)
+	})
+}
+
+// collector is a prometheus.Collector for one scrape.
+type collector Overview
+
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func flag(set bool) float64 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func (o collector) Collect(out chan<- prometheus.Metric) {
+	// add takes labels and their values in turn.
+	add := func(name, help string, value float64, labels ...string) {
+		kind, pairs := prometheus.GaugeValue, prometheus.Labels{}
+		if strings.HasSuffix(name, "_total") {
+			kind = prometheus.CounterValue
+		}
+		for i := 0; i < len(labels); i += 2 {
+			pairs[labels[i]] = strings.ToValidUTF8(labels[i+1], "?")
+		}
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("binweave_"+name, help, nil, pairs), kind, value)
+	}
+	add("build_info", "Always 1.", 1, "version", o.Version, "program", o.Program)
+	add("ready", "1 if /readyz answers 200.", flag(o.Ready))
+	for _, a := range o.Alarms {
+		add("alarm", "1 for each alarm that is raised.", 1, "alarm", a.Name, "subject", a.Subject)
+	}
+	readers, furthest := 0, 0.0
+	for _, p := range o.Parts {
+		if !p.counts() {
+			if p.Kind != KindMirror {
+				readers, furthest = readers+1, max(furthest, p.LagSeconds)
+			}
+			continue
+		}
+		own := func(name, help string, value float64) { add(p.Kind+"_"+name, help, value, p.Kind, p.Name) }
+		for _, state := range states[p.Kind] {
+			add(p.Kind+"_state", "1 for the state that it is in.", flag(p.State == state), p.Kind, p.Name, "state", state)
+		}
+		own("lag_seconds", "The age of the oldest transaction that waits.", p.LagSeconds)
+		if own("transactions_total", "Transactions merged or applied.", float64(p.Transactions)); p.Kind == KindChannel {
+			own("violations_total", "Violations of ownership merged.", float64(p.Violations))
+			own("relay_bytes", "What is fetched and not merged.", float64(p.RelayBytes))
+		} else {
+			own("rows_total", "Rows or commands applied.", float64(p.Rows))
+			own("conflicts_total", "Entries written to the conflict log.", float64(p.Conflicts))
+		}
+	}
+	if o.Program != ProgramServer {
+		return
+	}
+	add("active", "1 if this server merges.", flag(o.Role == "active"))
+	add("log_bytes", "The size of the global log's files on this disk.", float64(o.LogBytes))
+	add("readers", "Replicas, flows and CDC tools that read the global log.", float64(readers))
+	add("reader_behind_seconds", "The longest that a reader has been without all of the log.", furthest)
+}

@@ -1,0 +1,49 @@
+const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
+
+/** @param {number} n */
+export const count = (n) => compact.format(n);
+
+/** @param {number} n */
+export function seconds(n) {
+  if (n < 120) {
+    return `${Number(n.toFixed(n < 10 ? 1 : 0))} s`;
+  }
+  return n < 7200 ? `${Math.round(n / 60)} min` : `${Math.round(n / 3600)} h`;
+}
+
+/** @param {number} n */
+export function bytes(n) {
+  const unit = Math.min(Math.floor(Math.log2(Math.max(n, 1)) / 10), 4);
+  return `${Number((n / 1024 ** unit).toPrecision(3))} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][unit]}`;
+}
+
+/** @param {string | number} time */
+export const clock = (time) => new Date(time).toLocaleTimeString('sv');
+
+/** @param {string} time */
+export const moment = (time) => new Date(time).toLocaleString('sv');
+
+/** A part that is further behind than this many seconds is not well. */
+const tolerableLag = 30;
+
+/**
+ * Says how well a part is, as a class of the style sheet.
+ * @param {import('./api.js').Part} part
+ */
+export function tone(part) {
+  if (part.state === 'halted') {
+    return 'bad';
+  } else if (part.state === 'stopped' || part.state === 'paused') {
+    return 'off';
+  }
+  return part.state === 'waiting' || part.state === 'connecting' || part.lag_seconds > tolerableLag ? 'slow' : 'good';
+}
+
+/**
+ * Gives each of some names a colour of its own, and grey to any other.
+ * @param {string[]} names
+ * @returns {(name: string) => string}
+ */
+export function palette(names) {
+  return (name) => (names.includes(name) ? `hsl(${Math.round(214 + 137.5 * names.indexOf(name)) % 360} 55% 45%)` : '#778');
+}
