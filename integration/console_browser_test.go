@@ -40,7 +40,7 @@ func browse(s site) *browser {
 	t.Cleanup(stop)
 	ctx, _ = chromedp.NewContext(ctx)
 	b := &browser{t, ctx}
-	chromedp.ListenTarget(ctx, func(event any) {
+	must(t, chromedp.Listen(ctx, func(event any) {
 		switch e := event.(type) {
 		case *runtime.EventExceptionThrown:
 			t.Errorf("the page throws: %v", e.ExceptionDetails)
@@ -52,19 +52,25 @@ func browse(s site) *browser {
 			if e.Type != page.DialogTypeConfirm {
 				t.Errorf("the page has run a name as a script: %s", e.Message)
 			}
-			go func() { _ = chromedp.Run(ctx, page.HandleJavaScriptDialog(true)) }() // the test waits in vain otherwise
+			go func() { _, _ = chromedp.Call(ctx, page.HandleJavaScriptDialog, page.HandleJavaScriptDialogParams{Accept: true}) }() // the test waits in vain otherwise
 		}
-	})
-	must(t, chromedp.Run(ctx))
+	}))
 	b.do(chromedp.Navigate(s.url))
 	return b
 }
 
-func (b *browser) do(actions ...chromedp.Action) {
+func ask[T any](b *browser, action chromedp.Action[T]) T {
 	b.t.Helper()
 	ctx, cancel := context.WithTimeout(b.ctx, mysqltest.Patience)
 	defer cancel()
-	must(b.t, chromedp.Run(ctx, actions...))
+	answer, err := chromedp.Run(ctx, action)
+	must(b.t, err)
+	return answer
+}
+
+func (b *browser) do(action chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	ask(b, action)
 }
 
 // submit types into a form's fields, given with their values in turn, and presses its main button.
@@ -72,9 +78,10 @@ func (b *browser) submit(form string, fields ...string) {
 	b.t.Helper()
 	for i := 0; i < len(fields); i += 2 {
 		field := fmt.Sprintf("%s [name=%s]", form, fields[i])
-		b.do(chromedp.WaitVisible(field, chromedp.ByQuery), chromedp.Evaluate(fmt.Sprintf("document.querySelector(%q).value = %q", field, fields[i+1]), nil))
+		b.do(chromedp.WaitVisible(chromedp.CSS(field)))
+		ask(b, chromedp.Evaluate[string](fmt.Sprintf("document.querySelector(%q).value = %q", field, fields[i+1])))
 	}
-	b.do(chromedp.Click(form+" .primary", chromedp.ByQuery))
+	b.do(chromedp.Click(chromedp.CSS(form+" .primary")))
 }
 
 func (b *browser) logIn(user string) *browser {
@@ -86,7 +93,7 @@ func (b *browser) logIn(user string) *browser {
 
 func (b *browser) press(row, label string) {
 	b.t.Helper()
-	b.do(chromedp.Click(fmt.Sprintf(`//*[@id="parts"]//tr[td/b=%q]//button[.=%q]`, row, label), chromedp.BySearch))
+	b.do(chromedp.Click(chromedp.Search(fmt.Sprintf(`//*[@id="parts"]//tr[td/b=%q]//button[.=%q]`, row, label))))
 }
 
 // see waits until an element's text has some words.
@@ -95,7 +102,7 @@ func (b *browser) see(selector, words string) {
 	var text string
 	if mysqltest.Poll(func() (bool, error) {
 		time.Sleep(50 * time.Millisecond)
-		b.do(chromedp.Evaluate(fmt.Sprintf("document.querySelector(%q).textContent", selector), &text))
+		text = ask(b, chromedp.Evaluate[string](fmt.Sprintf("document.querySelector(%q).textContent", selector)))
 		return strings.Contains(text, words), nil
 	}) != nil {
 		b.t.Fatalf("%s has %q, want %q in it", selector, text, words)
@@ -105,9 +112,8 @@ func (b *browser) see(selector, words string) {
 // picture saves one, if BINWEAVE_SCREENSHOTS names a folder, once the charts have something to show.
 func (b *browser) picture(name string) {
 	if dir := os.Getenv("BINWEAVE_SCREENSHOTS"); dir != "" {
-		var png []byte
-		b.do(chromedp.Sleep(7*time.Second), chromedp.FullScreenshot(&png, 100))
-		must(b.t, os.WriteFile(filepath.Join(dir, name+".png"), png, 0o600))
+		time.Sleep(7 * time.Second)
+		must(b.t, os.WriteFile(filepath.Join(dir, name+".png"), ask(b, chromedp.FullScreenshot(100)), 0o600))
 	}
 }
 
@@ -132,9 +138,10 @@ func TestInteropConsoleShowsEachCondition(t *testing.T) {
 				return nil
 			})
 			defer load.finish()
-			cache := runMoray(t, object{"name": "cache", "source": mysqlAt(s.port).with("user", "guest").with("password", consolePassword), "include": "none",
+			cache := configureMoray(t, object{"name": "cache", "source": mysqlAt(s.port).with("user", "guest").with("password", consolePassword), "include": "none",
 				"sink": object{"type": "plugin", "command": []string{"python3", "sink.py", "rows.db"}}})
 			cache.writeFile("sink.py", examplePlugin(t))
+			cache.start()
 
 			b := browse(s.site)
 			b.submit("#login", "user", "admin", "password", "wrong")
@@ -167,14 +174,13 @@ func TestInteropConsoleShowsEachCondition(t *testing.T) {
 			b.see("#found", "shop.<script>")
 			b.press("east", "Stop")
 			b.see("#verdict", "east is stopped")
-			var scripts int
-			if b.do(chromedp.Evaluate("document.querySelectorAll('script').length", &scripts)); scripts != 1 {
+			if scripts := ask(b, chromedp.Evaluate[int]("document.querySelectorAll('script').length")); scripts != 1 {
 				t.Errorf("the page has %d scripts", scripts)
 			}
 
-			b.do(chromedp.Click("#logout", chromedp.ByQuery))
+			b.do(chromedp.Click(chromedp.CSS("#logout")))
 			b.logIn("guest").see("#parts", "stopped")
-			b.do(chromedp.WaitNotVisible("#parts button", chromedp.ByQuery))
+			b.do(chromedp.WaitNotVisible(chromedp.CSS("#parts button")))
 		})
 	}
 }
