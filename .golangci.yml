@@ -11,6 +11,7 @@ linters:
   default: standard
   enable:
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
@@ -24,6 +25,70 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        # These import nothing of the project.
+        ground:
+          list-mode: lax
+          files: ["**/internal/binlog/*.go", "**/internal/ddl/*.go", "**/internal/varint/*.go", "**/relay/*.go", "!$test"]
+          deny:
+            - pkg: github.com/binweave/binweave
+        # The order and the log know no network, configuration or command.
+        core:
+          list-mode: lax
+          files: ["**/merge/*.go", "**/storage/*.go", "**/seqevent/*.go", "**/internal/record/*.go", "!$test"]
+          allow:
+            - github.com/binweave/binweave/internal/binlog
+            - github.com/binweave/binweave/internal/record
+            - github.com/binweave/binweave/internal/varint
+            - github.com/binweave/binweave/relay
+            - github.com/binweave/binweave/seqevent
+            - github.com/binweave/binweave/storage
+          deny:
+            - pkg: github.com/binweave/binweave
+        # Serving reads the log, and knows nothing of how it is made.
+        serving:
+          list-mode: lax
+          files: ["**/binlogserver/*.go", "**/binlogserver/internal/**", "!$test"]
+          allow:
+            - github.com/binweave/binweave/binlogserver
+            - github.com/binweave/binweave/internal/binlog
+            - github.com/binweave/binweave/internal/password
+            - github.com/binweave/binweave/storage
+          deny:
+            - pkg: github.com/binweave/binweave
+        # A channel fills its relay, and knows nothing of what follows.
+        reading:
+          list-mode: lax
+          files: ["**/channel/*.go", "!$test"]
+          deny:
+            - pkg: github.com/binweave/binweave/merge
+            - pkg: github.com/binweave/binweave/storage
+            - pkg: github.com/binweave/binweave/binlogserver
+        # Only the commands use the wiring of a server, or Moray.
+        wiring:
+          list-mode: lax
+          files: ["**/*.go", "!**/cmd/**", "!**/bench/*.go", "!$test"]
+          deny:
+            - pkg: github.com/binweave/binweave/internal/weave
+            - pkg: github.com/binweave/binweave/moray$
+        # A source, a sink or a transform knows neither the flow that runs it nor the worker.
+        ends:
+          list-mode: lax
+          files: ["**/moray/internal/source/**", "**/moray/internal/sink/**", "**/moray/internal/transform/**", "**/moray/internal/remote/*.go", "!$test"]
+          deny:
+            - pkg: github.com/binweave/binweave/moray/internal/flow
+            - pkg: github.com/binweave/binweave/moray/internal/roster
+            - pkg: github.com/binweave/binweave/moray/internal/worker
+        # What starts servers for tests stays out of the program.
+        product:
+          list-mode: lax
+          files: ["**/*.go", "!**/bench/*.go", "!**/internal/*test/*.go", "!**/internal/bank/*.go", "!**/internal/rig/*.go", "!**/internal/demo/*/*.go", "!**/sinktest/*.go", "!$test"]
+          deny:
+            - pkg: github.com/binweave/binweave/internal/mysqltest
+            - pkg: github.com/binweave/binweave/internal/servicetest
+            - pkg: github.com/binweave/binweave/internal/s3test
+            - pkg: github.com/binweave/binweave/internal/rig
     errcheck:
       exclude-functions:
         - (*github.com/go-mysql-org/go-mysql/client.Conn).Quit

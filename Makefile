@@ -32,7 +32,7 @@ DURATION ?= 5m
 chaos:
 	BINWEAVE_CHAOS=$(DURATION) go test -count=1 -timeout=0 -v -run '^TestChaos$$' ./integration
 
-# Real replicas, CDC tools, and what needs Java or ODBC, against the program. docs/clients.md says what it needs.
+# Real replicas, CDC tools, and what needs Java, ODBC or a browser, against the program. docs/clients.md says what it needs.
 interop:
 	go test -tags interop -count=1 -timeout=10m $(ARGS) ./interop
 	go test -tags interop -count=1 -timeout=15m -run 'Interop|ZooKeeper' $(ARGS) ./moray/... ./integration

@@ -52,7 +52,9 @@ func browse(s site) *browser {
 			if e.Type != page.DialogTypeConfirm {
 				t.Errorf("the page has run a name as a script: %s", e.Message)
 			}
-			go func() { _, _ = chromedp.Call(ctx, page.HandleJavaScriptDialog, page.HandleJavaScriptDialogParams{Accept: true}) }() // the test waits in vain otherwise
+			go func() {
+				_, _ = chromedp.Call(ctx, page.HandleJavaScriptDialog, page.HandleJavaScriptDialogParams{Accept: true})
+			}() // the test waits in vain otherwise
 		}
 	}))
 	b.do(chromedp.Navigate(s.url))
@@ -81,7 +83,7 @@ func (b *browser) submit(form string, fields ...string) {
 		b.do(chromedp.WaitVisible(chromedp.CSS(field)))
 		ask(b, chromedp.Evaluate[string](fmt.Sprintf("document.querySelector(%q).value = %q", field, fields[i+1])))
 	}
-	b.do(chromedp.Click(chromedp.CSS(form+" .primary")))
+	b.do(chromedp.Click(chromedp.CSS(form + " .primary")))
 }
 
 func (b *browser) logIn(user string) *browser {

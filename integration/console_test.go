@@ -60,8 +60,9 @@ func (s site) want(status int, user, request, body string, headers ...string) st
 	return string(answer)
 }
 
-func (s site) waitFor(request string, words ...string) (answer string) {
+func (s site) waitFor(request string, words ...string) {
 	s.t.Helper()
+	var answer string
 	defer func() { wantWords(s.t, answer, words...) }()
 	eventually(s.t, request, func() bool {
 		answer = s.want(http.StatusOK, "admin", request, "")
@@ -72,7 +73,6 @@ func (s site) waitFor(request string, words ...string) (answer string) {
 		}
 		return true
 	})
-	return answer
 }
 
 // stage is a server whose nodes are files that the test writes.
@@ -183,7 +183,9 @@ func TestAPIOfMoray(t *testing.T) {
 	w.config["http"], w.config["users"] = port, consoleUsers
 	w.start()
 	s, flow := awaitSite(t, port), redisFlow(source.Port, target.Port)
-	post := func(status int, flow object) string { return s.want(status, "admin", "POST /api/flows", string(flow.json(t))) }
+	post := func(status int, flow object) string {
+		return s.want(status, "admin", "POST /api/flows", string(flow.json(t)))
+	}
 	s.want(http.StatusForbidden, "guest", "POST /api/flows", string(flow.json(t)))
 	s.want(http.StatusForbidden, "guest", "GET /api/conflicts", "")
 	wantWords(t, post(http.StatusBadRequest, flow.with("sink", object{"type": "plugin", "command": "true"})), "runs code")

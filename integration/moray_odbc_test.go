@@ -31,7 +31,7 @@ func TestInteropMorayGoesThroughODBC(t *testing.T) {
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building with ODBC: %v\n%s", err, out)
 	}
-	pollEveryType(t, w, pg, end)
+	pollEveryType(w, pg, end)
 
 	// Kills, and sessions that the server ends, lose nothing; a refusal halts.
 	pg.Exec("CREATE TABLE live.t (id int PRIMARY KEY, v int, at timestamptz DEFAULT now())")

@@ -26,7 +26,8 @@ func flowOfDB(db string, from, to *server) object {
 	return flowOf(db, from, to).with("include", []string{db})
 }
 
-func (w *worker) wantState(name, state string) flowStatus {
+func (w *worker) wantState(state string) flowStatus {
+	const name = "shop"
 	w.t.Helper()
 	flows := decode[struct{ Flows []flowStatus }](w.t, w.command("status", name, "--json")).Flows
 	if len(flows) != 1 || flows[0].State != state {
@@ -44,7 +45,7 @@ func TestMorayPausesAndRewindsOneFlow(t *testing.T) {
 	w.writeConfig()
 	wantWords(t, w.command("check"), "shop: source: ok", "blog: sink: warning: innodb_flush_log_at_trx_commit is 2")
 	wantValue(t, to, "SELECT @@GLOBAL.gtid_executed", "")
-	w.wantState("shop", "stopped")
+	w.wantState("stopped")
 	w.start()
 	w.wantCarried("shop", from, to, "shop")
 	wantWords(t, fail(t, w.args("run")...), "another binweave", "data_dir")
@@ -63,7 +64,7 @@ func TestMorayPausesAndRewindsOneFlow(t *testing.T) {
 	w.waitFor("blog", executed(t, from))
 	load.finish()
 	wantValue(t, to, count, paused)
-	if s := w.wantState("shop", "paused"); s.Position == "" || contains(t, s.Position, executed(t, from)) {
+	if s := w.wantState("paused"); s.Position == "" || contains(t, s.Position, executed(t, from)) {
 		t.Errorf("the paused flow is at %q", s.Position)
 	}
 
@@ -83,7 +84,7 @@ func TestMorayPausesAndRewindsOneFlow(t *testing.T) {
 		from.MustExec(t, "INSERT INTO shop.diary VALUES (-3, 'later')")
 		w.start()
 		w.wantCarried("shop", from, to, "shop")
-		if s := w.wantState("shop", "streaming"); s.Rows != 1 {
+		if s := w.wantState("streaming"); s.Rows != 1 {
 			t.Errorf("after a rewind to %s, the flow has applied %d rows", target, s.Rows)
 		}
 	}
@@ -165,7 +166,7 @@ func TestMorayHaltsOneFlowUntilItIsMendedOrSkipped(t *testing.T) {
 
 	halt = conflict(7)
 	w.kill()
-	wantWords(t, w.wantState("shop", "stopped").Error, halt)
+	wantWords(t, w.wantState("stopped").Error, halt)
 	wantWords(t, w.command("skip", "shop"), halt, "once a worker runs it")
 	w.start()
 	w.waitPast("shop", executed(t, from))

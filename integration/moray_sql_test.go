@@ -95,7 +95,7 @@ func TestMorayPollsWithoutLosingARow(t *testing.T) {
 }
 
 // pollEveryType is for the two ways to PostgreSQL.
-func pollEveryType(t *testing.T, w *worker, pg *postgresServer, end func(kind string) object) {
+func pollEveryType(w *worker, pg *postgresServer, end func(kind string) object) {
 	const name = `"Odd ""name""?"`
 	pg.Exec("CREATE SCHEMA live", `CREATE TABLE live.`+name+` (k text, b bytea, n numeric, d numeric(30,10), i bigint, f float8, t time, day date, j jsonb,
 		u uuid, list int[], yes boolean, "a'b$1" text, at timestamptz DEFAULT now(), PRIMARY KEY (k, b))`,
@@ -113,7 +113,7 @@ func pollEveryType(t *testing.T, w *worker, pg *postgresServer, end func(kind st
 func TestMorayPollsEveryPostgresType(t *testing.T) {
 	t.Parallel()
 	pg := servicetest.Postgres(t)
-	pollEveryType(t, configureMoray(t), pg, func(kind string) object { return postgresAt(kind, pg) })
+	pollEveryType(configureMoray(t), pg, func(kind string) object { return postgresAt(kind, pg) })
 }
 
 const (

@@ -25,7 +25,8 @@ func standby(t *testing.T, name string, store object) *worker {
 	return w
 }
 
-func (w *worker) waitToCarry(name, gtidSet string) {
+func (w *worker) waitToCarry(gtidSet string) {
+	const name = "shop"
 	w.t.Helper()
 	w.waitUnhalted(fmt.Sprint(w.config["worker"], " applying ", gtidSet), func(flows []flowStatus) bool {
 		return slices.ContainsFunc(flows, func(f flowStatus) bool {
@@ -61,24 +62,24 @@ func testStandbys(t *testing.T, storeFor func(target *server) object) {
 	first.start()
 	load := newBackground(t)
 	load.keepDiary(from, "shop")
-	first.waitToCarry("shop", executed(t, from))
+	first.waitToCarry(executed(t, from))
 
 	first.kill()
 	must(t, os.Remove(filepath.Join(first.dir, "pass.lua")))
 	second.start()
-	second.waitToCarry("shop", executed(t, from))
+	second.waitToCarry(executed(t, from))
 
 	third.start()
 	second.waitToSee(third)
 	must(t, syscall.Kill(second.process.Pid(), syscall.SIGSTOP))
-	third.waitToCarry("shop", executed(t, from))
+	third.waitToCarry(executed(t, from))
 	must(t, syscall.Kill(second.process.Pid(), syscall.SIGCONT))
 	third.waitToSee(second)
-	third.waitToCarry("shop", executed(t, from))
+	third.waitToCarry(executed(t, from))
 
 	third.kill()
 	load.finish()
-	second.waitToCarry("shop", executed(t, from))
+	second.waitToCarry(executed(t, from))
 	wantEqualRows(t, from, to, "shop")
 
 	quiet := executed(t, to)
@@ -106,7 +107,7 @@ func TestMorayStandbyOnACopyOfTheDataDirectoryShutsTheFirstOut(t *testing.T) {
 
 	second.start()
 	wantWords(t, first.waitForFlow("shop", "halting", func(f flowStatus) bool { return f.State == "halted" }).Error, "another process")
-	second.waitToCarry("shop", executed(t, from))
+	second.waitToCarry(executed(t, from))
 	second.stop()
 	first.command("resume", "shop")
 	load.finish()

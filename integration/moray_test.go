@@ -196,9 +196,9 @@ func (w *worker) waitForHalt(name, gtid string) string {
 }
 
 // waitPast returns once a flow is no longer halted, and its checkpoint has a GTID set.
-func (w *worker) waitPast(name, gtidSet string) flowStatus {
+func (w *worker) waitPast(name, gtidSet string) {
 	w.t.Helper()
-	return w.waitForFlow(name, "passing "+gtidSet, func(f flowStatus) bool { return f.State != "halted" && contains(w.t, f.Position, gtidSet) })
+	w.waitForFlow(name, "passing "+gtidSet, func(f flowStatus) bool { return f.State != "halted" && contains(w.t, f.Position, gtidSet) })
 }
 
 // waitUnhalted is poll, for a wait that any halt fails.

@@ -53,7 +53,7 @@ transaction.state.log.num.partitions=2
 	s.must(err)
 	t.Cleanup(client.Close)
 	k := &KafkaServer{s, kadm.NewClient(client), proxy}
-	s.command, s.ready = append(java, "kafka.Kafka", "kafka.properties"), func() bool {
+	s.command, s.ready = slices.Concat(java, []string{"kafka.Kafka", "kafka.properties"}), func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		brokers, err := k.Admin.ListBrokers(ctx)

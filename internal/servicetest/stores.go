@@ -29,8 +29,8 @@ func ZooKeeper(t testing.TB) *Server {
 	s.write("zoo.cfg", settings)
 	s.question, s.answer = "srvr", "Mode: standalone"
 	// It expects its distribution to provide the last two.
-	java := Java(t, "org.apache.zookeeper:zookeeper:3.9.3", "io.dropwizard.metrics:metrics-core:4.1.12.1", "org.xerial.snappy:snappy-java:1.1.10.5")
-	s.command = append(java, "org.apache.zookeeper.server.ZooKeeperServerMain", "./zoo.cfg")
+	s.command = Java(t, "org.apache.zookeeper:zookeeper:3.9.3", "io.dropwizard.metrics:metrics-core:4.1.12.1", "org.xerial.snappy:snappy-java:1.1.10.5")
+	s.command = append(s.command, "org.apache.zookeeper.server.ZooKeeperServerMain", "./zoo.cfg")
 	s.Start()
 	return s
 }

@@ -8,6 +8,7 @@ trap 'rm -rf "$work"' EXIT
 cd "$(dirname "$0")/../.."
 cp examples/*.py "$work/python"
 cp moray/internal/sqldb/testdata/*.java "$work/debezium"
+cp -R internal/console/page "$work/zongji"
 javac --release 17 -Xlint:all -Werror -d "$work" "$work/debezium/Bridge.java"
 
 cd "$work/python"
@@ -16,8 +17,9 @@ venv/bin/ruff format --quiet --diff ./*.py
 venv/bin/mypy --no-error-summary ./*.py
 
 cd "$work/zongji"
-node_modules/.bin/eslint --max-warnings 0 ./*.js
+node_modules/.bin/eslint --max-warnings 0 ./*.js page/*.js
 node_modules/.bin/tsc
+node_modules/.bin/tsc --allowJs --checkJs --noEmit --strict --skipLibCheck --target es2022 --module es2022 --types "" page/main.js
 
 cd "$work/debezium"
 mvn --batch-mode --quiet checkstyle:check

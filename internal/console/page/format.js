@@ -23,6 +23,12 @@ export const clock = (time) => new Date(time).toLocaleTimeString('sv');
 /** @param {string} time */
 export const moment = (time) => new Date(time).toLocaleString('sv');
 
+/**
+ * Shortens a folder's path to its end.
+ * @param {string} source
+ */
+export const brief = (source = '') => source.replace(/^\/.*(\/[^/]+\/[^/]+)$/, '…$1');
+
 /** A part that is further behind than this many seconds is not well. */
 const tolerableLag = 30;
 
@@ -40,10 +46,13 @@ export function tone(part) {
 }
 
 /**
- * Gives each of some names a colour of its own, and grey to any other.
+ * Gives each of some names a colour of its own, and grey to any other. Red and amber are kept for trouble.
  * @param {string[]} names
  * @returns {(name: string) => string}
  */
 export function palette(names) {
-  return (name) => (names.includes(name) ? `hsl(${Math.round(214 + 137.5 * names.indexOf(name)) % 360} 55% 45%)` : '#778');
+  return (name) => {
+    const i = names.indexOf(name);
+    return i < 0 ? '#778' : `hsl(${110 + ((104 + 77 * i) % 200)} ${55 - 10 * (i % 3)}% ${42 - 6 * (i % 2)}%)`;
+  };
 }

@@ -1,7 +1,7 @@
 // The picture of what reads and writes what.
 
 import { h } from './dom.js';
-import { bytes, count, seconds, tone } from './format.js';
+import { brief, bytes, count, seconds, tone } from './format.js';
 
 /** @typedef {import('./api.js').Part} Part */
 
@@ -16,7 +16,7 @@ function box(p) {
   const kind = readerKinds[p.kind];
   return h('div', { class: `box ${tone(p)}`, title: p.waiting_for ?? p.error ?? p.name },
     h('b', {}, p.name), h('span', { class: 'state' }, p.state),
-    p.kind !== 'flow' && h('p', { class: 'where quiet' }, kind ? `${kind}, ${p.to}` : p.from),
+    p.kind !== 'flow' && h('p', { class: 'where quiet' }, kind ? `${kind}, ${p.to}` : brief(p.from)),
     h('p', {}, !kind && `${count(p.rate)}/s · `, `lag ${seconds(p.lag_seconds)}`));
 }
 

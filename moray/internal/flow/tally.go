@@ -43,11 +43,11 @@ func newTally(from point, m *meter) *tally {
 func (t *tally) enter(txns []*change.Txn, copying bool) []*change.Txn {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	real := make([]*change.Txn, 0, len(txns))
+	whole := make([]*change.Txn, 0, len(txns))
 	var s stretch
 	for i, txn := range txns {
 		if txn.ID.Number != 0 {
-			real, t.rows = append(real, txn), t.rows+int64(len(txn.Changes)+len(txn.Commands))
+			whole, t.rows = append(whole, txn), t.rows+int64(len(txn.Changes)+len(txn.Commands))
 			if txn.Time.After(t.safe.Time) {
 				t.safe.Time = txn.Time
 			}
@@ -69,7 +69,7 @@ func (t *tally) enter(txns []*change.Txn, copying bool) []*change.Txn {
 		}
 	}
 	t.pass()
-	return real
+	return whole
 }
 
 func (t *tally) finish(done change.Progress) {

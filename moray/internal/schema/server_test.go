@@ -164,11 +164,6 @@ func (s *site) tableMaps(tables ...ddl.Object) map[ddl.Object]binlog.Event {
 	return s.exec()
 }
 
-func (s *site) tableMap(db, table string) binlog.Event {
-	o := ddl.Object{DB: db, Table: table}
-	return s.tableMaps(o)[o]
-}
-
 // described returns a table as the server describes it now.
 func (s *site) described(o ddl.Object) *change.Table {
 	t := &change.Table{DB: o.DB, Name: o.Table}

@@ -30,7 +30,7 @@ func Check(ctx context.Context, cfg config.Sink, found *change.Findings) error {
 	} else if missing != "" {
 		found.Addf(change.LevelWarning, "the account needs %s on moray.* and on the databases that it fills; for all of them, run there: %s", missing, grant)
 	}
-	needsSuper := fmt.Errorf("the account may not apply row events; run there: SET sql_log_bin = 0; GRANT SUPER ON *.* TO %s;", account.Account) //nolint:staticcheck // it ends in SQL
+	needsSuper := fmt.Errorf("the account may not apply row events; run there: SET sql_log_bin = 0; GRANT SUPER ON *.* TO %s;", account.Account)
 	s, err := connect(ctx, cfg.MySQL)
 	if cluster.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
 		return needsSuper

@@ -34,7 +34,8 @@ func (s *session) sendFormat() error {
 }
 
 func (s *session) binlog(parts ...[]byte) error {
-	sql := append(s.encoded[:0], "BINLOG '"...)
+	sql := s.encoded[:0]
+	sql = append(sql, "BINLOG '"...)
 	for _, events := range parts {
 		sql = append(base64.StdEncoding.AppendEncode(sql, events), '\n')
 	}

@@ -20,7 +20,7 @@ func IsZeroDate(c *change.Column, text []byte) bool {
 	return (c.Type == change.Date || c.Type == change.DateTime || c.Type == change.Timestamp) && bytes.HasPrefix(text, []byte("0000-00-00"))
 }
 
-// RefuseValue returns the Refusal for a value that a sink cannot write.
+// RefuseValue returns the refusal for a value that a sink cannot write.
 func RefuseValue(c *change.Column, err error) error {
 	return Refusef("column %s: %w; change the value with a script, or leave the column out with skip_columns", c.Name, err)
 }

@@ -23,7 +23,7 @@ func isScaffold(table string) bool {
 	return strings.HasPrefix(table, "_") && (pick.Base(table) != table || strings.HasSuffix(table, "_ghc"))
 }
 
-// Handler is what a sink does with the contents of a transaction. An error that is a Refusal halts the flow.
+// Handler is what a sink does with the contents of a transaction. An error of Refusef halts the flow.
 type Handler struct {
 	// Row gets a change whose After is whole.
 	Row func(*change.Change) error
@@ -31,14 +31,14 @@ type Handler struct {
 	Empty func(ddl.Object) error
 }
 
-// Refusal is a fault in what a transaction holds.
-type Refusal struct{ error }
+// refusalError is a fault in what a transaction holds.
+type refusalError struct{ error }
 
-// Refusef returns a Refusal whose text gives the cause and the remedy.
-func Refusef(format string, args ...any) error { return Refusal{fmt.Errorf(format, args...)} }
+// Refusef returns a refusal whose text gives the cause and the remedy.
+func Refusef(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
 
 func halting(err error, id binlog.GTID, table string) error {
-	if refusal, ok := errors.AsType[Refusal](err); ok {
+	if refusal, ok := errors.AsType[refusalError](err); ok {
 		return &change.HaltError{ID: id, Table: table, Err: refusal.error}
 	}
 	return err

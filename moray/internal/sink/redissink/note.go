@@ -26,7 +26,8 @@ type span struct {
 func appendSpans(dst []byte, spans []span) []byte {
 	var series binlog.Series
 	var name string
-	for i, n := 0, 0; i < len(spans); i += n {
+	var n int
+	for i := 0; i < len(spans); i += n {
 		first := &spans[i]
 		for n = 1; i+n < len(spans) && first.selects == nil && first.skipped == 0; n++ {
 			if next := &spans[i+n]; next.sent != first.sent || next.selects != nil || next.skipped != 0 ||

@@ -70,7 +70,11 @@ func connect(ctx context.Context, cfg config.Sink) (*redislink.Client, map[strin
 	if err == nil && info["role"] != "master" {
 		err = fmt.Errorf("%s is a replica; name its primary, or the group under sentinel", address)
 	}
-	return client, info, err
+	if err != nil {
+		client.Close()
+		return nil, nil, err
+	}
+	return client, info, nil
 }
 
 // Load implements serial.Target.
@@ -170,10 +174,10 @@ func (t *target) Close() { t.client.Close() }
 // Check adds what would stop a flow at its target, or weaken a guarantee.
 func Check(ctx context.Context, flow config.Flow, cfg config.Sink, found *change.Findings) error {
 	client, info, err := connect(ctx, cfg)
-	defer client.Close()
 	if err != nil {
 		return err
 	}
+	defer client.Close()
 	key := redislink.ProgressPrefix + flow.Name
 	written, err := client.Eval(ctx, "return redis.call('EXISTS', KEYS[1])", []string{key}).Bool()
 	if err != nil {
