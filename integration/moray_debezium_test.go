@@ -37,6 +37,7 @@ func comparableEvent(t *testing.T, text string) string {
 }
 
 func TestInteropMorayWritesWhatDebeziumDoes(t *testing.T) {
+	t.Parallel()
 	source, kafka := borrowServer(t), servicetest.Kafka(t)
 	source.MustExec(t, "SET NAMES utf8mb4, time_zone = '+08:00'", "CREATE DATABASE shop", "USE shop", "CREATE TABLE t "+everyMySQLType,
 		"ALTER TABLE t ADD octet TINYINT UNSIGNED, ADD medium MEDIUMINT, ADD a SMALLINT UNSIGNED, ADD b INT UNSIGNED, ADD c BIGINT, ADD price DECIMAL(6,2), ADD flag BIT(1), ADD micro DATETIME(6), ADD note TEXT, ADD shape GEOMETRY")

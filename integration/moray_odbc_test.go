@@ -14,6 +14,7 @@ import (
 )
 
 func TestInteropMorayGoesThroughODBC(t *testing.T) {
+	t.Parallel()
 	pg, prefix := servicetest.Postgres(t), filepath.Dir(filepath.Dir(mysqltest.RequireProgram(t, "isql", "psqlodbc")))
 	end := func(kind string) object {
 		return object{
@@ -31,7 +32,7 @@ func TestInteropMorayGoesThroughODBC(t *testing.T) {
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building with ODBC: %v\n%s", err, out)
 	}
-	pollEveryType(w, pg, end)
+	pollEveryType(w, pg, "9999-12-31", end)
 
 	// Kills, and sessions that the server ends, lose nothing; a refusal halts.
 	pg.Exec("CREATE TABLE live.t (id int PRIMARY KEY, v int, at timestamptz DEFAULT now())")

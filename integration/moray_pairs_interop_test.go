@@ -53,6 +53,7 @@ func TestInteropMorayJoinsEverySourceToKafkaAndOpenSearch(t *testing.T) {
 }
 
 func TestInteropMorayHaltsAtARejectedDocument(t *testing.T) {
+	t.Parallel()
 	source, search := borrowServer(t), servicetest.OpenSearch(t)
 	search.Call(http.MethodPut, "/shop.t", `{"mappings": {"properties": {"v": {"type": "byte"}}}}`)
 	source.MustExec(t, "CREATE DATABASE shop", "CREATE TABLE shop.t (a INT, b VARCHAR(9), v INT, PRIMARY KEY (a, b))", "INSERT INTO shop.t VALUES (1, 'x:y', 1)",

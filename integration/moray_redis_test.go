@@ -329,6 +329,10 @@ func TestMorayJoinsTwoRedisSites(t *testing.T) {
 		return last == before
 	})
 	wantReply(t, east, "1", "GET once")
+
+	east.Do("INCR once", "SELECT 1", "FLUSHALL")
+	wantWords(t, workers[0].waitForFlow("cache", "halting", func(f flowStatus) bool { return f.HaltedAt != "" }).Error, "FLUSHALL would take the target's own keys")
+	wantReply(t, west, "2", "GET once")
 }
 
 func TestMorayReadsAnAOF(t *testing.T) {
@@ -425,10 +429,10 @@ func TestMorayHaltsAtWhatRedisRefuses(t *testing.T) {
 
 func TestMorayMakesRowsOfRedisKeysByScript(t *testing.T) {
 	t.Parallel()
-	source, target := servicetest.Redis(t, ""), borrowServer(t)
+	source, target := servicetest.Redis(t, "", "user reader on >s3cret %R~* +@read +psync +replconf +info +select +eval +command"), borrowServer(t)
 	target.MustExec(t, "CREATE DATABASE app", "CREATE TABLE app.kept (db INT, name VARCHAR(99), type TEXT, value TEXT, expires TIMESTAMP NULL, PRIMARY KEY (db, name))")
 	source.Do("SET s text", "HSET h a 1", "SADD e b a", "SET secret 1")
-	w := configureMoray(t, object{"name": "keys", "source": redisAt(source.Port), "lua": "keys.lua", "sink": mysqlAt(target.Port)})
+	w := configureMoray(t, object{"name": "keys", "source": redisAt(source.Port).with("user", "reader").with("password", "s3cret"), "lua": "keys.lua", "sink": mysqlAt(target.Port)})
 	w.writeFile("keys.lua", "function transform(c) c.db, c.table = 'app', 'kept' if (c.after or c.before).name ~= 'secret' then return c end end")
 	w.start()
 	want := func(rows string) {
@@ -442,6 +446,9 @@ func TestMorayMakesRowsOfRedisKeysByScript(t *testing.T) {
 	want(`1e=["a","b"] 0l=["x","y"] 0t=text! 0x=[{"fields":{"f":"v"},"id":"1-1"}] 0z={"m":"1.5"}`)
 	source.Do("FLUSHDB")
 	want(`1e=["a","b"]`)
+	source.Do("SET secret 2")
+	w.writeFile("keys.lua", "function transform(c) c.db, c.table = 'app', 'kept' return c end")
+	want(`1e=["a","b"] 0secret=2`)
 	wantWords(t, fail(t, w.args("skip", "keys")...), "no transaction to leave out")
 }
 

@@ -94,13 +94,45 @@ func TestMorayPollsWithoutLosingARow(t *testing.T) {
 	wantWords(t, run(t, w.args("check")...).stdout, "no such table", "does not hold a date")
 }
 
-// pollEveryType is for the two ways to PostgreSQL.
-func pollEveryType(w *worker, pg *postgresServer, end func(kind string) object) {
+func TestMorayPollsIntoTheSourcesOwnSchema(t *testing.T) {
+	t.Parallel()
+	pg := servicetest.Postgres(t)
+	const rows = "SELECT id, (mail, shout)::text FROM live.t"
+	pg.Exec("CREATE SCHEMA live", "CREATE SCHEMA copy", "CREATE TABLE live.t (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, mail text UNIQUE, "+
+		"shout text GENERATED ALWAYS AS (upper(mail)) STORED, flag numeric(3,1) DEFAULT 0, at timestamptz DEFAULT now())",
+		"CREATE TABLE copy.t (LIKE live.t INCLUDING ALL)", "INSERT INTO live.t (mail) VALUES ('a'), ('b')")
+	table := object{"table": "live.t", "timestamp": "at", "deleted": "flag"}
+	flow := polling(postgresAt("poll", pg), postgresAt("sql", pg), table).withSource("compare", "1h")
+	w := runMoray(t, flow.with("rename", nil))
+	halts := func(name, words string) {
+		t.Helper()
+		w.waitForFlow(name, "halting with "+words, func(f flowStatus) bool { return f.State == "halted" && strings.Contains(f.Error, words) })
+	}
+	halts("poll", "the target is the source itself")
+	w.stop()
+	w.setFlows(flow)
+	w.start()
+	w.waitForFlow("poll", "streaming", func(f flowStatus) bool { return f.State == "streaming" })
+	w.waitForPairs(pg, rows)
+
+	pg.Exec("DELETE FROM live.t WHERE mail = 'a'; INSERT INTO live.t (mail) VALUES ('a')")
+	eventually(t, "the row that has another's address", func() bool { return pg.Pairs("SELECT id, mail FROM copy.t")["3"] == "a" })
+	w.setFlows(flow.with("rename", []object{{"from": "live", "to": "other"}}))
+	eventually(t, "all rows under the new name", func() bool { return len(pg.Pairs("SELECT id, mail FROM other.t")) == 2 })
+
+	w.setFlows(flow.with("name", "twins").withSource("tables", []object{table.with("key", "flag")}),
+		flow.with("name", "cache").with("sink", redisAt(servicetest.Redis(t, "").Port).with("keys", []object{{"key": "u:{mail}"}})))
+	halts("twins", "would become one")
+	halts("cache", "make the name of the key's columns")
+}
+
+// pollEveryType is for the two ways to PostgreSQL. Its ODBC driver reads dates itself, and takes no infinity.
+func pollEveryType(w *worker, pg *postgresServer, lastDay string, end func(kind string) object) {
 	const name = `"Odd ""name""?"`
 	pg.Exec("CREATE SCHEMA live", `CREATE TABLE live.`+name+` (k text, b bytea, n numeric, d numeric(30,10), i bigint, f float8, t time, day date, j jsonb,
 		u uuid, list int[], yes boolean, "a'b$1" text, at timestamptz DEFAULT now(), PRIMARY KEY (k, b))`,
 		`INSERT INTO live.`+name+` VALUES ('é😀''; --', '\x00ff', 1e80 + 0.1, -12345678901234567890.0123456789, -9223372036854775808, 0.1 + 0.2::float8, '23:59:59.999999',
-		'0001-01-01', '{"a": [1.10, null]}', gen_random_uuid(), '{1,NULL}', true, repeat('long', 5000)), ('', '', 'NaN', NULL, NULL, '-Infinity', NULL, 'infinity', 'null', NULL, NULL, NULL, '')`)
+		'0001-01-01', '{"a": [1.10, null]}', gen_random_uuid(), '{1,NULL}', true, repeat('long', 5000)), ('', '', 'NaN', NULL, NULL, '-Infinity', NULL, '`+lastDay+`', 'null', NULL, NULL, NULL, '')`)
 	flow := polling(end("poll"), end("sql"), object{"table": "live.`Odd \"name\"?`", "timestamp": "AT"})
 	w.setFlows(flow.withSource("compare", "1s"))
 	w.start()
@@ -113,7 +145,7 @@ func pollEveryType(w *worker, pg *postgresServer, end func(kind string) object) 
 func TestMorayPollsEveryPostgresType(t *testing.T) {
 	t.Parallel()
 	pg := servicetest.Postgres(t)
-	pollEveryType(configureMoray(t), pg, func(kind string) object { return postgresAt(kind, pg) })
+	pollEveryType(configureMoray(t), pg, "infinity", func(kind string) object { return postgresAt(kind, pg) })
 }
 
 const (

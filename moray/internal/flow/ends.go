@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
@@ -73,11 +75,18 @@ func (f *Flow) newSink(cfg config.Flow, conflict func(change.Conflict) error) ch
 }
 
 func (f *Flow) newTarget(cfg config.Flow, s config.Sink, conflict func(change.Conflict) error) change.Sink {
+	selections := map[bool]pick.Selection{false: pick.Select(cfg, false), true: pick.Select(cfg, true)}
+	reads := func(db, table string, foldsCase bool) bool {
+		return cfg.Source.Type == config.TypeMySQL && selections[foldsCase].Has(db, table) ||
+			slices.ContainsFunc(cfg.Source.Poll.Tables, func(t config.PolledTable) bool {
+				return strings.EqualFold(t.Schema, db) && strings.EqualFold(t.Name, table)
+			})
+	}
 	switch dir := folder(f.opts.DataDir, cfg.Name); s.Type {
 	case config.TypeRedis:
 		return redissink.New(s, dir)
 	case config.TypeSQL:
-		return sqlsink.New(sqldb.To(s.Link, s.SQL), sqldb.Name(s.Link, s.SQL), dir)
+		return sqlsink.New(sqldb.To(s.Link, s.SQL), sqldb.Name(s.Link, s.SQL), dir, func(db, table string) bool { return reads(db, table, false) })
 	case config.TypeElasticsearch, config.TypeOpenSearch:
 		return searchsink.New(s, dir)
 	case config.TypeKafka:
@@ -86,10 +95,6 @@ func (f *Flow) newTarget(cfg config.Flow, s config.Sink, conflict func(change.Co
 		return pluginsink.New(s.Plugin, dir, f.opts.Logger)
 	case config.TypeRemote:
 		return remote.NewSender(s.Link)
-	}
-	var reads func(db, table string, foldsCase bool) bool
-	if cfg.Source.Type == config.TypeMySQL {
-		reads = func(db, table string, foldsCase bool) bool { return pick.Select(cfg, foldsCase).Has(db, table) }
 	}
 	return mysqlsink.New(mysqlsink.Options{Config: s, Shared: cfg.DDL == config.DDLShared, Reads: reads, Conflict: conflict})
 }

@@ -16,6 +16,8 @@ type Table struct {
 	change.Table
 	// Reads has the expression that gives each column as text or as bytes.
 	Reads []string
+	// Computed is set for each column that takes no value.
+	Computed []bool
 }
 
 // Describe returns nil if there is no table of a name, either as it is written or as it would be without quotes.
@@ -41,7 +43,8 @@ func (s *Session) describe(ctx context.Context, schema, name string) (*Table, er
 		if err := rows.Scan(&column, &kind, &precision, &scale, &place); err != nil {
 			return nil, err
 		}
-		kind = strings.ToLower(arguments.ReplaceAllString(strings.TrimSpace(kind), ""))
+		kind, computed := strings.CutSuffix(strings.ToLower(arguments.ReplaceAllString(strings.TrimSpace(kind), "")), " computed")
+		t.Computed = append(t.Computed, computed)
 		c := s.nearest(kind, precision, scale)
 		if c.Name, c.Nullable = column, place == 0; place > 0 {
 			t.Key, places[len(t.Columns)] = append(t.Key, len(t.Columns)), place

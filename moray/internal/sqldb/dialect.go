@@ -15,9 +15,12 @@ type Dialect struct {
 	// settings begin a session.
 	settings []string
 	// catalog takes a schema and a table. For each column it gives the name, type, precision, scale, and place in the primary key or 0.
+	// The type of a generated column ends in "computed".
 	catalog string
 	// Clock gives the session's time, as text.
 	Clock string
+	// identity gives text that no other database would. Without it, only its address tells.
+	identity string
 	// createSchema has %s for the name, and is empty where there is no need or no way.
 	createSchema string
 	// oneRow is a table with one row, and is set if an upsert is a MERGE.
@@ -31,22 +34,24 @@ const timeFormat = "'YYYY-MM-DD HH24:MI:SS.FF6'"
 var dialects = map[string]*Dialect{
 	config.DialectPostgres: {
 		Name: config.DialectPostgres, quote: `"`, fold: strings.ToLower,
-		settings: []string{"SET TIME ZONE 'UTC'", "SET DateStyle = ISO", "SET extra_float_digits = 3"},
-		catalog: `SELECT c.column_name::text, c.data_type::text, COALESCE(c.numeric_precision, 0)::int, COALESCE(c.numeric_scale, 0)::int,
+		settings: []string{"SET TIME ZONE 'UTC'", "SET DateStyle = ISO", "SET extra_float_digits = 3", "SET lock_timeout = '15s'"},
+		catalog: `SELECT c.column_name::text, c.data_type::text || CASE c.is_generated WHEN 'ALWAYS' THEN ' computed' ELSE '' END,
+  COALESCE(c.numeric_precision, 0)::int, COALESCE(c.numeric_scale, 0)::int,
   COALESCE((SELECT array_position(k.conkey, c.ordinal_position::smallint) FROM pg_constraint k
     WHERE k.contype = 'p' AND k.conrelid = format('%I.%I', c.table_schema, c.table_name)::regclass), 0)
 FROM information_schema.columns c WHERE c.table_schema = ? AND c.table_name = ? ORDER BY c.ordinal_position`,
-		Clock: "SELECT LOCALTIMESTAMP::text", createSchema: "CREATE SCHEMA %s", Progress: [2]string{"moray", "progress"},
+		identity: "SELECT pg_postmaster_start_time()::text || current_database()",
+		Clock:    "SELECT LOCALTIMESTAMP::text", createSchema: "CREATE SCHEMA %s", Progress: [2]string{"moray", "progress"},
 	},
 	config.DialectMySQL: {
 		Name: config.DialectMySQL, quote: "`", fold: strings.ToLower,
-		settings: []string{"SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', net_write_timeout = 3600"},
-		catalog: `SELECT c.column_name, IF(c.data_type LIKE '%int' AND c.column_type LIKE '%unsigned%', CONCAT(c.data_type, ' unsigned'), c.data_type),
+		settings: []string{"SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', net_write_timeout = 3600, lock_wait_timeout = 15"},
+		catalog: `SELECT c.column_name, CONCAT(c.data_type, IF(c.data_type LIKE '%int' AND c.column_type LIKE '%unsigned%', ' unsigned', ''), IF(c.extra LIKE '% GENERATED%', ' computed', '')),
   COALESCE(c.numeric_precision, 0), COALESCE(c.numeric_scale, 0),
   COALESCE((SELECT k.ordinal_position FROM information_schema.key_column_usage k WHERE k.constraint_name = 'PRIMARY'
     AND k.table_schema = c.table_schema AND k.table_name = c.table_name AND k.column_name = c.column_name), 0)
 FROM information_schema.columns c WHERE c.table_schema = ? AND c.table_name = ? ORDER BY c.ordinal_position`,
-		Clock: "SELECT NOW(6)", createSchema: "CREATE DATABASE %s", Progress: [2]string{"moray", "sql_progress"},
+		identity: "SELECT @@server_uuid", Clock: "SELECT NOW(6)", createSchema: "CREATE DATABASE %s", Progress: [2]string{"moray", "sql_progress"},
 	},
 	config.DialectDb2: {
 		Name: config.DialectDb2, quote: `"`, fold: strings.ToUpper,

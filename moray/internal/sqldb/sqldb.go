@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/go-sql-driver/mysql"
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -34,7 +35,9 @@ const loginTimeout = 10 * time.Second
 type Session struct {
 	*sql.Conn
 	*Dialect
-	pool *sql.DB
+	// Server tells the database from others. For MySQL it is the server_uuid.
+	Server binlog.UUID
+	pool   *sql.DB
 	// numbered is what comes before the number of a parameter, or empty for question marks.
 	numbered string
 }
@@ -64,7 +67,9 @@ func To(link config.Link, db config.Database) Opener {
 		if err != nil {
 			return nil, fmt.Errorf("connecting to %s: %w", Name(link, db), err)
 		}
-		s.numbered = numbered
+		if s.numbered = numbered; s.identity == "" {
+			s.Server = serverOf(Name(link, db) + string(db.ODBC))
+		}
 		return s, nil
 	}
 }
@@ -80,11 +85,23 @@ func Open(ctx context.Context, connector driver.Connector, dialect string) (s *S
 	for i := 0; i < len(s.settings) && err == nil; i++ {
 		_, err = s.ExecContext(ctx, s.settings[i])
 	}
+	if err == nil && s.identity != "" {
+		var text string
+		err = s.QueryRowContext(ctx, s.identity).Scan(&text)
+		s.Server = serverOf(text)
+	}
 	if err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
+}
+
+func serverOf(identity string) binlog.UUID {
+	if id, err := binlog.ParseUUID(identity); err == nil {
+		return id
+	}
+	return binlog.UUID(uuid.NewSHA1(uuid.NameSpaceOID, []byte(identity)))
 }
 
 // Close may be called on nil.

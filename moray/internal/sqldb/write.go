@@ -170,8 +170,13 @@ func (s *Session) Upsert(shape *Shape, rows [][]any) (string, []any) {
 		b.WriteString("INSERT INTO " + shape.Table + " (")
 	}
 	b.list(shape, all, nil, "%s%s", ", ")
-	for i, row := range rows {
-		b.WriteString([]string{") VALUES (", "), ("}[min(i, 1)])
+	opening := ") VALUES ("
+	if s.Name == config.DialectPostgres { // an identity column takes the source's value too
+		opening = ") OVERRIDING SYSTEM VALUE VALUES ("
+	}
+	for _, row := range rows {
+		b.WriteString(opening)
+		opening = "), ("
 		b.list(shape, all, row, "%.0s%s", ", ")
 	}
 	switch b.WriteString(")"); {

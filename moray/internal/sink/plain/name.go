@@ -3,6 +3,7 @@ package plain
 import (
 	"bytes"
 	"encoding/hex"
+	"slices"
 	"strings"
 
 	"github.com/binweave/binweave/internal/config"
@@ -90,7 +91,9 @@ func (n *Namer) Append(dst []byte, row change.Row) (_ []byte, err error) {
 
 // Both returns the names of a change's two rows. old is nil unless that name is left without a row.
 func (n *Namer) Both(c *change.Change) (old, now []byte, err error) {
-	if c.Before != nil {
+	if c.Blind && slices.ContainsFunc(n.columns, func(i int) bool { return !slices.Contains(n.table.Key, i) }) {
+		return nil, nil, Refusef("this source knows only the key of a row as it was, so a name from other columns could not be removed again; make the name of the key's columns")
+	} else if c.Before != nil {
 		old, err = n.Append([]byte{}, c.Before)
 	}
 	if c.After != nil && err == nil {

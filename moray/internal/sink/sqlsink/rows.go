@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"slices"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/moray/internal/change"
@@ -43,7 +44,7 @@ func (t *target) plan(ctx context.Context, from *change.Table) (*plan, error) {
 		if place < 0 {
 			place = to.Find(c.Name)
 		}
-		if place < 0 && c.Generated && !slices.Contains(from.Key, i) {
+		if (place < 0 && c.Generated || place >= 0 && to.Computed[place]) && !slices.Contains(from.Key, i) {
 			continue
 		} else if place < 0 {
 			return nil, plain.Refusef("the target lacks the column %s; add it there, with the values that the source's rows got, or leave it out with skip_columns", c.Name)
@@ -87,6 +88,8 @@ func (p *plan) values(row change.Row, whole bool) (values []any, size int, _ err
 type writer struct {
 	*target
 	tx *sql.Tx
+	// server is that of the transaction whose rows are coming.
+	server binlog.UUID
 
 	plan *plan
 	rows [][]any
@@ -96,8 +99,16 @@ type writer struct {
 
 func (w *writer) handler(ctx context.Context) plain.Handler {
 	return plain.Handler{
-		Row: func(c *change.Change) error { return w.row(ctx, c) },
+		Row: func(c *change.Change) error {
+			if err := w.mustBeElsewhere(c.Table.DB, c.Table.Name); err != nil {
+				return err
+			}
+			return w.row(ctx, c)
+		},
 		Empty: func(o ddl.Object) error {
+			if err := w.mustBeElsewhere(o.DB, o.Table); err != nil {
+				return err
+			}
 			table, err := w.side.Describe(ctx, o.DB, o.Table)
 			if err != nil || table == nil {
 				return err
@@ -108,6 +119,13 @@ func (w *writer) handler(ctx context.Context) plain.Handler {
 			return refusal(err, o.String())
 		},
 	}
+}
+
+func (w *writer) mustBeElsewhere(db, table string) error {
+	if w.server == w.main.Server && w.reads != nil && w.reads(db, table) {
+		return plain.Refusef("the target is the source itself, whose rows would be written over with older ones; correct the address, or add rename")
+	}
+	return nil
 }
 
 func (w *writer) row(ctx context.Context, c *change.Change) error {

@@ -29,7 +29,8 @@ var progressColumns = []change.Column{
 }
 
 type target struct {
-	open sqldb.Opener
+	open  sqldb.Opener
+	reads func(db, table string) bool
 	// side describes and makes tables while main is in a transaction.
 	main, side *sqldb.Session
 	flow       string
@@ -37,9 +38,9 @@ type target struct {
 	plans      plain.Cache[*plan]
 }
 
-// New returns a sink that is not yet open.
-func New(open sqldb.Opener, name, dir string) *serial.Sink {
-	return serial.New(&target{open: open}, serial.Options{Name: name, Dir: dir, Size: batchSize, Count: batchCount})
+// New returns a sink that is not yet open. reads, if set, reports the tables that the flow reads at its source.
+func New(open sqldb.Opener, name, dir string, reads func(db, table string) bool) *serial.Sink {
+	return serial.New(&target{open: open, reads: reads}, serial.Options{Name: name, Dir: dir, Size: batchSize, Count: batchCount})
 }
 
 // Load implements serial.Target.
@@ -83,6 +84,7 @@ func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 	rows := w.handler(ctx)
 	for txn, err := range b.Txns {
 		if err == nil {
+			w.server = txn.Server
 			err = rows.Walk(txn)
 		}
 		if err != nil {

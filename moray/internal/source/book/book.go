@@ -24,6 +24,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -41,12 +42,18 @@ type Mark struct {
 	// Edition salts the digests, and Turn counts the commits.
 	Edition string `json:"edition"`
 	Turn    int64  `json:"turn"`
+	// Follows is the edition whose keys this one has taken over whole.
+	Follows string `json:"follows,omitempty"`
+	// Recipe is a digest of what the flow makes of the rows.
+	Recipe uint64 `json:"recipe"`
 }
 
 // Book serves one goroutine.
 type Book struct {
 	// Lost is set if the position names a book, and this one lacks some of it or is ahead of the target.
 	Lost bool
+	// Stale is set if the flow makes other rows than it did, so that all must be read again.
+	Stale bool
 
 	dir  string
 	db   *pebble.DB
@@ -62,7 +69,7 @@ type silent struct{ pebble.Logger }
 func (silent) Infof(string, ...any) {}
 
 // Open opens a flow's book, given the mark of its position if it has one.
-func Open(start change.Start, expected Mark) (*Book, error) {
+func Open(flow config.Flow, start change.Start, expected Mark) (*Book, error) {
 	b := &Book{dir: filepath.Join(start.Dir, "book"), staged: map[string][]byte{}}
 	var err error
 	if b.db, err = pebble.Open(b.dir, &pebble.Options{Logger: silent{pebble.DefaultLogger}}); err != nil {
@@ -78,8 +85,14 @@ func Open(start change.Start, expected Mark) (*Book, error) {
 		return nil, change.Haltf(binlog.GTID{}, "", "%s: %w", b.dir, err)
 	}
 	last, none := binlog.ParseGTID(string(given))
-	if expected == (Mark{}) || b.mark.Edition != expected.Edition || b.mark.Turn < expected.Turn || none == nil && !start.Held.All.Contains(last) {
-		b.Lost, b.mark = expected != Mark{}, Mark{Edition: rand.Text()}
+	recipe := xxhash.Sum64(store.Encode(version, []any{flow.Source.Redis.Tables, flow.Filters, flow.Lua.Text, flow.Renames, flow.Routes}))
+	// A new edition is made before the position can name it, so a crash in between must not look like a loss.
+	same := b.mark.Edition == expected.Edition && b.mark.Turn >= expected.Turn || b.mark.Follows == expected.Edition
+	b.Lost = expected != Mark{} && (!same || none == nil && !start.Held.All.Contains(last))
+	if b.Stale = expected.Recipe != recipe || b.mark.Edition != expected.Edition; b.Lost || b.Stale {
+		if b.mark = (Mark{Edition: rand.Text(), Recipe: recipe}); !b.Lost {
+			b.mark.Follows = expected.Edition
+		}
 		if err := errors.Join(b.db.Set(markKey, store.Encode(version, b.mark), nil), b.db.Delete(givenKey, nil)); err != nil {
 			b.Close()
 			return nil, fmt.Errorf("%s: %w", b.dir, err)
@@ -220,6 +233,14 @@ type Seen struct{ hashes []uint64 }
 
 // Add adds one.
 func (s *Seen) Add(key []byte) { s.hashes = append(s.hashes, xxhash.Sum64(key)) }
+
+// Repeats reports whether a key was added twice.
+func (s *Seen) Repeats() bool {
+	slices.Sort(s.hashes)
+	n := len(s.hashes)
+	s.hashes = slices.Compact(s.hashes)
+	return len(s.hashes) < n
+}
 
 // Unseen visits, some at a time, the keys of a section that were committed and not seen.
 func (b *Book) Unseen(section string, seen *Seen, visit func(keys [][]byte) error) error {

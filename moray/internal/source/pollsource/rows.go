@@ -85,9 +85,7 @@ func (t *table) stampOf(row change.Row) time.Time {
 	return stamp
 }
 
-// living is what a deleted column holds, besides NULL, for a row that is not deleted.
-var living = []string{"", "0", "n", "no", "f", "false", "0000-00-00 00:00:00"}
-
+// isDeleted reports a flag that is set: to anything but NULL, zeros, or a word for no.
 func (t *table) isDeleted(row change.Row) bool {
-	return t.flag >= 0 && !slices.Contains(living, string(bytes.ToLower(bytes.TrimSpace(row[t.flag].Bytes))))
+	return t.flag >= 0 && !slices.Contains([]string{"", "n", "no", "f", "false"}, string(bytes.ToLower(bytes.Trim(row[t.flag].Bytes, "0.-: "))))
 }

@@ -98,12 +98,15 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 	} else if r.at.Marks == nil {
 		return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
 	}
-	if r.book, err = book.Open(s.start, r.at.Book); err != nil {
+	if r.book, err = book.Open(s.flow, s.start, r.at.Book); err != nil {
 		return err
 	}
 	defer r.book.Close()
 	if r.at.Forgot = r.at.Forgot || r.book.Lost; r.book.Lost && cfg.Compare > 0 {
 		return &change.HaltError{Err: r.book.Loss()}
+	}
+	if r.book.Stale && !r.book.Lost {
+		clear(r.at.Marks)
 	}
 	if r.session, err = s.open(ctx); err != nil {
 		return err
@@ -139,7 +142,7 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 func (r *run) commit() error {
 	return r.book.Commit(r.out, func() *change.Txn {
 		r.last.Number++
-		return &change.Txn{ID: r.last, Time: time.Now()}
+		return &change.Txn{ID: r.last, Server: r.session.Server, Time: time.Now()}
 	})
 }
 

@@ -3,6 +3,7 @@ package pollsource
 import (
 	"context"
 	"reflect"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -28,7 +29,7 @@ type table struct {
 	rows        *change.Table
 	stamp, flag int
 
-	copied bool
+	copied, warned bool
 	// mark is as in the position, and recent is the same for the last scan of any kind.
 	mark, recent time.Time
 	// The writers' clocks had reached anchor when this machine's was at anchored.
@@ -111,6 +112,13 @@ func (t *table) visit(ctx context.Context) error {
 	if deep {
 		from = earlier(t.mark, now).Add(-cfg.Overlap)
 	}
+	// Deletes go first, since a new row may have a unique value of one that is gone.
+	if t.copied && deep && cfg.Compare > 0 && began.Sub(t.compared) >= cfg.Compare {
+		if err := t.compare(ctx, clock); err != nil {
+			return err
+		}
+		t.compared = time.Now()
+	}
 	var newest time.Time
 	if t.copied {
 		newest, err = t.scan(ctx, earlier(from, now), clock, nil)
@@ -128,11 +136,6 @@ func (t *table) visit(ctx context.Context) error {
 	}
 	if err := t.commit(); err != nil {
 		return err
-	} else if deep && cfg.Compare > 0 && began.Sub(t.compared) >= cfg.Compare {
-		if err := t.compare(ctx, clock); err != nil {
-			return err
-		}
-		t.compared = time.Now()
 	}
 	if deep || turn != t.book.Mark() {
 		return t.tell()
@@ -159,6 +162,9 @@ func (t *table) scan(ctx context.Context, from, clock time.Time, seen *book.Seen
 	err := t.each(ctx, where, func(int) bool { return true }, func(key []byte, row change.Row) (err error) {
 		if stamp := t.stampOf(row); stamp.After(newest) && !stamp.After(clock) {
 			newest = stamp
+		} else if stamp.Sub(clock) > time.Minute && !t.warned {
+			t.warned = true
+			t.log.Warn("timestamps are ahead of the database's clock in UTC, so their rows are read at every scan; store them in UTC or with a zone", zap.String("table", t.name))
 		}
 		if t.isDeleted(row) {
 			err = t.book.Delete(t.name, key, t.rows, row, t.at.Forgot)
@@ -189,10 +195,11 @@ func (t *table) compare(ctx context.Context, clock time.Time) error {
 		}
 		return err
 	})
-	if err != nil {
+	if err == nil {
+		err = t.removeUnseen(&seen)
+	}
+	if err != nil || missed == 0 {
 		return err
-	} else if missed == 0 {
-		return t.removeUnseen(&seen)
 	}
 	t.log.Warn("rows have come with timestamps older than the overlap, so the whole table is read again; raise overlap, or mend the writers' clocks",
 		zap.String("table", t.name), zap.Int("rows", missed))
@@ -201,7 +208,9 @@ func (t *table) compare(ctx context.Context, clock time.Time) error {
 }
 
 func (t *table) removeUnseen(seen *book.Seen) error {
-	if err := t.commit(); err != nil {
+	if len(t.cfg.Key) > 0 && seen.Repeats() {
+		return change.Haltf(binlog.GTID{}, t.name, "two of its rows have the same %s, and would become one; name columns that are unique as key", strings.Join(t.cfg.Key, ", "))
+	} else if err := t.commit(); err != nil {
 		return err
 	}
 	return t.book.Unseen(t.name, seen, func(keys [][]byte) error {

@@ -2,6 +2,7 @@ package redissource
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -145,6 +146,12 @@ func (c *carrier) endCopy(ctx context.Context) error {
 	return err
 }
 
+// isSweeping reports a command that takes all of a database's keys.
+func isSweeping(c change.Command) bool {
+	name := string(c.Args[0])
+	return name == "FLUSHALL" || name == "FLUSHDB" || name == "SWAPDB"
+}
+
 func isProgress(args [][]byte) bool {
 	return len(args) > 1 && bytes.HasPrefix(args[1], []byte(redislink.ProgressPrefix))
 }
@@ -243,7 +250,10 @@ func (c *carrier) take(commands []change.Command) error {
 		kept = nil
 	}
 	for _, command := range kept {
-		c.mender.watch(command)
+		if c.mender.watch(command); c.flow.Source.Redis.Copy != config.CopyAlways && id.Number > c.held && isSweeping(command) {
+			return cmp.Or(c.post(c.told), change.Haltf(id, "", "%s would take the target's own keys too, which copy: %s keeps; "+
+				"remove the source's keys there by hand, and `binweave moray skip` it", command.Args[0], c.flow.Source.Redis.Copy))
+		}
 	}
 	c.add(id, kept...)
 	return nil

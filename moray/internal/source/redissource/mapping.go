@@ -87,8 +87,9 @@ const fetchProgram = `
 local reads = {string = {'GET'}, hash = {'HGETALL'}, list = {'LRANGE', 0, -1}, set = {'SMEMBERS'},
   zset = {'ZRANGE', 0, -1, 'WITHSCORES'}, stream = {'XRANGE', '-', '+'}}
 local found = {}
-for i, key in ipairs(KEYS) do
-  redis.call('SELECT', ARGV[i])
+for i = 1, #ARGV / 2 do
+  redis.call('SELECT', ARGV[2 * i - 1])
+  local key = ARGV[2 * i]
   local kind = redis.call('TYPE', key).ok
   local read = reads[kind]
   found[i] = {kind, redis.call('PTTL', key), read and redis.call(read[1], key, unpack(read, 2)) or ''}
@@ -96,11 +97,11 @@ end
 return found`
 
 func fetch(ctx context.Context, client *redislink.Client, keys []key) ([]value, error) {
-	names, dbs := make([]string, len(keys)), make([]any, len(keys))
-	for i, k := range keys {
-		names[i], dbs[i] = k.name, k.db
+	var args []any // keys that are declared as such would need the right to write them
+	for _, k := range keys {
+		args = append(args, k.db, k.name)
 	}
-	replies, err := client.Eval(ctx, fetchProgram, names, dbs...).Slice()
+	replies, err := client.Eval(ctx, fetchProgram, nil, args...).Slice()
 	values := make([]value, len(replies))
 	for i, reply := range replies {
 		parts := reply.([]any)

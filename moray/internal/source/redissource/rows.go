@@ -39,7 +39,7 @@ type rows struct {
 func openRows(c *carrier) (r *rows, err error) {
 	r = &rows{carrier: c, mappings: newMappings(c.flow.Source.Redis.Tables)}
 	c.at.Number = max(c.at.Number, c.held)
-	r.book, err = book.Open(c.start, c.at.Book)
+	r.book, err = book.Open(c.flow, c.start, c.at.Book)
 	return r, err
 }
 
@@ -49,20 +49,18 @@ func (r *rows) full() bool { return r != nil && len(r.unread) >= 5*parcelCount }
 func (r *rows) begin(ctx context.Context, copied bool) error {
 	if copied && r.book.Lost {
 		return change.Haltf(binlog.GTID{}, "", "%w, and %w", errBacklog, r.book.Loss())
-	} else if r.all = (copied || r.book.Lost) && r.flow.Source.Redis.Copy != config.CopyNever; !copied && !r.all {
+	} else if r.all = (copied || r.book.Lost || r.book.Stale) && r.flow.Source.Redis.Copy != config.CopyNever; !copied && !r.all {
 		return nil
 	}
-	r.book.Lost = false
+	r.book.Lost, r.book.Stale = false, false
 	return r.endCopy(ctx)
 }
 
 func (r *rows) take(commands []change.Command) {
 	for _, c := range commands {
-		switch string(c.Args[0]) {
-		case "FLUSHDB", "FLUSHALL", "SWAPDB":
+		if name := string(c.Args[0]); isSweeping(c) {
 			r.all = true
-		case "FUNCTION", "SCRIPT":
-		default:
+		} else if name != "FUNCTION" && name != "SCRIPT" {
 			r.unread = append(r.unread, c)
 		}
 	}
