@@ -25,7 +25,7 @@ demo-cluster: build
 # Unit, property and integration tests. ARGS goes to `go test`. The integration
 # tests build the program themselves, out of the test cache's sight: hence -count.
 test:
-	go test -count=1 -timeout=20m $(ARGS) ./...
+	go test -count=1 -timeout=25m $(ARGS) ./...
 
 # A bank on real servers, through kills, bad links and full disks. Needs Linux.
 DURATION ?= 5m

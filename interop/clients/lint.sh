@@ -19,7 +19,7 @@ venv/bin/mypy --no-error-summary ./*.py
 cd "$work/zongji"
 node_modules/.bin/eslint --max-warnings 0 ./*.js page/*.js
 node_modules/.bin/tsc
-node_modules/.bin/tsc --allowJs --checkJs --noEmit --strict --skipLibCheck --target es2022 --module es2022 --types "" page/main.js
+node_modules/.bin/tsc --allowJs --checkJs --noEmit --strict --skipLibCheck --target es2022 --module es2022 --typeRoots page page/main.js
 
 cd "$work/debezium"
 mvn --batch-mode --quiet checkstyle:check

@@ -47,9 +47,12 @@ export function timeline(events, colour) {
       return h('g', {}, h('title', {}, words), h('rect', { x: from, y, width: to - from, height: lane - 6, rx: 4, fill: colour(holder.channel) }),
         h('text', { class: 'holder', x: from + 5, y: y + 15 }, label));
     };
+    // A table that was never locked by itself has been its database's.
+    const first = shown.indexOf(own[0].e);
+    const since = shown.slice(0, first).map((e) => unitOf(e) === own[0].e.db && e.action === 'lock').lastIndexOf(true);
     return h('g', {},
       h('text', { class: 'unit', x: 0, y: y + 16 }, unit.length > 26 ? `${unit.slice(0, 25)}…` : unit, h('title', {}, unit)),
-      own[0].e.action === 'unlock' && bar(own[0].e, left, own[0].at, describe(own[0].e)),
+      own[0].e.action === 'unlock' && bar(own[0].e, since < 0 ? left : x(since), own[0].at, describe(own[0].e)),
       own.map(({ e, at }, i) => {
         const next = own.at(i + 1);
         return e.action === 'lock'
