@@ -26,6 +26,7 @@ export function timeline(events, colour) {
   const units = all.slice(0, most).sort();
   const shown = events.filter((e) => units.includes(unitOf(e)));
   // An unlock is followed closely, which leaves the room to the bars.
+  /** @type {number[]} */
   const steps = shown.map((e) => (e.action === 'unlock' ? 0.3 : 1));
   const x = (/** @type {number} */ i) => left + ((width - left) * steps.slice(0, i).reduce((a, b) => a + b, 0.4)) / steps.reduce((a, b) => a + b, 1);
   const bottom = units.length * lane + 4;
