@@ -28,6 +28,7 @@ import (
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/internal/record"
 	"github.com/binweave/binweave/relay"
 )
@@ -208,8 +209,8 @@ func (c *Channel) update(change func(*Status)) {
 // Run reads until ctx ends or, offline, the files do; it then returns nil. An
 // error means that the channel has halted. Run may be called again.
 func (c *Channel) Run(ctx context.Context) error {
-	pause := &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: 5 * time.Second}
-	pause.Reset()
+	waits := &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: 5 * time.Second}
+	waits.Reset()
 	var doubts int
 	var reported string
 	for {
@@ -223,7 +224,7 @@ func (c *Channel) Run(ctx context.Context) error {
 			continue
 		}
 		if c.cursor.Offset != offset || time.Since(began) > time.Minute {
-			pause.Reset()
+			waits.Reset()
 			doubts, reported = 0, ""
 		}
 		var f *fault
@@ -240,11 +241,11 @@ func (c *Channel) Run(ctx context.Context) error {
 			reported = err.Error()
 			c.log.Warn("will connect again", zap.Error(err))
 		}
-		wait := pause.NextBackOff()
+		wait := waits.NextBackOff()
 		if len(c.opts.Config.Standbys) > 0 {
 			wait = min(wait, time.Second) // a promotion may come at any moment
 		}
-		if !sleep(ctx, wait) {
+		if !pause.For(ctx, wait) {
 			return nil
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/internal/record"
 )
 
@@ -198,20 +199,11 @@ func (c *Channel) elect(ctx context.Context, d *dumper) (*host, error) {
 
 // reconsider returns once a host other than the one being read should be, or its rank has changed, or ctx has ended.
 func (c *Channel) reconsider(ctx context.Context, reading *host) {
-	for sleep(ctx, min(max(c.opts.Config.Heartbeat, 250*time.Millisecond), 2*time.Second)) {
+	for pause.For(ctx, min(max(c.opts.Config.Heartbeat, 250*time.Millisecond), 2*time.Second)) {
 		h, err := c.choose(ctx)
 		// A host that streams is not given up for one look that failed.
 		if errors.As(err, new(*fault)) || h != nil && (h.rank() > reading.rank() || h.UUID == reading.UUID && h.rank() != reading.rank()) {
 			return
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

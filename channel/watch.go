@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // The alarms of a channel, whose name is their subject.
@@ -34,7 +36,7 @@ func (c *Channel) Watch(ctx context.Context, ran <-chan struct{}) {
 	}()
 	cfg, began := c.opts.Config, time.Now()
 	looked, wasFull := began, false
-	for sleep(ctx, min(cfg.Heartbeat, time.Second)) {
+	for pause.For(ctx, min(cfg.Heartbeat, time.Second)) {
 		// A large transaction passes the quota for a moment.
 		full := c.opts.Queue.Full()
 		var cause error

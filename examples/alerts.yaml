@@ -16,6 +16,11 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations: {summary: "Channel {{ $labels.channel }} is {{ $value | humanizeDuration }} behind"}
+      - alert: BinweaveLeftStopped
+        expr: binweave_channel_state{state="stopped"} == 1 or binweave_flow_state{state="paused"} == 1
+        for: 1h
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.channel }}{{ $labels.flow }} has been stopped for an hour, and its source may purge what it needs"}
       - alert: BinweaveViolationMerged
         expr: increase(binweave_channel_violations_total[10m]) > 0
         labels: {severity: ticket}
@@ -28,7 +33,7 @@ groups:
       - alert: BinweaveReaderBehind
         expr: binweave_reader_behind_seconds > 600
         labels: {severity: ticket}
-        annotations: {summary: "A replica or flow has not caught up with {{ $labels.instance }} for {{ $value | humanizeDuration }}"}
+        annotations: {summary: "A replica, mirror or flow has not caught up with {{ $labels.instance }} for {{ $value | humanizeDuration }}"}
       - alert: MorayFlowHalted
         expr: max by (flow) (binweave_flow_state{state="halted"}) == 1
         labels: {severity: page}

@@ -147,7 +147,7 @@ func TestAPIOfAServer(t *testing.T) {
 	wantWords(t, s.want(http.StatusOK, "guest", "GET /api/transactions?limit=1&from="+first, ""), `"channel":"east"`, "shop.orders")
 	s.want(http.StatusBadRequest, "guest", "GET /api/transactions?from=soon", "")
 	s.want(http.StatusNotFound, "guest", "GET /api/transactions?from="+first+"999", "")
-	s.want(http.StatusNotFound, "guest", "GET /api/nothing", "")
+	s.want(http.StatusNotFound, "admin", "POST /api/flows", "")
 
 	const stop = "POST /api/channels/east/stop"
 	s.want(http.StatusUnauthorized, "", "GET /api/overview", "")
@@ -160,6 +160,11 @@ func TestAPIOfAServer(t *testing.T) {
 	s.waitFor("GET /metrics", `{channel="east",state="streaming"} 1`)
 	s.want(http.StatusOK, "admin", stop, "")
 	s.waitFor("GET /api/status", `"name":"east","state":"stopped"`)
+	other := seqevent.Unit{DB: "other"}
+	s.announce(0, 10, other, 0)
+	s.announce(0, 11, other, -1)
+	s.announce(1, 12, other, 11)
+	s.waitFor("GET /api/overview", "waits for unlock 11; channel east, which is stopped, may have it")
 	s.want(http.StatusOK, "admin", "POST /api/channels/east/start", "")
 	s.want(http.StatusConflict, "admin", "POST /api/channels/north/start", "")
 	s.want(http.StatusBadRequest, "admin", "POST /api/handoffs", `{"unit": "shop", "to": "east", "dryrun": true}`)
@@ -173,6 +178,50 @@ func TestAPIOfAServer(t *testing.T) {
 	watch, printed := spawn(t, exec.Command(program, "status", "--watch=100ms", "--config", s.config))
 	eventually(t, "the status coming twice", func() bool { return strings.Count(printed(), "Global log:") >= 2 })
 	must(t, watch.Stop(syscall.SIGTERM))
+}
+
+func TestAPIOfAMirror(t *testing.T) {
+	t.Parallel()
+	s, web := newStage(t, "east"), freePort(t)
+	s.insert(0, ordersUnit)
+	link, file := proxyTo(t, s.port), filepath.Join(t.TempDir(), "mirror.yaml")
+	source := object{"host": mysqltest.Host, "port": link.Port, "user": "admin", "password": consolePassword}
+	must(t, os.WriteFile(file, object{"listen": freePort(t), "http": web, "users": consoleUsers, "mirror": source}.json(t), 0o600))
+	spawn(t, exec.Command(program, "serve", "--config", file))
+	mirror := awaitSite(t, web)
+	s.waitFor("GET /api/overview", `"kind":"mirror"`)
+
+	link.Close()
+	s.insert(0, ordersUnit)
+	mirror.waitFor("GET /metrics", `alarm="source"`, "binweave_ready 0")
+	mirror.want(http.StatusServiceUnavailable, "", "GET /readyz", "")
+	s.waitFor("GET /api/overview", "has been silent")
+	eventually(t, "the mirror's lag showing", func() bool {
+		return regexp.MustCompile(`binweave_reader_behind_seconds [1-9]`).MatchString(s.want(http.StatusOK, "", "GET /metrics", ""))
+	})
+}
+
+func TestAPIHandsOff(t *testing.T) {
+	t.Parallel()
+	east, west, web := startServer(t, ""), startServer(t, ""), freePort(t)
+	asRoot := func(name string, node *server) object {
+		return byGTID(name, node.Port).with("user", "root").with("password", "")
+	}
+	file := filepath.Join(t.TempDir(), "binweave.yaml")
+	users := append([]object{{"name": "repl", "password": "s3cret"}}, consoleUsers...)
+	must(t, os.WriteFile(file, object{"listen": freePort(t), "http": web, "users": users, "channels": []object{asRoot("east", east), asRoot("west", west)}}.json(t), 0o600))
+	_, printed := spawn(t, exec.Command(program, "serve", "--config", file))
+	s := awaitSite(t, web)
+	succeed(t, "setup", "--config", file)
+	s.want(http.StatusOK, "admin", "POST /api/handoffs", `{"unit": "shop", "to": "east"}`)
+	createTable(t, east, "shop")
+	insert(t, east, "shop", 1, 2)
+	s.want(http.StatusOK, "admin", "POST /api/handoffs", `{"unit": "shop", "to": "west", "dry_run": true}`)
+	wantWords(t, s.want(http.StatusOK, "guest", "GET /api/owners/shop", ""), `"channel":"east"`)
+	wantWords(t, s.want(http.StatusOK, "admin", "POST /api/handoffs", `{"unit": " shop ", "to": "west"}`), `"from":"east","to":"west"`)
+	insert(t, west, "shop", 3, 3)
+	wantIDs(t, west, "shop", "1,2,3")
+	wantWords(t, printed(), `"user": "admin", "request": "POST /api/handoffs", "asked": {"Unit":"shop","To":"west"`)
 }
 
 func TestAPIOfMoray(t *testing.T) {
@@ -207,6 +256,14 @@ func TestAPIOfMoray(t *testing.T) {
 	wantReply(t, target, "2", "GET a")
 	s.want(http.StatusOK, "admin", "POST /api/flows/cache/resume", "")
 	w.waitForEqualKeys(source, target)
+	target.Do("SET card:4111 1")
+	source.Do("RPUSH card:4111 1")
+	s.waitFor("GET /api/overview", "card:4111")
+	for _, request := range []string{"GET /api/overview", "GET /api/status"} {
+		if answer := s.want(http.StatusOK, "guest", request, ""); strings.Contains(answer, "card:4111") || !strings.Contains(answer, "halted") {
+			t.Errorf("%s shows a guest %s", request, answer)
+		}
+	}
 	wantWords(t, s.want(http.StatusConflict, "admin", "DELETE /api/flows/listed", ""), "take it out of the file")
 	s.want(http.StatusOK, "admin", "DELETE /api/flows/cache", "")
 	if flows := w.flows(); len(flows) != 1 {
@@ -219,6 +276,7 @@ func TestAPIOfMoray(t *testing.T) {
 	names, manual := regexp.MustCompile(`binweave_\w+`), string(readFile(t, "../docs/console.md"))
 	wantWords(t, scraped, names.FindAllString(manual+string(readFile(t, "../examples/alerts.yaml")), -1)...)
 	wantWords(t, manual, names.FindAllString(scraped, -1)...)
-	w.writeFile("moray.yaml", "flows: 1")
+	w.writeFile("moray.yaml", "data_dir: data\nflows: 1")
+	wantWords(t, run(t, w.args("status")...).stderr, "moray.yaml:2", "expected a list")
 	s.waitFor("GET /metrics", `binweave_alarm{alarm="configuration",subject=`)
 }

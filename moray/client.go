@@ -21,6 +21,8 @@ type Client struct {
 	file  string
 	cfg   *config.Moray
 	store *store.Store
+	// Unread says why the file's flows are passed over, if they are.
+	Unread error
 }
 
 // Open returns a client of a configuration file's store.
@@ -31,7 +33,7 @@ func Open(file string) (*Client, error) {
 			return nil, err
 		}
 	}
-	return &Client{file, cfg, store.Open(cfg.Store, cfg.DataDir)}, nil
+	return &Client{file, cfg, store.Open(cfg.Store, cfg.DataDir), err}, nil
 }
 
 // Close ends the client's connection.

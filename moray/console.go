@@ -35,7 +35,13 @@ type web struct {
 func newConsole(c *Client, logger *zap.Logger) *console.Console {
 	w := &web{Client: c}
 	routes := console.New(console.Options{Users: c.cfg.Users, TLS: c.cfg.HTTPTLS, Look: w.overview, Logger: logger})
-	routes.Handle("GET /api/status", func(r *console.Request) (any, error) { return c.Status(r.Context(), "") })
+	routes.Handle("GET /api/status", func(r *console.Request) (any, error) {
+		status, err := c.Status(r.Context(), "")
+		for i, f := range status.Flows {
+			status.Flows[i].Error = r.Confide(f.Error)
+		}
+		return status, err
+	})
 	routes.Handle("GET /api/conflicts", w.conflicts)
 	routes.Handle("POST /api/flows", w.create)
 	routes.Handle("POST /api/flows/{name}/pause", func(r *console.Request) (any, error) { return c.Pause(r.Context(), r.PathValue("name")) })
@@ -45,6 +51,7 @@ func newConsole(c *Client, logger *zap.Logger) *console.Console {
 		if err := r.Decode(&asked); err != nil {
 			return nil, err
 		}
+		r.Audit(asked)
 		return c.Skip(r.Context(), r.PathValue("name"), asked.GTID)
 	})
 	routes.Handle("DELETE /api/flows/{name}", w.remove)
@@ -66,7 +73,8 @@ func (w *web) look(ctx context.Context) console.Overview {
 	o := console.Overview{Program: console.ProgramMoray, Version: release.Version(), Name: w.cfg.Worker, Parts: []console.Part{}, Alarms: []alarm.Alarm{}}
 	r, err := roster.Read(ctx, w.store)
 	if err != nil {
-		o.Alarms = append(o.Alarms, alarm.Alarm{Name: "store", Message: err.Error()})
+		o.Alarms = append(o.Alarms, alarm.Alarm{Name: "store", Message: err.Error() + "; the flows are shown as they last were"})
+		o.Parts = append(o.Parts, w.last.Parts...)
 		return o
 	}
 	for _, worker := range r.Workers {
@@ -131,6 +139,7 @@ func (w *web) create(r *console.Request) (any, error) {
 	if err != nil {
 		return nil, console.Invalid(err)
 	}
+	r.Audit(cfg.Name)
 	return map[string]string{"name": cfg.Name}, w.add(r.Context(), cfg)
 }
 

@@ -31,7 +31,7 @@ func Run(ctx context.Context, file string, newLogger func(level string) *zap.Log
 		}
 		unlisted := *cfg
 		unlisted.Flows = nil
-		client := &Client{file, &unlisted, store.Open(cfg.Store, cfg.DataDir)}
+		client := &Client{file: file, cfg: &unlisted, store: store.Open(cfg.Store, cfg.DataDir)}
 		defer client.Close()
 		logger.Info("the console is up", zap.Stringer("http", listener.Addr()))
 		g.Go(func() error { return newConsole(client, logger).Serve(ctx, listener) })

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/roster"
 )
@@ -143,7 +143,7 @@ func (c *Client) await(ctx context.Context, name string, done func(*roster.Entry
 		e := r.Entry(name)
 		if e.Holder == nil || done(e) {
 			return e, nil
-		} else if time.Since(began) > patience || !cluster.Sleep(ctx, 50*time.Millisecond) {
+		} else if time.Since(began) > patience || !pause.For(ctx, 50*time.Millisecond) {
 			return nil, fmt.Errorf("the order is stored, but worker %s has not yet put it into effect for flow %s; see its log", e.Holder.Worker, name)
 		}
 	}

@@ -17,7 +17,7 @@ contents:
   - {src: completions/binweave.zsh, dst: /usr/share/zsh/vendor-completions/_binweave}
   - {src: completions/binweave.fish, dst: /usr/share/fish/vendor_completions.d/binweave.fish}
   - {src: LICENSE, dst: /usr/share/doc/binweave/copyright}
-  - {src: README.md, dst: /usr/share/doc/binweave/README.md}
+  - {src: "*.md", dst: /usr/share/doc/binweave/}
   - {src: docs, dst: /usr/share/doc/binweave/docs, type: tree}
   - {src: examples, dst: /usr/share/doc/binweave/examples, type: tree}
 scripts:

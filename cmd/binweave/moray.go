@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -34,6 +35,9 @@ func (a *app) onStore(body func(ctx context.Context, client *moray.Client, args 
 			return err
 		}
 		defer client.Close()
+		if client.Unread != nil {
+			fmt.Fprintln(os.Stderr, "binweave: going by the store alone, since the file's flows cannot be read:", client.Unread)
+		}
 		return body(ctx, client, args)
 	})
 }

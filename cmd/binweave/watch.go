@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // withWatch gives a command the flag --watch, which runs it again and again, through any failure.
@@ -23,7 +23,7 @@ func (a *app) withWatch(cmd *cobra.Command) *cobra.Command {
 		} else if every < 100*time.Millisecond {
 			return misusef("--watch takes 100ms or more")
 		}
-		for going := true; going; going = cluster.Sleep(cmd.Context(), every) {
+		for going := true; going; going = pause.For(cmd.Context(), every) {
 			if !a.json {
 				gap := "\n"
 				if term.IsTerminal(int(os.Stdout.Fd())) {

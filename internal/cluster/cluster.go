@@ -182,13 +182,3 @@ func (c *Cluster) CatchUp(ctx context.Context, s *Session) error {
 		}
 	}
 }
-
-// Sleep waits, and reports false if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

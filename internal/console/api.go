@@ -21,6 +21,18 @@ const MostEntries = 1000
 type Request struct {
 	*http.Request
 	Account Account
+	asked   any
+}
+
+// Audit has what is asked logged with the request. It must hold no password.
+func (r *Request) Audit(asked any) { r.asked = asked }
+
+// Confide returns a flow's error, which may quote a row, to an admin only.
+func (r *Request) Confide(fault string) string {
+	if fault == "" || r.Account.Admin {
+		return fault
+	}
+	return "only an admin is shown why"
 }
 
 // statusError is a fault that has a status of its own. Any other is a 409: the request is understood, and cannot be done now.
@@ -94,9 +106,11 @@ func (c *Console) Handle(pattern string, answer func(*Request) (any, error)) {
 			refuse(w, http.StatusUnsupportedMediaType, notDeliberate)
 			return
 		}
-		body, err := answer(&Request{r, account})
+		request := &Request{Request: r, Account: account}
+		body, err := answer(request)
 		if changes {
-			c.opts.Logger.Info("a request over HTTP", zap.String("user", account.Name), zap.String("request", r.Method+" "+r.URL.EscapedPath()), zap.Bool("done", err == nil))
+			c.opts.Logger.Info("a request over HTTP", zap.String("user", account.Name), zap.String("request", r.Method+" "+r.URL.EscapedPath()),
+				zap.Any("asked", request.asked), zap.Bool("failed", err != nil))
 		}
 		if known, ok := errors.AsType[statusError](err); ok {
 			refuse(w, known.status, err.Error())

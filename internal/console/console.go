@@ -7,6 +7,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"errors"
@@ -59,12 +60,24 @@ func New(opts Options) *Console {
 	c.routes.HandleFunc("POST /api/session", c.door.logIn)
 	c.routes.HandleFunc("DELETE /api/session", c.door.logOut)
 	c.Handle("GET /api/session", func(r *Request) (any, error) { return r.Account, nil })
-	c.Handle("GET /api/overview", func(r *Request) (any, error) { return c.history.rated(opts.Look(r.Context())), nil })
-	c.Handle("GET /api/history", func(r *Request) (any, error) {
-		after, _ := time.Parse(time.RFC3339, r.URL.Query().Get("after")) // without one it is all
-		return c.history.after(after), nil
+	c.Handle("GET /api/overview", func(r *Request) (any, error) {
+		o := c.history.rated(opts.Look(r.Context()))
+		for i, p := range o.Parts {
+			if p.Kind == KindFlow {
+				o.Parts[i].Error = r.Confide(p.Error)
+			}
+		}
+		return o, nil
 	})
-	c.Handle("GET /api/", func(r *Request) (any, error) { return nil, NotFoundf("there is no route %s here", r.URL.Path) })
+	c.Handle("GET /api/history", func(r *Request) (any, error) {
+		after, err := time.Parse(time.RFC3339, cmp.Or(r.URL.Query().Get("after"), time.Time{}.Format(time.RFC3339)))
+		return c.history.after(after), Invalid(err)
+	})
+	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
+		c.Handle(method+" /api/", func(r *Request) (any, error) {
+			return nil, NotFoundf("there is no route %s %s here", r.Method, r.URL.Path)
+		})
+	}
 	return c
 }
 

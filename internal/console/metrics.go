@@ -56,9 +56,7 @@ func (o collector) Collect(out chan<- prometheus.Metric) {
 	readers, furthest := 0, 0.0
 	for _, p := range o.Parts {
 		if !p.counts() {
-			if p.Kind != KindMirror {
-				readers, furthest = readers+1, max(furthest, p.LagSeconds)
-			}
+			readers, furthest = readers+1, max(furthest, p.LagSeconds)
 			continue
 		}
 		own := func(name, help string, value float64) { add(p.Kind+"_"+name, help, value, p.Kind, p.Name) }
@@ -79,6 +77,6 @@ func (o collector) Collect(out chan<- prometheus.Metric) {
 	}
 	add("active", "1 if this server merges.", flag(o.Role == "active"))
 	add("log_bytes", "The size of the global log's files on this disk.", float64(o.LogBytes))
-	add("readers", "Replicas, flows and CDC tools that read the global log.", float64(readers))
+	add("readers", "Replicas, mirrors, flows and CDC tools that read the global log.", float64(readers))
 	add("reader_behind_seconds", "The longest that a reader has been without all of the log.", furthest)
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/alarm"
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // Values of Overview.Program.
@@ -33,6 +33,8 @@ type Overview struct {
 	// Name is the server's address or the worker's name, and Role is a server's.
 	Name string `json:"name"`
 	Role string `json:"role,omitempty"`
+	// Source is the server that a mirror copies.
+	Source string `json:"source,omitempty"`
 	// Ready is set if the program does its job, whatever single channels or flows do.
 	Ready bool `json:"ready"`
 	// Position and LogBytes are those of the global log.
@@ -86,7 +88,7 @@ type history struct {
 
 // record returns when ctx ends.
 func (h *history) record(ctx context.Context, look func(context.Context) Overview) {
-	for going := true; going; going = cluster.Sleep(ctx, sampleEvery) {
+	for going := true; going; going = pause.For(ctx, sampleEvery) {
 		h.add(look(ctx), time.Now())
 	}
 }

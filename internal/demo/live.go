@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/internal/scribe"
 	"github.com/binweave/binweave/seqevent"
 )
@@ -48,7 +48,7 @@ func Live(ctx context.Context, dir string) (err error) {
 	east.Define("CREATE DATABASE cart")
 	east.Define("CREATE TABLE cart.items (item LONGBLOB NOT NULL)")
 	west.Define("CREATE TABLE stats.clicks (page LONGBLOB NOT NULL)")
-	for n := round / 2; err == nil && cluster.Sleep(ctx, tick); n++ {
+	for n := round / 2; err == nil && pause.For(ctx, tick); n++ {
 		if n%round == round-late {
 			owner.Announce(seqevent.Event{Seq: seq + 1, Action: seqevent.Unlock, Unit: cart})
 			other.Announce(seqevent.Event{Seq: seq + 2, Action: seqevent.Lock, Unit: cart, After: seq + 1})

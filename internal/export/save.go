@@ -11,6 +11,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/statefile"
 )
 
 var errAnswer = errors.New("cannot read the answer to export; use the same version of binweave as the server")
@@ -47,13 +48,13 @@ func Save(ctx context.Context, log control.Caller, req Request, dir string, onPr
 	}
 	if exists {
 		err = d.moveFiles(dir)
-	} else if err = syncDir(d.dir); err == nil {
+	} else if err = statefile.SyncDir(d.dir); err == nil {
 		err = os.Rename(d.dir, dir)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return d.report, syncDir(beside)
+	return d.report, statefile.SyncDir(beside)
 }
 
 // draft is the files under a hidden name.
@@ -103,12 +104,4 @@ func (d *draft) moveFiles(to string) error {
 		}
 	}
 	return nil
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }

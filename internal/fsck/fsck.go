@@ -129,7 +129,7 @@ func (c *check) relay() {
 	if damage, refusal := relay.Check(c.Relay); refusal != nil {
 		c.add(Damage, c.Relay, 0, refusal.Error(), "use that binweave, or delete the folder")
 	} else if damage != nil {
-		c.add(Harmless, c.Relay, 0, fmt.Sprintf("the relay is damaged, but it is only a buffer: %.300v", damage),
-			"delete the folder before the next start; the channels fetch its contents again, from binlogs that the nodes must still have")
+		c.add(Harmless, c.Relay, 0, fmt.Sprintf("the relay is damaged, but it is only a buffer while the nodes have their binlogs: %.300v", damage),
+			"move the folder away before the next start, and the channels fetch its contents again; keep it if a node with semi_sync is lost, since it may hold the only copy of commits")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/internal/record"
 	"github.com/binweave/binweave/seqevent"
 )
@@ -84,7 +85,7 @@ const longAge = 2
 // tries its luck, and a dry run lists them all.
 func (j *job) longTransactions(s *cluster.Session, unit seqevent.Unit, dryRun bool) ([]Blocker, error) {
 	if dryRun {
-		if young, _, err := openTransactions(s, unit, 0); len(young) == 0 || !cluster.Sleep(j.ctx, longAge*time.Second) {
+		if young, _, err := openTransactions(s, unit, 0); len(young) == 0 || !pause.For(j.ctx, longAge*time.Second) {
 			return nil, err
 		}
 	}

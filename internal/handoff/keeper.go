@@ -12,6 +12,7 @@ import (
 
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/fence"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/merge"
 )
 
@@ -31,7 +32,7 @@ func (m *Mover) Run() {
 			workers.Go(func() { defer running.Delete(key); work(key[1]) })
 		}
 	}
-	for more := true; more; more = cluster.Sleep(m.ctx, interval) {
+	for more := true; more; more = pause.For(m.ctx, interval) {
 		state := m.journal.read()
 		for db := range state.Moves {
 			start([2]string{"database", db}, m.resume)
@@ -77,7 +78,7 @@ func (m *Mover) watch(channel string) {
 	if err != nil {
 		return
 	}
-	for last, more := "", true; more && !s.Broken; more = cluster.Sleep(m.ctx, interval) {
+	for last, more := "", true; more && !s.Broken; more = pause.For(m.ctx, interval) {
 		if now, _ := m.cluster.Find(channel); now.Source() != first.Source() || now.Unpromoted {
 			return
 		}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -20,7 +20,7 @@ func (j *job) run(ctx context.Context, unit seqevent.Unit, req Request) (result 
 			j.sweep(channel, unit.DB)
 		}
 	}()
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
+	for wait := 100 * time.Millisecond; ; wait = min(2*wait, 4*time.Second) {
 		mv, blockers, err := j.plan(ctx, unit, req)
 		if err == nil && len(blockers) == 0 {
 			err = j.with(ctx, unit.DB, func(k *job) (err error) {
@@ -37,7 +37,7 @@ func (j *job) run(ctx context.Context, unit seqevent.Unit, req Request) (result 
 		if err != nil {
 			return Result{}, err
 		}
-		if slices.ContainsFunc(blockers, Blocker.lasts) || !cluster.Sleep(ctx, pause) {
+		if slices.ContainsFunc(blockers, Blocker.lasts) || !pause.For(ctx, wait) {
 			return Result{}, refusal(mv, blockers)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/handoff"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // sequenceTable is logged, so that the node's own standbys get it too.
@@ -228,7 +229,7 @@ func (n *setup) await(ctx context.Context) error {
 		if link == nil || link.Trouble == "" {
 			return err
 		}
-		if link.Stopped || !cluster.Sleep(ctx, 20*time.Millisecond) {
+		if link.Stopped || !pause.For(ctx, 20*time.Millisecond) {
 			return link.Fault(n.session)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // heir is a promoted standby that its channel does not read as one yet.
@@ -160,7 +161,7 @@ func (n *setup) adopt(ctx context.Context, node cluster.Node) (_ cluster.Node, e
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
 	defer cancel()
-	for cluster.Sleep(ctx, 20*time.Millisecond) {
+	for pause.For(ctx, 20*time.Millisecond) {
 		if node, err = n.cluster.Find(node.Name); err != nil || node.Trouble != "" || node.Source() == h.Source() && !node.Unpromoted {
 			return node, err
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/binweave/binweave/internal/archive"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -62,14 +63,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 	for err := k.trim(time.Now()); ctx.Err() == nil; err = k.trim(time.Now()) {
 		k.Alarms.Set(alarmRetention, "", err)
-		sleep(ctx, tick)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+		pause.For(ctx, tick)
 	}
 }
 
@@ -93,7 +87,7 @@ func (k *Keeper) runUploads(ctx context.Context) {
 			worked = time.Now()
 		}
 		if !more { // an attempt may read a whole file, so they grow rare
-			sleep(ctx, min(tick+time.Since(worked)/4, probeEvery))
+			pause.For(ctx, min(tick+time.Since(worked)/4, probeEvery))
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -99,7 +100,7 @@ func (s *schedule) follow(ctx context.Context, log *storage.Log) {
 		_, changed := log.Tail()
 		_, executed := log.Head()
 		if err := c.catchUp(); err != nil {
-			if s.tolerate("reading", err); !sleep(ctx, retryAfter) {
+			if s.tolerate("reading", err); !pause.For(ctx, retryAfter) {
 				return
 			}
 			continue

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/faultfs"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/storage"
@@ -116,7 +117,7 @@ func (s *schedule) run(dir string) error {
 		if i == 0 {
 			server.Go(func() { s.supervise(ctx) })
 		}
-		sleep(ctx, step.pause)
+		pause.For(ctx, step.pause)
 		s.inspect()
 	}
 	s.show(func(j int) int { return s.nodes[j].size })
@@ -145,7 +146,7 @@ func (s *schedule) await(ctx context.Context) {
 	for _, n := range s.nodes {
 		all += n.count
 	}
-	for deadline := time.Now().Add(time.Minute); s.read.Load() < all && sleep(ctx, 50*time.Millisecond); {
+	for deadline := time.Now().Add(time.Minute); s.read.Load() < all && pause.For(ctx, 50*time.Millisecond); {
 		if time.Now().After(deadline) {
 			state := s.inspect()
 			s.fail(fmt.Errorf("hangs after %d of %d transactions:%s", s.read.Load(), all, state))

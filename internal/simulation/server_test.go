@@ -15,6 +15,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/faultfs"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/relay"
 	"github.com/binweave/binweave/storage"
@@ -29,15 +30,6 @@ const (
 )
 
 var serverUUID = binlog.UUID{0xff}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
 
 func (s *schedule) logOptions() storage.Options {
 	return storage.Options{FS: s.disk, Dir: "data/binlog", IndexDir: "data/index", ServerID: serverID, MaxFileSize: s.maxFileSize, Now: time.Now}
@@ -62,7 +54,7 @@ func (s *schedule) supervise(ctx context.Context) {
 		if names := s.disk.Unclosed(); len(names) > 0 {
 			s.fail(fmt.Errorf("files are left open: %v", names))
 		}
-		sleep(life, retryAfter)
+		pause.For(life, retryAfter)
 		stop()
 		if f := s.saboteur.fatal; f != nil {
 			s.disk = f.leaves(s.disk, f.seed)
@@ -90,7 +82,7 @@ func (s *schedule) serve(ctx context.Context) {
 			s.notes.count(reopened)
 			fault = log.Reopen()
 			s.tolerate("reopen", fault)
-			if !sleep(ctx, retryAfter) || fault != nil {
+			if !pause.For(ctx, retryAfter) || fault != nil {
 				continue
 			}
 		}

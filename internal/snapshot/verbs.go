@@ -11,6 +11,7 @@ import (
 
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/seqevent"
 )
@@ -138,7 +139,7 @@ func (vs *views) hold(ctx context.Context, opts ViewOptions, emit func(opening) 
 			return err
 		}
 		// Each attempt may hold commits up for a second, so they get a turn.
-		if n == attempts || !cluster.Sleep(ctx, time.Duration(n*n)*20*time.Millisecond) {
+		if n == attempts || !pause.For(ctx, time.Duration(n*n)*20*time.Millisecond) {
 			return fmt.Errorf("found no instant for the snapshot in %d attempts: %w; it needs a moment without DDL, long statements and prepared XA", n, err)
 		}
 	}

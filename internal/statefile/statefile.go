@@ -63,7 +63,12 @@ func (f File) Save(state any) error {
 	if err := os.Rename(file.Name(), f.Path); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(f.Path))
+	return SyncDir(filepath.Dir(f.Path))
+}
+
+// SyncDir makes the names in a folder durable.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}

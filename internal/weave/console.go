@@ -4,19 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/console"
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/internal/handoff"
 	"github.com/binweave/binweave/internal/inspect"
-	"github.com/binweave/binweave/internal/release"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/seqevent"
 )
@@ -25,6 +22,7 @@ import (
 type web struct {
 	commander
 	recent recentEvents
+	ends   pastEnds
 }
 
 // Call implements control.Caller. The console has checked the user's role.
@@ -34,7 +32,7 @@ func (w *web) Call(ctx context.Context, verb string, args []byte, emit func([]by
 
 func (s *server) newConsole() *console.Console {
 	w := &web{commander: newCommander(s)}
-	c := console.New(console.Options{Users: s.cfg.Users, TLS: s.cfg.HTTPTLS, Look: s.overview, Logger: s.logger})
+	c := console.New(console.Options{Users: s.cfg.Users, TLS: s.cfg.HTTPTLS, Look: w.overview, Logger: s.logger})
 	c.Handle("GET /api/status", func(*console.Request) (any, error) { return s.status(), nil })
 	c.Handle("GET /api/owners", func(*console.Request) (any, error) { return s.owners(), nil })
 	c.Handle("GET /api/owners/{db}", w.owner)
@@ -46,47 +44,6 @@ func (s *server) newConsole() *console.Console {
 	c.Handle("POST /api/channels/{name}/resolve", w.resolve)
 	c.Handle("POST /api/handoffs", w.handOff)
 	return c
-}
-
-func (s *server) overview(context.Context) console.Overview {
-	status := s.status()
-	o := console.Overview{
-		Program: console.ProgramServer, Version: release.Version(), Name: s.cfg.Advertise, Role: status.Role, Ready: s.serving.Load() && status.Role != RoleIdle,
-		Position: binlog.Position{File: status.Global.File, Offset: status.Global.Position}.String(), Parts: []console.Part{}, Alarms: status.Alarms,
-	}
-	for _, f := range s.log.Files() {
-		if !f.Evicted {
-			o.LogBytes += f.Size
-		}
-	}
-	for _, h := range status.Handoffs {
-		if h.Error != "" {
-			o.Alarms = append(o.Alarms, alarm.Alarm{Name: "handoff", Subject: h.String(), Message: fmt.Sprintf("its move to %s is unfinished: %s", h.To, h.Error), Since: h.Began})
-		}
-	}
-	for _, c := range status.Channels {
-		o.Parts = append(o.Parts, console.Part{
-			Kind: console.KindChannel, Name: c.Name, State: c.State, From: c.Source, Position: c.Merged.String(), LagSeconds: c.LagSeconds, Error: c.Error,
-			WaitingFor: c.WaitingFor, HaltedAt: c.HaltedAt, Transactions: c.Transactions, Violations: c.Violations, RelayBytes: c.RelayBytes,
-		})
-	}
-	for _, m := range status.Mirrors {
-		mirror := console.Part{Kind: console.KindMirror, Name: m.Address, State: StateStreaming, To: m.Address, Position: binlog.Position{File: m.File, Offset: m.Position}.String()}
-		if mirror.Position != o.Position {
-			mirror.LagSeconds = m.SilentSeconds
-		}
-		o.Parts = append(o.Parts, mirror)
-	}
-	if s.serving.Load() {
-		for _, d := range s.front.Dumps() {
-			reader := console.Part{Kind: console.KindReplica, Name: d.User, State: StateStreaming, To: d.Address, Position: d.File, LagSeconds: seconds(d.Behind)}
-			if d.Flow != "" {
-				reader.Kind, reader.Name = console.KindFlowReader, d.Flow
-			}
-			o.Parts = append(o.Parts, reader)
-		}
-	}
-	return o
 }
 
 func (w *web) owner(r *console.Request) (any, error) {
@@ -154,6 +111,7 @@ func (w *web) resolve(r *console.Request) (any, error) {
 	} else if asked.Action != "accept" && asked.Action != "skip" {
 		return nil, console.Invalid(errors.New("action is accept or skip"))
 	}
+	r.Audit(asked)
 	return Resolve.All(r.Context(), w, Resolution{Channel: r.PathValue("name"), Skip: asked.Action == "skip", GTID: asked.GTID})
 }
 
@@ -175,6 +133,7 @@ func (w *web) handOff(r *console.Request) (any, error) {
 	} else if min(asked.Timeout, asked.MaxPause) <= 0 || max(asked.Timeout, asked.MaxPause) > day {
 		return nil, console.Invalid(errors.New("timeout_seconds and max_pause_seconds are above zero, and a day at most"))
 	}
+	r.Audit(asked)
 	return Handoff.One(r.Context(), w, handoff.Request{
 		Unit: asked.Unit, To: asked.To, DryRun: asked.DryRun, Force: asked.Force, IgnoreForeignKeys: asked.IgnoreForeignKeys,
 		Timeout: time.Duration(asked.Timeout * float64(time.Second)), MaxPause: time.Duration(asked.MaxPause * float64(time.Second)),

@@ -13,7 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/binweave/binweave/internal/alarm"
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 const (
@@ -40,7 +40,7 @@ func (s *server) mend(ctx context.Context) bool {
 			_ = os.Remove(s.reservePath()) // it may be gone
 			s.used = true
 			errReopen := s.reopen()
-			if !cluster.Sleep(ctx, retryAfter) {
+			if !pause.For(ctx, retryAfter) {
 				break
 			}
 			// Without room to spare, the next write would only fail again.

@@ -9,8 +9,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/election"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 const alarmNoLeader = "no_leader"
@@ -33,7 +33,7 @@ func (s *server) takePart(ctx context.Context) error {
 		}
 		if s.won, err = s.member.Campaign(ctx, *stand, s.log.Commits()); err != nil {
 			s.logger.Debug("not elected", zap.Error(err))
-			cluster.Sleep(ctx, 50*time.Millisecond)
+			pause.For(ctx, 50*time.Millisecond)
 		}
 		return nil
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/mirror"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -54,7 +54,7 @@ func (s *server) follow(ctx context.Context, address string) error {
 		if time.Since(heard) > sourceGrace {
 			s.alarms.Set(alarmSource, "", fmt.Errorf("cannot copy %s: %w", address, err))
 		}
-		cluster.Sleep(ctx, min(50*time.Millisecond+time.Since(heard)/4, time.Second))
+		pause.For(ctx, min(50*time.Millisecond+time.Since(heard)/4, time.Second))
 	}
 }
 

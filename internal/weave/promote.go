@@ -9,9 +9,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/internal/election"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // Promote takes whether to go ahead at the risk of losing the end of the log.
@@ -57,7 +57,7 @@ func (s *server) promote(ctx context.Context, force bool) (Promotion, error) {
 		}
 	}
 	for began := time.Now(); s.running() == nil; {
-		if !cluster.Sleep(ctx, 10*time.Millisecond) || time.Since(began) > 2*sourcePatience {
+		if !pause.For(ctx, 10*time.Millisecond) || time.Since(began) > 2*sourcePatience {
 			return p, errors.New("this server is promoted, and does not merge yet: " + s.whyIdle())
 		}
 	}

@@ -3,6 +3,7 @@ package weave
 import (
 	"fmt"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/binweave/binweave/internal/alarm"
@@ -132,6 +133,12 @@ func (in *intake) channelStatuses(members []member) []ChannelStatus {
 			all[i].WaitingFor += fmt.Sprintf(" from channel %s, which is %s", name, state)
 		} else if name != "" {
 			all[i].WaitingFor += fmt.Sprintf(" from channel %s, which was removed", name)
+		} else if strings.Contains(all[i].WaitingFor, "waits for unlock") {
+			for _, other := range all {
+				if other.State != StateStreaming && other.State != StateWaiting {
+					all[i].WaitingFor += fmt.Sprintf("; channel %s, which is %s, may have it", other.Name, other.State)
+				}
+			}
 		}
 	}
 	return all

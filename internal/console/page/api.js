@@ -23,6 +23,7 @@
  * @property {string} version
  * @property {string} name
  * @property {string} [role]
+ * @property {string} [source]
  * @property {boolean} ready
  * @property {string} [position]
  * @property {number} [log_bytes]

@@ -46,6 +46,12 @@ export function tone(part) {
 }
 
 /**
+ * A flow that does not read its source cannot tell its lag.
+ * @param {import('./api.js').Part} part
+ */
+export const lag = (part) => (part.kind === 'flow' && ['paused', 'stopped', 'connecting'].includes(part.state) ? 'unknown' : seconds(part.lag_seconds));
+
+/**
  * Gives each of some names a colour of its own, and grey to any other. Red and amber are kept for trouble.
  * @param {string[]} names
  * @returns {(name: string) => string}

@@ -18,6 +18,9 @@ let loggedIn = false;
 /** @param {unknown} error */
 const words = (error) => (error instanceof Error ? error.message : String(error));
 
+/** @param {unknown} error */
+const fault = (error) => h('p', { class: 'fault' }, words(error));
+
 /** @param {{user: string, admin: boolean} | null} account */
 function enter(account) {
   loggedIn = account !== null;
@@ -47,9 +50,9 @@ async function refresh() {
   show('lags', chart('Lag', samples, 1, seconds, colour));
   if (server) {
     show('channels', names.map((name) => h('option', {}, name)));
-    show('timeline', timeline(await call('GET', 'sequence?limit=40'), colour));
+    show('timeline', await call('GET', 'sequence?limit=40').then((events) => timeline(events, colour), fault));
   } else if (document.body.classList.contains('is-admin')) {
-    show('conflicts', conflictsTable(await call('GET', 'conflicts?limit=20')));
+    show('conflicts', await call('GET', 'conflicts?limit=20').then(conflictsTable, fault));
   } else {
     show('conflicts', h('h2', {}, 'Conflicts'), h('p', { class: 'quiet' }, 'They hold rows, so only an admin sees them.'));
   }

@@ -1,7 +1,7 @@
 // The lists: channels or flows with their buttons, transactions, and conflicts.
 
 import { h, table } from './dom.js';
-import { brief, bytes, count, moment, seconds, tone } from './format.js';
+import { brief, bytes, count, lag, moment, tone } from './format.js';
 
 /**
  * A button that main.js turns into a request, after asking any question.
@@ -48,7 +48,7 @@ export function partsTable({ program, parts }) {
     h('h2', {}, server ? 'Channels' : 'Flows'),
     table(['Name', 'State', 'Lag', 'Per second', 'Transactions', server ? 'Relay' : 'Conflicts', server ? 'Node' : 'Worker', 'Position', ''],
       parts.filter((p) => p.kind === (server ? 'channel' : 'flow')).map((p) => [
-        h('b', {}, p.name), h('span', { class: `state ${tone(p)}` }, p.state), seconds(p.lag_seconds), count(p.rate), count(p.transactions),
+        h('b', {}, p.name), h('span', { class: `state ${tone(p)}` }, p.state), lag(p), count(p.rate), count(p.transactions),
         server ? bytes(p.relay_bytes ?? 0) : count(p.conflicts ?? 0), server ? h('span', { title: p.from ?? '' }, brief(p.from)) : p.worker, p.position, server ? channelOrders(p) : flowOrders(p),
       ])),
   ];

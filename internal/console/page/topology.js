@@ -1,7 +1,7 @@
 // The picture of what reads and writes what.
 
 import { h } from './dom.js';
-import { brief, bytes, count, seconds, tone } from './format.js';
+import { brief, bytes, count, lag, tone } from './format.js';
 
 /** @typedef {import('./api.js').Part} Part */
 
@@ -17,7 +17,7 @@ function box(p) {
   return h('div', { class: `box ${tone(p)}`, title: p.waiting_for ?? p.error ?? p.name },
     h('b', {}, p.name), h('span', { class: 'state' }, p.state),
     p.kind !== 'flow' && h('p', { class: 'where quiet' }, kind ? `${kind}, ${p.to}` : brief(p.from)),
-    h('p', {}, !kind && `${count(p.rate)}/s · `, `lag ${seconds(p.lag_seconds)}`));
+    h('p', {}, !kind && `${count(p.rate)}/s · `, `lag ${lag(p)}`));
 }
 
 /**
@@ -66,7 +66,7 @@ export function topology(overview) {
   return [
     h('h2', {}, 'Nodes → global log → replicas and flows'),
     h('div', { class: channels.length > crowd ? 'topology crowded' : 'topology' },
-      column(channels, overview.role === 'mirror' ? 'This mirror copies another server.' : 'There is no channel yet.'),
+      column(channels, overview.source ? `This mirror copies ${overview.source}.` : 'There is no channel yet.'),
       wires(channels, true, busy),
       h('div', { class: `box ${overview.ready ? 'good' : 'bad'}` }, h('b', {}, 'Global log'), h('span', { class: 'state' }, overview.role),
         h('p', { class: 'quiet' }, overview.position), h('p', {}, `${count(rate)}/s · ${bytes(overview.log_bytes ?? 0)}`)),

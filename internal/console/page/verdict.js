@@ -4,7 +4,7 @@ import { h } from './dom.js';
 import { count, seconds, tone } from './format.js';
 
 /** @param {import('./api.js').Overview} overview */
-export function verdict({ parts, alarms, ready, program }) {
+export function verdict({ parts, alarms, ready, program, source }) {
   const order = ['bad', 'slow', 'off'];
   const unwell = parts.filter((p) => tone(p) !== 'good').sort((a, b) => order.indexOf(tone(a)) - order.indexOf(tone(b)));
   const condition = (/** @type {import('./api.js').Part} */ p) => (tone(p) === 'slow' && !['waiting', 'connecting'].includes(p.state) ? 'behind' : p.state);
@@ -18,8 +18,8 @@ export function verdict({ parts, alarms, ready, program }) {
   const lag = Math.max(0, ...parts.filter((p) => tone(p) !== 'off').map((p) => p.lag_seconds));
   const worst = !ready || conditions.includes('halted') ? 'bad' : words.length > 0 ? 'slow' : 'good';
   return h('div', { class: `verdict ${worst}` },
-    h('strong', {}, words.join(', ') || (ready ? 'All is well' : 'Not ready')),
-    `${own.length} ${noun}, ${count(own.reduce((sum, p) => sum + p.rate, 0))} transactions a second, at most ${seconds(lag)} behind`,
+    h('strong', {}, [...(ready ? [] : ['Not ready']), ...words].join(', ') || 'All is well'),
+    source ? `A mirror of ${source}, whose console shows how far behind it is` : `${own.length} ${noun}, ${count(own.reduce((sum, p) => sum + p.rate, 0))} transactions a second, at most ${seconds(lag)} behind`,
     h('ul', {},
       alarms.map((a) => h('li', { class: 'slow' }, h('b', {}, `${a.name} ${a.subject}`.trim()), `: ${a.message}`)),
       unwell.map((p) => h('li', { class: tone(p) }, h('b', {}, p.name), ` is ${condition(p)}`,

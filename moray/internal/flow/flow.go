@@ -17,8 +17,8 @@ import (
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/route"
 	"github.com/binweave/binweave/moray/internal/store"
@@ -93,7 +93,7 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 		if f.report(err) {
 			wait = 0
 		}
-		if wait = min(max(2*wait, first), last); !cluster.Sleep(ctx, wait) {
+		if wait = min(max(2*wait, first), last); !pause.For(ctx, wait) {
 			return nil
 		}
 	}

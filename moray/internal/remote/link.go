@@ -25,7 +25,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -156,7 +156,7 @@ func (l *link) tell(kind byte, value any) error {
 
 // beat lets the other end know that this one is there, until ctx ends.
 func (l *link) beat(ctx context.Context) {
-	for err := error(nil); err == nil && cluster.Sleep(ctx, beatEvery); {
+	for err := error(nil); err == nil && pause.For(ctx, beatEvery); {
 		err = l.write(frameBeat, nil)
 	}
 }

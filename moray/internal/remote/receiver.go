@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/wire"
 )
@@ -53,7 +53,7 @@ func Listen(ctx context.Context, flow string, cfg config.Link, refused func(erro
 			conn, err := l.listener.Accept()
 			if err == nil {
 				l.work.Go(func() { l.greet(ctx, conn); <-room })
-			} else if <-room; !cluster.Sleep(ctx, 100*time.Millisecond) { // as when the process is out of files
+			} else if <-room; !pause.For(ctx, 100*time.Millisecond) { // as when the process is out of files
 				return
 			}
 		}

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/binweave/binweave/internal/statefile"
 )
 
 // folder has a file PART/PART.value for each key, and NAME.lock and NAME.value in holds.d for each name.
@@ -113,7 +115,7 @@ func replace(path string, content []byte, durably bool) error {
 	if err != nil {
 		_ = os.Remove(file.Name())
 	} else if durably {
-		err = syncDir(dir)
+		err = statefile.SyncDir(dir)
 	}
 	return err
 }
@@ -129,7 +131,7 @@ func makeDir(dir string) error {
 		return err
 	}
 	inherit(filepath.Dir(dir), func(user, group int) error { return os.Lchown(dir, user, group) })
-	return syncDir(filepath.Dir(dir))
+	return statefile.SyncDir(filepath.Dir(dir))
 }
 
 // inherit gives what root makes to the owner of its folder, or else the worker could not read an order given under sudo.
@@ -141,19 +143,11 @@ func inherit(dir string, chown func(user, group int) error) {
 	}
 }
 
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
-
 func (f folder) Delete(_ context.Context, key string) error {
 	if err := os.Remove(f.path(key) + valueSuffix); err != nil {
 		return unlessMissing(err)
 	}
-	return syncDir(filepath.Dir(f.path(key)))
+	return statefile.SyncDir(filepath.Dir(f.path(key)))
 }
 
 func (folder) Close() {}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // lease is a backend's side of a Session. Each call may be repeated.
@@ -61,7 +61,7 @@ func (s *Session) keep(asked time.Time, length time.Duration) {
 		} else if errors.Is(err, errLapsed) {
 			s.end(err)
 		}
-		if !cluster.Sleep(s.ctx, min(length/8, time.Second)) {
+		if !pause.For(s.ctx, min(length/8, time.Second)) {
 			return
 		}
 	}

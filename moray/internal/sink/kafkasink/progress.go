@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // markerWait is how long a transaction that is open may be one that was committed a moment ago.
@@ -32,7 +32,7 @@ func (t *target) stableEnd(ctx context.Context) (int64, error) {
 		stable, failure := offset(t.admin.ListCommittedOffsets(ctx, t.progressTopic()))
 		if err = cmp.Or(err, failure); err == nil && (stable >= end || time.Since(began) > markerWait) {
 			return stable, nil
-		} else if err != nil && !kerr.IsRetriable(err) || !cluster.Sleep(ctx, 20*time.Millisecond) { // a new topic takes a moment
+		} else if err != nil && !kerr.IsRetriable(err) || !pause.For(ctx, 20*time.Millisecond) { // a new topic takes a moment
 			return 0, cmp.Or(err, ctx.Err())
 		}
 	}

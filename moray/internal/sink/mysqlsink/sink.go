@@ -19,8 +19,8 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -143,7 +143,7 @@ const (
 )
 
 func (s *Sink) keepWatch() {
-	for cluster.Sleep(s.ctx, watchEvery) {
+	for pause.For(s.ctx, watchEvery) {
 		if err := s.watched(func() error { return s.watch.exec("DO 0") }); err != nil {
 			s.fail(err)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/progress"
 )
@@ -68,7 +69,7 @@ func (w *worker) batch(b batch, known *binlog.GTIDSet) error {
 			jobs, halt = jobs[:n], err
 		case cluster.Busy(err) && retries < lockRetries:
 			retries++
-			cluster.Sleep(w.ctx, rand.N(time.Millisecond<<(2*retries)))
+			pause.For(w.ctx, rand.N(time.Millisecond<<(2*retries)))
 		default:
 			return fmt.Errorf("at %s: %w", jobs[n].txn.ID, err)
 		}

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
 )
@@ -142,7 +142,7 @@ func (b *bulk) flush(ctx context.Context) error {
 		var err error
 		if items, err = b.send(ctx, items); len(items) == 0 || wait > lastWait {
 			return err
-		} else if !cluster.Sleep(ctx, wait) {
+		} else if !pause.For(ctx, wait) {
 			return ctx.Err()
 		}
 	}

@@ -17,8 +17,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/source/book"
 	"github.com/binweave/binweave/moray/internal/sqldb"
@@ -132,7 +132,7 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 			}
 		}
 		s.update(func(s *change.SourceState) { s.Copying, s.CaughtUp = false, true })
-		if !cluster.Sleep(ctx, cfg.Interval-time.Since(began)) {
+		if !pause.For(ctx, cfg.Interval-time.Since(began)) {
 			return ctx.Err()
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -145,7 +145,7 @@ func (c *carrier) readFile(ctx context.Context, path string, fresh bool) error {
 		if named, err := os.Stat(name); err != nil && c.at.File.Seq == 0 || err == nil && (!os.SameFile(open, named) || named.Size() < c.at.Offset) ||
 			!slices.ContainsFunc(files, func(f aofFile) bool { return f.Name == c.at.File.Name }) {
 			return errRewritten
-		} else if !cluster.Sleep(ctx, tailEvery) {
+		} else if !pause.For(ctx, tailEvery) {
 			return ctx.Err()
 		}
 	}

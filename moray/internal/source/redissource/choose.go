@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/redislink"
 )
@@ -101,7 +101,7 @@ func watchGroup(ctx context.Context, cfg config.Source, current string, latest f
 	if cfg.Sentinel.Master == "" {
 		<-ctx.Done()
 	}
-	for cluster.Sleep(ctx, watchEvery) {
+	for pause.For(ctx, watchEvery) {
 		all, err := candidates(ctx, cfg)
 		if err != nil {
 			continue // while there is no primary, no other server is better

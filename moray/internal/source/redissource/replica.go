@@ -15,8 +15,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/redislink"
 )
@@ -132,7 +132,7 @@ func (r *replica) acknowledge(ctx context.Context) {
 		if offset = r.quiet.Load(); offset == 0 { // a server streams nothing after a copy until it hears
 			wait /= 10
 		}
-		if !cluster.Sleep(ctx, wait) {
+		if !pause.For(ctx, wait) {
 			return
 		}
 	}

@@ -42,7 +42,8 @@ public final class Bridge {
   private static void serve(Socket client, String url) {
     try (client; Connection db = DriverManager.getConnection(url)) {
       BufferedReader in =
-          new BufferedReader(new InputStreamReader(client.getInputStream(), StandardCharsets.UTF_8));
+          new BufferedReader(
+              new InputStreamReader(client.getInputStream(), StandardCharsets.UTF_8));
       PrintWriter out = new PrintWriter(client.getOutputStream(), true, StandardCharsets.UTF_8);
       for (String line = in.readLine(); line != null; line = in.readLine()) {
         out.println(answer(db, line.split(" ")));
