@@ -40,13 +40,15 @@ func (s *Session) Create(ctx context.Context, t *change.Table) error {
 	}
 	create := "CREATE TABLE " + s.Quote(s.usual(t.DB), s.usual(t.Name)) + " (" + strings.Join(parts, ", ") + ")"
 	_, err := s.ExecContext(ctx, create)
-	if Refused(err) && s.createSchema != "" {
-		if _, failure := s.ExecContext(ctx, fmt.Sprintf(s.createSchema, s.Quote(s.usual(t.DB)))); failure != nil {
-			return errors.Join(err, failure)
-		}
-		_, err = s.ExecContext(ctx, create)
+	if !Refused(err) || s.createSchema == "" {
+		return err
 	}
-	return err
+	// If this fails, another flow may have made the schema meanwhile.
+	_, failure := s.ExecContext(ctx, fmt.Sprintf(s.createSchema, s.Quote(s.usual(t.DB))))
+	if _, err = s.ExecContext(ctx, create); err == nil {
+		return nil
+	}
+	return errors.Join(err, failure)
 }
 
 // typeFor returns the type for a column's values.

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysqltest"
@@ -78,6 +79,40 @@ func postgresTarget(t *testing.T, s *servicetest.PostgresServer, db config.Datab
 
 func TestPostgres(t *testing.T) {
 	Run(t, wiped(postgresTarget(t, servicetest.Postgres(t), config.Database{Dialect: config.DialectPostgres, Name: servicetest.PostgresDatabase})))
+}
+
+func TestFlowsMakeOneSchemaAtOnce(t *testing.T) {
+	s := servicetest.Postgres(t)
+	target := postgresTarget(t, s, config.Database{Dialect: config.DialectPostgres, Name: servicetest.PostgresDatabase})
+	for range 10 {
+		s.Exec("DROP SCHEMA IF EXISTS moray, conform CASCADE")
+		var flows errgroup.Group
+		for i := range 6 {
+			sink, table := target.New(), *Table
+			table.Name = fmt.Sprint("t", i)
+			flows.Go(func() error {
+				defer sink.Close()
+				if _, err := sink.Open(t.Context(), change.Claim{Flow: table.Name, Token: "first", Seize: true}); err != nil {
+					return err
+				}
+				var l log
+				l.add(false, change.Change{Op: change.Insert, Table: &table, After: row("1", "a")})
+				if err := sink.Write(t.Context(), l.txns); err != nil {
+					return err
+				}
+				_, err := sink.Done(t.Context(), 0)
+				return err
+			})
+		}
+		if err := flows.Wait(); err != nil {
+			t.Fatal(err)
+		}
+		for i := range 6 {
+			if rows := s.Pairs(fmt.Sprint("SELECT id, v FROM conform.t", i)); rows["1"] != "a" {
+				t.Fatalf("table %d has %v", i, rows)
+			}
+		}
+	}
 }
 
 func TestMySQLBySQL(t *testing.T) {
