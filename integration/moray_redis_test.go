@@ -238,7 +238,7 @@ func TestMorayFollowsASentinelFailover(t *testing.T) {
 	w := runMoray(t, redisFlow(0, target.Port).with("source", object{"type": "redis", "sentinel": object{"addresses": sentinel.Addr(), "master": "main"}}))
 	w.waitForEqualKeys(primary, target)
 	// Moray is the replica that names no port.
-	feeds := func(s *redisServer) bool { return strings.Contains(fmt.Sprint(s.Do("INFO replication")), "port=0,") }
+	feeds := func(s *redisServer) bool { return strings.Contains(s.Report(), "port=0,") }
 	if feeds(primary) {
 		t.Fatal("the flow reads the primary")
 	}

@@ -68,10 +68,23 @@ func (s *RedisServer) Do(commands ...string) (reply any) {
 	return reply
 }
 
+// Report returns the text of INFO. It asks again if it is cut off, as every client is when a Sentinel changes the server's role.
+func (s *RedisServer) Report() (text string) {
+	s.t.Helper()
+	var err error
+	for range 3 {
+		if text, err = s.Client.Info(s.t.Context()).Result(); err == nil {
+			break
+		}
+	}
+	s.must(err)
+	return text
+}
+
 // Info returns a field of INFO.
 func (s *RedisServer) Info(field string) string {
 	s.t.Helper()
-	_, rest, _ := strings.Cut(fmt.Sprint(s.Do("INFO")), "\n"+field+":")
+	_, rest, _ := strings.Cut(s.Report(), "\n"+field+":")
 	value, _, _ := strings.Cut(rest, "\r")
 	return value
 }
