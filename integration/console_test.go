@@ -78,9 +78,10 @@ func (s site) waitFor(request string, words ...string) {
 // stage is a server whose nodes are files that the test writes.
 type stage struct {
 	site
-	config string
-	port   int
-	nodes  []*scribe.Node
+	printed func() string
+	config  string
+	port    int
+	nodes   []*scribe.Node
 }
 
 func newStage(t *testing.T, names ...string) *stage {
@@ -94,7 +95,7 @@ func newStage(t *testing.T, names ...string) *stage {
 		s.nodes, channels = append(s.nodes, node), append(channels, object{"name": name, "binlog_dir": name})
 	}
 	must(t, os.WriteFile(s.config, object{"listen": s.port, "http": web, "users": consoleUsers, "channels": channels}.json(t), 0o600))
-	spawn(t, exec.Command(program, "serve", "--config", s.config))
+	_, s.printed = spawn(t, exec.Command(program, "serve", "--config", s.config))
 	s.site = awaitSite(t, web)
 	return s
 }
@@ -154,6 +155,10 @@ func TestAPIOfAServer(t *testing.T) {
 	s.want(http.StatusUnauthorized, "nobody", stop, "")
 	s.want(http.StatusUnauthorized, "", "POST /api/session", `{"user": "admin", "password": "wrong"}`)
 	s.want(http.StatusForbidden, "guest", stop, "")
+	wantWords(t, s.printed(), `refused a login over HTTP	{"user": "admin"`, `who is no admin	{"user": "guest", "request": "`+stop)
+	if strings.Contains(s.printed(), "nobody") {
+		t.Error("the log has an unknown user's name, which may be a password")
+	}
 	s.want(http.StatusForbidden, "admin", stop, "", "Sec-Fetch-Site", "same-site")
 	s.want(http.StatusForbidden, "admin", stop, "", "Origin", "http://other.example")
 	s.want(http.StatusUnsupportedMediaType, "admin", stop, "", "Content-Type", "text/plain")
@@ -175,6 +180,7 @@ func TestAPIOfAServer(t *testing.T) {
 	wantWords(t, s.want(http.StatusOK, "admin", "POST /api/channels/east/resolve", `{"action": "accept", "gtid": "`+stray+`"}`), stray)
 	s.waitFor("GET /metrics", `binweave_channel_violations_total{channel="east"} 1`)
 
+	wantWords(t, run(t, "status", "--watch", "5s", "--config", s.config).stderr, "--watch=5s")
 	watch, printed := spawn(t, exec.Command(program, "status", "--watch=100ms", "--config", s.config))
 	eventually(t, "the status coming twice", func() bool { return strings.Count(printed(), "Global log:") >= 2 })
 	must(t, watch.Stop(syscall.SIGTERM))
@@ -213,15 +219,15 @@ func TestAPIHandsOff(t *testing.T) {
 	_, printed := spawn(t, exec.Command(program, "serve", "--config", file))
 	s := awaitSite(t, web)
 	succeed(t, "setup", "--config", file)
-	s.want(http.StatusOK, "admin", "POST /api/handoffs", `{"unit": "shop", "to": "east"}`)
 	createTable(t, east, "shop")
+	s.want(http.StatusOK, "admin", "POST /api/handoffs", `{"unit": "shop", "to": "east"}`)
 	insert(t, east, "shop", 1, 2)
 	s.want(http.StatusOK, "admin", "POST /api/handoffs", `{"unit": "shop", "to": "west", "dry_run": true}`)
 	wantWords(t, s.want(http.StatusOK, "guest", "GET /api/owners/shop", ""), `"channel":"east"`)
 	wantWords(t, s.want(http.StatusOK, "admin", "POST /api/handoffs", `{"unit": " shop ", "to": "west"}`), `"from":"east","to":"west"`)
 	insert(t, west, "shop", 3, 3)
 	wantIDs(t, west, "shop", "1,2,3")
-	wantWords(t, printed(), `"user": "admin", "request": "POST /api/handoffs", "asked": {"Unit":"shop","To":"west"`)
+	wantWords(t, printed(), `"user": "admin", "request": "POST /api/handoffs", "asked": {"unit":"shop","to":"west"`)
 }
 
 func TestAPIOfMoray(t *testing.T) {

@@ -16,7 +16,15 @@ func (a *app) withWatch(cmd *cobra.Command) *cobra.Command {
 	var every time.Duration
 	cmd.Flags().DurationVarP(&every, "watch", "w", 0, "show it again every second, or every `DURATION` as in --watch=5s, until Ctrl-C")
 	cmd.Flags().Lookup("watch").NoOptDefVal = "1s"
-	once := cmd.RunE
+	once, checkArgs := cmd.RunE, cmd.Args
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		for _, arg := range args {
+			if _, err := time.ParseDuration(arg); err == nil && cmd.Flags().Changed("watch") && every == time.Second {
+				return misusef("write --watch=%s, with no space", arg)
+			}
+		}
+		return checkArgs(cmd, args)
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !cmd.Flags().Changed("watch") {
 			return once(cmd, args)

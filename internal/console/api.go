@@ -100,6 +100,7 @@ func (c *Console) Handle(pattern string, answer func(*Request) (any, error)) {
 			refuse(w, http.StatusUnauthorized, "log in as one of the configured users")
 			return
 		case changes && !account.Admin:
+			c.opts.Logger.Warn("refused a change to a user who is no admin", zap.String("user", account.Name), zap.String("request", r.Method+" "+r.URL.EscapedPath()))
 			refuse(w, errNotAdmin.status, errNotAdmin.Error())
 			return
 		case r.Method == http.MethodPost && !isDeliberate(r):

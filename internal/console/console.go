@@ -45,7 +45,7 @@ type Console struct {
 
 // New returns one with the routes that both programs have.
 func New(opts Options) *Console {
-	c := &Console{opts: opts, routes: http.NewServeMux(), door: newDoor(opts.Users)}
+	c := &Console{opts: opts, routes: http.NewServeMux(), door: newDoor(opts.Users, opts.Logger)}
 	files, _ := fs.Sub(page, "page") // it is embedded
 	c.routes.Handle("GET /", http.FileServerFS(files))
 	c.routes.Handle("GET /metrics", metrics(opts.Look))

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/password"
 )
@@ -35,7 +37,8 @@ type session struct {
 
 // door knows the users, and the sessions that they have opened since the process started.
 type door struct {
-	users []config.User
+	users  []config.User
+	logger *zap.Logger
 	// cookie is this process's own name for it, since a browser sends a host's cookies to all its ports.
 	cookie string
 
@@ -44,13 +47,13 @@ type door struct {
 	sessions []session
 }
 
-func newDoor(users []config.User) *door {
-	return &door{users: users, cookie: "binweave-" + rand.Text()[:8]}
+func newDoor(users []config.User, logger *zap.Logger) *door {
+	return &door{users: users, logger: logger, cookie: "binweave-" + rand.Text()[:8]}
 }
 
 func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
-func (d *door) admit(name, given string) (_ Account, ok bool) {
+func (d *door) admit(r *http.Request, name, given string) (_ Account, ok bool) {
 	i := slices.IndexFunc(d.users, func(u config.User) bool { return u.Name == name })
 	if i >= 0 && d.users[i].PasswordHash != "" {
 		hash, err := password.Parse(string(d.users[i].PasswordHash))
@@ -59,6 +62,10 @@ func (d *door) admit(name, given string) (_ Account, ok bool) {
 		ok = same(given, string(d.users[i].Password))
 	}
 	if !ok {
+		if i < 0 {
+			name = "" // it may be a password in the wrong field
+		}
+		d.logger.Warn("refused a login over HTTP", zap.String("user", name), zap.String("client", r.RemoteAddr))
 		time.Sleep(penalty)
 		return Account{}, false
 	}
@@ -76,7 +83,7 @@ func (d *door) find(r *http.Request) int {
 
 func (d *door) identify(r *http.Request) (Account, bool) {
 	if name, given, ok := r.BasicAuth(); ok {
-		return d.admit(name, given)
+		return d.admit(r, name, given)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -99,7 +106,7 @@ func (d *door) logIn(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusBadRequest, "send user and password, as JSON")
 		return
 	}
-	account, ok := d.admit(given.User, given.Password)
+	account, ok := d.admit(r, given.User, given.Password)
 	if !ok {
 		refuse(w, http.StatusUnauthorized, "the user or the password is wrong")
 		return

@@ -103,8 +103,8 @@ func (w *web) onChannel(verb control.Verb[string, control.None]) func(*console.R
 
 func (w *web) resolve(r *console.Request) (any, error) {
 	var asked struct {
-		Action string
-		GTID   binlog.GTID
+		Action string      `json:"action"`
+		GTID   binlog.GTID `json:"gtid"`
 	}
 	if err := r.Decode(&asked); err != nil {
 		return nil, err
@@ -117,9 +117,10 @@ func (w *web) resolve(r *console.Request) (any, error) {
 
 func (w *web) handOff(r *console.Request) (any, error) {
 	var asked struct {
-		Unit, To          string
-		DryRun            bool `json:"dry_run"`
-		Force             bool
+		Unit              string  `json:"unit"`
+		To                string  `json:"to"`
+		DryRun            bool    `json:"dry_run"`
+		Force             bool    `json:"force"`
 		IgnoreForeignKeys bool    `json:"ignore_foreign_keys"`
 		Timeout           float64 `json:"timeout_seconds"`
 		MaxPause          float64 `json:"max_pause_seconds"`

@@ -92,7 +92,7 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 		g.Go(func() error { return s.newConsole().Serve(ctx, web) })
 	}
 	end, _ := s.log.Tail()
-	logger.Info("serving", zap.Stringer("listen", listener.Addr()), zap.String("data_dir", cfg.DataDir), zap.Stringer("position", end))
+	logger.Info("serving", zap.Stringer("listen", listener.Addr()), zap.String("data_dir", cfg.DataDir), zap.String("file", end.File), zap.Int64("position", end.Offset))
 	g.Go(func() error { return s.runRoles(ctx) })
 	g.Go(func() (err error) {
 		// The first start makes a key, for which merging need not wait.
