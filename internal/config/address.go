@@ -12,11 +12,13 @@ import (
 
 const loopback = "127.0.0.1"
 
-var hostName = regexp.MustCompile(`^\w[\w.-]{0,252}$`)
+var hostName = regexp.MustCompile(`^\w[\w.-]*$`)
+
+func isHostName(s string) bool { return len(s) <= 253 && hostName.MatchString(s) }
 
 func isHost(s string) bool {
 	_, err := netip.ParseAddr(s)
-	return err == nil || hostName.MatchString(s)
+	return err == nil || isHostName(s)
 }
 
 // IsLoopback reports a host that names this machine to itself alone.

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // fault is one thing wrong with a configuration.
@@ -47,12 +48,12 @@ func (n *node) locate(f *fault) *fault {
 	return f
 }
 
-var plainValue = regexp.MustCompile(`^[\pL\pN_./+, -]{0,100}(:\d{1,6})?$`)
+var plainValue = regexp.MustCompile(`^[\pL\pN_./+, -]*(:\d{1,6})?$`)
 
 // shown quotes a value for a message, unless it could hold a password, as
 // user:password@host does.
 func shown(value string) string {
-	if !plainValue.MatchString(value) || strings.Contains(strings.ToLower(value), "pass") {
+	if utf8.RuneCountInString(value) > 100 || !plainValue.MatchString(value) || strings.Contains(strings.ToLower(value), "pass") {
 		return "the value"
 	}
 	return strconv.Quote(value)

@@ -128,7 +128,7 @@ func (a *Archive) parseEndpoint(s string) (string, error) {
 		return "", errors.New("an endpoint takes no account; give access_key and secret_key beside it")
 	case strings.Contains(host, "/"):
 		return "", errors.New("an endpoint is the store's address alone, as in https://s3.eu-west-1.amazonaws.com; give bucket and prefix beside it")
-	case notAddress != nil && !hostName.MatchString(host):
+	case notAddress != nil && !isHostName(host):
 		return "", fmt.Errorf("%s is not an endpoint; write one such as https://s3.eu-west-1.amazonaws.com or http://store:8333", shown(host))
 	}
 	return host, nil
