@@ -21,6 +21,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"testing"
 	"time"
 )
 
@@ -142,6 +143,17 @@ func (s *Server) ErrorLog() string {
 	return strings.Join(lines[max(0, len(lines)-15):], "\n")
 }
 
+// frugalFlags spare the cores that the tests' many servers share. The benchmark goes without them.
+var frugalFlags = []string{
+	"--loose-innodb-log-writer-threads=OFF",
+	"--loose-innodb-log-spin-cpu-pct-hwm=0",
+	"--innodb-sync-spin-loops=0",
+	"--innodb-read-io-threads=1",
+	"--innodb-write-io-threads=1",
+	"--innodb-purge-threads=1",
+	"--innodb-buffer-pool-load-at-startup=OFF",
+}
+
 func (s *Server) start() (err error) {
 	args := append(s.baseFlags(s.DataDir),
 		"--log-error="+filepath.Join(s.root, "error.log"),
@@ -170,6 +182,9 @@ func (s *Server) start() (err error) {
 		"--innodb-flush-log-at-trx-commit=2",
 		"--innodb-flush-method=nosync",
 	)
+	if testing.Testing() {
+		args = append(args, frugalFlags...)
+	}
 	if s.Is57() {
 		args = append(args, "--log-slave-updates=ON")
 	}
