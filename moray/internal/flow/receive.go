@@ -27,6 +27,8 @@ func (f *Flow) receive(ctx context.Context, cfg config.Flow, orders Orders, log 
 		}
 		if err = f.serve(session, cfg, orders, log); session.Context().Err() == nil {
 			f.report(err)
+		} else if spoiled := session.Spoiled(); spoiled != nil {
+			f.report(spoiled)
 		}
 		session.End(err)
 	}

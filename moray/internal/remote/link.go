@@ -18,6 +18,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -161,7 +162,10 @@ func (l *link) beat(ctx context.Context) {
 	}
 }
 
-var errOutOfTurn = errors.New("the other end does not keep to the protocol")
+var (
+	errOutOfTurn = errors.New("the other end does not keep to the protocol")
+	errChanged   = errors.New("bytes were changed on the way")
+)
 
 // read returns the next frame that is no beat.
 func (l *link) read() (kind byte, payload []byte, err error) {
@@ -177,7 +181,17 @@ func (l *link) read() (kind byte, payload []byte, err error) {
 			_, err = io.ReadFull(l.in, payload)
 		}
 	}
+	if err != nil && spoiltRecord.MatchString(err.Error()) {
+		return 0, nil, changed(err)
+	}
 	return kind, payload, explain(err)
+}
+
+// spoiltRecord is what either end's TLS says, after the handshake, of a record whose body, length, type or version was changed.
+var spoiltRecord = regexp.MustCompile(`tls: (bad record MAC|record overflow|oversized record|unexpected message|received record with version|protocol version not supported)`)
+
+func changed(err error) error {
+	return fmt.Errorf("%w (%w); nothing of them is applied", errChanged, err)
 }
 
 // explain puts what TLS says of a link into an operator's words. The package has no types for its alerts.
@@ -185,8 +199,8 @@ func explain(err error) error {
 	switch text := fmt.Sprint(err); {
 	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("the other end has closed the link")
-	case strings.Contains(text, "bad record MAC"), strings.Contains(text, "record overflow"), strings.Contains(text, "oversized record"):
-		return fmt.Errorf("bytes were changed on the way (%w); nothing of them is applied", err)
+	case strings.Contains(text, "bad record MAC"):
+		return changed(err)
 	case strings.Contains(text, "certificate"):
 		return fmt.Errorf("the two ends do not accept each other (%w); give both the same password, or certificates of the same ca", err)
 	case strings.Contains(text, "application protocol"):

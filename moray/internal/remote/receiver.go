@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -129,6 +130,8 @@ type Session struct {
 	begun atomic.Bool
 	held  change.Held
 	skip  *binlog.GTIDSet
+	// spoiled is what Spoiled returns.
+	spoiled atomic.Pointer[error]
 }
 
 // greet returns no error for one who has proved who it is and then left, as Check does.
@@ -142,7 +145,9 @@ func (s *Session) greet(conn *tls.Conn, flow string) (claimed bool, err error) {
 	}
 	_ = s.link.write(frameBeat, nil) // reading fails as well then
 	var c claim
-	if kind, payload, err := s.link.read(); err != nil {
+	if kind, payload, err := s.link.read(); errors.Is(err, errChanged) {
+		return false, err
+	} else if err != nil {
 		return false, nil
 	} else if kind != frameClaim || json.Unmarshal(payload, &c) != nil {
 		return false, errOutOfTurn
@@ -183,7 +188,13 @@ func (r reporting) Done(ctx context.Context, n int64) (change.Progress, error) {
 func (s *Session) Run(ctx context.Context, _ []byte, out change.Outlet) error {
 	// Closing the connection would keep the fault from the sender.
 	frames, failed := make(chan func() error), make(chan error, 1)
-	go func() { failed <- s.receive(ctx, frames, out) }()
+	go func() {
+		err := fmt.Errorf("the link from %s: %w", s.peer, s.receive(ctx, frames, out))
+		if errors.Is(err, errChanged) {
+			s.spoiled.Store(&err)
+		}
+		failed <- err
+	}()
 	for {
 		select {
 		case handle := <-frames:
@@ -191,11 +202,20 @@ func (s *Session) Run(ctx context.Context, _ []byte, out change.Outlet) error {
 				return err
 			}
 		case err := <-failed:
-			return fmt.Errorf("the link from %s: %w", s.peer, err)
+			return err
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
+}
+
+// Spoiled returns an error if bytes were changed on the way. The sender learns that at once,
+// and may have replaced the session before Run has come so far.
+func (s *Session) Spoiled() error {
+	if err := s.spoiled.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 // receive turns each frame into what is to be done with it. It ends with the session at the latest.
@@ -222,7 +242,7 @@ func (s *Session) receive(ctx context.Context, frames chan<- func() error, out c
 		case frames <- handle:
 		case <-ctx.Done(): // a link that is closed with bytes unread may lose its last frame
 			_, err := io.Copy(io.Discard, s.link.conn)
-			return err
+			return cmp.Or(explain(err), ctx.Err())
 		}
 	}
 }
