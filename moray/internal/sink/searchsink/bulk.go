@@ -205,6 +205,10 @@ func (b *bulk) empty(ctx context.Context, table ddl.Object) error {
 	} else if !b.ownsIndex() {
 		return plain.Refusef("its rows are gone, and index %s may hold other tables' too; %s", index, plain.ByHand)
 	}
+	// _delete_by_query retries for a minute before it says that an index takes no writes. A plain delete is told at once.
+	if err := cmp.Or(b.add(item{address{index, "any"}, nil, b.id, &change.Table{DB: table.DB, Name: table.Table}}), b.flush(ctx)); err != nil {
+		return err
+	}
 	var answer struct {
 		TimedOut bool `json:"timed_out"`
 		Failures []json.RawMessage
