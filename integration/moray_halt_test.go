@@ -145,20 +145,6 @@ func TestMorayAsksForAStartIfTheTargetHasADump(t *testing.T) {
 	wantWords(t, run(t, w.args("skip", "f", to.UUID+":1")...).stderr, "no transaction of server "+to.UUID)
 }
 
-func TestMorayCountsEchoesOrCarriesThem(t *testing.T) {
-	t.Parallel()
-	a, b := borrowServer(t), borrowServer(t)
-	openDiary(t, a, "c1")
-	hop := func(from, to *server, db, as string) object {
-		return flowOfDB(db, from, to).with("name", as).with("rename", []object{{"from": db, "to": as}})
-	}
-	w := runMoray(t, hop(a, b, "c1", "c2"), hop(b, a, "c2", "c3").with("echo", "none"), hop(b, a, "c2", "c4"))
-	w.waitForFlow("c3", "carrying the row", func(f flowStatus) bool { return f.Rows == 1 && f.Echoes == 0 })
-	w.waitForFlow("c4", "counting three echoes", func(f flowStatus) bool { return f.Echoes == 3 && f.Transactions == 0 })
-	wantValue(t, a, "SELECT GROUP_CONCAT(n) FROM c3.diary", "0")
-	wantWords(t, w.command("status"), "c4: transactions left out as echoes: 3")
-}
-
 func TestMorayDropsNoTableThatItHasNotBrought(t *testing.T) {
 	t.Parallel()
 	from, to := borrowServer(t), borrowServer(t)

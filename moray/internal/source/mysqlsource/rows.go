@@ -2,6 +2,7 @@ package mysqlsource
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"unsafe"
@@ -10,6 +11,7 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/progress"
+	"github.com/binweave/binweave/moray/internal/store"
 )
 
 // mappedTable is what a table map stands for.
@@ -91,7 +93,8 @@ func (s *stream) rows(ctx context.Context, e binlog.Event) (err error) {
 func (s *stream) readMarks(e binlog.Event) error {
 	changes, err := s.decode(nil, progress.Table, e)
 	for _, c := range changes {
-		if c.Op != change.Update || c.After[progress.MarkColumn].Kind != change.Packed {
+		// A flow that starts puts its token into all its rows, also those without a mark.
+		if c.Op != change.Update || len(c.After[progress.MarkColumn].Bytes) == 0 {
 			continue
 		}
 		var mark progress.Mark
@@ -104,10 +107,12 @@ func (s *stream) readMarks(e binlog.Event) error {
 			return err
 		}
 	}
-	if err != nil && !s.txn.unwanted {
-		return change.Haltf(binlog.GTID{}, progress.Name, "cannot tell whether the transaction is an echo: %w", err)
+	if err == nil || s.txn.unwanted {
+		return nil
+	} else if !errors.Is(err, store.ErrNewer) {
+		err = errors.New("its row there is not Moray's; apply by hand what else it writes, and `binweave moray skip` it")
 	}
-	return nil
+	return change.Haltf(binlog.GTID{}, progress.Name, "cannot tell whether the transaction is an echo: %w", err)
 }
 
 // decode appends the changes of a rows event, which refer to its bytes.
