@@ -171,7 +171,8 @@ func TestAPIOfAServer(t *testing.T) {
 	s.announce(1, 12, other, 11)
 	s.waitFor("GET /api/overview", "waits for unlock 11; channel east, which is stopped, may have it")
 	s.want(http.StatusOK, "admin", "POST /api/channels/east/start", "")
-	s.want(http.StatusConflict, "admin", "POST /api/channels/north/start", "")
+	wantWords(t, s.want(http.StatusNotFound, "admin", "POST /api/channels/north/start", ""), "no channel", "east")
+	s.want(http.StatusNotFound, "admin", "POST /api/channels/north/resolve", `{"action": "skip"}`)
 	s.want(http.StatusBadRequest, "admin", "POST /api/handoffs", `{"unit": "shop", "to": "east", "dryrun": true}`)
 
 	stray := s.insert(0, ordersUnit)
@@ -272,6 +273,9 @@ func TestAPIOfMoray(t *testing.T) {
 	}
 	wantWords(t, s.want(http.StatusConflict, "admin", "DELETE /api/flows/listed", ""), "take it out of the file")
 	s.want(http.StatusOK, "admin", "DELETE /api/flows/cache", "")
+	for _, request := range []string{"DELETE /api/flows/cache", "POST /api/flows/cache/pause"} {
+		wantWords(t, s.want(http.StatusNotFound, "admin", request, ""), "no flow", "listed")
+	}
 	if flows := w.flows(); len(flows) != 1 {
 		t.Errorf("the flows are %+v", flows)
 	}

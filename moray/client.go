@@ -3,6 +3,7 @@ package moray
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -110,6 +111,8 @@ func (c *Client) names(r *roster.Roster) (names []string) {
 	return slices.Compact(names)
 }
 
+var errNoFlow = errors.New("there is no flow")
+
 func find(names []string, typed string) (string, error) {
 	typed = strings.TrimSpace(typed)
 	if slices.Contains(names, typed) {
@@ -117,9 +120,9 @@ func find(names []string, typed string) (string, error) {
 	} else if i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, typed) }); i >= 0 {
 		return names[i], nil
 	} else if len(names) == 0 {
-		return "", fmt.Errorf("there is no flow %q, nor any other; check --config", typed)
+		return "", fmt.Errorf("%w %q, nor any other; check --config", errNoFlow, typed)
 	}
-	return "", fmt.Errorf("there is no flow %q; the flows are: %s", typed, strings.Join(names, ", "))
+	return "", fmt.Errorf("%w %q; the flows are: %s", errNoFlow, typed, strings.Join(names, ", "))
 }
 
 func (c *Client) lookUp(ctx context.Context, typed string) (name string, e *roster.Entry, err error) {

@@ -34,7 +34,7 @@ type web struct {
 
 func newConsole(c *Client, logger *zap.Logger) *console.Console {
 	w := &web{Client: c}
-	routes := console.New(console.Options{Users: c.cfg.Users, TLS: c.cfg.HTTPTLS, Look: w.overview, Logger: logger})
+	routes := console.New(console.Options{Users: c.cfg.Users, TLS: c.cfg.HTTPTLS, Look: w.overview, Unknown: errNoFlow, Logger: logger})
 	routes.Handle("GET /api/status", func(r *console.Request) (any, error) {
 		status, err := c.Status(r.Context(), "")
 		for i, f := range status.Flows {

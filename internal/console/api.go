@@ -115,6 +115,8 @@ func (c *Console) Handle(pattern string, answer func(*Request) (any, error)) {
 		}
 		if known, ok := errors.AsType[statusError](err); ok {
 			refuse(w, known.status, err.Error())
+		} else if err != nil && errors.Is(err, c.opts.Unknown) {
+			refuse(w, http.StatusNotFound, err.Error())
 		} else if err != nil {
 			refuse(w, http.StatusConflict, err.Error())
 		} else {

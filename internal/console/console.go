@@ -31,8 +31,10 @@ type Options struct {
 	Users []config.User
 	TLS   config.TLS
 	// Look returns how things are now.
-	Look   func(context.Context) Overview
-	Logger *zap.Logger
+	Look func(context.Context) Overview
+	// Unknown marks a route's fault as being about a name that no channel or flow has.
+	Unknown error
+	Logger  *zap.Logger
 }
 
 // Console is an http.Handler that its program adds routes to.
