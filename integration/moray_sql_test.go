@@ -90,6 +90,15 @@ func TestMorayPollsWithoutLosingARow(t *testing.T) {
 	w.command("resume", "poll")
 	w.waitForPairs(pg, rows)
 
+	pg.Exec("ALTER TABLE copy.t ADD CHECK (v <> -7)", "UPDATE live.t SET v = -7, at = "+now+" WHERE id = 5")
+	refusal := w.waitForFlow("poll", "halting", func(f flowStatus) bool { return strings.Contains(f.Error, "the target refuses a change") }).Error
+	if wantWords(t, refusal, "or change the row at the source"); strings.Contains(refusal, "skip") {
+		t.Errorf("a flow that cannot skip says: %s", refusal)
+	}
+	pg.Exec("UPDATE live.t SET v = 7, at = " + now + " WHERE id = 5")
+	w.command("resume", "poll")
+	w.waitForPairs(pg, rows)
+
 	w.setFlows(flow.withSource("tables", []object{{"table": "live.none", "timestamp": "at"}, {"table": "live.t", "timestamp": "v"}}))
 	wantWords(t, run(t, w.args("check")...).stdout, "no such table", "does not hold a date")
 }

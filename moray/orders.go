@@ -46,7 +46,7 @@ func (c *Client) Resume(ctx context.Context, name string, retry bool) (Receipt, 
 // Skip has the flow leave a transaction out: for "", the one that it has halted at.
 func (c *Client) Skip(ctx context.Context, name, gtid string) (Receipt, error) {
 	return c.order(ctx, name, func(name string, e *roster.Entry) (id binlog.GTID, err error) {
-		if cfg := definition(e); cfg.Source.Type == config.TypePoll || cfg.Source.Type == config.TypeRedis && !cfg.CarriesCommands() {
+		if definition(e).ReadsRows() {
 			err = fmt.Errorf("flow %s reads rows as they are now, and has no transaction to leave out; change the row at the source, or drop it with a script", name)
 		} else if gtid == "" {
 			id, err = haltedAt(name, e, "name the GTID to skip")

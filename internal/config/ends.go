@@ -212,3 +212,8 @@ func (f Flow) CarriesCommands() bool {
 	}
 	return len(f.Sinks) == 1 && (f.Sinks[0].Type == TypeRedis || f.Sinks[0].Type == TypeRemote)
 }
+
+// ReadsRows reports a flow that reads rows as they are now, and so has no transactions of its source.
+func (f Flow) ReadsRows() bool {
+	return f.Source.Type == TypePoll || f.Source.Type == TypeRedis && !f.CarriesCommands()
+}

@@ -150,6 +150,9 @@ type HaltError struct {
 	Err   error
 }
 
+// OrSkip ends the remedy for a row that a target refuses. A flow that cannot skip puts another in its place.
+const OrSkip = ", or `binweave moray skip` the transaction"
+
 // IsHalt reports whether there is a HaltError in an error.
 func IsHalt(err error) bool {
 	_, halts := errors.AsType[*HaltError](err)

@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -87,8 +88,11 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 			return change.ErrDeposed
 		}
 		first, last := firstWait, lastWait
-		if change.IsHalt(err) {
-			first, last = firstHaltWait, lastHaltWait
+		if halt, halted := errors.AsType[*change.HaltError](err); halted {
+			if first, last = firstHaltWait, lastHaltWait; cfg.ReadsRows() {
+				text := strings.Replace(halt.Err.Error(), change.OrSkip, ", or change the row at the source", 1)
+				err = &change.HaltError{ID: halt.ID, Table: halt.Table, Err: errors.New(text)}
+			}
 		}
 		if f.report(err) {
 			wait = 0

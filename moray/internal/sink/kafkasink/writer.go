@@ -64,7 +64,7 @@ func (w *writer) produce(ctx context.Context, place change.HaltError, records ..
 		for _, cause := range []error{kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed} {
 			if errors.Is(err, cause) {
 				return change.Haltf(place.ID, place.Table, "topic %s: %w; mend the topic's settings (such as max.message.bytes) or the account's rights, "+
-					"change the row with filters or a script, or `binweave moray skip` the transaction", topic, err)
+					"change the row with filters or a script"+change.OrSkip, topic, err)
 			}
 		}
 		return err

@@ -40,7 +40,7 @@ func (w *worker) resolve(t *change.Txn, e edit) error {
 	if errors.Is(err, errTooLarge) {
 		err = change.Haltf(t.ID, e.layout.String(), "%w; raise it there", err)
 	}
-	err = halting(err, t.ID, e.layout.String(), "mend that on the target, or `binweave moray skip` the transaction")
+	err = halting(err, t.ID, e.layout.String(), "mend that on the target"+change.OrSkip)
 	if change.IsHalt(err) {
 		return cmp.Or(e.layout.check(w.session), err)
 	}
@@ -197,5 +197,5 @@ func (r *resolution) stop(cause string, found *sighting) error {
 		}
 	}
 	return change.Haltf(r.txn.ID, e.layout.String(), "conflict in the %s of %s: %s; `binweave moray conflicts` shows it; "+
-		"mend the target's rows, set on_conflict, or `binweave moray skip` the transaction", e.op, describe(e.layout, key), cause)
+		"mend the target's rows, set on_conflict"+change.OrSkip, e.op, describe(e.layout, key), cause)
 }

@@ -212,7 +212,7 @@ func (t *target) runDirectly(ctx context.Context, record string) error {
 		case !committed && replies[0].Err() != nil && replies[0].Err().Error() == refused.Error():
 			return refused // as when the server is out of memory
 		case !committed:
-			return s.refusal(i, refused.Error(), "mend that there, or `binweave moray skip` the transaction")
+			return s.refusal(i, refused.Error(), "mend that there"+change.OrSkip)
 		default:
 			// The record would say that all is well. Without it the target counts as having lost what it had.
 			return errors.Join(s.refusal(i, refused.Error(), "%w, nor what came after, and needs a new copy", serial.ErrTorn), t.client.HDel(ctx, t.key, recordField).Err())

@@ -183,7 +183,7 @@ func (b *bulk) send(ctx context.Context, items []item) (again []item, _ error) {
 			again, err = append(again, it), result
 		default:
 			return nil, cmp.Or(b.mustOwn(ctx), change.Haltf(it.txn, it.table.String(), "document %.80q of index %s: %w; "+
-				"mend the index's mapping, change the value with a script, or `binweave moray skip` the transaction", it.ID, it.Index, result))
+				"mend the index's mapping, change the value with a script"+change.OrSkip, it.ID, it.Index, result))
 		}
 	}
 	return again, err

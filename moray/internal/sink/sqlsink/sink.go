@@ -118,7 +118,7 @@ func (t *target) replaceRecord(ctx context.Context, tx *sql.Tx, b serial.Batch) 
 // refusal makes a halt of an error that would come again.
 func refusal(err error, table string) error {
 	if sqldb.Refused(err) {
-		return change.Haltf(binlog.GTID{}, table, "the target refuses a change: %w; mend that there, change the value with a script, or `binweave moray skip` the transaction", err)
+		return change.Haltf(binlog.GTID{}, table, "the target refuses a change: %w; mend that there, change the value with a script"+change.OrSkip, err)
 	}
 	return err
 }
