@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/servicetest"
 )
 
 // elected starts servers with etcd, for nodes rw1 and rw2, of which rw1 owns shop.
@@ -168,7 +169,7 @@ func TestEtcdWithTLSAndAnAccount(t *testing.T) {
 	e := startEtcd(t)
 	port, err := mysqltest.ReservePort()
 	must(t, err)
-	cert, key := selfSigned(t)
+	cert, key := servicetest.SelfSigned(t)
 	e.process.Kill()
 	e.flags = []string{"--listen-client-urls", "http://" + loopback(e.port) + ",https://" + loopback(port), "--cert-file", cert, "--key-file", key}
 	e.start()

@@ -59,7 +59,7 @@ func TestInteropMorayHaltsAtARejectedDocument(t *testing.T) {
 	source.MustExec(t, "CREATE DATABASE shop", "CREATE TABLE shop.t (a INT, b VARCHAR(9), v INT, PRIMARY KEY (a, b))", "INSERT INTO shop.t VALUES (1, 'x:y', 1)",
 		"INSERT INTO shop.t VALUES (2, 'z', 300)")
 	rejected := lastGTID(t, source)
-	w := runMoray(t, object{"name": "search", "source": mysqlAt(source.Port), "sink": object{"type": "elasticsearch", "url": search.Addr()}})
+	w := runMoray(t, object{"name": "search", "source": mysqlAt(source.Port), "sink": guard(t, search)})
 	wantWords(t, w.waitForHalt("search", rejected), "shop.t", `"2:z"`, "out of range")
 	if got := search.Documents("shop.t"); len(got) != 1 || string(got[`1:x\:y`]) != `{"a":1,"b":"x:y","v":1}` {
 		t.Fatalf("the index has %s", got)

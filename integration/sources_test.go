@@ -3,20 +3,13 @@ package integration
 import (
 	"bytes"
 	"cmp"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/servicetest"
 )
 
 // exercise writes DDL and every kind of transaction to a new database, over two binlog files.
@@ -156,8 +149,8 @@ func userDatabases(t *testing.T, s *server) []string {
 
 func TestTLSToANode(t *testing.T) {
 	t.Parallel()
-	cert, key := selfSigned(t)
-	stranger, _ := selfSigned(t)
+	cert, key := servicetest.SelfSigned(t)
+	stranger, _ := servicetest.SelfSigned(t)
 	node := startServer(t, "", "--ssl-ca="+cert, "--ssl-cert="+cert, "--ssl-key="+key)
 	node.MustExec(t, "SET sql_log_bin = 0", "ALTER USER "+mysqltest.ReplUser+" REQUIRE SSL",
 		"CREATE USER certified IDENTIFIED BY '"+mysqltest.ReplPassword+"' REQUIRE X509",
@@ -190,28 +183,6 @@ func TestTLSToANode(t *testing.T) {
 			w.wantUnmerged(node.UUID + ":1")
 		})
 	}
-}
-
-// selfSigned writes a certificate for 127.0.0.1 that is its own authority, and its key.
-func selfSigned(t *testing.T) (certFile, keyFile string) {
-	t.Helper()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
-	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: "node"},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		IPAddresses: []net.IP{net.ParseIP(mysqltest.Host)},
-		IsCA:        true, BasicConstraintsValid: true,
-	}
-	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
-	dir := t.TempDir()
-	certFile, keyFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
-	placeFile(t, certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}))
-	placeFile(t, keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
-	return certFile, keyFile
 }
 
 func TestTransactionWithoutAGTIDIsNotJumpedOver(t *testing.T) {

@@ -16,12 +16,20 @@ import (
 // KafkaVersion is that of the broker.
 const KafkaVersion = "4.4.0"
 
+// The one account of a broker's secure listener.
+const (
+	KafkaUser     = "moray"
+	KafkaPassword = "s3cret"
+)
+
 // KafkaServer is a broker that is its own controller.
 type KafkaServer struct {
 	*Server
 	Admin *kadm.Client
 	// Proxy leads to a second listener, which sends its clients through the proxy again.
 	Proxy *mysqltest.Proxy
+	// Secure is a third listener, with TLS and SASL, and Certificate the file of what it shows.
+	Secure, Certificate string
 }
 
 // Kafka starts one, by way of Java.
@@ -32,12 +40,21 @@ func Kafka(t testing.TB) *KafkaServer {
 	proxy, err := mysqltest.NewProxy(second)
 	s.must(err)
 	t.Cleanup(proxy.Close)
+	secure := address(s.port())
+	certificate, key := SelfSigned(t)
+	s.run("sh", "-c", `cat "$0" "$1" > keystore.pem`, key, certificate)
 	s.write("kafka.properties", fmt.Sprintf(`process.roles=broker,controller
 node.id=1
 controller.quorum.voters=1@%s
-listeners=PLAINTEXT://%s,PROXIED://%s,CONTROLLER://%[1]s
-advertised.listeners=PLAINTEXT://%[2]s,PROXIED://%[4]s
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT
+listeners=PLAINTEXT://%s,PROXIED://%s,SECURE://%[5]s,CONTROLLER://%[1]s
+advertised.listeners=PLAINTEXT://%[2]s,PROXIED://%[4]s,SECURE://%[5]s
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT
+ssl.keystore.type=PEM
+ssl.keystore.location=keystore.pem
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.secure.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_%[6]s="%[7]s";
+listener.name.secure.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.secure.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 controller.listener.names=CONTROLLER
 log.dirs=data
 num.partitions=3
@@ -46,13 +63,16 @@ log.cleaner.dedupe.buffer.size=4194304
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=2
-`, controller, s.Addr(), address(second), address(proxy.Port)))
+`, controller, s.Addr(), address(second), address(proxy.Port), secure, KafkaUser, KafkaPassword))
 	java := Java(t, "org.apache.kafka:kafka_2.13:"+KafkaVersion)
-	s.run(slices.Concat(java, []string{"kafka.tools.StorageTool", "format", "-t", "bW9yYXktdGVzdC1rYWZrYQ", "-c", "kafka.properties"})...)
+	const account = "=[name=" + KafkaUser + ",password=" + KafkaPassword + "]"
+	s.run(slices.Concat(java, []string{
+		"kafka.tools.StorageTool", "format", "-t", "bW9yYXktdGVzdC1rYWZrYQ", "-c", "kafka.properties", "-S", "SCRAM-SHA-256" + account, "-S", "SCRAM-SHA-512" + account,
+	})...)
 	client, err := kgo.NewClient(kgo.SeedBrokers(s.Addr()), kgo.MetadataMinAge(10*time.Millisecond))
 	s.must(err)
 	t.Cleanup(client.Close)
-	k := &KafkaServer{s, kadm.NewClient(client), proxy}
+	k := &KafkaServer{s, kadm.NewClient(client), proxy, secure, certificate}
 	s.command, s.ready = slices.Concat(java, []string{"kafka.Kafka", "kafka.properties"}), func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()

@@ -31,11 +31,11 @@ func Redis(t testing.TB, version string, settings ...string) *RedisServer {
 }
 
 // Sentinel starts one that watches a primary under the name "main", and fails it over by itself within seconds.
-func Sentinel(t testing.TB, primary *RedisServer) *RedisServer {
+func Sentinel(t testing.TB, primary *RedisServer, settings ...string) *RedisServer {
 	t.Helper()
-	return startRedis(t, "", []string{
+	return startRedis(t, "", append([]string{
 		fmt.Sprintf("sentinel monitor main %s %d 1", mysqltest.Host, primary.Port), "sentinel down-after-milliseconds main 2000", "sentinel failover-timeout main 5000",
-	}, "--sentinel")
+	}, settings...), "--sentinel")
 }
 
 func startRedis(t testing.TB, version string, settings []string, flags ...string) *RedisServer {
