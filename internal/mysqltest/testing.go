@@ -27,7 +27,12 @@ func Start(t testing.TB, cfg Config) *Server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(s.Close)
+	t.Cleanup(func() {
+		if t.Failed() && s.process.Exited() {
+			t.Logf("the server at port %d is down; its log ends:\n%s", s.Port, s.ErrorLog())
+		}
+		s.Close()
+	})
 	return s
 }
 
