@@ -27,6 +27,27 @@ func TestMorayCarriesRowsLargerThanAPacket(t *testing.T) {
 	wantSameAnswers(t, from, to, "SELECT id, SHA2(v, 256) FROM d.t")
 }
 
+// The server reads a table's expressions whenever it opens the table, in the character set of the session that does.
+func TestMorayWritesALongRowToATableWithExpressions(t *testing.T) {
+	t.Parallel()
+	for _, version := range mysqltest.Versions {
+		s := startServer(t, version)
+		s.MustExec(t, "SET NAMES utf8mb4", "CREATE DATABASE live CHARSET utf8mb4", "CREATE TABLE live.t (id INT PRIMARY KEY, größe INT, body LONGTEXT, "+
+			"g VARCHAR(20) AS (CONCAT('é😀', größe)) STORED, v VARCHAR(20) AS (CONCAT('ß', größe)), KEY (v), CHECK (größe > 0))", "INSERT INTO live.t (id, größe) VALUES (1, 1)")
+		w := runMoray(t, flowOfDB("live", s, s).with("rename", []object{{"from": "live", "to": "copy"}}))
+		for _, statement := range []string{"DO 0", "INSERT INTO live.t (id, größe, body) VALUES (2, 2, REPEAT('a', 200000))"} {
+			s.MustExec(t, "SET NAMES utf8mb4", "FLUSH LOCAL TABLES", statement)
+			const rows = "SELECT GROUP_CONCAT(id, HEX(g), HEX(v), IFNULL(CRC32(body), '') ORDER BY id) FROM %s.t"
+			w.waitUnhalted("the row arriving at "+version, func([]flowStatus) bool {
+				got, _ := s.Value(fmt.Sprintf(rows, "copy")) // the table may be still to come
+				return got == s.MustValue(t, fmt.Sprintf(rows, "live"))
+			})
+		}
+		w.stop()
+		s.Kill()
+	}
+}
+
 func TestMorayShowsALargeTransactionWholeOrNotAtAll(t *testing.T) {
 	t.Parallel()
 	from, to := borrowServer(t), borrowServer(t)

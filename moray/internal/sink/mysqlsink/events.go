@@ -49,7 +49,8 @@ func (s *session) binlog(parts ...[]byte) error {
 	if len(text) < longStatement {
 		return s.exec(text)
 	}
-	err := s.exec("SET character_set_client = latin1", text)
+	// A table that the statement opens has its expressions read in this character set, and binary leaves their UTF-8 as it is.
+	err := s.exec("SET character_set_client = binary", text)
 	return cmp.Or(s.exec("SET character_set_client = utf8mb4"), err)
 }
 
