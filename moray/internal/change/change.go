@@ -104,6 +104,9 @@ type Origin struct {
 	GTID   binlog.GTID `json:"gtid,omitzero"`
 }
 
+// MadeOn reports whether it is of a MySQL server's own making, or was read there.
+func (o Origin) MadeOn(server binlog.UUID) bool { return o.Server == server || o.GTID.UUID == server }
+
 // Txn is a transaction or, if it is large, a part of one. It has changes, a
 // statement, commands, a sweep, or nothing for the sink.
 type Txn struct {
@@ -126,6 +129,9 @@ type Txn struct {
 	// Position, which only some have, is where the source goes on after it.
 	Position []byte
 }
+
+// Origin is what a sink marks the transaction with.
+func (t *Txn) Origin() Origin { return Origin{t.Server, t.ID} }
 
 // Empty reports whether there is nothing for a sink.
 func (t *Txn) Empty() bool {

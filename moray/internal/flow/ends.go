@@ -86,7 +86,9 @@ func (f *Flow) newTarget(cfg config.Flow, s config.Sink, conflict func(change.Co
 	case config.TypeRedis:
 		return redissink.New(s, dir)
 	case config.TypeSQL:
-		return sqlsink.New(sqldb.To(s.Link, s.SQL), sqldb.Name(s.Link, s.SQL), dir, func(db, table string) bool { return reads(db, table, false) })
+		return sqlsink.New(sqldb.To(s.Link, s.SQL), sqlsink.Options{
+			Target: sqldb.Name(s.Link, s.SQL), Sink: s.Name, Dir: dir, Reads: func(db, table string) bool { return reads(db, table, false) },
+		})
 	case config.TypeElasticsearch, config.TypeOpenSearch:
 		return searchsink.New(s, dir)
 	case config.TypeKafka:
@@ -117,5 +119,5 @@ func checkSink(ctx context.Context, own store.Values, cfg config.Flow, s config.
 	if err := mysqlsink.Check(ctx, s, found); err != nil {
 		return err
 	}
-	return checkTarget(ctx, own, cfg, s.MySQL, found)
+	return checkTarget(ctx, own, cfg, s, found)
 }

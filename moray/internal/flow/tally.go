@@ -2,6 +2,7 @@ package flow
 
 import (
 	"context"
+	"encoding/json"
 	"sync"
 	"time"
 
@@ -19,6 +20,8 @@ type tally struct {
 	// open has a stretch for each parcel and each position that is not passed yet.
 	open []stretch
 	safe point
+	// receipt is the sink's latest. It reaches safe only with news, or a checkpoint that is stored on the source would cause the next.
+	receipt json.RawMessage
 	// idle gets a token whenever open becomes empty.
 	idle chan struct{}
 }
@@ -36,7 +39,7 @@ type stretch struct {
 }
 
 func newTally(from point, m *meter) *tally {
-	return &tally{meter: m, safe: from, idle: make(chan struct{}, 1)}
+	return &tally{meter: m, safe: from, receipt: from.Receipt, idle: make(chan struct{}, 1)}
 }
 
 // enter notes transactions that are about to be written, and returns those that are more than a position.
@@ -75,7 +78,7 @@ func (t *tally) enter(txns []*change.Txn, copying bool) []*change.Txn {
 func (t *tally) finish(done change.Progress) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.done, t.safe.Receipt = done.Count, done.Receipt
+	t.done, t.receipt = done.Count, done.Receipt
 	t.pass()
 }
 
@@ -86,6 +89,9 @@ func (t *tally) pass() {
 		s := &t.open[0]
 		if txns, rows = txns+s.txns, rows+s.rows; s.position != nil {
 			t.safe.Position, t.safe.Copying = s.position, s.copying
+		}
+		if s.position != nil || s.txns > 0 {
+			t.safe.Receipt = t.receipt
 		}
 	}
 	var oldest time.Time

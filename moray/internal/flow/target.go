@@ -28,7 +28,14 @@ type owner struct {
 	Tables string `json:"tables"`
 }
 
-func ownerKey(cfg config.Flow) string    { return "progress/" + cfg.Name + "/owner" }
+// ownerKey differs among a flow's targets, whose binlogs may be merged into one.
+func ownerKey(cfg config.Flow, sink config.Sink) string {
+	if sink.Name == cfg.Sinks[0].Name {
+		return "progress/" + cfg.Name + "/owner"
+	}
+	return "progress/" + cfg.Name + "/owner/" + sink.Name
+}
+
 func identityKey(cfg config.Flow) string { return "identity/" + cfg.Name }
 
 func showPatterns(list []config.Pattern) string {
@@ -65,16 +72,17 @@ func ownerIn(ctx context.Context, own store.Values, cfg config.Flow) (o owner, e
 }
 
 // admit returns the owner that a target has, if any, and halts if that is another flow.
-func (o owner) admit(ctx context.Context, cfg config.Flow, target config.Channel) (had owner, err error) {
+func (o owner) admit(ctx context.Context, cfg config.Flow, sink config.Sink) (had owner, err error) {
+	target, key := sink.MySQL, ownerKey(cfg, sink)
 	values := store.InMySQL(target)
 	defer values.Close()
-	data, err := values.Get(ctx, ownerKey(cfg))
+	data, err := values.Get(ctx, key)
 	if err != nil {
 		return had, fmt.Errorf("reading the flow's progress on the target: %w", err)
 	} else if data == nil {
 		return had, nil
 	} else if err := store.Decode(data, ownerVersion, &had); err != nil {
-		return had, change.Haltf(binlog.GTID{}, "", "%s: %w", ownerKey(cfg), err)
+		return had, change.Haltf(binlog.GTID{}, "", "%s: %w", key, err)
 	} else if had.Store == o.Store || had.Digest == o.Digest {
 		return had, nil
 	}
@@ -84,7 +92,7 @@ func (o owner) admit(ctx context.Context, cfg config.Flow, target config.Channel
 	}
 	return had, change.Haltf(binlog.GTID{}, "", "the target at %s has the progress of a flow named %s with %s, which another store or data directory has run, "+
 		"and each of the two would pass over the other's transactions; give this flow another name or, if it is to go on in that one's place, "+
-		"run there: DELETE FROM moray.state WHERE name = '%s'", target.Source(), cfg.Name, what, ownerKey(cfg))
+		"run there: DELETE FROM moray.state WHERE name = '%s'", target.Source(), cfg.Name, what, key)
 }
 
 // vetTargets halts a flow that must not touch one of its MySQL targets, before it shuts
@@ -94,14 +102,14 @@ func (f *Flow) vetTargets(ctx context.Context, cfg config.Flow, fresh bool) (ado
 	if err != nil {
 		return nil, err
 	}
-	var stale []config.Channel
+	var stale []config.Sink
 	for _, s := range cfg.Sinks {
 		if s.Type != config.TypeMySQL {
 			continue
-		} else if had, err := o.admit(ctx, cfg, s.MySQL); err != nil {
+		} else if had, err := o.admit(ctx, cfg, s); err != nil {
 			return nil, err
 		} else if had != o {
-			stale = append(stale, s.MySQL)
+			stale = append(stale, s)
 		}
 		if fresh && readsAll(cfg) {
 			if k, err := mysqlsource.Compare(ctx, cfg.Source.MySQL, s.MySQL); err != nil {
@@ -117,8 +125,8 @@ func (f *Flow) vetTargets(ctx context.Context, cfg config.Flow, fresh bool) (ado
 			err = f.opts.Store.Put(ctx, identityKey(cfg), store.Encode(ownerVersion, o.Store))
 		}
 		for i := 0; i < len(stale) && err == nil; i++ {
-			values := store.InMySQL(stale[i])
-			err = values.Put(ctx, ownerKey(cfg), store.Encode(ownerVersion, o))
+			values := store.InMySQL(stale[i].MySQL)
+			err = values.Put(ctx, ownerKey(cfg, stale[i]), store.Encode(ownerVersion, o))
 			values.Close()
 		}
 		if err != nil {
@@ -144,10 +152,10 @@ func mustNotRepeat(k mysqlsource.Kinship, target config.Channel) error {
 }
 
 // checkTarget says what vetTargets would, and whether a MySQL target is the source itself.
-func checkTarget(ctx context.Context, own store.Values, cfg config.Flow, target config.Channel, found *change.Findings) error {
+func checkTarget(ctx context.Context, own store.Values, cfg config.Flow, sink config.Sink, found *change.Findings) error {
 	var had owner
 	if o, err := ownerIn(ctx, own, cfg); err == nil { // the store has a finding of its own
-		if had, err = o.admit(ctx, cfg, target); change.IsHalt(err) {
+		if had, err = o.admit(ctx, cfg, sink); change.IsHalt(err) {
 			return err
 		} else if had.Store != "" && had.Store != o.Store {
 			found.Addf(change.LevelWarning, "the target has the progress of a flow named %s that another store or data directory has run, "+
@@ -157,14 +165,14 @@ func checkTarget(ctx context.Context, own store.Values, cfg config.Flow, target 
 	if cfg.Source.Type != config.TypeMySQL {
 		return nil
 	}
-	switch k, err := mysqlsource.Compare(ctx, cfg.Source.MySQL, target); {
+	switch k, err := mysqlsource.Compare(ctx, cfg.Source.MySQL, sink.MySQL); {
 	case err != nil: // so has an end that does not answer
 	case k.Same && len(cfg.Renames)+len(cfg.Routes) == 0 && cfg.Lua.Path == "":
 		found.Addf(change.LevelError, "the target has the source's server_uuid, so each row would be written onto itself; correct the address")
 	case k.Same:
 		found.Addf(change.LevelWarning, "the target has the source's server_uuid, so the flow halts at any write to a table that it carries")
 	case had == owner{} && readsAll(cfg):
-		return mustNotRepeat(k, target)
+		return mustNotRepeat(k, sink.MySQL)
 	}
 	return nil
 }

@@ -4,6 +4,9 @@
 package progress
 
 import (
+	"iter"
+	"slices"
+
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
@@ -37,6 +40,8 @@ const version = 1
 // Mark describes the transaction that wrote a row or, in slot 0, the one that follows.
 type Mark struct {
 	Origin change.Origin `json:"origin,omitzero"`
+	// Bounds has the lowest and the highest GTID of each series, if the commit holds several transactions.
+	Bounds []binlog.GTID `json:"bounds,omitempty"`
 	// Thread is the thread id under which the flow does what cannot share a
 	// transaction with the row: DDL, and writes to tables without transactions.
 	Thread uint32 `json:"thread,omitempty"`
@@ -44,6 +49,43 @@ type Mark struct {
 	Series binlog.UUID `json:"series,omitzero"`
 	// Pending is set from just before such work until it is known to be done.
 	Pending *Pending `json:"pending,omitempty"`
+}
+
+// MarkOf returns the mark of a commit that holds some transactions.
+func MarkOf(origins iter.Seq[change.Origin]) (m Mark) {
+	count := 0
+	for o := range origins {
+		if count++; count == 1 {
+			m.Origin = o
+		}
+		if i := slices.IndexFunc(m.Bounds, func(g binlog.GTID) bool { return g.Series == o.GTID.Series }); i < 0 {
+			m.Bounds = append(m.Bounds, o.GTID, o.GTID)
+		} else {
+			low, high := &m.Bounds[i].Number, &m.Bounds[i+1].Number
+			*low, *high = min(*low, o.GTID.Number), max(*high, o.GTID.Number)
+		}
+	}
+	if count == 1 {
+		m.Bounds = nil
+	}
+	return m
+}
+
+// IsEcho reports whether a commit has come from a flow's target, and halts if only a part of it has.
+func (m Mark) IsEcho(began func(change.Origin) (bool, error)) (bool, error) {
+	echo, err := began(m.Origin)
+	for i := 0; i < len(m.Bounds) && err == nil; i++ {
+		var also bool
+		if also, err = began(change.Origin{Server: m.Origin.Server, GTID: m.Bounds[i]}); err == nil && also != echo {
+			has, lacks := m.Origin.GTID, m.Bounds[i]
+			if also {
+				has, lacks = lacks, has
+			}
+			return false, change.Haltf(binlog.GTID{}, "", "a Moray has brought several transactions in this one, of which the target has %s and lacks %s, as after a failover; "+
+				"apply by hand what it lacks, and `binweave moray skip` it; if none of that Moray's writes are to go on, set echo: all", has, lacks)
+		}
+	}
+	return echo, err
 }
 
 // Pending is how to tell, after a crash, whether work was done. With neither

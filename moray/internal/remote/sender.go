@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/wire"
@@ -45,9 +46,10 @@ type Sender struct {
 	moved chan struct{}
 }
 
+// answer is the highest number of a series that the target is known to have, and the lowest that it lacks.
 type answer struct {
-	began bool
-	at    time.Time
+	has, lacks int64
+	at         time.Time
 }
 
 // NewSender returns a sink that is not yet open.
@@ -148,17 +150,38 @@ func (s *Sender) cause(err error) error {
 	return context.Cause(s.ctx)
 }
 
-func (s *Sender) began(origin change.Origin) (bool, error) {
-	kind := origin
-	kind.GTID.Number = 0
-	if known, ok := s.origins[kind]; ok && time.Since(known.at) < answerLife {
-		return known.began, nil
-	} else if err := s.link.tell(frameOrigin, origin); err != nil {
+// began spares round trips: a target that has a transaction has the earlier ones of its series, and one that lacks it lacks the later ones.
+func (s *Sender) began(origin change.Origin) (began bool, err error) {
+	kind, n := origin, origin.GTID.Number
+	kind.GTID.Number = binlog.MaxGTIDNumber // which a target has only if the whole series is its own
+	known := s.origins[kind]
+	if time.Since(known.at) >= answerLife {
+		if began, err = s.ask(kind); err != nil {
+			return false, err
+		}
+		if known = (answer{has: -1, lacks: binlog.MaxGTIDNumber, at: time.Now()}); began {
+			known.has = binlog.MaxGTIDNumber
+		}
+	}
+	if known.has < n && n < known.lacks {
+		if began, err = s.ask(origin); err != nil {
+			return false, err
+		} else if began {
+			known.has = n
+		} else {
+			known.lacks = n
+		}
+	}
+	s.origins[kind] = known
+	return n <= known.has, nil
+}
+
+func (s *Sender) ask(origin change.Origin) (bool, error) {
+	if err := s.link.tell(frameOrigin, origin); err != nil {
 		return false, s.cause(err)
 	}
 	select {
 	case began := <-s.answers:
-		s.origins[kind] = answer{began, time.Now()}
 		return began, nil
 	case <-s.ctx.Done():
 		return false, context.Cause(s.ctx)

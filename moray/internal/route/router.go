@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -81,13 +82,23 @@ func (r *Router) Open(ctx context.Context, claim change.Claim) (change.Held, err
 	return all, nil
 }
 
+// began halts at a sink's own transaction if that may be due to another sink too.
 func (r *Router) began(origin change.Origin) (bool, error) {
+	has := make([]bool, len(r.targets))
 	for i, held := range r.split.held {
-		if has, err := held.Began(origin); has || err != nil {
-			return has, r.targets[i].blame(err)
+		var err error
+		if has[i], err = held.Began(origin); err != nil {
+			return false, r.targets[i].blame(err)
 		}
 	}
-	return false, nil
+	for _, rule := range r.split.rules {
+		from, other := slices.IndexFunc(rule.to, func(i int) bool { return has[i] }), slices.IndexFunc(rule.to, func(i int) bool { return !has[i] })
+		if rule.Key == "" && from >= 0 && other >= 0 {
+			return false, change.Haltf(binlog.GTID{}, "", "the transaction is an echo for the sink %s, and new to the sink %s, to which a route copies the same tables; "+
+				"give each of the two a flow of its own or, to leave it out for both, set echo: all", rule.To[from], rule.To[other])
+		}
+	}
+	return slices.Contains(has, true), nil
 }
 
 // Write implements change.Sink.

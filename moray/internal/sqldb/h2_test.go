@@ -133,7 +133,7 @@ func (c *copying) Settle() error {
 func (h *h2) pollIntoCopy() {
 	ctx, stop := context.WithCancel(h.Context())
 	defer stop()
-	sink := sqlsink.New(h.open, "H2", h.TempDir(), nil)
+	sink := sqlsink.New(h.open, sqlsink.Options{Target: "H2", Dir: h.TempDir()})
 	defer sink.Close()
 	held, err := sink.Open(ctx, change.Claim{Flow: "poll", Seize: true})
 	h.must(err)
@@ -174,7 +174,7 @@ func TestInteropDialectsOnH2(t *testing.T) {
 			sinktest.Run(t, func(t *testing.T) sinktest.Target {
 				wipe()
 				return sinktest.Target{
-					New:  func() change.Sink { return sqlsink.New(h.open, "H2", t.TempDir(), nil) },
+					New:  func() change.Sink { return sqlsink.New(h.open, sqlsink.Options{Target: "H2", Dir: t.TempDir()}) },
 					Rows: func() map[string]string { return h.pairs("SELECT ID, V FROM CONFORM.T") }, Refused: "refused", Wipe: wipe,
 				}
 			})

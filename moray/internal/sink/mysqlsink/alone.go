@@ -71,7 +71,7 @@ func (s *Sink) beginAlone(j *job) (err error) {
 	}
 	a.stored, a.announced = a.before.Clone(), false
 	a.stored.Add(j.txn.ID)
-	return a.begin(j.txn, a.stored)
+	return a.begin(a.stored, j)
 }
 
 // applyFinal writes rows that no rollback takes back. MySQL keeps them out of

@@ -190,7 +190,7 @@ func (c *claim) note(s *session, slot int, applied *binlog.GTIDSet, mark progres
 
 // announce writes slot 0, for work on the control session that is about to begin, or has ended.
 func (c *claim) announce(s *session, t *change.Txn, applied *binlog.GTIDSet, pending *progress.Pending) error {
-	c.mark.Origin, c.mark.Pending = origin(t), pending
+	c.mark.Origin, c.mark.Pending = t.Origin(), pending
 	return c.note(s, 0, applied, c.mark)
 }
 
@@ -201,5 +201,3 @@ func (c *claim) interrupted(t *change.Txn) *progress.Pending {
 	}
 	return c.mark.Pending
 }
-
-func origin(t *change.Txn) change.Origin { return change.Origin{Server: t.Server, GTID: t.ID} }

@@ -160,7 +160,7 @@ func (s *Sink) watched(ask func() error) error {
 // began reports whether the target had a transaction before any Moray brought it to the source.
 func (s *Sink) began(o change.Origin) (has bool, err error) {
 	t := &s.target
-	if o.Server == t.uuid || o.GTID.UUID == t.uuid || t.executed.Contains(o.GTID) {
+	if o.MadeOn(t.uuid) || t.executed.Contains(o.GTID) {
 		return true, nil
 	}
 	err = s.watched(func() error {

@@ -83,7 +83,7 @@ func (w *worker) batch(b batch, known *binlog.GTIDSet) error {
 
 // attempt applies jobs in one transaction. With an error it returns the index of the job that met it.
 func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
-	if err := w.begin(jobs[0].txn, stored); err != nil {
+	if err := w.begin(stored, jobs...); err != nil {
 		return 0, err
 	}
 	edits := w.edits[:0]
@@ -98,7 +98,7 @@ func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
 		} else if !refused(err) && !errors.Is(err, errTooLarge) {
 			return 0, err
 		}
-		if err := errors.Join(w.exec("ROLLBACK"), w.begin(jobs[0].txn, stored)); err != nil {
+		if err := errors.Join(w.exec("ROLLBACK"), w.begin(stored, jobs...)); err != nil {
 			return 0, err
 		}
 	}
@@ -110,13 +110,19 @@ func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
 	return 0, w.commit()
 }
 
-func (w *worker) begin(first *change.Txn, stored *binlog.GTIDSet) error {
+func (w *worker) begin(stored *binlog.GTIDSet, jobs ...*job) error {
 	w.conflicts = nil
 	clear(w.touched)
 	if err := w.exec("BEGIN"); err != nil {
 		return err
 	}
-	return w.claim.note(w.session, w.slot, stored, progress.Mark{Origin: origin(first)})
+	return w.claim.note(w.session, w.slot, stored, progress.MarkOf(func(yield func(change.Origin) bool) {
+		for _, j := range jobs {
+			if !yield(j.txn.Origin()) {
+				return
+			}
+		}
+	}))
 }
 
 // carefully applies one transaction's edits, and halves them until it has found those that do not fit.

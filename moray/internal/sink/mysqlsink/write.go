@@ -68,7 +68,7 @@ func (s *Sink) write(t *change.Txn) error {
 
 // ownTable names a table that a transaction would write on the very server where the flow has read it.
 func (s *Sink) ownTable(t *change.Txn) string {
-	if s.opts.Reads == nil || t.Server != s.target.uuid && t.ID.UUID != s.target.uuid {
+	if s.opts.Reads == nil || !t.Origin().MadeOn(s.target.uuid) {
 		return ""
 	}
 	if st := t.Statement; st != nil {

@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/binweave/binweave/internal/binlog"
@@ -88,9 +87,10 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 	if err != nil {
 		return found, fmt.Errorf("reading %s at %s: %w", t.key, t.client.Address, err)
 	}
-	for _, known := range strings.Fields(fields[knownField]) {
-		t.own[redislink.ServerID(known)] = true
+	if _, err := identities(ctx, t.client, t.key); err != nil {
+		return found, err
 	}
+	go keepIdentities(ctx, t.client, t.key)
 	t.record, t.resume = fields[recordField], parseResume(fields[resumeField])
 	record, note, torn := strings.Cut(t.record, "\n")
 	if record != "" {
@@ -102,25 +102,6 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 		}
 	}
 	return found, nil
-}
-
-// began remembers the ids that it has found to be the target's, since a restart or a failover changes them.
-func (t *target) began(origin change.Origin) (bool, error) {
-	if own, known := t.own[origin.Server]; known {
-		return own, nil
-	}
-	info, err := t.client.Describe(t.ctx)
-	if err != nil {
-		return false, err
-	}
-	ids := []string{info["master_replid"], info["master_replid2"]}
-	i := slices.IndexFunc(ids, func(id string) bool { return redislink.ServerID(id) == origin.Server })
-	if t.own[origin.Server] = i >= 0 && origin.Server != (binlog.UUID{}); !t.own[origin.Server] {
-		return false, nil
-	}
-	const keep = 8 * 41
-	return true, t.client.Eval(t.ctx, `local known = ARGV[2] .. ' ' .. (redis.call('HGET', KEYS[1], ARGV[1]) or '')
-return redis.call('HSET', KEYS[1], ARGV[1], known:sub(1, ARGV[3]))`, []string{t.key}, knownField, ids[i], keep).Err()
 }
 
 // Apply implements serial.Target.

@@ -2,6 +2,7 @@ package serial
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"sync"
 
@@ -19,6 +20,18 @@ type piece struct {
 }
 
 func (p piece) count() int { return max(len(p.txn.Changes)+len(p.txn.Commands), 1) }
+
+func (p piece) matters() bool { return p.spool != nil || !p.txn.Empty() }
+
+func origins(batch []piece) iter.Seq[change.Origin] {
+	return func(yield func(change.Origin) bool) {
+		for _, p := range batch {
+			if p.matters() && !yield(p.txn.Origin()) {
+				return
+			}
+		}
+	}
+}
 
 // line is the transactions that wait for the target, and what became of those before them.
 type line struct {

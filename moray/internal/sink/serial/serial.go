@@ -45,6 +45,8 @@ type Batch struct {
 	Old, New []byte
 	// Txns gives the parts of those that have anything in them. It may be read again.
 	Txns iter.Seq2[*change.Txn, error]
+	// Origins gives theirs, and is nil if there are none.
+	Origins iter.Seq[change.Origin]
 	// Claims is set for the first of a session, which has no transactions.
 	Claims bool
 }
@@ -215,7 +217,7 @@ func (s *Sink) apply(ctx context.Context, batch []piece) error {
 	next, copies, count, matters := s.record, &binlog.GTIDSet{}, int64(0), false
 	next.Applied = next.Applied.Clone()
 	for _, p := range batch {
-		if matters = matters || p.spool != nil || !p.txn.Empty(); p.txn.Copy {
+		if matters = matters || p.matters(); p.txn.Copy {
 			copies.Add(p.txn.ID)
 		}
 		if !p.txn.More {
@@ -233,7 +235,7 @@ func (s *Sink) apply(ctx context.Context, batch []piece) error {
 	}
 	if !matters {
 		s.record = next
-	} else if err := s.store(ctx, next, Batch{Txns: parts(batch)}); err != nil {
+	} else if err := s.store(ctx, next, Batch{Txns: parts(batch), Origins: origins(batch)}); err != nil {
 		return err
 	}
 	s.applied += count

@@ -68,7 +68,9 @@ func postgresTarget(t *testing.T, s *servicetest.PostgresServer, db config.Datab
 	link := linkTo(s.Addr())
 	link.User, link.Password = servicetest.PostgresUser, servicetest.PostgresPassword
 	return Target{
-		New:     func() change.Sink { return sqlsink.New(sqldb.To(link, db), "postgres", t.TempDir(), nil) },
+		New: func() change.Sink {
+			return sqlsink.New(sqldb.To(link, db), sqlsink.Options{Target: "postgres", Dir: t.TempDir()})
+		},
 		Rows:    func() map[string]string { return s.Pairs("SELECT id, v FROM conform.t") },
 		Refused: "refused",
 		Wipe: func() {
@@ -120,7 +122,7 @@ func TestMySQLBySQL(t *testing.T) {
 	link, target := linkTo(s.Addr()), MySQL(t, s)
 	link.User = "root"
 	target.New = func() change.Sink {
-		return sqlsink.New(sqldb.To(link, config.Database{Dialect: config.DialectMySQL}), "mysql", t.TempDir(), nil)
+		return sqlsink.New(sqldb.To(link, config.Database{Dialect: config.DialectMySQL}), sqlsink.Options{Target: "mysql", Dir: t.TempDir()})
 	}
 	Run(t, wiped(target))
 }

@@ -122,7 +122,7 @@ func (w *writer) handler(ctx context.Context) plain.Handler {
 }
 
 func (w *writer) mustBeElsewhere(db, table string) error {
-	if w.server == w.main.Server && w.reads != nil && w.reads(db, table) {
+	if w.server == w.main.Server && w.opts.Reads != nil && w.opts.Reads(db, table) {
 		return plain.Refusef("the target is the source itself, whose rows would be written over with older ones; correct the address, or add rename")
 	}
 	return nil

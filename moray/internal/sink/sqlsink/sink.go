@@ -11,8 +11,10 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
@@ -23,14 +25,26 @@ const batchSize, batchCount = 4 << 20, 5000
 
 // progressColumns has the record's digest beside it, since not every database compares long texts.
 var progressColumns = []change.Column{
-	{Name: "flow", Type: change.VarChar, Size: 64, Charset: "utf8mb4"},
+	{Name: "flow", Type: change.VarChar, Size: 160, Charset: "utf8mb4"},
 	{Name: "digest", Type: change.VarChar, Size: 64, Charset: "utf8mb4"},
 	{Name: "state", Type: change.Blob, Size: 4, Charset: "utf8mb4"},
 }
 
+// Options is what a sink works with.
+type Options struct {
+	// Target names the database in messages, and Sink tells it from the flow's others.
+	Target, Sink string
+	// Dir is for transactions too large for memory.
+	Dir string
+	// Reads, if set, reports the tables that the flow reads at its source.
+	Reads func(db, table string) bool
+}
+
 type target struct {
-	open  sqldb.Opener
-	reads func(db, table string) bool
+	open sqldb.Opener
+	opts Options
+	// kin is set for a MySQL.
+	kin *kin
 	// side describes and makes tables while main is in a transaction.
 	main, side *sqldb.Session
 	flow       string
@@ -38,9 +52,10 @@ type target struct {
 	plans      plain.Cache[*plan]
 }
 
-// New returns a sink that is not yet open. reads, if set, reports the tables that the flow reads at its source.
-func New(open sqldb.Opener, name, dir string, reads func(db, table string) bool) *serial.Sink {
-	return serial.New(&target{open: open, reads: reads}, serial.Options{Name: name, Dir: dir, Size: batchSize, Count: batchCount})
+// New returns a sink that is not yet open.
+func New(open sqldb.Opener, opts Options) *serial.Sink {
+	t := &target{open: open, opts: opts}
+	return serial.New(t, serial.Options{Name: opts.Target, Dir: opts.Dir, Size: batchSize, Count: batchCount, Began: t.began})
 }
 
 // Load implements serial.Target.
@@ -52,9 +67,9 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 		return found, err
 	}
 	name := t.side.Progress
-	t.flow, t.progress = flow, t.side.Quote(name[0], name[1])
+	t.flow, t.progress = strings.TrimSuffix(flow+"/"+t.opts.Sink, "/"), t.side.Quote(name[0], name[1])
 	read := func() error {
-		return t.side.QueryRowContext(ctx, t.side.Bind("SELECT state FROM "+t.progress+" WHERE flow = ?"), flow).Scan(&found.Record)
+		return t.side.QueryRowContext(ctx, t.side.Bind("SELECT state FROM "+t.progress+" WHERE flow = ?"), t.flow).Scan(&found.Record)
 	}
 	if err = read(); sqldb.Refused(err) {
 		failure := t.side.Create(ctx, &change.Table{DB: name[0], Name: name[1], Columns: progressColumns, Key: []int{0}})
@@ -64,6 +79,9 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 	}
 	if errors.Is(err, sql.ErrNoRows) {
 		err = nil
+	}
+	if err == nil && t.side.Name == config.DialectMySQL {
+		err = t.prepareMarks(ctx)
 	}
 	return found, err
 }
@@ -78,6 +96,8 @@ func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 	}
 	defer tx.Rollback() //nolint:errcheck // it has ended, or else the session is of no more use
 	if err := t.replaceRecord(ctx, tx, b); err != nil {
+		return err
+	} else if err := t.mark(ctx, tx, b); err != nil {
 		return err
 	}
 	w := &writer{target: t, tx: tx, keys: map[string]bool{}}

@@ -66,6 +66,8 @@ func (s *stream) rows(ctx context.Context, e binlog.Event) (err error) {
 		return s.readMarks(e)
 	case !m.selected || t.unwanted:
 		return nil
+	case t.doubt != nil:
+		return t.doubt
 	case m.table == nil:
 		if m.table, err = s.history.Table(ctx, m.event); err != nil {
 			return err
@@ -103,7 +105,7 @@ func (s *stream) readMarks(e binlog.Event) error {
 		}
 		if mark.Thread != 0 {
 			s.at.Marks[mark.Thread] = mark.Origin
-		} else if err := s.cameFrom(mark.Origin); err != nil {
+		} else if err := s.cameFrom(mark); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package mysqlsource
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -38,8 +39,8 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 		return s.refuseStatement(text, q, read)
 	} else if t.unwanted || carried == nil && refusal == nil {
 		return nil
-	} else if refusal != nil {
-		return refusal
+	} else if err := cmp.Or(t.doubt, refusal); err != nil {
+		return err
 	}
 	target := t.part
 	if inside {

@@ -12,6 +12,7 @@ import (
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/record"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/progress"
 )
 
 // txnSize is about what a Txn without changes takes in memory.
@@ -24,6 +25,8 @@ type reading struct {
 	parted bool
 	// unwanted is set if it is applied already, skipped, or an echo.
 	unwanted, echo bool
+	// doubt halts the flow if anything is to be carried of what may be an echo.
+	doubt error
 	// own and others say whose tables it has written: Moray's, or any else.
 	own, others bool
 	boundary    binlog.Boundary
@@ -119,7 +122,7 @@ func (s *stream) event(ctx context.Context, r *record.Record, e binlog.Event) er
 		return err
 	}
 	if origin, marked := s.at.Marks[e.ThreadID()]; marked {
-		if err := s.cameFrom(origin); err != nil {
+		if err := s.cameFrom(progress.Mark{Origin: origin}); err != nil {
 			return err
 		}
 	}
@@ -138,12 +141,14 @@ func (s *stream) event(ctx context.Context, r *record.Record, e binlog.Event) er
 }
 
 // cameFrom leaves out a transaction that a Moray has written, if it is an echo.
-func (s *stream) cameFrom(origin change.Origin) (err error) {
+func (s *stream) cameFrom(mark progress.Mark) (err error) {
 	if t := &s.txn; !t.unwanted && s.opts.Flow.Echo != config.EchoNone {
 		if t.echo = s.opts.Flow.Echo == config.EchoAll; !t.echo {
-			t.echo, err = s.opts.Held.Began(origin)
+			t.echo, err = mark.IsEcho(s.opts.Held.Began)
 		}
-		t.unwanted = t.echo
+		if t.unwanted = t.echo; change.IsHalt(err) {
+			t.doubt, err = err, nil
+		}
 	}
 	return err
 }

@@ -44,6 +44,8 @@ type carrier struct {
 	mender *mender
 	// mended is the last number of a repair.
 	mended int64
+	// warned is set once the log has told of expiries between two sites.
+	warned bool
 }
 
 // add puts a transaction into the parcel.
@@ -152,6 +154,13 @@ func isSweeping(c change.Command) bool {
 	return name == "FLUSHALL" || name == "FLUSHDB" || name == "SWAPDB"
 }
 
+// setsExpiry knows the forms in which a server passes a deadline on.
+func setsExpiry(c change.Command) bool {
+	name := string(c.Args[0])
+	return strings.Contains(name, "EXPIRE") || strings.HasSuffix(name, "SETEX") ||
+		name == "SET" && slices.ContainsFunc(c.Args[min(3, len(c.Args)):], func(option []byte) bool { return bytes.ContainsAny(option, "0123456789") })
+}
+
 func isProgress(args [][]byte) bool {
 	return len(args) > 1 && bytes.HasPrefix(args[1], []byte(redislink.ProgressPrefix))
 }
@@ -233,7 +242,11 @@ func (c *carrier) take(commands []change.Command) error {
 	if err != nil {
 		return err
 	} else if echo {
-		c.echoes.Add(1)
+		if c.echoes.Add(1); !c.warned && slices.ContainsFunc(commands, setsExpiry) {
+			c.warned = true
+			c.log.Warn("keys with an expiry go between two sites, and a site that expires its copy deletes the other's, even if that was prolonged or set again; " +
+				"keep such keys on a server that only one flow carries")
+		}
 	}
 	kept := commands[:0]
 	for _, command := range commands {

@@ -149,10 +149,12 @@ func (r *replica) run(ctx context.Context, answer []string, fresh bool, keys int
 	}
 	history := answer[1]
 	r.server = redislink.ServerID(history)
-	if own, err := r.start.Held.Began(change.Origin{Server: r.server}); err != nil {
-		return err
-	} else if own && r.rows == nil {
-		return change.Haltf(binlog.GTID{}, "", "the source is the target, or a replica of it; correct an address")
+	if r.rows == nil {
+		if own, err := r.start.Held.Began(change.Origin{Server: r.server}); err != nil {
+			return err
+		} else if own {
+			return change.Haltf(binlog.GTID{}, "", "the source is the target, or a replica of it; correct an address")
+		}
 	}
 	if r.mender = nil; r.rows != nil {
 		r.rows.client = r.client

@@ -1,0 +1,59 @@
+package sqlsink
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/progress"
+	"github.com/binweave/binweave/moray/internal/sink/serial"
+	"github.com/binweave/binweave/moray/internal/sqldb"
+)
+
+// A flow may read a MySQL target's binlog, so each batch begins there with a mark, as those of the sink mysql do.
+
+// kin is a MySQL target's own transactions. A failover ends the session, so what it had at the start is enough.
+type kin struct {
+	server   binlog.UUID
+	executed *binlog.GTIDSet
+}
+
+func (t *target) began(o change.Origin) (bool, error) {
+	return t.kin != nil && (o.MadeOn(t.kin.server) || t.kin.executed.Contains(o.GTID)), nil
+}
+
+// markKey is no flow's name, since those have no spaces.
+func (t *target) markKey() string { return "sql " + t.flow }
+
+func (t *target) prepareMarks(ctx context.Context) error {
+	var executed string
+	if err := t.side.QueryRowContext(ctx, "SELECT @@GLOBAL.gtid_executed").Scan(&executed); err != nil {
+		return err
+	}
+	set, err := binlog.ParseGTIDSet(executed)
+	if err != nil {
+		return err
+	}
+	t.kin = &kin{t.side.Server, set}
+	const insert = "INSERT IGNORE INTO " + progress.Name + " VALUES (?, 1, '', '', '')"
+	if _, err = t.side.ExecContext(ctx, insert, t.markKey()); sqldb.Refused(err) {
+		if _, err = t.side.ExecContext(ctx, progress.Create); err == nil {
+			_, err = t.side.ExecContext(ctx, insert, t.markKey())
+		}
+	}
+	if sqldb.Refused(err) {
+		return change.Haltf(binlog.GTID{}, "", "the flow can neither write %s nor make it: %w; let the account do both", progress.Name, err)
+	}
+	return err
+}
+
+// mark sets the token too, since a row that stays as it was is not logged.
+func (t *target) mark(ctx context.Context, tx *sql.Tx, b serial.Batch) error {
+	if t.kin == nil || b.Origins == nil {
+		return nil
+	}
+	_, err := tx.ExecContext(ctx, "UPDATE "+progress.Name+" SET token = ?, mark = ? WHERE flow = ? AND slot = 1",
+		digest(b.New), string(progress.MarkOf(b.Origins).Encode()), t.markKey())
+	return err
+}
