@@ -48,6 +48,29 @@ func TestMorayWritesALongRowToATableWithExpressions(t *testing.T) {
 	}
 }
 
+// Without a primary key, the server finds all of an event's rows in one scan.
+func TestMorayUpdatesAKeylessRowAgainAndAgain(t *testing.T) {
+	t.Parallel()
+	from, to := borrowServer(t), borrowServer(t)
+	from.MustExec(t, "CREATE DATABASE d")
+	for i, image := range []string{"FULL", "NOBLOB", "MINIMAL"} {
+		for j, key := range []string{"", ", KEY (id)", ", UNIQUE (n, body(9))"} {
+			table := fmt.Sprintf("d.t%d%d", i, j)
+			from.MustExec(t, "SET binlog_row_image = "+image, "CREATE TABLE "+table+" (id INT, n INT, body TEXT"+key+")", "INSERT INTO "+table+" VALUES (1, 1, 'a'), (1, 2, 'a'), (1, 2, 'ab'), (2, 3, 'b')")
+			for _, changes := range [][]string{
+				{"body = CONCAT(body, 'b')"}, {"body = UPPER(body)", "body = LOWER(body)"}, {"body = REVERSE(body)", "body = UPPER(body)", "body = REVERSE(body)"}, {"n = n + 10", "n = n - 10"},
+			} {
+				statements := []string{"SET binlog_row_image = " + image, "BEGIN"}
+				for _, change := range changes {
+					statements = append(statements, "UPDATE "+table+" SET "+change+" WHERE id = 1 ORDER BY body DESC")
+				}
+				from.MustExec(t, append(statements, "COMMIT")...)
+			}
+		}
+	}
+	runMoray(t, flowOf("f", from, to)).wantCarried("f", from, to, "d")
+}
+
 func TestMorayShowsALargeTransactionWholeOrNotAtAll(t *testing.T) {
 	t.Parallel()
 	from, to := borrowServer(t), borrowServer(t)

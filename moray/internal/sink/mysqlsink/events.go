@@ -78,6 +78,7 @@ func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
 	var tables []*layout
 	var open, next shape
 	var key change.Row
+	var scanned scan
 	rows = s.events[:0]
 	start := 0
 	for ; n < len(edits) && len(rows) < limit; n++ {
@@ -92,7 +93,9 @@ func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
 			break
 		}
 		// The server tells a row without columns only by an event that has no bytes for it.
-		if n == 0 || !next.equal(&open) || next.bare {
+		if n == 0 || !next.equal(&open) || next.bare || !scanned.admit(e) {
+			scanned = scan{}
+			scanned.admit(e)
 			id := slices.Index(tables, e.layout)
 			if id < 0 && len(tables) == statementTables {
 				break
