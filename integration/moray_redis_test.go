@@ -136,6 +136,13 @@ func TestMorayCarriesEveryRedisType(t *testing.T) {
 				wantReply(t, target, "1", "FCALL one 0")
 			}
 		}
+		for _, swap := range []string{"SWAPDB 0 1", "swapdb 2 0"} {
+			source.Do(swap)
+			w.waitForEqualKeys(source, target)
+		}
+		for db, want := range []string{"[moray:progress:cache]", "[]", "[]"} {
+			wantReply(t, target, want, fmt.Sprint("SELECT ", db), "KEYS moray:progress:*")
+		}
 		source.Do("SWAPDB 0 1", "FLUSHDB", "SELECT 2", "FLUSHALL", "SET last 1")
 		w.waitForEqualKeys(source, target)
 		w.stop()

@@ -19,8 +19,8 @@ type span struct {
 	id binlog.GTID
 	// sent counts those in the script, and skipped those that an earlier one ran.
 	sent, skipped int
-	// selects has the places, among those sent, of the commands that the sink has added.
-	selects []int
+	// own has the places, among those sent, of the commands that the sink has added.
+	own []int
 }
 
 func appendSpans(dst []byte, spans []span) []byte {
@@ -29,8 +29,8 @@ func appendSpans(dst []byte, spans []span) []byte {
 	var n int
 	for i := 0; i < len(spans); i += n {
 		first := &spans[i]
-		for n = 1; i+n < len(spans) && first.selects == nil && first.skipped == 0; n++ {
-			if next := &spans[i+n]; next.sent != first.sent || next.selects != nil || next.skipped != 0 ||
+		for n = 1; i+n < len(spans) && first.own == nil && first.skipped == 0; n++ {
+			if next := &spans[i+n]; next.sent != first.sent || next.own != nil || next.skipped != 0 ||
 				next.id != (binlog.GTID{Series: first.id.Series, Number: first.id.Number + int64(n)}) {
 				break
 			}
@@ -39,7 +39,7 @@ func appendSpans(dst []byte, spans []span) []byte {
 			series, name = first.id.Series, first.id.Series.String()
 		}
 		dst = fmt.Appendf(dst, "\n%s:%d %d %d %d", name, first.id.Number, n, first.sent, first.skipped)
-		for _, place := range first.selects {
+		for _, place := range first.own {
 			dst = strconv.AppendInt(append(dst, ' '), int64(place), 10)
 		}
 	}

@@ -96,16 +96,20 @@ func (s *script) addWords(db int, words ...string) {
 	s.add(db, args...)
 }
 
+// addOwn adds a command that is not one of the transaction's.
+func (s *script) addOwn(db int, words ...string) {
+	if s.addWords(db, words...); len(s.spans) > 0 {
+		last := &s.spans[len(s.spans)-1]
+		last.own = append(last.own, last.sent-1)
+	}
+}
+
 var notInScripts = [][]byte{[]byte("FUNCTION"), []byte("EVAL"), []byte("EVALSHA"), []byte("SCRIPT")}
 
 func (s *script) add(db int, args ...[]byte) {
 	if db != s.db {
 		s.db = db
-		s.addWords(db, "SELECT", strconv.Itoa(db))
-		if len(s.spans) > 0 {
-			last := &s.spans[len(s.spans)-1]
-			last.selects = append(last.selects, last.sent-1)
-		}
+		s.addOwn(db, "SELECT", strconv.Itoa(db))
 	}
 	s.packed = msgp.AppendUint32(s.packed, uint32(len(args)))
 	for _, arg := range args {

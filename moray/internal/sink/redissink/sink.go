@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/binweave/binweave/internal/binlog"
@@ -136,8 +137,16 @@ func (t *target) commands(txn *change.Txn) {
 		if t.marks.add(c); txn.ID == t.resume.id && t.script.skip(t.resume.ran) {
 			continue
 		}
+		if swapsFirstDatabase(c) {
+			// The progress hash would go along to the other database. The script's end writes it anew.
+			t.script.addOwn(0, "DEL", t.key)
+		}
 		t.script.add(c.DB, c.Args...)
 	}
+}
+
+func swapsFirstDatabase(c change.Command) bool {
+	return string(c.Args[0]) == "SWAPDB" && slices.ContainsFunc(c.Args[1:], func(db []byte) bool { return string(db) == "0" })
 }
 
 // flush runs what the script has so far, and leaves the record as it is.
