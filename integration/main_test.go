@@ -16,7 +16,8 @@ import (
 	"github.com/binweave/binweave/internal/mysqltest"
 )
 
-// program is the path of the binweave under test.
+// program is the path of the binweave under test. BINWEAVE_PROGRAM names one that is built
+// already, such as a release, to record its data or to see a new test fail on it.
 var program string
 
 func TestMain(m *testing.M) {
@@ -34,11 +35,14 @@ func buildAndRun(m *testing.M) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	program = filepath.Join(dir, "binweave")
-	build := exec.Command("go", "build", "-o", program, "../cmd/binweave")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("building binweave: %w\n%s", err, out)
+	program = os.Getenv("BINWEAVE_PROGRAM")
+	if program == "" {
+		program = filepath.Join(dir, "binweave")
+		build := exec.Command("go", "build", "-o", program, "../cmd/binweave")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if out, err := build.CombinedOutput(); err != nil {
+			return fmt.Errorf("building binweave: %w\n%s", err, out)
+		}
 	}
 	defer closeIdleServers()
 	m.Run()
