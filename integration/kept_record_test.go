@@ -17,7 +17,7 @@ var keptName = flag.String("kept", "", "the `NAME` of the folder to record in "+
 
 // TestRecordKept records a data directory, in place of any of that name:
 //
-//	go test -tags record ./integration -run TestRecordKept -kept v1
+//	go test -tags record ./integration -run 'TestRecordKept$' -kept v1
 func TestRecordKept(t *testing.T) {
 	if *keptName == "" {
 		t.Fatal("give -kept NAME")
@@ -107,11 +107,7 @@ func TestRecordKept(t *testing.T) {
 	w.stop()
 
 	files := map[string][]byte{}
-	for path, data := range readTree(t, filepath.Join(w.dir, "data")) {
-		if name := filepath.Base(path); name != "LOCK" && name != "reserve" && filepath.Ext(name) != ".log" && !strings.HasPrefix(path, "tls/") {
-			files["data/"+path] = data
-		}
-	}
+	addDataDir(t, files, "data", w.dataDir())
 	files["data/channels.json"] = bytes.ReplaceAll(files["data/channels.json"], []byte(w.dir), []byte(keptRoot))
 	east.MustExec(t, "XA COMMIT 'kept'", unlock(102, "crm"))
 	insert(t, north, "logs", 3, 3)
@@ -125,7 +121,20 @@ func TestRecordKept(t *testing.T) {
 	text, err := json.MarshalIndent(answers, "", " ")
 	must(t, err)
 	files["answers.json"] = append(text, '\n')
+	saveRecording(t, filepath.Join(keptFolders, *keptName), files)
+}
 
+// addDataDir adds the files of a data directory that are worth keeping, below the folder name.
+func addDataDir(t *testing.T, files map[string][]byte, name, dir string) {
+	for path, data := range readTree(t, dir) {
+		if base := filepath.Base(path); base != "LOCK" && base != "reserve" && filepath.Ext(base) != ".log" && !strings.HasPrefix(path, "tls/") {
+			files[name+"/"+path] = data
+		}
+	}
+}
+
+// saveRecording replaces dir with the files, which must be small and say nothing of this machine.
+func saveRecording(t *testing.T, dir string, files map[string][]byte) {
 	host, err := os.Hostname()
 	must(t, err)
 	size := 0
@@ -140,7 +149,6 @@ func TestRecordKept(t *testing.T) {
 	if size > 200_000 {
 		t.Fatalf("the recording has %d bytes", size)
 	}
-	dir := filepath.Join(keptFolders, *keptName)
 	must(t, os.RemoveAll(dir))
 	for path, data := range files {
 		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, path)), 0o755))
