@@ -83,9 +83,8 @@ type User struct {
 	// dump and look.
 	Admin bool
 	// ReadData lets a user of the replica role read the nodes' tables.
+	// In what UserOf returns, it is set for an admin too.
 	ReadData bool
-	// NoSnapshot is for the Commander, which finds it with UserOf.
-	NoSnapshot bool
 }
 
 type userKey struct{}

@@ -81,7 +81,7 @@ func New(opts Options) (*Server, error) {
 		if s.door.Accounts[u.Name], err = login.NewAccount(u.Password, u.PasswordHash, u.Plugin); err != nil {
 			return nil, fmt.Errorf("user %q: %w", u.Name, err)
 		}
-		s.users[u.Name] = User{Name: u.Name, Admin: u.Admin, ReadData: u.ReadData || u.Admin, NoSnapshot: u.NoSnapshot}
+		s.users[u.Name] = User{Name: u.Name, Admin: u.Admin, ReadData: u.ReadData || u.Admin}
 	}
 	if opts.CertFile == "" {
 		if opts.CertFile, opts.KeyFile, err = login.EnsureCertificate(opts.CertDir); err != nil {

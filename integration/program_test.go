@@ -110,6 +110,12 @@ type weave struct {
 	process *mysqltest.Process
 }
 
+// The user of every test server who may read the nodes' tables, and is no admin.
+const (
+	readerUser     = "reader"
+	readerPassword = "reader-s3cret"
+)
+
 // configure prepares a server without starting it.
 func configure(t *testing.T, channels ...object) *weave {
 	t.Helper()
@@ -122,6 +128,7 @@ func configure(t *testing.T, channels ...object) *weave {
 		"users": []object{
 			{"name": mysqltest.ReplUser, "password": mysqltest.ReplPassword, "role": "replica"},
 			{"name": "admin", "password": "admin-s3cret", "role": "admin"},
+			{"name": readerUser, "password": readerPassword, "role": "replica", "read_data": true},
 		},
 		"channels": channels,
 	}}

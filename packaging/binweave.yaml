@@ -17,6 +17,7 @@ http: 127.0.0.1:8307
 users:
   - {name: repl, password: CHANGE_ME, role: replica}   # may read the log, and look
   - {name: admin, password: CHANGE_ME, role: admin}    # may also change things
+  # - {name: moray, password: s3cret, role: replica, read_data: true}   # may also copy the nodes' tables
 
 # One for each node, whose account needs REPLICATION SLAVE. Each begins at the node's oldest binlog.
 channels:

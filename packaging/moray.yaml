@@ -12,6 +12,6 @@ users:
 # docs/moray-stores.md has an example of each source and sink.
 flows:
 #  - name: dr
-#    source: {type: mysql, host: 127.0.0.1, port: 3307, user: repl, password: s3cret}
-#    snapshot: true
+#    source: {type: mysql, host: 127.0.0.1, port: 3307, user: moray, password: s3cret}
+#    snapshot: true   # through binweave, its user needs read_data: true
 #    sink: {type: mysql, host: dr1, user: moray, password: s3cret}

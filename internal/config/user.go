@@ -26,8 +26,7 @@ type User struct {
 	PasswordHash Secret // instead of Password; as typed, unchecked
 	Plugin       string // empty for the server's choice
 	Role         string
-	ReadData     bool // may read table data through forwarded queries
-	NoSnapshot   bool // read_data is false in so many words, so Moray may not copy tables either
+	ReadData     bool // may read the nodes' tables, by a query or a flow's snapshot
 }
 
 func (l loader) user(u *User) decoder {
@@ -39,11 +38,7 @@ func (l loader) user(u *User) decoder {
 			"password_hash": required(verbatim(&u.PasswordHash)),
 			"plugin":        choice(&u.Plugin, PluginNative, PluginCachingSHA2),
 			"role":          choice(&u.Role, RoleReplica, RoleAdmin),
-			"read_data": func(n *node) *fault {
-				f := scalar(&u.ReadData, parseBool)(n)
-				u.NoSnapshot = !u.ReadData && !n.blank()
-				return f
-			},
+			"read_data":     scalar(&u.ReadData, parseBool),
 		}))(n))
 		if f = cmp.Or(f, n.locate(checkUserName("name", u.Name))); f == nil && !hasPassword {
 			return n.fault("the user has no password; add password, password_env, password_file or password_hash")

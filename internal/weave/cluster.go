@@ -72,15 +72,19 @@ func (in *intake) handleCluster(m control.Mux) {
 	Snapshot.Handle(m, func(ctx context.Context, r snapshot.Request, emit func(snapshot.Piece) error) error {
 		return snapshot.Take(ctx, in.bySQL, r, emit)
 	})
-	snapshot.Handle(m, in.bySQL, func(ctx context.Context) error {
-		if user := binlogserver.UserOf(ctx); user.NoSnapshot {
-			return fmt.Errorf("user %s has read_data: false in binweave's configuration; take that away, or use another user", user.Name)
-		}
-		return nil
-	})
+	snapshot.Handle(m, in.bySQL, requireReadData)
 	Verify.Handle(m, func(ctx context.Context, r verify.Request, emit func(verify.Report) error) error {
 		return verify.Run(ctx, in.bySQL, r, emit)
 	})
+}
+
+// requireReadData refuses a request whose user may not read the nodes' tables.
+func requireReadData(ctx context.Context) error {
+	user := binlogserver.UserOf(ctx)
+	if user.ReadData {
+		return nil
+	}
+	return fmt.Errorf("user %s may not read the nodes' tables; give it read_data: true in binweave's configuration and restart binweave, or use another user", user.Name)
 }
 
 func handlePreflight(m control.Mux, c *cluster.Cluster, mover *handoff.Mover) {

@@ -137,7 +137,7 @@ func (s *server) serverOptions() binlogserver.Options {
 	for _, u := range cfg.Users {
 		opts.Users = append(opts.Users, binlogserver.User{
 			Name: u.Name, Password: string(u.Password), PasswordHash: string(u.PasswordHash), Plugin: u.Plugin,
-			Admin: u.Role == config.RoleAdmin, ReadData: u.ReadData, NoSnapshot: u.NoSnapshot,
+			Admin: u.Role == config.RoleAdmin, ReadData: u.ReadData,
 		})
 	}
 	return opts
