@@ -19,6 +19,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
 const (
@@ -106,7 +107,7 @@ func (p *process) stop() {
 }
 
 func nonsense(line []byte) error {
-	return change.Haltf(binlog.GTID{}, "", "the plugin has printed %.200q, which is not the answer that was due; it must keep its standard output for the protocol", line)
+	return serial.TargetFaultf("", "the plugin has printed %.200q, which is not the answer that was due; it must keep its standard output for the protocol", line)
 }
 
 // death returns the error for a plugin that has stopped reading or printing.

@@ -4,6 +4,25 @@
 //     unless another writer has done so first. That is both progress and fence.
 //   - A batch is whole transactions, in order: all that came during the last batch.
 //   - Transactions with nothing in them cause no write, so two sites fall quiet.
+//   - A halt names a transaction, which an operator may then skip, only if the target
+//     has refused that transaction alone and has then taken a batch without any.
+//
+// # Names
+//
+// Two source tables must not share one object of the target: a table, an index or a
+// topic. Batch.Names remembers, across restarts, which table each object belongs to.
+// A Target that needs this does three things:
+//
+//   - In Apply it calls Names.Claim before it writes or empties an object, and halts
+//     if that returns another table. A failed Apply undoes its claims, so Claim is
+//     called in every batch and is not cached. It costs one map lookup.
+//   - It stores the pages of Names.Unsaved in the same commit as the record, each under
+//     its number, in place of the last page of that number. A target without
+//     transactions stores them before it writes the objects.
+//   - In Load it returns all stored pages in Stored.Names, in any order.
+//
+// The map is kept apart from the record, in NamePages pages. A batch that claims no new
+// name writes no page, and a new name rewrites only its own page.
 package serial
 
 import (
@@ -26,8 +45,8 @@ import (
 type Target interface {
 	// Load connects, and returns a flow's record.
 	Load(ctx context.Context, flow string) (Stored, error)
-	// Apply stores a batch with its record, or returns ErrMoved. A halt names
-	// the transaction that is refused if it can, and leaves the record as it was.
+	// Apply stores a batch with its record, or returns ErrMoved. A halt names the transaction
+	// that is refused if it can, and leaves the record as it was. See also TargetFaultf.
 	Apply(ctx context.Context, b Batch) error
 	Close()
 }
@@ -38,6 +57,8 @@ type Stored struct {
 	Record []byte
 	// Beyond, if set, holds transactions that are applied although the record lacks them.
 	Beyond *binlog.GTIDSet
+	// Names has the pages that earlier batches have stored.
+	Names [][]byte
 }
 
 // Batch is transactions, and the record that stands for all up to them.
@@ -49,6 +70,8 @@ type Batch struct {
 	Origins iter.Seq[change.Origin]
 	// Claims is set for the first of a session, which has no transactions.
 	Claims bool
+	// Names says which source table each object of the target belongs to.
+	Names *Names
 }
 
 // ErrMoved marks a record that is no longer Batch.Old.
@@ -103,6 +126,7 @@ type Sink struct {
 	raw     []byte
 	stored  *binlog.GTIDSet
 	applied int64
+	names   *Names
 }
 
 // New returns a sink that is not yet open.
@@ -154,18 +178,25 @@ func (s *Sink) claim(ctx context.Context, claim change.Claim) error {
 		return change.Lost(s.opts.Name, lost)
 	}
 	r.Applied.AddSet(cmp.Or(promised.Empty, &binlog.GTIDSet{}))
+	s.names, err = loadNames(found.Names)
+	if err != nil {
+		return change.Haltf(binlog.GTID{}, "", "the flow's list of tables at %s: %w", s.opts.Name, err)
+	}
 	r.Token, r.Session = claim.Token, uuid.NewString()
 	s.raw = found.Record
 	return s.store(ctx, r, Batch{Txns: parts(nil), Claims: true})
 }
 
 func (s *Sink) store(ctx context.Context, r record, b Batch) error {
-	b.Old, b.New = s.raw, store.Encode(recordVersion, r)
-	if err := s.target.Apply(ctx, b); change.IsHalt(err) {
-		return err
-	} else if err != nil {
+	b.Old, b.New, b.Names = s.raw, store.Encode(recordVersion, r), s.names
+	if err := s.target.Apply(ctx, b); err != nil {
+		s.names.rollBack()
+		if change.IsHalt(err) {
+			return err
+		}
 		return fmt.Errorf("the target at %s: %w", s.opts.Name, err)
 	}
+	s.names.commit()
 	s.record, s.raw, s.stored = r, b.New, r.Applied
 	return nil
 }
@@ -182,35 +213,6 @@ func (s *Sink) run(ctx context.Context) error {
 			return err
 		}
 	}
-}
-
-// applyUpToHalt applies as many of the transactions as the target takes.
-func (s *Sink) applyUpToHalt(ctx context.Context, batch []piece) error {
-	err := s.apply(ctx, batch)
-	halt, halts := errors.AsType[*change.HaltError](err)
-	if !halts || errors.Is(err, ErrTorn) {
-		return err
-	}
-	var starts []int
-	for i, p := range batch {
-		if p.txn.ID == halt.ID {
-			if i == 0 {
-				return err
-			}
-			return cmp.Or(s.applyUpToHalt(ctx, batch[:i]), err)
-		} else if i == 0 || !batch[i-1].txn.More {
-			starts = append(starts, i)
-		}
-	}
-	if len(starts) == 1 {
-		halt.ID = batch[0].txn.ID
-		return err
-	}
-	half := starts[len(starts)/2]
-	if err := s.applyUpToHalt(ctx, batch[:half]); err != nil {
-		return err
-	}
-	return s.applyUpToHalt(ctx, batch[half:])
 }
 
 func (s *Sink) apply(ctx context.Context, batch []piece) error {
