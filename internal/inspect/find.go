@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"iter"
 
 	"github.com/binweave/binweave/storage"
 )
@@ -18,4 +19,21 @@ func Describe(log *storage.Log, entry storage.Entry) (Transaction, error) {
 	r := newReader(log)
 	defer r.close()
 	return r.describe(entry)
+}
+
+// From reads the transactions from about a place to the end of the log.
+func From(log *storage.Log, start storage.Seek) iter.Seq2[Transaction, error] {
+	return func(yield func(Transaction, error) bool) {
+		r := newReader(log)
+		defer r.close()
+		for entry, err := range log.Entries(start) {
+			var t Transaction
+			if err == nil {
+				t, err = r.describe(entry)
+			}
+			if !yield(t, err) || err != nil {
+				return
+			}
+		}
+	}
 }

@@ -3,10 +3,8 @@ package preflight
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -55,9 +53,9 @@ func (h *heir) examine(ctx context.Context, c *cluster.Cluster) error {
 		return err
 	}
 	// The relay may still hold the end of one.
-	ctx, cancel := context.WithTimeout(ctx, connectWait)
+	brief, cancel := context.WithTimeout(ctx, connectWait)
 	defer cancel()
-	if err := c.Await(ctx, h.Name, "what it has fetched", func() bool { return c.Merger.Status(h.Name).Oldest.IsZero() }); err != nil {
+	if err := c.Await(brief, h.Name, "what it has fetched", func() bool { return c.Merger.Status(h.Name).Oldest.IsZero() }); err != nil {
 		return err
 	}
 	open, merged := c.Merger.Status(h.Name).Prepared, c.Head().Clone()
@@ -69,31 +67,14 @@ func (h *heir) examine(ctx context.Context, c *cluster.Cluster) error {
 			return fmt.Errorf("standby %s lacks the XA PREPARE of %s, GTID %s, and the global log cannot supply one that has not ended; see docs/failover.md", h.Source(), xid, p.GTID)
 		}
 	}
-	// The end of a resolved one is among what the standby lacks. With nothing lacking, one that
-	// the channel does not know was prepared before its start, and is open.
 	lacks := merged.Minus(executed).Filter(func(s binlog.Series) bool { return h.Supplies(s.UUID) })
-	if h.behind = merged.ContainsSet(executed); h.behind && !lacks.IsEmpty() {
-		h.resolved = slices.DeleteFunc(prepared, func(xid string) bool { _, ok := open[xid]; return ok })
+	h.behind = merged.ContainsSet(executed)
+	if !h.behind || lacks.IsEmpty() {
+		return nil
 	}
-	return nil
-}
-
-// preparedXA spells each XID as a binlog does.
-func preparedXA(s *cluster.Session) (xids []string, _ error) {
-	rows, err := s.Rows("XA RECOVER CONVERT XID")
-	if err != nil && !s.Broken {
-		return nil, fmt.Errorf("%w; from 8.0 on, listing prepared XA transactions needs: GRANT XA_RECOVER_ADMIN ON *.* TO %s", err, s.Account)
-	}
-	for _, row := range rows {
-		data, errData := hex.DecodeString(strings.TrimPrefix(row["data"], "0x"))
-		split, errSplit := strconv.ParseUint(row["gtrid_length"], 10, 8)
-		format, errFormat := strconv.ParseInt(row["formatID"], 10, 64)
-		if cmp.Or(errData, errSplit, errFormat) != nil || int(split) > len(data) {
-			return nil, fmt.Errorf("%s lists an XA transaction that cannot be read: %q", s, row)
-		}
-		xids = append(xids, fmt.Sprintf("X'%x',X'%x',%d", data[:split], data[split:], format))
-	}
-	return xids, err
+	prepared = slices.DeleteFunc(prepared, func(xid string) bool { _, ok := open[xid]; return ok })
+	h.resolved, err = h.endedXA(ctx, c, prepared, lacks, executed)
+	return err
 }
 
 // rollbacks must run before the standby subscribes: the log brings a committed

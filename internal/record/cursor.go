@@ -33,6 +33,9 @@ type Cursor struct {
 	LastTaken Witness             `json:"last_taken,omitzero"`
 	LastRead  Witness             `json:"last_read,omitzero"`
 	Prepared  map[string]Prepared `json:"prepared,omitempty"`
+	// EndedXA holds, by XID, the GTID that ended an XA transaction whose prepare the channel
+	// has not read. Nothing in the global log tells that this GTID ended one.
+	EndedXA map[string]binlog.GTID `json:"ended_xa,omitempty"`
 	// FirstTaken helps to recognise the files of a node that has no known UUID.
 	FirstTaken Witness `json:"first_taken,omitzero"`
 	// Left holds the last transaction taken from each former host, for when the channel returns there.
@@ -59,7 +62,7 @@ func NewCursor() *Cursor { return &Cursor{Taken: &binlog.GTIDSet{}} }
 func (c *Cursor) Clone() *Cursor {
 	clone := *c
 	clone.Homes, clone.Taken, clone.Prepared = slices.Clone(c.Homes), c.Taken.Clone(), maps.Clone(c.Prepared)
-	clone.Left = maps.Clone(c.Left)
+	clone.Left, clone.EndedXA = maps.Clone(c.Left), maps.Clone(c.EndedXA)
 	return &clone
 }
 
@@ -83,7 +86,7 @@ func (c *Cursor) Apply(r *Record) {
 	case Transaction:
 		c.take(r)
 		if d.XID != "" {
-			delete(c.Prepared, d.XID)
+			c.endXA(r)
 		}
 	case Prepare:
 		c.take(r)
@@ -121,6 +124,23 @@ func (c *Cursor) take(r *Record) {
 	if c.LastTaken = c.LastRead; c.FirstTaken.Start.File == "" {
 		c.FirstTaken = c.LastRead
 	}
+}
+
+// maxEndedXA bounds EndedXA, which every commit of the cursor writes. Only a
+// transaction that was open at the channel's start is added to it.
+const maxEndedXA = 100
+
+func (c *Cursor) endXA(r *Record) {
+	d := r.Detail
+	delete(c.Prepared, d.XID)
+	prepareWasRead := d.Prepared != nil && d.Prepared.GTIDEvent != nil
+	if prepareWasRead || len(c.EndedXA) >= maxEndedXA {
+		return
+	}
+	if c.EndedXA == nil {
+		c.EndedXA = map[string]binlog.GTID{}
+	}
+	c.EndedXA[d.XID] = r.Opening.GTID
 }
 
 func (c *Cursor) prepare(d *Detail) {

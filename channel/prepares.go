@@ -1,0 +1,67 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/config"
+)
+
+// PreparedXIDs reads the given transactions in a host's binlog, and returns the XID of
+// each that is an XA PREPARE. It also returns those that the host has purged.
+func PreparedXIDs(ctx context.Context, cfg config.Channel, gtids *binlog.GTIDSet) (xids []string, purged *binlog.GTIDSet, err error) {
+	l, n, err := (&dumper{cfg: cfg, opts: &Options{}}).open(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer l.close()
+	wanted := gtids.Minus(n.purged)
+	purged = gtids.Minus(wanted)
+	if wanted.IsEmpty() {
+		return nil, purged, nil
+	}
+	finder := &xidFinder{wanted: wanted, left: wanted.Count()}
+	err = (&reader{visitor: finder}).run(ctx, l, request{have: n.executed.Minus(wanted)})
+	if !errors.Is(err, errFound) {
+		return nil, nil, fmt.Errorf("cannot read %s in the binlog of %s: %w", wanted, cfg.Source(), err)
+	}
+	return finder.xids, purged, nil
+}
+
+// xidFinder is the visitor that collects the XIDs of the wanted transactions.
+type xidFinder struct {
+	bystander
+	wanted *binlog.GTIDSet
+	// left counts the wanted transactions that have not been read.
+	left     int64
+	inWanted bool
+	xid      string
+	xids     []string
+}
+
+func (f *xidFinder) begin(_ binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
+	f.inWanted = f.wanted.Contains(g.GTID)
+	return nil
+}
+
+func (f *xidFinder) event(e binlog.Event, step binlog.Step, q binlog.Query) error {
+	if step == binlog.StepXAStart {
+		f.xid = q.XID()
+	}
+	if f.inWanted && step == binlog.StepXAPrepare && !e.IsOnePhase() {
+		f.xids = append(f.xids, f.xid)
+	}
+	return nil
+}
+
+func (f *xidFinder) end(int64, uint64, binlog.Step) error {
+	if f.inWanted {
+		f.left--
+	}
+	if f.left == 0 {
+		return errFound
+	}
+	return nil
+}
