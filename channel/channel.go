@@ -50,8 +50,11 @@ type Options struct {
 	Merged func() *binlog.GTIDSet
 	// Cursors returns how far each channel is merged, also those that are gone.
 	Cursors func() ([]*record.Cursor, error)
-	Alarms  *alarm.Board
-	Logger  *zap.Logger
+	// QueueEnd returns how far a channel that is gone had fetched, given one of Cursors.
+	// It may be nil if Cursors returns none.
+	QueueEnd func(*record.Cursor) (*record.Cursor, error)
+	Alarms   *alarm.Board
+	Logger   *zap.Logger
 }
 
 // Status is a channel's own view of itself, which leaves out the merger's.

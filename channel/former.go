@@ -100,7 +100,17 @@ func (s *witnessSeeker) end(_ int64, hash uint64, _ binlog.Step) error {
 }
 
 // resume goes on where a former channel ended, and so with all its checks.
-func (c *Channel) resume(former *record.Cursor) error {
+func (c *Channel) resume(ctx context.Context, former *record.Cursor) error {
+	// The merger discards the former channel's queue.
+	end, err := c.opts.QueueEnd(former)
+	if err != nil {
+		return err
+	}
+	if end != former {
+		if err := c.checkRefetch(ctx, former, end); err != nil {
+			return doubtAt(binlog.Position{}, "%s; give the channel its former name again until those are merged", err.Error())
+		}
+	}
 	for xid, p := range former.Prepared {
 		p.Spool = relay.Spool{} // it went with that channel's queue
 		former.Prepared[xid] = p

@@ -25,7 +25,7 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 		return err
 	}
 	if former != nil && c.opts.Config.Start == (config.Start{}) {
-		return c.resume(former)
+		return c.resume(ctx, former)
 	}
 	s, req, err := c.plan(n)
 	if err != nil {

@@ -230,7 +230,7 @@ func TestFsckReportsEachDamageWithItsPlace(t *testing.T) {
 	for _, path := range pages {
 		w.rewrite("relay/"+filepath.Base(path), func(b []byte) []byte { b[20] ^= 1; return b })
 	}
-	if report := w.fsck(); report.Damaged || len(report.Findings) != 1 || report.Findings[0].File != "relay" {
+	if report := w.fsck(); !report.Damaged || len(report.Findings) != 1 || report.Findings[0].File != "relay" {
 		t.Fatalf("a damaged relay: %+v", report)
 	}
 	first := "binlog/" + filepath.Base(w.files()[0])
@@ -243,7 +243,7 @@ func TestFsckReportsEachDamageWithItsPlace(t *testing.T) {
 			t.Errorf("%+v", f)
 		}
 	}
-	if want := []string{"damage " + first, "damage index/history", "damage channels.json", "harmless relay"}; !reflect.DeepEqual(got, want) {
+	if want := []string{"damage " + first, "damage index/history", "damage channels.json", "damage relay"}; !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %q, want %q", got, want)
 	}
 	wantWords(t, fail(t, "fsck", "--dir", t.TempDir()), "holds no global log")

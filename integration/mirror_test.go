@@ -77,7 +77,7 @@ func TestMirrorServesAndTakesOverFromADeadSource(t *testing.T) {
 	delete(source.config, "channels")
 	source.config["mirror"] = mirrorOf(t, mirror.port).config["mirror"]
 	source.start()
-	wantWords(t, source.awaitAlarmNamed("source"), "differ", "delete its binlog and index")
+	wantWords(t, source.awaitAlarmNamed("source"), "differ", "move its binlog and index")
 	source.stop()
 	source.deleteLog()
 	source.start()

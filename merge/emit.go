@@ -8,6 +8,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/relay"
 	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/storage"
 )
@@ -80,7 +81,7 @@ func (m *Merger) eachEvent(in *Input, r *record.Record, visit func(binlog.Event)
 			if errors.Is(err, io.EOF) {
 				break
 			} else if errors.Is(err, binlog.ErrMalformed) || errors.Is(err, io.ErrUnexpectedEOF) {
-				return fmt.Errorf("channel %s at %s: %w; delete the relay folder, and the channels fetch its contents again", in.name, in.position(), err)
+				return fmt.Errorf("channel %s at %s: %w; %s", in.name, in.position(), err, relay.Remedy)
 			} else if err != nil { // the relay has named the remedy
 				return fmt.Errorf("channel %s at %s: %w", in.name, in.position(), err)
 			}

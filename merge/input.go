@@ -49,15 +49,29 @@ type Input struct {
 // Open opens a channel's queue where the last commit left it. No input of that
 // name may be in use.
 func (m *Merger) Open(name string) (*Input, error) {
+	front, err := m.Cursor(name)
+	if err != nil {
+		return nil, err
+	}
+	return m.open(front)
+}
+
+// Cursor returns where the last commit left a channel.
+func (m *Merger) Cursor(name string) (*record.Cursor, error) {
 	saved, err := storage.Saved[*record.Cursor](m.log, keyCursor+name)
 	if err != nil {
 		return nil, err
 	}
-	front := saved[""]
-	if front == nil {
-		front = record.NewCursor()
+	cursor := saved[""]
+	if cursor == nil {
+		cursor = record.NewCursor()
 	}
-	front.Channel = name
+	cursor.Channel = name
+	return cursor, nil
+}
+
+func (m *Merger) open(front *record.Cursor) (_ *Input, err error) {
+	name := front.Channel
 	in := &Input{name: name, wake: m.wake, front: front, committed: front.Offset, Cursor: front.Clone(), tables: tableIDs{}}
 	if in.Queue, err = m.opts.Relay.Queue(name, front.Offset, m.wake, in.Cursor.Replay); err != nil {
 		return nil, fmt.Errorf("channel %s: %w", name, err)

@@ -102,10 +102,9 @@ func (m *Merger) Resolve(ctx context.Context, channel string, skip, all bool) (d
 // skip sets a transaction aside, and leaves an empty one under its GTID,
 // which carries the sequence events that are kept.
 func (m *Merger) skip(in *Input, v *Violation) {
-	r, fs := in.next, m.opts.FS
-	dir := fs.PathJoin(m.opts.SkippedDir, in.name)
-	v.File = fs.PathJoin(dir, fmt.Sprintf("%s-%010d", v.Position.File, v.Position.Offset))
-	if err := m.setAside(in, r, dir, v.File); err != nil {
+	r := in.next
+	var err error
+	if v.File, err = m.setAside(in, m.opts.FS.PathJoin(m.opts.SkippedDir, in.name)); err != nil {
 		v.Time, v.File, in.halt = time.Now(), "", v
 		in.decision.failed = fmt.Errorf("cannot set transaction %s aside, so channel %s stays halted: %w", v.GTID, in.name, err)
 		return
@@ -120,9 +119,16 @@ func (m *Merger) skip(in *Input, v *Violation) {
 	in.spend(r)
 }
 
-// setAside writes a transaction as a binlog file of its own, durably.
-func (m *Merger) setAside(in *Input, r *record.Record, dir, path string) error {
-	fs := m.opts.FS
+// setAside writes an input's next transaction as a binlog file of its own, durably.
+// dir is a channel's folder, two levels below the data directory.
+func (m *Merger) setAside(in *Input, dir string) (path string, err error) {
+	at := in.position()
+	path = m.opts.FS.PathJoin(dir, fmt.Sprintf("%s-%010d", at.File, at.Offset))
+	return path, m.writeFile(in, dir, path)
+}
+
+func (m *Merger) writeFile(in *Input, dir, path string) error {
+	r, fs := in.next, m.opts.FS
 	if err := fs.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
@@ -150,7 +156,7 @@ func (m *Merger) setAside(in *Input, r *record.Record, dir, path string) error {
 	if err = errors.Join(err, out.Flush(), file.Sync()); err != nil {
 		return err
 	}
-	for _, name := range []string{dir, m.opts.SkippedDir, fs.PathDir(m.opts.SkippedDir)} {
+	for _, name := range []string{dir, fs.PathDir(dir), fs.PathDir(fs.PathDir(dir))} {
 		folder, err := fs.OpenDir(name)
 		if err != nil {
 			return err

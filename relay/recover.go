@@ -3,6 +3,7 @@ package relay
 import (
 	"errors"
 	"io"
+	"strings"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -17,7 +18,7 @@ type Replay func(io.Reader) (end int64, spools []Spool, err error)
 func (r *Relay) Queue(channel string, offset int64, appended chan<- struct{}, replay Replay) (*Queue, error) {
 	r.retire(channel)
 	q := &Queue{relay: r, keys: keysOf(channel), appended: appended, consumed: make(chan struct{}, 1), spools: map[uint64]int64{}}
-	end, spools, err := replay(&survivors{q: q, offset: offset})
+	end, spools, err := replay(r.Stored(channel, offset))
 	if err != nil {
 		return nil, err
 	}
@@ -35,14 +36,42 @@ func (r *Relay) Queue(channel string, offset int64, appended chan<- struct{}, re
 	return q, nil
 }
 
+// Stored reads what the disk holds of a channel's queue, from an offset up to the first gap.
+func (r *Relay) Stored(channel string, offset int64) io.Reader {
+	return &survivors{relay: r, keys: keysOf(channel), offset: offset}
+}
+
+// Channels lists the channels of which the disk holds any page.
+func (r *Relay) Channels() (names []string, _ error) {
+	pages, err := r.db.NewIter(nil)
+	if err != nil {
+		return nil, r.unreadable(err)
+	}
+	for more := pages.First(); more; {
+		name, _, isPage := strings.Cut(string(pages.Key()), "\x00")
+		if !isPage {
+			more = pages.Next()
+			continue
+		}
+		names = append(names, name)
+		_, end := keysOf(name).bounds()
+		more = pages.SeekGE(end)
+	}
+	if err := pages.Close(); err != nil {
+		return nil, r.unreadable(err)
+	}
+	return names, nil
+}
+
 // survivors reads stored pages up to the first gap.
 type survivors struct {
-	q      *Queue
+	relay  *Relay
+	keys   keys
 	offset int64
 }
 
 func (s *survivors) Read(p []byte) (int, error) {
-	n, length, err := s.q.relay.peek(s.q.keys.queuePage(s.offset/pageSize), s.offset%pageSize, p)
+	n, length, err := s.relay.peek(s.keys.queuePage(s.offset/pageSize), s.offset%pageSize, p)
 	if err == nil && s.offset%pageSize >= length {
 		err = io.EOF
 	}

@@ -37,9 +37,11 @@ const (
 	persistInterval = time.Second
 	// compactAfter is how many deleted bytes are worth a compaction.
 	compactAfter = 16 << 20
-
-	remedy = "if it is damaged, delete that folder and the channels fetch its contents again, unless a semi-sync node is lost: then it holds the only copy"
 )
+
+// Remedy is what to do about a damaged relay.
+const Remedy = "move the relay folder away, and the channels fetch its contents again; " +
+	"keep it until they have, since it holds the only copy of what a node has lost or purged"
 
 var versionKey = []byte("version")
 
@@ -71,6 +73,9 @@ type Relay struct {
 
 // Open opens or makes a relay.
 func Open(opts Options) (*Relay, error) {
+	if err := checkMarker(cmp.Or(opts.FS, vfs.Default), opts.Dir); err != nil {
+		return nil, fmt.Errorf("cannot open the relay in %s: %w; %s", opts.Dir, err, Remedy)
+	}
 	broken, fail := context.WithCancelCause(context.Background())
 	failWrite := func(err error) { fail(fmt.Errorf("cannot write the relay in %s: %w", opts.Dir, err)) }
 	disk := &freezingFS{FS: cmp.Or(opts.FS, vfs.Default), broken: broken, fail: failWrite}
@@ -78,7 +83,7 @@ func Open(opts Options) (*Relay, error) {
 		EventListener: &pebble.EventListener{
 			BackgroundError: failWrite,
 			DataCorruption: func(info pebble.DataCorruptionInfo) {
-				fail(fmt.Errorf("cannot read the relay in %s: %w; %s", opts.Dir, info.Details, remedy))
+				fail(fmt.Errorf("cannot read the relay in %s: %w; %s", opts.Dir, info.Details, Remedy))
 			},
 		},
 		FS:                          disk,
@@ -104,7 +109,7 @@ func Open(opts Options) (*Relay, error) {
 	db, err := pebble.Open(opts.Dir, o)
 	if err != nil {
 		disk.closeAll()
-		return nil, cmp.Or(context.Cause(broken), fmt.Errorf("cannot open the relay in %s: %w; %s", opts.Dir, err, remedy))
+		return nil, cmp.Or(context.Cause(broken), fmt.Errorf("cannot open the relay in %s: %w; %s", opts.Dir, err, Remedy))
 	}
 	turns.Done()
 	r := &Relay{db: db, disk: disk, dir: opts.Dir, quota: opts.Quota, broken: broken, queues: map[string]*Queue{}}
@@ -224,9 +229,9 @@ func (r *Relay) Drop(channel string) error {
 }
 
 // Close writes out all that is unmerged. Run and the queues' users must have ended.
-func (r *Relay) Close() error {
+func (r *Relay) Close() (err error) {
 	defer r.disk.closeAll()
-	var err error
+	defer recoverDamage(&err)
 	for _, q := range r.all() {
 		err = errors.Join(err, q.persistAll())
 	}
@@ -244,6 +249,15 @@ func (r *Relay) set(key, value []byte) error {
 // peek copies a stored page into p, from the given offset in the page, and
 // returns the page's length. That is 0 if there is no such page.
 func (r *Relay) peek(key []byte, offset int64, p []byte) (n int, length int64, err error) {
+	n, length, err = r.get(key, offset, p)
+	if err != nil {
+		return 0, 0, r.unreadable(err)
+	}
+	return n, length, nil
+}
+
+func (r *Relay) get(key []byte, offset int64, p []byte) (n int, length int64, err error) {
+	defer recoverDamage(&err)
 	page, closer, err := r.db.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
 		return 0, 0, nil
@@ -252,10 +266,7 @@ func (r *Relay) peek(key []byte, offset int64, p []byte) (n int, length int64, e
 		n = copy(p, page[min(offset, length):])
 		err = closer.Close() // Get gives an unreadable value as empty, and its error here
 	}
-	if err != nil {
-		return 0, 0, r.unreadable(err)
-	}
-	return n, length, nil
+	return n, length, err
 }
 
 // read is peek for bytes that must be there.
@@ -268,7 +279,7 @@ func (r *Relay) read(key []byte, offset int64, p []byte) (int, error) {
 }
 
 func (r *Relay) unreadable(err error) error {
-	return fmt.Errorf("cannot read the relay in %s: %w; %s", r.dir, err, remedy)
+	return fmt.Errorf("cannot read the relay in %s: %w; %s", r.dir, err, Remedy)
 }
 
 // logger passes Pebble's messages on. Its routine ones are of no use to an operator.

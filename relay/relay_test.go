@@ -253,8 +253,8 @@ func TestDamagedPageIsAnErrorWithARemedy(t *testing.T) {
 	}
 	r = open(t, disk, 1<<30)
 	defer r.Close()
-	_, err = (&survivors{q: &Queue{relay: r, keys: keysOf("east")}}).Read(make([]byte, 1))
-	if err == nil || !strings.Contains(err.Error(), "delete that folder") {
+	_, err = r.Stored("east", 0).Read(make([]byte, 1))
+	if err == nil || !strings.Contains(err.Error(), "move the relay folder away") {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -173,7 +173,7 @@ func (l *Log) plan(want Want) (m manifest, err error) {
 			m.Purged = mark.executed.Encode(nil)
 		}
 	case want.File < first:
-		return m, fmt.Errorf("the source has purged %s, which the mirror still needs; stop the mirror, delete its binlog and index folders, and it copies the log anew", fileName(want.File))
+		return m, fmt.Errorf("the source has purged %s, which the mirror still needs; stop the mirror, move its binlog and index folders away, and it copies the log anew", fileName(want.File))
 	}
 	for i := range len(closed) + 1 {
 		p := piece{Number: first + i, Binlog: span{To: h.Size}, Marks: span{To: h.Marks}, Origins: span{To: h.Origins}}

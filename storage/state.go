@@ -105,8 +105,19 @@ func (r *record) addJSON(key string, value any) {
 func Saved[T any](l *Log, prefix string) (map[string]T, error) {
 	l.journal.mu.Lock()
 	defer l.journal.mu.Unlock()
+	return savedIn[T](l.journal.state, prefix)
+}
+
+// Confirmed is Saved without the last commit, if that may yet be undone.
+func Confirmed[T any](l *Log, prefix string) (map[string]T, error) {
+	l.journal.mu.Lock()
+	defer l.journal.mu.Unlock()
+	return savedIn[T](l.journal.state.confirmed(), prefix)
+}
+
+func savedIn[T any](s state, prefix string) (map[string]T, error) {
 	out := map[string]T{}
-	for key, text := range l.journal.state {
+	for key, text := range s {
 		name, ok := strings.CutPrefix(key, keySaved+prefix)
 		if !ok {
 			continue

@@ -35,8 +35,8 @@ func (a *app) channelCommand() *cobra.Command {
 		a.defineCommand("change", "Change a stopped channel", false),
 		a.eachChannel("start", "Start channels that are stopped, or try halted ones again", weave.StartChannel),
 		a.eachChannel("stop", "Stop channels", weave.StopChannel),
-		a.eachChannel("reset", "Discard what stopped channels have fetched and not merged", weave.ResetChannel),
-		a.eachChannel("remove", "Remove stopped channels", weave.RemoveChannel),
+		a.discardCommand("reset", "Discard what stopped channels have fetched and not merged", weave.ResetChannel, weave.ForceResetChannel),
+		a.discardCommand("remove", "Remove stopped channels", weave.RemoveChannel, weave.ForceRemoveChannel),
 	)
 }
 
@@ -52,6 +52,20 @@ func (a *app) eachChannel(name, short string, verb control.Verb[string, control.
 			return nil
 		}),
 	}
+}
+
+// discardCommand is eachChannel for a verb that discards a channel's queue, and has a form for --force.
+func (a *app) discardCommand(name, short string, checked, forced control.Verb[string, control.None]) *cobra.Command {
+	cmd := a.eachChannel(name, short, checked)
+	force := cmd.Flags().Bool("force", false, "discard unmerged transactions even if the node no longer has them, or cannot be reached")
+	runChecked, runForced := cmd.RunE, a.eachChannel(name, short, forced).RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *force {
+			return runForced(cmd, args)
+		}
+		return runChecked(cmd, args)
+	}
+	return cmd
 }
 
 func (a *app) defineCommand(name, short string, isNew bool) *cobra.Command {

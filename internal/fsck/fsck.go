@@ -18,7 +18,7 @@ import (
 
 // The levels of a finding.
 const (
-	// Damage is in what was committed, or keeps a server from starting.
+	// Damage is in what was committed or acknowledged, or keeps a server from starting.
 	Damage = "damage"
 	// Harmless is what loses nothing.
 	Harmless = "harmless"
@@ -94,7 +94,7 @@ func Check(ctx context.Context, layout Layout, progress func(done, total int64))
 	}
 	for _, s := range layout.States {
 		if err := s.Load(s.Into); err != nil {
-			c.add(Damage, s.Path, 0, err.Error(), "if there is no copy, and no newer binweave wrote it, delete it and "+s.IfLost)
+			c.add(Damage, s.Path, 0, err.Error(), "if there is no copy, and no newer binweave wrote it, move it away and "+s.IfLost)
 		}
 	}
 	c.relay()
@@ -127,9 +127,9 @@ func (c *check) relay() {
 		return
 	}
 	if damage, refusal := relay.Check(c.Relay); refusal != nil {
-		c.add(Damage, c.Relay, 0, refusal.Error(), "use that binweave, or delete the folder")
+		c.add(Damage, c.Relay, 0, refusal.Error(), "use that binweave")
 	} else if damage != nil {
-		c.add(Harmless, c.Relay, 0, fmt.Sprintf("the relay is damaged, but it is only a buffer while the nodes have their binlogs: %.300v", damage),
-			"move the folder away before the next start, and the channels fetch its contents again; keep it if a node with semi_sync is lost, since it may hold the only copy of commits")
+		// Whether the nodes can supply its contents again is not known here.
+		c.add(Damage, c.Relay, 0, fmt.Sprintf("the relay is damaged, and may hold the only copy of commits: %.300v", damage), relay.Remedy)
 	}
 }

@@ -209,7 +209,7 @@ func Close(dst []byte, start int, r *Record) []byte {
 
 var (
 	noDetail   = &Detail{}
-	errDamaged = errors.New("the relay holds a damaged record; stop binweave, delete the relay folder, and the channels fetch its contents again")
+	errDamaged = errors.New("the relay holds a damaged record; " + relay.Remedy)
 )
 
 // parse fills r from b, which is exactly one record.

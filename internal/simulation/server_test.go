@@ -129,7 +129,7 @@ func (s *schedule) runIntake(ctx context.Context, log *storage.Log) (err error) 
 		cfg.BinlogDir = n.dir
 		c := channel.New(channel.Options{
 			Config: cfg, ServerID: serverID, ServerUUID: serverUUID, Cursor: in.Cursor, Queue: in.Queue, Cluster: &cluster,
-			Cursors: merger.Cursors, Alarms: &alarm.Board{}, Logger: zap.NewNop(),
+			Cursors: merger.Cursors, QueueEnd: merger.QueueEnd, Alarms: &alarm.Board{}, Logger: zap.NewNop(),
 			Merged: func() *binlog.GTIDSet { _, set := log.Head(); return set },
 		})
 		in.CaughtUp = func() bool { return c.Status().CaughtUp }

@@ -213,10 +213,26 @@ func (s *channelSet) define(name string, edit func(c *config.Channel, exists boo
 	return cmp.Or(s.pipeline.merger.Add(s.ctx, m.input), s.share())
 }
 
+// checkDiscard fails unless a channel is stopped and, without force, its node still has what it has queued.
+func (s *channelSet) checkDiscard(m member, force bool) error {
+	if err := m.mustBeStopped(); err != nil || force {
+		return err
+	}
+	front, err := s.pipeline.merger.Cursor(m.cfg.Name)
+	if err != nil {
+		return err
+	}
+	if err := m.channel.CheckRefetch(s.ctx, front); err != nil {
+		// Not wrapped: a node's error code would mislead an SQL client.
+		return fmt.Errorf("%s; start the channel and let it merge them, or give them up with `binweave channel reset %s --force`", err.Error(), m.cfg.Name)
+	}
+	return nil
+}
+
 // reset discards what a stopped channel has fetched and not merged.
-func (s *channelSet) reset(name string) error {
+func (s *channelSet) reset(name string, force bool) error {
 	return s.with(name, func(m member) error {
-		if err := m.mustBeStopped(); err != nil {
+		if err := s.checkDiscard(m, force); err != nil {
 			return err
 		}
 		if err := s.pipeline.merger.Remove(s.ctx, m.cfg.Name, false); err != nil {
@@ -232,9 +248,9 @@ func (s *channelSet) reset(name string) error {
 }
 
 // remove deletes a stopped channel. A later channel on its node goes on where it ended.
-func (s *channelSet) remove(name string) error {
+func (s *channelSet) remove(name string, force bool) error {
 	return s.with(name, func(m member) error {
-		if err := m.mustBeStopped(); err != nil {
+		if err := s.checkDiscard(m, force); err != nil {
 			return err
 		}
 		if err := s.pipeline.merger.Remove(s.ctx, m.cfg.Name, true); err != nil {

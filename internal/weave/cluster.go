@@ -66,7 +66,7 @@ func (in *intake) handleCluster(m control.Mux) {
 			if err := in.channels.stop(name); err != nil {
 				return err
 			}
-			return in.channels.remove(name)
+			return in.channels.remove(name, false)
 		})
 	})
 	Snapshot.Handle(m, func(ctx context.Context, r snapshot.Request, emit func(snapshot.Piece) error) error {

@@ -22,6 +22,7 @@ const (
 	indexDir     = "index"
 	relayDir     = "relay"
 	skippedDir   = "skipped"
+	unmergedDir  = "unmerged"
 	tlsDir       = "tls"
 	lockFile     = "LOCK"
 	channelsFile = "channels.json"

@@ -4,15 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"sync"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/mirror"
 	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -28,9 +27,16 @@ func (s *server) follow(ctx context.Context, address string) error {
 	if err != nil {
 		return err
 	}
-	f, err := s.newFollower()
+	f, backlogs, err := s.newFollower()
 	if err != nil {
 		return err
+	}
+	if len(backlogs) > 0 {
+		watching, stop := context.WithCancel(ctx)
+		var watcher sync.WaitGroup
+		watcher.Go(func() { s.watchBacklogs(watching, backlogs) })
+		defer watcher.Wait()
+		defer stop()
 	}
 	s.setFollowing(address)
 	defer s.setFollowing("")
@@ -49,7 +55,8 @@ func (s *server) follow(ctx context.Context, address string) error {
 		case ctx.Err() != nil:
 			return nil
 		case errors.Is(err, storage.ErrDiverged):
-			err = fmt.Errorf("%w; if %s has the log that counts, stop this server, delete its binlog and index folders, and start it again", err, address)
+			err = fmt.Errorf("%w; if %s has the log that counts, stop this server, move its binlog and index folders away, and start it again; "+
+				"keep them until that log has their GTIDs, since a node that is lost cannot supply them", err, address)
 		}
 		if time.Since(heard) > sourceGrace {
 			s.alarms.Set(alarmSource, "", fmt.Errorf("cannot copy %s: %w", address, err))
@@ -58,24 +65,21 @@ func (s *server) follow(ctx context.Context, address string) error {
 	}
 }
 
-func (s *server) newFollower() (*mirror.Follower, error) {
+// newFollower makes the log a copy. It also returns what the relay still holds from when the server was active.
+func (s *server) newFollower() (*mirror.Follower, []merge.Backlog, error) {
 	if err := s.reseat(func(to *seat) { to.Copy, to.Usurps = true, false }); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	// What lies in the relay would pass for the queues of the cursors that are about to be copied.
-	if err := os.RemoveAll(filepath.Join(s.cfg.DataDir, relayDir)); err != nil {
-		return nil, err
-	}
-	dir, err := vfs.Default.OpenDir(s.cfg.DataDir)
+	backlogs, err := s.keepRelay()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	s.used = true
 	copier := storage.NewCopier(s.log)
 	copier.Ahead = func(file int) error { return s.reseat(func(to *seat) { to.SourceFile = max(to.SourceFile, file) }) }
 	return &mirror.Follower{
 		Copier: copier, Name: s.name(), Address: s.cfg.PeerAddress(), Electable: s.member != nil, Keep: s.keepPapers,
-	}, errors.Join(dir.Sync(), dir.Close())
+	}, backlogs, nil
 }
 
 func (s *server) setFollowing(address string) {

@@ -31,6 +31,9 @@ type intake struct {
 
 // runIntake merges into the log until ctx ends or something fails.
 func (s *server) runIntake(ctx context.Context, leads func() error) (err error) {
+	if err := s.preserveDamagedRelay(); err != nil {
+		return err
+	}
 	g, ctx := errgroup.WithContext(ctx)
 	in := &intake{
 		pipeline: pipeline{cfg: s.cfg, logger: s.logger, alarms: s.alarms, log: s.log, uuid: s.logUUID()},
@@ -44,6 +47,9 @@ func (s *server) runIntake(ctx context.Context, leads func() error) (err error) 
 			err = errClose
 		}
 	}()
+	if err := in.adoptKeptRelay(); err != nil {
+		return err
+	}
 	inputs, err := in.channels.open(ctx, &in.pipeline, in.share)
 	if err != nil {
 		return err

@@ -126,9 +126,9 @@ func (o operator) StopChannel(ctx context.Context, name string) error {
 func (o operator) ResetChannel(ctx context.Context, name string, all bool) error {
 	return o.change(ctx, func(s *channelSet) error {
 		if all {
-			return s.remove(name)
+			return s.remove(name, false)
 		}
-		return s.reset(name)
+		return s.reset(name, false)
 	})
 }
 

@@ -57,7 +57,8 @@ func (p *pipeline) open() (err error) {
 func (p *pipeline) newChannel(cfg config.Channel, in *merge.Input) *channel.Channel {
 	return channel.New(channel.Options{
 		Config: cfg, ServerID: p.cfg.ServerID, ServerUUID: p.uuid, Offline: p.offline,
-		Cursor: in.Cursor, Queue: in.Queue, Cluster: &p.cluster, Cursors: p.merger.Cursors, Alarms: p.alarms, Logger: p.logger,
+		Cursor: in.Cursor, Queue: in.Queue, Cluster: &p.cluster, Cursors: p.merger.Cursors, QueueEnd: p.merger.QueueEnd,
+		Alarms: p.alarms, Logger: p.logger,
 		Merged: func() *binlog.GTIDSet { _, set := p.log.Head(); return set },
 	})
 }

@@ -142,7 +142,7 @@ func (s *server) copyUpTo(ctx context.Context, address string, commit int64) err
 	if err != nil {
 		return err
 	}
-	f, err := s.newFollower()
+	f, _, err := s.newFollower()
 	if err != nil {
 		return err
 	}

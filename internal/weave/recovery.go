@@ -13,6 +13,7 @@ import (
 	"github.com/binweave/binweave/internal/export"
 	"github.com/binweave/binweave/internal/fsck"
 	"github.com/binweave/binweave/internal/handoff"
+	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -46,6 +47,7 @@ func Fsck(ctx context.Context, dir string, progress Progress) (*fsck.Report, err
 			{File: definitionsFile(cfg), Into: &map[string]amendment{}, IfLost: "make the changes to the channels again"},
 			{File: handoff.JournalFile(filepath.Join(dir, handoffsFile)), Into: &map[string]any{}, IfLost: "hand each database off again"},
 			{File: seatFile(cfg), Into: &seat{}, IfLost: "check that the configuration gives this server the role that it last had"},
+			{File: backlogFile(cfg), Into: &[]merge.Backlog{}, IfLost: "the rest of the relay folder with it"},
 		}
 	}
 	// A shared lock needs no write, and keeps a server from starting meanwhile.

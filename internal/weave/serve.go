@@ -105,6 +105,7 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 			return nil
 		}
 		g.Go(func() error { s.retain(ctx); return nil })
+		g.Go(func() error { s.watchUnmergedDir(ctx); return nil })
 		s.serving.Store(true)
 		ready(listener.Addr(), webAddress)
 		return s.front.Serve(ctx, listener)

@@ -20,7 +20,10 @@ var (
 	StopChannel   = control.Verb[string, control.None]{Name: "channel stop", Admin: true}
 	ResetChannel  = control.Verb[string, control.None]{Name: "channel reset", Admin: true}
 	RemoveChannel = control.Verb[string, control.None]{Name: "channel remove", Admin: true}
-	FlushLogs     = control.Verb[control.None, GlobalStatus]{Name: "flush", Admin: true}
+	// These two discard what a channel has queued even if its node no longer has it.
+	ForceResetChannel  = control.Verb[string, control.None]{Name: "channel reset by force", Admin: true}
+	ForceRemoveChannel = control.Verb[string, control.None]{Name: "channel remove by force", Admin: true}
+	FlushLogs          = control.Verb[control.None, GlobalStatus]{Name: "flush", Admin: true}
 )
 
 // Resolution is an operator's answer to a violation.
@@ -46,8 +49,12 @@ func (in *intake) handle(m control.Mux) {
 		return in.channels.define(d.Name, d.apply)
 	})
 	for verb, run := range map[control.Verb[string, control.None]]func(string) error{
-		StartChannel: in.channels.start, StopChannel: in.channels.stop, ResetChannel: in.channels.reset,
-		RemoveChannel: in.channels.remove,
+		StartChannel:       in.channels.start,
+		StopChannel:        in.channels.stop,
+		ResetChannel:       func(name string) error { return in.channels.reset(name, false) },
+		ForceResetChannel:  func(name string) error { return in.channels.reset(name, true) },
+		RemoveChannel:      func(name string) error { return in.channels.remove(name, false) },
+		ForceRemoveChannel: func(name string) error { return in.channels.remove(name, true) },
 	} {
 		verb.Handle(m, func(_ context.Context, name string, _ func(control.None) error) error { return run(name) })
 	}
