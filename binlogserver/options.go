@@ -25,6 +25,9 @@ type Options struct {
 	ServerUUID func() binlog.UUID
 	// Trails, if set, reports whether another server may have served more of this log.
 	Trails func() bool
+	// Refetching, if set, reports whether the channels may still bring transactions
+	// under ServerUUID that an earlier copy of this log has served.
+	Refetching func() bool
 	// Version is the MySQL version that clients are told. The default is 8.4.0-binweave.
 	Version string
 	Users   []User

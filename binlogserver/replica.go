@@ -81,7 +81,7 @@ func (c *session) dump(ctx context.Context, command byte, body []byte) error {
 	c.nodes.Close()
 	opts := &c.server.opts
 	d := &dump.Dump{
-		Log: opts.Log, SourceID: opts.ServerID, SourceUUID: opts.ServerUUID(), Trails: opts.Trails,
+		Log: opts.Log, SourceID: opts.ServerID, SourceUUID: opts.ServerUUID(), Trails: opts.Trails, Refetching: opts.Refetching,
 		Conn: c.conn, DumpRequest: request, ClientVersion: c.mysqlVersion(),
 		Checksum: strings.ToUpper(c.told("source_binlog_checksum", "master_binlog_checksum")),
 		Progress: c.showDump,
@@ -202,5 +202,7 @@ func (c *session) guardServerID(d *dump.Dump) error {
 		}
 		return refuse(fmt.Sprint("the server that wrote ", g))
 	}
-	return ask()
+	err := ask()
+	d.IsNode = isNode
+	return err
 }

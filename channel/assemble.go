@@ -330,11 +330,16 @@ func (a *assembler) endCopy(step binlog.Step) error {
 	}
 	a.out.close(&a.record)
 	s := a.sourceGTID.Series
-	if a.node.gtids && !a.node.acks && a.ch.opts.Config.AutoPosition && !a.claimed[s] && a.ch.opts.Cluster.elsewhere(a.ch.name)(s) && !a.ch.reclaimed[s] {
+	if a.node.gtids && !a.node.acks && a.ch.opts.Config.AutoPosition && !a.claimed[s] && a.ch.opts.Cluster.elsewhere(a.ch.name)(s) && !a.ch.reclaimed[s] && a.copiesAreMerged() {
 		a.ch.reclaimed[s] = true
 		return errAgain // asked by GTID, the node leaves such copies out
 	}
 	return nil
+}
+
+// copiesAreMerged reports whether the global log has caught up with what the node had applied on connecting.
+func (a *assembler) copiesAreMerged() bool {
+	return a.unmerged.IsEmpty() || !a.unmerged.Contains(a.sourceGTID) && a.ch.opts.Merged().ContainsSet(a.unmerged)
 }
 
 // learnUUID names a folder's node at its first transaction, if nothing could before.

@@ -78,6 +78,9 @@ type Status struct {
 	ByGTID   bool
 	Node     record.Node
 	Assigned binlog.UUID
+	// Served holds the transactions under this server's own UUID that the node had
+	// applied on connecting. It is nil until then, and for a folder.
+	Served *binlog.GTIDSet
 }
 
 // Channel reads one node.
@@ -304,7 +307,10 @@ func (c *Channel) read(ctx context.Context, chosen *host) error {
 	}
 	n.Promoted = chosen != nil && chosen.rank() == rankPrimary
 	c.learn(n)
-	c.update(func(*Status) {
+	c.update(func(s *Status) {
+		if n.executed != nil {
+			s.Served = n.executed.Filter(func(series binlog.Series) bool { return series.UUID == c.opts.ServerUUID })
+		}
 		if c.acks = n.acks; chosen != nil {
 			c.reading = chosen.cfg
 			c.reading.Unpromoted = !n.Promoted && n.Address != c.opts.Config.Source()

@@ -3,6 +3,7 @@ package channel
 import (
 	"bytes"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -123,7 +124,17 @@ func (x *effects) write(entry record.Writes) {
 	x.writes = append(x.writes, entry...)
 }
 
+// fenceTrigger matches the statements that binweave sends to one node's applier. That
+// node logs them, and they must reach no other server, also when its binlog is read again.
+var fenceTrigger = regexp.MustCompile("^(CREATE DEFINER ?= ?" + quotedName + "@" + quotedName + " TRIGGER|DROP TRIGGER IF EXISTS) " + quotedName + "\\.`binweave_fence_")
+
+const quotedName = "`([^`]|``)*`"
+
 func (x *effects) statement(step binlog.Step, q binlog.Query) {
+	if step == binlog.StepAlone && fenceTrigger.Match(q.SQL) {
+		x.own = true
+		return
+	}
 	if x.statements == nil {
 		x.statements = ddl.NewReader()
 	}

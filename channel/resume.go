@@ -15,6 +15,8 @@ type resumption struct {
 	mayLocate bool
 	// claimed holds the series that the node was told to leave out.
 	claimed map[binlog.Series]bool
+	// unmerged holds the node's copies of transactions that the global log lacked on connecting.
+	unmerged *binlog.GTIDSet
 	// witness is a transaction taken before, which is read again and must be unchanged.
 	witness record.Witness
 	// until, in a session by position, is where new transactions begin. It is
@@ -57,6 +59,7 @@ func (s *resumption) key(gtid binlog.GTID, start binlog.Position) lostKey {
 // resume checks the node against the cursor, and says what to ask of it.
 func (a *assembler) resume() (request, error) {
 	c, n := a.cursor, a.node
+	a.unmerged = a.ch.unmergedCopies(n)
 	moved := c.Node.UUID != n.UUID
 	if moved {
 		a.ch.detour = detour{} // its positions were another host's
@@ -107,9 +110,21 @@ func (a *assembler) resumeByGTID() (request, error) {
 	return request{have: have}, err
 }
 
+// unmergedCopies returns the other channels' transactions that a node's binlog holds and
+// the global log lacks. A node that subscribes to the log has none, unless the log was restored.
+func (c *Channel) unmergedCopies(n *node) *binlog.GTIDSet {
+	if n.executed == nil {
+		return &binlog.GTIDSet{}
+	}
+	return n.executed.Minus(n.purged).Filter(c.opts.Cluster.elsewhere(c.name)).Minus(c.opts.Merged())
+}
+
 // complete turns what a channel has into a request for exactly what it lacks:
 // others' transactions count as had, and those in again do not. It returns the
 // series that were claimed in full.
+//
+// None is claimed while the node has unmerged copies. What the node wrote after a
+// copy may depend on the original, and only the copy makes it wait for that.
 func (c *Channel) complete(n *node, have, again *binlog.GTIDSet) (*binlog.GTIDSet, map[binlog.Series]bool, error) {
 	cluster, claimed := c.opts.Cluster, map[binlog.Series]bool{}
 	// Asked first: if all were known then, the claims below are complete.
@@ -119,6 +134,10 @@ func (c *Channel) complete(n *node, have, again *binlog.GTIDSet) (*binlog.GTIDSe
 	}
 	for _, uuid := range cluster.uuids(func(home string) bool { return home != c.name }) {
 		claimed[binlog.Series{UUID: uuid}] = true
+	}
+	if !c.unmergedCopies(n).IsEmpty() {
+		clear(claimed)
+		have.AddSet(n.purged.Filter(cluster.elsewhere(c.name)))
 	}
 	for s := range claimed {
 		have.AddRange(s, 1, binlog.MaxGTIDNumber)

@@ -12,13 +12,18 @@ import (
 )
 
 // openOwn opens the next transaction under the server's own UUID, as a barrier.
+//
+// After a restore from a backup, the nodes have numbers that the counter has not reached.
+// Their channels bring those into the log, and none is given out again.
 func (m *Merger) openOwn() binlog.GTIDEvent {
-	m.counters.Own++
-	g := binlog.GTIDEvent{GTID: binlog.GTID{Series: binlog.Series{UUID: m.opts.ServerUUID}, Number: m.counters.Own}}
+	m.counters.Own = max(m.counters.Own, m.order.merged.Last(m.ownSeries())) + 1
+	g := binlog.GTIDEvent{GTID: binlog.GTID{Series: m.ownSeries(), Number: m.counters.Own}}
 	g.ServerID, g.LastCommitted, m.barrier = m.opts.ServerID, m.log.Count(), m.log.Count()+1
 	g.Stamp(time.Now().UnixMicro())
 	return g
 }
+
+func (m *Merger) ownSeries() binlog.Series { return binlog.Series{UUID: m.opts.ServerUUID} }
 
 // ForceUnlock writes, under the server's own UUID, the unlock that a channel's
 // node cannot. The unit must be as held says.
@@ -44,11 +49,13 @@ func (m *Merger) SchemaChanges() int64 {
 var ErrSchemaChanged = errors.New("the nodes keep changing their schemas")
 
 // Send appends errands to the log, unless DDL was merged since SchemaChanges returned seen.
-func (m *Merger) Send(ctx context.Context, seen int64, errands []binlog.Errand) error {
+// executed is the set of the node that is to run them, which would skip a GTID that it has.
+func (m *Merger) Send(ctx context.Context, seen int64, executed *binlog.GTIDSet, errands []binlog.Errand) error {
 	return m.do(ctx, func() error {
 		if m.schemaChanges != seen {
 			return ErrSchemaChanged
 		}
+		m.counters.Own = max(m.counters.Own, executed.Last(m.ownSeries()))
 		for _, errand := range errands {
 			g := m.openOwn()
 			m.scratch = errand.AppendBody(m.scratch[:0], g.Header)

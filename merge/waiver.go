@@ -23,6 +23,7 @@ func compareWaits(a, b *head) int {
 // waive counts one unlock that the user vouched for as merged, once all that
 // may precede it is. It reports whether a lock waits for such an unlock.
 func (m *Merger) waive() (waivable bool, err error) {
+	m.restoreForcedUnlock()
 	if len(m.opts.UnlocksBeforeStart) == 0 {
 		return false, nil
 	}
@@ -42,6 +43,23 @@ func (m *Merger) waive() (waivable bool, err error) {
 		return true, nil
 	}
 	return false, nil
+}
+
+// restoreForcedUnlock counts a forced unlock as merged if a lock waits for it, and the
+// log holds exactly those transactions of the lost owner that it held at the takeover.
+func (m *Merger) restoreForcedUnlock() {
+	for _, h := range m.order.parked {
+		if h.copyOf.Number != 0 || h.prior {
+			continue
+		}
+		lock := h.awaited()
+		last, forced := lock.ForcedUnlockAfter()
+		if forced && m.order.merged.Last(last.Series) == last.Number {
+			m.opts.Logger.Info("counts a forced unlock as merged, which an earlier copy of this log had", zap.Uint64("seq", lock.After))
+			m.order.assume("", seqevent.Event{Seq: lock.After, Action: seqevent.Unlock, Unit: lock.Unit})
+			return
+		}
+	}
 }
 
 // allPassed reports whether no channel can bring anything more from before h,

@@ -114,15 +114,15 @@ func (j *job) underlay(ctx context.Context, s *cluster.Session, r fence.Rule) (*
 		if err != nil {
 			return nil, err
 		}
-		errands := errandsFor(s, r.DB, state.Beneath(r))
-		if len(errands) == 0 {
+		statements := state.Beneath(r)
+		if len(statements) == 0 {
 			return state, nil
 		}
 		if sent && seen == j.cluster.Merger.SchemaChanges() {
 			return nil, fmt.Errorf("%s has passed over the fence triggers that were sent to it; it must follow binweave directly, by GTID and without filters", s)
 		}
 		// The tables must be listed as of the log's end, or a statement could stop the applier.
-		if err = j.cluster.Merger.Send(ctx, seen, errands); err != nil && (!errors.Is(err, merge.ErrSchemaChanged) || ctx.Err() != nil) {
+		if err = j.send(ctx, s, seen, r.DB, statements); err != nil && (!errors.Is(err, merge.ErrSchemaChanged) || ctx.Err() != nil) {
 			return nil, fmt.Errorf("cannot fence the tables of %s on %s: %w", r.DB, s, err)
 		}
 		if sent = err == nil; !sent {
@@ -134,11 +134,17 @@ func (j *job) underlay(ctx context.Context, s *cluster.Session, r fence.Rule) (*
 	}
 }
 
-func errandsFor(s *cluster.Session, db string, statements []string) (errands []binlog.Errand) {
+// send has a node's applier run statements, unless DDL was merged since SchemaChanges returned seen.
+func (j *job) send(ctx context.Context, s *cluster.Session, seen int64, db string, statements []string) error {
+	executed, err := s.Executed()
+	if err != nil {
+		return err
+	}
+	var errands []binlog.Errand
 	for _, statement := range statements {
 		errands = append(errands, binlog.Errand{Node: s.UUID, DB: db, SQL: statement})
 	}
-	return errands
+	return j.cluster.Merger.Send(ctx, seen, executed, errands)
 }
 
 // sweep has a node drop the triggers beneath its READ ONLY, which would stop
@@ -155,7 +161,7 @@ func (j *job) sweep(channel, db string) {
 		return
 	}
 	if state, err := fence.Read(s, db); err == nil {
-		_ = j.cluster.Merger.Send(ctx, seen, errandsFor(s, db, state.Leftovers(r)))
+		_ = j.send(ctx, s, seen, db, state.Leftovers(r))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/seqevent"
@@ -29,6 +30,8 @@ type move struct {
 	// Abandoned lists the nodes whose unmerged writes are given up. If From is
 	// among them, binweave writes the unlock in its place.
 	Abandoned []string `json:"abandoned,omitempty"`
+	// LastMerged is the last transaction of From that lies before a forced unlock.
+	LastMerged binlog.GTID `json:"last_merged,omitzero"`
 	// Adopts is set if the database's fences were not kept before.
 	Adopts bool      `json:"adopts,omitempty"`
 	Began  time.Time `json:"began"`
@@ -55,7 +58,10 @@ func (mv *move) lock() seqevent.Event {
 	if mv.From == mv.To || mv.returning {
 		e.Note = "handoff aborted"
 	} else if len(mv.Abandoned) > 0 {
-		e.Note = fmt.Sprintf("forced, without %.200s", strings.Join(mv.Abandoned, ", "))
+		e.Note = fmt.Sprintf("forced, without %.120s", strings.Join(mv.Abandoned, ", "))
+	}
+	if mv.LastMerged.Number != 0 {
+		return e.WithForcedUnlock(mv.LastMerged)
 	}
 	return e
 }

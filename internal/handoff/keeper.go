@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/binweave/binweave/internal/fence"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/seqevent"
 )
 
 // interval is how often unfinished moves and the nodes' fences are looked at.
@@ -172,11 +174,15 @@ func (m *Mover) Mend(ctx context.Context, node *cluster.Session) error {
 			if err != nil || m.journal.read().moving(gap.DB, node.Name) {
 				return err
 			}
-			// The node may just have taken a lock of the user's own. If its channel is stuck, it is fenced all the same.
+			// The node may just have taken a lock of the user's own. If its channel has halted, it is fenced all the same.
 			brief, cancel := context.WithTimeout(ctx, interval/5)
 			defer cancel()
 			_ = m.cluster.Drain(brief, s)
-			raised, err := fence.Raise(s, j.rule(node.Name, gap.DB))
+			locks, err := j.unmergedLocks(s, gap.DB)
+			if err != nil {
+				return err
+			}
+			raised, err := fence.Raise(s, j.rule(node.Name, gap.DB, locks...))
 			if raised && err == nil {
 				m.logger.Warn("put a missing fence in place", zap.String("channel", node.Name), zap.String("database", gap.DB))
 			}
@@ -184,4 +190,31 @@ func (m *Mover) Mend(ctx context.Context, node *cluster.Session) error {
 		}))
 	}
 	return err
+}
+
+// unmergedLocks returns the units of a database that a node holds by a lock which the
+// log has yet to reach. After a restore from a backup, the log's owners are out of date
+// until the channels have caught up, and must not fence a node from what it now owns.
+func (j *job) unmergedLocks(s *cluster.Session, db string) (held []merge.Owner, _ error) {
+	if j.cluster.Merger.Status(s.Name).Halt != nil {
+		return nil, nil // the lock itself may be the violation
+	}
+	rows, err := s.Rows("SELECT tbl, seq, action FROM " + sequenceTable + " WHERE db = " + cluster.Quote(db) + " ORDER BY seq")
+	if cluster.Gone(err) {
+		return nil, nil
+	}
+	latest := map[string]cluster.Row{}
+	for _, row := range rows {
+		latest[row["tbl"]] = row
+	}
+	for table, row := range latest {
+		unit := seqevent.Unit{DB: db, Table: table}
+		seq, _ := strconv.ParseUint(row["seq"], 10, 64) // the column is a number
+		own, _ := j.cluster.Merger.ChainSeq(unit)
+		deciding, _ := j.cluster.Merger.Owner(unit)
+		if row["action"] == string(seqevent.Lock) && seq > max(own, deciding.Seq) {
+			held = append(held, merge.Owner{Unit: unit, Channel: s.Name})
+		}
+	}
+	return held, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/fence"
 )
@@ -104,10 +105,29 @@ func (j *job) release(mv *move) error {
 			return fmt.Errorf("%s has just passed to %s", mv.Unit, held.Channel)
 		}
 		j.logger.Warn("takes over by force", zap.Stringer("unit", mv.Unit), zap.String("from", mv.From), zap.String("to", mv.To))
-		return j.cluster.Merger.ForceUnlock(j.ctx, held, mv.unlock())
+		if err := j.cluster.Merger.ForceUnlock(j.ctx, held, mv.unlock()); err != nil {
+			return err
+		}
+		return j.noteLastMerged(mv)
 	default:
 		return j.write(mv.From, mv.unlock())
 	}
+}
+
+// noteLastMerged records how much of the lost owner's binlog precedes a forced unlock.
+func (j *job) noteLastMerged(mv *move) error {
+	cursor, err := j.cluster.Merger.Cursor(mv.From)
+	if err != nil {
+		return err
+	}
+	head := j.cluster.Head()
+	for _, uuid := range cursor.Homes {
+		series := binlog.Series{UUID: uuid}
+		if number := head.Last(series); number != 0 {
+			mv.LastMerged = binlog.GTID{Series: series, Number: number}
+		}
+	}
+	return j.journal.update(*mv)
 }
 
 // take has the new owner, which is known not to have locked, apply the unlock

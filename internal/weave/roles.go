@@ -121,7 +121,7 @@ func (s *server) lead(ctx context.Context, leads func() error, confirm func(int6
 	}
 	if seat := s.currentSeat(); seat.Usurps {
 		end, _ := s.log.Tail()
-		s.logger.Warn("takes over without the end of its source's log; the channels fetch that again, perhaps in another order", zap.Stringer("position", end))
+		s.logger.Warn("this log may lack the end of what was served; the channels fetch that again, perhaps in another order", zap.Stringer("position", end))
 		s.log.Usurp(s.name(), confirm, seat.SourceFile)
 	} else {
 		s.log.Lead(s.name(), confirm)

@@ -30,7 +30,9 @@ func seatFile(cfg *config.Config) statefile.File {
 	return statefile.File{Path: filepath.Join(cfg.DataDir, serverFile), Version: 1}
 }
 
-func loadSeat(cfg *config.Config) (saved seat, err error) {
+// loadSeat reads the file, or makes it. A log without one was restored from a
+// backup, and so may end short of what was served.
+func loadSeat(cfg *config.Config, hasLog bool) (saved seat, err error) {
 	if err := seatFile(cfg).Load(&saved); err != nil {
 		return saved, err
 	}
@@ -42,7 +44,7 @@ func loadSeat(cfg *config.Config) (saved seat, err error) {
 		now.Follows, now.Configured = configured, configured
 	}
 	if now.Disk == "" {
-		now.Disk = rand.Text()
+		now.Disk, now.Usurps = rand.Text(), hasLog
 	}
 	if now != saved {
 		err = seatFile(cfg).Save(now)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -63,7 +64,7 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 		return err
 	}
 	defer func() { err = errors.Join(err, s.log.Close()) }()
-	if s.seat, err = loadSeat(cfg); err != nil {
+	if s.seat, err = loadSeat(cfg, s.log.Commits() > 0); err != nil {
 		return err
 	}
 	s.source = mirror.NewSource(s.log, s.currentPapers, s.alarms)
@@ -130,7 +131,7 @@ func (s *server) openLog() (err error) {
 func (s *server) serverOptions() binlogserver.Options {
 	cfg := s.cfg
 	opts := binlogserver.Options{
-		Log: s.log, ServerID: cfg.ServerID, ServerUUID: s.logUUID, Trails: s.trails, Version: cfg.ServerVersion,
+		Log: s.log, ServerID: cfg.ServerID, ServerUUID: s.logUUID, Trails: s.trails, Refetching: s.refetching, Version: cfg.ServerVersion,
 		CertFile: cfg.TLS.Cert, KeyFile: cfg.TLS.Key, CertDir: filepath.Join(cfg.DataDir, tlsDir), RequireTLS: cfg.RequireTLS,
 		MaxConnections: cfg.MaxConnections, MaxStatementSize: int(cfg.MaxStatementSize), HandshakeTimeout: cfg.HandshakeTimeout,
 		Nodes: nodes{s}, Operator: operator{s}, Commander: newCommander(s), Owners: s.ownerRows, Logger: s.logger,
@@ -165,4 +166,17 @@ func (s *server) trails() bool {
 		return s.intake.leads() != nil
 	}
 	return s.member != nil || s.seat.Follows != ""
+}
+
+// refetching reports whether a channel may still bring what the log lost in a restore.
+func (s *server) refetching() bool {
+	in := s.running()
+	if in == nil {
+		return true
+	}
+	_, executed := s.log.Head()
+	return slices.ContainsFunc(in.channels.list(), func(m member) bool {
+		served := m.channel.Status().Served
+		return m.cfg.Host != "" && (served == nil || !executed.ContainsSet(served))
+	})
 }

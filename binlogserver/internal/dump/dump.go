@@ -33,6 +33,8 @@ type Dump struct {
 	SourceUUID binlog.UUID
 	// Trails, if set, reports whether another server may have served more of the log.
 	Trails func() bool
+	// Refetching, if set, reports whether the log may yet regain transactions under SourceUUID from the nodes.
+	Refetching func() bool
 
 	Conn *wire.Conn
 	wire.DumpRequest
@@ -44,6 +46,8 @@ type Dump struct {
 	ClientVersion string
 	// ClientUUID is that of a replica, and zero for other clients.
 	ClientUUID binlog.UUID
+	// IsNode is set if the client is the node of a channel.
+	IsNode bool
 	// OwnID, if set, may refuse a transaction that bears the client's server id.
 	OwnID func(binlog.GTID) error
 	// Progress is told when the dump turns to a file, starts to wait or goes on.

@@ -15,8 +15,9 @@ import (
 const catchUp = 5 * time.Second
 
 var (
-	errEmptyLog = errors.New("the global log has no file yet; try again once the server has started, or has copied it")
-	errTrailing = errors.New("this server has not yet copied the global log as far as the client has read it; try again")
+	errEmptyLog   = errors.New("the global log has no file yet; try again once the server has started, or has copied it")
+	errTrailing   = errors.New("this server has not yet copied the global log as far as the client has read it; try again")
+	errRefetching = errors.New("the client has transactions of this global log that the log lacks, as after a restore from a backup; try again once every channel has caught up")
 )
 
 func (d *Dump) start(ctx context.Context) error {
@@ -99,7 +100,13 @@ func (d *Dump) startByPosition() error {
 }
 
 func (d *Dump) startByGTID() error {
-	if extra := d.extra(); !extra.IsEmpty() {
+	// Asked first: once it is false, the log has all that the nodes could bring.
+	refetching := d.Refetching != nil && d.Refetching()
+	// A node's channel brings what the node has, and the node is never sent those numbers again.
+	if extra := d.extra(); !extra.IsEmpty() && !d.IsNode {
+		if refetching {
+			return errRefetching
+		}
 		return Fatal("Replica has more GTIDs than the source has, using the source's SERVER_UUID. "+
 			"It has followed another global log, or this one was restored from an older copy; seed the replica again. The extra transactions are '%.200s'", extra)
 	}
