@@ -29,7 +29,7 @@ func redisFlow(from, to int) object {
 // redisKeys has each key's digest, by the server's own DEBUG, and whether it expires.
 func redisKeys(t *testing.T, s *redisServer) map[string]string {
 	keys := map[string]string{}
-	for db := range 3 {
+	for db := range 4 {
 		client := redis.NewClient(&redis.Options{Addr: s.Addr(), DB: db, Protocol: 2})
 		names, err := client.Keys(t.Context(), "*").Result()
 		must(t, err)
@@ -110,7 +110,7 @@ func TestMorayCarriesEveryRedisType(t *testing.T) {
 	t.Parallel()
 	for name, settings := range map[string][]string{"": {"repl-diskless-sync yes", "user moray on >s3cret ~* &* +@all"}, "6.2": nil} {
 		source, target := servicetest.Redis(t, name, settings...), servicetest.Redis(t, "")
-		flow, newest := redisFlow(source.Port, target.Port), name == ""
+		flow, newest := redisFlow(source.Port, target.Port).withSource("copy", "always"), name == ""
 		if source.Do(everyType("copied:", newest)...); newest {
 			flow = flow.withSource("user", "moray").withSource("password", "s3cret")
 			must(t, source.Client.FunctionLoad(t.Context(), "#!lua name=lib\nredis.register_function('one', function() return 1 end)").Err())
@@ -229,11 +229,17 @@ func TestMorayKeepsRedisCountersThroughKills(t *testing.T) {
 	w.waitForEqualKeys(source, target)
 }
 
-func TestMorayFollowsASentinelFailover(t *testing.T) {
+func startRedis(t testing.TB, settings ...string) *redisServer {
+	return servicetest.Redis(t, "", settings...)
+}
+
+func TestMorayFollowsASentinelFailover(t *testing.T) { testSentinelFailover(t, startRedis) }
+
+func testSentinelFailover(t *testing.T, start func(testing.TB, ...string) *redisServer) {
 	t.Parallel()
-	primary, target := servicetest.Redis(t, ""), servicetest.Redis(t, "")
+	primary, target := start(t), start(t)
 	follow := fmt.Sprint("replicaof ", mysqltest.Host, " ", primary.Port)
-	group := []*redisServer{primary, servicetest.Redis(t, "", follow), servicetest.Redis(t, "", follow)}
+	group := []*redisServer{primary, start(t, follow), start(t, follow)}
 	for _, replica := range group[1:] {
 		eventually(t, "a replica following", func() bool { return replica.Info("master_link_status") == "up" })
 	}

@@ -68,7 +68,9 @@ type Sentinel struct {
 
 // Values of RedisSource.Copy: when a flow takes a full copy.
 const (
+	// CopyAlways is also the value for CopyAuto, the default. RedisSource.Exclusive tells the two apart.
 	CopyAlways = "always"
+	CopyAuto   = "auto"
 	CopyFirst  = "first"
 	CopyNever  = "never"
 )
@@ -76,9 +78,11 @@ const (
 // RedisSource is the rest of a source of TypeRedis.
 type RedisSource struct {
 	// AOF is a file or a folder, which is read instead of a server.
-	AOF    string     `json:"aof,omitempty"`
-	Copy   string     `json:"copy"`
-	Tables []KeyTable `json:"tables,omitempty"`
+	AOF  string `json:"aof,omitempty"`
+	Copy string `json:"copy"`
+	// Exclusive is set if copy: always is written out, which lets the flow remove keys that it has not written.
+	Exclusive bool       `json:"exclusive,omitempty"`
+	Tables    []KeyTable `json:"tables,omitempty"`
 }
 
 // KeyTable makes a row of each Redis key that fits a template.

@@ -17,7 +17,7 @@ var sourceTypes = types[Source]{
 	TypeRedis: func(l loader, s *Source, known fields) decoder {
 		r := &s.Redis
 		r.Copy = CopyAlways
-		known["aof"], known["copy"], known["tables"] = l.path(&r.AOF), choice(&r.Copy, CopyAlways, CopyFirst, CopyNever), list(&r.Tables, keyTable)
+		known["aof"], known["copy"], known["tables"] = l.path(&r.AOF), copyMode(r), list(&r.Tables, keyTable)
 		return l.redis(&s.Link, &s.Sentinel, "aof", known)
 	},
 	TypePoll: loader.pollSource,
@@ -32,6 +32,18 @@ var sourceTypes = types[Source]{
 		}
 		return l.remote(&s.Link, "listen", known)
 	},
+}
+
+func copyMode(r *RedisSource) decoder {
+	return func(n *node) *fault {
+		mode := CopyAuto
+		f := choice(&mode, CopyAuto, CopyAlways, CopyFirst, CopyNever)(n)
+		r.Copy, r.Exclusive = mode, mode == CopyAlways
+		if mode == CopyAuto {
+			r.Copy = CopyAlways
+		}
+		return f
+	}
 }
 
 // tableName decodes DB.TABLE.

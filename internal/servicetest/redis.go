@@ -14,10 +14,12 @@ import (
 
 func init() { logging.Disable() } // a test says what it makes of a fault
 
-// RedisServer is a Redis or a Sentinel, with a client.
+// RedisServer is a Redis, a Valkey or a Sentinel, with a client.
 type RedisServer struct {
 	*Server
 	Client *redis.Client
+	// program is the server's, and that of a Sentinel for it.
+	program string
 }
 
 // Redis starts one of a version such as 6.2, or the newest for "". Its settings are lines of redis.conf.
@@ -27,26 +29,33 @@ func Redis(t testing.TB, version string, settings ...string) *RedisServer {
 	if version == "" {
 		usual = append(usual, "enable-debug-command yes")
 	}
-	return startRedis(t, version, append(usual, settings...))
+	return startRedis(t, mysqltest.RequireProgram(t, "redis-server", strings.TrimSuffix("redis-server="+version, "=")), append(usual, settings...))
+}
+
+// Valkey starts the newest, with settings as for Redis.
+func Valkey(t testing.TB, settings ...string) *RedisServer {
+	t.Helper()
+	usual := []string{`save ""`, "repl-diskless-sync-delay 0", "repl-backlog-size 32mb", "enable-debug-command yes"}
+	return startRedis(t, mysqltest.RequireProgram(t, "valkey-server", "valkey-server"), append(usual, settings...))
 }
 
 // Sentinel starts one that watches a primary under the name "main", and fails it over by itself within seconds.
 func Sentinel(t testing.TB, primary *RedisServer, settings ...string) *RedisServer {
 	t.Helper()
-	return startRedis(t, "", append([]string{
+	return startRedis(t, primary.program, append([]string{
 		fmt.Sprintf("sentinel monitor main %s %d 1", mysqltest.Host, primary.Port), "sentinel down-after-milliseconds main 2000", "sentinel failover-timeout main 5000",
 	}, settings...), "--sentinel")
 }
 
-func startRedis(t testing.TB, version string, settings []string, flags ...string) *RedisServer {
+func startRedis(t testing.TB, program string, settings []string, flags ...string) *RedisServer {
 	s := newServer(t)
 	s.write("redis.conf", strings.Join(append([]string{"bind " + mysqltest.Host, "port " + strconv.Itoa(s.Port)}, settings...), "\n")+"\n")
 	s.question, s.answer = "PING\r\nQUIT\r\n", "+PONG"
-	s.command = append([]string{mysqltest.RequireProgram(t, "redis-server", strings.TrimSuffix("redis-server="+version, "=")), "./redis.conf"}, flags...)
+	s.command = append([]string{program, "./redis.conf"}, flags...)
 	s.Start()
 	client := redis.NewClient(&redis.Options{Addr: s.Addr(), Protocol: 2, MaxRetries: -1, DialerRetries: 1})
 	t.Cleanup(func() { _ = client.Close() })
-	return &RedisServer{s, client}
+	return &RedisServer{s, client, program}
 }
 
 // Do runs commands, whose words have spaces between them, on one connection. It returns the last reply.

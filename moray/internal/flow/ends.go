@@ -35,7 +35,7 @@ func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *ledger, held 
 	start := f.start(cfg, held, orders)
 	switch cfg.Source.Type {
 	case config.TypeRedis:
-		return redissource.New(cfg, start, f.opts.Logger), false, nil
+		return redissource.New(cfg, start, redissource.Options{Rewound: l.last.Anew, TargetLost: l.last.TargetLost, Limiter: &f.copies, Logger: f.opts.Logger}), false, nil
 	case config.TypePoll:
 		return pollsource.New(cfg, sqldb.To(cfg.Source.Link, cfg.Source.SQL), start, f.opts.Logger), false, nil
 	}

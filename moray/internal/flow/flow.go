@@ -8,7 +8,6 @@
 package flow
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -22,6 +21,7 @@ import (
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/route"
+	"github.com/binweave/binweave/moray/internal/source/redissource"
 	"github.com/binweave/binweave/moray/internal/store"
 	"github.com/binweave/binweave/moray/internal/transform"
 )
@@ -50,6 +50,8 @@ type Flow struct {
 	warned bool
 	// retried is when the last order to retry was given that a receiver, which has no checkpoint, has followed.
 	retried time.Time
+	// copies spaces out the full copies of a Redis during one Run.
+	copies redissource.CopyLimiter
 }
 
 // New returns a flow for a process that has just come to hold it.
@@ -73,7 +75,7 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 	log := &conflictLog{folder: folder(f.opts.DataDir, cfg.Name), logged: f.meter.conflict}
 	defer log.close()
 	f.meter.fault(nil)
-	f.warned = false
+	f.warned, f.copies = false, redissource.CopyLimiter{}
 	var wait time.Duration
 	for {
 		var err error
@@ -89,7 +91,9 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 		}
 		first, last := firstWait, lastWait
 		if halt, halted := errors.AsType[*change.HaltError](err); halted {
-			if first, last = firstHaltWait, lastHaltWait; cfg.ReadsRows() {
+			first, last = firstHaltWait, lastHaltWait
+			f.copies.Halted()
+			if cfg.ReadsRows() {
 				text := strings.Replace(halt.Err.Error(), change.OrSkip, ", or change the row at the source", 1)
 				err = &change.HaltError{ID: halt.ID, Table: halt.Table, Err: errors.New(text)}
 			}
@@ -137,8 +141,11 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 	claim.Flow, claim.Receipt, claim.Retry = cfg.Name, l.last.Receipt, l.retry
 	held, err := sink.Open(ctx, claim)
 	if errors.Is(err, change.ErrLost) && cfg.CarriesCommands() && cfg.Source.Redis.Copy == config.CopyAlways {
-		l.last.point = point{}
-		return cmp.Or(l.put(ctx, "checkpoint", l.last), errors.New("the target has lost commands that it had applied, so it gets a full copy"))
+		l.last.Receipt, l.last.TargetLost = nil, true
+		if err := l.put(ctx, "checkpoint", l.last); err != nil {
+			return err
+		}
+		return errors.New("the target has lost commands that it had applied, so it gets a full copy")
 	} else if err != nil {
 		return err
 	}

@@ -41,6 +41,9 @@ type checkpoint struct {
 	// These say when the orders that were last followed were given.
 	Rewound time.Time `json:"rewound,omitzero"`
 	Retried time.Time `json:"retried,omitzero"`
+	// Anew is set after a rewind of a flow that copies, and TargetLost once its target needs a full copy. Both last until the flow moves.
+	Anew       bool `json:"anew,omitempty"`
+	TargetLost bool `json:"target_lost,omitempty"`
 }
 
 // ledger keeps a flow's checkpoint and its trail. It serves one goroutine.
@@ -72,7 +75,7 @@ func (l *ledger) load(ctx context.Context, orders Orders) error {
 		return nil
 	}
 	if c.Rewound = orders.Rewind.Given; l.copies {
-		c.point = point{}
+		c.point, c.Anew, c.TargetLost = point{}, true, false
 		return nil
 	}
 	trail, err := l.trail(ctx)
@@ -127,6 +130,9 @@ func trailKey(p point) string { return strconv.FormatInt(p.Time.Unix(), 10) }
 // advance makes a point the checkpoint.
 func (l *ledger) advance(ctx context.Context, p point) (err error) {
 	c := l.last
+	if string(p.Position) != string(c.Position) {
+		c.Anew, c.TargetLost = false, false
+	}
 	if c.point = p; c.Returnable {
 		if c.Returnable = string(p.Position) == string(l.last.Position); !c.Returnable {
 			err = l.prune(ctx, func(t time.Time) bool { return t.After(l.last.Time) })

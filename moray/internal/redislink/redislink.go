@@ -103,9 +103,9 @@ func (c *Client) Describe(ctx context.Context) (map[string]string, error) {
 		return nil, fmt.Errorf("Redis at %s: %w", c.Address, err) //nolint:staticcheck // a name
 	}
 	fields := Fields(info)
-	switch fields["redis_mode"] {
+	switch cmp.Or(fields["redis_mode"], fields["server_mode"]) { // Valkey has the second
 	case "cluster":
-		return nil, change.Haltf(binlog.GTID{}, "", "%s is a node of Redis Cluster, which Moray neither reads nor writes; name a standalone server, or a group under sentinel", c.Address)
+		return nil, change.Haltf(binlog.GTID{}, "", "%s is a node of a Redis Cluster or a Valkey cluster, which Moray neither reads nor writes; name a standalone server, or a group under sentinel", c.Address)
 	case "sentinel":
 		return nil, change.Haltf(binlog.GTID{}, "", "%s is a Sentinel; list it under sentinel, with the group's name as master", c.Address)
 	}

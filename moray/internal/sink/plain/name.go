@@ -29,6 +29,27 @@ func fixedText(p config.Piece, flow string, table ddl.Object) (text string, ok b
 	return text, ok
 }
 
+// Quote returns a table's name for a message, in backquotes if a part of it has a dot.
+func Quote(table ddl.Object) string {
+	quote := func(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+	if !strings.ContainsAny(table.DB+table.Table, ".`") {
+		return table.String()
+	}
+	return quote(table.DB) + "." + quote(table.Table)
+}
+
+// Shown returns as much of a table's name as a template has blanks for. Tables for which
+// that is the same are meant to share an index or a topic, and any others must not.
+func Shown(t config.Template, table ddl.Object) ddl.Object {
+	if !t.Has(config.BlankDB) {
+		table.DB = "*"
+	}
+	if !t.Has(config.BlankTable) {
+		table.Table = "*"
+	}
+	return table
+}
+
 // ErrNoKey is the refusal of a table that has none.
 var ErrNoKey = Refusef("it has no key, by which this sink would find a row again; add a primary key on the source, or exclude the table")
 

@@ -2,6 +2,7 @@ package redissink
 
 import (
 	"context"
+	"hash/crc32"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/redislink"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
 // atomicSize is the most of a transaction of rows that goes into one script.
@@ -22,6 +24,8 @@ type shape struct {
 	rule   config.KeyRule
 	namer  *plain.Namer
 	object *plain.Object
+	// number stands for the table in the list of the flow's keys.
+	number uint32
 }
 
 func (t *target) rule(table ddl.Object) config.KeyRule {
@@ -34,9 +38,21 @@ func (t *target) rule(table ddl.Object) config.KeyRule {
 }
 
 func (t *target) shape(table *change.Table) (s *shape, err error) {
-	s = &shape{rule: t.rule(ddl.Object{DB: table.DB, Table: table.Name}), object: plain.NewObject(table)}
+	name := ddl.Object{DB: table.DB, Table: table.Name}
+	s = &shape{rule: t.rule(name), object: plain.NewObject(table), number: t.number(name)}
 	s.namer, err = plain.NewNamer(s.rule.Key, t.flow, table)
 	return s, err
+}
+
+func numberName(number uint32) string { return strconv.FormatUint(uint64(number), 16) }
+
+// number returns a table's, which is never 0 and stays the same across restarts.
+func (t *target) number(table ddl.Object) uint32 {
+	number := crc32.ChecksumIEEE([]byte(table.String()))
+	for number == 0 || t.names.Claim(numberName(number), table) != table {
+		number++
+	}
+	return number
 }
 
 func (t *target) rows(ctx context.Context) plain.Handler {
@@ -47,13 +63,34 @@ func (t *target) rows(ctx context.Context) plain.Handler {
 					return err
 				}
 			}
-			return t.row(c)
+			return t.row(ctx, c)
 		},
 		Empty: func(table ddl.Object) error { return t.empty(ctx, table) },
 	}
 }
 
-func (t *target) row(c *change.Change) error {
+// checkOwner halts if a key holds a row of another table. The key may be nil.
+func (t *target) checkOwner(ctx context.Context, s *shape, table *change.Table, key []byte) error {
+	db := t.cfg.Redis.Database
+	if key == nil {
+		return nil
+	}
+	number, listed := t.written.table(db, hashKey(key))
+	if !listed || number == s.number {
+		return nil
+	} else if err := t.flush(ctx); err != nil {
+		return err
+	}
+	exists, err := t.client.Eval(ctx, "redis.call('SELECT', ARGV[1]) return redis.call('EXISTS', ARGV[2])", nil, db, key).Int()
+	if err != nil || exists == 0 {
+		return err
+	}
+	owner, _ := t.names.Owner(numberName(number))
+	return serial.TargetFaultf(plain.Quote(ddl.Object{DB: table.DB, Table: table.Name}), "a row would get the key %.200q, which holds a row of %s; "+
+		"give one of the tables another name with rename, or a key template of its own under keys", key, plain.Quote(owner))
+}
+
+func (t *target) row(ctx context.Context, c *change.Change) error {
 	s, err := t.shapes.Get(c.Table, t.shape)
 	if err != nil {
 		return err
@@ -61,12 +98,17 @@ func (t *target) row(c *change.Change) error {
 	old, key, err := s.namer.Both(c)
 	if err != nil {
 		return err
-	} else if strings.HasPrefix(string(key), redislink.ProgressPrefix) || strings.HasPrefix(string(old), redislink.ProgressPrefix) {
+	} else if isProgress(string(key)) || isProgress(string(old)) {
 		return plain.Refusef("a row's key begins with %s, which is Moray's own; give the table's keys another beginning", redislink.ProgressPrefix)
+	} else if err := t.checkOwner(ctx, s, c.Table, old); err != nil {
+		return err
+	} else if err := t.checkOwner(ctx, s, c.Table, key); err != nil {
+		return err
 	}
 	db := t.cfg.Redis.Database
 	if old != nil {
 		t.script.add(db, []byte("DEL"), old)
+		t.note(db, old, false)
 	}
 	if c.After == nil {
 		return nil
@@ -90,13 +132,15 @@ func (t *target) row(c *change.Change) error {
 		t.script.add(db, []byte("DEL"), key)
 		t.script.add(db, args...)
 	}
+	t.script.keyLog = t.written.add(t.script.keyLog, db, hashKey(key), s.number)
 	if s.rule.TTL > 0 {
 		t.script.add(db, []byte("PEXPIRE"), key, strconv.AppendInt(nil, s.rule.TTL.Milliseconds(), 10))
 	}
 	return nil
 }
 
-// empty removes a table's keys, if their beginning says that they are its own.
+// empty removes the keys that the flow has written for a table. It halts where other keys may stand for
+// the table's rows too: under a template that an application may share, or if the list is not complete.
 func (t *target) empty(ctx context.Context, table ddl.Object) error {
 	template := t.rule(table).Key
 	pieces := template.Pieces()
@@ -109,13 +153,20 @@ func (t *target) empty(ctx context.Context, table ddl.Object) error {
 		return err
 	}
 	db, prefix := t.cfg.Redis.Database, plain.Fill(template, t.flow, table)
-	if own {
-		return t.remove(ctx, db, prefix, func(string) bool { return true })
-	}
-	return t.scan(ctx, db, prefix, func(key string) error {
-		if key == t.key {
-			return nil
+	if !own || !t.isComplete() {
+		err := t.scan(ctx, db, prefix, func(key string) error {
+			if isProgress(key) || own && t.wrote(db, key) {
+				return nil
+			}
+			return plain.Refusef("its rows are gone, and the keys that begin with %q may not all be its own; %s", prefix, plain.ByHand)
+		})
+		if err != nil {
+			return err
 		}
-		return plain.Refusef("its rows are gone, and the keys that begin with %q may not all be its own; %s", prefix, plain.ByHand)
+	}
+	number := t.number(table)
+	return t.remove(ctx, []int{db}, prefix, func(db int, key string) bool {
+		owner, _ := t.written.table(db, hashKey([]byte(key)))
+		return owner == number
 	})
 }

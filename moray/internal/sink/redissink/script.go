@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/tinylib/msgp/msgp"
@@ -19,7 +18,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
-// program takes the record expected, the new one, the origin, the commands in MessagePack, and their list for a note.
+// program takes the record expected, the new one, the origin, the commands in MessagePack, their list
+// for a note, and the field, the entries and the ends of a chunk for the list of the flow's keys.
 const program = `
 local call, key = redis.call, KEYS[1]
 if (call('HGET', key, '` + recordField + `') or '') ~= ARGV[1] then return {-1} end
@@ -35,6 +35,9 @@ local ok, failure = pcall(function()
   end
 end)
 call('SELECT', 0)
+local chunk = ARGV[7]
+if not ok and chunk ~= '' then chunk = chunk:sub(1, (struct.unpack('<I4', ARGV[8], 4 * at - 3))) end
+if chunk ~= '' then call('HSET', key, ARGV[6], chunk) end
 if ok then call('HSET', key, '` + recordField + `', ARGV[2]); return {0} end
 if ARGV[5] ~= '' then call('HSET', key, '` + recordField + `', ARGV[1] .. '\n' .. (at - 1) .. ARGV[5]) end
 return {at, type(failure) == 'table' and failure.err or tostring(failure)}`
@@ -57,6 +60,8 @@ type script struct {
 	txn    *change.Txn
 	origin binlog.UUID
 	spans  []span
+	// keyLog has what the commands add to the log of the flow's keys, and keyLogEnds its length before each, in four bytes.
+	keyLog, keyLogEnds []byte
 	// counted is set if the commands must not run twice, and direct if a script cannot run them.
 	counted, direct bool
 }
@@ -65,7 +70,7 @@ func (s *script) reset() {
 	if cap(s.packed) > 2*batchSize {
 		s.packed = nil
 	}
-	*s = script{packed: append(s.packed[:0], 0xdd, 0, 0, 0, 0), spans: s.spans[:0]}
+	*s = script{packed: append(s.packed[:0], 0xdd, 0, 0, 0, 0), spans: s.spans[:0], keyLog: s.keyLog[:0], keyLogEnds: s.keyLogEnds[:0]}
 }
 
 func (s *script) begin(txn *change.Txn) {
@@ -111,6 +116,7 @@ func (s *script) add(db int, args ...[]byte) {
 		s.db = db
 		s.addOwn(db, "SELECT", strconv.Itoa(db))
 	}
+	s.keyLogEnds = binary.LittleEndian.AppendUint32(s.keyLogEnds, uint32(len(s.keyLog)))
 	s.packed = msgp.AppendUint32(s.packed, uint32(len(args)))
 	for _, arg := range args {
 		s.packed = msgp.AppendStringFromBytes(s.packed, arg)
@@ -136,35 +142,29 @@ func (s *script) unpack() (commands [][]any) {
 	return commands
 }
 
-// refusal returns the halt for the command at an index.
-func (s *script) refusal(index int, reason, remedy string, args ...any) error {
-	command, halt := s.unpack()[index], &change.HaltError{}
-	for i := 0; i < len(s.spans) && index >= 0; i++ {
-		halt.ID, index = s.spans[i].id, index-s.spans[i].sent
-	}
-	what := fmt.Sprintf("%.30s", command[0])
-	if len(command) > 1 {
-		what += fmt.Sprintf(" %.80q", command[1])
-	}
-	if reason, _, _ = strings.Cut(reason, " script: "); strings.Contains(reason, "DUMP payload version") {
-		reason += " (the target is too old for the way in which the source keeps this key)"
-	}
-	halt.Err = fmt.Errorf("the target refuses %s: %s; "+remedy, append([]any{what, reason}, args...)...)
-	return halt
-}
-
 // run sends the script, with the record that is to follow it.
 func (t *target) run(ctx context.Context, record string) error {
 	s := &t.script
+	for page, data := range t.names.Unsaved() {
+		s.addOwn(0, "HSET", t.key, namesField(page), string(data))
+	}
+	var field string
+	if len(s.keyLog) > 0 {
+		field = chunkField(t.written.next)
+		t.written.next++
+		t.written.size += chunkOverhead + len(s.keyLog)
+	} else {
+		s.keyLogEnds = s.keyLogEnds[:0]
+	}
 	if s.direct {
-		return t.runDirectly(ctx, record)
+		return t.runDirectly(ctx, record, field)
 	}
 	binary.BigEndian.PutUint32(s.packed[1:], uint32(s.words))
 	var list []byte
 	if s.counted {
 		list = appendSpans(nil, s.spans)
 	}
-	reply, err := t.client.Eval(ctx, program, []string{t.key}, t.record, record, s.origin.String(), s.packed, list).Slice()
+	reply, err := t.client.Eval(ctx, program, []string{t.key}, t.record, record, s.origin.String(), s.packed, list, field, s.keyLog, s.keyLogEnds).Slice()
 	if err != nil {
 		return err
 	}
@@ -175,15 +175,14 @@ func (t *target) run(ctx context.Context, record string) error {
 		t.record = record
 		return nil
 	case s.counted:
-		return s.refusal(int(at-1), fmt.Sprint(reply[1]), "%w, so the flow will go on from this very command; mend that there, "+
-			"`binweave moray skip` the rest of the transaction, or `binweave moray rewind` for a new copy", serial.ErrTorn)
+		return t.refusal(int(at-1), fmt.Sprint(reply[1])).torn()
 	default:
-		return s.refusal(int(at-1), fmt.Sprint(reply[1]), "mend that there")
+		return t.refusal(int(at-1), fmt.Sprint(reply[1])).unapplied()
 	}
 }
 
 // runDirectly uses MULTI, which goes on past a command that fails.
-func (t *target) runDirectly(ctx context.Context, record string) error {
+func (t *target) runDirectly(ctx context.Context, record, chunkField string) error {
 	s, commands := &t.script, t.script.unpack()
 	var replies []redis.Cmder
 	err := t.client.Watch(ctx, func(tx *redis.Tx) error {
@@ -199,6 +198,9 @@ func (t *target) runDirectly(ctx context.Context, record string) error {
 				p.Do(ctx, args...)
 			}
 			p.Do(ctx, "SELECT", 0)
+			if chunkField != "" {
+				p.HSet(ctx, t.key, chunkField, s.keyLog)
+			}
 			p.HSet(ctx, t.key, recordField, record)
 			return nil
 		})
@@ -216,14 +218,14 @@ func (t *target) runDirectly(ctx context.Context, record string) error {
 		case !committed && replies[0].Err() != nil && replies[0].Err().Error() == refused.Error():
 			return refused // as when the server is out of memory
 		case !committed:
-			return s.refusal(i, refused.Error(), "mend that there"+change.OrSkip)
+			return t.refusal(i, refused.Error()).unapplied()
 		default:
 			// The record would say that all is well. Without it the target counts as having lost what it had.
-			return errors.Join(s.refusal(i, refused.Error(), "%w, nor what came after, and needs a new copy", serial.ErrTorn), t.client.HDel(ctx, t.key, recordField).Err())
+			return errors.Join(t.refusal(i, refused.Error()).overrun(), t.client.HDel(ctx, t.key, recordField).Err())
 		}
 	}
 	if !committed {
-		return change.Haltf(binlog.GTID{}, "", "the target refuses a command that it does not know or allow: %w", err)
+		return serial.TargetFaultf("", "the target refuses a command that it does not know or allow: %w", err)
 	}
 	t.record = record
 	return nil

@@ -5,14 +5,17 @@
 //   - Redis undoes nothing. If it refuses a command, the script notes how far it
 //     came, and the flow goes on from that very command.
 //   - Rows are written so that writing them again does no harm.
+//   - The sink lists the keys that it writes. A full copy, a flush and TRUNCATE remove
+//     only those, unless the source says that the target is the flow's alone.
 package redissink
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
@@ -34,6 +37,11 @@ const (
 	knownField = "known"
 )
 
+func namesField(page int) string { return "names:" + strconv.Itoa(page) }
+
+// settingsEvery is how often a flow that writes looks at the target's settings again.
+const settingsEvery = time.Second
+
 type target struct {
 	cfg    config.Sink
 	flow   string
@@ -46,8 +54,16 @@ type target struct {
 	record string
 	resume resume
 	script script
-	marks  *marks
 	shapes plain.Cache[*shape]
+	// names is the present batch's, and copy is nil unless a full copy is under way.
+	names *serial.Names
+	copy  *fullCopy
+	// written is nil if the flow keeps no list of its keys. It is read when first needed, and again after a fault.
+	written       *written
+	writtenLoaded bool
+	// info is the target's INFO, as of infoTime.
+	info     map[string]string
+	infoTime time.Time
 	// own says of servers whether they are the target. It belongs to Began.
 	own map[binlog.UUID]bool
 }
@@ -56,43 +72,52 @@ type target struct {
 func New(cfg config.Sink, dir string) *serial.Sink {
 	t := &target{cfg: cfg, own: map[binlog.UUID]bool{}}
 	return serial.New(t, serial.Options{
-		Name: redislink.Name(cfg.Link, cfg.Sentinel), Dir: dir, Size: batchSize, Count: batchCount, Loose: true, Began: t.began,
+		Name: redislink.Name(cfg.Link, cfg.Sentinel), Dir: dir, Size: batchSize, Count: batchCount, Loose: true, Began: t.began, Alone: needsScan,
 	})
 }
 
-func connect(ctx context.Context, cfg config.Sink) (*redislink.Client, map[string]string, error) {
-	address, _, err := redislink.Locate(ctx, cfg.Link, cfg.Sentinel)
+// fields reads some of the progress hash, with "" for one that it lacks.
+func (t *target) fields(ctx context.Context, names ...string) ([]string, error) {
+	values, err := t.client.HMGet(ctx, t.key, names...).Result()
 	if err != nil {
-		return nil, nil, err
+		return nil, fmt.Errorf("reading %s at %s: %w", t.key, t.client.Address, err)
 	}
-	client := redislink.New(ctx, cfg.Link, address)
-	info, err := client.Describe(ctx)
-	if err == nil && info["role"] != "master" {
-		err = fmt.Errorf("%s is a replica; name its primary, or the group under sentinel", address)
+	texts := make([]string, len(values))
+	for i, value := range values {
+		texts[i], _ = value.(string)
 	}
-	if err != nil {
-		client.Close()
-		return nil, nil, err
-	}
-	return client, info, nil
+	return texts, nil
 }
 
 // Load implements serial.Target.
 func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, err error) {
 	t.client.Close()
 	t.ctx, t.flow, t.key = ctx, flow, redislink.ProgressPrefix+flow
-	if t.client, _, err = connect(ctx, t.cfg); err != nil {
+	if t.client, t.info, err = connect(ctx, t.cfg); err != nil {
 		return found, err
 	}
-	fields, err := t.client.HGetAll(ctx, t.key).Result()
+	t.infoTime, t.writtenLoaded = time.Now(), false
+	names := []string{recordField, resumeField}
+	for page := range serial.NamePages {
+		names = append(names, namesField(page))
+	}
+	fields, err := t.fields(ctx, names...)
 	if err != nil {
-		return found, fmt.Errorf("reading %s at %s: %w", t.key, t.client.Address, err)
+		return found, err
+	}
+	for _, page := range fields[2:] {
+		if page != "" {
+			found.Names = append(found.Names, []byte(page))
+		}
 	}
 	if _, err := identities(ctx, t.client, t.key); err != nil {
 		return found, err
 	}
 	go keepIdentities(ctx, t.client, t.key)
-	t.record, t.resume = fields[recordField], parseResume(fields[resumeField])
+	t.record, t.resume = fields[0], parseResume(fields[1])
+	if t.record == "" { // the source numbers its transactions anew
+		t.resume = resume{}
+	}
 	record, note, torn := strings.Cut(t.record, "\n")
 	if record != "" {
 		found.Record = []byte(record)
@@ -108,20 +133,38 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 // Apply implements serial.Target.
 func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 	t.script.reset()
+	t.names = b.Names
+	err := t.apply(ctx, b)
+	if err != nil { // both are ahead of the target now
+		t.writtenLoaded, t.shapes = false, nil
+	}
+	return err
+}
+
+func (t *target) apply(ctx context.Context, b serial.Batch) error {
 	if b.Claims && t.resume != (resume{}) {
 		t.script.addWords(0, "HSET", t.key, resumeField, t.resume.String())
+	} else if b.Claims {
+		t.script.addWords(0, "HDEL", t.key, resumeField)
 	}
 	rows := t.rows(ctx)
 	for txn, err := range b.Txns {
+		if err == nil && t.script.txn == nil {
+			err = t.prepare(ctx, b, txn)
+		}
 		if err != nil {
 			return err
 		}
 		switch t.script.begin(txn); {
 		case txn.Sweep != 0:
-			err = t.sweep(ctx, txn.Sweep)
+			err = t.sweep(ctx, txn)
+			if halt, halts := errors.AsType[*change.HaltError](err); halts { // no part of a copy can be skipped
+				err = serial.TargetFaultf("", "%w", halt.Err)
+			}
 		case len(txn.Commands) > 0:
-			t.commands(txn)
+			err = t.commands(ctx, txn)
 		default:
+			t.startWritten(b.First)
 			err = rows.Walk(txn)
 		}
 		if err != nil {
@@ -131,22 +174,28 @@ func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 	return t.run(ctx, string(b.New))
 }
 
-func (t *target) commands(txn *change.Txn) {
-	t.script.counted = true
-	for _, c := range txn.Commands {
-		if t.marks.add(c); txn.ID == t.resume.id && t.script.skip(t.resume.ran) {
-			continue
+// prepare comes before the first transaction of a batch.
+func (t *target) prepare(ctx context.Context, b serial.Batch, first *change.Txn) error {
+	if time.Since(t.infoTime) > settingsEvery {
+		info, err := t.client.Info(ctx, "memory").Result()
+		if err != nil {
+			return err
 		}
-		if swapsFirstDatabase(c) {
-			// The progress hash would go along to the other database. The script's end writes it anew.
-			t.script.addOwn(0, "DEL", t.key)
-		}
-		t.script.add(c.DB, c.Args...)
+		t.info, t.infoTime = redislink.Fields(info), time.Now()
 	}
-}
-
-func swapsFirstDatabase(c change.Command) bool {
-	return string(c.Args[0]) == "SWAPDB" && slices.ContainsFunc(c.Args[1:], func(db []byte) bool { return string(db) == "0" })
+	if err := checkEviction(t.client.Address, t.info, first.Sweep != 0 || len(first.Commands) > 0); err != nil {
+		return err
+	} else if err := t.loadWritten(ctx); err != nil {
+		return err
+	}
+	if t.written != nil && len(first.Commands) > 0 {
+		t.prefetch(b, first.Commands[0].DB)
+	}
+	// A copy relies on the list having every key that it has brought, also those that have expired since.
+	if t.copy != nil {
+		return nil
+	}
+	return t.tidy(ctx)
 }
 
 // flush runs what the script has so far, and leaves the record as it is.
@@ -154,33 +203,11 @@ func (t *target) flush(ctx context.Context) error {
 	txn := t.script.txn
 	err := t.run(ctx, t.record)
 	t.script.reset()
-	t.script.begin(txn)
+	if txn != nil {
+		t.script.begin(txn)
+	}
 	return err
 }
 
 // Close implements serial.Target.
 func (t *target) Close() { t.client.Close() }
-
-// Check adds what would stop a flow at its target, or weaken a guarantee.
-func Check(ctx context.Context, flow config.Flow, cfg config.Sink, found *change.Findings) error {
-	client, info, err := connect(ctx, cfg)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	key := redislink.ProgressPrefix + flow.Name
-	written, err := client.Eval(ctx, "return redis.call('EXISTS', KEYS[1])", []string{key}).Bool()
-	if err != nil {
-		return errors.Join(errors.New("the account must be able to run EVAL, and any command on any key"), err)
-	}
-	if strings.HasPrefix(info["maxmemory_policy"], "allkeys") && info["maxmemory"] != "0" {
-		found.Addf(change.LevelWarning, "maxmemory-policy is %s, so the server may evict %s, which stops the flow; use a volatile policy, and give the keys a ttl", info["maxmemory_policy"], key)
-	}
-	if info["aof_enabled"] == "0" {
-		found.Addf(change.LevelWarning, "appendonly is off, so a restart of the server loses what was applied; the flow notices, and must bring it again")
-	}
-	if flow.CarriesCommands() && flow.Source.Redis.Copy == config.CopyAlways && !written && len(redislink.Databases(info)) > 0 {
-		found.Addf(change.LevelWarning, "the target has keys, and the first copy will remove those that the source lacks; to keep them, set copy: first")
-	}
-	return nil
-}

@@ -129,16 +129,21 @@ func (l *line) gather(t *change.Txn) (err error) {
 	return err
 }
 
-// take returns the next batch. A sweep is one by itself.
+// alone reports a transaction that is a batch by itself. Such a one has no parts.
+func (l *line) alone(t *change.Txn) bool {
+	return t.Sweep != 0 || l.opts.Alone != nil && l.opts.Alone(t)
+}
+
+// take returns the next batch.
 func (l *line) take(ctx context.Context) (batch []piece, err error) {
 	err = l.when(ctx, func() bool {
 		n, size, count := 0, 0, 0
-		for n < len(l.waiting) && (n == 0 || l.waiting[n].txn.Sweep == 0) {
+		for n < len(l.waiting) && (n == 0 || !l.alone(l.waiting[n].txn)) {
 			p := l.waiting[n]
 			if n, size, count = n+1, size+p.txn.Size, count+p.count(); p.spool != nil {
 				size += l.opts.Size
 			}
-			if !p.txn.More && (size >= l.opts.Size || count >= l.opts.Count || p.txn.Sweep != 0) {
+			if !p.txn.More && (size >= l.opts.Size || count >= l.opts.Count || n == 1 && l.alone(p.txn)) {
 				break
 			}
 		}

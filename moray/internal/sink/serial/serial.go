@@ -70,6 +70,8 @@ type Batch struct {
 	Origins iter.Seq[change.Origin]
 	// Claims is set for the first of a session, which has no transactions.
 	Claims bool
+	// First is set until the target has stored a batch with transactions for the flow.
+	First bool
 	// Names says which source table each object of the target belongs to.
 	Names *Names
 }
@@ -90,6 +92,8 @@ type Options struct {
 	Size, Count int
 	// Loose is set if a batch may be applied in part. Applying it again must then do no harm.
 	Loose bool
+	// Alone, if set, reports the transactions besides sweeps that must be a batch by themselves.
+	Alone func(*change.Txn) bool
 	// Began is as in change.Held, and nil if no flow reads the target.
 	Began func(change.Origin) (bool, error)
 }
@@ -103,6 +107,8 @@ type record struct {
 	Applied *binlog.GTIDSet `json:"applied"`
 	// Begun holds parts of a snapshot of which a loose target may have some rows.
 	Begun *binlog.GTIDSet `json:"begun,omitempty"`
+	// Unused is set from the flow's first Open until a batch with transactions is stored.
+	Unused bool `json:"unused,omitempty"`
 }
 
 type receipt struct {
@@ -162,7 +168,7 @@ func (s *Sink) claim(ctx context.Context, claim change.Claim) error {
 	if err != nil {
 		return err
 	}
-	r, promised := record{Applied: &binlog.GTIDSet{}}, receipt{Stored: &binlog.GTIDSet{}}
+	r, promised := record{Applied: &binlog.GTIDSet{}, Unused: found.Record == nil}, receipt{Stored: &binlog.GTIDSet{}}
 	if found.Record != nil {
 		if err := store.Decode(found.Record, recordVersion, &r); err != nil || r.Applied == nil {
 			return change.Haltf(binlog.GTID{}, "", "the flow's progress at %s: %w", s.opts.Name, cmp.Or(err, errors.New("it is damaged")))
@@ -188,6 +194,8 @@ func (s *Sink) claim(ctx context.Context, claim change.Claim) error {
 }
 
 func (s *Sink) store(ctx context.Context, r record, b Batch) error {
+	b.First = r.Unused
+	r.Unused = r.Unused && b.Origins == nil
 	b.Old, b.New, b.Names = s.raw, store.Encode(recordVersion, r), s.names
 	if err := s.target.Apply(ctx, b); err != nil {
 		s.names.rollBack()

@@ -16,6 +16,7 @@ import (
 
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/redislink"
 )
 
 const tailEvery = 50 * time.Millisecond
@@ -29,6 +30,38 @@ type aofFile struct {
 	// Sum is of the file's first Summed bytes, and tells it from a rewritten one.
 	Sum    uint32 `json:"sum,omitempty"`
 	Summed int64  `json:"summed,omitempty"`
+}
+
+// aofBase is the first file of an AOF, with a checksum of its first bytes. An RDB file has the time of its making there.
+type aofBase struct {
+	Name string `json:"name"`
+	Sum  uint32 `json:"sum"`
+}
+
+func baseOf(dir string, files []aofFile) (aofBase, error) {
+	file, err := os.Open(filepath.Join(dir, files[0].Name))
+	if err != nil {
+		return aofBase{}, err
+	}
+	defer file.Close()
+	sum, err := sumOf(file, 128)
+	return aofBase{files[0].Name, sum}, err
+}
+
+// checkBase notes the present base, unless another of its name has taken the place of the position's.
+func (c *carrier) checkBase(path string) error {
+	files, err := listAOF(path)
+	if err != nil || len(files) == 1 {
+		return err
+	}
+	base, err := baseOf(aofFolder(path), files)
+	if err != nil {
+		return err
+	} else if base.Name == c.at.Base.Name && base != c.at.Base {
+		return errRewritten
+	}
+	c.at.Base = base
+	return nil
 }
 
 var manifestLine = regexp.MustCompile(`(?m)^file (".*"|\S+) seq (\d+) type ([bi])\b`)
@@ -88,12 +121,21 @@ func (c *carrier) readAOF(ctx context.Context, fresh bool) error {
 	files, err := listAOF(path)
 	if err != nil {
 		return err
-	} else if fresh {
-		c.at.File, c.at.Offset = files[0], 0
+	}
+	var source *redislink.Copy
+	if fresh {
+		if source, err = surveyAOF(ctx, aofFolder(path), files); err != nil {
+			return err
+		}
+		source.Anew = c.anew
+		if err := c.beginCopy(*source); err != nil {
+			return err
+		}
+		c.at.File, c.at.Base, c.at.Offset = files[0], aofBase{}, 0
 	}
 	c.update(func(s *change.SourceState) { s.Connected = true })
-	for ; ; fresh = false {
-		if err := c.readFile(ctx, path, fresh); err != nil {
+	for ; ; source = nil {
+		if err := c.readFile(ctx, path, source); err != nil {
 			return fmt.Errorf("%s after byte %d: %w", filepath.Join(aofFolder(path), c.at.File.Name), c.at.Offset, err)
 		}
 	}
@@ -105,11 +147,14 @@ func sumOf(file *os.File, size int64) (uint32, error) {
 	return sum.Sum32(), err
 }
 
-// readFile returns nil once the position is in the next file.
-func (c *carrier) readFile(ctx context.Context, path string, fresh bool) error {
+// readFile returns nil once the position is in the next file. source is set if the file begins a full copy.
+func (c *carrier) readFile(ctx context.Context, path string, source *redislink.Copy) error {
+	if err := c.checkBase(path); err != nil {
+		return err
+	}
 	name := filepath.Join(aofFolder(path), c.at.File.Name)
 	file, err := os.Open(name)
-	if errors.Is(err, os.ErrNotExist) && !fresh {
+	if errors.Is(err, os.ErrNotExist) && source == nil {
 		return errRewritten
 	} else if err != nil {
 		return err
@@ -121,8 +166,8 @@ func (c *carrier) readFile(ctx context.Context, path string, fresh bool) error {
 		return errRewritten
 	}
 	in := newReader(file)
-	if fresh {
-		if err := c.loadBase(ctx, file, in); err != nil {
+	if source != nil {
+		if err := c.loadBase(ctx, file, in, *source); err != nil {
 			return err
 		}
 	}
@@ -152,16 +197,9 @@ func (c *carrier) readFile(ctx context.Context, path string, fresh bool) error {
 }
 
 // loadBase makes the target what the AOF begins with: an RDB file, or nothing.
-func (c *carrier) loadBase(ctx context.Context, file *os.File, in *reader) error {
-	err := c.copy(0, func(emit func(change.Command) error) error {
-		if head, _ := in.Peek(len(rdbMagic)); string(head) != rdbMagic {
-			return nil
-		}
-		return readRDB(in, emit)
-	})
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return fmt.Errorf("it is cut short: %w", errMalformed)
-	} else if err != nil {
+func (c *carrier) loadBase(ctx context.Context, file *os.File, in *reader, source redislink.Copy) error {
+	source.Continues = true // the base alone cannot tell: its keys were counted with those of the commands
+	if err := c.copy(source, func(emit func(...change.Command) error) error { return readBase(in, emit) }); err != nil {
 		return err
 	}
 	c.at.Offset = in.offset
@@ -192,7 +230,7 @@ func (c *carrier) readRest(ctx context.Context, file *os.File, in *reader) error
 	in.Reset(file)
 	in.offset = c.at.Offset
 	err := c.follow(ctx, in, func(int64) error { return nil })
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	if isCutShort(err) {
 		err = nil
 	}
 	return errors.Join(err, c.flush(ctx, err == nil))

@@ -2,7 +2,6 @@ package redissource
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -31,6 +30,8 @@ type carrier struct {
 	// at is after the last whole transaction, and told is the last position sent.
 	at, told position
 	server   binlog.UUID
+	// anew is set until the end of a flow's first copy, or of one that an operator has asked for.
+	anew bool
 
 	parcel []*change.Txn
 	size   int
@@ -109,49 +110,66 @@ func (c *carrier) settle(ctx context.Context) error {
 	return c.out.Settle()
 }
 
-// copy applies a full copy, whose commands come from a function. The caller then sets the position, and settles.
-func (c *carrier) copy(keys int64, read func(emit func(change.Command) error) error) error {
-	mode := c.flow.Source.Redis.Copy
+// copiesCommands reports whether the keys of a full copy go to the target.
+func (c *carrier) copiesCommands() bool {
+	return c.rows == nil && c.flow.Source.Redis.Copy != config.CopyNever
+}
+
+// beginCopy returns once the target has agreed to take a full copy.
+func (c *carrier) beginCopy(source redislink.Copy) error {
 	c.at.Number, c.at.DB = max(c.at.Number, c.held, c.start.Skip.Last(c.series))+1, 0
+	if !c.copiesCommands() {
+		return nil
+	}
+	begin := c.add(c.next(), source.Command())
+	begin.Sweep = redislink.OwnSweepBegin
+	if c.flow.Source.Redis.Exclusive {
+		begin.Sweep = change.SweepBegin
+	}
+	if err := c.post(c.told); err != nil {
+		return err
+	}
+	return c.out.Settle()
+}
+
+// copy follows beginCopy, and sends the commands that come from a function. The caller then sets the position, and calls endCopy.
+func (c *carrier) copy(source redislink.Copy, read func(emit func(...change.Command) error) error) error {
 	c.copied.Store(0)
-	c.update(func(s *change.SourceState) { s.Copying, s.Estimated = true, keys })
-	if mode == config.CopyNever || c.rows != nil {
-		return read(func(change.Command) error { return nil })
+	c.update(func(s *change.SourceState) { s.Copying, s.Estimated = true, source.Keys })
+	if !c.copiesCommands() {
+		return read(func(...change.Command) error { return nil })
 	}
-	sweep := func(which change.Sweep) {
-		if mode == config.CopyAlways {
-			c.add(c.next()).Sweep = which
-		}
-	}
-	sweep(change.SweepBegin)
-	err := read(func(command change.Command) error {
-		if isProgress(command.Args) {
+	err := read(func(commands ...change.Command) error {
+		if isProgress(commands[0].Args) {
 			return nil
 		}
 		c.copied.Add(1)
-		c.mender.learn(command)
-		if c.add(c.next(), command); c.full() {
+		c.mender.learn(commands[0])
+		c.add(c.next(), commands...)
+		if c.full() {
 			return c.post(c.told)
 		}
 		return nil
 	})
-	if err == nil {
-		sweep(change.SweepEnd)
+	if err != nil {
+		return err
 	}
-	return err
+	if c.flow.Source.Redis.AOF == "" { // an AOF's keys may all be in the commands after its base
+		source.Keys = c.copied.Load()
+	}
+	c.add(c.next(), source.Command()).Sweep = change.SweepEnd
+	return nil
 }
 
 // endCopy comes once the position is that of the copy.
 func (c *carrier) endCopy(ctx context.Context) error {
 	err := c.settle(ctx)
 	c.update(func(s *change.SourceState) { s.Copying = false })
+	if err == nil {
+		c.anew = false
+		c.opts.Limiter.end(time.Now())
+	}
 	return err
-}
-
-// isSweeping reports a command that takes all of a database's keys.
-func isSweeping(c change.Command) bool {
-	name := string(c.Args[0])
-	return name == "FLUSHALL" || name == "FLUSHDB" || name == "SWAPDB"
 }
 
 // setsExpiry knows the forms in which a server passes a deadline on.
@@ -242,7 +260,9 @@ func (c *carrier) take(commands []change.Command) error {
 	if err != nil {
 		return err
 	} else if echo {
-		if c.echoes.Add(1); !c.warned && slices.ContainsFunc(commands, setsExpiry) {
+		c.at.TwoWay = true
+		c.echoes.Add(1)
+		if !c.warned && slices.ContainsFunc(commands, setsExpiry) {
 			c.warned = true
 			c.log.Warn("keys with an expiry go between two sites, and a site that expires its copy deletes the other's, even if that was prolonged or set again; " +
 				"keep such keys on a server that only one flow carries")
@@ -262,14 +282,29 @@ func (c *carrier) take(commands []change.Command) error {
 	if c.start.Skip.Contains(id) {
 		kept = nil
 	}
-	for _, command := range kept {
-		if c.mender.watch(command); c.flow.Source.Redis.Copy != config.CopyAlways && id.Number > c.held && isSweeping(command) {
-			return cmp.Or(c.post(c.told), change.Haltf(id, "", "%s would take the target's own keys too, which copy: %s keeps; "+
-				"remove the source's keys there by hand, and `binweave moray skip` it", command.Args[0], c.flow.Source.Redis.Copy))
+	cfg := c.flow.Source.Redis
+	for i, command := range kept {
+		c.mender.watch(command)
+		sweeping := redislink.IsSweeping(command)
+		if sweeping && cfg.Copy != config.CopyAlways && id.Number > c.held {
+			if err := c.post(c.told); err != nil {
+				return err
+			}
+			return change.Haltf(id, "", "%s would take the target's own keys too, which copy: %s keeps; remove the source's keys there by hand, "+
+				"and `binweave moray skip` it, which leaves out %d more commands of its transaction", command.Args[0], cfg.Copy, len(kept)-1)
+		}
+		// Between two sites a key that the target has written itself is the source's too.
+		if !cfg.Exclusive && (sweeping || deletesSeveral(command) && !c.at.TwoWay) {
+			kept[i].Args = append(words(redislink.OwnKeys), command.Args...)
 		}
 	}
 	c.add(id, kept...)
 	return nil
+}
+
+// deletesSeveral reports a command that may name keys which the source did not have.
+func deletesSeveral(c change.Command) bool {
+	return len(c.Args) > 2 && (string(c.Args[0]) == "DEL" || string(c.Args[0]) == "UNLINK")
 }
 
 // isEcho reports whether a transaction's first command marks it as one to leave out.

@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/pause"
-	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/redislink"
 )
 
@@ -24,6 +22,9 @@ const (
 type server struct {
 	address string
 	info    map[string]string
+	// run is the primary's run_id or, for a replica whose primary is not known, its replication id.
+	// A primary's replication id would not do, since that changes when a first replica comes.
+	run string
 }
 
 func look(ctx context.Context, link config.Link, address string) (s server, err error) {
@@ -43,20 +44,28 @@ func (s server) number(field string) int64 {
 	return n
 }
 
-func (s server) keys() (all int64) {
-	for name, value := range s.info {
-		var keys int64
-		if _, err := fmt.Sscanf(value, "keys=%d", &keys); err == nil && strings.HasPrefix(name, "db") {
-			all += keys
-		}
-	}
-	return all
+// continues reports whether the server's history has all up to a position, or will have once a replica is that far.
+func (s server) continues(p position) bool {
+	return p.History == s.info["master_replid"] && (s.isReplica() || p.Offset <= s.number("master_repl_offset")) ||
+		p.History == s.info["master_replid2"] && p.Offset < s.number("second_repl_offset")
 }
 
-// reaches reports whether the backlog has all that follows a position, or will have once the server is that far.
+// reaches reports whether the backlog also has all that follows the position.
 func (s server) reaches(p position) bool {
-	return s.info["repl_backlog_active"] == "1" && s.number("repl_backlog_first_byte_offset") <= p.Offset+1 &&
-		(p.History == s.info["master_replid"] || p.History == s.info["master_replid2"] && p.Offset < s.number("second_repl_offset"))
+	return s.continues(p) && s.info["repl_backlog_active"] == "1" && s.number("repl_backlog_first_byte_offset") <= p.Offset+1
+}
+
+func (s server) isReplica() bool { return s.info["role"] != "master" }
+
+// isWritable reports a replica that takes writes, which it does not pass on.
+func (s server) isWritable() bool { return s.info["slave_read_only"] == "0" }
+
+// describeCopy says what a full copy from the server would be like, for a flow that has read up to a position.
+func (s server) describeCopy(p position, anew bool) redislink.Copy {
+	return redislink.Copy{
+		Anew: anew, Continues: s.continues(p), Run: s.run,
+		Keys: redislink.KeyCount(s.info), LastDB: slices.Max(append(redislink.Databases(s.info), 0)),
+	}
 }
 
 // candidates lists the replicas that follow the primary, and the primary last.
@@ -71,10 +80,15 @@ func candidates(ctx context.Context, cfg config.Source) ([]server, error) {
 	} else if cfg.Sentinel.Master != "" && primary.info["role"] != "master" {
 		return nil, fmt.Errorf("the Sentinels name %s as the primary of %s, which it is not", address, cfg.Sentinel.Master)
 	}
+	primary.run = primary.info["run_id"]
+	if primary.isReplica() {
+		primary.run = primary.info["master_replid"]
+	}
 	var all []server
 	for _, address := range replicas {
 		s, err := look(ctx, cfg.Link, address)
-		if err == nil && s.info["master_link_status"] == "up" && s.info["master_replid"] == primary.info["master_replid"] {
+		if err == nil && s.info["master_link_status"] == "up" && !s.isWritable() && s.info["master_replid"] == primary.info["master_replid"] {
+			s.run = primary.run
 			all = append(all, s)
 		}
 	}
@@ -88,12 +102,16 @@ func choose(ctx context.Context, cfg config.Source, from position) (server, erro
 		return server{}, err
 	}
 	i := slices.IndexFunc(all, func(s server) bool { return s.reaches(from) })
-	if i < 0 {
-		return all[0], nil
-	} else if s := all[i]; s.info["role"] != "master" && s.number("master_repl_offset") < from.Offset {
+	switch s := all[max(i, 0)]; {
+	case s.info["loading"] == "1":
+		return s, fmt.Errorf("the server at %s is loading its data", s.address)
+	case s.isReplica() && s.info["master_link_status"] != "up":
+		return s, fmt.Errorf("the replica at %s is not connected to its primary", s.address)
+	case s.isReplica() && s.continues(from) && s.number("master_repl_offset") < from.Offset:
 		return s, fmt.Errorf("the replica at %s is not yet as far as the flow", s.address)
+	default:
+		return s, nil
 	}
-	return all[i], nil
 }
 
 // watchGroup returns once the flow had better read another server, or ctx ends.
@@ -114,25 +132,4 @@ func watchGroup(ctx context.Context, cfg config.Source, current string, latest f
 		}
 	}
 	return ctx.Err()
-}
-
-// Check adds what would stop a flow at its source, or weaken a guarantee.
-func Check(ctx context.Context, flow config.Flow, found *change.Findings) error {
-	cfg := flow.Source
-	if cfg.Redis.AOF != "" {
-		_, err := listAOF(cfg.Redis.AOF)
-		return err
-	}
-	s, err := choose(ctx, cfg, position{})
-	if err != nil {
-		return err
-	}
-	if s.info["role"] == "master" {
-		found.Addf(change.LevelWarning, "%s is a primary, which must fork for each full copy; name a replica, if there is one", s.address)
-	}
-	const least = 16 << 20
-	if size := s.number("repl_backlog_size"); size < least {
-		found.Addf(change.LevelWarning, "repl-backlog-size is %d KiB, so a short break means a full copy; raise it to hold some minutes of writes", size>>10)
-	}
-	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/redislink"
@@ -61,9 +62,9 @@ func text(s string) change.Value { return change.Value{Kind: change.Text, Bytes:
 // match returns the first mapping that fits a key, and a row with the key's columns.
 func match(all []mapping, k key) (*mapping, change.Row) {
 	for i := range all {
-		m, parts := &all[i], []string{"", strconv.Itoa(k.db), k.name}
+		m, parts := &all[i], []string{"", strconv.Itoa(k.DB), k.Name}
 		if m.form != nil {
-			if parts = m.form.FindStringSubmatch(k.name); parts == nil || k.db != m.Database {
+			if parts = m.form.FindStringSubmatch(k.Name); parts == nil || k.DB != m.Database {
 				continue
 			}
 		}
@@ -86,22 +87,43 @@ type value struct {
 const fetchProgram = `
 local reads = {string = {'GET'}, hash = {'HGETALL'}, list = {'LRANGE', 0, -1}, set = {'SMEMBERS'},
   zset = {'ZRANGE', 0, -1, 'WITHSCORES'}, stream = {'XRANGE', '-', '+'}}
-local found = {}
+local found = {redis.call('INFO', 'replication'):match('master_replid:(%x+)')}
 for i = 1, #ARGV / 2 do
   redis.call('SELECT', ARGV[2 * i - 1])
   local key = ARGV[2 * i]
   local kind = redis.call('TYPE', key).ok
   local read = reads[kind]
-  found[i] = {kind, redis.call('PTTL', key), read and redis.call(read[1], key, unpack(read, 2)) or ''}
+  found[i + 1] = {kind, redis.call('PTTL', key), read and redis.call(read[1], key, unpack(read, 2)) or ''}
 end
 return found`
 
-func fetch(ctx context.Context, client *redislink.Client, keys []key) ([]value, error) {
-	var args []any // keys that are declared as such would need the right to write them
+// keyArgs returns the arguments of a script. Keys that are declared as such would need the right to write them.
+func keyArgs(keys []key) (args []any) {
 	for _, k := range keys {
-		args = append(args, k.db, k.name)
+		args = append(args, k.DB, k.Name)
 	}
-	replies, err := client.Eval(ctx, fetchProgram, nil, args...).Slice()
+	return args
+}
+
+func countExisting(ctx context.Context, client *redislink.Client, keys []key) (int64, error) {
+	const program = `local count = 0
+for i = 1, #ARGV, 2 do
+  redis.call('SELECT', ARGV[i])
+  if redis.call('TYPE', ARGV[i + 1]).ok ~= 'none' then count = count + 1 end
+end
+return count`
+	return client.Eval(ctx, program, nil, keyArgs(keys)...).Int64()
+}
+
+// fetch fails unless the server still has a history. The client connects again by itself, also to one that has restarted empty.
+func fetch(ctx context.Context, client *redislink.Client, history binlog.UUID, keys []key) ([]value, error) {
+	replies, err := client.Eval(ctx, fetchProgram, nil, keyArgs(keys)...).Slice()
+	if err != nil {
+		return nil, err
+	} else if redislink.ServerID(fmt.Sprint(replies[0])) != history {
+		return nil, errors.New("the server has restarted, or changed its primary")
+	}
+	replies = replies[1:]
 	values := make([]value, len(replies))
 	for i, reply := range replies {
 		parts := reply.([]any)
@@ -109,7 +131,7 @@ func fetch(ctx context.Context, client *redislink.Client, keys []key) ([]value, 
 			values[i].expires = time.Now().Add(time.Duration(min(parts[1].(int64), 1<<42)) * time.Millisecond).Round(time.Second)
 		}
 	}
-	return values, err
+	return values, nil
 }
 
 // fill completes a row. Its error goes on from the key's name.

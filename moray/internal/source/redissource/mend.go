@@ -5,7 +5,6 @@ import (
 	"errors"
 	"hash/maphash"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,11 +28,7 @@ const (
 	passed, never = 0, math.MaxInt64
 )
 
-// key is one with its database.
-type key struct {
-	db   int
-	name string
-}
+type key = redislink.Key
 
 // mender deals with keys that the target may have expired by its own clock
 // before the command that prolonged them arrived. It reads those from the server
@@ -64,7 +59,7 @@ type repair struct {
 }
 
 func newMender(r *replica, complete bool) *mender {
-	series := change.Series(r.flow.Name, "repair")
+	series := change.Series(r.flow.Name, redislink.RepairSeries)
 	// Numbers of an earlier mender of this run are not among those held.
 	r.mended = max(r.mended, r.start.Held.Any.Last(series))
 	return &mender{
@@ -99,7 +94,7 @@ func (m *mender) set(db int, name []byte, deadline int64) {
 func (m *mender) forget() { m.deadlines, m.complete = map[uint64]int64{}, false }
 
 func (m *mender) suspect(db int, name []byte, deadline int64) {
-	if k := (key{db, string(name)}); deadline != never {
+	if k := (key{DB: db, Name: string(name)}); deadline != never {
 		if earlier, is := m.suspects[k]; !is || deadline < earlier {
 			m.suspects[k] = deadline
 		}
@@ -159,7 +154,7 @@ func (m *mender) watch(c change.Command) {
 	case "RESTORE":
 		m.set(c.DB, name, passed)
 	case "RENAME", "RENAMENX", "MOVE", "COPY":
-		if from, to, moves := moved(c); moves {
+		if from, to, moves := redislink.Moved(c); moves {
 			m.follows(from, to)
 		}
 	case "SWAPDB":
@@ -167,33 +162,11 @@ func (m *mender) watch(c change.Command) {
 	}
 }
 
-// moved returns the two keys of a command that makes one of another.
-func moved(c change.Command) (from, to key, moves bool) {
-	if len(c.Args) < 3 {
-		return from, to, false
-	}
-	from, to = key{c.DB, string(c.Args[1])}, key{c.DB, string(c.Args[2])}
-	db := slices.IndexFunc(c.Args[3:], func(arg []byte) bool { return strings.EqualFold(string(arg), "DB") })
-	switch string(c.Args[0]) {
-	case "RENAME", "RENAMENX":
-	case "MOVE":
-		to.db, _ = strconv.Atoi(to.name) // the server has checked it
-		to.name = from.name
-	case "COPY":
-		if db >= 0 && db+4 < len(c.Args) {
-			to.db, _ = strconv.Atoi(string(c.Args[db+4]))
-		}
-	default:
-		return from, to, false
-	}
-	return from, to, true
-}
-
 // follows gives a key what is known of the one that it is made of.
 func (m *mender) follows(from, to key) {
-	m.set(to.db, []byte(to.name), m.deadline(from.db, []byte(from.name)))
+	m.set(to.DB, []byte(to.Name), m.deadline(from.DB, []byte(from.Name)))
 	if _, is := m.suspects[from]; is || m.inRound {
-		m.suspect(to.db, []byte(to.name), passed)
+		m.suspect(to.DB, []byte(to.Name), passed)
 	}
 }
 
@@ -244,8 +217,8 @@ func (m *mender) read(ctx context.Context) (size int, _ error) {
 	var readings []reading
 	pipe := m.client.TxPipeline()
 	for k := range m.unread {
-		pipe.Do(ctx, "SELECT", k.db)
-		if readings = append(readings, reading{k, pipe.Dump(ctx, k.name), pipe.Do(ctx, "PTTL", k.name)}); len(readings) == mendCount {
+		pipe.Do(ctx, "SELECT", k.DB)
+		if readings = append(readings, reading{k, pipe.Dump(ctx, k.Name), pipe.Do(ctx, "PTTL", k.Name)}); len(readings) == mendCount {
 			break
 		}
 	}
@@ -263,15 +236,22 @@ func (m *mender) read(ctx context.Context) (size int, _ error) {
 	}
 	r := repair{offset: there.number("master_repl_offset")}
 	for _, k := range readings {
-		c := change.Command{DB: k.db, Args: words("DEL", k.name)}
-		if ttl, _ := k.ttl.Int64(); k.dump.Err() == nil {
-			expiry := now.Val().UnixMilli() + ttl
-			if ttl < 0 {
-				expiry = 0
+		size += txnSize + len(k.dump.Val())
+		if k.dump.Err() != nil {
+			r.commands = append(r.commands, change.Command{DB: k.DB, Args: words("DEL", k.Name)})
+		} else {
+			var expiry int64
+			if ttl, _ := k.ttl.Int64(); ttl >= 0 {
+				expiry = now.Val().UnixMilli() + ttl
 			}
-			c = restore(k.db, []byte(k.name), expiry, restamp([]byte(k.dump.Val())))
+			err := emitKey(k.DB, []byte(k.Name), expiry, []byte(k.dump.Val()), func(commands ...change.Command) error {
+				r.commands = append(r.commands, commands...)
+				return nil
+			})
+			if err != nil {
+				return 0, err
+			}
 		}
-		r.commands, size = append(r.commands, c), size+txnSize+len(k.dump.Val())
 		delete(m.unread, k.key)
 	}
 	m.waiting = append(m.waiting, r)

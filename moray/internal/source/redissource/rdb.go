@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc64"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -26,9 +27,15 @@ const (
 	opSelect     = 254
 	opEnd        = 255
 	firstOpcode  = 240
-	rdbMagic     = "REDIS"
 	oldestFormat = 9
+	// valkeyFormat is the first that has Valkey's own types, whose numbers Redis uses for others.
+	valkeyFormat = 80
 )
+
+// rdbHeader is the first headerSize bytes of a file, with the version of its format.
+var rdbHeader = regexp.MustCompile(`^(?:REDIS(\d{4})|VALKEY(\d{3}))$`)
+
+const headerSize = 9
 
 var jones = crc64.MakeTable(0x95ac9329ac4bc9b5)
 
@@ -42,20 +49,30 @@ var errUnknown = errors.New("this binweave does not know it; upgrade binweave")
 type rdb struct {
 	in *reader
 	// raw is all that is read of the present entry.
-	raw     []byte
-	version int
-	err     error
+	raw               []byte
+	version, streamDB int
+	err               error
 }
 
-// readRDB turns a file into commands that make its keys and functions.
-func readRDB(in *reader, emit func(change.Command) error) error {
+// readRDB turns a file into commands that make its keys and functions, and gives those of one key together.
+// It returns the database that is selected where the replication stream goes on.
+func readRDB(in *reader, emit func(...change.Command) error) (streamDB int, _ error) {
 	f := &rdb{in: in}
-	head := string(f.take(len(rdbMagic) + 4))
+	head := f.take(headerSize)
 	if f.err != nil {
-		return f.err
-	} else if f.version, _ = strconv.Atoi(head[len(rdbMagic):]); head[:len(rdbMagic)] != rdbMagic || f.version < 5 {
-		return fmt.Errorf("the copy is in the format %q, and %w", head, errUnknown)
+		return 0, f.err
 	}
+	if match := rdbHeader.FindSubmatch(head); match != nil {
+		f.version, _ = strconv.Atoi(string(match[1]) + string(match[2])) // the pattern has checked it
+	}
+	if f.version < 5 {
+		return 0, fmt.Errorf("the copy is in the format %q, and %w", head, errUnknown)
+	}
+	err := f.entries(emit)
+	return f.streamDB, err
+}
+
+func (f *rdb) entries(emit func(...change.Command) error) error {
 	var sum uint64
 	var db int
 	var expiry int64
@@ -81,12 +98,19 @@ func readRDB(in *reader, emit func(change.Command) error) error {
 			if code := f.text(); f.err == nil {
 				f.err = emit(change.Command{Args: append(words("FUNCTION", "LOAD", "REPLACE"), code)})
 			}
+		case op == opAux:
+			if name, value := f.text(), f.text(); string(name) == "repl-stream-db" {
+				selected, _ := strconv.Atoi(string(value))
+				f.streamDB = max(selected, 0)
+			}
 		case op >= firstOpcode:
 			f.skipOpcode(op)
 		default:
-			if c := f.key(op, db, expiry); f.err == nil {
-				expiry, f.err = 0, emit(c)
+			key, payload := f.key(op, db)
+			if f.err == nil {
+				f.err = emitKey(db, key, expiry, payload, emit)
 			}
+			expiry = 0
 		}
 	}
 	return f.err
@@ -94,8 +118,6 @@ func readRDB(in *reader, emit func(change.Command) error) error {
 
 func (f *rdb) skipOpcode(op byte) {
 	switch op {
-	case opAux:
-		f.strings(2)
 	case opResize:
 		f.lengths(2)
 	case opSlotInfo:
@@ -112,16 +134,28 @@ func (f *rdb) skipOpcode(op byte) {
 	}
 }
 
-// key returns the command that restores one.
-func (f *rdb) key(kind byte, db int, expiry int64) change.Command {
-	key := f.text()
+// key returns one with its value as DUMP gives it, but for the checksum.
+func (f *rdb) key(kind byte, db int) (key, payload []byte) {
+	key = f.text()
 	start := len(f.raw)
 	if !f.skipValue(kind) && f.err == nil {
 		f.err = fmt.Errorf("the key %.200q of database %d has type %d, and %w, or delete the key", key, db, kind, errUnknown)
 	}
-	payload := append(append(make([]byte, 0, len(f.raw)-start+1+footerSize), kind), f.raw[start:]...)
+	payload = append(append(make([]byte, 0, len(f.raw)-start+1+footerSize), kind), f.raw[start:]...)
 	payload = binary.LittleEndian.AppendUint16(payload, uint16(f.version))
-	return restore(db, key, expiry, restamp(payload[:len(payload)+8]))
+	return key, payload[:len(payload)+8]
+}
+
+// emitKey gives the commands that make a key of a payload of DUMP.
+func emitKey(db int, key []byte, expiry int64, payload []byte, emit func(...change.Command) error) error {
+	if payload[0] == valkeyExpiringHash && binary.LittleEndian.Uint16(payload[len(payload)-footerSize:]) >= valkeyFormat {
+		commands, err := restoreValkeyHash(db, key, expiry, payload)
+		if err != nil {
+			return err
+		}
+		return emit(commands...)
+	}
+	return emit(restore(db, key, expiry, restamp(payload)))
 }
 
 // footerSize is that of a payload of DUMP: a version of two bytes, and a checksum.

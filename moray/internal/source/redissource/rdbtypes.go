@@ -2,6 +2,9 @@ package redissource
 
 // skipValue reports whether it knows a type, by its number in Redis's rdb.h.
 func (f *rdb) skipValue(kind byte) bool {
+	if f.version >= valkeyFormat && kind >= valkeyExpiringHash {
+		return f.skipValkeyValue(kind)
+	}
 	field := func() { f.length(); f.strings(2) } // with its expiry
 	switch kind {
 	case 0, 9, 10, 11, 12, 13, 16, 17, 20, 23: // a string, or all elements packed into one

@@ -52,6 +52,9 @@ func (c *carrier) replicate(ctx context.Context, fresh bool) (err error) {
 	if fresh {
 		from = position{}
 	}
+	if err := c.awaitTurn(ctx, fresh); err != nil {
+		return err
+	}
 	server, err := choose(ctx, c.flow.Source, from)
 	if err != nil {
 		return err
@@ -59,6 +62,10 @@ func (c *carrier) replicate(ctx context.Context, fresh bool) (err error) {
 	link := c.flow.Source.Link
 	r := &replica{carrier: c, client: redislink.New(ctx, link, server.address), spool: newSpool(c.start.Dir)}
 	defer r.client.Close()
+	source := server.describeCopy(c.at, c.anew)
+	if err := r.prepare(ctx, server, source, fresh); err != nil {
+		return err
+	}
 	if r.conn, err = redislink.Dial(ctx, link, server.address); err != nil {
 		return err
 	}
@@ -70,12 +77,12 @@ func (c *carrier) replicate(ctx context.Context, fresh bool) (err error) {
 	helpers.Go(func() { r.spool.fill(patient{r.conn}, ctx.Done()) })
 	r.in = newReader(r.spool)
 
-	answer, err := r.ask(link, from)
+	answer, err := r.ask(link, server, from)
 	if err == nil {
 		helpers.Go(func() { r.acknowledge(ctx) })
 		helpers.Go(func() { stop(watchGroup(ctx, c.flow.Source, server.address, r.latest.Load)) })
 		c.log.Info("reading Redis", zap.String("server", server.address), zap.String("role", server.info["role"]))
-		err = r.run(ctx, answer, fresh, server.keys())
+		err = r.run(ctx, answer, fresh, source)
 	}
 	c.update(func(s *change.SourceState) { *s = change.SourceState{} })
 	if _, stale := errors.AsType[staleError](err); stale || change.IsHalt(err) {
@@ -86,13 +93,61 @@ func (c *carrier) replicate(ctx context.Context, fresh bool) (err error) {
 	return fmt.Errorf("the source at %s: %w", server.address, err)
 }
 
+// awaitTurn waits until the server may be made to fork, if the next PSYNC is likely to do that.
+func (c *carrier) awaitTurn(ctx context.Context, fresh bool) error {
+	delay := c.opts.Limiter.delay(time.Now())
+	if delay == 0 || !fresh && !c.opts.Limiter.unfinished() {
+		return nil
+	}
+	c.log.Info("waiting before another full copy, for which the source must fork; `binweave moray resume` takes it now", zap.Duration("wait", delay.Round(time.Second)))
+	if !pause.For(ctx, delay) {
+		return ctx.Err()
+	}
+	return nil
+}
+
+// prepare finds every reason not to read a server that can be known before PSYNC, and begins the full copy if fresh is set.
+func (r *replica) prepare(ctx context.Context, s server, source redislink.Copy, fresh bool) error {
+	if err := checkServer(ctx, r.flow, s); err != nil {
+		return err
+	}
+	r.server, r.mender = redislink.ServerID(s.info["master_replid"]), nil
+	if r.rows != nil {
+		r.rows.client = r.client
+	} else if own, err := r.start.Held.Began(change.Origin{Server: r.server}); err != nil {
+		return err
+	} else if own {
+		return change.Haltf(binlog.GTID{}, "", "the source is the target, or a replica of it; correct an address")
+	}
+	switch {
+	case !fresh && !source.Continues:
+		return errHistory
+	case !fresh && !s.reaches(r.at):
+		return errBacklog
+	case !fresh:
+		return nil
+	case r.rows != nil:
+		if err := r.rows.checkCopy(ctx, source); err != nil {
+			return err
+		}
+	}
+	return r.beginCopy(source)
+}
+
+// valkeyVersion is the newest whose RDB format the source reads. Valkey sends a replica that names
+// no version an older format, and fails the copy if that cannot hold a key, such as a field's expiry.
+const valkeyVersion = "9.0.0"
+
 // ask logs in, and returns the words of the answer to PSYNC.
-func (r *replica) ask(link config.Link, from position) ([]string, error) {
+func (r *replica) ask(link config.Link, s server, from position) ([]string, error) {
 	var commands [][]string
 	if link.User != "" {
 		commands = append(commands, []string{"AUTH", link.User, string(link.Password)})
 	} else if link.Password != "" {
 		commands = append(commands, []string{"AUTH", string(link.Password)})
+	}
+	if version := s.info["valkey_version"]; version != "" && !strings.HasPrefix(version, "7.") {
+		commands = append(commands, []string{"REPLCONF", "version", valkeyVersion})
 	}
 	psync := []string{"PSYNC", from.History, strconv.FormatInt(from.Offset+1, 10)}
 	if from.History == "" {
@@ -104,10 +159,16 @@ func (r *replica) ask(link config.Link, from position) ([]string, error) {
 		if err == nil {
 			answer, err = r.answer()
 		}
+		// A server that breaks off here may have forked already.
+		if command[0] == "PSYNC" && (strings.HasPrefix(answer, "+FULLRESYNC") || from.History == "" && err != nil) {
+			r.opts.Limiter.begin(time.Now())
+		}
 		if err != nil {
 			return nil, err
 		} else if answer[0] != '+' && command[0] == "AUTH" {
 			return nil, errors.New("the server refuses the account; correct user and password")
+		} else if redislink.IsDenial(answer[1:]) {
+			return nil, redislink.Denied(s.address, command[0], answer[1:])
 		} else if answer[0] != '+' {
 			return nil, fmt.Errorf("the server answers %s with %.200s", command[0], answer[1:])
 		}
@@ -138,38 +199,29 @@ func (r *replica) acknowledge(ctx context.Context) {
 	}
 }
 
-func (r *replica) run(ctx context.Context, answer []string, fresh bool, keys int64) error {
+func (r *replica) run(ctx context.Context, answer []string, fresh bool, source redislink.Copy) error {
 	full := len(answer) == 3 && answer[0] == "FULLRESYNC"
 	if !full && (len(answer) != 2 || answer[0] != "CONTINUE") {
 		return fmt.Errorf("the answer to PSYNC: %w, or the server is older than Redis 6.2", errMalformed)
-	} else if full && !fresh && r.flow.Source.Redis.Copy != config.CopyAlways {
+	} else if full && !fresh { // the backlog has moved on since INFO
 		return errBacklog
-	} else if full && !fresh {
-		r.log.Warn("taking a full copy, since " + errBacklog.Error())
 	}
 	history := answer[1]
-	r.server = redislink.ServerID(history)
-	if r.rows == nil {
-		if own, err := r.start.Held.Began(change.Origin{Server: r.server}); err != nil {
-			return err
-		} else if own {
-			return change.Haltf(binlog.GTID{}, "", "the source is the target, or a replica of it; correct an address")
-		}
+	if r.server != redislink.ServerID(history) { // the server may have loaded other data since INFO
+		r.server, source.Continues = redislink.ServerID(history), false
 	}
-	if r.mender = nil; r.rows != nil {
-		r.rows.client = r.client
-	} else if r.flow.Source.Redis.Copy == config.CopyAlways {
+	if r.rows == nil && r.flow.Source.Redis.Copy == config.CopyAlways {
 		r.mender = newMender(r, full)
 	}
 	r.update(func(s *change.SourceState) { s.Connected = true })
 	fork, err := int64(0), error(nil)
 	if full {
-		err = r.load(ctx, history, answer[2], keys)
+		err = r.load(ctx, history, answer[2], source)
 	} else if history != r.at.History {
 		fork, err = r.findFork(ctx, history)
 	}
 	if err == nil && r.rows != nil {
-		err = r.rows.begin(ctx, full)
+		err = r.rows.begin(ctx, full, source)
 	}
 	if err != nil {
 		return err
@@ -185,6 +237,8 @@ func (r *replica) run(ctx context.Context, answer []string, fresh bool, keys int
 			return nil
 		} else if r.rows == nil && r.at.Number < r.held {
 			return staleError("the target has commands that the new primary lacks")
+		} else if r.rows == nil && r.at.Number < r.start.Skip.Last(r.series) { // its number would go to another one
+			return staleError("the new primary lacks a transaction that the flow was told to skip")
 		}
 		// The checkpoint must name the new history before the target has anything of it.
 		// It may have to stay at an earlier offset, which the two histories share.
@@ -200,7 +254,10 @@ func (r *replica) run(ctx context.Context, answer []string, fresh bool, keys int
 	})
 }
 
-const errBacklog = staleError("the server's backlog no longer reaches the flow's position (see repl-backlog-size)")
+const (
+	errBacklog = staleError("the server's backlog no longer reaches the flow's position (see repl-backlog-size)")
+	errHistory = staleError("the server's replication history lacks the flow's position, as after a restart, or a break of over repl-backlog-ttl")
+)
 
 // findFork returns the first offset at which a history differs from the position's.
 func (r *replica) findFork(ctx context.Context, history string) (int64, error) {
@@ -213,15 +270,16 @@ func (r *replica) findFork(ctx context.Context, history string) (int64, error) {
 	return strconv.ParseInt(info["second_repl_offset"], 10, 64)
 }
 
-func (r *replica) load(ctx context.Context, history, offset string, keys int64) error {
+func (r *replica) load(ctx context.Context, history, offset string, source redislink.Copy) error {
 	start, err := strconv.ParseInt(offset, 10, 64)
 	if err != nil {
 		return errMalformed
 	}
-	err = r.copy(keys, func(emit func(change.Command) error) error {
+	err = r.copy(source, func(emit func(...change.Command) error) error {
 		header, err := r.answer()
 		if err == nil {
-			err = readRDB(r.in, emit)
+			// A replica passes its primary's stream on as it is, which goes on in the database that was last selected.
+			r.at.DB, err = readRDB(r.in, emit)
 		}
 		if mark, marked := strings.CutPrefix(header, "$EOF:"); marked && err == nil {
 			end := make([]byte, len(mark))
@@ -234,7 +292,8 @@ func (r *replica) load(ctx context.Context, history, offset string, keys int64) 
 	if err != nil {
 		return err
 	}
-	if r.at.History, r.at.Offset = history, start; r.rows != nil {
+	r.at.History, r.at.Offset, r.at.Unlisted, r.at.Emptied = history, start, 0, ""
+	if r.rows != nil {
 		return nil
 	}
 	return r.endCopy(ctx)

@@ -34,6 +34,8 @@ type rows struct {
 	// unread holds commands whose keys are not yet read. all is set if one of them names none.
 	unread []change.Command
 	all    bool
+	// relisting is set while a book that was lost is filled again.
+	relisting bool
 }
 
 func openRows(c *carrier) (r *rows, err error) {
@@ -45,20 +47,55 @@ func openRows(c *carrier) (r *rows, err error) {
 
 func (r *rows) full() bool { return r != nil && len(r.unread) >= 5*parcelCount }
 
-// begin comes before the stream, which may follow a full copy.
-func (r *rows) begin(ctx context.Context, copied bool) error {
-	if copied && r.book.Lost {
+// checkCopy comes before a full copy. It halts if that would leave wrong rows, or remove most of them from the target.
+func (r *rows) checkCopy(ctx context.Context, source redislink.Copy) error {
+	if r.book.Lost {
 		return change.Haltf(binlog.GTID{}, "", "%w, and %w", errBacklog, r.book.Loss())
-	} else if r.all = (copied || r.book.Lost || r.book.Stale) && r.flow.Source.Redis.Copy != config.CopyNever; !copied && !r.all {
+	} else if r.flow.Source.Redis.Exclusive || !source.LostData(0, 1) {
 		return nil
 	}
+	if r.at.Emptied != source.Run {
+		var kept, gone int64
+		err := r.book.Unseen(shelf, &book.Seen{}, func(stored [][]byte) error {
+			keys := parseKeys(stored)
+			n, err := countExisting(ctx, r.client, keys)
+			kept, gone = kept+n, gone+int64(len(keys))-n
+			return err
+		})
+		if err != nil || !source.LostData(kept, gone) {
+			return err
+		}
+	}
+	// The flow stays halted until the server restarts, also if new keys fill it up again.
+	if r.told.History != "" {
+		emptied := r.told
+		emptied.Emptied = source.Run
+		if err := r.post(emptied); err != nil {
+			return err
+		}
+	}
+	return change.Haltf(binlog.GTID{}, "", "the source has come back empty, or without most of the keys that the target has rows of, %s", redislink.EmptiedAdvice)
+}
+
+// begin comes before the stream, which may follow a full copy.
+func (r *rows) begin(ctx context.Context, copied bool, source redislink.Copy) error {
+	if copied { // the server may have changed since the check before the copy
+		if err := r.checkCopy(ctx, source); err != nil {
+			return err
+		}
+	}
+	r.all = (copied || r.book.Lost || r.book.Stale) && r.flow.Source.Redis.Copy != config.CopyNever
+	if !copied && !r.all {
+		return nil
+	}
+	r.relisting = r.book.Lost
 	r.book.Lost, r.book.Stale = false, false
 	return r.endCopy(ctx)
 }
 
 func (r *rows) take(commands []change.Command) {
 	for _, c := range commands {
-		if name := string(c.Args[0]); isSweeping(c) {
+		if name := string(c.Args[0]); redislink.IsSweeping(c) {
 			r.all = true
 		} else if name != "FUNCTION" && name != "SCRIPT" {
 			r.unread = append(r.unread, c)
@@ -104,16 +141,26 @@ func (r *rows) named(ctx context.Context) ([]key, error) {
 			return nil, fmt.Errorf("asking for the keys of %s: %w", c.Args[0], err)
 		}
 		for _, name := range names {
-			keys[key{c.DB, name}] = true
+			keys[key{DB: c.DB, Name: name}] = true
 		}
-		if _, to, moves := moved(c); moves {
+		if _, to, moves := redislink.Moved(c); moves {
 			keys[to] = true
 		}
 	}
 	return slices.Collect(maps.Keys(keys)), nil
 }
 
-func (k key) bytes() []byte { return fmt.Appendf(nil, "%d:%s", k.db, k.name) }
+func keyBytes(k key) []byte { return fmt.Appendf(nil, "%d:%s", k.DB, k.Name) }
+
+// parseKeys is the inverse of keyBytes.
+func parseKeys(stored [][]byte) (keys []key) {
+	for _, b := range stored {
+		digits, name, _ := strings.Cut(string(b), ":")
+		db, _ := strconv.Atoi(digits) // keyBytes has written it
+		keys = append(keys, key{DB: db, Name: name})
+	}
+	return keys
+}
 
 // compare reads every key that the server has, or that the target was given.
 func (r *rows) compare(ctx context.Context) error {
@@ -126,8 +173,8 @@ func (r *rows) compare(ctx context.Context) error {
 		err := r.client.Keys(ctx, db, "", func(names []string) error {
 			var keys []key
 			for _, name := range names {
-				keys = append(keys, key{db, name})
-				seen.Add(key{db, name}.bytes())
+				keys = append(keys, key{DB: db, Name: name})
+				seen.Add(keyBytes(key{DB: db, Name: name}))
 			}
 			r.copied.Add(int64(len(keys)))
 			return r.refresh(ctx, keys)
@@ -139,36 +186,37 @@ func (r *rows) compare(ctx context.Context) error {
 	if err := r.commit(); err != nil {
 		return err
 	}
-	return r.book.Unseen(shelf, &seen, func(stored [][]byte) error {
-		var keys []key
-		for _, b := range stored {
-			digits, name, _ := strings.Cut(string(b), ":")
-			db, _ := strconv.Atoi(digits) // bytes has written it
-			keys = append(keys, key{db, name})
+	if r.relisting {
+		// The stream may yet name keys that were gone before this scan, and whose rows the target has.
+		if info, err = r.client.Describe(ctx); err != nil {
+			return err
 		}
-		return r.refresh(ctx, keys)
-	})
+		r.at.Unlisted, r.relisting = server{info: info}.number("master_repl_offset"), false
+	}
+	return r.book.Unseen(shelf, &seen, func(stored [][]byte) error { return r.refresh(ctx, parseKeys(stored)) })
 }
 
 // refresh reads some keys, and stages the rows that differ from the target's.
 func (r *rows) refresh(ctx context.Context, keys []key) error {
 	keys = slices.DeleteFunc(keys, func(k key) bool {
 		m, _ := match(r.mappings, k)
-		return m == nil || strings.HasPrefix(k.name, redislink.ProgressPrefix)
+		return m == nil || strings.HasPrefix(k.Name, redislink.ProgressPrefix)
 	})
+	// A command may name a key that the source never had, and the target's row of that name is then its own.
+	unlisted := r.flow.Source.Redis.Copy == config.CopyNever || r.told.Offset < r.at.Unlisted
 	for some := range slices.Chunk(keys, fetchCount) {
-		values, err := fetch(ctx, r.client, some)
+		values, err := fetch(ctx, r.client, r.server, some)
 		if err != nil {
 			return err
 		}
 		for i, k := range some {
 			m, row := match(r.mappings, k)
 			if values[i].kind == "none" {
-				err = r.book.Delete(shelf, k.bytes(), m.table, row, true)
+				err = r.book.Delete(shelf, keyBytes(k), m.table, row, unlisted)
 			} else if err = m.fill(row, values[i]); err != nil {
-				return change.Haltf(binlog.GTID{}, m.table.String(), "the key %.200q of database %d %w; change or delete the key, or the source's tables", k.name, k.db, err)
+				return change.Haltf(binlog.GTID{}, m.table.String(), "the key %.200q of database %d %w; change or delete the key, or the source's tables", k.Name, k.DB, err)
 			} else {
-				err = r.book.Put(shelf, k.bytes(), m.table, row, 0)
+				err = r.book.Put(shelf, keyBytes(k), m.table, row, 0)
 			}
 			if err != nil {
 				return err

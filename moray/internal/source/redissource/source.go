@@ -5,6 +5,8 @@
 //   - A full copy leaves a gap in the numbers and has no position until it is
 //     applied whole. A gap beyond the position therefore means a copy that broke off.
 //   - The stream only goes on where the target has nothing that the server's history lacks.
+//   - A server is asked for a full copy only once the target has agreed to take it, and
+//     a CopyLimiter spaces the copies out, since each makes the server fork.
 package redissource
 
 import (
@@ -32,16 +34,33 @@ type position struct {
 	History string  `json:"history,omitempty"`
 	File    aofFile `json:"file,omitzero"`
 	Offset  int64   `json:"offset"`
+	// Base tells an AOF of several files from a new one whose files have the same names.
+	Base aofBase `json:"base,omitzero"`
 	// DB is the database that is selected there.
 	DB int `json:"db,omitempty"`
 	// Book is set if the flow makes rows.
 	Book book.Mark `json:"book,omitzero"`
+	// Unlisted is the offset up to which the target may have rows that the book lacks.
+	Unlisted int64 `json:"unlisted,omitempty"`
+	// Emptied is the redislink.Copy.Run of a server that was found to have lost most of the rows' keys.
+	Emptied string `json:"emptied,omitempty"`
+	// TwoWay is set once a write of the flow back has been seen.
+	TwoWay bool `json:"two_way,omitempty"`
+}
+
+// Options is what a source knows of the flow's earlier attempts.
+type Options struct {
+	// Rewound is set if an operator has had the flow begin anew, and TargetLost if the target needs a full copy.
+	Rewound, TargetLost bool
+	Limiter             *CopyLimiter
+	Logger              *zap.Logger
 }
 
 // Source is a change.Source.
 type Source struct {
 	flow   config.Flow
 	start  change.Start
+	opts   Options
 	log    *zap.Logger
 	series binlog.Series
 
@@ -51,8 +70,8 @@ type Source struct {
 }
 
 // New returns a source that has not yet connected.
-func New(flow config.Flow, start change.Start, log *zap.Logger) *Source {
-	return &Source{flow: flow, start: start, log: log, series: change.Series(flow.Name, config.TypeRedis)}
+func New(flow config.Flow, start change.Start, opts Options) *Source {
+	return &Source{flow: flow, start: start, opts: opts, log: opts.Logger, series: change.Series(flow.Name, config.TypeRedis)}
 }
 
 // State implements change.Source.
@@ -106,7 +125,10 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 		defer c.rows.book.Close()
 	}
 	fresh := from == nil
-	if beyond := (&binlog.GTIDSet{}); !fresh && c.rows == nil {
+	c.anew = fresh && (s.opts.Rewound || c.held == 0)
+	if !fresh && s.opts.TargetLost {
+		err = staleError("the target has lost commands that it had applied")
+	} else if beyond := (&binlog.GTIDSet{}); !fresh && c.rows == nil {
 		if beyond.AddRange(s.series, c.at.Number+1, c.held); !s.start.Held.Any.ContainsSet(beyond) {
 			err = staleError("a full copy has broken off")
 		}
@@ -122,7 +144,7 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 		case !is:
 			return err
 		case s.flow.Source.Redis.Copy != config.CopyAlways:
-			return change.Haltf(binlog.GTID{}, "", "%w, and copy is %s; set copy: always, or mend the target and `binweave moray rewind` the flow to begin anew",
+			return change.Haltf(binlog.GTID{}, "", "%w, and copy is %s; set copy: auto, or run `binweave moray rewind FLOW --to start` to begin anew",
 				stale, s.flow.Source.Redis.Copy)
 		}
 		s.log.Warn("taking a full copy, since " + stale.Error())
