@@ -125,6 +125,12 @@ func Observe(log *storage.Log) (*Merger, error) {
 	return m, nil
 }
 
+// Channels lists, by name, the channels that have a position in the log and were not removed.
+func (m *Merger) Channels() ([]string, error) {
+	cursors, err := storage.Saved[*record.Cursor](m.log, keyCursor)
+	return slices.Sorted(maps.Keys(cursors)), err
+}
+
 // Cursors returns how far each channel is merged, also those that are gone.
 func (m *Merger) Cursors() ([]*record.Cursor, error) {
 	named, errNamed := storage.Saved[*record.Cursor](m.log, keyCursor)

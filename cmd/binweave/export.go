@@ -75,6 +75,7 @@ func (a *app) exportCommand() *cobra.Command {
 	flags.String("start-after", "", "leave out this `GTID_SET`, which the backup has")
 	flags.String("start-at", "", "take this GTID or `POSITION` first")
 	flags.Bool("trust-clocks", false, "in a stop by time, let commit times alone order DDL and other nodes' use of its tables")
+	flags.Bool("allow-incomplete", false, "in a stop by time, export what the log has even if a channel may not have merged everything")
 	flags.StringVar(&dir, "dir", "", "read a data directory or the output of a merge, in place of asking the server")
 	cmd.MarkFlagsMutuallyExclusive("stop-before", "stop-after")
 	cmd.MarkFlagsMutuallyExclusive("start-after", "start-at")
@@ -103,6 +104,9 @@ func exportRequest(cmd *cobra.Command) (req export.Request, err error) {
 		}
 	}
 	req.Inclusive = flags.Changed("stop-after")
+	if req.AllowIncomplete, err = flags.GetBool("allow-incomplete"); err != nil {
+		return req, err
+	}
 	req.TrustClocks, err = flags.GetBool("trust-clocks")
 	return req, err
 }

@@ -158,6 +158,6 @@ func withLog(ctx context.Context, dir string, body request) error {
 	defer log.Close()
 	verbs := control.Mux{}
 	inspect.Handle(verbs, log)
-	export.Handle(verbs, log, nil)
+	export.Handle(verbs, export.Source{Log: log, Offline: weave.IsMergeOutput(dir)})
 	return body(ctx, verbs, nil)
 }

@@ -46,6 +46,13 @@ func (j *job) place(ctx context.Context, end binlog.Position) (err error) {
 		return err
 	}
 
+	if j.start.Latest > j.limit {
+		// The index has the times at which a standby applied, so the transactions themselves must be looked at.
+		if j.start, err = j.log.Landmark(storage.NearTime(j.limit + 1)); err != nil {
+			return err
+		}
+	}
+
 	lacking := j.start.Executed.Minus(j.have)
 	switch oldest := j.log.Files()[0].Name; {
 	case j.req.After != nil && !lacking.IsEmpty():
@@ -115,10 +122,11 @@ func (j *job) find(ctx context.Context, t inspect.Target, end binlog.Position) (
 
 // isLate reports whether a transaction is stamped after the stop.
 func (j *job) isLate(g *binlog.GTIDEvent) bool {
-	if g.Length == 0 && !j.req.Inclusive { // MySQL 5.7: it may be at the very end of its second
-		return g.CommitTime+999_999 > j.limit
+	committed, exact := g.FirstCommit()
+	if !exact && !j.req.Inclusive { // it may be at the very end of its second
+		return committed+999_999 > j.limit
 	}
-	return g.CommitTime > j.limit
+	return committed > j.limit
 }
 
 func errOvertaken(err error) error { return fmt.Errorf("a purge has overtaken the export: %w", err) }

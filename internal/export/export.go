@@ -5,6 +5,7 @@
 //   - A cut by time takes nothing that is stamped later, and nothing that follows
 //     from what it leaves out.
 //   - What the start lacks and the log no longer holds is an error, not a hole.
+//     So is a stop by time up to which a channel is not known to be merged.
 //   - Memory holds one event, and a few buffers.
 //
 // The files are made where the log is, and travel as rows that each begin with
@@ -44,6 +45,8 @@ type Request struct {
 	Inclusive bool `json:"inclusive,omitempty"`
 	// TrustClocks lets commit times alone order DDL and other nodes' use of its objects.
 	TrustClocks bool `json:"trust_clocks,omitempty"`
+	// AllowIncomplete turns the refusal of a stop by time that may leave a hole into warnings.
+	AllowIncomplete bool `json:"allow_incomplete,omitempty"`
 }
 
 // Report says what an export holds.
@@ -78,21 +81,34 @@ type Held struct {
 // Channel is a source of the log.
 type Channel struct {
 	Name string
-	// Through is when its node was last known to have nothing unmerged, or zero.
-	Through time.Time
+	// Lag says why the log may lack something that the node committed before the stop.
+	// It is nil if the node has shown that the log does not.
+	Lag error
+}
+
+// Channels asks the nodes whether the log has all that they committed up to a time.
+type Channels func(ctx context.Context, until time.Time) []Channel
+
+// Source is the log to export from.
+type Source struct {
+	Log *storage.Log
+	// Channels is nil for a log that no server has open.
+	Channels Channels
+	// Offline is set for the output of a merge, which has all of the files that it was given.
+	Offline bool
 }
 
 type progress struct{ Done, Total int64 }
 
-// Handle adds the verb to m. channels is nil for a log that no server has open.
-func Handle(m control.Mux, log *storage.Log, channels func() []Channel) {
+// Handle adds the verb to m.
+func Handle(m control.Mux, source Source) {
 	// It shows no more than a dump, so it needs no admin.
 	m.HandleRaw(verb, false, func(ctx context.Context, args []byte, emit func([]byte) error) error {
 		var req Request
 		if json.Unmarshal(args, &req) != nil {
 			return errors.New("cannot read the arguments of export; use the same version of binweave as the server")
 		}
-		j := newJob(log, req, channels, emit)
+		j := newJob(source, req, emit)
 		defer j.in.close()
 		return j.run(ctx)
 	})

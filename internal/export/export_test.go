@@ -1,13 +1,13 @@
 package export
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/inspect"
@@ -112,19 +112,27 @@ func TestAHoleOrAStartPastTheStopIsRefused(t *testing.T) {
 	}
 }
 
-func TestWarningsNameWhatMayBeMissing(t *testing.T) {
+func TestAChannelThatMayLagIsRefused(t *testing.T) {
 	log, _ := sample(t) // the last of a is stamped 8, and of b 7
+	lag := errors.New("it is down")
 	for _, c := range []struct {
-		stop     int64
-		bThrough int64
-		want     []string
+		stop    int64
+		bLag    error
+		refused bool
+		want    []string
 	}{
-		{7, 0, nil},
-		{8, 0, []string{"channel b may not"}},
-		{8, 8, nil},
-		{9, 9, []string{"past the end", "channel a may not"}},
+		{7, lag, false, nil},
+		{8, lag, true, []string{"channel b may not"}},
+		{8, nil, false, nil},
+		{9, nil, true, []string{"past the end", "channel a may not"}},
 	} {
-		_, report, err := log.export(t, Request{Stop: at(c.stop)}, Channel{Name: "a"}, Channel{"b", time.UnixMicro(epoch + c.bThrough)})
+		channels := []Channel{{"a", lag}, {"b", c.bLag}}
+		if _, _, err := log.export(t, Request{Stop: at(c.stop)}, channels...); c.refused {
+			wantWords(t, err, "hole", "it is down", "--allow-incomplete")
+		} else {
+			must(t, err)
+		}
+		_, report, err := log.export(t, Request{Stop: at(c.stop), AllowIncomplete: true}, channels...)
 		must(t, err)
 		if wantWords(t, report.Warnings, c.want...); len(report.Warnings) != len(c.want) {
 			t.Errorf("%+v: %q", c, report.Warnings)
@@ -199,7 +207,7 @@ func TestStopAfterAPositionBetweenTransactionsTakesNoMore(t *testing.T) {
 
 func TestAPurgeDuringTheSetUpLeavesNoHole(t *testing.T) {
 	log, all := sample(t)
-	j := newJob(log.Log, Request{From: byGTID(all[1])}, nil, func([]byte) error { return nil })
+	j := newJob(Source{Log: log.Log}, Request{From: byGTID(all[1])}, func([]byte) error { return nil })
 	end, _ := log.Tail()
 	must(t, j.place(t.Context(), end))
 	must(t, log.Purge(all[3].start.File))
@@ -231,7 +239,7 @@ func TestALockThatLiesBeforeItsUnlockIsNotTakenAlone(t *testing.T) {
 			&txn{channel: "b", time: 10, event: &seqevent.Event{Seq: 3, Action: seqevent.Lock, Unit: shop, After: 2}},
 			&txn{channel: "a", time: 18, rows: "blog"},
 			&txn{channel: "a", time: unlocked, event: &seqevent.Event{Seq: 2, Action: seqevent.Unlock, Unit: shop}})
-		_, report, err := log.export(t, Request{Stop: at(15)})
+		_, report, err := log.export(t, Request{Stop: at(15), AllowIncomplete: true})
 		must(t, err)
 		wantWords(t, fmt.Sprint(report.HeldBack, report.Warnings), words)
 	}

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/inspect"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/storage"
@@ -22,7 +24,8 @@ type job struct {
 	bounds
 	log      *storage.Log
 	req      Request
-	channels func() []Channel
+	channels Channels
+	offline  bool
 	in       *reader
 	out      writer
 	cut      *cut
@@ -45,9 +48,10 @@ type job struct {
 	isWaiting        bool
 }
 
-func newJob(log *storage.Log, req Request, channels func() []Channel, emit func([]byte) error) *job {
+func newJob(source Source, req Request, emit func([]byte) error) *job {
 	j := &job{
-		log: log, req: req, channels: channels, in: newReader(log), out: writer{emit: emit}, cut: newCut(req.TrustClocks),
+		log: source.Log, channels: source.Channels, offline: source.Offline,
+		req: req, in: newReader(source.Log), out: writer{emit: emit}, cut: newCut(req.TrustClocks),
 		report: Report{GTIDSet: &binlog.GTIDSet{}, Channels: []Taken{}, HeldBack: []Held{}, Warnings: []string{}},
 		have:   &binlog.GTIDSet{}, hole: &binlog.GTIDSet{}, current: &transaction{}, waiting: &transaction{},
 		forced: map[binlog.GTID]string{}, passed: map[string]bool{}, far: map[binlog.UUID]bool{},
@@ -59,7 +63,7 @@ func newJob(log *storage.Log, req Request, channels func() []Channel, emit func(
 }
 
 func (j *job) run(ctx context.Context) error {
-	channels, err := j.listChannels() // first, so that the log has what they vouch for
+	channels, err := j.listChannels(ctx) // first, so that the log has what they vouch for
 	if err != nil {
 		return err
 	}
@@ -71,7 +75,7 @@ func (j *job) run(ctx context.Context) error {
 		return err
 	}
 	if j.limit != noLimit {
-		if err := j.loadHistory(); err != nil {
+		if err := j.loadHistory(ctx); err != nil {
 			return err
 		}
 	}
@@ -92,23 +96,29 @@ func (j *job) run(ctx context.Context) error {
 	return j.out.send(rowReport, &j.report)
 }
 
-func (j *job) listChannels() (all []Channel, _ error) {
+var errNodeNotAsked = errors.New("no server is running to ask its node")
+
+// listChannels returns none unless the stop is a time.
+func (j *job) listChannels(ctx context.Context) (all []Channel, _ error) {
+	if j.req.Stop == nil || j.req.Stop.Time.IsZero() {
+		return nil, nil
+	}
 	if j.channels != nil {
-		return j.channels(), nil
+		return j.channels(ctx, j.req.Stop.Time), nil
 	}
 	m, err := merge.Observe(j.log)
 	if err != nil {
 		return nil, err
 	}
-	cursors, err := m.Cursors()
-	for _, c := range cursors {
-		all = append(all, Channel{Name: c.Channel})
+	names, err := m.Channels()
+	for _, name := range names {
+		all = append(all, Channel{Name: name, Lag: errNodeNotAsked})
 	}
 	return all, err
 }
 
 // loadHistory finds the forced unlocks, and those that lie after their locks, as a wrong unlocks_before_start leaves them.
-func (j *job) loadHistory() error {
+func (j *job) loadHistory(ctx context.Context) error {
 	latest, early := map[seqevent.Unit]uint64{}, map[uint64]binlog.GTID{}
 	for e, err := range merge.History(j.log) {
 		if err != nil {
@@ -120,11 +130,22 @@ func (j *job) loadHistory() error {
 			early[e.After] = e.GTID
 		} else if lock, ok := early[e.Seq]; ok {
 			j.inverted = append(j.inverted, [2]binlog.GTID{lock, e.GTID})
-			j.cut.seqs[e.Seq] = e.Time.UnixMicro() > j.limit
+			j.cut.seqs[e.Seq] = j.isUnlockLate(ctx, e)
 		}
 		latest[e.Unit] = e.Seq
 	}
 	return nil
+}
+
+// isUnlockLate goes by the unlock's transaction, since the history has the time at which a standby applied it.
+func (j *job) isUnlockLate(ctx context.Context, unlock merge.Merged) bool {
+	committed := unlock.Time
+	if entry, err := inspect.Find(ctx, j.log, inspect.Target{GTID: unlock.GTID}); err == nil { // it may be purged
+		if t, err := inspect.Describe(j.log, entry); err == nil {
+			committed = t.Time
+		}
+	}
+	return committed.UnixMicro() > j.limit
 }
 
 func (j *job) scan(ctx context.Context) error {
@@ -155,7 +176,7 @@ func (j *job) scan(ctx context.Context) error {
 		if err := j.step(entry); err != nil {
 			return err
 		}
-		if t := j.current; t.late && !j.far[t.gtid.UUID] && t.opening.CommitTime-j.limit > lookAhead {
+		if t := j.current; t.late && !j.far[t.gtid.UUID] && t.committed()-j.limit > lookAhead {
 			if j.far[t.gtid.UUID] = true; j.isOver() {
 				break
 			}
@@ -221,10 +242,10 @@ func (j *job) step(entry storage.Entry) error {
 		return err
 	}
 	j.seen.Add(t.gtid)
-	j.latest = max(j.latest, t.opening.CommitTime)
+	j.latest = max(j.latest, t.committed())
 	if entry.Start.Compare(j.from) < 0 || j.have.Contains(t.gtid) {
 		if j.out.previous.Add(t.gtid); t.late {
-			return errPastStop(fmt.Sprintf("%s, stamped %s", t.gtid, formatTime(t.opening.CommitTime)))
+			return errPastStop(fmt.Sprintf("%s, stamped %s", t.gtid, formatTime(t.committed())))
 		}
 		return j.settle(false)
 	}
@@ -269,7 +290,7 @@ func (j *job) take(t *transaction) error {
 	if i < 0 {
 		i, r.Channels = len(r.Channels), append(r.Channels, Taken{})
 	}
-	r.Channels[i] = Taken{t.channel, r.Channels[i].Transactions + 1, t.gtid, time.UnixMicro(t.opening.CommitTime).UTC()}
+	r.Channels[i] = Taken{t.channel, r.Channels[i].Transactions + 1, t.gtid, time.UnixMicro(t.committed()).UTC()}
 	r.Transactions++
 	r.GTIDSet.Add(t.gtid)
 	return j.out.copy(j.in, t)
@@ -301,26 +322,31 @@ func (j *job) conclude(channels []Channel) error {
 	if j.limit == noLimit {
 		return nil
 	}
-	for _, pair := range j.inverted {
-		if taken := j.report.GTIDSet; taken.Contains(pair[0]) && !taken.Contains(pair[1]) && !j.have.Contains(pair[1]) {
-			warn("the lock in %s is taken without its unlock, in %s, which the log has after it; stop before that lock", pair[0], pair[1])
-		}
-	}
-	if !j.hole.IsEmpty() {
-		warn("the start lacks %s, which lies before a channel's start, and may have committed before the stop", j.hole)
-	}
 	if len(j.passed) == 0 && j.latest > 0 {
 		warn("the stop lies past the end of the log, whose latest transaction is stamped %s", formatTime(j.latest))
 	}
-	var doubtful []string
-	for _, c := range channels {
-		if !j.passed[c.Name] && c.Through.UnixMicro() <= j.limit {
-			doubtful = append(doubtful, c.Name)
+	var holes []string
+	for _, pair := range j.inverted {
+		if taken := j.report.GTIDSet; taken.Contains(pair[0]) && !taken.Contains(pair[1]) && !j.have.Contains(pair[1]) {
+			holes = append(holes, fmt.Sprintf("the lock in %s is taken without its unlock, in %s, which the log has after it", pair[0], pair[1]))
 		}
 	}
-	slices.Sort(doubtful)
-	for _, name := range slices.Compact(doubtful) {
-		warn("channel %s may not have merged everything up to the stop: the log has nothing later from it, and its node is not known to have been idle", name)
+	if !j.hole.IsEmpty() {
+		holes = append(holes, fmt.Sprintf("the start lacks %s, which lies before a channel's start, and may have committed before the stop", j.hole))
 	}
+	for _, c := range channels {
+		switch {
+		case c.Lag == nil || j.passed[c.Name]:
+		case j.offline:
+			warn("the files of channel %s have nothing later than the stop; check that the merge was given all of them", c.Name)
+		default:
+			holes = append(holes, fmt.Sprintf("channel %s may not have merged everything up to the stop: %v", c.Name, c.Lag))
+		}
+	}
+	if len(holes) > 0 && !j.req.AllowIncomplete {
+		return fmt.Errorf("the export may have a hole, so nothing was written: %s; "+
+			"let the channels catch up or stop earlier, or take what the log has with --allow-incomplete", strings.Join(holes, "; "))
+	}
+	j.report.Warnings = append(j.report.Warnings, holes...)
 	return nil
 }

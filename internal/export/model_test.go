@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/control"
@@ -123,7 +124,7 @@ func (l *testLog) add(t tester, all ...*txn) {
 
 func (l *testLog) verbs(channels ...Channel) control.Mux {
 	m := control.Mux{}
-	Handle(m, l.Log, func() []Channel { return channels })
+	Handle(m, Source{Log: l.Log, Channels: func(context.Context, time.Time) []Channel { return channels }})
 	return m
 }
 

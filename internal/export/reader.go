@@ -30,6 +30,12 @@ type transaction struct {
 	commitsXA bool
 }
 
+// committed is when its node committed it, in microseconds, whichever host the channel read.
+func (t *transaction) committed() int64 {
+	micros, _ := t.opening.FirstCommit()
+	return micros
+}
+
 // reader reads transactions, mostly one after another.
 type reader struct {
 	log  *storage.Log

@@ -56,7 +56,10 @@ func (r *reader) locate(ctx context.Context, t Target) (storage.Entry, error) {
 		return r.first(storage.NearGTID(t.GTID), "is "+t.GTID.String(), func(g *binlog.GTIDEvent) bool { return g.GTID == t.GTID })
 	case !t.Time.IsZero():
 		micros := t.Time.UnixMicro()
-		return r.first(storage.NearTime(micros), "committed at or after "+t.Time.Format(time.RFC3339Nano), func(g *binlog.GTIDEvent) bool { return g.CommitTime >= micros })
+		return r.first(storage.NearTime(micros), "committed at or after "+t.Time.Format(time.RFC3339Nano), func(g *binlog.GTIDEvent) bool {
+			committed, _ := g.FirstCommit()
+			return committed >= micros
+		})
 	case t.Channel == "" && strings.HasPrefix(t.Position.File, storage.BaseName+"."):
 		return r.atGlobal(t.Position)
 	default:

@@ -85,10 +85,11 @@ func damaged(entry storage.Entry, err error) error {
 
 func (r *reader) describe(entry storage.Entry) (Transaction, error) {
 	g, err := r.open(entry)
+	committed, _ := g.FirstCommit()
 	t := Transaction{
 		GTID: g.GTID, File: entry.Start.File, Position: entry.Start.Offset, Size: entry.Length,
 		Channel: entry.Origin.Channel, SourceFile: entry.Origin.Start.File, SourcePosition: entry.Origin.Start.Offset,
-		Time: time.UnixMicro(g.CommitTime).UTC(), Changes: []string{},
+		Time: time.UnixMicro(committed).UTC(), Changes: []string{},
 	}
 	if err != nil {
 		return t, err

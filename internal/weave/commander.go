@@ -32,7 +32,7 @@ type commander struct {
 func newCommander(s *server) commander {
 	m := control.Mux{}
 	inspect.Handle(m, s.log)
-	export.Handle(m, s.log, s.exportChannels)
+	export.Handle(m, export.Source{Log: s.log, Channels: s.exportChannels})
 	s.source.Handle(m)
 	GetStatus.HandleOne(m, func(context.Context, control.None) (Status, error) { return s.status(), nil })
 	GetOwners.HandleAll(m, func(context.Context, control.None) ([]Owner, error) { return s.owners(), nil })

@@ -53,10 +53,16 @@ func logOptions(cfg *config.Config) storage.Options {
 	}
 }
 
+// IsMergeOutput tells the output of an offline merge from a data directory.
+func IsMergeOutput(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, offlineIndexDir))
+	return err == nil
+}
+
 // OpenLog opens, for reading, the log in a data directory or in the output of an offline merge.
 func OpenLog(dir string) (*storage.Log, error) {
 	opts := storage.Options{Dir: dir, IndexDir: filepath.Join(dir, offlineIndexDir)}
-	if _, err := os.Stat(opts.IndexDir); err != nil {
+	if !IsMergeOutput(dir) {
 		opts = storage.Options{Dir: filepath.Join(dir, binlogDir), IndexDir: filepath.Join(dir, indexDir)}
 	}
 	log, err := storage.OpenReadOnly(opts)

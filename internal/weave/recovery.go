@@ -7,33 +7,56 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
+	"time"
 
+	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/export"
 	"github.com/binweave/binweave/internal/fsck"
 	"github.com/binweave/binweave/internal/handoff"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/storage"
 )
 
-// exportChannels tells an export up to when each channel is known to be merged.
-func (s *server) exportChannels() (all []export.Channel) {
-	in := s.running()
-	if in == nil {
-		for _, c := range s.roster().channels {
-			all = append(all, export.Channel{Name: c.Name})
-		}
-		return all
+// exportWait is how long an export waits for the channels to merge what their nodes had committed.
+const exportWait = 5 * time.Second
+
+// exportChannels implements export.Channels.
+func (s *server) exportChannels(ctx context.Context, until time.Time) []export.Channel {
+	ctx, cancel := context.WithTimeout(ctx, exportWait)
+	defer cancel()
+	if now := time.Now(); until.After(now) {
+		until = now
 	}
-	for _, m := range in.channels.list() {
-		c, fetched := export.Channel{Name: m.cfg.Name}, m.channel.Status()
-		if merged := in.merger.Status(c.Name); fetched.CaughtUp && merged.Oldest.IsZero() && merged.Position == fetched.Position {
-			c.Through = fetched.Heard
-		}
-		all = append(all, c)
+	r := s.roster()
+	all := make([]export.Channel, len(r.channels))
+	var asking sync.WaitGroup
+	for i, c := range r.channels {
+		asking.Go(func() { all[i] = export.Channel{Name: c.Name, Lag: s.awaitMerged(ctx, r, c, until)} })
 	}
+	asking.Wait()
 	return all
+}
+
+// awaitMerged returns nil once the log has all that a channel's node committed up to a time.
+func (s *server) awaitMerged(ctx context.Context, r *roster, c listed, until time.Time) error {
+	for attempt := 0; ; attempt++ {
+		cursor, err := r.merger.Cursor(c.Name)
+		if err != nil {
+			return err
+		}
+		_, merged := s.log.Head()
+		err = channel.CheckMerged(ctx, c.Channel, cursor, merged, until)
+		if err != nil && ctx.Err() != nil && attempt > 0 {
+			return channel.ErrUnmerged // the last answer that it gave
+		}
+		if !errors.Is(err, channel.ErrUnmerged) || c.stopped || !pause.For(ctx, 100*time.Millisecond) {
+			return err
+		}
+	}
 }
 
 // Fsck checks a data directory or the output of an offline merge, and changes nothing.
@@ -41,7 +64,7 @@ func Fsck(ctx context.Context, dir string, progress Progress) (*fsck.Report, err
 	cfg := config.Default("")
 	cfg.DataDir = dir
 	layout := fsck.Layout{Root: dir, Log: storage.Options{Dir: dir, IndexDir: filepath.Join(dir, offlineIndexDir)}}
-	if _, err := os.Stat(layout.Log.IndexDir); err != nil {
+	if !IsMergeOutput(dir) {
 		layout.Log, layout.Relay = logOptions(cfg), filepath.Join(dir, relayDir)
 		layout.States = []fsck.State{
 			{File: definitionsFile(cfg), Into: &map[string]amendment{}, IfLost: "make the changes to the channels again"},
