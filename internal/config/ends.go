@@ -181,6 +181,8 @@ type Kafka struct {
 	Schemas    bool   `json:"schemas"`
 	Tombstones bool   `json:"tombstones"`
 	Decimals   string `json:"decimals"`
+	// Truncates is set if TRUNCATE and DROP become messages.
+	Truncates bool `json:"truncates,omitempty"`
 }
 
 // Plugin is a sink that runs as another program.

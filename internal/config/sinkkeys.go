@@ -74,6 +74,7 @@ func (l loader) kafkaSink(s *Sink, known fields) decoder {
 		known["sasl"], known["topic"] = choice(&k.SASL, SASLPlain, SASLScram256, SASLScram512), template(&k.Topic, false, BlankFlow, BlankDB, BlankTable)
 		known["partitions"], known["decimals"] = number(&k.Partitions, 1, 10000), choice(&k.Decimals, DecimalsPrecise, DecimalsString, DecimalsDouble)
 		known["schemas"], known["tombstones"] = scalar(&k.Schemas, parseBool), scalar(&k.Tombstones, parseBool)
+		known["truncates"] = scalar(&k.Truncates, parseBool)
 		hasPassword, _ := onePassword(n) // account refuses two
 		f := l.account(&s.Link, TLSDisabled, known)(n)
 		switch {

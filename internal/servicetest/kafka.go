@@ -16,7 +16,7 @@ import (
 // KafkaVersion is that of the broker.
 const KafkaVersion = "4.4.0"
 
-// The one account of a broker's secure listener.
+// The one account of a broker's secure listener. It may do anything with a topic that has no ACL.
 const (
 	KafkaUser     = "moray"
 	KafkaPassword = "s3cret"
@@ -56,6 +56,9 @@ listener.name.secure.plain.sasl.jaas.config=org.apache.kafka.common.security.pla
 listener.name.secure.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 listener.name.secure.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 controller.listener.names=CONTROLLER
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS
+allow.everyone.if.no.acl.found=true
 log.dirs=data
 num.partitions=3
 auto.create.topics.enable=false

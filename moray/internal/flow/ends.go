@@ -110,7 +110,7 @@ func checkSink(ctx context.Context, own store.Values, cfg config.Flow, s config.
 	case config.TypeElasticsearch, config.TypeOpenSearch:
 		return searchsink.Check(ctx, s)
 	case config.TypeKafka:
-		return kafkasink.Check(ctx, s)
+		return kafkasink.Check(ctx, cfg.Name, s, found)
 	case config.TypePlugin:
 		return pluginsink.Check(ctx, cfg.Name, s.Plugin)
 	case config.TypeRemote:

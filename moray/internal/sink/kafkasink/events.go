@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"time"
 
@@ -29,15 +28,12 @@ type events struct {
 
 // shape is what the messages of one version of a table share.
 type shape struct {
-	topic string
 	// names is the part of an event's source that names the flow and the table.
 	names []byte
 	// The schemas are nil if they are not wanted.
 	keySchema, valueSchema []byte
 	object                 *plain.Object
 }
-
-var unfitForTopic = regexp.MustCompile(`[^\w.-]`)
 
 func mustMarshal(value any) []byte {
 	data, err := json.Marshal(value)
@@ -55,8 +51,7 @@ var sourceSchema = schema{Type: "struct", Name: "io.debezium.connector.mysql.Sou
 }}
 
 func (e *events) shape(table *change.Table) (*shape, error) {
-	topic := plain.Fill(e.cfg.Topic, e.flow, ddl.Object{DB: table.DB, Table: table.Name})
-	s := &shape{topic: unfitForTopic.ReplaceAllString(topic, "_"), object: plain.NewObject(table)}
+	s := &shape{object: plain.NewObject(table)}
 	s.names = fmt.Appendf(nil, `"version":"moray","connector":"mysql","name":%s,"db":%s,"table":%s,"server_id":0,"file":"","pos":0`,
 		mustMarshal(e.flow), mustMarshal(table.DB), mustMarshal(table.Name))
 	if s.object.Value = e.appendValue; !e.cfg.Schemas {
@@ -119,7 +114,7 @@ func (e *events) of(t *change.Txn, c *change.Change) (records []*kgo.Record, _ e
 	old, err := s.key(c.Table, c.Before)
 	key, failure := s.key(c.Table, c.After)
 	add := func(op string, key []byte, before, after change.Row, header string, other []byte) {
-		r := &kgo.Record{Topic: s.topic, Key: key}
+		r := &kgo.Record{Key: key}
 		if other != nil {
 			r.Headers = []kgo.RecordHeader{{Key: header, Value: other}}
 		}
@@ -135,7 +130,7 @@ func (e *events) of(t *change.Txn, c *change.Change) (records []*kgo.Record, _ e
 	}
 	if c.Before != nil {
 		if add("d", old, c.Before, nil, "__debezium.newkey", key); e.cfg.Tombstones && old != nil {
-			records = append(records, &kgo.Record{Topic: s.topic, Key: old})
+			records = append(records, &kgo.Record{Key: old})
 		}
 	}
 	if c.After != nil && t.Copy {
@@ -150,5 +145,5 @@ func (e *events) truncation(t *change.Txn, table ddl.Object) *kgo.Record {
 	// Neither fails without columns.
 	s, _ := e.shape(&change.Table{DB: table.DB, Name: table.Table})
 	value, _ := e.value(s, t, "t", nil, nil)
-	return &kgo.Record{Topic: s.topic, Value: value}
+	return &kgo.Record{Value: value}
 }

@@ -1,74 +1,118 @@
 package kafkasink
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"time"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
-// markerWait is how long a transaction that is open may be one that was committed a moment ago.
-const markerWait = time.Second
+// Partition 0 of the progress topic has the flow's record under the flow's name, and before it each
+// page of serial.Names under namesKey and the page's number. The record's header namesHeader has an
+// offset after which all pages are. They are written again every so often, to keep that offset near.
+const (
+	namesKey, namesHeader = "names/", "names_from"
+	namesDistance         = 2000
+)
 
-func (t *target) progressTopic() string { return "moray-progress-" + t.flow }
+func progressTopic(flow string) string { return "moray-progress-" + flow }
 
-// stableEnd returns the offset up to which the progress topic's transactions have ended.
-func (t *target) stableEnd(ctx context.Context) (int64, error) {
-	offset := func(listed kadm.ListedOffsets, err error) (int64, error) {
-		o, found := listed.Lookup(t.progressTopic(), 0)
-		if !found && err == nil {
-			err = kerr.UnknownTopicOrPartition
-		}
-		return o.Offset, cmp.Or(err, o.Err)
+func (t *target) progressTopic() string { return progressTopic(t.flow) }
+
+// compactOnly makes a topic keep the last message of each key for ever.
+var compactOnly = []kadm.AlterConfig{{Op: kadm.SetConfig, Name: "cleanup.policy", Value: new("compact")}}
+
+// keepProgress alters a progress topic whose messages expire, by a call that does so or only validates it.
+func keepProgress(ctx context.Context, name string, alter func(context.Context, []kadm.AlterConfig, ...string) (kadm.AlterConfigsResponses, error)) error {
+	answers, err := alter(ctx, compactOnly, name)
+	if err == nil && len(answers) > 0 {
+		err = answers[0].Err
 	}
-	for began := time.Now(); ; {
-		end, err := offset(t.admin.ListEndOffsets(ctx, t.progressTopic()))
-		stable, failure := offset(t.admin.ListCommittedOffsets(ctx, t.progressTopic()))
-		if err = cmp.Or(err, failure); err == nil && (stable >= end || time.Since(began) > markerWait) {
-			return stable, nil
-		} else if err != nil && !kerr.IsRetriable(err) || !pause.For(ctx, 20*time.Millisecond) { // a new topic takes a moment
-			return 0, cmp.Or(err, ctx.Err())
-		}
+	if isLasting(err) {
+		return serial.TargetFaultf("", "topic %s deletes old messages, so the flow would lose its progress while it is idle, and the flow may not change that: %w; "+
+			"set cleanup.policy=compact for the topic", name, err)
 	}
+	return err
 }
 
-// readRecord returns the last that is committed, or nil.
-func (t *target) readRecord(ctx context.Context) ([]byte, error) {
+// provideProgress makes the progress topic, or sees to it that one which somebody else has made loses nothing.
+func (t *target) provideProgress(ctx context.Context) error {
+	progress, err := t.provide(ctx, t.progressTopic(), 1, map[string]*string{"cleanup.policy": new("compact"), "segment.bytes": new("16777216")})
+	if err != nil {
+		return topicFault("", t.progressTopic(), err)
+	} else if progress.expires {
+		return keepProgress(ctx, progress.name, t.admin.AlterTopicConfigs)
+	}
+	return nil
+}
+
+// readRecord returns the last that is committed, or nil, and the offsets that the topic has.
+func (t *target) readRecord(ctx context.Context) (last *kgo.Record, _ span, _ error) {
+	all, err := t.spans(ctx, t.progressTopic())
+	kept := all[0]
+	for back := int64(tailLength); err == nil; back *= tailLength {
+		from := max(kept.end-back, kept.start)
+		err = t.read(ctx, t.progressTopic(), 0, span{from, kept.end}, func(r *kgo.Record) {
+			if string(r.Key) == t.flow {
+				last = r
+			}
+		})
+		if last != nil || from == kept.start {
+			break
+		}
+	}
+	return last, kept, err
+}
+
+func (t *target) readProgress(ctx context.Context) (found serial.Stored, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	end, err := t.stableEnd(ctx)
-	for back := int64(16); err == nil && end > 0; back *= 16 {
-		var last []byte
-		if last, err = t.lastBetween(ctx, max(end-back, 0), end); last != nil || back >= end {
-			return last, err
+	record, kept, err := t.readRecord(ctx)
+	if err != nil {
+		return found, err
+	}
+	t.namesFrom = kept.end
+	t.progressEnd.Store(kept.end)
+	if record == nil {
+		if kept.start > 0 {
+			found.Expired = "topic " + t.progressTopic()
+		}
+		return found, nil
+	}
+	found.Record = record.Value
+	for _, header := range record.Headers {
+		if from, err := strconv.ParseInt(string(header.Value), 10, 64); err == nil && header.Key == namesHeader {
+			t.namesFrom = max(from, kept.start)
 		}
 	}
-	return nil, err
+	pages := map[string][]byte{}
+	err = t.read(ctx, t.progressTopic(), 0, span{t.namesFrom, record.Offset + 1}, func(r *kgo.Record) {
+		if strings.HasPrefix(string(r.Key), namesKey) {
+			pages[string(r.Key)] = r.Value
+		}
+	})
+	found.Names = slices.Collect(maps.Values(pages))
+	return found, err
 }
 
-func (t *target) lastBetween(ctx context.Context, from, end int64) (last []byte, _ error) {
-	reader, err := kgo.NewClient(append(t.options, kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{t.progressTopic(): {0: kgo.NewOffset().At(from)}}))...)
-	if err != nil {
-		return nil, err
+// progressRecords returns the last messages of a batch, and the offset after which all pages are once they are committed.
+func (t *target) progressRecords(b serial.Batch, pages map[int][]byte) (records []*kgo.Record, namesFrom int64) {
+	namesFrom = t.namesFrom
+	if end := t.progressEnd.Load(); end-namesFrom > namesDistance {
+		namesFrom = end
+		b.Names.MarkAllUnsaved()
 	}
-	defer reader.Close()
-	for from < end {
-		fetches := reader.PollFetches(ctx)
-		if err := fetches.Err(); err != nil {
-			return nil, errors.Join(errors.New("reading the flow's progress"), err)
-		}
-		for _, r := range fetches.Records() {
-			if from = r.Offset + 1; !r.Attrs.IsControl() {
-				last = r.Value
-			}
-		}
+	maps.Copy(pages, b.Names.Unsaved())
+	for number, page := range pages {
+		records = append(records, &kgo.Record{Key: fmt.Append(nil, namesKey, number), Value: page})
 	}
-	return last, nil
+	header := kgo.RecordHeader{Key: namesHeader, Value: strconv.AppendInt(nil, namesFrom, 10)}
+	return append(records, &kgo.Record{Key: []byte(t.flow), Value: b.New, Headers: []kgo.RecordHeader{header}}), namesFrom
 }

@@ -3,6 +3,7 @@
 //   - A batch is one Kafka transaction, with the flow's record in a topic of its own.
 //   - The flow's transactional id shuts earlier writers out.
 //   - A row's messages share a partition, by the hash of its key that Kafka's own clients use.
+//   - Two tables share a topic only where the template says so.
 package kafkasink
 
 import (
@@ -11,17 +12,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
@@ -31,8 +33,6 @@ const (
 	patience              = 30 * time.Second
 	// transactionTimeout is below transaction.max.timeout.ms as Kafka sets it.
 	transactionTimeout = 10 * time.Minute
-	// A message may be as large as its topic allows, within these: Kafka's default, and half of socket.request.max.bytes.
-	usualMessage, largestMessage = 1 << 20, 50 << 20
 )
 
 type target struct {
@@ -42,8 +42,12 @@ type target struct {
 	client  *kgo.Client
 	admin   *kadm.Client
 	events  events
-	// limits has the most bytes of a message for each topic that is known to be there.
-	limits sync.Map
+	// topics has a *topic for each name, and routes the topic of each table.
+	topics sync.Map
+	routes map[ddl.Object]route
+	// The progress topic has all pages of names after the offset namesFrom, and ends at progressEnd or later.
+	namesFrom   int64
+	progressEnd atomic.Int64
 }
 
 // New returns a sink that is not yet open.
@@ -70,11 +74,11 @@ func options(cfg config.Sink) ([]kgo.Opt, error) {
 	return all[:len(all):len(all)], nil
 }
 
-// partitioner keeps the messages that have no key in order too, in the first partition.
-func partitioner(topic string) func(*kgo.Record, int) int {
-	byKey := kgo.StickyKeyPartitioner(nil).ForTopic(topic)
+// partitioner keeps the flow's progress, and the messages that have no key, in order too: in the first partition.
+func (t *target) partitioner(topic string) func(*kgo.Record, int) int {
+	byKey, isProgress := kgo.StickyKeyPartitioner(nil).ForTopic(topic), topic == t.progressTopic()
 	return func(r *kgo.Record, n int) int {
-		if r.Key == nil {
+		if r.Key == nil || isProgress {
 			return 0
 		}
 		return byKey.Partition(r, n)
@@ -84,16 +88,18 @@ func partitioner(topic string) func(*kgo.Record, int) int {
 // Load implements serial.Target.
 func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, err error) {
 	t.Close()
-	t.flow, t.events = flow, events{cfg: t.cfg.Kafka, flow: flow}
+	t.flow, t.events, t.routes = flow, events{cfg: t.cfg.Kafka, flow: flow}, map[ddl.Object]route{}
 	if t.options, err = options(t.cfg); err != nil {
 		return found, &change.HaltError{Err: err}
 	}
 	t.client, err = kgo.NewClient(append(t.options,
 		kgo.TransactionalID("moray-"+flow), kgo.TransactionTimeout(transactionTimeout), kgo.RecordDeliveryTimeout(2*patience),
-		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitioner)), kgo.MaxBufferedBytes(largestMessage+batchSize), kgo.ProducerLinger(5*time.Millisecond),
+		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(t.partitioner)), kgo.MaxBufferedBytes(largestMessage+batchSize), kgo.ProducerLinger(5*time.Millisecond),
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
-			limit, _ := t.limits.LoadOrStore(topic, int32(usualMessage))
-			return limit.(int32)
+			if known := t.known(topic); known != nil {
+				return int32(known.clientLimit)
+			}
+			return usualMessage
 		}),
 	)...)
 	if err != nil {
@@ -101,8 +107,8 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 	}
 	t.admin = kadm.NewClient(t.client)
 	context.AfterFunc(ctx, t.client.Close) // nothing else ends the wait for a message that may have arrived
-	if err = t.provide(ctx, t.progressTopic(), 1, map[string]*string{"cleanup.policy": new("compact"), "segment.bytes": new("16777216")}); err == nil {
-		found.Record, err = t.readRecord(ctx)
+	if err = t.provideProgress(ctx); err == nil {
+		found, err = t.readProgress(ctx)
 	}
 	if err != nil {
 		err = fmt.Errorf("Kafka at %s: %w", t.cfg.Link.Addresses[0], err) //nolint:staticcheck // a name
@@ -110,61 +116,62 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 	return found, err
 }
 
-// provide makes a topic unless it is there.
-func (t *target) provide(ctx context.Context, topic string, partitions int, settings map[string]*string) error {
-	if _, known := t.limits.Load(topic); known {
-		return nil
+// claim takes the transactional id, which ends the last writer's transaction one way or the other.
+func (t *target) claim(ctx context.Context, expected []byte) error {
+	if _, _, err := t.client.ProducerID(ctx); err != nil {
+		return err
 	}
-	has, err := t.has(ctx, topic)
-	if err == nil && !has {
-		_, err = t.admin.CreateTopic(ctx, int32(cmp.Or(partitions, -1)), -1, settings, topic)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	now, _, err := t.readRecord(ctx)
+	if err == nil && !bytes.Equal(cmp.Or(now, &kgo.Record{}).Value, expected) {
+		return serial.ErrMoved
 	}
-	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
-		return fmt.Errorf("topic %s: %w", topic, err)
-	}
-	limit := usualMessage
-	described, _ := t.admin.DescribeTopicConfigs(ctx, topic) // an account may write a topic that it may not describe
-	for _, one := range described {
-		for _, c := range one.Configs {
-			if n, err := strconv.Atoi(c.MaybeValue()); err == nil && c.Key == "max.message.bytes" {
-				limit = min(max(n, 512), largestMessage)
-			}
-		}
-	}
-	t.limits.Store(topic, int32(limit))
-	return nil
-}
-
-func (t *target) has(ctx context.Context, topic string) (bool, error) {
-	if _, known := t.limits.Load(topic); known {
-		return true, nil
-	}
-	topics, err := t.admin.ListTopics(ctx, topic)
-	return topics.Has(topic), err
+	return err
 }
 
 // Apply implements serial.Target.
 func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 	if b.Claims {
-		// Taking the id ends the last writer's transaction, one way or the other.
-		if _, _, err := t.client.ProducerID(ctx); err != nil {
+		if err := t.claim(ctx, b.Old); err != nil {
 			return err
-		} else if now, err := t.readRecord(ctx); err != nil {
-			return err
-		} else if !bytes.Equal(now, b.Old) {
-			return serial.ErrMoved
 		}
 	}
+	for pages := map[int][]byte{}; ; {
+		err := t.transact(ctx, b, pages)
+		oversize, is := errors.AsType[oversizeError](err)
+		if !is {
+			return err
+		} else if err := t.narrow(ctx, oversize.topic); err != nil {
+			return err
+		}
+	}
+}
+
+// transact writes a batch as one Kafka transaction.
+func (t *target) transact(ctx context.Context, b serial.Batch, pages map[int][]byte) error {
 	if err := t.client.BeginTransaction(); err != nil {
 		return err
 	}
+	t.events.id = binlog.GTID{} // its rows are counted anew
 	w := &writer{target: t}
-	err := w.write(ctx, b)
-	if err = cmp.Or(err, t.client.Flush(ctx), w.failure()); err == nil {
-		return t.client.EndTransaction(ctx, kgo.TryCommit)
+	err := w.write(ctx, b, pages)
+	if failure := t.client.Flush(ctx); failure != nil {
+		return failure
+	} else if err == nil {
+		err = w.failure()
 	}
-	// Until it is ended, the transaction holds up those who read only what is committed.
-	return cmp.Or(t.client.EndTransaction(ctx, kgo.TryAbort), err)
+	if err != nil {
+		// Until it is ended, the transaction holds up those who read only what is committed.
+		if failure := t.client.EndTransaction(ctx, kgo.TryAbort); failure != nil {
+			return failure
+		}
+		return err
+	} else if err := t.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
+		return err
+	}
+	t.namesFrom = w.namesFrom
+	return nil
 }
 
 // Close implements serial.Target.
@@ -174,8 +181,8 @@ func (t *target) Close() {
 	}
 }
 
-// Check logs in to a target.
-func Check(ctx context.Context, cfg config.Sink) error {
+// Check logs in to a target, and looks at the flow's progress topic if that is there.
+func Check(ctx context.Context, flow string, cfg config.Sink, found *change.Findings) error {
 	all, err := options(cfg)
 	if err != nil {
 		return err
@@ -185,5 +192,24 @@ func Check(ctx context.Context, cfg config.Sink) error {
 		return err
 	}
 	defer client.Close()
-	return client.Ping(ctx)
+	if err := client.Ping(ctx); err != nil {
+		return err
+	}
+	admin, name := kadm.NewClient(client), progressTopic(flow)
+	if has, err := exists(ctx, admin, name); err != nil || !has {
+		return err
+	}
+	s, err := describe(ctx, admin, name)
+	switch {
+	case err != nil:
+		return err
+	case s == settings{}:
+		found.Addf(change.LevelWarning, "the account may not describe the settings of topic %s; see to it that its cleanup.policy is compact", name)
+	case s.expires:
+		if err := keepProgress(ctx, name, admin.ValidateAlterTopicConfigs); err != nil {
+			return err
+		}
+		found.Addf(change.LevelWarning, "topic %s deletes old messages, so the flow will set its cleanup.policy to compact", name)
+	}
+	return nil
 }

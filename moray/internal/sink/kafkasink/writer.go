@@ -3,22 +3,57 @@ package kafkasink
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
-// writer produces the messages of one batch.
+// writer produces the messages of one Kafka transaction.
 type writer struct {
 	*target
+	// namesFrom is the target's once the transaction is committed.
+	namesFrom int64
+
 	mu    sync.Mutex
 	first error
+}
+
+// origin is the transaction and the table that a message is of. It is zero for the flow's progress.
+type origin struct {
+	id    binlog.GTID
+	table ddl.Object
+}
+
+// oversizeError is the refusal of a batch of messages, of which each alone may be small enough.
+type oversizeError struct {
+	error
+	topic *topic
+}
+
+// lastingFaults stay until somebody changes a topic or a right.
+var lastingFaults = []error{
+	kerr.InvalidRecord, kerr.InvalidTimestamp, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.PolicyViolation,
+}
+
+func isLasting(err error) bool {
+	return slices.ContainsFunc(lastingFaults, func(fault error) bool { return errors.Is(err, fault) })
+}
+
+// topicFault makes a halt of an error that any message for a topic would meet.
+func topicFault(table, topic string, err error) error {
+	if isLasting(err) {
+		return serial.TargetFaultf(table, "topic %s: %w; correct the topic's name or settings, or the account's rights", topic, err)
+	}
+	return fmt.Errorf("topic %s: %w", topic, err)
 }
 
 func (w *writer) failure() error {
@@ -27,7 +62,8 @@ func (w *writer) failure() error {
 	return w.first
 }
 
-func (w *writer) write(ctx context.Context, b serial.Batch) error {
+// write adds the pages of names that it produces to those of earlier attempts at the batch.
+func (w *writer) write(ctx context.Context, b serial.Batch, pages map[int][]byte) error {
 	var txn *change.Txn
 	rows := plain.Handler{
 		Row: func(c *change.Change) error {
@@ -35,15 +71,16 @@ func (w *writer) write(ctx context.Context, b serial.Batch) error {
 			if err != nil {
 				return err
 			}
-			return w.produce(ctx, change.HaltError{ID: txn.ID, Table: c.Table.String()}, records...)
-		},
-		Empty: func(table ddl.Object) error {
-			record := w.events.truncation(txn, table)
-			if has, err := w.has(ctx, record.Topic); err != nil || !has {
+			from := origin{txn.ID, ddl.Object{DB: c.Table.DB, Table: c.Table.Name}}
+			to, err := w.open(ctx, b.Names, from.table)
+			if err != nil {
 				return err
+			} else if to.compacted && records[0].Key == nil {
+				return keyless(from, to)
 			}
-			return w.produce(ctx, change.HaltError{ID: txn.ID, Table: table.String()}, record)
+			return w.produce(ctx, from, to, records...)
 		},
+		Empty: func(table ddl.Object) error { return w.truncate(ctx, b.Names, txn, table) },
 	}
 	var err error
 	for txn, err = range b.Txns {
@@ -54,32 +91,103 @@ func (w *writer) write(ctx context.Context, b serial.Batch) error {
 			return err
 		}
 	}
-	return w.produce(ctx, change.HaltError{}, &kgo.Record{Topic: w.progressTopic(), Key: []byte(w.flow), Value: b.New})
+	var records []*kgo.Record
+	records, w.namesFrom = w.progressRecords(b, pages)
+	return w.produce(ctx, origin{}, w.known(w.progressTopic()), records...)
 }
 
-// produce is given the place at which a refusal would halt.
-func (w *writer) produce(ctx context.Context, place change.HaltError, records ...*kgo.Record) error {
-	topic := records[0].Topic
-	refusal := func(err error) error {
-		for _, cause := range []error{kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed} {
-			if errors.Is(err, cause) {
-				return change.Haltf(place.ID, place.Table, "topic %s: %w; mend the topic's settings (such as max.message.bytes) or the account's rights, "+
-					"change the row with filters or a script"+change.OrSkip, topic, err)
-			}
-		}
+// open returns a table's topic, which it makes if need be.
+func (w *writer) open(ctx context.Context, names *serial.Names, table ddl.Object) (*topic, error) {
+	name, err := w.topicOf(ctx, names, table)
+	if err != nil {
+		return nil, err
+	}
+	to, err := w.provide(ctx, name, w.cfg.Kafka.Partitions, nil)
+	if err != nil {
+		return nil, topicFault(table.String(), name, err)
+	}
+	return to, nil
+}
+
+func (w *writer) truncate(ctx context.Context, names *serial.Names, txn *change.Txn, table ddl.Object) error {
+	if !w.cfg.Kafka.Truncates {
+		return nil
+	}
+	name, err := w.topicOf(ctx, names, table)
+	if err != nil {
+		return err
+	} else if has, err := exists(ctx, w.admin, name); err != nil || !has {
 		return err
 	}
-	if err := w.provide(ctx, topic, w.cfg.Kafka.Partitions, nil); err != nil {
-		return refusal(err)
+	to, err := w.open(ctx, names, table)
+	if err != nil {
+		return err
+	} else if to.compacted {
+		return plain.Refusef("its rows are gone, and topic %s is compacted, so it takes no message without a key to say that; remove truncates"+change.OrSkip, name)
 	}
+	return w.produce(ctx, origin{txn.ID, table}, to, w.events.truncation(txn, table))
+}
+
+func keyless(from origin, to *topic) error {
+	return serial.TargetFaultf(from.table.String(), "a message has no key, which topic %s refuses, as a compacted one does; "+
+		"set cleanup.policy=delete for the topic, or exclude the table", to.name)
+}
+
+// sizeOf returns at least the bytes of a batch that has only one message.
+func sizeOf(r *kgo.Record) int {
+	const overhead = 128
+	size := overhead + len(r.Key) + len(r.Value)
+	for _, header := range r.Headers {
+		size += len(header.Key) + len(header.Value)
+	}
+	return size
+}
+
+func (w *writer) produce(ctx context.Context, from origin, to *topic, records ...*kgo.Record) error {
 	for _, r := range records {
-		w.client.Produce(ctx, r, func(_ *kgo.Record, err error) {
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			if err != nil && w.first == nil {
-				w.first = refusal(err)
+		r.Topic = to.name
+		room, share := to.room, min(sizeOf(r), to.window)
+		if room != nil {
+			if err := room.Acquire(ctx, int64(share)); err != nil {
+				return err
+			}
+		}
+		alone := room != nil && share == to.window
+		w.client.Produce(ctx, r, func(r *kgo.Record, err error) {
+			if err != nil {
+				w.fail(refusal(from, to, r, alone, err))
+			} else if from == (origin{}) {
+				w.progressEnd.Store(r.Offset + 1)
+			}
+			if room != nil {
+				room.Release(int64(share))
 			}
 		})
 	}
 	return w.failure()
+}
+
+func (w *writer) fail(err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.first == nil {
+		w.first = err
+	}
+}
+
+// refusal explains a message's error. A broker refuses batches, so the message is the cause only if it was alone in its batch.
+func refusal(from origin, to *topic, r *kgo.Record, alone bool, err error) error {
+	tooLarge := errors.Is(err, kerr.MessageTooLarge) || errors.Is(err, kerr.RecordListTooLarge)
+	switch {
+	case tooLarge && !alone:
+		return oversizeError{err, to}
+	case tooLarge && from == origin{}:
+		return serial.TargetFaultf("", "topic %s: %w; raise its max.message.bytes", to.name, err)
+	case tooLarge:
+		return change.Haltf(from.id, from.table.String(), "topic %s refuses a message of %d bytes: %w; raise the topic's max.message.bytes, "+
+			"change the row with filters or a script"+change.OrSkip, to.name, len(r.Key)+len(r.Value), err)
+	case errors.Is(err, kerr.InvalidRecord) && r.Key == nil:
+		return keyless(from, to)
+	}
+	return topicFault(from.table.String(), to.name, err)
 }

@@ -59,6 +59,8 @@ type Stored struct {
 	Beyond *binlog.GTIDSet
 	// Names has the pages that earlier batches have stored.
 	Names [][]byte
+	// Expired names the place of a record that the target has deleted for its age, and not with the rows.
+	Expired string
 }
 
 // Batch is transactions, and the record that stands for all up to them.
@@ -97,6 +99,9 @@ type Options struct {
 	// Began is as in change.Held, and nil if no flow reads the target.
 	Began func(change.Origin) (bool, error)
 }
+
+// ExpiredSeries is the kind of change.Series that a halt for Stored.Expired names. It has no transactions.
+const ExpiredSeries = "expired"
 
 const recordVersion = 1
 
@@ -180,6 +185,14 @@ func (s *Sink) claim(ctx context.Context, claim change.Claim) error {
 		return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow with another kind of sink; give the flow a new name")
 	}
 	r.Applied.AddSet(cmp.Or(found.Beyond, &binlog.GTIDSet{}))
+	if found.Expired != "" && !promised.Stored.IsEmpty() {
+		// The halt needs a transaction for `resume --retry` to name.
+		if id := (binlog.GTID{Series: change.Series(claim.Flow, ExpiredSeries), Number: 1}); claim.Retry != id {
+			return change.Haltf(id, "", "retention has deleted the flow's progress from %s at %s; `binweave moray resume --retry` goes on from the flow's checkpoint, "+
+				"which writes the last few seconds' transactions again if the flow was not stopped cleanly", found.Expired, s.opts.Name)
+		}
+		r.Applied.AddSet(promised.Stored)
+	}
 	if lost := promised.Stored.Minus(r.Applied); !lost.IsEmpty() {
 		return change.Lost(s.opts.Name, lost)
 	}
