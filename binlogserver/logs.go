@@ -122,7 +122,7 @@ func (s *Server) Purge(before string) error {
 
 // waitForGTIDs is WAIT_FOR_EXECUTED_GTID_SET(set [, seconds]): 0 once the log has the set, 1 if time ran out.
 func (c *session) waitForGTIDs(ctx context.Context, args []any) (any, error) {
-	want, err := expression.Set(args[0])
+	want, err := c.scope(ctx).Set(args[0])
 	if err != nil {
 		return nil, err
 	}

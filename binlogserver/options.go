@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/password"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -31,6 +32,8 @@ type Options struct {
 	// Version is the MySQL version that clients are told. The default is 8.4.0-binweave.
 	Version string
 	Users   []User
+	// Throttle counts wrong passwords. It may be shared with other ports, or nil.
+	Throttle *password.Throttle
 
 	// CertFile and KeyFile name a PEM certificate and its key. Without them, a
 	// self-signed pair is generated once and kept in CertDir.
@@ -107,6 +110,7 @@ func (o *Options) complete() error {
 	o.MaxStatementSize = cmp.Or(o.MaxStatementSize, 16<<20)
 	o.HandshakeTimeout = cmp.Or(o.HandshakeTimeout, 10*time.Second)
 	o.WriteTimeout = cmp.Or(o.WriteTimeout, time.Minute)
+	o.Throttle = cmp.Or(o.Throttle, &password.Throttle{})
 	o.Logger = cmp.Or(o.Logger, zap.NewNop())
 	if o.Nodes == nil {
 		o.Nodes = noNodes{}

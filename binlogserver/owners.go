@@ -15,6 +15,14 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
 
+const (
+	// What a statement leases for each row of the table, and for each value of its result.
+	costPerOwner = 128
+	costPerValue = 32
+	// maxColumns is MySQL's limit for a table.
+	maxColumns = 4096
+)
+
 type ownerColumn struct {
 	name     string
 	describe func(name string) wire.Column
@@ -57,6 +65,9 @@ func ownerFields(s *ast.SelectStmt) (head []wire.Column, values []ast.ExprNode, 
 		return nil, nil, forward.ErrOwnDB
 	}
 	for _, field := range s.Fields.Fields {
+		if len(head) > maxColumns {
+			return nil, nil, mysql.NewDefaultError(mysql.ER_TOO_MANY_FIELDS)
+		}
 		if field.WildCard != nil {
 			for _, column := range ownerColumns {
 				head, values = append(head, column.describe(column.name)), append(values, columnNamed(column.name))
@@ -92,19 +103,14 @@ func (c *session) selectOwners(ctx context.Context, s *ast.SelectStmt, out wire.
 	if list := c.server.opts.Owners; list != nil {
 		owners = list()
 	}
+	if err := c.statementLease.Grow(costPerOwner * len(owners)); err != nil {
+		return err
+	}
 	matches := e.choose(s, owners)
-	e.values(&Owner{}, fields...) // a mistake shows even if no row matches
+	e.values(&Owner{}, fields) // a mistake shows even if no row matches
 	t := wire.Table{Head: head}
-	for _, o := range matches {
-		row := make(wire.Row, len(fields))
-		for i, value := range e.values(o, fields...) {
-			if value != nil {
-				row[i] = []byte(expression.Text(value))
-			}
-		}
-		if err := t.Row(row); err != nil {
-			return err
-		}
+	for i := 0; i < len(matches) && e.err == nil; i++ {
+		t.Rows = append(t.Rows, e.values(matches[i], fields))
 	}
 	if errors.Is(e.err, expression.ErrUnsupported) {
 		return forward.ErrOwnDB
@@ -137,12 +143,18 @@ func (e *ownerScope) value(row *Owner, node ast.ExprNode) (value any) {
 	return value
 }
 
-func (e *ownerScope) values(row *Owner, nodes ...ast.ExprNode) []any {
-	values := make([]any, len(nodes))
+// values computes a row of the result, whose memory stays leased until the statement ends.
+func (e *ownerScope) values(owner *Owner, nodes []ast.ExprNode) wire.Row {
+	row := make(wire.Row, len(nodes))
 	for i, node := range nodes {
-		values[i] = e.value(row, node)
+		if value := e.value(owner, node); value != nil {
+			row[i] = []byte(expression.Text(value))
+		}
+		if e.err == nil {
+			e.err = e.scope.Memory.Grow(costPerValue + 2*len(row[i]))
+		}
 	}
-	return values
+	return row
 }
 
 // choose applies WHERE, ORDER BY and LIMIT. Rows that tie go by database and table.

@@ -26,15 +26,20 @@ type prepared struct {
 	err error
 }
 
-// roomFor refuses to let a session's prepared statements grow past the limit of one statement.
-func (c *session) roomFor(size int) error {
+func (c *session) sizeOfPrepared() (size int) {
+	const perStatement = 256
 	for _, p := range c.prepared {
-		size += p.text.Size() + p.LongDataSize()
+		size += perStatement + p.text.Size() + p.LongDataSize()
 	}
-	if limit := c.server.opts.MaxStatementSize; size > limit {
+	return size
+}
+
+// roomFor leases so many more bytes for a session's prepared statements, which may not grow past the limit of one statement.
+func (c *session) roomFor(size int) error {
+	if limit := c.server.opts.MaxStatementSize; c.sizeOfPrepared()+size > limit {
 		return wire.Errorf(mysql.ER_OUT_OF_RESOURCES, "A session's prepared statements and their data may take %d bytes; close some", limit)
 	}
-	return nil
+	return c.leaseState(c.userVariables, size)
 }
 
 func (c *session) prepare(ctx context.Context, sql string) error {
@@ -51,6 +56,11 @@ func (c *session) prepare(ctx context.Context, sql string) error {
 	if err := c.roomFor(text.Size()); err != nil {
 		return err
 	}
+	release, err := c.leaseFor(text)
+	if err != nil {
+		return err
+	}
+	defer release()
 	p := &prepared{text: text, db: c.db, Parameters: wire.Parameters{Count: text.Parameters()}}
 	columns, err := c.describe(ctx, p)
 	if err != nil {
@@ -102,6 +112,9 @@ func (c *session) onPrepared(ctx context.Context, command byte, body []byte) err
 		return err
 	}
 	p := c.prepared[id]
+	if command != mysql.COM_STMT_SEND_LONG_DATA {
+		defer func() { _ = c.leaseState(c.userVariables, 0) }() // the others only give memory back
+	}
 	switch {
 	case command == mysql.COM_STMT_CLOSE:
 		delete(c.prepared, id)

@@ -40,6 +40,11 @@ func (c *session) query(ctx context.Context, sql string) error {
 
 // answer runs one statement and ends its result.
 func (c *session) answer(ctx context.Context, text statement.Text, result *wire.Result, more bool) error {
+	release, err := c.leaseFor(text)
+	if err != nil {
+		return err
+	}
+	defer release()
 	if !text.IsEmpty() {
 		c.show(func(a *activity) { a.info = text.Name() })
 		parsed, err := text.Parse()

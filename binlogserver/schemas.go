@@ -3,6 +3,8 @@ package binlogserver
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -51,7 +53,7 @@ func (c *session) use(ctx context.Context, db string) error {
 	if err := c.nodes.CheckDB(ctx, db); err != nil {
 		return err
 	}
-	c.db = db
+	c.db = strings.Clone(db) // or else it keeps all of the statement in memory
 	return nil
 }
 
@@ -60,7 +62,7 @@ func (c *session) forward(ctx context.Context, text statement.Text, parsed state
 	if err != nil {
 		return err
 	}
-	c.rowsRead = cmp.Or(q.Reads, c.rowsRead)
+	c.rowsRead = fmt.Sprintf("%.130s", cmp.Or(q.Reads, c.rowsRead))
 	drop := time.AfterFunc(stallLimit, func() {
 		c.log.Warn("dropped a client that stopped reading a forwarded result", zap.Duration("after", stallLimit))
 		c.kill()

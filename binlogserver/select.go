@@ -30,6 +30,9 @@ func (c *session) selectLocally(ctx context.Context, s *ast.SelectStmt, out wire
 		if err != nil {
 			return err
 		}
+		if err := scope.Hold(value); err != nil {
+			return err
+		}
 		name := field.Text()
 		if literal, ok := field.Expr.(ast.ValueExpr); ok {
 			if text, ok := literal.GetValue().(string); ok {
@@ -94,6 +97,7 @@ func (c *session) scope(ctx context.Context) *expression.Scope {
 	user := expression.Constant(c.user.Name + "@" + c.host)
 	return &expression.Scope{
 		Zone:     c.zone(),
+		Memory:   &c.statementLease,
 		Variable: func(v *ast.VariableExpr) (any, error) { return c.variable(ctx, v) },
 		Functions: map[string]expression.Function{
 			"version":       expression.Constant(c.versionForClient()),

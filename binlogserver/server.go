@@ -9,6 +9,7 @@
 //   - Nothing that a client sends writes to a node or locks rows there. A query
 //     holds its metadata locks while it runs, and a client that stops reading
 //     prolongs that by three seconds at most.
+//   - All clients together hold a bounded amount of memory; see limits.go.
 //   - No password reaches a log, an error or SHOW PROCESSLIST.
 //
 // docs/sql.md lists the statements and limits.
@@ -30,6 +31,7 @@ import (
 
 	"github.com/binweave/binweave/binlogserver/internal/forward"
 	"github.com/binweave/binweave/binlogserver/internal/login"
+	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 	"github.com/binweave/binweave/internal/binlog"
 )
@@ -40,14 +42,15 @@ const adminReserve = 4
 
 // Server is the MySQL protocol server.
 type Server struct {
-	opts      Options
-	version   int
-	users     map[string]User // without their passwords
-	door      login.Door
-	variables map[string]variable
-	globals   forward.Globals
-	budget    forward.Budget
-	started   time.Time
+	opts       Options
+	version    int
+	users      map[string]User // without their passwords
+	door       login.Door
+	variables  map[string]variable
+	globals    forward.Globals
+	budget     *memory.Budget
+	forwarding *forward.Limits
+	started    time.Time
 
 	mu       sync.Mutex
 	sessions map[uint32]*session
@@ -63,14 +66,17 @@ func New(opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	budget := newBudget(opts.MaxStatementSize)
 	s := &Server{
-		version:  binlog.VersionNumber(opts.Version),
-		users:    map[string]User{},
-		door:     login.Door{Version: opts.Version, Accounts: map[string]*login.Account{}, RequireTLS: opts.RequireTLS},
-		globals:  forward.Globals{Nodes: opts.Nodes, Defaults: nodeVariables},
-		started:  time.Now(),
-		sessions: map[uint32]*session{},
-		seated:   map[*session]bool{},
+		budget:     budget,
+		forwarding: forward.NewLimits(budget),
+		version:    binlog.VersionNumber(opts.Version),
+		users:      map[string]User{},
+		door:       login.Door{Version: opts.Version, Accounts: map[string]*login.Account{}, RequireTLS: opts.RequireTLS, Throttle: opts.Throttle},
+		globals:    forward.Globals{Nodes: opts.Nodes, Defaults: nodeVariables},
+		started:    time.Now(),
+		sessions:   map[uint32]*session{},
+		seated:     map[*session]bool{},
 		// Clients KILL their former id when they reconnect, so ids must differ after a restart.
 		lastID: uint32(time.Now().Unix()%1e6) * 1000,
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/binweave/binweave/binlogserver/internal/forward"
 	"github.com/binweave/binweave/binlogserver/internal/login"
+	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
 
@@ -33,6 +34,8 @@ type session struct {
 	db              string
 	nodes           forward.Session
 	sessionState
+	// statementLease covers the running statement, and stateLease the variables and prepared statements.
+	statementLease, stateLease memory.Lease
 
 	mu       sync.Mutex
 	activity activity
@@ -71,12 +74,14 @@ type activity struct {
 
 func newSession(s *Server, conn net.Conn, kill context.CancelFunc) *session {
 	c := &session{
-		server:   s,
-		address:  conn.RemoteAddr().String(),
-		conn:     wire.NewConn(conn, s.opts.WriteTimeout),
-		kill:     kill,
-		nodes:    forward.Session{Nodes: s.opts.Nodes, Budget: &s.budget},
-		activity: activity{user: "unauthenticated user", command: "Connect", state: "login", since: time.Now()},
+		server:         s,
+		address:        conn.RemoteAddr().String(),
+		conn:           wire.NewConn(conn, s.opts.WriteTimeout),
+		kill:           kill,
+		nodes:          forward.Session{Nodes: s.opts.Nodes, Limits: s.forwarding},
+		statementLease: s.budget.Lease(statementAllowance),
+		stateLease:     s.budget.Lease(stateAllowance),
+		activity:       activity{user: "unauthenticated user", command: "Connect", state: "login", since: time.Now()},
 	}
 	c.host, _, _ = net.SplitHostPort(c.address)
 	if local, ok := conn.LocalAddr().(*net.TCPAddr); ok {
@@ -88,6 +93,7 @@ func newSession(s *Server, conn net.Conn, kill context.CancelFunc) *session {
 
 func (c *session) reset() {
 	c.sessionState = sessionState{settings: map[string]any{}, userVariables: map[string]any{}, prepared: map[uint32]*prepared{}}
+	c.stateLease.ShrinkTo(0)
 	c.applySettings()
 }
 
@@ -104,6 +110,7 @@ func (c *session) show(change func(*activity)) {
 }
 
 func (c *session) run(ctx context.Context) {
+	defer c.releaseMemory()
 	defer c.nodes.Close()
 	err := c.login(ctx)
 	if err != nil && (wire.Code(err) != 0 || errors.Is(err, login.ErrTLS)) {
@@ -124,7 +131,7 @@ func (c *session) login(ctx context.Context) error {
 	defer cancel()
 	deadline, _ := ctx.Deadline()
 	c.conn.SetReadDeadline(deadline)
-	hello, err := s.door.Admit(c.conn, c.id, c.host)
+	hello, err := s.door.Admit(ctx, c.conn, c.id, c.address)
 	if err != nil {
 		return err
 	}
@@ -141,6 +148,7 @@ func (c *session) login(ctx context.Context) error {
 	}
 	c.conn.WriteOK(c.status(), 0)
 	err = c.conn.Flush()
+	c.conn.LeaseFrom(s.budget)
 	c.conn.Compress(hello.Capabilities)
 	return err
 }
@@ -246,7 +254,7 @@ func (c *session) status() (flags uint16) {
 // warn keeps a message for SHOW WARNINGS.
 func (c *session) warn(level string, err error) {
 	e := wire.AsError(err)
-	c.warnings = append(c.warnings, wire.RowOf(level, e.Code, e.Message))
+	c.warnings = append(c.warnings, wire.RowOf(level, e.Code, fmt.Sprintf("%.2048s", e.Message)))
 }
 
 func (c *session) needAdmin() error {

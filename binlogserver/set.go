@@ -34,18 +34,27 @@ func (c *session) set(ctx context.Context, s *ast.SetStmt) error {
 		} else if value, err = scope.Eval(a.Value); err != nil {
 			return err
 		}
+		if text, ok := value.(string); ok {
+			value = strings.Clone(text) // or else it keeps all of the statement in memory
+		}
+		if err := scope.Hold(value); err != nil {
+			return err
+		}
 		switch {
 		case a.Name == ast.SetNames || a.Name == ast.SetCharset:
 			err = c.setNames(settings, value, a.ExtendValue)
 		case a.IsSystem:
-			err = c.assign(settings, strings.ToLower(a.Name), a.IsGlobal, value)
+			err = c.assign(settings, strings.Clone(strings.ToLower(a.Name)), a.IsGlobal, value)
 		default:
-			users[strings.ToLower(a.Name)] = value
+			users[strings.Clone(strings.ToLower(a.Name))] = value
 			err = c.checkUserVariables(users)
 		}
 		if err != nil {
 			return err
 		}
+	}
+	if err := c.leaseState(users, 0); err != nil {
+		return err
 	}
 	c.settings, c.userVariables = settings, users
 	c.applySettings()
@@ -54,13 +63,16 @@ func (c *session) set(ctx context.Context, s *ast.SetStmt) error {
 
 type useDefault struct{}
 
-func (c *session) checkUserVariables(users map[string]any) error {
-	size := 0
+func sizeOfVariables(users map[string]any) (size int) {
 	for name, value := range users {
 		text, _ := value.(string)
 		size += len(name) + len(text)
 	}
-	if limit := c.server.opts.MaxStatementSize; len(users) > maxUserVariables || size > limit {
+	return size
+}
+
+func (c *session) checkUserVariables(users map[string]any) error {
+	if limit := c.server.opts.MaxStatementSize; len(users) > maxUserVariables || sizeOfVariables(users) > limit {
 		return wire.Errorf(mysql.ER_OUT_OF_RESOURCES, "A session may hold %d user variables and %d bytes in them", maxUserVariables, limit)
 	}
 	return nil
@@ -74,7 +86,7 @@ func (c *session) setNames(settings map[string]any, value any, collation ast.Val
 	}
 	delete(settings, "collation_connection")
 	if collation != nil {
-		settings["collation_connection"] = collation.GetString()
+		return c.assign(settings, "collation_connection", false, strings.Clone(collation.GetString()))
 	} else if name, ok := value.(string); ok {
 		if info, _ := charset.GetCharsetInfo(name); info != nil && info.Name != charset.CharsetUTF8MB4 {
 			settings["collation_connection"] = info.DefaultCollation

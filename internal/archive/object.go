@@ -13,6 +13,8 @@ const (
 	// at every block, and to the start of each event that is larger than one.
 	window = 2 << 20
 	step   = 256 << 10
+	// maxOpenFiles bounds the memory of those windows.
+	maxOpenFiles = 32
 )
 
 // object reads through one request for as long as its reader goes forward.
@@ -26,10 +28,26 @@ type object struct {
 	ring       []byte
 	start, end int64
 	body       io.ReadCloser
+	// counted is set while it is among the store's openFiles.
+	counted bool
 }
 
 // Open implements storage.Archive.
 func (s *Store) Open(key, suffix string) (storage.Part, error) {
+	o, err := s.open(key, suffix)
+	if err != nil {
+		return nil, err
+	}
+	o.counted = suffix == "" // an index is small, and open only briefly
+	if o.counted && s.openFiles.Add(1) > maxOpenFiles {
+		o.Close()
+		return nil, fmt.Errorf("%d readers are in archived files, which is the limit; try again", maxOpenFiles)
+	}
+	o.ring = make([]byte, min(o.size, window))
+	return o, nil
+}
+
+func (s *Store) open(key, suffix string) (*object, error) {
 	body, size, err := s.get(key+suffix, 0)
 	if err != nil {
 		return nil, err
@@ -38,7 +56,7 @@ func (s *Store) Open(key, suffix string) (storage.Part, error) {
 		body.Close()
 		return nil, s.explain(key, fmt.Errorf("it sent %s without a length", key+suffix))
 	}
-	return &object{store: s, key: key + suffix, size: size, body: body, ring: make([]byte, min(size, window))}, nil
+	return &object{store: s, key: key + suffix, size: size, body: body}, nil
 }
 
 func (o *object) Size() (int64, error) { return o.size, nil }
@@ -103,5 +121,9 @@ func (o *object) Close() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.hangUp()
+	if o.counted {
+		o.counted = false
+		o.store.openFiles.Add(-1)
+	}
 	return nil
 }

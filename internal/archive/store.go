@@ -39,6 +39,8 @@ type Store struct {
 	life   context.Context
 	cancel func()
 	failed atomic.Bool
+	// openFiles counts the binlog files that are being read.
+	openFiles atomic.Int32
 }
 
 // New does not connect.

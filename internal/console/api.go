@@ -8,6 +8,7 @@ import (
 	"mime"
 	"net/http"
 	"strconv"
+	"time"
 
 	"go.uber.org/zap"
 )
@@ -90,14 +91,14 @@ func (r *Request) Limit() (int, error) {
 // Handle adds a route, whose answer is JSON. Any method but GET needs an admin, and is logged.
 func (c *Console) Handle(pattern string, answer func(*Request) (any, error)) {
 	c.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		account, ok := c.door.identify(r)
+		account, err := c.door.identify(r)
 		changes := r.Method != http.MethodGet && r.Method != http.MethodHead
 		switch {
-		case !ok:
+		case err != nil:
 			if r.Header.Get(pageHeader) == "" { // a browser would ask by itself, in front of the page's own form
 				w.Header().Set("WWW-Authenticate", `Basic realm="binweave", charset="UTF-8"`)
 			}
-			refuse(w, http.StatusUnauthorized, "log in as one of the configured users")
+			refuseLogin(w, err)
 			return
 		case changes && !account.Admin:
 			c.opts.Logger.Warn("refused a change to a user who is no admin", zap.String("user", account.Name), zap.String("request", r.Method+" "+r.URL.EscapedPath()))
@@ -108,7 +109,7 @@ func (c *Console) Handle(pattern string, answer func(*Request) (any, error)) {
 			return
 		}
 		request := &Request{Request: r, Account: account}
-		body, err := answer(request)
+		body, err := c.run(w, request, answer)
 		if changes {
 			c.opts.Logger.Info("a request over HTTP", zap.String("user", account.Name), zap.String("request", r.Method+" "+r.URL.EscapedPath()),
 				zap.Any("asked", request.asked), zap.Bool("failed", err != nil))
@@ -123,6 +124,16 @@ func (c *Console) Handle(pattern string, answer func(*Request) (any, error)) {
 			reply(w, http.StatusOK, body)
 		}
 	})
+}
+
+// run computes the answer to a user's request, which may take any time, as a handoff does.
+func (c *Console) run(w http.ResponseWriter, r *Request, answer func(*Request) (any, error)) (any, error) {
+	defer c.connections.protect(r.Request)()
+	// Setting a deadline fails only on a closed connection, as the write then will.
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Time{})
+	defer func() { _ = control.SetWriteDeadline(time.Now().Add(writeTimeout)) }()
+	return answer(r)
 }
 
 const notDeliberate = "send the header Content-Type: application/json"

@@ -21,15 +21,28 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/password"
 )
 
 //go:embed page/*.html page/*.css page/*.js page/*.svg
 var page embed.FS
 
+// The limits of a connection.
+const (
+	maxHeaderBytes = 8 << 10
+	headerTimeout  = 10 * time.Second
+	// readTimeout is for a whole request, with its body.
+	readTimeout  = 20 * time.Second
+	writeTimeout = 30 * time.Second
+	idleTimeout  = 50 * time.Second
+)
+
 // Options is what a console shows, and to whom.
 type Options struct {
 	Users []config.User
 	TLS   config.TLS
+	// Throttle counts wrong passwords. It may be shared with other ports, or nil.
+	Throttle *password.Throttle
 	// Look returns how things are now.
 	Look func(context.Context) Overview
 	// Unknown marks a route's fault as being about a name that no channel or flow has.
@@ -39,15 +52,16 @@ type Options struct {
 
 // Console is an http.Handler that its program adds routes to.
 type Console struct {
-	opts    Options
-	routes  *http.ServeMux
-	door    *door
-	history history
+	opts        Options
+	routes      *http.ServeMux
+	door        *door
+	history     history
+	connections connections
 }
 
 // New returns one with the routes that both programs have.
 func New(opts Options) *Console {
-	c := &Console{opts: opts, routes: http.NewServeMux(), door: newDoor(opts.Users, opts.Logger)}
+	c := &Console{opts: opts, routes: http.NewServeMux(), door: newDoor(opts), connections: connections{working: map[net.Conn]bool{}}}
 	files, _ := fs.Sub(page, "page") // it is embedded
 	c.routes.Handle("GET /", http.FileServerFS(files))
 	c.routes.Handle("GET /metrics", metrics(opts.Look))
@@ -99,12 +113,15 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // Serve answers until ctx ends, and then returns nil.
 func (c *Console) Serve(ctx context.Context, listener net.Listener) error {
-	const patience = 10 * time.Second
 	g, ctx := errgroup.WithContext(ctx)
 	web := &http.Server{
-		Handler: c, ReadHeaderTimeout: patience, IdleTimeout: time.Minute, ErrorLog: zap.NewStdLog(c.opts.Logger),
+		Handler: c, ErrorLog: zap.NewStdLog(c.opts.Logger), MaxHeaderBytes: maxHeaderBytes,
+		ReadHeaderTimeout: headerTimeout, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
 		BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnContext: c.connections.add, ConnState: c.connections.changed,
+		Protocols: new(http.Protocols),
 	}
+	web.Protocols.SetHTTP1(true) // HTTP/2 would allow hundreds of requests on each connection
 	g.Go(func() error {
 		c.history.record(ctx, c.opts.Look)
 		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)

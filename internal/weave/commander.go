@@ -27,7 +27,12 @@ const passedOn = "passed on: "
 type commander struct {
 	*server
 	own control.Mux
+	// readers has a place for each request that reads the log for a user who is no admin.
+	readers chan struct{}
 }
+
+// maxReaders bounds the memory of those requests, each of which takes a few megabytes. Others wait.
+const maxReaders = 8
 
 func newCommander(s *server) commander {
 	m := control.Mux{}
@@ -39,12 +44,20 @@ func newCommander(s *server) commander {
 	PurgeLogs.Handle(m, func(_ context.Context, before string, _ func(control.None) error) error { return s.purge(before) })
 	Promote.HandleOne(m, s.promote)
 	yield.HandleOne(m, s.yieldTo)
-	return commander{s, m}
+	return commander{s, m, make(chan struct{}, maxReaders)}
 }
 
 func (c commander) Command(ctx context.Context, admin bool, verb string, args []byte, emit func([]byte) error) error {
 	verb, passed := strings.CutPrefix(verb, passedOn)
 	if _, own := c.own[verb]; own {
+		if !admin && verb != GetStatus.Name {
+			select {
+			case c.readers <- struct{}{}:
+				defer func() { <-c.readers }()
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
 		return c.own.Command(ctx, admin, verb, args, emit)
 	}
 	err := c.withIntake(ctx, func(ctx context.Context, in *intake) error { return in.verbs.Command(ctx, admin, verb, args, emit) })

@@ -33,7 +33,7 @@ func (w *web) Call(ctx context.Context, verb string, args []byte, emit func([]by
 
 func (s *server) newConsole() *console.Console {
 	w := &web{commander: newCommander(s)}
-	c := console.New(console.Options{Users: s.cfg.Users, TLS: s.cfg.HTTPTLS, Look: w.overview, Unknown: cluster.ErrNoChannel, Logger: s.logger})
+	c := console.New(console.Options{Users: s.cfg.Users, Throttle: &s.throttle, TLS: s.cfg.HTTPTLS, Look: w.overview, Unknown: cluster.ErrNoChannel, Logger: s.logger})
 	c.Handle("GET /api/status", func(*console.Request) (any, error) { return s.status(), nil })
 	c.Handle("GET /api/owners", func(*console.Request) (any, error) { return s.owners(), nil })
 	c.Handle("GET /api/owners/{db}", w.owner)

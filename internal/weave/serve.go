@@ -20,6 +20,7 @@ import (
 	"github.com/binweave/binweave/internal/console"
 	"github.com/binweave/binweave/internal/election"
 	"github.com/binweave/binweave/internal/mirror"
+	"github.com/binweave/binweave/internal/password"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -39,6 +40,8 @@ type server struct {
 	uuid    atomic.Pointer[binlog.UUID]
 	papers  cache[[]byte]
 	copied  cache[*roster]
+	// throttle counts the wrong passwords of both ports.
+	throttle password.Throttle
 	roles
 
 	mu     sync.Mutex
@@ -134,7 +137,7 @@ func (s *server) serverOptions() binlogserver.Options {
 		Log: s.log, ServerID: cfg.ServerID, ServerUUID: s.logUUID, Trails: s.trails, Refetching: s.refetching, Version: cfg.ServerVersion,
 		CertFile: cfg.TLS.Cert, KeyFile: cfg.TLS.Key, CertDir: filepath.Join(cfg.DataDir, tlsDir), RequireTLS: cfg.RequireTLS,
 		MaxConnections: cfg.MaxConnections, MaxStatementSize: int(cfg.MaxStatementSize), HandshakeTimeout: cfg.HandshakeTimeout,
-		Nodes: nodes{s}, Operator: operator{s}, Commander: newCommander(s), Owners: s.ownerRows, Logger: s.logger,
+		Nodes: nodes{s}, Operator: operator{s}, Commander: newCommander(s), Owners: s.ownerRows, Throttle: &s.throttle, Logger: s.logger,
 	}
 	for _, u := range cfg.Users {
 		opts.Users = append(opts.Users, binlogserver.User{

@@ -6,15 +6,11 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"sync"
 
+	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/storage"
 )
-
-const blockSize = 256 << 10
-
-var blocks = sync.Pool{New: func() any { return new([blockSize]byte) }}
 
 // cursor walks the published events of one file and verifies each.
 type cursor struct {
@@ -22,9 +18,9 @@ type cursor struct {
 	name   string
 	offset int64 // of the next event
 
-	block  *[blockSize]byte // nil between bursts
-	unread []byte           // the part of block from offset on
-	intact int64            // the events of unread are verified up to this offset
+	block  []byte // nil between bursts
+	unread []byte // the part of block from offset on
+	intact int64  // the events of unread are verified up to this offset
 }
 
 func open(log *storage.Log, name string) (*cursor, error) {
@@ -42,7 +38,7 @@ func (c *cursor) seek(offset int64) { c.offset, c.unread = offset, nil }
 // rest gives the block back.
 func (c *cursor) rest() {
 	if c.block != nil {
-		blocks.Put(c.block)
+		memory.PutBuffer(c.block)
 		c.block, c.unread = nil, nil
 	}
 }
@@ -79,7 +75,7 @@ func (c *cursor) fill() (err error) {
 		return io.EOF
 	}
 	if c.block == nil {
-		c.block = blocks.Get().(*[blockSize]byte)
+		c.block = memory.GetBuffer()
 	}
 	c.unread, err = c.read(c.offset, size)
 	c.intact = c.offset + int64(binlog.IntactRun(c.unread))
@@ -88,7 +84,7 @@ func (c *cursor) fill() (err error) {
 
 // read loads the block with as much as fits of the bytes from start to end.
 func (c *cursor) read(start, end int64) ([]byte, error) {
-	b := c.block[:min(end-start, blockSize)]
+	b := c.block[:min(end-start, int64(len(c.block)))]
 	if n, err := c.file.ReadAt(b, start); n < len(b) {
 		return nil, fmt.Errorf("read %s:%d: %w", c.name, start, err)
 	}
@@ -147,7 +143,7 @@ func (c *cursor) copyLast(size int, take func([]byte) error) error {
 
 func (c *cursor) copyRange(start, end int64, take func([]byte) error) error {
 	c.unread = nil
-	for ; start < end; start += blockSize {
+	for ; start < end; start += int64(len(c.block)) {
 		b, err := c.read(start, end)
 		if err != nil {
 			return err

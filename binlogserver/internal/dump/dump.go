@@ -20,6 +20,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/storage"
@@ -139,7 +140,7 @@ func (d *Dump) follow(ctx context.Context) error {
 		if err == nil {
 			err = d.offer(e)
 		}
-		if err == nil && d.at.offset-checked >= blockSize {
+		if err == nil && d.at.offset-checked >= memory.LargeBuffer {
 			checked, err = d.at.offset, d.breathe(ctx)
 		}
 		if err == io.EOF { //nolint:errorlint // only the cursor's own, not one that a failed read wraps

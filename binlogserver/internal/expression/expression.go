@@ -20,6 +20,7 @@ import (
 	"github.com/pingcap/tidb/pkg/parser/opcode"
 	"github.com/pingcap/tidb/pkg/parser/test_driver"
 
+	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
@@ -44,6 +45,8 @@ type Scope struct {
 	// Row holds columns by lower-case name.
 	Row  map[string]func() any
 	Zone *time.Location
+	// Memory is leased for the arguments of the functions and operators that are being computed.
+	Memory *memory.Lease
 }
 
 // Eval computes an expression.
@@ -103,13 +106,24 @@ func (s *Scope) Eval(node ast.ExprNode) (any, error) {
 }
 
 func (s *Scope) apply(f func([]any) (any, error), nodes ...ast.ExprNode) (_ any, err error) {
+	defer s.Memory.ShrinkTo(s.Memory.Size())
 	values := make([]any, len(nodes))
 	for i, node := range nodes {
 		if values[i], err = s.Eval(node); err != nil {
 			return nil, err
 		}
+		if err := s.Hold(values[i]); err != nil {
+			return nil, err
+		}
 	}
 	return f(values)
+}
+
+// Hold leases memory for a value, and for the copies that are made of it.
+func (s *Scope) Hold(value any) error {
+	const copies = 3
+	text, _ := value.(string) // no other type is large
+	return s.Memory.Grow(copies * len(text))
 }
 
 func literal(value any) (any, error) {

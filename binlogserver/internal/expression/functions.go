@@ -67,9 +67,9 @@ func (s *Scope) builtIn(name string, args int) (Function, bool) {
 	case "concat":
 		return Function{1, max(args, 1), strict(concat)}, true
 	case "gtid_subset":
-		return ofSets(func(a, b *binlog.GTIDSet) any { return boolean(b.ContainsSet(a)) }), true
+		return s.ofSets(func(a, b *binlog.GTIDSet) any { return boolean(b.ContainsSet(a)) }), true
 	case "gtid_subtract":
-		return ofSets(func(a, b *binlog.GTIDSet) any { return FormatSet(a.Minus(b)) }), true
+		return s.ofSets(func(a, b *binlog.GTIDSet) any { return FormatSet(a.Minus(b)) }), true
 	}
 	return Function{}, false
 }
@@ -85,13 +85,13 @@ func concat(values []any) (any, error) {
 	return out.String(), nil
 }
 
-func ofSets(f func(a, b *binlog.GTIDSet) any) Function {
+func (s *Scope) ofSets(f func(a, b *binlog.GTIDSet) any) Function {
 	return Function{2, 2, strict(func(v []any) (any, error) {
-		a, err := Set(v[0])
+		a, err := s.Set(v[0])
 		if err != nil {
 			return nil, err
 		}
-		b, err := Set(v[1])
+		b, err := s.Set(v[1])
 		if err != nil {
 			return nil, err
 		}
@@ -99,8 +99,12 @@ func ofSets(f func(a, b *binlog.GTIDSet) any) Function {
 	})}
 }
 
-// Set reads a value as a GTID set.
-func Set(value any) (*binlog.GTIDSet, error) {
+// Set reads an argument as a GTID set.
+func (s *Scope) Set(value any) (*binlog.GTIDSet, error) {
+	const costPerByte = 24 // an interval is written in as little as two bytes
+	if err := s.Memory.Grow(costPerByte * len(Text(value))); err != nil {
+		return nil, err
+	}
 	set, err := binlog.ParseGTIDSet(Text(value))
 	if err != nil {
 		return nil, wire.Errorf(mysql.ER_MALFORMED_GTID_SET_SPECIFICATION, "Malformed GTID set specification '%.200s'.", Text(value))

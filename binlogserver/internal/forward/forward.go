@@ -20,6 +20,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
@@ -41,14 +42,16 @@ var ErrNoNode = errors.New("no channel has a node that can be asked for schemas;
 // Session holds one client's sessions on the nodes. One goroutine uses it.
 type Session struct {
 	Nodes  Nodes
-	Budget *Budget
+	Limits *Limits
 	// Settings is the list of a SET statement that the nodes are to follow.
 	Settings string
 	open     map[string]*link
 	// reading is set during a query on rows, which may take any time.
 	reading bool
-	// held is what the running query has taken of the budget.
-	held int64
+	// packets and joins are the running query's leases.
+	packets, joins memory.Lease
+	// keeps is set while the session counts among those that keep their connections.
+	keeps bool
 }
 
 // Close ends the node sessions. The next query opens new ones.
@@ -56,16 +59,23 @@ func (s *Session) Close() {
 	for channel := range s.open {
 		s.drop(channel)
 	}
+	if s.keeps {
+		s.keeps = false
+		<-s.Limits.keeping
+	}
 }
 
 // Run sends the query's result to out.
 func (s *Session) Run(ctx context.Context, q *Query, out wire.Sink) error {
-	defer s.release()
 	if s.reading = q.Reads != ""; !s.reading {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, schemaTimeout, fmt.Errorf("no answer within %s", schemaTimeout))
 		defer cancel()
 	}
+	if err := s.begin(ctx); err != nil {
+		return err
+	}
+	defer s.end()
 	switch {
 	case q.list != 0:
 		return s.runList(ctx, q, out)
@@ -79,6 +89,10 @@ func (s *Session) Run(ctx context.Context, q *Query, out wire.Sink) error {
 func (s *Session) Columns(ctx context.Context, q *Query) (columns []wire.Column, err error) {
 	ctx, cancel := context.WithTimeout(ctx, schemaTimeout)
 	defer cancel()
+	if err := s.begin(ctx); err != nil {
+		return nil, err
+	}
+	defer s.end()
 	err = s.first(q.about, func(channel string) error {
 		return s.on(ctx, channel, func(l *link) error {
 			if err := l.use(q); err != nil {
@@ -101,6 +115,10 @@ func (s *Session) CheckDB(ctx context.Context, db string) error {
 	if db == OwnDB || q.resolve("") == informationSchema {
 		return nil
 	}
+	if s.begin(ctx) != nil {
+		return nil
+	}
+	defer s.end()
 	err := s.each(s.Nodes.Members(), func(channel string) error {
 		return s.on(ctx, channel, func(l *link) error { return l.use(q) })
 	})

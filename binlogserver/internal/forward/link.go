@@ -10,6 +10,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
 
@@ -29,8 +30,10 @@ type link struct {
 	ready    bool
 	// answering is set once the sink has been given anything of the current answer.
 	answering bool
-	// rejected is why the sink took no more of it.
+	// rejected is why the sink or the lease took no more of it.
 	rejected error
+	// packets is leased for the columns of the answer, and its current row.
+	packets *memory.Lease
 }
 
 // on runs work on a node. A kept session that has died meanwhile is replaced once.
@@ -51,7 +54,7 @@ func (s *Session) on(ctx context.Context, channel string, work func(*link) error
 		if s.open == nil {
 			s.open = map[string]*link{}
 		}
-		l = &link{Conn: conn, address: address}
+		l = &link{Conn: conn, address: address, packets: &s.packets}
 		s.open[channel] = l
 	}
 
@@ -171,6 +174,7 @@ func (l *link) use(q *Query) error {
 // query passes an answer on as it arrives. The client's own streaming call
 // would convert each value, and so change how numbers are written.
 func (l *link) query(sql string, out wire.Sink) error {
+	defer l.packets.ShrinkTo(l.packets.Size())
 	agreed := l.CapabilityString()
 	command := []byte{0, 0, 0, 0, mysql.COM_QUERY}
 	if strings.Contains(agreed, mysql.CapNames[mysql.CLIENT_QUERY_ATTRIBUTES]) {
@@ -206,7 +210,7 @@ func (l *link) query(sql string, out wire.Sink) error {
 	}
 	l.answering = true
 	out.Columns(columns)
-	for {
+	for forColumns := l.packets.Size(); ; l.packets.ShrinkTo(forColumns) {
 		if packet, err = l.read(); err != nil || packet[0] == mysql.EOF_HEADER && len(packet) < mysql.MaxPayloadLen {
 			return err
 		}
@@ -222,8 +226,13 @@ func (l *link) query(sql string, out wire.Sink) error {
 }
 
 func (l *link) read() ([]byte, error) {
-	packet, err := l.ReadPacket()
+	into := leasedPacket{lease: l.packets}
+	err := l.ReadPacketTo(&into)
+	packet := into.data
 	switch {
+	case into.refused != nil:
+		l.rejected = into.refused
+		return nil, err
 	case err != nil:
 		return nil, err
 	case len(packet) == 0:

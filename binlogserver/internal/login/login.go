@@ -3,6 +3,7 @@
 //   - The greeting names mysql_native_password, which every client from 5.7 on
 //     can answer or decline; the account and the client then decide the plugin.
 //   - An unknown user and a wrong password get the same error.
+//   - Nothing shows whether a password is right until the throttle allows it.
 //   - Passwords are kept as hashes only.
 //
 // go-mysql's server package is not used, since it needs plaintext passwords
@@ -12,6 +13,7 @@ package login
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/sha1"
@@ -21,6 +23,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -88,11 +91,12 @@ type Door struct {
 	Accounts   map[string]*Account
 	TLS        *tls.Config
 	RequireTLS bool
+	Throttle   *password.Throttle
 }
 
-// Admit takes a client from the greeting to the point where OK is due. What it
+// Admit takes a client at host:port from the greeting to the point where OK is due. What it
 // returns with an error may name the user.
-func (d *Door) Admit(c *wire.Conn, connectionID uint32, host string) (wire.Hello, error) {
+func (d *Door) Admit(ctx context.Context, c *wire.Conn, connectionID uint32, address string) (wire.Hello, error) {
 	nonce := []byte(rand.Text()[:wire.NonceSize])
 	c.WriteGreeting(d.Version, connectionID, nonce, password.Native)
 	hello, err := d.readHello(c)
@@ -127,6 +131,7 @@ func (d *Door) Admit(c *wire.Conn, connectionID uint32, host string) (wire.Hello
 	}
 
 	var ok bool
+	accept := func() {}
 	using := "YES"
 	switch {
 	case len(reply) == 0 || string(reply) == "\x00":
@@ -135,12 +140,19 @@ func (d *Door) Admit(c *wire.Conn, connectionID uint32, host string) (wire.Hello
 	case plugin == password.Native:
 		ok = account.hash.VerifyNativeReply(nonce, reply)
 	default:
-		ok, err = account.verifySHA2(c, nonce, reply)
+		if ok, accept, err = account.verifySHA2(c, nonce, reply); err != nil {
+			return hello, err
+		}
 	}
-	if err == nil && !ok {
-		err = wire.Errorf(mysql.ER_ACCESS_DENIED_ERROR, "Access denied for user '%.48s'@'%s' (using password: %s)", hello.User, host, using)
+	host, _, _ := net.SplitHostPort(address)
+	if err := d.Throttle.Admit(ctx, address, hello.User, ok); err != nil {
+		return hello, wire.Errorf(mysql.ER_ACCESS_DENIED_ERROR, "Access denied for user '%.48s'@'%s': %v", hello.User, host, err)
 	}
-	return hello, err
+	if !ok {
+		return hello, wire.Errorf(mysql.ER_ACCESS_DENIED_ERROR, "Access denied for user '%.48s'@'%s' (using password: %s)", hello.User, host, using)
+	}
+	accept()
+	return hello, nil
 }
 
 func (d *Door) readHello(c *wire.Conn) (wire.Hello, error) {
@@ -167,26 +179,23 @@ func exchange(c *wire.Conn) ([]byte, error) {
 	return c.Read(maxPacket)
 }
 
-func (a *Account) verifySHA2(c *wire.Conn, nonce, reply []byte) (bool, error) {
+// verifySHA2 also returns what is left to do if the password is right, and which would show that it is.
+func (a *Account) verifySHA2(c *wire.Conn, nonce, reply []byte) (ok bool, accept func(), err error) {
 	if digest := a.digest.Load(); digest != nil {
 		mask := sha256.Sum256(append(digest[:], nonce...))
-		if sha256.Sum256(mysql.Xor(reply, mask[:])) != *digest {
-			return false, nil
-		}
-		c.Write([]byte{mysql.MORE_DATE_HEADER, sha2FastOK})
-		return true, nil
+		ok = sha256.Sum256(mysql.Xor(reply, mask[:])) == *digest
+		return ok, func() { c.Write([]byte{mysql.MORE_DATE_HEADER, sha2FastOK}) }, nil
 	}
 	c.Write([]byte{mysql.MORE_DATE_HEADER, sha2NeedsFull})
 	plain, err := exchange(c)
 	if err == nil && c.TLS() == nil {
 		plain, err = receiveEncrypted(c, nonce, plain)
 	}
-	plain = bytes.TrimSuffix(plain, []byte{0})
-	if err != nil || !a.hash.Verify(string(plain)) {
-		return false, err
+	if err != nil {
+		return false, nil, err
 	}
-	a.learn(plain)
-	return true, nil
+	plain = bytes.TrimSuffix(plain, []byte{0})
+	return a.hash.Verify(string(plain)), func() { a.learn(plain) }, nil
 }
 
 var passwordKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, rsaBits) })

@@ -192,6 +192,9 @@ func (t Text) IsSelect() bool { return (&parser{Text: t}).take("SELECT", "(") }
 // Size is about the memory that the statement takes.
 func (t Text) Size() int { return len(t.sql) + 24*len(t.tokens) }
 
+// Tokens counts its words and symbols.
+func (t Text) Tokens() int { return len(t.tokens) }
+
 // Name returns the statement's first words, which are safe to show.
 func (t Text) Name() string {
 	var words []string

@@ -2,12 +2,16 @@ package wire
 
 import (
 	"bytes"
+	"errors"
 	"io"
+	"runtime"
 	"sync"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/binweave/binweave/binlogserver/internal/memory"
 )
 
 // With compression, the stream of packets is cut into frames:
@@ -16,13 +20,19 @@ import (
 const (
 	frameHeaderSize = 7
 	minCompressed   = 50
+	// frameSlack is what a frame may have beyond one command: headers, and the start of the next.
+	frameSlack = 32 << 10
 )
 
 var (
-	frameBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-	zlibWriters  = sync.Pool{New: func() any { return zlib.NewWriter(nil) }}
-	zstdEncoder  = sync.OnceValues(func() (*zstd.Encoder, error) {
-		return zstd.NewWriter(nil, zstd.WithWindowSize(batchSize), zstd.WithEncoderCRC(false))
+	// deflating lets as many compress at once as can run, since each takes a zlib writer of about 1 MiB.
+	deflating   = make(chan struct{}, runtime.GOMAXPROCS(0))
+	zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+		return zstd.NewReader(nil, zstd.WithDecoderMaxWindow(1<<24), zstd.WithDecodeAllCapLimit(true))
+	})
+	zlibWriters = sync.Pool{New: func() any { return zlib.NewWriter(nil) }}
+	zstdEncoder = sync.OnceValues(func() (*zstd.Encoder, error) {
+		return zstd.NewWriter(nil, zstd.WithWindowSize(memory.LargeBuffer), zstd.WithEncoderCRC(false))
 	})
 )
 
@@ -31,12 +41,18 @@ type frames struct {
 	zstd   bool
 	seq    byte
 	unread []byte
+	// limit bounds a frame, as sent and as plain bytes, and lease covers both.
+	limit int
+	lease *memory.Lease
+	// refused is set once a frame was too large for either. remaining is its unread bytes.
+	refused   bool
+	remaining int
 }
 
 // Compress turns on the compression that the capabilities agree on, if any.
 func (c *Conn) Compress(capabilities uint32) {
 	if capabilities&(mysql.CLIENT_COMPRESS|mysql.CLIENT_ZSTD_COMPRESSION_ALGORITHM) != 0 {
-		c.frames = &frames{in: c.in, zstd: capabilities&mysql.CLIENT_COMPRESS == 0}
+		c.frames = &frames{in: c.in, lease: &c.frameLease, zstd: capabilities&mysql.CLIENT_COMPRESS == 0}
 	}
 }
 
@@ -49,26 +65,42 @@ func (f *frames) Read(b []byte) (int, error) {
 	n := copy(b, f.unread)
 	if f.unread = f.unread[n:]; len(f.unread) == 0 {
 		f.unread = nil
+		f.lease.ShrinkTo(0)
 	}
 	return n, nil
 }
 
-func (f *frames) next() error {
+func (f *frames) readHeader() (size, plainSize int, err error) {
 	var header [frameHeaderSize]byte
 	if _, err := io.ReadFull(f.in, header[:]); err != nil {
-		return err
+		return 0, 0, err
 	}
 	f.seq = header[3] + 1
-	size, plainSize := uint24(header[:]), uint24(header[4:])
-	var sent bytes.Buffer
-	if _, err := io.CopyN(&sent, f.in, int64(size)); err != nil {
+	return uint24(header[:]), uint24(header[4:]), nil
+}
+
+func (f *frames) next() error {
+	size, plainSize, err := f.readHeader()
+	if err != nil {
+		return err
+	}
+	if max(size, plainSize) > f.limit {
+		f.refused, f.remaining = true, size
+		return ErrTooLarge
+	}
+	if f.lease.Resize(size+plainSize) != nil {
+		f.refused, f.remaining = true, size
+		return errNoMemory
+	}
+	sent := make([]byte, size)
+	if _, err := io.ReadFull(f.in, sent); err != nil {
 		return err
 	}
 	if plainSize == 0 {
-		f.unread = sent.Bytes()
+		f.unread = sent
 		return nil
 	}
-	plain, err := f.inflate(&sent, plainSize+1)
+	plain, err := f.inflate(sent, plainSize)
 	if err != nil || len(plain) != plainSize {
 		return ErrMalformed
 	}
@@ -76,28 +108,49 @@ func (f *frames) next() error {
 	return nil
 }
 
-func (f *frames) inflate(sent io.Reader, limit int) ([]byte, error) {
+// skip drops a frame that was refused and all that follow it, until reading fails.
+func (f *frames) skip() {
+	for size := f.remaining; ; {
+		_, err := io.CopyN(io.Discard, f.in, int64(size))
+		if err == nil {
+			size, _, err = f.readHeader()
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// inflate returns at most one byte more than plainSize.
+func (f *frames) inflate(sent []byte, plainSize int) ([]byte, error) {
+	plain := make([]byte, plainSize+1)
 	if f.zstd {
-		in, err := zstd.NewReader(sent, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(1<<24))
+		decoder, err := zstdDecoder()
 		if err != nil {
 			return nil, err
 		}
-		defer in.Close()
-		return io.ReadAll(io.LimitReader(in, int64(limit)))
+		return decoder.DecodeAll(sent, plain[:0])
 	}
-	in, err := zlib.NewReader(sent)
+	in, err := zlib.NewReader(bytes.NewReader(sent))
 	if err != nil {
 		return nil, err
 	}
-	return io.ReadAll(io.LimitReader(in, int64(limit)))
+	n := 0
+	for n < len(plain) && err == nil {
+		var read int
+		read, err = in.Read(plain[n:])
+		n += read
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return plain[:n], err
 }
 
 func (f *frames) write(to io.Writer, plain []byte) error {
-	out := frameBuffers.Get().(*bytes.Buffer)
-	defer frameBuffers.Put(out)
-	out.Reset()
-	out.Grow(frameHeaderSize + len(plain))
-	out.Write(make([]byte, frameHeaderSize))
+	buffer := memory.GetBuffer()
+	defer memory.PutBuffer(buffer)
+	out := bytes.NewBuffer(buffer[:frameHeaderSize])
 
 	plainSize := len(plain)
 	if plainSize >= minCompressed {
@@ -119,6 +172,8 @@ func (f *frames) write(to io.Writer, plain []byte) error {
 }
 
 func (f *frames) deflate(out *bytes.Buffer, plain []byte) error {
+	deflating <- struct{}{}
+	defer func() { <-deflating }()
 	if f.zstd {
 		encoder, err := zstdEncoder()
 		if err == nil {

@@ -6,8 +6,8 @@
 //
 //   - Writes are batched until Flush, in a buffer that an idle connection does
 //     not hold. The first write error is kept, and Flush returns it.
-//   - A read takes memory as bytes arrive, and never more than its limit
-//     and one compressed frame, which is at most 16 MiB.
+//   - A read takes no more memory than its limit and one compressed frame of about
+//     that size. After LeaseFrom, it leases both from a budget.
 //   - Malformed bytes give an error, never a panic.
 //
 // One goroutine uses a Conn. Close and SetWriteTimeout may be called from any.
@@ -15,35 +15,38 @@ package wire
 
 import (
 	"bufio"
-	"bytes"
 	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/binlogserver/internal/memory"
 )
 
 const (
 	maxPayload = mysql.MaxPayloadLen
 	headerSize = 4
-	// batchSize is where larger writes stop being cheaper.
-	batchSize = 256 << 10
-	skipTime  = time.Second
+	skipTime   = time.Second
+	// A command is copied once, into a string.
+	costPerCommandByte = 2
+	commandAllowance   = 32 << 10
 )
 
 // Errors after which a connection cannot go on.
 var (
 	ErrMalformed = mysql.NewError(mysql.ER_MALFORMED_PACKET, "Malformed communication packet.")
 	ErrTooLarge  = mysql.NewDefaultError(mysql.ER_NET_PACKET_TOO_LARGE)
-	errSequence  = mysql.NewDefaultError(mysql.ER_NET_PACKETS_OUT_OF_ORDER)
+	// errNoMemory is not error 1041, after which a replica would not connect again.
+	errNoMemory = mysql.NewError(mysql.ER_UNKNOWN_ERROR, "The commands of all sessions take all of the memory that binweave has for them; connect again")
+	errSequence = mysql.NewDefaultError(mysql.ER_NET_PACKETS_OUT_OF_ORDER)
 )
-
-var batches = sync.Pool{New: func() any { return new([batchSize]byte) }}
 
 // Conn is a connection to a client.
 type Conn struct {
@@ -53,7 +56,10 @@ type Conn struct {
 	seq    byte
 	frames *frames // nil without compression
 
-	batch    *[batchSize]byte // nil while nothing is pending
+	// commandLease covers the last payload read, and frameLease the frame that is being read.
+	commandLease, frameLease memory.Lease
+
+	batch    []byte // nil while nothing is pending
 	pending  int
 	writeErr error
 	// Of the payload being written: the bytes that its current packet still
@@ -67,6 +73,25 @@ func NewConn(c net.Conn, writeTimeout time.Duration) *Conn {
 	s := &socket{Conn: c}
 	s.writeTimeout.Store(int64(writeTimeout))
 	return &Conn{socket: s, stream: s, in: bufio.NewReaderSize(s, 1024)}
+}
+
+// LeaseFrom makes later reads lease their memory from a budget.
+func (c *Conn) LeaseFrom(budget *memory.Budget) {
+	c.commandLease, c.frameLease = budget.Lease(commandAllowance), budget.Lease(commandAllowance)
+}
+
+// Release gives back all memory. It is the last call on a Conn.
+func (c *Conn) Release() {
+	c.commandLease.ShrinkTo(0)
+	c.frameLease.ShrinkTo(0)
+	c.releaseBatch()
+}
+
+func (c *Conn) releaseBatch() {
+	if c.batch != nil {
+		memory.PutBuffer(c.batch)
+		c.batch, c.pending = nil, 0
+	}
 }
 
 // Close ends the connection at once, and any read or write in progress.
@@ -104,15 +129,24 @@ func (c *Conn) ReadCommand(limit int) ([]byte, error) {
 	return c.Read(limit)
 }
 
-// Read returns the next payload, joined from as many packets as it takes.
+// Read returns the next payload, joined from as many packets as it takes. Its memory is leased until the next call.
 func (c *Conn) Read(limit int) ([]byte, error) {
-	var in io.Reader = c.in
-	if c.frames != nil {
-		in = c.frames
-		// Only the frames' numbers count, and the reply goes on from them.
-		defer func() { c.seq = c.frames.seq }()
+	c.commandLease.ShrinkTo(0)
+	if c.frames == nil {
+		return c.readPayload(c.in, limit)
 	}
-	var payload bytes.Buffer
+	c.frames.limit = limit + frameSlack
+	payload, err := c.readPayload(c.frames, limit)
+	if c.frames.refused {
+		c.SetReadDeadline(time.Now().Add(skipTime))
+		c.frames.skip()
+	}
+	// Only the frames' numbers count, and the reply goes on from them.
+	c.seq = c.frames.seq
+	return payload, err
+}
+
+func (c *Conn) readPayload(in io.Reader, limit int) (payload []byte, _ error) {
 	for {
 		var header [headerSize]byte
 		if _, err := io.ReadFull(in, header[:]); err != nil {
@@ -122,16 +156,21 @@ func (c *Conn) Read(limit int) ([]byte, error) {
 			return nil, errSequence
 		}
 		c.seq++
-		size := uint24(header[:])
-		if payload.Len()+size > limit {
+		size, start := uint24(header[:]), len(payload)
+		if start+size > limit {
 			c.skip(in, size)
 			return nil, ErrTooLarge
 		}
-		if _, err := io.CopyN(&payload, in, int64(size)); err != nil {
+		if c.commandLease.Grow(costPerCommandByte*size) != nil {
+			c.skip(in, size)
+			return nil, errNoMemory
+		}
+		payload = slices.Grow(payload, size)[:start+size]
+		if _, err := io.ReadFull(in, payload[start:]); err != nil {
 			return nil, err
 		}
 		if size < maxPayload {
-			return payload.Bytes(), nil
+			return payload, nil
 		}
 	}
 }
@@ -182,7 +221,7 @@ func (c *Conn) Write(payload []byte) {
 // WriteEvent queues a binlog event of a dump.
 func (c *Conn) WriteEvent(event []byte) {
 	size := 1 + len(event)
-	if c.batch == nil || headerSize+size > batchSize-c.pending {
+	if c.batch == nil || headerSize+size > len(c.batch)-c.pending {
 		c.BeginEvent(len(event))
 		c.Append(event)
 		return
@@ -224,11 +263,11 @@ func (c *Conn) Append(part []byte) {
 func (c *Conn) queue(b []byte) {
 	for len(b) > 0 {
 		if c.batch == nil {
-			c.batch = batches.Get().(*[batchSize]byte)
+			c.batch = memory.GetBuffer()
 		}
 		n := copy(c.batch[c.pending:], b)
 		b = b[n:]
-		if c.pending += n; c.pending == batchSize {
+		if c.pending += n; c.pending == len(c.batch) {
 			c.send()
 		}
 	}
@@ -253,8 +292,7 @@ func (c *Conn) Err() error { return c.writeErr }
 func (c *Conn) Flush() error {
 	if c.batch != nil {
 		c.send()
-		batches.Put(c.batch)
-		c.batch = nil
+		c.releaseBatch()
 		if c.frames != nil {
 			c.seq = c.frames.seq
 		}

@@ -42,7 +42,12 @@ type Hello struct {
 	Attributes   map[string]string
 }
 
-const helloFixedSize = 32
+const (
+	helloFixedSize = 32
+	// Attributes beyond these are dropped. Clients send about ten short ones.
+	maxAttributes    = 64
+	maxAttributeSize = 256
+)
 
 // AsksForTLS reports whether the answer to the greeting is a request for TLS.
 func AsksForTLS(payload []byte) bool {
@@ -70,8 +75,10 @@ func ParseHello(payload []byte) (Hello, error) {
 	if has(mysql.CLIENT_CONNECT_ATTRS) {
 		h.Attributes = map[string]string{}
 		for pairs := (fields{rest: in.counted()}); len(pairs.rest) > 0; {
-			name := pairs.counted()
-			h.Attributes[string(name)] = string(pairs.counted())
+			name, value := pairs.counted(), pairs.counted()
+			if len(h.Attributes) < maxAttributes && len(name)+len(value) <= maxAttributeSize {
+				h.Attributes[string(name)] = string(value)
+			}
 		}
 	}
 	if in.short || h.Capabilities&mysql.CLIENT_PROTOCOL_41 == 0 {
