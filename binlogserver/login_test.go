@@ -147,7 +147,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 	for want, spoil := range map[string]func(*options){
 		"needs a log, a server id":        func(o *options) { o.ServerID = 0 },
 		"has no users":                    func(o *options) { o.Users = nil },
-		`refuse the version "10.0.0"`:     func(o *options) { o.Version = "10.0.0" },
+		`refuse the version "5.6.40"`:     func(o *options) { o.Version = "5.6.40" },
 		"cannot be negative":              func(o *options) { o.MaxConnections = -1 },
 		"must be given together":          func(o *options) { o.CertFile = "cert.pem" },
 		"TLS certificate absent-cert.pem": func(o *options) { o.CertFile, o.KeyFile = "absent-cert.pem", "absent-key.pem" },

@@ -3,7 +3,6 @@ package binlogserver
 import (
 	"cmp"
 	"context"
-	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/binweave/binweave/binlogserver/internal/expression"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/binlog"
 )
 
 // selectLocally answers a SELECT without tables. It returns
@@ -115,10 +115,14 @@ func (c *session) scope(ctx context.Context) *expression.Scope {
 	}
 }
 
-// versionForClient keeps mysqlbinlog 5.7 from turning away: it reads the log,
-// but refuses any server whose version does not start with 5.
+// versionForClient keeps an older mysqlbinlog from turning away. It reads the log, but judges
+// a server by the first digit of its version: that of 5.7 takes only 5, and none before 10 takes 1 or 2.
 func (c *session) versionForClient() string {
-	if version := c.mysqlVersion(); c.attributes["program_name"] == "mysqlbinlog" && strings.HasPrefix(version, "5.") {
+	const firstOf8, firstOfTwoDigits = 80000, 100000
+	version := c.mysqlVersion()
+	number := binlog.VersionNumber(version)
+	tooOld := number < firstOf8 || number < firstOfTwoDigits && c.server.version >= firstOfTwoDigits
+	if c.attributes["program_name"] == "mysqlbinlog" && number != 0 && tooOld {
 		return version + "-binweave"
 	}
 	return c.server.opts.Version

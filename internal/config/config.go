@@ -116,7 +116,7 @@ type loader struct {
 	posted bool
 }
 
-var serverVersion = regexp.MustCompile(`^(5\.7|[89]\.\d\d?)\.\d\d?(\D[ -~]{0,40})?$`)
+var serverVersion = regexp.MustCompile(`^(5\.7|([89]|[1-9]\d)\.\d\d?)\.\d\d?(\D[ -~]{0,40})?$`)
 
 // Default returns what an empty file in dir configures, but for Advertise.
 func Default(dir string) *Config {
@@ -188,7 +188,7 @@ func (c *Config) check() *fault {
 	case c.HTTP == c.Listen && !strings.HasSuffix(c.Listen, ":0"):
 		return invalid("http", "listen has this address too; give each its own port")
 	case c.ServerVersion != "" && !serverVersion.MatchString(c.ServerVersion):
-		return invalid("server_version", "%s is not a MySQL version from 5.7.x to 9.x; write one such as 8.0.36 or 8.4.2-binweave", shown(c.ServerVersion))
+		return invalid("server_version", "%s is not a MySQL version of 5.7.x or later; write one such as 8.0.36 or 8.4.2-binweave", shown(c.ServerVersion))
 	}
 	return checkInterval("handshake_timeout", c.HandshakeTimeout)
 }
