@@ -16,6 +16,11 @@ CREATE TABLE IF NOT EXISTS rows (name TEXT, key TEXT, row TEXT NOT NULL, PRIMARY
 """
 
 
+def quoted(name: str) -> str:
+    """Backquotes keep the tables `a.b`.c and a.`b.c` apart."""
+    return "`" + name.replace("`", "``") + "`" if "." in name or "`" in name else name
+
+
 class Sink:
     """The rows of a batch and the flow's state share one SQLite transaction."""
 
@@ -37,7 +42,7 @@ class Sink:
 
     def write(self, request: Message) -> None:
         for change in request["changes"]:
-            name = f"{change['db']}.{change['table']}"
+            name = quoted(change["db"]) + "." + quoted(change["table"])
             try:
                 self.apply(name, change)
             except (ValueError, sqlite3.IntegrityError) as error:

@@ -28,19 +28,27 @@ func Java(t testing.TB, artifacts ...string) []string {
 		parts := strings.Split(artifact, ":")
 		dependencies += fmt.Sprintf("<dependency><groupId>%s</groupId><artifactId>%s</artifactId><version>%s</version></dependency>", parts[0], parts[1], parts[2])
 	}
+	dir := s.fetch(fmt.Sprintf("jars-%x", crc32.ChecksumIEEE([]byte(dependencies))), dependencies, "dependency:copy-dependencies", "-DoutputDirectory=lib")
+	return []string{"java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", filepath.Join(dir, "*")}
+}
+
+// fetch returns a folder of the cache. On first use, that is what Maven's arguments put into lib.
+func (s *Server) fetch(name, dependencies string, args ...string) string {
 	cache, err := os.UserCacheDir()
 	s.must(err)
-	dir := filepath.Join(cache, "binweave", fmt.Sprintf("jars-%x", crc32.ChecksumIEEE([]byte(dependencies))))
-	if _, err := os.Stat(dir); err != nil {
-		s.must(os.MkdirAll(filepath.Dir(dir), 0o750))
-		s.dir, err = os.MkdirTemp(filepath.Dir(dir), "jars-new-")
-		s.must(err)
-		defer os.RemoveAll(s.dir)
-		s.write("pom.xml", fmt.Sprintf(pom, dependencies))
-		s.run("mvn", "--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=lib")
-		_ = os.Rename(filepath.Join(s.dir, "lib"), dir) // another test may have been first
-		_, err = os.Stat(dir)
-		s.must(err)
+	dir := filepath.Join(cache, "binweave", name)
+	if _, err := os.Stat(dir); err == nil {
+		return dir
 	}
-	return []string{"java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", filepath.Join(dir, "*")}
+	s.must(os.MkdirAll(filepath.Dir(dir), 0o750))
+	build := &Server{t: s.t}
+	build.dir, err = os.MkdirTemp(filepath.Dir(dir), "maven-new-")
+	s.must(err)
+	defer os.RemoveAll(build.dir)
+	build.write("pom.xml", fmt.Sprintf(pom, dependencies))
+	build.run(append([]string{"mvn", "--batch-mode", "--quiet"}, args...)...)
+	_ = os.Rename(filepath.Join(build.dir, "lib"), dir) // another test may have been first
+	_, err = os.Stat(dir)
+	s.must(err)
+	return dir
 }

@@ -150,7 +150,9 @@ func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 
 // transact writes a batch as one Kafka transaction.
 func (t *target) transact(ctx context.Context, b serial.Batch, pages map[int][]byte) error {
-	if err := t.client.BeginTransaction(); err != nil {
+	if err := t.client.BeginTransaction(); isLasting(err) { // before Kafka 4, one refused topic ends the producer
+		return serial.TargetFaultf("", "%w; let the account write each of the flow's topics", err)
+	} else if err != nil {
 		return err
 	}
 	t.events.id = binlog.GTID{} // its rows are counted anew

@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
 const (
@@ -24,18 +24,15 @@ const (
 	maxID    = 512
 	// Items that a busy server turns away are sent again after waits that double up to the last. Then the flow shows why, and starts over.
 	firstWait, lastWait = 50 * time.Millisecond, 2 * time.Second
-	emptyPatience       = time.Hour
 )
 
 // shape is how the rows of one version of a table become documents.
 type shape struct {
-	index  string
+	index string
+	// owner is the table, as far as the template names it.
+	owner  ddl.Object
 	namer  *plain.Namer
 	object *plain.Object
-}
-
-func (t *target) ownsIndex() bool {
-	return t.cfg.Index.Has(config.BlankDB) && t.cfg.Index.Has(config.BlankTable)
 }
 
 // unfit is what an index's name cannot have. A comma or a star would name other indices.
@@ -43,18 +40,16 @@ const unfit = `\/*?"<>| ,#:`
 
 func (t *target) index(table ddl.Object) (string, error) {
 	index := strings.ToLower(plain.Fill(t.cfg.Index, t.flow, table))
-	if strings.ContainsAny(index, unfit) || strings.IndexAny(index, "-_+") == 0 {
-		return "", plain.Refusef("%q cannot be the name of an index; give the table another with rename", index)
-	} else if owner := cmp.Or(t.owners[index], table.String()); t.ownsIndex() && owner != table.String() {
-		return "", plain.Refusef("it would share the index %s with %s; give one of them another name with rename", index, owner)
+	if strings.ContainsAny(index, unfit) || strings.IndexAny(index, "-_+") == 0 || index == progressIndex {
+		return "", serial.TargetFaultf(plain.Quote(table), "%q cannot be the name of its index; give the table another with rename", index)
 	}
-	t.owners[index] = table.String()
 	return index, nil
 }
 
 func (t *target) shape(table *change.Table) (s *shape, err error) {
-	s = &shape{object: plain.NewObject(table)}
-	if s.index, err = t.index(ddl.Object{DB: table.DB, Table: table.Name}); err == nil {
+	name := ddl.Object{DB: table.DB, Table: table.Name}
+	s = &shape{object: plain.NewObject(table), owner: plain.Shown(t.cfg.Index, name)}
+	if s.index, err = t.index(name); err == nil {
 		s.namer, err = plain.NewNamer("{"+config.BlankKey+"}", t.flow, table)
 	}
 	return s, err
@@ -72,11 +67,24 @@ type item struct {
 	source []byte
 	txn    binlog.GTID
 	table  *change.Table
+	// listed is set for a document that a search has found, with its routing. Its index is no alias.
+	listed  bool
+	routing string
+}
+
+// action is the line that begins an item in a request.
+type action struct {
+	address
+	Routing      string `json:"routing,omitempty"`
+	VersionType  string `json:"version_type"`
+	Version      int64  `json:"version"`
+	RequireAlias bool   `json:"require_alias,omitempty"`
 }
 
 // bulk gathers a request, in which each document comes once.
 type bulk struct {
 	*target
+	names *serial.Names
 	// id is that of the transaction whose rows are coming.
 	id     binlog.GTID
 	items  []item
@@ -101,9 +109,13 @@ func (b *bulk) row(c *change.Change) error {
 	if err != nil {
 		return err
 	}
+	if owner := b.names.Claim(s.index, s.owner); owner != s.owner {
+		return serial.TargetFaultf(plain.Quote(ddl.Object{DB: c.Table.DB, Table: c.Table.Name}), "it would share the index %s with %s; "+
+			"give the table another name with rename", s.index, plain.Quote(owner))
+	}
 	old, id, err := s.namer.Both(c)
 	if err == nil && old != nil {
-		err = b.add(item{address{s.index, string(old)}, nil, b.id, c.Table})
+		err = b.add(item{address: address{s.index, string(old)}, txn: b.id, table: c.Table})
 	}
 	if err != nil || c.After == nil {
 		return err
@@ -112,7 +124,7 @@ func (b *bulk) row(c *change.Change) error {
 	if err != nil {
 		return err
 	}
-	return b.add(item{address{s.index, string(id)}, source, b.id, c.Table})
+	return b.add(item{address: address{s.index, string(id)}, source: source, txn: b.id, table: c.Table})
 }
 
 func (b *bulk) add(it item) error {
@@ -131,16 +143,31 @@ func (b *bulk) add(it item) error {
 
 func (b *bulk) flush(ctx context.Context) error {
 	items := b.items
-	if b.items, b.places, b.size = nil, map[address]int{}, 0; len(items) == 0 {
+	b.items, b.places, b.size = nil, map[address]int{}, 0
+	if len(items) == 0 {
 		return nil
-	} else if err := b.mustOwn(ctx); err != nil {
+	}
+	// A writer that comes after the check of the record finds these aliases, and removes them.
+	aliases := map[string]string{}
+	for _, it := range items {
+		if _, known := aliases[it.Index]; !known && !it.listed {
+			alias, err := b.sessionAlias(ctx, it.Index)
+			if err != nil {
+				return err
+			}
+			aliases[it.Index] = alias
+		}
+	}
+	if err := b.mustOwn(ctx); err != nil {
 		return err
-	} else if b.requests++; b.requests == 1<<requestBits {
-		return errors.New("this session's versions are used up")
+	} else if err := b.storeNames(ctx, b.names); err != nil {
+		return err
+	} else if err := b.nextRequest(ctx); err != nil {
+		return err
 	}
 	for wait := firstWait; ; wait *= 2 {
 		var err error
-		if items, err = b.send(ctx, items); len(items) == 0 || wait > lastWait {
+		if items, err = b.send(ctx, items, aliases); len(items) == 0 || wait > lastWait {
 			return err
 		} else if !pause.For(ctx, wait) {
 			return ctx.Err()
@@ -150,27 +177,37 @@ func (b *bulk) flush(ctx context.Context) error {
 
 func passes(status int) bool { return status == http.StatusTooManyRequests || status >= 500 }
 
+// appendItem sends a delete to the index itself. Its version keeps it from harming a later
+// document, and the server would make an index of an alias that is gone.
+func (b *bulk) appendItem(body []byte, it item, alias string) []byte {
+	op, line := "delete", action{address: it.address, Routing: it.routing, VersionType: "external_gte", Version: b.version()}
+	if it.source != nil {
+		op, line.Index, line.RequireAlias = "index", alias, true
+	}
+	text, _ := json.Marshal(line) // no field can fail
+	body = fmt.Appendf(body, "{%q:%s}\n", op, text)
+	if it.source != nil {
+		body = append(append(body, it.source...), '\n')
+	}
+	return body
+}
+
 // send returns the items that may be taken later, with the reason why they were not now.
-func (b *bulk) send(ctx context.Context, items []item) (again []item, _ error) {
+func (b *bulk) send(ctx context.Context, items []item, aliases map[string]string) (again []item, _ error) {
 	var body []byte
 	for _, it := range items {
-		where, _ := json.Marshal(it.address) // strings cannot fail
-		op := "index"
-		if it.source == nil {
-			op = "delete"
-		}
-		body = fmt.Appendf(body, `{%q:%s,"version_type":"external_gte","version":%d}}`+"\n", op, where[:len(where)-1], b.epoch<<requestBits|b.requests)
-		if it.source != nil {
-			body = append(append(body, it.source...), '\n')
-		}
+		body = b.appendItem(body, it, aliases[it.Index])
 	}
 	var answer struct{ Items []map[string]*statusError }
 	err := b.client.call(ctx, patience, http.MethodPost, "/_bulk?filter_path=items.*.status,items.*.error", body, &answer)
-	switch {
+	switch tooLarge := hasStatus(err, http.StatusRequestEntityTooLarge); {
 	case hasStatus(err, http.StatusTooManyRequests):
 		return items, err
-	case hasStatus(err, http.StatusRequestEntityTooLarge):
-		return nil, change.Haltf(binlog.GTID{}, "", "%w; raise http.max_content_length there, or leave the large columns out with skip_columns", err)
+	case tooLarge && len(items) > 1:
+		return b.sendHalves(ctx, items, aliases)
+	case tooLarge:
+		return nil, change.Haltf(items[0].txn, items[0].table.String(), "document %.80q of index %s: %w; raise http.max_content_length there, "+
+			"leave the large columns out with skip_columns"+change.OrSkip, items[0].ID, items[0].Index, err)
 	case err != nil:
 		return nil, err
 	case len(answer.Items) != len(items):
@@ -182,40 +219,39 @@ func (b *bulk) send(ctx context.Context, items []item) (again []item, _ error) {
 		case passes(result.Status):
 			again, err = append(again, it), result
 		default:
-			return nil, cmp.Or(b.mustOwn(ctx), change.Haltf(it.txn, it.table.String(), "document %.80q of index %s: %w; "+
-				"mend the index's mapping, change the value with a script"+change.OrSkip, it.ID, it.Index, result))
+			return nil, b.refusal(ctx, it, result)
 		}
 	}
 	return again, err
 }
 
-// empty deletes a table's documents, and keeps the index with its mapping.
-func (b *bulk) empty(ctx context.Context, table ddl.Object) error {
-	index, err := b.index(table)
-	if err != nil {
-		return err
-	} else if err := cmp.Or(b.flush(ctx), b.mustOwn(ctx)); err != nil {
-		return err
-	}
-	path := "/" + url.PathEscape(index)
-	if err := b.client.call(ctx, patience, http.MethodPost, path+"/_refresh", nil, nil); hasStatus(err, http.StatusNotFound) {
-		return nil
+func (b *bulk) sendHalves(ctx context.Context, items []item, aliases map[string]string) (again []item, _ error) {
+	half := len(items) / 2
+	again, err := b.send(ctx, items[:half], aliases)
+	if len(again) > 0 {
+		return slices.Concat(again, items[half:]), err
 	} else if err != nil {
+		return nil, err
+	}
+	return b.send(ctx, items[half:], aliases)
+}
+
+// A document is the cause of a refusal that has one of these in its type, and none of indexFaults in its reason.
+var (
+	documentFaults = []string{"parsing", "mapper", "mapping", "illegal_argument", "version_conflict"}
+	indexFaults    = []string{"pipeline with id", "no write index", "Limit of total fields"}
+)
+
+func containsAny(text string, parts []string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+}
+
+// refusal explains why the server has not taken an item.
+func (b *bulk) refusal(ctx context.Context, it item, result *statusError) error {
+	if err := b.mustOwn(ctx); err != nil {
 		return err
-	} else if !b.ownsIndex() {
-		return plain.Refusef("its rows are gone, and index %s may hold other tables' too; %s", index, plain.ByHand)
+	} else if cause := result.Cause; cause == nil || !containsAny(cause.Type, documentFaults) || containsAny(cause.String(), indexFaults) {
+		return indexFault(it.Index, result)
 	}
-	// _delete_by_query retries for a minute before it says that an index takes no writes. A plain delete is told at once.
-	if err := cmp.Or(b.add(item{address{index, "any"}, nil, b.id, &change.Table{DB: table.DB, Name: table.Table}}), b.flush(ctx)); err != nil {
-		return err
-	}
-	var answer struct {
-		TimedOut bool `json:"timed_out"`
-		Failures []json.RawMessage
-	}
-	err = b.client.call(ctx, emptyPatience, http.MethodPost, path+"/_delete_by_query?refresh=true", []byte(`{"query":{"match_all":{}}}`), &answer)
-	if err == nil && (answer.TimedOut || len(answer.Failures) > 0) {
-		err = fmt.Errorf("not all documents of %s could be deleted: %.300s", index, answer.Failures)
-	}
-	return err
+	return change.Haltf(it.txn, it.table.String(), "document %.80q of index %s: %w; correct the index's mapping, change the value with a script"+change.OrSkip, it.ID, it.Index, result)
 }

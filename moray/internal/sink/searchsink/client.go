@@ -82,6 +82,11 @@ func hasStatus(err error, status int) bool {
 	return ok && e.Status == status
 }
 
+func hasCause(err error, kind string) bool {
+	e, ok := errors.AsType[*statusError](err)
+	return ok && e.Cause != nil && e.Cause.Type == kind
+}
+
 func (c *client) call(ctx context.Context, patience time.Duration, method, path string, body []byte, answer any) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

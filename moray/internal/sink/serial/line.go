@@ -129,7 +129,7 @@ func (l *line) gather(t *change.Txn) (err error) {
 	return err
 }
 
-// alone reports a transaction that is a batch by itself. Such a one has no parts.
+// alone reports a transaction that is a batch by itself.
 func (l *line) alone(t *change.Txn) bool {
 	return t.Sweep != 0 || l.opts.Alone != nil && l.opts.Alone(t)
 }
@@ -138,12 +138,12 @@ func (l *line) alone(t *change.Txn) bool {
 func (l *line) take(ctx context.Context) (batch []piece, err error) {
 	err = l.when(ctx, func() bool {
 		n, size, count := 0, 0, 0
-		for n < len(l.waiting) && (n == 0 || !l.alone(l.waiting[n].txn)) {
+		for n < len(l.waiting) && (n == 0 || l.waiting[n-1].txn.More || !l.alone(l.waiting[n].txn)) {
 			p := l.waiting[n]
 			if n, size, count = n+1, size+p.txn.Size, count+p.count(); p.spool != nil {
 				size += l.opts.Size
 			}
-			if !p.txn.More && (size >= l.opts.Size || count >= l.opts.Count || n == 1 && l.alone(p.txn)) {
+			if !p.txn.More && (size >= l.opts.Size || count >= l.opts.Count || l.alone(l.waiting[0].txn)) {
 				break
 			}
 		}
