@@ -91,9 +91,7 @@ func describe(name string, e *roster.Entry) FlowStatus {
 	if e.Holder != nil {
 		s.Worker = e.Holder.Worker
 	}
-	if e.Orders.Skip != nil {
-		s.Skip = e.Orders.Skip.String()
-	}
+	s.Skip = e.Skipped().String()
 	return s
 }
 

@@ -5,13 +5,17 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/flow"
+	"github.com/binweave/binweave/moray/internal/redislink"
 	"github.com/binweave/binweave/moray/internal/roster"
+	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
 // Receipt is the answer to an order. The order is stored, and the flow's worker, if it has one, has it in effect.
@@ -35,7 +39,7 @@ func (c *Client) Resume(ctx context.Context, name string, retry bool) (Receipt, 
 		if retry {
 			if id, err = haltedAt(name, e, "leave --retry out"); err != nil {
 				return id, err
-			} else if err = roster.Give(ctx, c.store, name, flow.Retry{Given: time.Now(), GTID: id}); err != nil {
+			} else if err = roster.Give(ctx, c.store, name, flow.Retry{Given: time.Now(), GTID: id, Generation: e.Status().Generation}); err != nil {
 				return id, err
 			}
 		}
@@ -55,9 +59,25 @@ func (c *Client) Skip(ctx context.Context, name, gtid string) (Receipt, error) {
 		}
 		if err != nil {
 			return id, err
+		} else if err := checkSkippable(name, e, id); err != nil {
+			return id, err
 		}
-		return id, roster.Give(ctx, c.store, name, id)
+		return id, roster.Give(ctx, c.store, name, flow.Skip{GTID: id, Generation: e.Status().Generation})
 	})
+}
+
+// checkSkippable refuses a GTID that a flow makes up, unless it is known which commands that stands for.
+func checkSkippable(name string, e *roster.Entry, id binlog.GTID) error {
+	source, ofCommands := definition(e).Source.Type, id.Series == change.Series(name, config.TypeRedis)
+	switch {
+	case id.Series == change.Series(name, serial.ExpiredSeries), id.Series == change.Series(name, redislink.RepairSeries):
+		return fmt.Errorf("%s is no transaction of the source of flow %s, so there is nothing to skip; see `binweave moray status`", id, name)
+	case ofCommands && source == config.TypeRemote:
+		return fmt.Errorf("flow %s receives Redis's commands, which only the sender can tell apart; skip in the sending flow", name)
+	case (ofCommands || source == config.TypeRedis) && id != e.Status().HaltedAt:
+		return fmt.Errorf("flow %s numbers Redis's commands as it reads them, so it can skip only the transaction that it has halted at", name)
+	}
+	return nil
 }
 
 // Unskip takes a Skip back, unless the flow has passed the transaction.
@@ -66,12 +86,12 @@ func (c *Client) Unskip(ctx context.Context, name, gtid string) (Receipt, error)
 		id, err := binlog.ParseGTID(gtid)
 		if err != nil {
 			return id, err
-		} else if e.Orders.Skip == nil || !e.Orders.Skip.Contains(id) {
+		} else if !e.Skipped().Contains(id) {
 			return id, fmt.Errorf("flow %s has no order to skip %s; `binweave moray status` lists those that it has", name, id)
 		} else if isPast(e, id) {
 			return id, fmt.Errorf("flow %s is past %s, and a rewind would apply it out of order; apply it by hand", name, id)
 		}
-		return id, roster.Unskip(ctx, c.store, name, id)
+		return id, e.Unskip(ctx, c.store, name, func(other binlog.GTID) bool { return other == id })
 	})
 }
 
@@ -84,6 +104,12 @@ func (c *Client) Rewind(ctx context.Context, name string, to time.Time) (Receipt
 			return none, fmt.Errorf("the source of flow %s has no past to go back to; --to start takes a new copy", name)
 		} else if to.After(time.Now()) {
 			return none, fmt.Errorf("%s is in the future; a time without a zone is local", to.Format(time.RFC3339))
+		}
+		// What was done by hand in place of a skipped transaction may be lost too, so the flow must meet that again.
+		if s := e.Status(); s.HaltedAt.Number == 0 && strings.Contains(s.Error, change.ErrLost.Error()) {
+			if err := e.Unskip(ctx, c.store, name, func(id binlog.GTID) bool { return s.Position == "" || isPast(e, id) }); err != nil {
+				return none, err
+			}
 		}
 		return none, roster.Give(ctx, c.store, name, flow.Rewind{Given: time.Now(), To: to})
 	})
@@ -175,7 +201,7 @@ func (c *Client) Remove(ctx context.Context, typed string) (string, error) {
 		return "", err
 	} else if slices.ContainsFunc(c.cfg.Flows, func(f config.Flow) bool { return f.Name == name }) {
 		return "", fmt.Errorf("%s lists flow %s, so a worker would bring it back; take it out of the file first", c.file, name)
-	} else if err := roster.Withdraw(ctx, c.store, name); err != nil {
+	} else if err := r.Entry(name).Withdraw(ctx, c.store, name); err != nil {
 		return "", err
 	}
 	e, err := c.await(ctx, name, func(e *roster.Entry) bool { return e.Definition != nil })

@@ -94,6 +94,9 @@ func (a *app) morayRewindCommand() *cobra.Command {
 				return misusef(`give --to start, or a time as in --to "2026-01-31 14:00:00"`)
 			}
 			r, err := client.Rewind(ctx, args[0], target.Time)
+			if r.Skip != "" {
+				fmt.Fprintf(os.Stderr, "The flow still skips %s. `binweave moray skip --undo` takes such an order back.\n", r.Skip)
+			}
 			return a.acknowledge(r, err, "reads again from "+from)
 		}),
 	}

@@ -7,8 +7,8 @@ import (
 	"github.com/binweave/binweave/internal/mysqltest"
 )
 
-// Etcd starts etcd, which it installs on first use.
-func Etcd(t testing.TB) *Server {
+// Etcd starts etcd with any further flags, and installs it on first use.
+func Etcd(t testing.TB, flags ...string) *Server {
 	t.Helper()
 	s := newServer(t)
 	clients, peers := "http://"+address(s.Port), "http://"+address(s.port())
@@ -17,6 +17,7 @@ func Etcd(t testing.TB) *Server {
 		mysqltest.RequireProgram(t, "etcd", "etcd"), "--data-dir", "data", "--listen-client-urls", clients, "--advertise-client-urls", clients,
 		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default=" + peers,
 	}
+	s.command = append(s.command, flags...)
 	s.Start()
 	return s
 }

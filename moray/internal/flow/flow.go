@@ -12,6 +12,7 @@ import (
 	"errors"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -37,8 +38,10 @@ type Options struct {
 	// DataDir is the process's. The flow uses flows/NAME in it.
 	DataDir string
 	// Store gets identity/NAME, and keys under progress/NAME if the flow's progress lives there.
-	Store  store.Values
-	Logger *zap.Logger
+	Store store.Values
+	// WriteGap is how long a routine checkpoint may be held back from Store.
+	WriteGap time.Duration
+	Logger   *zap.Logger
 }
 
 // Flow is one process's tenure of a flow.
@@ -52,6 +55,8 @@ type Flow struct {
 	retried time.Time
 	// copies spaces out the full copies of a Redis during one Run.
 	copies redissource.CopyLimiter
+	// generation is the checkpoint's, as a string.
+	generation atomic.Value
 }
 
 // New returns a flow for a process that has just come to hold it.
@@ -60,16 +65,21 @@ func New(opts Options) *Flow {
 }
 
 // Status may be called from any goroutine.
-func (f *Flow) Status() Status { return f.meter.status() }
+func (f *Flow) Status() Status {
+	s := f.meter.status()
+	s.Generation, _ = f.generation.Load().(string)
+	return s
+}
 
 func folder(dataDir, flow string) string { return filepath.Join(dataDir, "flows", flow) }
 
 // Run carries changes until ctx ends, and tries again after every fault, more
 // slowly after a halt. It returns nil, or change.ErrDeposed. It may be called again.
 func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
-	values := f.opts.Store
+	values, gap := f.opts.Store, f.opts.WriteGap
+	orders.Skip = orders.SkipsFor("") // for a receiver, which has no checkpoint
 	if cfg.Progress == config.ProgressTarget {
-		values = store.InMySQL(cfg.Sinks[0].MySQL)
+		values, gap = store.InMySQL(cfg.Sinks[0].MySQL), 0
 		defer values.Close()
 	}
 	log := &conflictLog{folder: folder(f.opts.DataDir, cfg.Name), logged: f.meter.conflict}
@@ -82,7 +92,7 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 		if cfg.Source.Type == config.TypeRemote {
 			err = f.receive(ctx, cfg, orders, log)
 		} else {
-			err = f.attempt(ctx, cfg, orders, &ledger{values: values, folder: "progress/" + cfg.Name, copies: cfg.Source.Type != config.TypeMySQL}, log)
+			err = f.attempt(ctx, cfg, orders, &ledger{values: values, folder: "progress/" + cfg.Name, copies: cfg.Source.Type != config.TypeMySQL, pacer: pacer{gap: gap}}, log)
 		}
 		if ctx.Err() != nil {
 			return nil
@@ -131,6 +141,10 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 	if err := l.load(ctx, orders); err != nil {
 		return err
 	}
+	orders.Skip = orders.SkipsFor(l.last.Generation)
+	if l.stored.Generation != "" {
+		f.generation.Store(l.stored.Generation)
+	}
 	adopt, err := f.vetTargets(ctx, cfg, l.last.Position == nil)
 	if err != nil {
 		return err
@@ -170,6 +184,7 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 	} else if err := l.confirm(ctx); err != nil {
 		return err
 	}
+	f.generation.Store(l.last.Generation)
 	if !f.warned && cfg.Source.Type == config.TypeMySQL {
 		f.warnOfCascades(ctx, cfg)
 		f.warned = true
@@ -177,5 +192,5 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 	f.meter.watch(source, l.last.Position)
 	defer f.meter.unwatch()
 	p := &pipeline{source: source, stage: stage, sink: sink, ledger: l, meter: &f.meter, ignoresDDL: cfg.DDL == config.DDLIgnore}
-	return p.run(ctx)
+	return runPaced(ctx, p, cfg.ReadsRows())
 }

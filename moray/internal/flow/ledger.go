@@ -1,7 +1,9 @@
 package flow
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -44,6 +46,8 @@ type checkpoint struct {
 	// Anew is set after a rewind of a flow that copies, and TargetLost once its target needs a full copy. Both last until the flow moves.
 	Anew       bool `json:"anew,omitempty"`
 	TargetLost bool `json:"target_lost,omitempty"`
+	// Generation is a random name that the flow gets whenever it begins without a checkpoint.
+	Generation string `json:"generation,omitempty"`
 }
 
 // ledger keeps a flow's checkpoint and its trail. It serves one goroutine.
@@ -55,6 +59,7 @@ type ledger struct {
 	// stored is what load found, and last is that with the orders followed.
 	stored, last checkpoint
 	retry        binlog.GTID
+	pacer        pacer
 }
 
 // load reads the checkpoint and follows the orders, but stores nothing: the flow may be another's by now.
@@ -68,14 +73,17 @@ func (l *ledger) load(ctx context.Context, orders Orders) error {
 		}
 	}
 	c := &l.last
-	if *c = l.stored; isNew(orders.Retry.Given, c.Retried) {
+	*c = l.stored
+	c.Generation = cmp.Or(c.Generation, rand.Text())
+	if isNew(orders.Retry.Given, c.Retried) && inForce(orders.Retry.Generation, c.Generation) {
 		c.Retried, l.retry = orders.Retry.Given, orders.Retry.GTID
 	}
 	if !isNew(orders.Rewind.Given, c.Rewound) {
 		return nil
 	}
 	if c.Rewound = orders.Rewind.Given; l.copies {
-		c.point, c.Anew, c.TargetLost = point{}, true, false
+		// Without a checkpoint there is no telling whether the order was followed long ago.
+		c.point, c.Anew, c.TargetLost = point{}, data != nil, false
 		return nil
 	}
 	trail, err := l.trail(ctx)
@@ -119,7 +127,7 @@ func (l *ledger) confirm(ctx context.Context) error {
 			return err
 		}
 	}
-	if rewound || !l.last.Retried.Equal(l.stored.Retried) {
+	if rewound || !l.last.Retried.Equal(l.stored.Retried) || l.last.Generation != l.stored.Generation {
 		return l.put(ctx, "checkpoint", l.last)
 	}
 	return nil
@@ -150,7 +158,9 @@ func (l *ledger) advance(ctx context.Context, p point) (err error) {
 		}
 	}
 	if err == nil {
-		err = l.put(ctx, "checkpoint", c)
+		// A checkpoint is routine if it differs from the last only by its point, and is not the first or a snapshot's end.
+		routine := l.last.Position != nil && c.Copying == l.last.Copying && c.Trailed.Equal(l.last.Trailed) && !l.last.Returnable && !l.last.TargetLost
+		err = l.putCheckpoint(ctx, c, routine)
 	}
 	if err == nil {
 		l.last = c

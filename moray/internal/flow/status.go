@@ -24,6 +24,8 @@ type Status struct {
 	LagSeconds float64 `json:"lag_seconds"`
 	// Position is the checkpoint's, in the source's words: for MySQL a GTID set.
 	Position string `json:"position"`
+	// Generation changes when the flow begins anew without its checkpoint. An order is for one generation.
+	Generation string `json:"generation,omitempty"`
 	// These count since the process took the flow.
 	Transactions int64 `json:"transactions"`
 	Rows         int64 `json:"rows"`
@@ -36,17 +38,42 @@ type Status struct {
 
 // Orders is what operators have told a flow. They stay in force across restarts.
 type Orders struct {
-	// Skip holds transactions to leave out.
-	Skip *binlog.GTIDSet `json:"skip,omitempty"`
+	// Skips holds the orders to leave a transaction out.
+	Skips []Skip `json:"skips,omitempty"`
+	// Skip holds those transactions that are for the generation which runs. An attempt fills it in.
+	Skip *binlog.GTIDSet `json:"-"`
 	// Retry is one to apply although it may have been applied in part. Each value counts once.
 	Retry  Retry  `json:"retry,omitzero"`
 	Rewind Rewind `json:"rewind,omitzero"`
+}
+
+// Skip is an order to leave a transaction out. A flow that begins anew may give the same GTID to
+// something else, or be able to apply it, so the order is only for the generation that it was given to.
+type Skip struct {
+	GTID binlog.GTID
+	// Generation is empty if the flow had none yet, or the order is older than generations.
+	Generation string
+}
+
+func inForce(given, running string) bool { return given == "" || running == "" || given == running }
+
+// SkipsFor returns the transactions that a generation leaves out. The generation is empty if it is not known.
+func (o Orders) SkipsFor(generation string) *binlog.GTIDSet {
+	set := &binlog.GTIDSet{}
+	for _, skip := range o.Skips {
+		if inForce(skip.Generation, generation) {
+			set.Add(skip.GTID)
+		}
+	}
+	return set
 }
 
 // Retry is an order to try a transaction again.
 type Retry struct {
 	Given time.Time   `json:"given"`
 	GTID  binlog.GTID `json:"gtid"`
+	// Generation is as for a Skip.
+	Generation string `json:"generation,omitempty"`
 }
 
 // Rewind is an order to read the source again. A flow follows it once.

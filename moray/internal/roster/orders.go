@@ -1,7 +1,6 @@
 package roster
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -27,6 +26,7 @@ type Run struct {
 func (r *Roster) takeOrder(key string, value []byte) {
 	name, kind, _ := strings.Cut(key, ":")
 	e, err := r.Entry(name), store.ErrNewer
+	_, generation, _ := strings.Cut(kind, "@")
 	switch kind, _, _ = strings.Cut(kind, ":"); kind {
 	case "run":
 		err = store.Decode(value, version, &e.Orders.Run)
@@ -37,17 +37,18 @@ func (r *Roster) takeOrder(key string, value []byte) {
 	case "skip":
 		var id binlog.GTID
 		err = store.Decode(value, version, &id)
-		e.Orders.Skip = cmp.Or(e.Orders.Skip, &binlog.GTIDSet{})
-		e.Orders.Skip.Add(id)
+		e.Orders.Skips = append(e.Orders.Skips, flow.Skip{GTID: id, Generation: generation})
 	}
 	if err != nil {
 		e.Unreadable = fmt.Errorf("the flow's orders: %w", err)
 	}
 }
 
-func skipKey(name string, id binlog.GTID) string { return "orders/" + name + ":skip:" + id.String() }
+func skipKey(name string, skip flow.Skip) string {
+	return strings.TrimSuffix("orders/"+name+":skip:"+skip.GTID.String()+"@"+skip.Generation, "@")
+}
 
-// Give stores an order: a Run, a flow.Rewind, a flow.Retry, or the binlog.GTID of a transaction to skip.
+// Give stores an order: a Run, a flow.Rewind, a flow.Retry or a flow.Skip.
 func Give(ctx context.Context, s *store.Store, name string, order any) error {
 	key := "orders/" + name
 	switch order := order.(type) {
@@ -57,18 +58,39 @@ func Give(ctx context.Context, s *store.Store, name string, order any) error {
 		key += ":rewind"
 	case flow.Retry:
 		key += ":retry"
-	case binlog.GTID:
-		key = skipKey(name, order)
+	case flow.Skip:
+		return s.Put(ctx, skipKey(name, order), store.Encode(version, order.GTID))
 	default:
 		panic(fmt.Sprintf("%T is no order", order))
 	}
 	return s.Put(ctx, key, store.Encode(version, order))
 }
 
-// Unskip takes an order to skip back.
-func Unskip(ctx context.Context, s *store.Store, name string, id binlog.GTID) error {
-	return s.Delete(ctx, skipKey(name, id))
+// Unskip takes back the orders to skip some transactions.
+func (e *Entry) Unskip(ctx context.Context, s *store.Store, name string, goes func(binlog.GTID) bool) error {
+	var kept []flow.Skip
+	for _, skip := range e.Orders.Skips {
+		if !goes(skip.GTID) {
+			kept = append(kept, skip)
+		} else if err := s.Delete(ctx, skipKey(name, skip)); err != nil {
+			return err
+		}
+	}
+	e.Orders.Skips = kept
+	return nil
 }
+
+// forgetTransactions deletes the orders that name a transaction. The next flow of this name may mean another by the same GTID.
+func (e *Entry) forgetTransactions(ctx context.Context, s *store.Store, name string) error {
+	if err := e.Unskip(ctx, s, name, func(binlog.GTID) bool { return true }); err != nil {
+		return err
+	}
+	e.Orders.Retry = flow.Retry{}
+	return s.Delete(ctx, "orders/"+name+":retry")
+}
+
+// Skipped returns the transactions that the flow leaves out, as far as its generation is known.
+func (e *Entry) Skipped() *binlog.GTIDSet { return e.Orders.SkipsFor(e.Status().Generation) }
 
 // Forget deletes a withdrawn flow's orders and status.
 func Forget(ctx context.Context, s *store.Store, name string) error {

@@ -1,7 +1,7 @@
 // Package roster lays out what workers and operators tell each other through a store.
 //
 //	flows/NAME             the definition
-//	orders/NAME:KIND       an order: run, rewind, retry, or skip:GTID
+//	orders/NAME:KIND       an order: run, rewind, retry, or skip:GTID@GENERATION
 //	last/NAME              the status with which the flow halted or stopped, until it gets further
 //	flow:NAME, worker:ID   held names, each with a note
 //
@@ -78,8 +78,8 @@ func Read(ctx context.Context, s *store.Store) (*Roster, error) {
 		if err != nil {
 			return nil, err
 		}
-		for key, value := range values {
-			take(key, value)
+		for _, key := range slices.Sorted(maps.Keys(values)) { // a Digest of the orders depends on their order
+			take(key, values[key])
 		}
 	}
 	held, err := s.Holders(ctx)
@@ -119,7 +119,7 @@ func (e *Entry) Status() flow.Status {
 	if e.Holder != nil {
 		return e.Holder.Status
 	}
-	s := flow.Status{State: Stopped, Position: e.Last.Position, HaltedAt: e.Last.HaltedAt}
+	s := flow.Status{State: Stopped, Position: e.Last.Position, HaltedAt: e.Last.HaltedAt, Generation: e.Last.Generation}
 	if e.Last.State == flow.Halted {
 		s.Error = e.Last.Error
 	}
@@ -150,7 +150,7 @@ func (e *Entry) Publish(ctx context.Context, s *store.Store, name string, d Defi
 	}
 	err := store.Decode(e.Definition, version, new(any))
 	if !errors.Is(err, store.ErrNewer) {
-		err = s.Put(ctx, "flows/"+name, d)
+		err = e.replace(ctx, s, name, d)
 	}
 	if err != nil {
 		return fmt.Errorf("storing flow %s: %w", name, err)
@@ -159,9 +159,33 @@ func (e *Entry) Publish(ctx context.Context, s *store.Store, name string, d Defi
 	return nil
 }
 
-// Withdraw deletes a flow's definition only.
-func Withdraw(ctx context.Context, s *store.Store, name string) error {
-	return s.Delete(ctx, "flows/"+name)
+// source describes where a flow reads, and is empty if there is no definition.
+func (d Definition) source() string {
+	var f config.Flow
+	if store.Decode(d, version, &f) != nil {
+		return ""
+	}
+	return f.Source.String()
+}
+
+func (e *Entry) replace(ctx context.Context, s *store.Store, name string, d Definition) error {
+	// Without a definition, the orders were given to a flow that a file lists and no worker has published yet.
+	if e.Definition != nil && e.Definition.source() != d.source() {
+		if err := e.forgetTransactions(ctx, s, name); err != nil {
+			return err
+		}
+	}
+	return s.Put(ctx, "flows/"+name, d)
+}
+
+// Withdraw deletes a flow's definition, and its orders to skip or retry a transaction.
+func (e *Entry) Withdraw(ctx context.Context, s *store.Store, name string) error {
+	// The definition goes first, or its holder could go on without the orders.
+	if err := s.Delete(ctx, "flows/"+name); err != nil {
+		return err
+	}
+	e.Definition = nil
+	return e.forgetTransactions(ctx, s, name)
 }
 
 // SetLast records where a flow stands. The zero status deletes the record.

@@ -17,10 +17,11 @@ import (
 type etcd struct {
 	link          *election.Link
 	values, holds string
+	history       history
 }
 
 func newEtcd(cfg config.Etcd) *etcd {
-	return &etcd{election.NewLink(cfg), cfg.Prefix + "/values/", cfg.Prefix + "/holds/"}
+	return &etcd{election.NewLink(cfg), cfg.Prefix + "/values/", cfg.Prefix + "/holds/", history{quota: defaultQuota}}
 }
 
 func ask[T any](ctx context.Context, e *etcd, limit time.Duration, request func(context.Context, *client.Client) (T, error)) (T, error) {

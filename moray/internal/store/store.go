@@ -125,6 +125,24 @@ func (s *Store) Holders(ctx context.Context) (map[string][]byte, error) {
 	return s.backend.holders(ctx)
 }
 
+// WriteGap returns how far apart the writes of a value that keeps changing should be. etcd and
+// ZooKeeper keep every write on their disks, by default for ever. It is zero for the other stores.
+func (s *Store) WriteGap() time.Duration {
+	switch s.backend.(type) {
+	case *etcd, *zooKeeper:
+		return 10 * time.Second
+	}
+	return 0
+}
+
+// Compact keeps an etcd that nobody else compacts from filling up. One goroutine calls it every so often.
+func (s *Store) Compact(ctx context.Context) error {
+	if e, is := s.backend.(*etcd); is {
+		return e.compact(ctx, time.Now())
+	}
+	return nil
+}
+
 // Close implements Values. Sessions are closed first.
 func (s *Store) Close() { s.backend.Close() }
 

@@ -110,10 +110,9 @@ func (f *file) send(ctx context.Context, s *store.Store, r *roster.Roster) (fail
 	}
 	for _, name := range f.listed {
 		if f.defined[name] == nil {
-			if err := roster.Withdraw(ctx, s, name); err != nil {
+			if err := r.Entry(name).Withdraw(ctx, s, name); err != nil {
 				return err
 			}
-			r.Entry(name).Definition = nil
 		}
 	}
 	if names := slices.Sorted(maps.Keys(f.defined)); !slices.Equal(names, f.listed) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
@@ -34,7 +35,12 @@ type tenure struct {
 
 	announced roster.Holder
 	recorded  flow.Status
+	// figures paces the notes in which only figures have changed.
+	figures *rate.Limiter
 }
+
+// figuresBurst is how many such notes may follow each other at once, so that a flow which is mostly idle shows each change.
+const figuresBurst = 5
 
 // run is one call of Engine.Run.
 type run struct {
@@ -46,7 +52,7 @@ type run struct {
 }
 
 func newTenure(t *term, name string, last flow.Status) *tenure {
-	return &tenure{term: t, name: name, log: t.Logger.With(zap.String("flow", name)), recorded: last}
+	return &tenure{term: t, name: name, log: t.Logger.With(zap.String("flow", name)), recorded: last, figures: rate.NewLimiter(rate.Every(t.store.WriteGap()), figuresBurst)}
 }
 
 // tend takes the flow a step towards what its entry says, and reports whether it is given up.
@@ -76,11 +82,22 @@ func (h *tenure) tend(e *roster.Entry, leave bool) (gone bool, err error) {
 	default:
 		h.follow(plan, cfg, e.Orders, unfit)
 	}
-	if err = h.record(h.term.ctx, h.run == nil); h.note() != h.announced {
+	err = h.record(h.term.ctx, h.run == nil)
+	if note := h.note(); note != h.announced && (withoutFigures(note) != withoutFigures(h.announced) || h.figures.Allow()) {
 		_, failure := h.announce()
 		err = errors.Join(err, failure)
 	}
 	return false, err
+}
+
+// withoutFigures keeps the part of a note whose change must be seen at once.
+func withoutFigures(note roster.Holder) roster.Holder {
+	s := note.Status
+	note.Status = flow.Status{State: s.State, HaltedAt: s.HaltedAt, Generation: s.Generation}
+	if s.State == flow.Halted {
+		note.Status.Error = s.Error
+	}
+	return note
 }
 
 // follow starts a flow that is not running, if it may run.
@@ -101,7 +118,7 @@ func (h *tenure) follow(plan string, cfg config.Flow, orders roster.Orders, unfi
 		return
 	}
 	if h.engine == nil {
-		h.engine = h.term.NewEngine(flow.Options{DataDir: h.term.Config.DataDir, Store: h.term.store, Logger: h.log})
+		h.engine = h.term.NewEngine(flow.Options{DataDir: h.term.Config.DataDir, Store: h.term.store, WriteGap: h.term.store.WriteGap(), Logger: h.log})
 	}
 	ctx, stop := context.WithCancel(h.term.ctx)
 	r, engine := &run{stop: stop, done: make(chan struct{}), began: time.Now()}, h.engine
@@ -167,6 +184,7 @@ func (h *tenure) status() (s flow.Status) {
 		s = h.engine.Status()
 	}
 	s.State, s.Position = cmp.Or(s.State, flow.Connecting), cmp.Or(s.Position, h.recorded.Position)
+	s.Generation = cmp.Or(s.Generation, h.recorded.Generation)
 	switch {
 	case h.fault != nil:
 		s.State, s.Error = flow.Halted, h.fault.Error()
@@ -207,11 +225,11 @@ func (h *tenure) announce() (bool, error) {
 // record keeps where the flow has halted or come to rest, for when no worker holds it.
 func (h *tenure) record(ctx context.Context, resting bool) error {
 	s := h.status()
-	last := flow.Status{Position: s.Position, HaltedAt: s.HaltedAt}
+	last := flow.Status{Position: s.Position, HaltedAt: s.HaltedAt, Generation: s.Generation}
 	if s.State == flow.Halted || s.State == roster.Paused && s.Error != "" {
 		last.State, last.Error = flow.Halted, s.Error
 	}
-	moved := last.Position != h.recorded.Position
+	moved := last.Position != h.recorded.Position || last.Generation != h.recorded.Generation
 	switch {
 	case last.State == flow.Halted:
 		if !moved && h.recorded.State == flow.Halted && last.HaltedAt == h.recorded.HaltedAt {

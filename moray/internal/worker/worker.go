@@ -3,7 +3,8 @@
 //   - A flow runs only while this process's session in the store holds it, and
 //     is given up only once it has stopped.
 //   - What runs is what the store defines. The file is only published there.
-//   - While nothing changes, nothing is written to the store.
+//   - While nothing changes, nothing is written to the store. A busy flow's figures are
+//     written no more often than the store's WriteGap says.
 package worker
 
 import (
@@ -14,6 +15,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -73,6 +75,11 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	w.Logger.Info("Moray is running", zap.String("worker", w.Config.Worker), zap.String("store", w.Config.Store.Type), zap.String("data_dir", dir))
+	compacting, stop := context.WithCancel(ctx)
+	var compactor sync.WaitGroup
+	defer compactor.Wait()
+	defer stop()
+	compactor.Go(func() { w.compact(compacting) })
 	for {
 		session, err := w.store.Join(ctx)
 		if err == nil {
@@ -87,6 +94,17 @@ func Run(ctx context.Context, opts Options) error {
 		if !pause.For(ctx, time.Second) {
 			return nil
 		}
+	}
+}
+
+// compact keeps the store's history in bounds until ctx ends.
+func (w *worker) compact(ctx context.Context) {
+	for failing := false; pause.For(ctx, time.Minute); {
+		err := w.store.Compact(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			w.Logger.Warn("this worker cannot keep etcd from filling up; run etcd with --auto-compaction-retention", zap.Error(err))
+		}
+		failing = err != nil
 	}
 }
 
