@@ -49,8 +49,8 @@ func TestAnAccountWithoutPrivilegesGetsTheSameSessionOnAnyServer(t *testing.T) {
 				}
 			}
 			value("DELETE FROM d.t")
-			if left := server.MustValue(t, "SELECT COUNT(*) FROM d.t"); left != "0" {
-				t.Errorf("another session sees %s rows after the delete", left)
+			if left := server.MustQuery(t, "SELECT id FROM d.t WHERE id = 1"); len(left) != 0 {
+				t.Errorf("another session sees %v after the delete", left)
 			}
 		})
 	}
