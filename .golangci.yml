@@ -54,6 +54,7 @@ linters:
             - github.com/binweave/binweave/binlogserver
             - github.com/binweave/binweave/internal/binlog
             - github.com/binweave/binweave/internal/password
+            - github.com/binweave/binweave/internal/sqlsession
             - github.com/binweave/binweave/storage
           deny:
             - pkg: github.com/binweave/binweave

@@ -80,6 +80,9 @@ func (s *Server) defineVariables() map[string]variable {
 		"sql_quote_show_create": true, "sql_safe_updates": false, "sql_log_bin": true, "sql_notes": true,
 		"foreign_key_checks": true, "unique_checks": true, "sql_select_limit": uint64(math.MaxUint64),
 		"group_concat_max_len": uint64(1024), "information_schema_stats_expiry": uint64(86400),
+		"timestamp": uint64(0), "lc_time_names": "en_US", "completion_type": "NO_CHAIN", "sql_big_selects": true,
+		"max_join_size": uint64(math.MaxUint64), "max_sort_length": uint64(1024),
+		"show_gipk_in_create_table_and_information_schema": true,
 	} {
 		all[name] = variable{value: value, session: true, settable: true}
 	}

@@ -42,6 +42,8 @@ type Options struct {
 	// Offline reads the files that exist, and retries nothing. Config.BinlogDir
 	// may then name a single file.
 	Offline bool
+	// RefuseFilters halts the channel at a host whose binlog leaves databases out.
+	RefuseFilters bool
 	// Cursor stands at the end of Queue. The channel takes it over.
 	Cursor  *record.Cursor
 	Queue   *relay.Queue
@@ -304,6 +306,11 @@ func (c *Channel) read(ctx context.Context, chosen *host) error {
 	}
 	if err := c.opts.Cluster.identify(c.name, n.Node); err != nil {
 		return err
+	}
+	if dump, ok := link.(*dumpLink); ok && c.opts.RefuseFilters {
+		if err := dump.refuseFilters(n); err != nil {
+			return err
+		}
 	}
 	n.Promoted = chosen != nil && chosen.rank() == rankPrimary
 	c.learn(n)

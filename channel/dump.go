@@ -15,6 +15,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/sqlsession"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -97,6 +98,11 @@ func (l *dumpLink) describe() (*node, error) {
 	version := l.conn.GetServerVersion()
 	if err := binlog.CheckVersion(version); err != nil {
 		return nil, halt("%w; point the channel at a MySQL node", err)
+	}
+	for _, statement := range (sqlsession.Settings{LockWait: loginTimeout}).SQL() {
+		if _, err := l.query(statement); err != nil {
+			return nil, fmt.Errorf("cannot set up the session: %w", err)
+		}
 	}
 	// A transaction is sent before it enters gtid_executed, and is in gtid_owned
 	// until then, so that is read first.

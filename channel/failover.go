@@ -106,6 +106,8 @@ func (h *host) unusable() error {
 		return errors.New("gtid_mode is not ON, and standbys need GTIDs")
 	case !h.logsUpdates && h.rank() != rankPrimary:
 		return errors.New("log_replica_updates is off, so its binlog lacks its primary's transactions")
+	case len(h.faults) > 0 && h.rank() != rankPrimary:
+		return errors.New("its binlog may lack changes of its primary: " + h.faults[0].Problem)
 	default:
 		return nil
 	}

@@ -26,6 +26,8 @@ type host struct {
 	sources, replicas []binlog.UUID
 	// follows is set if it replicates from another host of the channel.
 	follows bool
+	// faults are those of its replication from other servers.
+	faults []ApplierFault
 }
 
 // The ranks of a host.
@@ -95,7 +97,15 @@ func (h *host) look(ctx context.Context) error {
 	} else if errorCode(err) == 0 {
 		return err
 	}
+	variables, err := l.variables(ShowApplierVariables)
+	if err != nil {
+		return err
+	}
+	h.faults = ApplierFaults(variables, nil)
 	for _, row := range rows {
+		if faults := ApplierFaults(variables, row); len(faults) > len(h.faults) {
+			h.faults = faults
+		}
 		running := row[words.Replace("Replica_IO_Running")] != "No" || row[words.Replace("Replica_SQL_Running")] != "No"
 		if uuid, err := binlog.ParseUUID(row[words.Replace("Source_UUID")]); err == nil && running {
 			h.sources = append(h.sources, uuid)

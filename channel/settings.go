@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
 )
 
 // rows returns a statement's rows by column name.
@@ -29,7 +31,11 @@ var newWords = strings.NewReplacer("master", "source", "slave", "replica")
 
 // show returns those of some variables that exist, under the names of MySQL 8.4.
 func (l *dumpLink) show(kind string, names ...string) (map[string]string, error) {
-	rows, err := l.rows("SHOW GLOBAL " + kind + " WHERE Variable_name IN ('" + strings.Join(names, "', '") + "')")
+	return l.variables("SHOW GLOBAL " + kind + " WHERE Variable_name IN ('" + strings.Join(names, "', '") + "')")
+}
+
+func (l *dumpLink) variables(show string) (map[string]string, error) {
+	rows, err := l.rows(show)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the node's settings: %w", err)
 	}
@@ -68,6 +74,24 @@ func (l *dumpLink) settings(n *node) error {
 		}
 	}
 	return nil
+}
+
+// refuseFilters halts at a node whose binlog leaves databases out. An account
+// without REPLICATION CLIENT is not told, which `binweave check` reports.
+func (l *dumpLink) refuseFilters(n *node) error {
+	query := "SHOW BINARY LOG STATUS"
+	if n.version < 80200 {
+		query = "SHOW MASTER STATUS"
+	}
+	rows, err := l.rows(query)
+	if err != nil && errorCode(err) != mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR {
+		return fmt.Errorf("cannot read the node's settings: %w", err)
+	}
+	if len(rows) == 0 || rows[0]["Binlog_Do_DB"]+rows[0]["Binlog_Ignore_DB"] == "" {
+		return nil
+	}
+	return halt("%s has binlog-do-db or binlog-ignore-db, so its binlog leaves changes out; "+
+		"take them out of its my.cnf and restart it, or if that is meant, set allow_binlog_filters: true", l.cfg.Source())
 }
 
 func lacksPlugin(role string) error {

@@ -14,13 +14,14 @@ import (
 	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/sqlsession"
 )
 
 // silence is how long a server may say nothing before it counts as gone.
 const silence = 30 * time.Second
 
-// Session is a connection to a MySQL server. It speaks UTF-8, commits each
-// statement, and waits a second at most for a lock.
+// Session is a connection to a MySQL server. It has the settings of
+// package sqlsession, and waits a second at most for a lock.
 type Session struct {
 	// Name is that of the node's channel, and empty for any other server.
 	Name    string
@@ -51,8 +52,7 @@ func Connect(ctx context.Context, cfg config.Channel) (*Session, error) {
 		return nil, fmt.Errorf("%s: %w", s, err)
 	}
 	var row Row
-	if err = s.Exec("SET NAMES utf8mb4, sql_mode = '', autocommit = 1, lock_wait_timeout = 1, innodb_lock_wait_timeout = 1, " +
-		"max_execution_time = 0, sql_select_limit = 18446744073709551615, sql_quote_show_create = 1"); err == nil {
+	if err = s.Exec(sqlsession.Settings{LockWait: time.Second}.SQL()...); err == nil {
 		row, err = s.Row("SELECT VERSION() AS version, @@server_uuid AS uuid, CURRENT_USER() AS account, @@lower_case_table_names AS folds")
 	}
 	if err != nil {

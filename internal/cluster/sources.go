@@ -59,6 +59,11 @@ func (c *Cluster) vet(src *Sources, node Node, s *Session) error {
 	if link != nil && link.Stopped {
 		return link.Fault(s)
 	}
+	if link != nil {
+		if err := s.MustApplyAll(link); err != nil {
+			return err
+		}
+	}
 	if src.Sound = append(src.Sound, s); link != nil {
 		src.Subscribed = append(src.Subscribed, s)
 	}

@@ -39,6 +39,7 @@ type Config struct {
 	ServerID           uint32
 	MaxBinlogSize      int64
 	OnViolation        string
+	AllowBinlogFilters bool     // a node's binlog may leave databases out
 	HandoffHook        string   // a program, or empty
 	UnlocksBeforeStart []uint64 // the user's word that these lie before their channel's start
 	RelayQuota         int64    // bytes for each channel
@@ -140,15 +141,16 @@ func (l loader) config(root *node) (*Config, *fault) {
 	}
 	c := Default(l.dir)
 	f := section(fields{
-		"data_dir":        l.path(&c.DataDir),
-		"listen":          listenAddress(&c.Listen),
-		"http":            listenAddress(&c.HTTP),
-		"http_tls":        l.keyPair(&c.HTTPTLS),
-		"advertise":       scalar(&c.Advertise, parseDialAddress),
-		"server_id":       number(&c.ServerID, 1, math.MaxUint32),
-		"max_binlog_size": scalar(&c.MaxBinlogSize, ParseBinlogSize),
-		"on_violation":    choice(&c.OnViolation, OnViolationHalt, OnViolationWarn),
-		"handoff_hook":    l.path(&c.HandoffHook),
+		"data_dir":             l.path(&c.DataDir),
+		"listen":               listenAddress(&c.Listen),
+		"http":                 listenAddress(&c.HTTP),
+		"http_tls":             l.keyPair(&c.HTTPTLS),
+		"advertise":            scalar(&c.Advertise, parseDialAddress),
+		"server_id":            number(&c.ServerID, 1, math.MaxUint32),
+		"max_binlog_size":      scalar(&c.MaxBinlogSize, ParseBinlogSize),
+		"on_violation":         choice(&c.OnViolation, OnViolationHalt, OnViolationWarn),
+		"allow_binlog_filters": scalar(&c.AllowBinlogFilters, parseBool),
+		"handoff_hook":         l.path(&c.HandoffHook),
 		"unlocks_before_start": list(&c.UnlocksBeforeStart, func(seq *uint64) decoder {
 			return required(number(seq, 1, math.MaxUint64))
 		}),

@@ -80,13 +80,17 @@ func (j *job) checkSetup(s *cluster.Session, target bool) error {
 	} else if err != nil || !target {
 		return err
 	}
-	switch link, err := j.cluster.Subscription(s); {
+	link, err := j.cluster.Subscription(s)
+	switch {
 	case err != nil:
 		return err
 	case link == nil:
 		return fmt.Errorf("%s does not subscribe to the global log; run `binweave setup`", s)
 	case link.Stopped:
 		return link.Fault(s)
+	}
+	if err := s.MustApplyAll(link); err != nil {
+		return err
 	}
 	return j.cluster.MustClaimAll(s)
 }

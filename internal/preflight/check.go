@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/handoff"
@@ -104,10 +106,13 @@ func (n *checkup) examine(ctx context.Context, c *cluster.Cluster, mover *handof
 	if missing != "" && err == nil {
 		n.report(LevelError, "privileges", grant, "the channel's account lacks %s", missing)
 	}
-	if missing != "" || fanIn || err != nil {
+	if missing != "" || err != nil {
 		return err
 	}
-	return cmp.Or(n.filters(), n.history(c), n.subscription(c), n.fences(mover))
+	if err := n.filters(fanIn && c.Config.AllowBinlogFilters); err != nil || fanIn {
+		return err
+	}
+	return cmp.Or(n.history(c), n.subscription(c), n.fences(mover))
 }
 
 // set returns the SQL that changes a variable for good.
@@ -155,12 +160,20 @@ func (n *checkup) retention() {
 	}
 }
 
-func (n *checkup) filters() error {
+func (n *checkup) filters(allowed bool) error {
+	if allowed {
+		return nil
+	}
 	query := "SHOW BINARY LOG STATUS"
 	if n.session.Version < 80200 {
 		query = "SHOW MASTER STATUS"
 	}
 	status, err := n.session.Row(query)
+	if cluster.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
+		n.report(LevelWarning, "filters", "SET sql_log_bin = 0; GRANT REPLICATION CLIENT ON *.* TO "+n.session.Account+";",
+			"without REPLICATION CLIENT, binweave cannot tell whether the binlog leaves databases out")
+		return nil
+	}
 	if status["Binlog_Do_DB"]+status["Binlog_Ignore_DB"] != "" {
 		n.report(LevelError, "filters", "/* take binlog-do-db and binlog-ignore-db out of my.cnf, and restart */", "the binlog leaves databases out")
 	}
@@ -213,11 +226,15 @@ func (n *checkup) subscription(c *cluster.Cluster) error {
 		n.report(LevelError, "setup", "DROP TABLE binweave.sequence_events; "+runSetup, "the sequence table has the columns %s, not %s", columns, wantedColumns)
 	}
 	link, err := c.Subscription(s)
-	if link == nil {
-		if err == nil {
-			n.report(LevelWarning, "setup", runSetup, "the node does not subscribe to the global log, so it cannot become an owner")
-		}
+	if err == nil {
+		err = n.applier(link)
+	}
+	if err != nil {
 		return err
+	}
+	if link == nil {
+		n.report(LevelWarning, "setup", runSetup, "the node does not subscribe to the global log, so it cannot become an owner")
+		return nil
 	}
 	which := " FOR CHANNEL " + cluster.Quote(link.Channel) + ";"
 	if link.Stopped || link.Trouble != "" && c.Log != nil {
@@ -227,13 +244,19 @@ func (n *checkup) subscription(c *cluster.Cluster) error {
 		n.report(LevelError, "subscription", s.Spell("STOP REPLICA")+which+" "+s.Spell("CHANGE REPLICATION SOURCE TO SOURCE_AUTO_POSITION = 1, SOURCE_DELAY = 0")+which+" "+s.Spell("START REPLICA")+which,
 			"the node must follow the global log by GTID and without delay")
 	}
-	for name, value := range link.Status {
-		if strings.HasPrefix(name, "Replicate_") && value != "" {
-			n.report(LevelError, "filters", "/* take the replicate-* options out of my.cnf, and restart */", "the node's replication has filters, so it would take over with rows missing")
-			break
-		}
-	}
 	return nil
+}
+
+func (n *checkup) applier(link *cluster.Subscription) error {
+	faults, err := n.session.ApplierFaults(link)
+	for _, f := range faults {
+		fix := "/* take " + f.Options + " out of my.cnf, and restart */"
+		if f.Variable != "" {
+			fix = n.set(f.Variable, f.Value)
+		}
+		n.report(LevelError, "filters", fix, "the node would take over with rows missing: %s", f.Problem)
+	}
+	return err
 }
 
 func (n *checkup) fences(mover *handoff.Mover) error {

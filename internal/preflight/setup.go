@@ -29,7 +29,7 @@ var sequenceTable = []string{
   tbl       VARCHAR(64) NOT NULL DEFAULT '',
   after_seq BIGINT UNSIGNED NOT NULL DEFAULT 0,
   note      VARCHAR(255) NOT NULL DEFAULT ''
-) DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin`,
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin`,
 }
 
 const wantedColumns = "seq, action, db, tbl, after_seq, note"
@@ -127,6 +127,11 @@ func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
 	if err != nil && (!n.onlyPrint || s.Broken) {
 		return err
 	}
+	if !n.onlyPrint {
+		if err := s.MustApplyAll(link); err != nil {
+			return err
+		}
+	}
 	if columns == "" {
 		if err := n.do(sequenceTable...); err != nil {
 			return err
@@ -187,6 +192,14 @@ func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
 		if err := s.Exec(change(string(n.user.Password))); cluster.Failed(err, mysql.ER_PARSE_ERROR, mysql.ER_WRONG_VALUE) {
 			return fmt.Errorf("%s does not take the name or password of user %s; use printable characters only", s, n.user.Name) // its words would quote them
 		} else if err != nil {
+			return err
+		}
+		// MySQL 5.7 shows its filters only now.
+		link, err := n.cluster.Subscription(s)
+		if err == nil {
+			err = s.MustApplyAll(link)
+		}
+		if err != nil {
 			return err
 		}
 	}

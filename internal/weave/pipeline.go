@@ -56,7 +56,7 @@ func (p *pipeline) open() (err error) {
 // newChannel makes the channel that fills an input.
 func (p *pipeline) newChannel(cfg config.Channel, in *merge.Input) *channel.Channel {
 	return channel.New(channel.Options{
-		Config: cfg, ServerID: p.cfg.ServerID, ServerUUID: p.uuid, Offline: p.offline,
+		Config: cfg, ServerID: p.cfg.ServerID, ServerUUID: p.uuid, Offline: p.offline, RefuseFilters: !p.cfg.AllowBinlogFilters,
 		Cursor: in.Cursor, Queue: in.Queue, Cluster: &p.cluster, Cursors: p.merger.Cursors, QueueEnd: p.merger.QueueEnd,
 		Alarms: p.alarms, Logger: p.logger,
 		Merged: func() *binlog.GTIDSet { _, set := p.log.Head(); return set },

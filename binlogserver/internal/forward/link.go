@@ -12,6 +12,7 @@ import (
 
 	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/sqlsession"
 )
 
 const (
@@ -141,10 +142,12 @@ func (l *link) configure(settings string) error {
 	if l.ready && settings == l.settings {
 		return nil
 	}
-	statements := []string{
-		"SET NAMES utf8mb4, sql_mode = '', autocommit = 1, time_zone = DEFAULT, group_concat_max_len = DEFAULT, max_execution_time = DEFAULT",
+	statements := append(sqlsession.Settings{LockWait: schemaTimeout}.SQL(),
+		"ROLLBACK", // init_connect may have begun a transaction
+		// These are the values that the server reports to its clients.
+		"SET time_zone = DEFAULT, group_concat_max_len = 1024",
 		"SET SESSION TRANSACTION READ ONLY",
-	}
+	)
 	if settings != "" {
 		statements = append(statements, "SET "+settings)
 	}
