@@ -271,3 +271,21 @@ func TestMorayKeepsTablesApartInRedis(t *testing.T) {
 	source.MustExec(t, "DROP TABLE shop.a")
 	wantKeys("[shop:a:own shop:ab:2]")
 }
+
+func TestMorayKeepsARedisTargetsOwnKeysBehindALink(t *testing.T) {
+	t.Parallel()
+	source, target := startRedis(t), startRedis(t)
+	fillRedis(t, source, "user:", 10)
+	target.Do("SET own 1")
+	own, address := ownKeys(t, target), loopback(freePort(t))
+	link := object{"type": "remote", "password": linkPassword}
+	runMoray(t, object{"name": "cache", "source": link.with("listen", address), "sink": redisAt(target.Port)})
+	w := runMoray(t, object{"name": "cache", "source": redisAt(source.Port), "sink": link.with("address", address)})
+	w.waitForKeysBeside(own, source, target)
+	source.Do("FLUSHALL", "SET last 1")
+	w.waitForKeysBeside(own, source, target)
+	source.Kill()
+	source.Start()
+	w.waitForHaltWith("cache", "come back empty")
+	wantReply(t, target, "[1 1]", "MGET own last")
+}

@@ -157,9 +157,28 @@ func (m *mender) watch(c change.Command) {
 		if from, to, moves := redislink.Moved(c); moves {
 			m.follows(from, to)
 		}
+	case "SUNIONSTORE", "SINTERSTORE", "SDIFFSTORE", "ZUNIONSTORE", "ZINTERSTORE", "ZDIFFSTORE", "ZRANGESTORE",
+		"GEOSEARCHSTORE", "GEORADIUS", "GEORADIUSBYMEMBER", "SORT", "BITOP", "PFMERGE":
+		m.derives(c)
 	case "SWAPDB":
 		m.forget()
 	}
+}
+
+// derives suspects a key that a command computes of others, if the target may have expired one of those.
+// It takes every argument for a key, which at worst costs a reading.
+func (m *mender) derives(c change.Command) {
+	earliest := int64(never)
+	for _, arg := range c.Args[1:] {
+		earliest = min(earliest, m.deadline(c.DB, arg))
+		if deadline, is := m.suspects[key{DB: c.DB, Name: string(arg)}]; is {
+			earliest = min(earliest, deadline)
+		}
+	}
+	if m.inRound && len(m.unread)+len(m.waiting) > 0 { // it may be made of a key that is not restored yet
+		earliest = passed
+	}
+	redislink.Effects(c, func(db int, name []byte, _ bool) { m.suspect(db, name, earliest) })
 }
 
 // follows gives a key what is known of the one that it is made of.
