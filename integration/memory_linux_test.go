@@ -35,9 +35,9 @@ type manyClients struct {
 	port int
 }
 
-// sockets opens connections that each send the same bytes, and stay open until the test ends.
-func (c manyClients) sockets(n int, sent string) {
-	for range n {
+// sockets opens 1,400 connections that each send the same bytes, and stay open until the test ends.
+func (c manyClients) sockets(sent string) {
+	for range 1400 {
 		conn, err := net.Dial("tcp", loopback(c.port))
 		must(c.t, err)
 		c.t.Cleanup(func() { conn.Close() })
@@ -72,7 +72,7 @@ func sending(statements []string, last string) func(*client.Conn) {
 		}
 		conn.ResetSequence()
 		if conn.WritePacket(append(make([]byte, 4), last...)) == nil {
-			_, _ = conn.Conn.Conn.Read(make([]byte, 1))
+			_, _ = conn.Read(make([]byte, 1))
 		}
 	}
 }
@@ -126,13 +126,13 @@ func TestNoClientExhaustsMemory(t *testing.T) {
 		},
 		"prepared statements": func(c manyClients) { c.sessions(1000, sending(nil, "\x16SELECT 1 WHERE "+large)) },
 		"unfinished commands": func(c manyClients) {
-			c.sessions(1000, func(conn *client.Conn) { _, _ = conn.Conn.Conn.Write([]byte(packetHeader(1<<20, 0) + large)) })
+			c.sessions(1000, func(conn *client.Conn) { _, _ = conn.Write([]byte(packetHeader(1<<20, 0) + large)) })
 		},
 		"compressed frames": func(c manyClients) {
 			frame := compressedPings(16_000_000)
 			c.sessions(200, func(conn *client.Conn) {
-				_, _ = conn.Conn.Conn.Write(frame)
-				_, _ = conn.Conn.Conn.Read(make([]byte, 1))
+				_, _ = conn.Write(frame)
+				_, _ = conn.Read(make([]byte, 1))
 			}, compressed)
 		},
 		"stalled dumps": func(c manyClients) { c.sessions(1000, dump) },
@@ -149,7 +149,7 @@ func TestNoClientExhaustsMemory(t *testing.T) {
 			}
 			hello := binary.LittleEndian.AppendUint32(nil, mysql.CLIENT_PROTOCOL_41|mysql.CLIENT_PLUGIN_AUTH|mysql.CLIENT_CONNECT_ATTRS)
 			hello = mysql.AppendLengthEncodedInteger(append(append(hello, make([]byte, 28)...), "repl\x00\x00other\x00"...), uint64(len(pairs)))
-			c.sockets(1400, packetHeader(len(hello)+len(pairs), 1)+string(hello)+string(pairs))
+			c.sockets(packetHeader(len(hello)+len(pairs), 1)+string(hello)+string(pairs))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -176,13 +176,13 @@ func TestNoHTTPClientExhaustsMemory(t *testing.T) {
 	forEachConsole(t, func(t *testing.T, s site, port int, process *mysqltest.Process) {
 		capMemory(t, process)
 		c := manyClients{t, port}
-		c.sockets(1400, "GET / HTTP/1.1\r\nHost: h\r\nX: "+strings.Repeat("x", 1_000_000))
+		c.sockets("GET / HTTP/1.1\r\nHost: h\r\nX: "+strings.Repeat("x", 1_000_000))
 		var headers strings.Builder
 		for i := range 1500 {
 			fmt.Fprintf(&headers, "%x:\r\n", i)
 		}
-		c.sockets(1400, "POST /api/session HTTP/1.1\r\nHost: h\r\nContent-Type: application/json\r\nContent-Length: 260000\r\n"+headers.String()+"\r\n\""+strings.Repeat("x", 250_000))
-		c.sockets(1400, "")
+		c.sockets("POST /api/session HTTP/1.1\r\nHost: h\r\nContent-Type: application/json\r\nContent-Length: 260000\r\n"+headers.String()+"\r\n\""+strings.Repeat("x", 250_000))
+		c.sockets("")
 		s.want(200, "admin", "GET /api/status", "")
 	})
 }
