@@ -136,9 +136,11 @@ func TestAMergeOfTheNodesFilesLeavesFenceTriggersOut(t *testing.T) {
 	a, b := borrowServer(t), borrowServer(t)
 	m := manage(t, a, b)
 	createShop(t, a)
-	for _, move := range [][2]string{{"shop", "rw1"}, {"shop.t", "rw2"}, {"shop.t", "rw1"}} {
-		m.command("handoff", move[0], "--to", move[1])
-	}
+	m.command("handoff", "shop", "--to", "rw1")
+	// rw2 logs the triggers before rw1 logs the empty transactions of the same GTIDs.
+	subscribe := unsubscribe(t, a)
+	m.command("handoff", "shop.t", "--to", "rw2")
+	subscribe()
 	m.converge([]string{"shop"})
 	out := filepath.Join(t.TempDir(), "merged")
 	succeed(t, "merge", "--out", out, "rw1="+a.DataDir, "rw2="+b.DataDir)
