@@ -149,7 +149,7 @@ func TestNoClientExhaustsMemory(t *testing.T) {
 			}
 			hello := binary.LittleEndian.AppendUint32(nil, mysql.CLIENT_PROTOCOL_41|mysql.CLIENT_PLUGIN_AUTH|mysql.CLIENT_CONNECT_ATTRS)
 			hello = mysql.AppendLengthEncodedInteger(append(append(hello, make([]byte, 28)...), "repl\x00\x00other\x00"...), uint64(len(pairs)))
-			c.sockets(packetHeader(len(hello)+len(pairs), 1)+string(hello)+string(pairs))
+			c.sockets(packetHeader(len(hello)+len(pairs), 1) + string(hello) + string(pairs))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -176,12 +176,12 @@ func TestNoHTTPClientExhaustsMemory(t *testing.T) {
 	forEachConsole(t, func(t *testing.T, s site, port int, process *mysqltest.Process) {
 		capMemory(t, process)
 		c := manyClients{t, port}
-		c.sockets("GET / HTTP/1.1\r\nHost: h\r\nX: "+strings.Repeat("x", 1_000_000))
+		c.sockets("GET / HTTP/1.1\r\nHost: h\r\nX: " + strings.Repeat("x", 1_000_000))
 		var headers strings.Builder
 		for i := range 1500 {
 			fmt.Fprintf(&headers, "%x:\r\n", i)
 		}
-		c.sockets("POST /api/session HTTP/1.1\r\nHost: h\r\nContent-Type: application/json\r\nContent-Length: 260000\r\n"+headers.String()+"\r\n\""+strings.Repeat("x", 250_000))
+		c.sockets("POST /api/session HTTP/1.1\r\nHost: h\r\nContent-Type: application/json\r\nContent-Length: 260000\r\n" + headers.String() + "\r\n\"" + strings.Repeat("x", 250_000))
 		c.sockets("")
 		s.want(200, "admin", "GET /api/status", "")
 	})
