@@ -29,22 +29,6 @@ func needsScan(txn *change.Txn) bool {
 	})
 }
 
-// prefetch prepares the list of the flow's keys for a batch of commands, which are mostly in one database.
-func (t *target) prefetch(b serial.Batch, db int) {
-	hashes := make([]uint64, 0, batchCount)
-	for txn, err := range b.Txns {
-		if err != nil {
-			return // the next reading will fail too
-		}
-		for _, c := range txn.Commands {
-			if len(c.Args) > 1 {
-				hashes = append(hashes, hashKey(c.Args[1]))
-			}
-		}
-	}
-	t.written.prefetch(db, hashes)
-}
-
 // commands adds, for each command, exactly one that counts in a note.
 func (t *target) commands(ctx context.Context, txn *change.Txn) error {
 	for i, c := range txn.Commands {

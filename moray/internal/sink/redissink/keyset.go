@@ -23,8 +23,6 @@ import (
 type keySet struct {
 	databases map[int]*keyBuckets
 	count     int
-	// prefetched keeps the compiler from dropping the reads of prefetch.
-	prefetched uint32
 }
 
 // keyBuckets is sorted lists, by the first bits of the hash. They take a third of the memory that a map would.
@@ -65,22 +63,6 @@ func (s *keySet) find(db int, hash uint64) (bucket *[]keyEntry, place int, found
 // likelyPlace says nearly where in its bucket a hash is, since hashes are spread evenly.
 func likelyPlace(hash uint64, length int) int {
 	return int(hash << bucketBits >> 32 * uint64(length) >> 32)
-}
-
-// prefetch reads the memory that finding some hashes will need. In this loop the
-// processor waits for many cache misses at once, and in find for one after another.
-func (s *keySet) prefetch(db int, hashes []uint64) {
-	buckets := s.databases[db]
-	if buckets == nil {
-		return
-	}
-	var sum uint32
-	for _, hash := range hashes {
-		if entries := buckets[hash>>(64-bucketBits)]; len(entries) > 0 {
-			sum += entries[likelyPlace(hash, len(entries))].low
-		}
-	}
-	s.prefetched = sum
 }
 
 // table returns the number of the table that has written a key.

@@ -150,7 +150,7 @@ func (t *target) apply(ctx context.Context, b serial.Batch) error {
 	rows := t.rows(ctx)
 	for txn, err := range b.Txns {
 		if err == nil && t.script.txn == nil {
-			err = t.prepare(ctx, b, txn)
+			err = t.prepare(ctx, txn)
 		}
 		if err != nil {
 			return err
@@ -175,7 +175,7 @@ func (t *target) apply(ctx context.Context, b serial.Batch) error {
 }
 
 // prepare comes before the first transaction of a batch.
-func (t *target) prepare(ctx context.Context, b serial.Batch, first *change.Txn) error {
+func (t *target) prepare(ctx context.Context, first *change.Txn) error {
 	if time.Since(t.infoTime) > settingsEvery {
 		info, err := t.client.Info(ctx, "memory").Result()
 		if err != nil {
@@ -187,9 +187,6 @@ func (t *target) prepare(ctx context.Context, b serial.Batch, first *change.Txn)
 		return err
 	} else if err := t.loadWritten(ctx); err != nil {
 		return err
-	}
-	if t.written != nil && len(first.Commands) > 0 {
-		t.prefetch(b, first.Commands[0].DB)
 	}
 	// A copy relies on the list having every key that it has brought, also those that have expired since.
 	if t.copy != nil {
