@@ -61,6 +61,9 @@ func TestOnlyReadDataReachesTheNodesTables(t *testing.T) {
 	flow := through(w.port, to)
 	moray := runMoray(t, flow.withSource("user", mysqltest.ReplUser).withSource("password", mysqltest.ReplPassword))
 	wantWords(t, moray.waitForHalt("f", ""), "read_data: true")
+	wantWords(t, run(t, moray.args("check")...).stdout, "f: source: error", "read_data: true")
 	wantValue(t, to, "SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = 'shop'", "0")
-	runMoray(t, flow.with("name", "g")).waitForEqualRows(node, to, "shop")
+	allowed := runMoray(t, flow.with("name", "g"))
+	allowed.waitForEqualRows(node, to, "shop")
+	wantWords(t, run(t, allowed.args("check")...).stdout, "g: source: ok")
 }

@@ -147,7 +147,7 @@ func TestMorayHaltsAtAnEchoThatAnotherSinkLacks(t *testing.T) {
 	w := runMoray(t, twoSinks("down", hub, one, two, object{"tables": "shop.*", "to": []string{"one", "two"}}), flowOf("up", one, hub))
 	w.waitForEqualRows(hub, one, "shop")
 	one.MustExec(t, "INSERT INTO shop.diary VALUES (1)")
-	w.waitForRefusal("down", "an echo for the sink one, and new to the sink two")
+	w.haltsWith("down", "an echo for the sink one, and new to the sink two")
 	wantValue(t, hub, diary, "0,1")
 	wantValue(t, one, diary, "0,1")
 }

@@ -67,12 +67,6 @@ func TestMorayHaltsAtBadInputAndGoesOnOnceMended(t *testing.T) {
 	}, skip, "d.private has a trigger", "statement format")
 }
 
-func (w *worker) waitForRefusal(name string, words ...string) {
-	w.t.Helper()
-	text := w.waitForFlow(name, "halting", func(f flowStatus) bool { return f.State == "halted" }).Error
-	wantWords(w.t, text, words...)
-}
-
 func TestMorayKeepsTwoFlowsOfOneNameApart(t *testing.T) {
 	t.Parallel()
 	from, to := borrowServer(t), borrowServer(t)
@@ -85,7 +79,7 @@ func TestMorayKeepsTwoFlowsOfOneNameApart(t *testing.T) {
 
 	// With a start and a checkpoint of its own, it would still share the applied GTIDs.
 	other := runMoray(t, ex.with("include", "hr").with("progress", "store").withSource("start", object{"gtid_set": executed(t, from)}))
-	other.waitForRefusal("ex", "include [ex.*]", "another name")
+	other.haltsWith("ex", "include [ex.*]", "another name")
 	wantWords(t, run(t, other.args("check")...).stdout, "ex: sink: error", "include [ex.*]")
 	from.MustExec(t, "INSERT INTO ex.diary VALUES (1)")
 	first.wantCarried("ex", from, to, "ex")
@@ -117,8 +111,8 @@ func TestMorayWritesNothingOntoWhatItReads(t *testing.T) {
 		own("copy").with("rename", []object{{"from": "me", "to": "twin"}}))
 	w.writeFile("pass.lua", "function transform(c) return c end")
 	w.start()
-	w.waitForRefusal("alias", "me.diary", s.UUID)
-	w.waitForRefusal("script", "me.diary", s.UUID)
+	w.haltsWith("alias", "me.diary", s.UUID)
+	w.haltsWith("script", "me.diary", s.UUID)
 	wantWords(t, run(t, w.args("check", "alias")...).stdout, "alias: sink: error", "onto itself")
 	w.waitForFlow("copy", "copying the row", func(f flowStatus) bool { return f.Rows == 1 })
 	wantValue(t, s, "SELECT CONCAT((SELECT COUNT(*) FROM me.diary), (SELECT COUNT(*) FROM twin.diary))", "11")
@@ -137,7 +131,7 @@ func TestMorayAsksForAStartIfTheTargetHasADump(t *testing.T) {
 	w.writeFile("schema.sql", table)
 	w.start()
 	start := `start: {gtid_set: "` + dumped + `"}`
-	w.waitForRefusal("f", start)
+	w.haltsWith("f", start)
 	wantWords(t, run(t, w.args("check")...).stdout, "f: sink: error", start)
 	w.setFlows(flow.withSource("start", object{"gtid_set": dumped}))
 	w.waitPast("f", executed(t, from))

@@ -195,6 +195,24 @@ func (w *worker) waitForHalt(name, gtid string) string {
 	return w.waitForFlow(name, "halting at "+gtid, func(f flowStatus) bool { return f.State == "halted" && f.HaltedAt == gtid }).Error
 }
 
+// haltsWith waits for a halt that has some words, and returns the flow's status.
+func (w *worker) haltsWith(name string, words ...string) flowStatus {
+	w.t.Helper()
+	status := w.waitForFlow(name, "halting", func(f flowStatus) bool { return f.State == "halted" })
+	wantWords(w.t, status.Error, words...)
+	return status
+}
+
+// checkFails expects `moray check` to find an error that has some words.
+func (w *worker) checkFails(name string, words ...string) {
+	w.t.Helper()
+	out := run(w.t, w.args("check", name)...)
+	if out.exit != 1 {
+		w.t.Errorf("moray check passes %s: %s", name, out.stdout)
+	}
+	wantWords(w.t, out.stdout, words...)
+}
+
 // waitPast returns once a flow is no longer halted, and its checkpoint has a GTID set.
 func (w *worker) waitPast(name, gtidSet string) {
 	w.t.Helper()

@@ -12,6 +12,10 @@ type Session struct {
 	// UTF8MB4 is what that character set defaults to. MySQL 5.7 does not say.
 	UTF8MB4  int    `json:"utf8mb4,omitempty"`
 	TimeZone string `json:"time_zone,omitempty"`
+	// SystemZone is not in the event. A reader that has asked the server sets it if TimeZone is SYSTEM.
+	SystemZone string `json:"system_zone,omitempty"`
+	// Locale is the number of lc_time_names, which is 0 for en_US.
+	Locale int `json:"locale,omitempty"`
 	// Increment and Offset are those of auto_increment, or 0 for 1.
 	Increment          int  `json:"increment,omitempty"`
 	Offset             int  `json:"offset,omitempty"`
@@ -43,7 +47,9 @@ func (q Query) Session(e Event) Session {
 			s.TimeZone = string(in.bytes(in.fixed(1)))
 		case 6: // the catalog
 			in.bytes(in.fixed(1))
-		case 7, 8: // lc_time_names, collation_database
+		case 7:
+			s.Locale = int(in.fixed(2))
+		case 8: // collation_database
 			in.bytes(2)
 		case 9, 17: // the tables of an update, the XID of DDL
 			in.bytes(8)

@@ -196,6 +196,14 @@ func (s *Session) Executed() (*binlog.GTIDSet, error) {
 	return binlog.ParseGTIDSet(set)
 }
 
+// BinlogStatus returns the end of the server's binlog and its filters, or nil if it writes none.
+func (s *Session) BinlogStatus() (Row, error) {
+	if s.Version < 80200 {
+		return s.Row("SHOW MASTER STATUS")
+	}
+	return s.Row("SHOW BINARY LOG STATUS")
+}
+
 // Failed reports whether a server answered with one of the error codes.
 func Failed(err error, codes ...uint16) bool {
 	answer, ok := errors.AsType[*mysql.MyError](err)

@@ -49,6 +49,11 @@ func DefaultChannel(name string) Channel {
 	return Channel{Name: name, Port: 3306, AutoPosition: true, TLS: ChannelTLS{Mode: TLSPreferred}, Heartbeat: time.Second}
 }
 
+// Login is the same for channels that can share a connection. It holds the password, so it is never shown.
+func (c Channel) Login() string {
+	return fmt.Sprintf("%s %q %q %+v", c.Source(), c.User, string(c.Password), c.TLS)
+}
+
 // Source names what the channel reads. No two channels may have the same.
 func (c Channel) Source() string {
 	if c.BinlogDir != "" {

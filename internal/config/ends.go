@@ -25,6 +25,8 @@ type Source struct {
 	MySQL Channel `json:"mysql,omitzero"`
 	// Schema holds CREATE statements for tables that the log never defines.
 	Schema Document `json:"schema,omitzero"`
+	// AllowBinlogFilters accepts a server whose binlog leaves changes out.
+	AllowBinlogFilters bool `json:"allow_binlog_filters,omitempty"`
 	// Link has, for TypeRemote, the address to listen on.
 	Link     Link        `json:"link,omitzero"`
 	Sentinel Sentinel    `json:"sentinel,omitzero"`
@@ -46,10 +48,18 @@ type Sink struct {
 	Sentinel Sentinel  `json:"sentinel,omitzero"`
 	Redis    RedisSink `json:"redis,omitzero"`
 	SQL      Database  `json:"sql,omitzero"`
-	Index    Template  `json:"index,omitempty"`
-	Kafka    Kafka     `json:"kafka,omitzero"`
-	Plugin   Plugin    `json:"plugin,omitzero"`
+	// Triggers is TriggersFire to let an SQL target's fire.
+	Triggers string   `json:"triggers,omitempty"`
+	Index    Template `json:"index,omitempty"`
+	Kafka    Kafka    `json:"kafka,omitzero"`
+	Plugin   Plugin   `json:"plugin,omitzero"`
 }
+
+// Values of Sink.Triggers.
+const (
+	TriggersOff  = "off"
+	TriggersFire = "fire"
+)
 
 // Link is how to reach a server that is not read or written through its binlog.
 type Link struct {

@@ -13,7 +13,10 @@ var sinkTypes = types[Sink]{
 		known["database"], known["keys"] = number(&s.Redis.Database, 0, math.MaxInt32), list(&s.Redis.Keys, keyRule)
 		return l.redis(&s.Link, &s.Sentinel, "", known)
 	},
-	TypeSQL:           func(l loader, s *Sink, known fields) decoder { return l.database(&s.Link, &s.SQL, known) },
+	TypeSQL: func(l loader, s *Sink, known fields) decoder {
+		known["triggers"] = choice(&s.Triggers, TriggersOff, TriggersFire)
+		return l.database(&s.Link, &s.SQL, known)
+	},
 	TypeElasticsearch: loader.searchSink,
 	TypeOpenSearch:    loader.searchSink,
 	TypeKafka:         loader.kafkaSink,

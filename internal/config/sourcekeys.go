@@ -11,7 +11,7 @@ import (
 
 var sourceTypes = types[Source]{
 	TypeMySQL: func(l loader, s *Source, known fields) decoder {
-		known["schema"] = l.document(&s.Schema)
+		known["schema"], known["allow_binlog_filters"] = l.document(&s.Schema), scalar(&s.AllowBinlogFilters, parseBool)
 		return l.server(&s.MySQL, l.stream, known)
 	},
 	TypeRedis: func(l loader, s *Source, known fields) decoder {

@@ -15,6 +15,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -30,12 +31,11 @@ type frozen struct {
 	// lanes holds those that are idle, and sessions the others that are to be closed.
 	lanes    chan *lane
 	sessions []*cluster.Session
-	end      context.CancelFunc
-	ended    <-chan struct{}
-
-	mu sync.Mutex
-	// lockers hold the locks on volatile tables.
-	lockers []*cluster.Session
+	// life ends with the view, and its cause says why. giveWay also cuts the sessions, and so frees their locks at once.
+	life     context.Context
+	end      context.CancelCauseFunc
+	giveWay  func(error)
+	watchers sync.WaitGroup
 }
 
 var errPrepared = errors.New("an XA transaction is prepared, which XA RECOVER shows")
@@ -57,8 +57,6 @@ func (f *frozen) close() {
 		default:
 		}
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
 	for _, s := range f.sessions {
 		s.Close()
 	}
@@ -95,12 +93,12 @@ func (f *frozen) ofServer(ctx context.Context, server config.Channel) error {
 	if err := cmp.Or(require(s, cluster.ToSnapshot...), f.equip(ctx, p, server), mustHaveNoXA(s)); err != nil {
 		return err
 	}
-	lock, mode := p.atInstant, ""
+	mode := ""
 	p.atInstant = func() (err error) {
 		if mode, err = s.Value("SELECT @@GLOBAL.gtid_mode"); err == nil {
 			f.instant.Position, err = logEnd(s)
 		}
-		return cmp.Or(err, mustHaveNoXA(s), lock())
+		return cmp.Or(err, mustHaveNoXA(s))
 	}
 	f.parts, f.instant.Server = []*part{p}, s.UUID
 	if err := freeze(f.parts); err != nil {
@@ -126,8 +124,8 @@ func require(s *cluster.Session, privileges ...string) error {
 	return err
 }
 
-// A key may be a date that does not exist, or one that the server has added and hides.
-const viewSettings = "SET sql_mode = 'ALLOW_INVALID_DATES' /*!80030 , show_gipk_in_create_table_and_information_schema = ON */"
+// A key may be a date that does not exist.
+const viewSettings = "SET sql_mode = 'ALLOW_INVALID_DATES'"
 
 // equip gives a part the view's sessions and locks.
 func (f *frozen) equip(ctx context.Context, p *part, cfg config.Channel) error {
@@ -144,39 +142,20 @@ func (f *frozen) equip(ctx context.Context, p *part, cfg config.Channel) error {
 			return err
 		}
 	}
-	if p.atInstant = func() error { return nil }; len(f.opts.Lock) == 0 {
+	f.watchers.Go(func() {
+		if err := panics.Catch(func() error { return p.watchWaiters(f.life) }); err != nil {
+			f.giveWay(err)
+		}
+	})
+	if len(f.opts.Lock) == 0 {
 		return nil
 	}
-	locker, err := f.connect(ctx, cfg)
+	locker, err := cluster.Connect(ctx, cfg) // the end of ctx closes it, since a lane may still be using it
 	if err != nil {
 		return err
 	}
-	f.lockers = append(f.lockers, locker)
-	p.atInstant = func() error {
-		var locks []string
-		for _, o := range p.schema.objects {
-			if o.volatile() && slices.Contains(f.opts.Lock, seqevent.Unit{DB: o.db, Table: o.name}) {
-				locks = append(locks, o.sqlName()+" READ")
-			}
-		}
-		if locks == nil {
-			return nil
-		}
-		return locker.Exec("LOCK TABLES " + strings.Join(locks, ", "))
-	}
-	return cmp.Or(require(locker, "LOCK TABLES"), locker.Exec("SET wait_timeout = 86400"))
-}
-
-// mustHoldLocks fails if a lock on a volatile table may have been lost.
-func (f *frozen) mustHoldLocks() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, s := range f.lockers {
-		if err := s.Exec("DO 0"); err != nil {
-			return err
-		}
-	}
-	return nil
+	p.wanted, p.locks.locker = f.opts.Lock, locker
+	return require(locker, "LOCK TABLES")
 }
 
 // mustHaveNoXA looks for rows that are neither in a view nor in the log after it.
@@ -196,11 +175,7 @@ func mustHaveNoXA(s *cluster.Session) error {
 }
 
 func logEnd(s *cluster.Session) (binlog.Position, error) {
-	query := "SHOW BINARY LOG STATUS"
-	if s.Version < 80200 {
-		query = "SHOW MASTER STATUS"
-	}
-	row, err := s.Row(query)
+	row, err := s.BinlogStatus()
 	if err == nil && row == nil {
 		err = fmt.Errorf("%s writes no binlog; start it with log_bin and a server_id", s)
 	}

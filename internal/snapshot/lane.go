@@ -33,6 +33,7 @@ func (l *lane) within(name seqevent.Unit, node int, read func(*cluster.Session, 
 		return fmt.Errorf("the snapshot has no table %.200q", name.String())
 	}
 	o, s := given[node], l.on[node]
+	defer l.parts[node].locks.noteRead(s, o)()
 	err := s.Exec("SELECT 1 FROM " + o.sqlName() + " LIMIT 0")
 	if err == nil {
 		err = o.mustStand(s)
@@ -149,7 +150,7 @@ func (l *lane) rows(q Query, emit func([]byte) error) error {
 			return emit(full)
 		})
 		if err == nil && volatile {
-			err = l.mustHoldLocks()
+			err = l.parts[q.Node].locks.exec("DO 0") // fails if the lock has been lost
 		}
 		if err != nil || len(batch) == 0 {
 			return err

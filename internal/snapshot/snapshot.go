@@ -23,7 +23,6 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
-	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/seqevent"
 )
@@ -78,7 +77,7 @@ func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece)
 
 // passes reports a fault that DDL or a long statement has caused.
 func passes(err error) bool {
-	return errors.Is(err, errChanged) || errors.Is(err, errLongStatement) || cluster.Busy(err) || cluster.Gone(err) || cluster.Failed(err,
+	return errors.Is(err, errChanged) || errors.Is(err, errLongStatement) || errors.Is(err, errGaveWay) || cluster.Busy(err) || cluster.Gone(err) || cluster.Failed(err,
 		mysql.ER_TABLE_DEF_CHANGED, mysql.ER_BAD_FIELD_ERROR,
 		mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_EVENT_DOES_NOT_EXIST)
 }
@@ -137,7 +136,12 @@ type part struct {
 	another func() (*cluster.Session, error)
 	// without lists databases that are not wanted.
 	without []string
-	// atInstant, if set, runs while commits wait.
+	// wanted lists the volatile tables to lock.
+	wanted []seqevent.Unit
+	locks  locks
+	// mark is the end of the node's binlog while an instant is being taken.
+	mark string
+	// atInstant, if set, runs while nothing commits.
 	atInstant func() error
 }
 
@@ -211,31 +215,12 @@ func choose(ctx context.Context, c *cluster.Cluster, sources *cluster.Sources, r
 // GTID sets and their schemas, which must stand still around it.
 func freeze(parts []*part) (err error) {
 	for _, p := range parts {
-		for _, s := range p.sessions() {
-			if err := table.Prepare(s); err != nil {
-				return err
-			}
-		}
 		if p.schema, err = readSchema(p.Session, p.without); err != nil {
 			return err
 		}
 	}
-	for _, p := range parts {
-		if err := awaitCalm(p.Session); err != nil {
-			return err
-		}
-	}
-	for _, statement := range []string{"FLUSH LOCAL TABLES", "FLUSH TABLES WITH READ LOCK"} { // the first makes the second quick
-		for _, p := range parts {
-			if err := p.Exec(statement); err != nil {
-				return err
-			}
-		}
-	}
-	for _, p := range parts {
-		if err := p.begin(); err != nil {
-			return err
-		}
+	if err := takeInstant(parts); err != nil {
+		return err
 	}
 	for _, p := range parts {
 		after, err := readSchema(p.Session, p.without)
@@ -247,24 +232,6 @@ func freeze(parts []*part) (err error) {
 		}
 	}
 	return nil
-}
-
-// begin takes the instant, and lets commits go on.
-func (p *part) begin() (err error) {
-	if p.atInstant != nil {
-		if err := p.atInstant(); err != nil {
-			return err
-		}
-	}
-	for _, s := range p.sessions() {
-		if err := s.Exec("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY", "SAVEPOINT chunk"); err != nil {
-			return err
-		}
-	}
-	if p.executed, err = p.Executed(); err != nil {
-		return err
-	}
-	return p.Exec("UNLOCK TABLES")
 }
 
 // confirm checks that the log has all that the nodes had at the instant. It returns the snapshot's GTID set.

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -104,17 +105,20 @@ func (vs *views) use(ctx context.Context, id string, run func(*lane) error) erro
 	if !ok {
 		return errNoView
 	}
+	if f.life.Err() != nil {
+		return context.Cause(f.life)
+	}
 	select {
 	case l := <-f.lanes:
 		err := run(l)
 		if err != nil {
-			f.end() // a deadlock, say, has ended the session's transaction
-			return err
+			f.end(err) // a deadlock, say, has ended the session's transaction
+			return context.Cause(f.life)
 		}
 		f.lanes <- l
 		return nil
-	case <-f.ended:
-		return errNoView
+	case <-f.life.Done():
+		return context.Cause(f.life)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -147,14 +151,21 @@ func (vs *views) hold(ctx context.Context, opts ViewOptions, emit func(opening) 
 
 func (vs *views) attempt(ctx context.Context, opts ViewOptions, emit func(opening) error) error {
 	sessions, cut := context.WithCancel(context.WithoutCancel(ctx))
-	defer cut()
 	opened := context.AfterFunc(ctx, cut)
-	ctx, end := context.WithCancel(ctx)
-	defer end()
-	f := &frozen{opts: opts, end: end, ended: ctx.Done(), lanes: make(chan *lane, opts.Sessions)}
-	defer f.close()
+	f := &frozen{opts: opts, lanes: make(chan *lane, opts.Sessions)}
+	f.life, f.end = context.WithCancelCause(ctx)
+	f.giveWay = func(cause error) {
+		f.end(cause)
+		cut()
+	}
+	defer func() {
+		f.end(errNoView)
+		f.close()
+		cut()
+		f.watchers.Wait()
+	}()
 	if err := vs.take(sessions, f); err != nil {
-		return err
+		return cmp.Or(context.Cause(f.life), err)
 	}
 	opened() // from here on, idle sessions take their leave
 	definitions, err := f.define()
@@ -166,10 +177,14 @@ func (vs *views) attempt(ctx context.Context, opts ViewOptions, emit func(openin
 	}
 	id := rand.Text()
 	vs.open.Store(id, f)
-	defer vs.open.Delete(id)
+	defer func() {
+		f.end(errNoView)
+		vs.open.Store(id, &frozen{life: f.life}) // for a while, a request still learns why the view has ended
+		time.AfterFunc(time.Minute, func() { vs.open.Delete(id) })
+	}()
 	if err := emit(opening{ID: id, Instant: f.instant}); err != nil {
 		return err
 	}
-	<-ctx.Done()
+	<-f.life.Done()
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/seqevent"
 )
@@ -24,7 +25,7 @@ type ViewOptions struct {
 	Sessions int `json:"sessions"`
 	// Without lists databases to leave out. Their DDL then does not hold the view up.
 	Without []string `json:"without,omitempty"`
-	// Lock lists the volatile tables to read. Writes to them wait for as long as the view lasts.
+	// Lock lists the volatile tables to read. Writes to them wait, until the view ends for their sake.
 	Lock []seqevent.Unit `json:"lock,omitempty"`
 }
 
@@ -127,19 +128,20 @@ func open(ctx context.Context, opts ViewOptions, dial func(context.Context) (con
 		default:
 		}
 	}
+	take := func(o opening) error {
+		switch {
+		case o.Refusal != "":
+			return fmt.Errorf("%w: %s", ErrRefused, o.Refusal)
+		case o.Definition != nil:
+			v.Definitions = append(v.Definitions, *o.Definition)
+		default:
+			v.id, v.Instant = o.ID, o.Instant
+			report(nil)
+		}
+		return nil
+	}
 	v.running.Go(func() {
-		err := openVerb.Each(ctx, holder, opts, func(o opening) error {
-			switch {
-			case o.Refusal != "":
-				return fmt.Errorf("%w: %s", ErrRefused, o.Refusal)
-			case o.Definition != nil:
-				v.Definitions = append(v.Definitions, *o.Definition)
-			default:
-				v.id, v.Instant = o.ID, o.Instant
-				report(nil)
-			}
-			return nil
-		})
+		err := panics.Catch(func() error { return openVerb.Each(ctx, holder, opts, take) })
 		if err == nil {
 			err = errNoView
 		}

@@ -16,12 +16,6 @@ import (
 	"github.com/binweave/binweave/seqevent"
 )
 
-// Prepare makes a session fit to read rows: times come in UTC, and a slow reader is waited for.
-func Prepare(s *cluster.Session) error {
-	return s.Exec("SET time_zone = '+00:00', net_write_timeout = 3600, wait_timeout = 86400",
-		"SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-}
-
 // Column is what tells how to read and write a value.
 type Column struct {
 	Name string

@@ -86,11 +86,6 @@ func Run(ctx context.Context, c *cluster.Cluster, req Request, emit func(Report)
 		return err
 	}
 	defer v.sources.Close()
-	for _, s := range append([]*cluster.Session{v.target}, v.sources.All...) {
-		if err := table.Prepare(s); err != nil {
-			return err
-		}
-	}
 	if err := v.sync(ctx, v.sources.Sound); err != nil {
 		return err
 	}

@@ -56,6 +56,8 @@ type Change struct {
 	Op Op
 	// Unchecked is set if foreign keys must neither refuse the change nor cascade from it.
 	Unchecked bool
+	// CascadesLogged is set, with Unchecked, if the source's foreign keys did act and their changes are in the log too.
+	CascadesLogged bool
 	// Partial is set for an insert or update whose images, taken together, lack some of the source's row.
 	Partial bool
 	// Blind is set if the source does not know what the target has. An insert
@@ -96,6 +98,9 @@ type Sweep uint8
 const (
 	SweepBegin Sweep = iota + 1
 	SweepEnd
+	// SweepOwnBegin is SweepBegin for a copy whose end removes only keys that the flow has written.
+	// It and that end each have one command, which holds a redislink.Copy.
+	SweepOwnBegin
 )
 
 // Origin is where a transaction was before a Moray wrote it to the source.

@@ -200,3 +200,11 @@ func (s *charset) encoder() func(rune) ([]byte, bool) {
 		return char, ok && back == r && s.next(char) == len(char)
 	}
 }
+
+// MaxCharBytes returns the most bytes that a character of a character set takes, and 1 for one that is unknown.
+func MaxCharBytes(name string) int {
+	if s := charsets[name]; s != nil {
+		return s.widest
+	}
+	return 1
+}

@@ -56,6 +56,8 @@ type Column struct {
 	Members   []string `json:"members,omitempty"`
 	Nullable  bool     `json:"nullable,omitempty"`
 	Generated bool     `json:"generated,omitempty"`
+	// Former has, in lower case and oldest first, the names that the column has had on the source.
+	Former []string `json:"former,omitempty"`
 }
 
 // Table is one version of a table. It never changes, so its address may key a cache.
@@ -64,6 +66,8 @@ type Table struct {
 	Columns  []Column
 	// Key indexes the columns that identify a row, and is empty if none do.
 	Key []int
+	// Former has the names that the table has had on the source, oldest first.
+	Former []ddl.Object
 	// Like is set if a script named this table. A target that lacks it makes it like that one.
 	Like ddl.Object
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 	"github.com/binweave/binweave/moray/internal/transform"
@@ -23,7 +24,7 @@ func Check(ctx context.Context, own store.Values, cfg config.Flow) (all []Findin
 		ctx, cancel := context.WithTimeout(ctx, checkPatience)
 		defer cancel()
 		var found change.Findings
-		if err := check(ctx, &found); err != nil {
+		if err := panics.Catch(func() error { return check(ctx, &found) }); err != nil {
 			found.Addf(change.LevelError, "%v", err)
 		} else if len(found) == 0 {
 			found.Addf(change.LevelOK, "fit")

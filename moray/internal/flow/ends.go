@@ -87,7 +87,8 @@ func (f *Flow) newTarget(cfg config.Flow, s config.Sink, conflict func(change.Co
 		return redissink.New(s, dir)
 	case config.TypeSQL:
 		return sqlsink.New(sqldb.To(s.Link, s.SQL), sqlsink.Options{
-			Target: sqldb.Name(s.Link, s.SQL), Sink: s.Name, Dir: dir, Reads: func(db, table string) bool { return reads(db, table, false) },
+			Target: sqldb.Name(s.Link, s.SQL), Sink: s.Name, Dir: dir, FireTriggers: s.Triggers == config.TriggersFire,
+			Reads: func(db, table string) bool { return reads(db, table, false) },
 		})
 	case config.TypeElasticsearch, config.TypeOpenSearch:
 		return searchsink.New(s, dir)

@@ -5,6 +5,7 @@
 //   - All that comes before a halt is applied, and the flow goes on from there.
 //   - After any fault all three are made anew from the checkpoint, so there is
 //     one way to recover, the same as after a crash.
+//   - A panic in any of them halts this flow, and leaves the process's others running.
 package flow
 
 import (
@@ -18,7 +19,9 @@ import (
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/route"
@@ -88,12 +91,13 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 	f.warned, f.copies = false, redissource.CopyLimiter{}
 	var wait time.Duration
 	for {
-		var err error
-		if cfg.Source.Type == config.TypeRemote {
-			err = f.receive(ctx, cfg, orders, log)
-		} else {
-			err = f.attempt(ctx, cfg, orders, &ledger{values: values, folder: "progress/" + cfg.Name, copies: cfg.Source.Type != config.TypeMySQL, pacer: pacer{gap: gap}}, log)
-		}
+		err := panics.Catch(func() error {
+			if cfg.Source.Type == config.TypeRemote {
+				return f.receive(ctx, cfg, orders, log)
+			}
+			return f.attempt(ctx, cfg, orders, &ledger{values: values, folder: "progress/" + cfg.Name, copies: cfg.Source.Type != config.TypeMySQL, pacer: pacer{gap: gap}}, log)
+		})
+		err = f.haltIfPanic(err)
 		if ctx.Err() != nil {
 			return nil
 		} else if errors.Is(err, change.ErrDeposed) {
@@ -115,6 +119,16 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 			return nil
 		}
 	}
+}
+
+// haltIfPanic logs where a panic has happened, and passes any other error on.
+func (f *Flow) haltIfPanic(err error) error {
+	caught, panicked := errors.AsType[*panics.Error](err)
+	if !panicked {
+		return err
+	}
+	f.opts.Logger.Error("the flow has panicked", zap.Error(caught), zap.ByteString("stack", caught.Stack))
+	return change.Haltf(binlog.GTID{}, "", "%v; this is a bug in binweave, so please report it with the stack from the worker's log", err)
 }
 
 // report shows why an attempt has ended, and logs it if that is news.
@@ -191,6 +205,6 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 	}
 	f.meter.watch(source, l.last.Position)
 	defer f.meter.unwatch()
-	p := &pipeline{source: source, stage: stage, sink: sink, ledger: l, meter: &f.meter, ignoresDDL: cfg.DDL == config.DDLIgnore}
+	p := &pipeline{source: source, stage: stage, sink: sink, ledger: l, meter: &f.meter, skips: newCopySkips(cfg.Name, orders.Skip), ignoresDDL: cfg.DDL == config.DDLIgnore}
 	return runPaced(ctx, p, cfg.ReadsRows())
 }

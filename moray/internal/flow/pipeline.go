@@ -6,9 +6,9 @@ import (
 	"errors"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -30,6 +30,7 @@ type pipeline struct {
 	sink       change.Sink
 	ledger     *ledger
 	meter      *meter
+	skips      *copySkips
 	ignoresDDL bool
 
 	ctx           context.Context
@@ -56,8 +57,8 @@ func (p *pipeline) run(ctx context.Context) error {
 	from := p.ledger.last.point
 	p.room, p.tally, p.settling = semaphore.NewWeighted(queueSize), newTally(from, p.meter), make(chan chan struct{})
 	p.read, p.changed = make(chan parcel, queueLength), make(chan parcel, queueLength)
-	var g *errgroup.Group
-	g, p.ctx = errgroup.WithContext(ctx)
+	var g panics.Group
+	g, p.ctx = panics.WithContext(ctx)
 	g.Go(func() error {
 		err := p.source.Run(p.ctx, from.Position, p)
 		return pass(p.ctx, p.read, parcel{fault: cmp.Or(err, errors.New("the source has ended"))})
@@ -66,7 +67,7 @@ func (p *pipeline) run(ctx context.Context) error {
 	g.Go(p.write)
 	g.Go(p.count)
 	g.Go(p.keep)
-	err := g.Wait()
+	err := p.skips.rename(g.Wait(), p.skips.written)
 	if !errors.Is(err, change.ErrDeposed) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSave)
 		defer cancel()
@@ -130,7 +131,7 @@ func (p *pipeline) transform() error {
 			}
 			if t.Empty() {
 				continue
-			} else if err := p.stage.Apply(p.ctx, t); err != nil {
+			} else if err := p.skips.around(t, func() error { return p.stage.Apply(p.ctx, t) }); err != nil {
 				next.txns, next.fault = next.txns[:i], err
 				break
 			}

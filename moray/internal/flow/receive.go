@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/remote"
 )
@@ -25,7 +26,8 @@ func (f *Flow) receive(ctx context.Context, cfg config.Flow, orders Orders, log 
 		} else if isNew(retry.Given, f.retried) {
 			session.Claim.Retry, f.retried = retry.GTID, retry.Given
 		}
-		if err = f.serve(session, cfg, orders, log); session.Context().Err() == nil {
+		err = f.haltIfPanic(panics.Catch(func() error { return f.serve(session, cfg, orders, log) }))
+		if session.Context().Err() == nil {
 			f.report(err)
 		} else if spoiled := session.Spoiled(); spoiled != nil {
 			f.report(spoiled)
@@ -53,6 +55,6 @@ func (f *Flow) serve(session *remote.Session, cfg config.Flow, orders Orders, lo
 	}
 	f.meter.watch(session, nil)
 	defer f.meter.unwatch()
-	p := &pipeline{source: session, stage: stage, sink: sink, ledger: &ledger{}, meter: &f.meter, ignoresDDL: cfg.DDL == config.DDLIgnore}
+	p := &pipeline{source: session, stage: stage, sink: sink, ledger: &ledger{}, meter: &f.meter, skips: newCopySkips(cfg.Name, orders.Skip), ignoresDDL: cfg.DDL == config.DDLIgnore}
 	return p.run(ctx)
 }

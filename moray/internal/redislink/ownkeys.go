@@ -14,10 +14,6 @@ import (
 // OwnKeys is a word before FLUSHALL, FLUSHDB, SWAPDB, DEL or UNLINK. It limits the command to the keys that the flow has written.
 const OwnKeys = "MORAY.OWN"
 
-// OwnSweepBegin is change.SweepBegin for a copy whose end removes only keys that the flow has written.
-// It and that end each have one command, which holds a Copy.
-const OwnSweepBegin = change.SweepEnd + 1
-
 // RepairSeries is the kind of change.Series that numbers the keys which a source has read again.
 const RepairSeries = "repair"
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/wire"
@@ -189,7 +190,7 @@ func (s *Session) Run(ctx context.Context, _ []byte, out change.Outlet) error {
 	// Closing the connection would keep the fault from the sender.
 	frames, failed := make(chan func() error), make(chan error, 1)
 	go func() {
-		err := fmt.Errorf("the link from %s: %w", s.peer, s.receive(ctx, frames, out))
+		err := fmt.Errorf("the link from %s: %w", s.peer, panics.Catch(func() error { return s.receive(ctx, frames, out) }))
 		if errors.Is(err, errChanged) {
 			s.spoiled.Store(&err)
 		}
@@ -257,8 +258,8 @@ func (s *Session) answer(origin change.Origin) error {
 
 func (s *Session) withoutSkipped(txns []*change.Txn) []*change.Txn {
 	for i, t := range txns {
-		// A source that sends rows as they are uses a number again, for other rows.
-		if s.skip.Contains(t.ID) && (len(t.Changes) == 0 || !t.Changes[0].Blind) {
+		// A source that sends rows as they are uses a number again, for other rows. A snapshot's rows are skipped one by one.
+		if s.skip.Contains(t.ID) && (len(t.Changes) == 0 || !t.Changes[0].Blind && !t.Copy) {
 			txns[i] = &change.Txn{ID: t.ID, Time: t.Time, More: t.More}
 		}
 	}

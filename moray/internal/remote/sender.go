@@ -12,6 +12,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/wire"
 )
@@ -105,7 +106,7 @@ func (s *Sender) Open(ctx context.Context, c change.Claim) (change.Held, error) 
 		err = errOutOfTurn
 	}
 	if err == nil {
-		s.work.Go(func() { s.stop(s.listen()) })
+		s.work.Go(func() { s.stop(panics.Catch(s.listen)) })
 	}
 	return change.Held{All: &has.All, Any: &has.Any, Began: s.began}, err
 }

@@ -15,10 +15,9 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -141,7 +140,7 @@ func (r *Router) Done(ctx context.Context, n int64) (change.Progress, error) {
 		}
 	})()
 	each := make([]change.Progress, len(r.targets))
-	g, waiting := errgroup.WithContext(ctx)
+	g, waiting := panics.WithContext(ctx)
 	for i, t := range r.targets {
 		g.Go(func() (err error) {
 			each[i], err = t.Sink.Done(waiting, n)

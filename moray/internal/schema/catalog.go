@@ -63,9 +63,10 @@ type table struct {
 	// Source is the digest of the given definition from which it descends.
 	Source string `json:"source,omitempty"`
 	// Lost says why it is unknown.
-	Lost string `json:"lost,omitempty"`
-	View bool   `json:"view,omitempty"`
-	Gone bool   `json:"gone,omitempty"`
+	Lost   string `json:"lost,omitempty"`
+	View   bool   `json:"view,omitempty"`
+	Gone   bool   `json:"gone,omitempty"`
+	Former former `json:"former,omitzero"`
 }
 
 type column struct {
@@ -163,7 +164,7 @@ func (c catalog) apply(e entry) {
 	}
 	for _, t := range e.Tables {
 		db := c.open(t.DB)
-		if t.Table == nil || t.Table.Gone && db.Whole {
+		if t.Table == nil || t.Table.Gone && db.Whole && t.Table.Former.IsZero() {
 			delete(db.tables, t.Name)
 			continue
 		}

@@ -2,7 +2,6 @@ package schema
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 	"strings"
 
@@ -32,14 +31,6 @@ func charsetOf(id int) string {
 	}
 	return ""
 }
-
-var wideCharsets = map[string]int{
-	"big5": 2, "cp932": 2, "euckr": 2, "gb2312": 2, "gbk": 2, "sjis": 2, "ucs2": 2, "eucjpms": 3, "ujis": 3, "utf8mb3": 3,
-	"gb18030": 4, "utf16": 4, "utf16le": 4, "utf32": 4, "utf8mb4": 4,
-}
-
-// widest returns the most bytes that a character takes.
-func widest(charset string) int { return cmp.Or(wideCharsets[charset], 1) }
 
 // decode returns text in UTF-8, or as it is if it is no text of that character set.
 func decode(text []byte, charset string) []byte {

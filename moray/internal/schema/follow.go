@@ -10,6 +10,7 @@ import (
 
 	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
 )
 
 // step works out what one statement changes, and leaves the catalogs alone.
@@ -42,7 +43,7 @@ func follow(now, given catalog, statement *change.Statement, folds bool) entry {
 			// IF EXISTS passes over one of the other kind.
 			o := fold(m.Object, folds)
 			if t := now.table(o); s.Noun == "TABLE" && !t.View || s.Noun == "VIEW" && !t.known() && !t.unheard() {
-				s.put(o, &table{Gone: true})
+				s.put(o, &table{Gone: true, Former: t.Former})
 			}
 		}
 	case "CREATE VIEW", "ALTER VIEW":
@@ -91,6 +92,7 @@ func (s *step) get(o ddl.Object) *table {
 	}
 	t := s.now.table(o)
 	if offered := s.given.offer(o); t.unheard() && offered != nil {
+		offered.Former = t.Former
 		s.put(o, offered)
 		return offered
 	}
@@ -134,12 +136,15 @@ func (s *step) create(name ddl.Object) {
 		}
 		doubtful = !old.Gone
 	}
+	names := s.now.table(name).Former.inherit(s.now.table(ddl.Object{DB: name.DB, Table: pick.Base(name.Table)}).Former)
 	if len(s.other) > 0 {
 		model := fold(s.other[0].Object, s.folds)
 		t := s.get(model).clone()
+		names = names.inherit(former{Columns: t.Former.Columns})
 		if t.Foreign, t.Triggers, t.Doubtful = nil, nil, t.Doubtful || doubtful; !t.known() {
 			t = &table{Lost: fmt.Sprintf("it was made like %s, which is unknown too", model)}
 		}
+		t.Former = names
 		s.put(name, t)
 		return
 	}
@@ -157,14 +162,12 @@ func (s *step) create(name ddl.Object) {
 	if err != nil {
 		t = &table{Lost: "its CREATE TABLE could not be followed: " + err.Error()}
 	}
+	t.Former = names
 	s.put(name, t)
 }
 
 func (s *step) alter(name ddl.Object) {
 	old := s.get(name)
-	if !old.known() {
-		return
-	}
 	a := newAlteration(s.rest)
 	var err error
 	switch s.Verb {
@@ -174,6 +177,13 @@ func (s *step) alter(name ddl.Object) {
 		a.droppedIndexes[strings.ToLower(s.index)] = true
 	default:
 		err = a.readAlter()
+	}
+	names := old.Former.after(a)
+	if !old.known() {
+		t := old.clone()
+		t.Former = names
+		s.put(name, t)
+		return
 	}
 	if a.charset == byDefault {
 		a.charset = cmp.Or(s.database(name.DB).Charset, unknownCharset)
@@ -192,6 +202,7 @@ func (s *step) alter(name ddl.Object) {
 		// A definition given only now may be that of after this statement, so its Source is not used up.
 		t = &table{Lost: "an ALTER TABLE could not be followed: " + err.Error(), Triggers: old.Triggers, Source: s.now.table(name).Source}
 	}
+	t.Former = names
 	s.put(name, t)
 }
 
@@ -205,7 +216,8 @@ func (s *step) move(from, to ddl.Object) {
 			t.Foreign[i].Name = to.Table + foreignInfix + number
 		}
 	}
-	s.put(from, &table{Gone: true})
+	s.put(from, &table{Gone: true, Former: t.Former})
+	t.Former = t.Former.movedFrom(from, to).inherit(cmp.Or(s.tables[to], s.now.table(to)).Former)
 	s.put(to, t)
 }
 

@@ -24,6 +24,8 @@ type Action struct {
 	Moves [][2]ddl.Object
 	// Exchanges is set for EXCHANGE PARTITION.
 	Exchanges bool
+	// Model is the table that CREATE TABLE … LIKE names.
+	Model ddl.Object
 }
 
 // Describe says what a statement does.
@@ -188,6 +190,7 @@ func (o *outline) readClauses(r reader) {
 	if like := r; o.Verb == "CREATE" {
 		if like.Take("("); like.Take("LIKE") {
 			o.other = []mention{like.table(r.DB)}
+			o.Model = o.other[0].Object
 			return
 		}
 	}

@@ -121,9 +121,10 @@ func (h *History) Table(ctx context.Context, tableMap binlog.Event) (*change.Tab
 	}
 	name := fold(m.name, h.opts.FoldsCase)
 	def := h.now.table(name)
-	fault := m.check(def)
+	fault, names := m.check(def), def.Former
 	// The file also mends a definition, but not with the very one that has gone stale.
 	if offered := h.given.offer(name); fault != nil && offered != nil && offered.Source != def.Source {
+		offered.Former = names
 		if unfit := m.check(offered); unfit != nil {
 			fault = fmt.Errorf("%w; as for %s, %w", fault, h.opts.Given.Path, unfit)
 		} else if err := h.commit(ctx, entry{Tables: []tableEntry{{name.DB, name.Table, offered}}}); err != nil {
@@ -139,10 +140,30 @@ func (h *History) Table(ctx context.Context, tableMap binlog.Event) (*change.Tab
 		def = nil
 	}
 	t := m.table(def)
+	names.fill(t)
 	if !reflect.DeepEqual(t, h.last[name]) {
 		h.last[name] = t
 	}
 	return h.last[name], nil
+}
+
+// Complete gives a table that was read from a server's dictionary what Table would say of it: the members of ENUM
+// and SET, for which the dictionary prints ? in place of an emoji; the key, which may be on a prefix; and the former names.
+func (h *History) Complete(t *change.Table) {
+	def := h.now.table(fold(ddl.Object{DB: t.DB, Table: t.Name}, h.opts.FoldsCase))
+	def.Former.fill(t)
+	if !slices.EqualFunc(def.Columns, t.Columns, func(d column, c change.Column) bool { return strings.EqualFold(d.Name, c.Name) }) {
+		return
+	}
+	t.Key = def.key(t.Columns)
+	for i, d := range def.Columns {
+		if len(d.Members) != len(t.Columns[i].Members) {
+			continue
+		}
+		for n, member := range d.Members {
+			t.Columns[i].Members[n] = string(member)
+		}
+	}
 }
 
 // Tables returns, sorted, the names of the tables and views that a database is

@@ -196,6 +196,7 @@ func (s *site) agree(how string, got, want *change.Table) {
 		s.Fatalf("%s, after %s:\n got %+v\nwant %+v", how, s.last(), *got, *want)
 	}
 	for i, c := range want.Columns {
+		c.Former = got.Columns[i].Former // the server does not know them
 		if !reflect.DeepEqual(got.Columns[i], c) {
 			s.Fatalf("%s, after %s: in %s\n got %+v\nwant %+v", how, s.last(), want, got.Columns[i], c)
 		}

@@ -145,7 +145,7 @@ func (m *mapped) check(def *table) error {
 // fits reports whether a string has the bytes that its length and character set call for.
 func (d *column) fits(c *change.Column) bool {
 	charset := cmp.Or(c.Charset, d.Charset)
-	return c.Type != change.Char && c.Type != change.VarChar || charset == unknownCharset || c.Size == d.Length*widest(charset)
+	return c.Type != change.Char && c.Type != change.VarChar || charset == unknownCharset || c.Size == d.Length*change.MaxCharBytes(charset)
 }
 
 // table completes the columns from a definition that check has passed, or from none.

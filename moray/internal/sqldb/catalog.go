@@ -18,25 +18,53 @@ type Table struct {
 	Reads []string
 	// Computed is set for each column that takes no value.
 	Computed []bool
+	// ID is the same for two spellings that the database takes for one table.
+	ID string
 }
 
 // Describe returns nil if there is no table of a name, either as it is written or as it would be without quotes.
 func (s *Session) Describe(ctx context.Context, schema, name string) (*Table, error) {
+	return s.DescribeIf(ctx, schema, name, func(*Table) bool { return true })
+}
+
+// DescribeIf is Describe that skips the tables which the caller does not accept.
+func (s *Session) DescribeIf(ctx context.Context, schema, name string, accept func(*Table) bool) (*Table, error) {
 	for _, spelling := range slices.Compact([][2]string{{schema, name}, {s.fold(schema), name}, {s.fold(schema), s.fold(name)}}) {
-		if t, err := s.describe(ctx, spelling[0], spelling[1]); err != nil || len(t.Columns) > 0 {
+		if t, err := s.describe(ctx, spelling[0], spelling[1]); err != nil || len(t.Columns) > 0 && accept(t) {
 			return t, err
 		}
 	}
 	return nil, nil
 }
 
-func (s *Session) describe(ctx context.Context, schema, name string) (*Table, error) {
+// maxPostgresName is the number of bytes at which PostgreSQL cuts a name.
+const maxPostgresName = 63
+
+// StoredName returns a name as the database keeps it.
+func (s *Session) StoredName(ctx context.Context, name string) (string, error) {
+	if s.Name != config.DialectPostgres || len(name) <= maxPostgresName {
+		return name, nil
+	}
+	err := s.QueryRowContext(ctx, s.Bind("SELECT CAST(? AS text)::name::text"), name).Scan(&name) // the bytes are those of the database's encoding
+	return name, err
+}
+
+func (s *Session) describe(ctx context.Context, schema, name string) (_ *Table, err error) {
+	if schema, err = s.StoredName(ctx, schema); err != nil {
+		return nil, err
+	}
+	if name, err = s.StoredName(ctx, name); err != nil {
+		return nil, err
+	}
 	rows, err := s.QueryContext(ctx, s.Bind(s.catalog), schema, name)
 	if err != nil {
 		return nil, fmt.Errorf("reading the columns of %s.%s: %w", schema, name, err)
 	}
 	defer rows.Close()
-	t, places := &Table{Table: change.Table{DB: schema, Name: name}}, map[int]int{}
+	t, places := &Table{Table: change.Table{DB: schema, Name: name}, ID: s.Quote(schema, name)}, map[int]int{}
+	if s.foldsCase {
+		t.ID = strings.ToLower(t.ID)
+	}
 	for rows.Next() {
 		var column, kind string
 		var precision, scale, place int

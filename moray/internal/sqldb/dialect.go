@@ -2,8 +2,10 @@ package sqldb
 
 import (
 	"strings"
+	"time"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/sqlsession"
 )
 
 // Dialect is how one kind of database spells things.
@@ -17,9 +19,12 @@ type Dialect struct {
 	// catalog takes a schema and a table. For each column it gives the name, type, precision, scale, and place in the primary key or 0.
 	// The type of a generated column ends in "computed".
 	catalog string
+	// triggers takes the same, and is described in effects.go.
+	triggers string
 	// Clock gives the session's time, as text.
 	Clock string
-	// identity gives text that no other database would. Without it, only its address tells.
+	// identity gives text that no other database would, and as 0 or 1 a Session's foldsCase, noPad and Replica.
+	// Without it, only the database's address tells it from others.
 	identity string
 	// createSchema has %s for the name, and is empty where there is no need or no way.
 	createSchema string
@@ -31,30 +36,43 @@ type Dialect struct {
 
 const timeFormat = "'YYYY-MM-DD HH24:MI:SS.FF6'"
 
+// postgresSettings replace what the server, the database or the role may have set.
+var postgresSettings = []string{
+	// Values have one text each.
+	"SET TIME ZONE 'UTC'", "SET DateStyle = 'ISO, YMD'", "SET IntervalStyle = postgres", "SET extra_float_digits = 3", "SET bytea_output = hex",
+	"SET standard_conforming_strings = on", "SET array_nulls = on", "SET xmloption = content",
+	// A policy that would hide rows fails the statement instead. A poll would take those rows for deleted.
+	"SET row_security = off",
+	// A copy of a large table is one long statement, and a batch waits for nothing but locks.
+	"SET statement_timeout = 0", "SET idle_in_transaction_session_timeout = 0", "SET lock_timeout = '15s'",
+	"SET default_transaction_isolation = 'read committed'",
+}
+
 var dialects = map[string]*Dialect{
 	config.DialectPostgres: {
 		Name: config.DialectPostgres, quote: `"`, fold: strings.ToLower,
-		settings: []string{"SET TIME ZONE 'UTC'", "SET DateStyle = ISO", "SET extra_float_digits = 3", "SET lock_timeout = '15s'"},
+		settings: postgresSettings, triggers: postgresTriggers,
 		catalog: `SELECT c.column_name::text, c.data_type::text || CASE c.is_generated WHEN 'ALWAYS' THEN ' computed' ELSE '' END,
   COALESCE(c.numeric_precision, 0)::int, COALESCE(c.numeric_scale, 0)::int,
   COALESCE((SELECT array_position(k.conkey, c.ordinal_position::smallint) FROM pg_constraint k
     WHERE k.contype = 'p' AND k.conrelid = format('%I.%I', c.table_schema, c.table_name)::regclass), 0)
 FROM information_schema.columns c WHERE c.table_schema = ? AND c.table_name = ? ORDER BY c.ordinal_position`,
-		identity: "SELECT pg_postmaster_start_time()::text || current_database()",
+		identity: "SELECT pg_postmaster_start_time()::text || current_database(), 0, 0, (current_setting('session_replication_role') = 'replica')::int",
 		Clock:    "SELECT LOCALTIMESTAMP::text", createSchema: "CREATE SCHEMA %s", Progress: [2]string{"moray", "progress"},
 	},
 	config.DialectMySQL: {
 		Name: config.DialectMySQL, quote: "`", fold: strings.ToLower,
-		settings: []string{"SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', net_write_timeout = 3600, lock_wait_timeout = 15"},
+		settings: sqlsession.Settings{SQLMode: "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION", LockWait: 15 * time.Second}.SQL(), triggers: mysqlTriggers,
 		catalog: `SELECT c.column_name, CONCAT(c.data_type, IF(c.data_type LIKE '%int' AND c.column_type LIKE '%unsigned%', ' unsigned', ''), IF(c.extra LIKE '% GENERATED%', ' computed', '')),
   COALESCE(c.numeric_precision, 0), COALESCE(c.numeric_scale, 0),
   COALESCE((SELECT k.ordinal_position FROM information_schema.key_column_usage k WHERE k.constraint_name = 'PRIMARY'
     AND k.table_schema = c.table_schema AND k.table_name = c.table_name AND k.column_name = c.column_name), 0)
 FROM information_schema.columns c WHERE c.table_schema = ? AND c.table_name = ? ORDER BY c.ordinal_position`,
-		identity: "SELECT @@server_uuid", Clock: "SELECT NOW(6)", createSchema: "CREATE DATABASE %s", Progress: [2]string{"moray", "sql_progress"},
+		identity: "SELECT @@server_uuid, @@lower_case_table_names > 0, COUNT(*), 0 FROM information_schema.collations WHERE collation_name = '" + noPadCollation + "'",
+		Clock:    "SELECT NOW(6)", createSchema: "CREATE DATABASE %s", Progress: [2]string{"moray", "sql_progress"},
 	},
 	config.DialectDb2: {
-		Name: config.DialectDb2, quote: `"`, fold: strings.ToUpper,
+		Name: config.DialectDb2, quote: `"`, fold: strings.ToUpper, triggers: db2Triggers,
 		catalog: `SELECT COLNAME, CASE WHEN CODEPAGE = 0 AND TYPENAME IN ('CHARACTER', 'VARCHAR', 'LONG VARCHAR') THEN 'VARBINARY' ELSE TYPENAME END,
   LENGTH, SCALE, COALESCE(KEYSEQ, 0)
 FROM SYSCAT.COLUMNS WHERE TABSCHEMA = ? AND TABNAME = ? ORDER BY COLNO`,
@@ -62,7 +80,7 @@ FROM SYSCAT.COLUMNS WHERE TABSCHEMA = ? AND TABNAME = ? ORDER BY COLNO`,
 		oneRow: "SYSIBM.SYSDUMMY1", Progress: [2]string{"MORAY", "PROGRESS"},
 	},
 	config.DialectOracle: {
-		Name: config.DialectOracle, quote: `"`, fold: strings.ToUpper,
+		Name: config.DialectOracle, quote: `"`, fold: strings.ToUpper, triggers: oracleTriggers,
 		settings: []string{"ALTER SESSION SET TIME_ZONE = '+00:00' NLS_NUMERIC_CHARACTERS = '.,' NLS_DATE_FORMAT = 'YYYY-MM-DD HH24:MI:SS' " +
 			"NLS_TIMESTAMP_FORMAT = 'YYYY-MM-DD HH24:MI:SS.FF' NLS_TIMESTAMP_TZ_FORMAT = 'YYYY-MM-DD HH24:MI:SS.FF'"},
 		catalog: `SELECT c.COLUMN_NAME, CASE c.DATA_TYPE WHEN 'DATE' THEN 'ORACLE DATE' ELSE c.DATA_TYPE END, COALESCE(c.DATA_PRECISION, 0), COALESCE(c.DATA_SCALE, 0),

@@ -32,6 +32,8 @@ var standIns = map[string]struct {
 }{
 	config.DialectDb2: {"DB2", []string{
 		"CREATE SCHEMA SYSCAT",
+		`CREATE VIEW SYSCAT.TRIGGERS (TABSCHEMA, TABNAME, TRIGNAME, TRIGEVENT) AS
+		SELECT event_object_schema, event_object_table, trigger_name, LEFT(event_manipulation, 1) FROM information_schema.triggers`,
 		`CREATE VIEW SYSCAT.COLUMNS (TABSCHEMA, TABNAME, COLNAME, COLNO, TYPENAME, CODEPAGE, LENGTH, SCALE, KEYSEQ) AS
 		SELECT table_schema, table_name, column_name, ordinal_position,
 		  DECODE(data_type, 'NUMERIC', 'DECIMAL', 'BINARY VARYING', 'VARCHAR', 'CHARACTER VARYING', 'VARCHAR', 'DOUBLE PRECISION', 'DOUBLE', 'BINARY LARGE OBJECT', 'BLOB', data_type),
@@ -49,6 +51,8 @@ var standIns = map[string]struct {
 		SELECT table_schema, table_name, constraint_name, LEFT(constraint_type, 1) FROM information_schema.table_constraints`,
 		`CREATE VIEW ALL_CONS_COLUMNS (OWNER, CONSTRAINT_NAME, COLUMN_NAME, POSITION) AS
 		SELECT table_schema, constraint_name, column_name, ordinal_position FROM information_schema.key_column_usage`,
+		`CREATE VIEW ALL_TRIGGERS (TABLE_OWNER, TABLE_NAME, TRIGGER_NAME, TRIGGERING_EVENT, STATUS) AS
+		SELECT event_object_schema, event_object_table, trigger_name, event_manipulation, 'ENABLED' FROM information_schema.triggers`,
 		"CREATE SCHEMA COPY",
 		"CREATE TABLE LIVE.T (ID NUMBER(9), B RAW(9), D NUMBER(31, 9), F BINARY_DOUBLE, V VARCHAR2(9), DT DATE, AT TIMESTAMP, PRIMARY KEY (ID, B))",
 	}},

@@ -37,7 +37,11 @@ type Session struct {
 	*Dialect
 	// Server tells the database from others. For MySQL it is the server_uuid.
 	Server binlog.UUID
-	pool   *sql.DB
+	// Replica is set if the role's own session_replication_role keeps triggers and foreign keys off.
+	Replica bool
+	// foldsCase is set if the names of tables ignore letter case, and noPad if the server has noPadCollation.
+	foldsCase, noPad bool
+	pool             *sql.DB
 	// numbered is what comes before the number of a parameter, or empty for question marks.
 	numbered string
 }
@@ -87,7 +91,7 @@ func Open(ctx context.Context, connector driver.Connector, dialect string) (s *S
 	}
 	if err == nil && s.identity != "" {
 		var text string
-		err = s.QueryRowContext(ctx, s.identity).Scan(&text)
+		err = s.QueryRowContext(ctx, s.identity).Scan(&text, &s.foldsCase, &s.noPad, &s.Replica)
 		s.Server = serverOf(text)
 	}
 	if err != nil {
@@ -182,6 +186,12 @@ func Refused(err error) bool {
 	}
 	// Connections, read-only transactions, rollbacks, resources, locks, operators, systems, and ODBC's own.
 	return len(state) == 5 && !slices.Contains([]string{"08", "25", "40", "53", "55", "57", "58", "HY"}, state[:2])
+}
+
+// Denied reports a statement that the account lacks a privilege for, by the SQL standard's code.
+func Denied(err error) bool {
+	e, ok := errors.AsType[stated](err)
+	return ok && e.SQLState() == "42501"
 }
 
 type stated interface {

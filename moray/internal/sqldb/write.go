@@ -4,113 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/go-sql-driver/mysql"
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
 )
-
-var plainName = regexp.MustCompile(`^[A-Za-z]\w*$`)
-
-// usual returns a name for something new, such that people can write it without quotes where capitals are the custom.
-func (d *Dialect) usual(name string) string {
-	if d.oneRow != "" && plainName.MatchString(name) {
-		return d.fold(name)
-	}
-	return name
-}
-
-// Create makes a table that can hold another's rows, and its schema if need be.
-func (s *Session) Create(ctx context.Context, t *change.Table) error {
-	var parts, key []string
-	for i := range t.Columns {
-		part := s.Quote(s.usual(t.Columns[i].Name)) + " " + s.typeFor(&t.Columns[i], slices.Contains(t.Key, i))
-		if slices.Contains(t.Key, i) {
-			part += " NOT NULL"
-		}
-		parts = append(parts, part)
-	}
-	for _, i := range t.Key {
-		key = append(key, s.Quote(s.usual(t.Columns[i].Name)))
-	}
-	if key != nil {
-		parts = append(parts, "PRIMARY KEY ("+strings.Join(key, ", ")+")")
-	}
-	create := "CREATE TABLE " + s.Quote(s.usual(t.DB), s.usual(t.Name)) + " (" + strings.Join(parts, ", ") + ")"
-	_, err := s.ExecContext(ctx, create)
-	if !Refused(err) || s.createSchema == "" {
-		return err
-	}
-	// If this fails, another flow may have made the schema meanwhile.
-	_, failure := s.ExecContext(ctx, fmt.Sprintf(s.createSchema, s.Quote(s.usual(t.DB))))
-	if _, err = s.ExecContext(ctx, create); err == nil {
-		return nil
-	}
-	return errors.Join(err, failure)
-}
-
-// typeFor returns the type for a column's values.
-func (d *Dialect) typeFor(c *change.Column, key bool) string {
-	pick := func(postgres, mysql, db2, oracle string) string {
-		return map[string]string{config.DialectPostgres: postgres, config.DialectMySQL: mysql, config.DialectDb2: db2, config.DialectOracle: oracle}[d.Name]
-	}
-	decimal := func(digits, scale int) string {
-		exact := fmt.Sprintf("DECIMAL(%d, %d)", digits, scale)
-		switch {
-		case digits <= 31:
-			return exact
-		case digits == 65 && scale == 30: // it stands for any number
-			return pick("NUMERIC", exact, "VARCHAR(200)", "NUMBER")
-		case digits <= 38:
-			return pick(exact, exact, "VARCHAR(200)", exact)
-		}
-		return pick(exact, exact, "VARCHAR(200)", "VARCHAR2(200)")
-	}
-	switch c.Type {
-	case change.TinyInt, change.SmallInt, change.MediumInt, change.Year:
-		return "INTEGER"
-	case change.Int, change.BigInt, change.Bit:
-		if c.Type == change.Bit || c.Type == change.BigInt && c.Unsigned {
-			return decimal(20, 0)
-		}
-		return pick("BIGINT", "BIGINT", "BIGINT", "NUMBER(19)")
-	case change.Decimal:
-		return decimal(c.Size, c.Scale)
-	case change.Float, change.Double:
-		return pick("DOUBLE PRECISION", "DOUBLE", "DOUBLE", "BINARY_DOUBLE")
-	case change.Date:
-		return "DATE"
-	case change.Time: // MySQL's may be negative, and longer than a day
-		return pick("INTERVAL", "TIME(6)", "VARCHAR(17)", "VARCHAR2(17)")
-	case change.DateTime:
-		return pick("TIMESTAMP", "DATETIME(6)", "TIMESTAMP", "TIMESTAMP")
-	case change.Timestamp:
-		return pick("TIMESTAMPTZ", "DATETIME(6)", "TIMESTAMP", "TIMESTAMP")
-	case change.JSON:
-		return pick("JSONB", "JSON", "CLOB(1G)", "CLOB")
-	}
-	// An index takes so much only: 1024 bytes in Db2 with its smallest pages, and 3072 in MySQL.
-	const keySize, shortSize = 255, 1000
-	size, short := max(c.Size, 1), c.Type == change.Char || c.Type == change.VarChar
-	if key && (!short || size > 3*keySize) {
-		size = keySize
-	}
-	switch short = key || short && size <= shortSize; {
-	case c.Charset == change.Binary && short:
-		return pick("BYTEA", fmt.Sprintf("VARBINARY(%d)", size), fmt.Sprintf("VARCHAR(%d) FOR BIT DATA", size), fmt.Sprintf("RAW(%d)", size))
-	case c.Charset == change.Binary || c.Type == change.Geometry || c.Type == change.Vector:
-		return pick("BYTEA", "LONGBLOB", "BLOB(1G)", "BLOB")
-	case short:
-		bytes := size
-		if !strings.HasPrefix(c.Charset, "utf8") {
-			bytes *= 3
-		}
-		return pick("TEXT", fmt.Sprintf("VARCHAR(%d) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin", size), fmt.Sprintf("VARCHAR(%d)", bytes), fmt.Sprintf("VARCHAR2(%d CHAR)", size))
-	}
-	return pick("TEXT", "LONGTEXT CHARACTER SET utf8mb4", "CLOB(1G)", "CLOB")
-}
 
 // Shape is a table and some of its columns, with their names quoted.
 type Shape struct {
@@ -118,6 +19,20 @@ type Shape struct {
 	Columns []string
 	// Key indexes Columns, and is empty for a table without one.
 	Key []int
+	// Types has the type of each column on the target.
+	Types []*change.Column
+}
+
+func (shape *Shape) all() (columns []int) {
+	for i := range shape.Columns {
+		columns = append(columns, i)
+	}
+	return columns
+}
+
+func (shape *Shape) isText(column int) bool {
+	charset := shape.Types[column].Charset
+	return charset != "" && charset != change.Binary
 }
 
 // MostRows is how many one Upsert takes.
@@ -151,15 +66,44 @@ func (b *statement) list(shape *Shape, columns []int, row []any, format, separat
 	}
 }
 
-// Upsert returns the statement that gives a table some rows, whose keys differ, in the place of any that it has.
-func (s *Session) Upsert(shape *Shape, rows [][]any) (string, []any) {
-	var all, others []int
-	for i := range shape.Columns {
-		if all = append(all, i); !slices.Contains(shape.Key, i) {
-			others = append(others, i)
-		}
+// ErrKeyClash marks a row that has met one with another key. The target's key ignores letter case,
+// trailing spaces or some of the source's columns, or MySQL has matched another unique index.
+var ErrKeyClash = errors.New("a row would take the place of one with another key")
+
+// An upsert that meets another key makes itself fail: in MySQL by adding 1 to the largest integer, and in PostgreSQL by dividing by 0.
+const (
+	largestInteger = "18446744073709551615"
+	errOverflow    = 1690
+	// PostgreSQL gives the second when two rows of one statement meet each other.
+	stateDivisionByZero, stateCardinality = "22012", "21000"
+)
+
+// Upsert gives a table some rows, whose keys differ, in the place of any that it has.
+// After ErrKeyClash the transaction must be rolled back.
+func (s *Session) Upsert(ctx context.Context, shape *Shape, rows [][]any) error {
+	texts := slices.DeleteFunc(slices.Clone(shape.Key), func(i int) bool { return !shape.isText(i) })
+	if s.Name == config.DialectDb2 && slices.ContainsFunc(texts, func(i int) bool { return strings.HasSuffix(fmt.Sprint(rows[0][i]), " ") }) {
+		return fmt.Errorf("%w, since Db2 ignores the space at its end", ErrKeyClash)
 	}
+	b := s.upsert(shape, rows, texts)
+	_, err := s.ExecContext(ctx, b.String(), b.args...)
+	if e, ok := errors.AsType[*mysql.MySQLError](err); ok && e.Number == errOverflow {
+		return ErrKeyClash
+	} else if e, ok := errors.AsType[stated](err); ok && len(texts) > 0 && (e.SQLState() == stateDivisionByZero || e.SQLState() == stateCardinality) {
+		return ErrKeyClash
+	}
+	return err
+}
+
+// upsert takes the columns of the key that are text.
+func (s *Session) upsert(shape *Shape, rows [][]any, texts []int) *statement {
+	all := shape.all()
+	others := slices.DeleteFunc(shape.all(), func(i int) bool { return slices.Contains(shape.Key, i) })
 	b, merges := &statement{Session: s}, s.oneRow != "" && len(shape.Key) > 0
+	alias := ""
+	if s.Name == config.DialectPostgres {
+		alias = " AS moray_old"
+	}
 	if merges {
 		b.WriteString("MERGE INTO " + shape.Table + " USING (SELECT 1 AS MORAY_ONE FROM " + s.oneRow + ") MORAY_ROW ON (")
 		b.list(shape, shape.Key, rows[0], "%s = %s", " AND ")
@@ -169,7 +113,7 @@ func (s *Session) Upsert(shape *Shape, rows [][]any) (string, []any) {
 		}
 		b.WriteString(" WHEN NOT MATCHED THEN INSERT (")
 	} else {
-		b.WriteString("INSERT INTO " + shape.Table + " (")
+		b.WriteString("INSERT INTO " + shape.Table + alias + " (")
 	}
 	b.list(shape, all, nil, "%s%s", ", ")
 	opening := ") VALUES ("
@@ -184,24 +128,75 @@ func (s *Session) Upsert(shape *Shape, rows [][]any) (string, []any) {
 	switch b.WriteString(")"); {
 	case merges || len(shape.Key) == 0:
 	case s.Name == config.DialectMySQL:
-		b.WriteString(" ON DUPLICATE KEY UPDATE ")
-		b.list(shape, all, nil, "%s%s = VALUES(%[1]s)", ", ")
+		first := shape.Columns[shape.Key[0]]
+		b.WriteString(" ON DUPLICATE KEY UPDATE " + first + " = IF(" + largestInteger + " + (NOT (")
+		b.list(shape, shape.Key, nil, "%s%s <=> VALUES(%[1]s) AND ", "")
+		b.list(shape, texts, nil, "CAST(%s%s AS BINARY) <=> CAST(VALUES(%[1]s) AS BINARY) AND ", "")
+		b.WriteString("TRUE)), " + first + ", " + first + ")")
+		b.list(shape, others, nil, ", %s%s = VALUES(%[1]s)", "")
 	default:
 		b.WriteString(" ON CONFLICT (")
-		if b.list(shape, shape.Key, nil, "%s%s", ", "); others == nil {
+		b.list(shape, shape.Key, nil, "%s%s", ", ")
+		if len(others)+len(texts) == 0 {
 			b.WriteString(") DO NOTHING")
 			break
+		} else if len(others) == 0 {
+			others = texts // so that the keys are compared
 		}
 		b.WriteString(") DO UPDATE SET ")
 		b.list(shape, others, nil, "%s%s = EXCLUDED.%[1]s", ", ")
+		b.WriteString(" WHERE 1 = 1 / (")
+		b.list(shape, texts, nil, `moray_old.%s%s::text COLLATE "C" = EXCLUDED.%[1]s::text COLLATE "C" AND `, "")
+		b.WriteString("TRUE)::int")
 	}
-	return b.String(), b.args
+	return b
 }
 
-// Delete returns the statement that removes the row with another's key.
-func (s *Session) Delete(shape *Shape, row []any) (string, []any) {
+// Update gives the row that has the key of old all the values of another, and reports whether there was one.
+func (s *Session) Update(ctx context.Context, shape *Shape, old, row []any) (bool, error) {
+	b := &statement{Session: s}
+	b.WriteString("UPDATE " + shape.Table + " SET ")
+	b.list(shape, shape.all(), row, "%s = %s", ", ")
+	b.WriteString(" WHERE ")
+	b.list(shape, shape.Key, old, "%s = %s", " AND ")
+	result, err := s.ExecContext(ctx, b.String(), b.args...)
+	if err != nil {
+		return false, err
+	}
+	n, err := result.RowsAffected()
+	return n > 0, err
+}
+
+// Delete removes the row with another's key.
+func (s *Session) Delete(ctx context.Context, shape *Shape, row []any) error {
 	b := &statement{Session: s}
 	b.WriteString("DELETE FROM " + shape.Table + " WHERE ")
 	b.list(shape, shape.Key, row, "%s = %s", " AND ")
-	return b.String(), b.args
+	_, err := s.ExecContext(ctx, b.String(), b.args...)
+	return err
+}
+
+// HasRows reports whether a MySQL table with a key holds some rows as they are. Floats are not compared.
+func (s *Session) HasRows(ctx context.Context, shape *Shape, rows [][]any) (bool, error) {
+	b := &statement{Session: s}
+	b.WriteString("SELECT COUNT(*) FROM " + shape.Table + " WHERE FALSE")
+	for _, row := range rows {
+		b.WriteString(" OR ")
+		b.list(shape, shape.Key, row, "%s = %s", " AND ")
+		for i, c := range shape.Types {
+			format := " AND %s <=> %s"
+			switch {
+			case c.Type == change.Double:
+				continue
+			case c.Type == change.JSON:
+				format = " AND %s <=> CAST(%s AS JSON)"
+			case shape.isText(i):
+				format = " AND CAST(CONVERT(%s USING utf8mb4) AS BINARY) <=> CAST(%s AS BINARY)"
+			}
+			b.list(shape, []int{i}, row, format, "")
+		}
+	}
+	var found int
+	err := s.QueryRowContext(ctx, b.String(), b.args...).Scan(&found)
+	return found == len(rows), err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -42,6 +43,45 @@ type mySQL struct {
 func newMySQL(cfg config.Channel) *mySQL {
 	cfg.Name = ""
 	return &mySQL{cfg: cfg, turn: make(chan struct{}, 1)}
+}
+
+// shared has the connections that shareMySQL has handed out, by login.
+var shared = struct {
+	sync.Mutex
+	connections map[string]*mySQL
+	users       map[string]int
+}{connections: map[string]*mySQL{}, users: map[string]int{}}
+
+// sharedMySQL is one user's hold on a connection.
+type sharedMySQL struct {
+	*mySQL
+	login string
+}
+
+func shareMySQL(cfg config.Channel) sharedMySQL {
+	shared.Lock()
+	defer shared.Unlock()
+	login := cfg.Login()
+	if shared.users[login] == 0 {
+		shared.connections[login] = newMySQL(cfg)
+	}
+	shared.users[login]++
+	return sharedMySQL{shared.connections[login], login}
+}
+
+// Close closes the connection if this is its last user.
+func (s sharedMySQL) Close() {
+	shared.Lock()
+	shared.users[s.login]--
+	last := shared.users[s.login] == 0
+	if last {
+		delete(shared.users, s.login)
+		delete(shared.connections, s.login)
+	}
+	shared.Unlock()
+	if last {
+		s.mySQL.Close()
+	}
 }
 
 // do may repeat its work, since a server closes connections that are idle.

@@ -69,8 +69,8 @@ func Open(cfg config.Store, dataDir string) *Store {
 }
 
 // InMySQL returns the values in the table moray.state of a server, which it
-// makes when first written to.
-func InMySQL(server config.Channel) Values { return &Store{backend: newMySQL(server)} }
+// makes when first written to. All of a process's callers with the same account share one connection.
+func InMySQL(server config.Channel) Values { return &Store{backend: shareMySQL(server)} }
 
 // InFolder returns the values in a folder.
 func InFolder(dir string) Values { return &Store{backend: folder(dir)} }

@@ -41,12 +41,18 @@ func (f *filters) skips(o ddl.Object, op string) bool {
 }
 
 func (f *filters) sieve(from *change.Table) *sieve {
+	// What a filter hides stays hidden when the source renames the column or its table.
 	s, matches := &sieve{}, f.matching(from.DB, from.Name)
+	for _, name := range from.Former {
+		matches = append(matches, f.matching(name.DB, name.Table)...)
+	}
 	for op := change.Insert; op <= change.Delete; op++ {
 		s.skips[op] = f.skips(ddl.Object{DB: from.DB, Table: from.Name}, op.String())
 	}
 	names := func(list []string, c change.Column) bool {
-		return slices.ContainsFunc(list, func(name string) bool { return strings.EqualFold(name, c.Name) })
+		return slices.ContainsFunc(list, func(name string) bool {
+			return strings.EqualFold(name, c.Name) || slices.Contains(c.Former, strings.ToLower(name))
+		})
 	}
 	hidden := func(c change.Column) bool {
 		return slices.ContainsFunc(matches, func(x config.Filter) bool {
@@ -58,7 +64,7 @@ func (f *filters) sieve(from *change.Table) *sieve {
 	}
 	// A generated column may give away one that is hidden.
 	telling := slices.ContainsFunc(from.Columns, func(c change.Column) bool { return !c.Generated && hidden(c) })
-	s.to = &change.Table{DB: from.DB, Name: from.Name, Like: from.Like}
+	s.to = &change.Table{DB: from.DB, Name: from.Name, Former: from.Former, Like: from.Like}
 	for i, c := range from.Columns {
 		wanted := slices.Contains(from.Key, i) || slices.ContainsFunc(matches, func(x config.Filter) bool { return names(x.Columns, c) })
 		if !hidden(c) && (!c.Generated || !telling || wanted) {

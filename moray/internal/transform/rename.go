@@ -65,6 +65,10 @@ func (r *renames) table(from *change.Table) *change.Table {
 	if to.DB, to.Name = name.DB, name.Table; from.Like.Table != "" {
 		to.Like = r.object(from.Like)
 	}
+	to.Former = nil // a receiver's filters know the table by these names too
+	for _, former := range from.Former {
+		to.Former = append(to.Former, r.object(former))
+	}
 	return &to
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/transform/sandbox"
 )
 
@@ -72,16 +73,23 @@ func (s *script) take(t *change.Txn, returned *lua.LTable) error {
 	if r.op == 0 {
 		return fmt.Errorf("the op of a returned change is %.40q; write insert, update or delete", returned.RawGetString("op").String())
 	}
-	db, err := readName(returned, "db", from.DB)
+	db, err := readName(returned, "db", s.view.db)
 	if err != nil {
 		return err
 	}
 	name, err := readName(returned, "table", s.view.base)
 	if err != nil {
 		return err
-	} else if db == from.DB && name == s.view.base {
+	}
+	if db == s.view.db {
+		db = from.DB
+	}
+	if name == s.view.base {
+		name = pick.Base(from.Name)
+	}
+	if db == from.DB && name == pick.Base(from.Name) {
 		name = from.Name
-	} else if s.view.base != from.Name && name != from.Name {
+	} else if pick.Base(from.Name) != from.Name && name != from.Name {
 		return nil // the row of a shadow table went there already, as the base table's
 	}
 	for which, needed := range [...]bool{before: r.op != change.Insert, after: r.op != change.Delete} {
@@ -144,10 +152,7 @@ func (r *result) read(which int, table *lua.LTable) (err error) {
 		if err != nil {
 			return
 		}
-		i, known := r.view.places[key.String()]
-		if !known {
-			i = r.in.Table.Find(key.String())
-		}
+		i := r.view.find(r.in.Table, key.String())
 		switch {
 		case i < 0:
 			err = r.add(which, key, v)

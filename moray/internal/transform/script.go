@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,7 +23,8 @@ import (
 // script shows changes to a flow's Lua function.
 type script struct {
 	*sandbox.Script
-	name string
+	name  string
+	words vocabulary
 	// anyCase is the metatable of rows.
 	anyCase *lua.LTable
 	views   cache[*change.Table, *view]
@@ -34,13 +36,8 @@ type script struct {
 	shown [2]image
 	// size is the bytes of the strings shown.
 	size int
-}
-
-// view is a version of a table as the script knows it.
-type view struct {
-	base string
-	// places has each column's index by its name.
-	places map[string]int
+	// missed has the names in view.ambiguous that the script has asked for.
+	missed []string
 }
 
 // Indexes of a change's two images.
@@ -67,23 +64,29 @@ func loadScript(cfg config.Flow, printed func(string)) (*script, error) {
 		return nil, err
 	}
 	l := loaded.State()
-	return &script{Script: loaded, name: name, anyCase: l.SetFuncs(l.NewTable(), map[string]lua.LGFunction{
+	s := &script{Script: loaded, name: name, words: readVocabulary(cfg.Lua.Text)}
+	s.anyCase = l.SetFuncs(l.NewTable(), map[string]lua.LGFunction{
 		"__index": func(l *lua.LState) int {
-			l.Push(l.CheckTable(1).RawGet(spelling(l)))
+			l.Push(l.CheckTable(1).RawGet(s.spelling(l)))
 			return 1
 		},
 		"__newindex": func(l *lua.LState) int {
-			l.RawSet(l.CheckTable(1), spelling(l), l.Get(3))
+			l.RawSet(l.CheckTable(1), s.spelling(l), l.Get(3))
 			return 0
 		},
-	})}, nil
+	})
+	return s, nil
 }
 
 // spelling finds the key that a row has for a name. As in MySQL letter case
 // does not count, or else row.email = nil would leave Email in place.
-func spelling(l *lua.LState) lua.LValue {
+func (s *script) spelling(l *lua.LState) lua.LValue {
 	key := l.Get(2)
 	if name, ok := key.(lua.LString); ok {
+		lower := strings.ToLower(string(name))
+		if _, ambiguous := s.view.ambiguous[lower]; ambiguous && !slices.Contains(s.missed, lower) {
+			s.missed = append(s.missed, lower)
+		}
 		l.CheckTable(1).ForEach(func(k, _ lua.LValue) {
 			if text, ok := k.(lua.LString); ok && strings.EqualFold(string(text), string(name)) {
 				key = k
@@ -100,30 +103,51 @@ func (s *script) apply(ctx context.Context, t *change.Txn) error {
 	changes := t.Changes
 	t.Changes = make([]change.Change, 0, len(changes))
 	for i := range changes {
-		argument := s.show(t, &changes[i])
-		result, err := s.Call(ctx, argument, s.size)
-		if err != nil {
-			return halt(ctx, t, s.in.Table, err)
-		} else if err := s.collect(t, result); err != nil {
-			return halt(ctx, t, s.in.Table, fmt.Errorf("%s: %w", s.name, err))
+		c := &changes[i]
+		if err := s.run(ctx, t, c); err != nil {
+			return change.AtRow(halt(ctx, t, c.Table, err), c)
 		}
 	}
 	return nil
 }
 
+// run adds what the script makes of a change to its transaction.
+func (s *script) run(ctx context.Context, t *change.Txn, c *change.Change) error {
+	v := s.views.get(c.Table, func() *view { return newView(c.Table, s.words) })
+	if v.fault != nil {
+		return fmt.Errorf("%s: %w", s.name, v.fault)
+	}
+	result, err := s.call(ctx, t, c, v)
+	if missed := slices.DeleteFunc(s.missed, s.touched); len(missed) > 0 {
+		result, err = s.call(ctx, t, c, v.under(missed))
+	}
+	if err != nil {
+		return err
+	} else if err := s.collect(t, result); err != nil {
+		return fmt.Errorf("%s: %w", s.name, err)
+	}
+	return nil
+}
+
+func (s *script) call(ctx context.Context, t *change.Txn, c *change.Change, v *view) (lua.LValue, error) {
+	s.in, s.view, s.size, s.missed = c, v, 0, s.missed[:0]
+	argument := s.show(t, c)
+	return s.Call(ctx, argument, s.size)
+}
+
+// touched reports whether the script has changed an ambiguous column in the rows that it was shown.
+func (s *script) touched(former string) bool {
+	column := s.view.ambiguous[former]
+	return slices.ContainsFunc(s.shown[:], func(shown image) bool {
+		return shown.row != nil && shown.table.RawGetString(s.view.names[column]) != shown.values[column]
+	})
+}
+
 // show makes the function's argument.
 func (s *script) show(t *change.Txn, c *change.Change) *lua.LTable {
-	s.in, s.size = c, 0
-	s.view = s.views.get(c.Table, func() *view {
-		v := &view{base: pick.Base(c.Table.Name), places: make(map[string]int, len(c.Table.Columns))}
-		for i, column := range c.Table.Columns {
-			v.places[column.Name] = i
-		}
-		return v
-	})
 	argument := s.State().CreateTable(0, 8)
 	argument.RawSetString("op", lua.LString(c.Op.String()))
-	argument.RawSetString("db", lua.LString(c.Table.DB))
+	argument.RawSetString("db", lua.LString(s.view.db))
 	argument.RawSetString("table", lua.LString(s.view.base))
 	if !t.Time.IsZero() {
 		argument.RawSetString("time", lua.LNumber(t.Time.Unix()))
@@ -131,7 +155,7 @@ func (s *script) show(t *change.Txn, c *change.Change) *lua.LTable {
 	if t.Copy {
 		argument.RawSetString("snapshot", lua.LTrue)
 	}
-	if s.view.base != c.Table.Name {
+	if pick.Base(c.Table.Name) != c.Table.Name {
 		argument.RawSetString("shadow", lua.LString(c.Table.Name))
 	}
 	for which, row := range [...]change.Row{before: c.Before, after: c.After} {
@@ -144,7 +168,7 @@ func (s *script) show(t *change.Txn, c *change.Change) *lua.LTable {
 		for i, v := range row {
 			column := &c.Table.Columns[i]
 			shown.values = append(shown.values, s.value(column, v))
-			shown.table.RawSetString(column.Name, shown.values[i])
+			shown.table.RawSetString(s.view.names[i], shown.values[i])
 		}
 		argument.RawSetString(imageNames[which], shown.table)
 	}

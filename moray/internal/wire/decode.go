@@ -124,6 +124,7 @@ func (d *Decoder) txn() *change.Txn {
 func (d *Decoder) change(c *change.Change) {
 	flags, place := d.take(1)[0], d.unsigned()
 	c.Op, c.Unchecked, c.Partial, c.Blind = change.Op(flags&3), flags&unchecked != 0, flags&partial != 0, flags&blind != 0
+	c.CascadesLogged = flags&cascadesLogged != 0
 	if place == 0 {
 		d.tables, place = nil, 1
 	}

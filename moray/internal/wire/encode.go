@@ -73,7 +73,7 @@ func (e *Encoder) Append(dst []byte, t *change.Txn) []byte {
 }
 
 func (e *Encoder) appendChange(dst []byte, c *change.Change) []byte {
-	dst = append(dst, byte(c.Op)|bit(c.Unchecked, unchecked)|bit(c.Partial, partial)|bit(c.Blind, blind)|bit(c.Needs != nil, needs))
+	dst = append(dst, byte(c.Op)|bit(c.Unchecked, unchecked)|bit(c.Partial, partial)|bit(c.Blind, blind)|bit(c.Needs != nil, needs)|bit(c.CascadesLogged, cascadesLogged))
 	if place, known := e.tables[c.Table]; known {
 		dst = binary.AppendUvarint(dst, place)
 	} else {

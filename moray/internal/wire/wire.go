@@ -32,6 +32,7 @@ const (
 	partial
 	blind
 	needs
+	cascadesLogged
 )
 
 const (

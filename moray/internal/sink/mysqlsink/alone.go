@@ -12,6 +12,7 @@ import (
 // alone applies a transaction while the workers rest: one that is too large to
 // hold, or that writes a table without transactions.
 type alone struct {
+	// worker is set from its first part to its last.
 	*worker
 	// stored is set from its first part to its last, and holds its GTID. before does not.
 	stored, before *binlog.GTIDSet
@@ -51,7 +52,8 @@ func (s *Sink) applyAlone(j *job, more bool) (err error) {
 		return err
 	}
 	s.board.record(j, a.stored)
-	a.stored = nil
+	s.appliers.Put(a.session)
+	a.worker, a.stored = nil, nil
 	return nil
 }
 
@@ -64,11 +66,11 @@ func (s *Sink) beginAlone(j *job) (err error) {
 		return change.Haltf(j.txn.ID, "", "it writes a table without transactions, and was broken off, so it may be applied in part; "+
 			"compare the table with the source's, and then `binweave moray skip` the transaction, or undo it and `binweave moray resume --retry`")
 	}
-	if a.worker == nil {
-		if a.worker, err = s.newWorker(s.opts.Config.Workers + 1); err != nil {
-			return err
-		}
+	session, err := s.appliers.Get(s.ctx)
+	if err != nil {
+		return err
 	}
+	a.worker = &worker{Sink: s, session: session}
 	a.stored, a.announced = a.before.Clone(), false
 	a.stored.Add(j.txn.ID)
 	return a.begin(a.stored, j)
@@ -80,18 +82,21 @@ func (s *Sink) applyFinal(t *change.Txn, edits []edit) error {
 	if len(edits) == 0 {
 		return nil
 	}
-	w := &worker{Sink: s, session: s.control}
+	return s.onControl(func(control *session) error { return (&worker{Sink: s, session: control}).sendFinal(t, edits) })
+}
+
+func (w *worker) sendFinal(t *change.Txn, edits []edit) error {
 	w.touch(edits)
 	if err := w.checkLayouts(); err != nil {
 		return err
 	}
-	if a := &s.alone; !a.announced {
+	if a := &w.alone; !a.announced {
 		a.announced = true
-		if err := s.claim.announce(s.control, t, a.before, &progress.Pending{}); err != nil {
+		if err := w.claim.announce(w.session, t, a.before, &progress.Pending{}); err != nil {
 			return err
 		}
 	}
-	if !slices.ContainsFunc(edits, func(e edit) bool { return e.layout.policy.Policy != config.ConflictStop }) {
+	if !slices.ContainsFunc(edits, func(e edit) bool { return e.layout.policy.Policy != config.ConflictStop || e.layout.recomputed != nil }) {
 		return halting(w.send(edits), t.ID, edits[0].layout.String(), "the table has no transactions, so part of this one may be applied")
 	}
 	for _, e := range edits {

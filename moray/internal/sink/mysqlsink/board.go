@@ -132,17 +132,23 @@ func (b *board) haltAt(seq int64, halt error) {
 	}
 }
 
-// take waits for a worker's next batch, and returns with it the set to add its GTIDs to.
-func (b *board) take() (next batch, known *binlog.GTIDSet, err error) {
+// take waits for a worker's next batch.
+func (b *board) take() (next batch, err error) {
 	err = b.until(func() bool {
 		if next = b.schedule.next(); next.groups == nil {
 			return false
 		}
 		next.jobs = slices.DeleteFunc(next.jobs, func(j *job) bool { return j.seq >= b.haltSeq })
-		known = b.known.Clone()
 		return true
 	})
-	return next, known, err
+	return next, err
+}
+
+// knownSet returns the set to add a batch's GTIDs to.
+func (b *board) knownSet() *binlog.GTIDSet {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.known.Clone()
 }
 
 // finish notes that a batch's first n jobs are committed with a set. A halt is that of the next.

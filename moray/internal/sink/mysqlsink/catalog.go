@@ -13,7 +13,6 @@ import (
 
 // catalog is what the sink has read of the target's schema since its last DDL.
 type catalog struct {
-	session   *session
 	conflicts []config.Conflict
 	foldsCase bool
 
@@ -54,19 +53,19 @@ func (c *catalog) fold(db, table string) ddl.Object {
 	return ddl.Object{DB: db, Table: table}
 }
 
-func (c *catalog) layout(db, table string) (*layout, error) {
+func (c *catalog) layout(control *session, db, table string) (*layout, error) {
 	name := c.fold(db, table)
 	if l := c.layouts[name]; l != nil {
 		return l, nil
 	}
-	l, err := readLayout(c.session, name.DB, name.Table)
+	l, err := readLayout(control, name.DB, name.Table)
 	if err != nil {
 		return nil, err
 	}
 	if err := c.choosePolicy(l); err != nil {
 		return nil, err
 	}
-	if err := c.readForeignKeys(); err != nil {
+	if err := c.readForeignKeys(control); err != nil {
 		return nil, err
 	}
 	if c.layouts == nil {
@@ -128,11 +127,11 @@ const (
 		"FROM information_schema.referential_constraints"
 )
 
-func (c *catalog) readForeignKeys() error {
+func (c *catalog) readForeignKeys(control *session) error {
 	if c.foreignKeys != nil {
 		return nil
 	}
-	columns, err := c.session.records(selectForeignKeys)
+	columns, err := control.records(selectForeignKeys)
 	if err != nil {
 		return err
 	}
@@ -148,7 +147,7 @@ func (c *catalog) readForeignKeys() error {
 		}
 		k.childColumns, k.parentColumns = append(k.childColumns, r["col"]), append(k.parentColumns, r["parent_col"])
 	}
-	rules, err := c.session.records(selectRules)
+	rules, err := control.records(selectRules)
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,12 @@ var toWrite = []string{
 
 // Check adds what would stop a flow at its target, or weaken a guarantee.
 func Check(ctx context.Context, cfg config.Sink, found *change.Findings) error {
+	s, failure := connect(ctx, cfg.MySQL)
+	if failure == nil {
+		defer s.Close()
+	} else if !cluster.Failed(failure, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
+		return failure
+	}
 	account, err := cluster.Connect(ctx, cfg.MySQL)
 	if err != nil {
 		return err
@@ -31,10 +37,9 @@ func Check(ctx context.Context, cfg config.Sink, found *change.Findings) error {
 		found.Addf(change.LevelWarning, "the account needs %s on moray.* and on the databases that it fills; for all of them, run there: %s", missing, grant)
 	}
 	needsSuper := fmt.Errorf("the account may not apply row events; run there: SET sql_log_bin = 0; GRANT SUPER ON *.* TO %s;", account.Account)
-	s, err := connect(ctx, cfg.MySQL)
-	if cluster.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
+	if failure != nil {
 		return needsSuper
-	} else if err != nil {
+	} else if err := mustReportErrors(s); err != nil {
 		return err
 	}
 	t, err := describeTarget(s)

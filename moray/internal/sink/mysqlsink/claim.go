@@ -48,11 +48,26 @@ func (c *claim) lock(s *session, slot int) (bool, error) {
 	return row["taken"] == "1", err
 }
 
-// seat makes a session the one of a slot.
+// seat makes a new session the one of a slot, unless another process has taken the flow meanwhile.
 func (c *claim) seat(s *session, slot int) error {
 	taken, err := c.lock(s, slot)
-	if err == nil && !taken {
+	if err != nil {
+		return err
+	}
+	if err := c.mustHold(s, slot); err != nil {
+		return err
+	} else if !taken {
 		return errors.New("another session writes this flow to the target")
+	}
+	return nil
+}
+
+// mustHold returns change.ErrDeposed unless a slot's row has this claim's token.
+func (c *claim) mustHold(s *session, slot int) error {
+	rows, err := s.records(fmt.Sprintf("SELECT 1 FROM %s WHERE flow = %s AND slot = %d AND token = %s FOR UPDATE",
+		progress.Name, cluster.Quote(c.flow), slot, cluster.Quote(c.Token)))
+	if err == nil && len(rows) == 0 {
+		return change.ErrDeposed
 	}
 	return err
 }
@@ -91,7 +106,7 @@ func (c *claim) take(s *session, last int) (*binlog.GTIDSet, error) {
 	}
 	return applied, s.exec(
 		"INSERT INTO "+progress.Name+" VALUES "+strings.Join(slots, ", ")+" ON DUPLICATE KEY UPDATE token = "+cluster.Quote(c.Token),
-		"COMMIT", fmt.Sprint("SET pseudo_thread_id = ", c.mark.Thread))
+		"COMMIT")
 }
 
 // evict ends every earlier session of the flow, and waits until each has
@@ -179,13 +194,7 @@ func (c *claim) note(s *session, slot int, applied *binlog.GTIDSet, mark progres
 	if result.AffectedRows == 1 {
 		return nil
 	}
-	// A row that was so already does not count as affected.
-	rows, err := s.records(fmt.Sprintf("SELECT 1 FROM %s WHERE flow = %s AND slot = %d AND token = %s FOR UPDATE",
-		progress.Name, cluster.Quote(c.flow), slot, cluster.Quote(c.Token)))
-	if err == nil && len(rows) == 0 {
-		return change.ErrDeposed
-	}
-	return err
+	return c.mustHold(s, slot) // a row that was so already does not count as affected
 }
 
 // announce writes slot 0, for work on the control session that is about to begin, or has ended.

@@ -39,10 +39,13 @@ func (w *worker) resolve(t *change.Txn, e edit) error {
 	err := r.apply()
 	if errors.Is(err, errTooLarge) {
 		err = change.Haltf(t.ID, e.layout.String(), "%w; raise it there", err)
+	} else if errors.Is(err, errRecomputed) {
+		err = change.Haltf(t.ID, e.layout.String(), "%w; give the target the time_zone and lc_time_names of the session that wrote the row, "+
+			"or make the column an ordinary one there", err)
 	}
 	err = halting(err, t.ID, e.layout.String(), "mend that on the target"+change.OrSkip)
 	if change.IsHalt(err) {
-		return cmp.Or(e.layout.check(w.session), err)
+		return cmp.Or(e.layout.check(w.session), change.AtRow(err, e.from))
 	}
 	return err
 }

@@ -41,26 +41,42 @@ func (s *Sink) define(j *job) error {
 		return change.Haltf(t.ID, table, "this %s would take other flows' rows with it; do by hand what should be done, and `binweave moray skip` it", action.Verb)
 	}
 	applied, err := s.drain()
-	if err == nil && st.Partly {
-		err = s.mustHaveOnly(t)
-	}
 	if err == nil {
-		err = s.defineOnce(t, action, table, applied)
-	}
-	if err == nil {
-		applied.Add(t.ID)
-		err = s.claim.announce(s.control, t, applied, nil)
+		err = s.onControl(func(control *session) error { return definer{s, control}.define(t, action, table, applied) })
 	}
 	if err != nil {
-		return halting(err, t.ID, table, "mend that on the target, or `binweave moray skip` the statement: "+excerpt(st.SQL))
+		return halting(locate(err, t.ID), t.ID, table, "mend that on the target, or `binweave moray skip` the statement: "+excerpt(st.SQL))
 	}
 	s.catalog.forget(st.SQL)
 	s.board.record(j, applied)
 	return nil
 }
 
+// definer runs DDL on the control session.
+type definer struct {
+	*Sink
+	control *session
+}
+
+// define adds the statement's GTID to applied.
+func (s definer) define(t *change.Txn, action schema.Action, table string, applied *binlog.GTIDSet) error {
+	if t.Statement.Partly {
+		if err := s.mustHaveOnly(t); err != nil {
+			return err
+		}
+	}
+	if err := s.names.follow(s.control, t.Statement, action); err != nil {
+		return err
+	}
+	if err := s.defineOnce(t, action, table, applied); err != nil {
+		return err
+	}
+	applied.Add(t.ID)
+	return s.claim.announce(s.control, t, applied, nil)
+}
+
 // mustHaveOnly halts before a DROP DATABASE that would take tables which are not the flow's.
-func (s *Sink) mustHaveOnly(t *change.Txn) error {
+func (s definer) mustHaveOnly(t *change.Txn) error {
 	db := s.catalog.fold(t.Statement.Objects[0].DB, "").DB
 	tables, err := s.control.records("SELECT table_name AS name FROM information_schema.tables WHERE table_schema = " + cluster.Quote(db))
 	carried := map[ddl.Object]bool{}
@@ -80,7 +96,7 @@ func excerpt(sql string) string {
 	return fmt.Sprintf("%.200s", strings.Join(strings.Fields(sql), " "))
 }
 
-func (s *Sink) defineOnce(t *change.Txn, action schema.Action, table string, applied *binlog.GTIDSet) error {
+func (s definer) defineOnce(t *change.Txn, action schema.Action, table string, applied *binlog.GTIDSet) error {
 	pending, err := s.foretell(t.Statement)
 	if err != nil {
 		return err
@@ -94,10 +110,14 @@ func (s *Sink) defineOnce(t *change.Txn, action schema.Action, table string, app
 				"if it did, `binweave moray skip` it, and otherwise `binweave moray resume --retry`: %s", excerpt(t.Statement.SQL))
 		}
 	}
+	zone, err := timeZoneOf(s.control, t.Statement, action)
+	if err != nil {
+		return err
+	}
 	if err := s.claim.announce(s.control, t, applied, pending); err != nil {
 		return err
 	}
-	err = s.runStatement(t.Statement, action, pending.GTID)
+	err = s.runStatement(t.Statement, action, zone, pending.GTID)
 	if action.Verb == "CREATE" && cluster.Failed(err, answersExists...) || s.opts.Shared && cluster.Failed(err, answersDone...) {
 		return s.log(change.Conflict{GTID: t.ID.String(), Table: table, Op: "ddl", Cause: err.Error(), Outcome: outcomeIgnored, SQL: excerpt(t.Statement.SQL)})
 	} else if refused(err) { // what is changed by hand from now on must not pass for its work
@@ -107,7 +127,7 @@ func (s *Sink) defineOnce(t *change.Txn, action schema.Action, table string, app
 }
 
 // foretell returns how it will show that a statement has run.
-func (s *Sink) foretell(st *change.Statement) (*progress.Pending, error) {
+func (s definer) foretell(st *change.Statement) (*progress.Pending, error) {
 	if !s.target.gtids {
 		before, err := s.digest(st)
 		return &progress.Pending{Before: before}, err
@@ -125,7 +145,7 @@ func (s *Sink) foretell(st *change.Statement) (*progress.Pending, error) {
 }
 
 // digest sums up the definitions of a statement's tables, or else the names in its databases.
-func (s *Sink) digest(st *change.Statement) (string, error) {
+func (s definer) digest(st *change.Statement) (string, error) {
 	sum := sha256.New()
 	for _, o := range st.Objects {
 		in := " WHERE %s_schema = " + cluster.Quote(o.DB) + ")"
@@ -146,7 +166,7 @@ func (s *Sink) digest(st *change.Statement) (string, error) {
 }
 
 // runStatement runs DDL as its own session did, and under a GTID if one is given.
-func (s *Sink) runStatement(st *change.Statement, action schema.Action, gtid binlog.GTID) error {
+func (s definer) runStatement(st *change.Statement, action schema.Action, zone string, gtid binlog.GTID) error {
 	c := s.control
 	// The default database need not be carried, unless the statement writes there.
 	err := c.exec("USE " + cluster.Name(cmp.Or(st.DB, pick.StateDB)))
@@ -154,7 +174,7 @@ func (s *Sink) runStatement(st *change.Statement, action schema.Action, gtid bin
 		err = c.exec("USE " + pick.StateDB)
 	}
 	if err == nil {
-		err = c.exec(sessionOf(st, c.version()))
+		err = c.exec(sessionOf(st, zone, c.version()))
 	}
 	if err == nil && gtid.Number != 0 {
 		err = c.exec("SET gtid_next = '" + gtid.String() + "'")
@@ -162,7 +182,7 @@ func (s *Sink) runStatement(st *change.Statement, action schema.Action, gtid bin
 	if err == nil {
 		err = c.exec(cmp.Or(st.Raw, st.SQL))
 	}
-	if failed := c.exec("ROLLBACK", "SET gtid_next = 'AUTOMATIC'", settings); failed != nil {
+	if failed := c.exec(append([]string{"ROLLBACK", "SET gtid_next = 'AUTOMATIC'"}, settings...)...); failed != nil {
 		return fmt.Errorf("after DDL: %s", failed.Error()) // no verdict on the statement
 	}
 	return err
@@ -177,44 +197,6 @@ func writesTo(st *change.Statement, db string) bool {
 	return false
 }
 
-// Bits of sql_mode that one of MySQL 5.7 and 8.0 refuses.
-const (
-	modesGoneIn80  = 0x1003ff00
-	modesSince80   = 1 << 32
-	utf8mb4General = 45
-)
-
-// sessionOf returns the statement that gives a session the settings of another's DDL.
-func sessionOf(st *change.Statement, version int) string {
-	from := st.Session
-	mode := from.SQLMode &^ modesGoneIn80
-	if version < 80000 {
-		mode = from.SQLMode &^ modesSince80
-	}
-	sql := fmt.Sprintf("SET sql_mode = %d, time_zone = %s, foreign_key_checks = %t, explicit_defaults_for_timestamp = %t, "+
-		"auto_increment_increment = %d, auto_increment_offset = %d, timestamp = %d.%06d, lock_wait_timeout = 60",
-		mode, cluster.Quote(cmp.Or(from.TimeZone, "+00:00")), !from.NoForeignKeyChecks, !from.ImplicitTimestamps,
-		max(from.Increment, 1), max(from.Offset, 1), from.Micros/1e6, from.Micros%1e6)
-	if version >= 80011 {
-		sql += fmt.Sprint(", default_collation_for_utf8mb4 = ", cmp.Or(from.UTF8MB4, utf8mb4General))
-	}
-	if st.Raw == "" {
-		from.Client = 0
-	}
-	for _, v := range []struct {
-		name string
-		id   int
-	}{{"character_set_client", from.Client}, {"collation_connection", from.Connection}, {"collation_server", from.Server}} {
-		if version < 80000 && v.id >= 255 { // all of those are utf8mb4's
-			v.id = utf8mb4General
-		}
-		if v.id != 0 {
-			sql += fmt.Sprintf(", %s = %d", v.name, v.id)
-		}
-	}
-	return sql
-}
-
 // createLike makes a table that a script has named. Doing so twice does no harm.
 func (s *Sink) createLike(t *change.Txn, table *change.Table) error {
 	if s.alone.stored == nil || !s.alone.announced {
@@ -222,14 +204,17 @@ func (s *Sink) createLike(t *change.Txn, table *change.Table) error {
 		if err != nil {
 			return err
 		}
-		if err := s.claim.announce(s.control, t, applied, s.claim.interrupted(t)); err != nil {
+		announce := func(control *session) error { return s.claim.announce(control, t, applied, s.claim.interrupted(t)) }
+		if err := s.onControl(announce); err != nil {
 			return err
 		}
 	}
 	like := "CREATE TABLE IF NOT EXISTS " + cluster.Name(table.DB, table.Name) + " LIKE " + cluster.Name(table.Like.DB, table.Like.Table)
-	err := s.control.exec(like)
-	if cluster.Failed(err, mysql.ER_BAD_DB_ERROR) && table.DB != table.Like.DB {
-		err = s.control.exec("CREATE DATABASE IF NOT EXISTS "+cluster.Name(table.DB), like)
-	}
-	return err
+	return s.onControl(func(control *session) error {
+		err := control.exec("SET "+acceptsAnyTable, like)
+		if cluster.Failed(err, mysql.ER_BAD_DB_ERROR) && table.DB != table.Like.DB {
+			err = control.exec("CREATE DATABASE IF NOT EXISTS "+cluster.Name(table.DB), like)
+		}
+		return err
+	})
 }

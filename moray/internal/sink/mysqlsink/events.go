@@ -54,8 +54,8 @@ func (s *session) binlog(parts ...[]byte) error {
 	return cmp.Or(s.exec("SET character_set_client = utf8mb4"), err)
 }
 
-// send applies edits in their order, by as few statements and events as it can.
-func (s *session) send(edits []edit) error {
+// sendEvents applies edits in their order, by as few statements and events as it can.
+func (s *session) sendEvents(edits []edit) error {
 	// Without a version the server guesses by the number of columns whether rows have a generated key, and a functional index misleads it.
 	if slices.ContainsFunc(edits, func(e edit) bool { return e.layout.generatedKey }) {
 		if err := s.exec("/*!80030 SET immediate_server_version = 80030 */"); err != nil {
@@ -93,7 +93,7 @@ func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
 			break
 		}
 		// The server tells a row without columns only by an event that has no bytes for it.
-		if n == 0 || !next.equal(&open) || next.bare || !scanned.admit(e) {
+		if n == 0 || !next.equal(&open) || next.bare || e.ownEvent || !scanned.admit(e) {
 			scanned = scan{}
 			scanned.admit(e)
 			id := slices.Index(tables, e.layout)

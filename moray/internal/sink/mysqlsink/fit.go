@@ -1,7 +1,6 @@
 package mysqlsink
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 )
@@ -20,9 +20,13 @@ type edit struct {
 	// partial is set if the source's row has more than its images show.
 	partial bool
 	// blind is set if a row that is there, or is not, is no conflict.
-	blind         bool
+	blind bool
+	// ownEvent is set if it must not share an event with other edits.
+	ownEvent      bool
 	layout        *layout
 	before, after change.Row
+	// from is the change that it is made of.
+	from *change.Change
 }
 
 // final reports an edit that no rollback takes back.
@@ -64,10 +68,18 @@ func (s *Sink) plan(t *change.Txn, from *change.Table) (*plan, error) {
 	} else if !cluster.IsUsers(from.DB) || c.fold(from.DB, "").DB == pick.StateDB {
 		return nil, change.Haltf(t.ID, from.String(), "the database is the server's or Moray's own; have the flow name another")
 	}
-	to, err := c.layout(from.DB, from.Name)
+	var to *layout
+	readLayout := func(control *session) (err error) {
+		if err := s.names.claim(control, ddl.Object{DB: from.DB, Table: from.Name}); err != nil {
+			return err
+		}
+		to, err = c.layout(control, from.DB, from.Name)
+		return err
+	}
+	err := s.onControl(readLayout)
 	if cluster.Gone(err) && from.Like.Table != "" {
 		if err = s.createLike(t, from); err == nil {
-			to, err = c.layout(from.DB, from.Name)
+			err = s.onControl(readLayout)
 		}
 	}
 	if err != nil {
@@ -107,7 +119,7 @@ func (s *Sink) fit(j *job, t *change.Txn) error {
 				return locate(err, t.ID)
 			}
 		}
-		e := edit{op: c.Op, unchecked: c.Unchecked, partial: c.Partial, blind: c.Blind, layout: p.to}
+		e := edit{op: c.Op, unchecked: c.Unchecked, partial: c.Partial, blind: c.Blind, layout: p.to, from: c}
 		if e.before, err = p.row(c.Before); err == nil {
 			e.after, err = p.row(c.After)
 		}
@@ -115,7 +127,10 @@ func (s *Sink) fit(j *job, t *change.Txn) error {
 			err = errors.New("no column is left by which to find the row; keep its key in the flow's filters and script")
 		}
 		if err != nil {
-			return cmp.Or(p.to.check(s.control), change.Haltf(t.ID, p.to.String(), "%w", err))
+			if changed := s.onControl(p.to.check); changed != nil {
+				return changed
+			}
+			return change.AtRow(change.Haltf(t.ID, p.to.String(), "%w", err), c)
 		}
 		if e.op != change.Update || slices.ContainsFunc(e.after, present) { // filters may leave an update nothing to set
 			j.edits = append(j.edits, e)

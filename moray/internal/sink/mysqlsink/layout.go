@@ -10,6 +10,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -28,6 +29,8 @@ type layout struct {
 	opaque bool
 	// generatedKey is set if the server would take its first column for a generated invisible primary key.
 	generatedKey bool
+	// recomputed indexes the stored generated columns, if the server may compute them otherwise than the source did.
+	recomputed []int
 	// transactional is set if a rollback undoes its rows.
 	transactional bool
 	policy        config.Conflict
@@ -89,6 +92,7 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 	if err != nil {
 		return nil, err
 	}
+	recomputes := s.version() >= 80000 && table.DependsOnSession(l.create)
 	for i, row := range columns {
 		charset, _, _ := strings.Cut(row["Collation"], "_")
 		c, err := change.Declare(row["Type"], charset)
@@ -98,6 +102,9 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 		extra := row["Extra"]
 		c.Name, c.Nullable = row["Field"], row["Null"] == "YES"
 		c.Generated = strings.Contains(extra, "VIRTUAL GENERATED") || strings.Contains(extra, "STORED GENERATED")
+		if recomputes && strings.Contains(extra, "STORED GENERATED") {
+			l.recomputed = append(l.recomputed, i)
+		}
 		l.Columns, l.collations = append(l.Columns, c), append(l.collations, row["Collation"])
 		if n, err := strconv.ParseUint(strings.Trim(row["Type"], "vector()"), 10, 16); c.Type == change.Vector && err == nil {
 			l.dimensions = append(l.dimensions, n)

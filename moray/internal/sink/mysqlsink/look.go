@@ -104,7 +104,7 @@ func (r *resolution) look(x *index, row, own change.Row) (*sighting, error) {
 	if q.err != nil {
 		return nil, change.Haltf(r.txn.ID, q.String(), "cannot look for the row of a conflict: %w; `binweave moray skip` the transaction", q.err)
 	}
-	found, err := r.first("SELECT " + strings.Join(list, ", ") + " FROM " + q.sqlName() + " WHERE " + where + " LIMIT 1 FOR UPDATE")
+	found, err := r.firstInUTC("SELECT " + strings.Join(list, ", ") + " FROM " + q.sqlName() + " WHERE " + where + " LIMIT 1 FOR UPDATE")
 	if found == nil {
 		return nil, err
 	}
@@ -116,6 +116,21 @@ func (r *resolution) look(x *index, row, own change.Row) (*sighting, error) {
 		}
 	}
 	return s, nil
+}
+
+// firstInUTC runs a query about the edit's table. Literals and the conflict log have a TIMESTAMP in UTC.
+func (r *resolution) firstInUTC(sql string) (record, error) {
+	if !slices.ContainsFunc(r.edit.layout.Columns, func(c change.Column) bool { return c.Type == change.Timestamp }) {
+		return r.first(sql)
+	}
+	if err := r.exec(useUTC); err != nil {
+		return nil, err
+	}
+	found, err := r.first(sql)
+	if failed := r.exec(useServerZone); failed != nil {
+		return nil, failed
+	}
+	return found, err
 }
 
 func hasKey(r record, key string) bool { _, ok := r[key]; return ok }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -13,39 +14,67 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/sqlsession"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // settings are a session's, whatever the server's defaults. Without gap locks,
 // workers with different keys seldom wait for each other.
-const settings = "SET NAMES utf8mb4, sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', time_zone = '+00:00', timestamp = DEFAULT, " +
-	"autocommit = 1, completion_type = 0, foreign_key_checks = 1, auto_increment_increment = 1, auto_increment_offset = 1, " +
-	"lock_wait_timeout = 10, innodb_lock_wait_timeout = 10, wait_timeout = 2147483, max_execution_time = 0, " +
-	"sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_quote_show_create = 1 " +
-	"/*!80030 , show_gipk_in_create_table_and_information_schema = 1, sql_generate_invisible_primary_key = 0 */"
+var settings = append(
+	sqlsession.Settings{SQLMode: "NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES", LockWait: 10 * time.Second, Isolation: sqlsession.ReadCommitted}.SQL(),
+	useServerZone+", lc_time_names = DEFAULT, rbr_exec_mode = 'STRICT' /*!80030 , sql_generate_invisible_primary_key = 0 */",
+)
+
+// A row event has its times as instants. What the server computes of them, such as the entries of an index
+// on DATE(ts), must be what its other sessions compute, so the sink keeps the server's zone as a replica does.
+const (
+	useServerZone = "SET time_zone = DEFAULT"
+	useUTC        = "SET time_zone = '+00:00'"
+)
 
 // session is a connection to the target. It has no deadline, since DDL or a
-// scan may take hours: the sink's watch notices a target that is gone.
+// scan may take hours: the monitor notices a target that is gone.
 type session struct {
 	conn    *client.Conn
+	hangUp  context.CancelFunc
 	address string
+	// broken is set once the connection is lost.
+	broken bool
+	// slot is its row in the progress table, and closed, if set, frees that.
+	slot   int
+	closed func()
 	// maxPacket is the server's max_allowed_packet.
 	maxPacket int
 	// events and encoded are room for the next BINLOG statement.
 	events, encoded []byte
 }
 
-// connect logs in. The session ends with ctx.
+// connect logs in. The session ends with ctx at the latest.
 func connect(ctx context.Context, target config.Channel) (*session, error) {
+	ctx, hangUp := context.WithCancel(ctx)
 	conn, err := channel.Dial(ctx, target)
 	if err != nil {
+		hangUp()
 		return nil, fmt.Errorf("target: %w", err)
 	}
-	s := &session{conn: conn, address: target.Source()}
-	if err := binlog.CheckVersion(conn.GetServerVersion()); err != nil {
-		return nil, change.Haltf(binlog.GTID{}, "", "the target at %s cannot be written: %w", s.address, err)
+	s := &session{conn: conn, hangUp: hangUp, address: target.Source(), closed: func() {}}
+	err = mustTakeRowEvents(conn.GetServerVersion(), s.address)
+	if err == nil {
+		err = s.exec(settings...)
 	}
-	return s, s.exec(settings, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close ends the session. The server rolls back what it has not committed.
+func (s *session) Close() {
+	_ = s.conn.SetDeadline(time.Now().Add(time.Second))
+	_ = s.conn.Quit() // or else the server logs an aborted connection
+	s.hangUp()
+	s.closed()
 }
 
 func (s *session) version() int { return binlog.VersionNumber(s.conn.GetServerVersion()) }
@@ -56,6 +85,7 @@ func (s *session) run(sql string) (*mysql.Result, error) {
 	if answer, ok := errors.AsType[*mysql.MyError](err); ok {
 		return nil, answer
 	} else if err != nil {
+		s.broken = true
 		return nil, fmt.Errorf("lost the connection to the target at %s; check that it is up", s.address)
 	}
 	return result, nil

@@ -8,20 +8,20 @@
 //     that share one keep their order.
 //   - Row events name columns by position, so each commit first checks that the
 //     tables are still as the events assumed.
+//   - Sessions are opened on demand, within a budget that all flows into the target share.
 package mysqlsink
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"sync"
-	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/connbudget"
 )
 
 // Options is what a sink works with.
@@ -45,32 +45,19 @@ type Sink struct {
 	claim   claim
 	board   *board
 
-	// control reads the target's schema, and does what cannot be rolled back.
-	control *session
-	// watch has a deadline for each statement.
-	watch   *session
-	watchMu sync.Mutex
+	monitor            *monitor
+	controls, appliers *connbudget.Pool[*session]
 
 	// These are Write's.
 	applied *binlog.GTIDSet
 	catalog catalog
+	names   *spellings
 	// gathered holds the parts of an unfinished transaction, and lined the jobs
 	// whose keys lack the weights of their strings.
 	gathered *job
 	lined    []*job
 	scales   scales
 	alone    alone
-}
-
-// target is what the server says of itself.
-type target struct {
-	uuid      binlog.UUID
-	gtids     bool
-	foldsCase bool
-	maxPacket int
-	// statements is set if its binlog_format must be changed for a session's rows to be logged as rows.
-	statements bool
-	executed   *binlog.GTIDSet
 }
 
 // New returns a sink that is not yet open.
@@ -81,80 +68,43 @@ func (s *Sink) Open(ctx context.Context, c change.Claim) (held change.Held, err 
 	s.ctx, s.fail = context.WithCancelCause(ctx)
 	s.claim = newClaim(c, s.opts.Config.Name)
 	defer func() { err = halting(s.cause(err), binlog.GTID{}, "", "mend that on the target") }()
-	if s.watch, err = connect(s.ctx, s.opts.Config.MySQL); err != nil {
+	if s.monitor, err = joinMonitor(s.ctx, s.opts.Config.MySQL); err != nil {
 		return held, err
 	}
-	if s.target, err = describeTarget(s.watch); err != nil {
+	s.running.Go(s.followMonitor)
+	s.makePools()
+	if s.target, err = s.monitor.describe(); err != nil {
 		return held, err
 	}
-	s.running.Go(s.keepWatch)
-	if s.control, err = s.writer(); err != nil {
+	if err := s.monitor.ask(mustReportErrors); err != nil {
 		return held, err
 	}
-	if s.applied, err = s.claim.take(s.control, s.opts.Config.Workers+1); err != nil {
+	if err := s.onControl(s.readNames); err != nil {
 		return held, err
 	}
 	s.board = newBoard(s.ctx, s.applied)
-	s.catalog = catalog{session: s.control, conflicts: s.opts.Config.Conflicts, foldsCase: s.target.foldsCase}
-	for slot := 1; slot <= s.opts.Config.Workers; slot++ {
-		s.running.Go(func() { s.fail(s.work(slot)) })
+	s.catalog = catalog{conflicts: s.opts.Config.Conflicts, foldsCase: s.target.foldsCase}
+	for range s.opts.Config.Workers {
+		s.running.Go(func() { s.fail(panics.Catch(s.work)) })
 	}
 	return change.Held{All: s.applied, Any: s.applied, Began: s.began}, nil
 }
 
-func describeTarget(s *session) (t target, err error) {
-	row, err := s.first("SELECT @@server_uuid AS uuid, @@gtid_mode AS gtids, @@lower_case_table_names AS folds, " +
-		"@@max_allowed_packet AS packet, IF(@@log_bin, @@binlog_format, 'ROW') AS format")
-	if err != nil {
-		return t, err
+// readNames is the first use of the control session, whose opening takes the claim.
+func (s *Sink) readNames(control *session) (err error) {
+	if s.target.foldsCase {
+		s.names, err = readSpellings(control, s.claim.flow)
 	}
-	t = target{gtids: row["gtids"] == "ON", foldsCase: row["folds"] != "0", statements: row["format"] != "ROW", executed: &binlog.GTIDSet{}}
-	if _, err := fmt.Sscan(row["packet"], &t.maxPacket); err != nil {
-		return t, err
-	}
-	t.uuid, err = binlog.ParseUUID(row["uuid"])
-	return t, err
+	return err
 }
 
-// writer returns a session that can apply rows.
-func (s *Sink) writer() (*session, error) {
-	w, err := connect(s.ctx, s.opts.Config.MySQL)
-	if err != nil {
-		return nil, err
+// followMonitor fails the sink when the target stops answering.
+func (s *Sink) followMonitor() {
+	select {
+	case <-s.monitor.ctx.Done():
+		s.fail(context.Cause(s.monitor.ctx))
+	case <-s.ctx.Done():
 	}
-	// Behind a floating address, the sessions might reach different servers.
-	if t, err := describeTarget(w); err != nil {
-		return nil, err
-	} else if w.maxPacket = t.maxPacket; t.uuid != s.target.uuid {
-		return nil, fmt.Errorf("the target at %s is now server %s, and was %s", w.address, t.uuid, s.target.uuid)
-	}
-	if s.target.statements {
-		if err := w.exec("SET binlog_format = ROW"); err != nil {
-			return nil, err
-		}
-	}
-	return w, w.sendFormat()
-}
-
-// watchEvery is how often the target is asked for a sign of life, and silence how long it has to give one.
-const (
-	watchEvery = 2 * time.Second
-	silence    = 20 * time.Second
-)
-
-func (s *Sink) keepWatch() {
-	for pause.For(s.ctx, watchEvery) {
-		if err := s.watched(func() error { return s.watch.exec("DO 0") }); err != nil {
-			s.fail(err)
-		}
-	}
-}
-
-func (s *Sink) watched(ask func() error) error {
-	s.watchMu.Lock()
-	defer s.watchMu.Unlock()
-	_ = s.watch.conn.SetDeadline(time.Now().Add(silence)) // a closed socket fails the query too
-	return ask()
 }
 
 // began reports whether the target had a transaction before any Moray brought it to the source.
@@ -163,8 +113,8 @@ func (s *Sink) began(o change.Origin) (has bool, err error) {
 	if o.MadeOn(t.uuid) || t.executed.Contains(o.GTID) {
 		return true, nil
 	}
-	err = s.watched(func() error {
-		set, err := s.watch.executed()
+	err = s.monitor.ask(func(monitor *session) error {
+		set, err := monitor.executed()
 		if err == nil {
 			t.executed = set
 		}
@@ -197,4 +147,14 @@ var errClosed = errors.New("the sink is closed")
 func (s *Sink) Close() {
 	s.fail(errClosed)
 	s.running.Wait()
+	if s.monitor == nil {
+		return
+	}
+	if s.alone.worker != nil {
+		s.appliers.Discard(s.alone.session)
+	}
+	s.controls.Close()
+	s.appliers.Close()
+	s.monitor.leave()
+	s.monitor = nil
 }

@@ -21,32 +21,38 @@ const lockRetries = 5
 type worker struct {
 	*Sink
 	*session
-	slot int
 	// touched and conflicts are those of the open transaction.
 	touched   map[*layout]bool
 	conflicts []change.Conflict
 	edits     []edit
 }
 
-func (s *Sink) newWorker(slot int) (*worker, error) {
-	session, err := s.writer()
-	if err != nil {
-		return nil, err
-	}
-	return &worker{Sink: s, session: session, slot: slot}, s.claim.seat(session, slot)
-}
-
 // work applies batches until the sink fails.
-func (s *Sink) work(slot int) error {
-	w, err := s.newWorker(slot)
-	for err == nil {
-		var b batch
-		var known *binlog.GTIDSet
-		if b, known, err = s.board.take(); err == nil {
-			err = w.batch(b, known)
+func (s *Sink) work() error {
+	w := &worker{Sink: s}
+	for {
+		b, err := s.board.take()
+		if err != nil {
+			return err
+		}
+		if err := w.applyOnSession(b); err != nil {
+			return err
 		}
 	}
-	return err
+}
+
+func (w *worker) applyOnSession(b batch) (err error) {
+	if w.session, err = w.appliers.Get(w.ctx); err != nil {
+		return err
+	}
+	giveBack := w.appliers.Discard // its transaction may be open
+	defer func() { giveBack(w.session) }()
+	// The batch overwrites the slot's row, so the set must hold all that the slot's last user has committed.
+	if err := w.batch(b, w.board.knownSet()); err != nil {
+		return err
+	}
+	giveBack = w.appliers.Put
+	return nil
 }
 
 // batch commits as many of the jobs as come before the first that halts.
@@ -95,7 +101,7 @@ func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
 		err := w.send(edits)
 		if err == nil {
 			return 0, w.commit()
-		} else if !refused(err) && !errors.Is(err, errTooLarge) {
+		} else if !misfits(err) {
 			return 0, err
 		}
 		if err := errors.Join(w.exec("ROLLBACK"), w.begin(stored, jobs...)); err != nil {
@@ -137,7 +143,7 @@ func (w *worker) carefully(t *change.Txn, edits []edit) error {
 		if err := w.exec("SAVEPOINT edits"); err != nil {
 			return err
 		}
-		if err := w.send(edits); !refused(err) && !errors.Is(err, errTooLarge) {
+		if err := w.send(edits); !misfits(err) {
 			return err
 		}
 		if err := w.exec("ROLLBACK TO edits"); err != nil {
@@ -197,4 +203,9 @@ func (w *worker) report() error {
 func (s *Sink) log(c change.Conflict) error {
 	c.Time, c.Sink = time.Now().UTC(), s.opts.Config.Name
 	return s.opts.Conflict(c)
+}
+
+// misfits reports an error of send that one of the edits has caused.
+func misfits(err error) bool {
+	return refused(err) || errors.Is(err, errTooLarge) || errors.Is(err, errRecomputed)
 }

@@ -97,8 +97,10 @@ func (s *Sink) post() error {
 	if s.lined = nil; len(jobs) == 0 {
 		return nil
 	}
-	if err := s.scales.weigh(s.control); err != nil {
-		return err
+	if len(s.scales.pending) > 0 {
+		if err := s.onControl(s.scales.weigh); err != nil {
+			return err
+		}
 	}
 	return s.board.post(jobs)
 }

@@ -66,8 +66,11 @@ func (h Handler) Walk(t *change.Txn) error {
 				}
 			}
 		}
-		if err := h.Row(&c); err != nil {
-			return halting(err, t.ID, c.Table.String())
+		err := h.Row(&c)
+		if _, refused := errors.AsType[refusalError](err); refused { // any other halt may be of rows that the sink has held back
+			return change.AtRow(halting(err, t.ID, c.Table.String()), &c)
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil

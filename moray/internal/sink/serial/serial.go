@@ -37,6 +37,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -164,7 +165,7 @@ func (s *Sink) Open(ctx context.Context, claim change.Claim) (held change.Held, 
 		held.Began = change.Never
 	}
 	held.Any.AddSet(cmp.Or(s.record.Begun, &binlog.GTIDSet{}))
-	s.work.Go(func() { s.line.fail(s.run(ctx)) })
+	s.work.Go(func() { s.line.fail(panics.Catch(func() error { return s.run(ctx) })) })
 	return held, nil
 }
 

@@ -28,18 +28,18 @@ func (t *target) markKey() string { return "sql " + t.flow }
 
 func (t *target) prepareMarks(ctx context.Context) error {
 	var executed string
-	if err := t.side.QueryRowContext(ctx, "SELECT @@GLOBAL.gtid_executed").Scan(&executed); err != nil {
+	if err := t.session.QueryRowContext(ctx, "SELECT @@GLOBAL.gtid_executed").Scan(&executed); err != nil {
 		return err
 	}
 	set, err := binlog.ParseGTIDSet(executed)
 	if err != nil {
 		return err
 	}
-	t.kin = &kin{t.side.Server, set}
+	t.kin = &kin{t.session.Server, set}
 	const insert = "INSERT IGNORE INTO " + progress.Name + " VALUES (?, 1, '', '', '')"
-	if _, err = t.side.ExecContext(ctx, insert, t.markKey()); sqldb.Refused(err) {
-		if _, err = t.side.ExecContext(ctx, progress.Create); err == nil {
-			_, err = t.side.ExecContext(ctx, insert, t.markKey())
+	if _, err = t.session.ExecContext(ctx, insert, t.markKey()); sqldb.Refused(err) {
+		if _, err = t.session.ExecContext(ctx, progress.Create); err == nil {
+			_, err = t.session.ExecContext(ctx, insert, t.markKey())
 		}
 	}
 	if sqldb.Refused(err) {

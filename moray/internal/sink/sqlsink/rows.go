@@ -2,134 +2,127 @@ package sqlsink
 
 import (
 	"context"
-	"database/sql"
-	"slices"
+	"errors"
 
 	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/serial"
 	"github.com/binweave/binweave/moray/internal/sqldb"
 )
 
 // statementSize is where a statement takes no more rows.
 const statementSize = 1 << 20
 
-// plan says how the rows of one version of a table are written.
-type plan struct {
-	from  *change.Table
-	shape sqldb.Shape
-	// places has the source's index for each of the shape's columns, and binary is set for those that take bytes.
-	places []int
-	binary []bool
-	// namer is nil for a table without a key.
-	namer *plain.Namer
-}
-
-func (t *target) plan(ctx context.Context, from *change.Table) (*plan, error) {
-	to, err := t.side.Describe(ctx, from.DB, from.Name)
-	if to == nil && err == nil {
-		failure := t.side.Create(ctx, from)
-		if to, err = t.side.Describe(ctx, from.DB, from.Name); to == nil && err == nil {
-			return nil, plain.Refusef("the target lacks it, and does not let it be made: %v; create it there, or give it another name with rename", failure)
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	p := &plan{from: from, shape: sqldb.Shape{Table: t.side.Quote(to.DB, to.Name)}}
-	for i, c := range from.Columns {
-		place := slices.IndexFunc(to.Columns, func(other change.Column) bool { return other.Name == c.Name })
-		if place < 0 {
-			place = to.Find(c.Name)
-		}
-		if (place < 0 && c.Generated || place >= 0 && to.Computed[place]) && !slices.Contains(from.Key, i) {
-			continue
-		} else if place < 0 {
-			return nil, plain.Refusef("the target lacks the column %s; add it there, with the values that the source's rows got, or leave it out with skip_columns", c.Name)
-		} else if slices.Contains(from.Key, i) {
-			p.shape.Key = append(p.shape.Key, len(p.places))
-		}
-		p.places, p.shape.Columns = append(p.places, i), append(p.shape.Columns, t.side.Quote(to.Columns[place].Name))
-		p.binary = append(p.binary, plain.IsBinary(&to.Columns[place]))
-	}
-	if len(from.Key) > 0 {
-		if len(to.Key) == 0 && t.side.Name == config.DialectMySQL {
-			return nil, plain.Refusef("the target's table has no primary key, so each update would add a row; give it the source's")
-		}
-		p.namer, err = plain.NewNamer("{"+config.BlankKey+"}", "", from)
-	}
-	return p, err
-}
-
-// values returns a row as parameters. Only the key counts unless whole is set.
-func (p *plan) values(row change.Row, whole bool) (values []any, size int, _ error) {
-	values = make([]any, len(p.places))
-	for n, i := range p.places {
-		c, v := &p.from.Columns[i], row[i]
-		if v.Kind <= change.Null || !whole && !slices.Contains(p.shape.Key, n) {
-			continue
-		}
-		text, err := c.AppendText([]byte{}, v)
-		switch size += len(text); {
-		case err != nil:
-			return nil, 0, plain.RefuseValue(c, err)
-		case p.binary[n] && len(text) > 0: // ODBC takes no bytes for NULL
-			values[n] = text
-		case !plain.IsZeroDate(c, text):
-			values[n] = string(text)
-		}
-	}
-	return values, size, nil
-}
-
 // writer applies one batch. It holds rows back while they can share a statement.
 type writer struct {
 	*target
-	tx *sql.Tx
-	// server is that of the transaction whose rows are coming.
-	server binlog.UUID
+	names *serial.Names
+	// singly is set to send each row by itself, which shows the one that the target refuses.
+	singly bool
+	// txn is the one whose rows are coming, and copies is set once one of a snapshot has.
+	txn    *change.Txn
+	copies bool
+	// effects is by the ID of a table.
+	effects map[string]*effects
 
-	plan *plan
-	rows [][]any
-	keys map[string]bool
-	size int
+	// These are of the rows held back.
+	plan      *plan
+	unchecked bool
+	rows      [][]any
+	keys      map[string]bool
+	size      int
 }
 
-func (w *writer) handler(ctx context.Context) plain.Handler {
-	return plain.Handler{
-		Row: func(c *change.Change) error {
-			if err := w.mustBeElsewhere(c.Table.DB, c.Table.Name); err != nil {
-				return err
-			}
-			return w.row(ctx, c)
-		},
-		Empty: func(o ddl.Object) error {
-			if err := w.mustBeElsewhere(o.DB, o.Table); err != nil {
-				return err
-			}
-			table, err := w.side.Describe(ctx, o.DB, o.Table)
-			if err != nil || table == nil {
-				return err
-			} else if err := w.flush(ctx); err != nil {
-				return err
-			}
-			_, err = w.tx.ExecContext(ctx, "DELETE FROM "+w.main.Quote(table.DB, table.Name))
-			return refusal(err, o.String())
-		},
+// walk hands a batch's contents to a handler.
+func (w *writer) walk(b serial.Batch, h plain.Handler) error {
+	for txn, err := range b.Txns {
+		if err != nil {
+			return err
+		}
+		w.txn, w.copies = txn, w.copies || txn.Copy
+		if err := h.Walk(txn); err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
-func (w *writer) mustBeElsewhere(db, table string) error {
-	if w.server == w.main.Server && w.opts.Reads != nil && w.opts.Reads(db, table) {
+// planTables makes the tables that a batch needs. It runs before the batch's transaction, which MySQL's DDL would commit.
+func (w *writer) planTables(ctx context.Context, b serial.Batch) error {
+	var last *change.Table
+	return w.walk(b, plain.Handler{
+		Empty: func(ddl.Object) error { return nil },
+		Row: func(c *change.Change) error {
+			if c.Table == last {
+				return nil
+			}
+			last = c.Table
+			p, err := w.planFor(ctx, c.Table)
+			if err == nil {
+				_, err = w.readEffects(ctx, p.to)
+			}
+			return err
+		},
+	})
+}
+
+func (w *writer) planFor(ctx context.Context, from *change.Table) (*plan, error) {
+	name := ddl.Object{DB: from.DB, Table: from.Name}
+	if err := w.mustBeElsewhere(name); err != nil {
+		return nil, err
+	}
+	p, err := w.plans.Get(from, func(t *change.Table) (*plan, error) { return w.target.plan(ctx, w.names, t) })
+	if err != nil {
+		return nil, err
+	} else if owner := w.names.Claim(p.to.ID, name); owner != name {
+		return nil, refuseClash(name, owner)
+	}
+	return p, nil
+}
+
+func (w *writer) mustBeElsewhere(o ddl.Object) error {
+	if w.txn.Server == w.session.Server && w.opts.Reads != nil && w.opts.Reads(o.DB, o.Table) {
 		return plain.Refusef("the target is the source itself, whose rows would be written over with older ones; correct the address, or add rename")
 	}
 	return nil
 }
 
+func (w *writer) writeRows(ctx context.Context, b serial.Batch) error {
+	err := w.walk(b, plain.Handler{
+		Row:   func(c *change.Change) error { return w.row(ctx, c) },
+		Empty: func(o ddl.Object) error { return w.empty(ctx, o) },
+	})
+	if err != nil {
+		return err
+	}
+	return w.flush(ctx)
+}
+
+// empty follows TRUNCATE or DROP, neither of which cascades on the source.
+func (w *writer) empty(ctx context.Context, o ddl.Object) error {
+	if err := w.mustBeElsewhere(o); err != nil {
+		return err
+	}
+	to, _, err := w.find(ctx, w.names, o)
+	if err != nil || to == nil {
+		return err
+	} else if err := w.flush(ctx); err != nil {
+		return err
+	} else if err := w.prepare(ctx, to, change.Delete, true); err != nil {
+		return err
+	}
+	if schema.Describe(w.txn.Statement).Verb == "DROP" {
+		w.names.Release(to.ID)
+	}
+	_, err = w.session.ExecContext(ctx, "DELETE FROM "+w.session.Quote(to.DB, to.Name))
+	return refusal(err, o.String())
+}
+
 func (w *writer) row(ctx context.Context, c *change.Change) error {
-	p, err := w.plans.Get(c.Table, func(t *change.Table) (*plan, error) { return w.target.plan(ctx, t) })
+	p, err := w.planFor(ctx, c.Table)
 	if err != nil {
 		return err
 	}
@@ -139,36 +132,91 @@ func (w *writer) row(ctx context.Context, c *change.Change) error {
 	} else if c.Op != change.Insert {
 		err = plain.ErrNoKey
 	}
-	if err == nil && (p != w.plan || old != nil || w.keys[string(key)] || len(w.rows) >= w.main.MostRows(&p.shape) || w.size > statementSize) {
-		err = w.flush(ctx)
-	}
-	if w.plan = p; err == nil && old != nil {
-		err = w.remove(ctx, c.Before)
-	}
-	if err != nil || c.After == nil {
+	if err != nil {
 		return err
 	}
+	unchecked := c.Unchecked && !c.CascadesLogged
+	full := len(w.rows) >= w.session.MostRows(&p.shape) || w.size > statementSize
+	if p != w.plan || unchecked != w.unchecked || old != nil || w.keys[string(key)] || full {
+		if err := w.flush(ctx); err != nil {
+			return err
+		}
+	}
+	w.plan, w.unchecked = p, unchecked
+	if c.After == nil {
+		return w.remove(ctx, c.Before)
+	}
 	values, size, err := p.values(c.After, true)
+	if err != nil {
+		return err
+	}
+	if old != nil {
+		if moved, err := w.changeKey(ctx, c.Before, values); err != nil || moved {
+			return err
+		}
+	}
 	w.rows, w.size, w.keys[string(key)] = append(w.rows, values), w.size+size, key != nil
-	return err
+	if w.singly {
+		return change.AtRow(w.flush(ctx), c)
+	}
+	return nil
 }
 
 func (w *writer) remove(ctx context.Context, row change.Row) error {
-	values, _, err := w.plan.values(row, false)
-	if err == nil {
-		statement, args := w.main.Delete(&w.plan.shape, values)
-		_, err = w.tx.ExecContext(ctx, statement, args...)
+	key, _, err := w.plan.values(row, false)
+	if err != nil {
+		return err
+	} else if err := w.prepare(ctx, w.plan.to, change.Delete, w.unchecked); err != nil {
+		return err
 	}
-	return refusal(err, w.plan.from.String())
+	return refusal(w.session.Delete(ctx, &w.plan.shape, key), w.plan.from.String())
+}
+
+// changeKey updates a row in place, so that its children follow it where a delete would take them along.
+// It reports false if the target lacks the row.
+func (w *writer) changeKey(ctx context.Context, before change.Row, values []any) (bool, error) {
+	key, _, err := w.plan.values(before, false)
+	if err != nil {
+		return false, err
+	} else if err := w.prepare(ctx, w.plan.to, change.Update, w.unchecked); err != nil {
+		return false, err
+	}
+	moved, err := w.session.Update(ctx, &w.plan.shape, key, values)
+	if moved {
+		err = w.readBack(ctx, [][]any{values})
+	}
+	return moved, refusal(err, w.plan.from.String())
 }
 
 func (w *writer) flush(ctx context.Context) error {
 	if len(w.rows) == 0 {
 		return nil
 	}
-	statement, args := w.main.Upsert(&w.plan.shape, w.rows)
-	_, err := w.tx.ExecContext(ctx, statement, args...)
+	rows, table := w.rows, w.plan.from.String()
 	w.rows, w.size = w.rows[:0], 0
 	clear(w.keys)
-	return refusal(err, w.plan.from.String())
+	if err := w.prepare(ctx, w.plan.to, change.Insert, w.unchecked); err != nil {
+		return err
+	}
+	err := w.session.Upsert(ctx, &w.plan.shape, rows)
+	if errors.Is(err, sqldb.ErrKeyClash) {
+		return change.Haltf(binlog.GTID{}, table, "%w, and the two would become one; give the target's table the source's key, under a collation that compares "+
+			"all bytes (in MySQL utf8mb4_0900_bin, or VARBINARY), and no unique index that the source lacks"+change.OrSkip, err)
+	} else if err == nil {
+		err = w.readBack(ctx, rows)
+	}
+	return refusal(err, table)
+}
+
+// readBack stands in for the look at a table's triggers, where the account may not see them.
+func (w *writer) readBack(ctx context.Context, rows [][]any) error {
+	if !w.plan.readsBack {
+		return nil
+	}
+	kept, err := w.session.HasRows(ctx, &w.plan.shape, rows)
+	if err != nil || kept {
+		return err
+	}
+	return serial.TargetFaultf(w.plan.from.String(), "the target has stored another value than it was given, as a trigger or a narrower column does; "+
+		"drop the trigger or widen the column there, or give the sink triggers: fire")
 }

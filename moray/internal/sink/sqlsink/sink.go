@@ -1,7 +1,8 @@
 // Package sqlsink writes rows to a database by SQL alone.
 //
 //   - A batch is one transaction, which begins by replacing the flow's record.
-//   - Inserts and updates are upserts, and a delete may find no row.
+//   - Inserts and updates are upserts, and a delete may find no row. A new key is an update in place.
+//   - Two tables, columns or keys of the source never become one, and no trigger changes a row unless the user allows it.
 //   - A table that the target lacks is made. One that it has is never altered.
 package sqlsink
 
@@ -25,7 +26,7 @@ const batchSize, batchCount = 4 << 20, 5000
 
 // progressColumns has the record's digest beside it, since not every database compares long texts.
 var progressColumns = []change.Column{
-	{Name: "flow", Type: change.VarChar, Size: 160, Charset: "utf8mb4"},
+	{Name: "flow", Type: change.VarChar, Size: 4 * 160, Charset: "utf8mb4"},
 	{Name: "digest", Type: change.VarChar, Size: 64, Charset: "utf8mb4"},
 	{Name: "state", Type: change.Blob, Size: 4, Charset: "utf8mb4"},
 }
@@ -36,6 +37,8 @@ type Options struct {
 	Target, Sink string
 	// Dir is for transactions too large for memory.
 	Dir string
+	// FireTriggers lets the target's triggers fire.
+	FireTriggers bool
 	// Reads, if set, reports the tables that the flow reads at its source.
 	Reads func(db, table string) bool
 }
@@ -45,11 +48,13 @@ type target struct {
 	opts Options
 	// kin is set for a MySQL.
 	kin *kin
-	// side describes and makes tables while main is in a transaction.
-	main, side *sqldb.Session
-	flow       string
-	progress   string
-	plans      plain.Cache[*plan]
+	// session runs the statements of a batch too, which its one connection makes part of the transaction.
+	session *sqldb.Session
+	// bypassing is set while the session has Dialect.Bypass on.
+	bypassing bool
+	flow      string
+	progress  string
+	plans     plain.Cache[*plan]
 }
 
 // New returns a sink that is not yet open.
@@ -61,18 +66,16 @@ func New(open sqldb.Opener, opts Options) *serial.Sink {
 // Load implements serial.Target.
 func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, err error) {
 	t.Close()
-	if t.main, err = t.open(ctx); err != nil {
-		return found, err
-	} else if t.side, err = t.open(ctx); err != nil {
+	if t.session, err = t.open(ctx); err != nil {
 		return found, err
 	}
-	name := t.side.Progress
-	t.flow, t.progress = strings.TrimSuffix(flow+"/"+t.opts.Sink, "/"), t.side.Quote(name[0], name[1])
+	name := t.session.Progress
+	t.flow, t.progress = strings.TrimSuffix(flow+"/"+t.opts.Sink, "/"), t.session.Quote(name[0], name[1])
 	read := func() error {
-		return t.side.QueryRowContext(ctx, t.side.Bind("SELECT state FROM "+t.progress+" WHERE flow = ?"), t.flow).Scan(&found.Record)
+		return t.session.QueryRowContext(ctx, t.session.Bind("SELECT state FROM "+t.progress+" WHERE flow = ?"), t.flow).Scan(&found.Record)
 	}
 	if err = read(); sqldb.Refused(err) {
-		failure := t.side.Create(ctx, &change.Table{DB: name[0], Name: name[1], Columns: progressColumns, Key: []int{0}})
+		failure := t.session.Create(ctx, &change.Table{DB: name[0], Name: name[1], Columns: progressColumns, Key: []int{0}}, false)
 		if err = read(); sqldb.Refused(err) { // another flow may have made it meanwhile
 			return found, change.Haltf(binlog.GTID{}, "", "the flow can neither read %s nor make it: %w; let the account do both", t.progress, errors.Join(err, failure))
 		}
@@ -80,7 +83,10 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 	if errors.Is(err, sql.ErrNoRows) {
 		err = nil
 	}
-	if err == nil && t.side.Name == config.DialectMySQL {
+	if err == nil {
+		found.Names, err = t.loadNames(ctx)
+	}
+	if err == nil && t.session.Name == config.DialectMySQL {
 		err = t.prepareMarks(ctx)
 	}
 	return found, err
@@ -90,42 +96,62 @@ func digest(record []byte) string { return fmt.Sprintf("%x", sha256.Sum256(recor
 
 // Apply implements serial.Target.
 func (t *target) Apply(ctx context.Context, b serial.Batch) error {
-	tx, err := t.main.BeginTx(ctx, nil)
+	newWriter := func(singly bool) *writer {
+		return &writer{target: t, names: b.Names, singly: singly, effects: map[string]*effects{}, keys: map[string]bool{}}
+	}
+	w := newWriter(false)
+	if err := w.planTables(ctx, b); err != nil {
+		return err
+	}
+	tx, err := w.write(ctx, b)
+	if change.IsHalt(err) && w.copies {
+		tx, err = newWriter(true).write(ctx, b)
+	}
 	if err != nil {
 		return err
 	}
-	defer tx.Rollback() //nolint:errcheck // it has ended, or else the session is of no more use
-	if err := t.replaceRecord(ctx, tx, b); err != nil {
-		return err
-	} else if err := t.mark(ctx, tx, b); err != nil {
-		return err
-	}
-	w := &writer{target: t, tx: tx, keys: map[string]bool{}}
-	rows := w.handler(ctx)
-	for txn, err := range b.Txns {
-		if err == nil {
-			w.server = txn.Server
-			err = rows.Walk(txn)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if err := w.flush(ctx); err != nil {
+	if err := t.storeNames(ctx, tx, b.Names); err != nil {
+		_ = tx.Rollback() // the session is of no more use if this fails
 		return err
 	}
 	return refusal(tx.Commit(), "")
 }
 
+// write returns an open transaction that holds the batch.
+func (w *writer) write(ctx context.Context, b serial.Batch) (_ *sql.Tx, err error) {
+	tx, err := w.session.BeginTx(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = tx.Rollback() // the session is of no more use if this fails
+		}
+	}()
+	if w.session.Name == config.DialectPostgres { // its setting ends with the transaction
+		w.bypassing = false
+	}
+	if err := w.replaceRecord(ctx, tx, b); err != nil {
+		return nil, err
+	} else if err := w.mark(ctx, tx, b); err != nil {
+		return nil, err
+	}
+	return tx, w.writeRows(ctx, b)
+}
+
+func (t *target) insertProgress() string {
+	return t.session.Bind("INSERT INTO " + t.progress + " (flow, digest, state) VALUES (?, ?, ?)")
+}
+
 func (t *target) replaceRecord(ctx context.Context, tx *sql.Tx, b serial.Batch) error {
 	if b.Old == nil {
-		_, err := tx.ExecContext(ctx, t.main.Bind("INSERT INTO "+t.progress+" (flow, digest, state) VALUES (?, ?, ?)"), t.flow, digest(b.New), string(b.New))
+		_, err := tx.ExecContext(ctx, t.insertProgress(), t.flow, digest(b.New), string(b.New))
 		if sqldb.Refused(err) {
 			return fmt.Errorf("%w, or else: %w", serial.ErrMoved, err)
 		}
 		return err
 	}
-	result, err := tx.ExecContext(ctx, t.main.Bind("UPDATE "+t.progress+" SET digest = ?, state = ? WHERE flow = ? AND digest = ?"),
+	result, err := tx.ExecContext(ctx, t.session.Bind("UPDATE "+t.progress+" SET digest = ?, state = ? WHERE flow = ? AND digest = ?"),
 		digest(b.New), string(b.New), t.flow, digest(b.Old))
 	if err != nil {
 		return err
@@ -145,9 +171,8 @@ func refusal(err error, table string) error {
 
 // Close implements serial.Target.
 func (t *target) Close() {
-	t.main.Close()
-	t.side.Close()
-	t.main, t.side = nil, nil
+	t.session.Close()
+	t.session, t.bypassing = nil, false
 }
 
 // Check logs in to a target.

@@ -2,6 +2,7 @@ package mysqlsource
 
 import (
 	"context"
+	"errors"
 
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
@@ -11,8 +12,10 @@ import (
 // Check adds what would stop a flow at its source, or slow it down.
 func Check(ctx context.Context, cfg config.Flow, found *change.Findings) error {
 	server := cfg.Source.MySQL
-	if v, err := variables(ctx, server, "version_comment"); err != nil || v["version_comment"] == "binweave" {
+	if v, err := variables(ctx, server, "version_comment"); err != nil {
 		return err
+	} else if v["version_comment"] == "binweave" {
+		return checkReadData(ctx, cfg, found)
 	}
 	v, err := variables(ctx, server, "log_bin", "binlog_format", "binlog_row_image", "gtid_purged")
 	if err != nil {
@@ -22,6 +25,11 @@ func Check(ctx context.Context, cfg config.Flow, found *change.Findings) error {
 		found.Addf(change.LevelError, "the source keeps no binlog; start it with log_bin")
 	} else if v["binlog_format"] != "ROW" {
 		found.Addf(change.LevelError, "binlog_format is %s, and the flow halts at each write that is logged as a statement; SET GLOBAL binlog_format = ROW", v["binlog_format"])
+	}
+	if err := mustLogAll(ctx, cfg.Source); errors.Is(err, errFiltersUnknown) {
+		found.Addf(change.LevelWarning, "%v; grant it", err)
+	} else if err != nil {
+		found.Addf(change.LevelError, "%v", err)
 	}
 	if v["binlog_row_image"] != "FULL" {
 		found.Addf(change.LevelWarning, "binlog_row_image is %s, so scripts, routes and conflict policies see only part of a row, "+
@@ -43,6 +51,23 @@ func Check(ctx context.Context, cfg config.Flow, found *change.Findings) error {
 	missing, grant, err := session.Lacks(cluster.ToSnapshot...)
 	if cfg.Snapshot && missing != "" {
 		found.Addf(change.LevelError, "for a snapshot the account lacks %s; run there: %s", missing, grant)
+	}
+	return err
+}
+
+// checkReadData reports a user of binweave who may not take the flow's snapshot. binweave shows read_data as SELECT.
+func checkReadData(ctx context.Context, cfg config.Flow, found *change.Findings) error {
+	if !cfg.Snapshot {
+		return nil
+	}
+	session, err := cluster.Connect(ctx, cfg.Source.MySQL)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	missing, _, err := session.Lacks("SELECT")
+	if err == nil && missing != "" {
+		found.Addf(change.LevelError, "for a snapshot, user %s needs read_data: true in binweave's configuration", cfg.Source.MySQL.User)
 	}
 	return err
 }

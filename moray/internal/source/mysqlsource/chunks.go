@@ -6,10 +6,9 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/snapshot"
 	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/moray/internal/change"
@@ -49,7 +48,7 @@ type planner struct {
 
 // copyWave returns once the targets have the tables.
 func (c *copier) copyWave(ctx context.Context, groups [][]*source) error {
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := panics.WithContext(ctx)
 	jobs := make(chan job)
 	p := &planner{copier: c, jobs: jobs, patience: c.workers(), shared: map[int64]*job{}}
 	g.Go(func() error {
@@ -121,7 +120,7 @@ func (p *planner) planGroup(ctx context.Context, group []*source) error {
 }
 
 // idOf returns the ID for tables that go as one transaction. It is that of the
-// last attempt if it can be, since an operator may have said to skip it.
+// last attempt if it can be, so that attempts leave no gaps in the targets' sets.
 func (p *plan) idOf(group []*source) int64 {
 	id, sharers := group[0].sole(), 0
 	if id != 0 && !slices.ContainsFunc(group, func(t *source) bool { return t.sole() != id }) {

@@ -40,6 +40,7 @@ func (c *copier) describe(ctx context.Context, t *source) (*layout, error) {
 		column.Name, column.Nullable, column.Generated = shape.Columns[i].Name, d.Nullable, d.Generated
 		l.table.Columns, l.hasJSON = append(l.table.Columns, column), l.hasJSON || column.Type == change.JSON
 	}
+	c.history.Complete(l.table)
 	l.overhead = int(unsafe.Sizeof(change.Change{})) + len(shape.Columns)*int(unsafe.Sizeof(change.Value{}))
 	return l, nil
 }
@@ -66,9 +67,7 @@ func (l *loader) load(ctx context.Context, j job) (err error) {
 			l.turn.Unlock()
 		}
 	}()
-	if l.part = l.newTxn(j.id); l.opts.Skip.Contains(l.part.ID) {
-		return l.send(false)
-	}
+	l.part = l.newTxn(j.id)
 	for _, s := range j.spans {
 		// A large table that waited for its turn half read would be locked against DDL meanwhile.
 		if s.After == nil && s.Last == nil && s.Rows*s.RowSize > 2*chunkSize {
@@ -78,7 +77,7 @@ func (l *loader) load(ctx context.Context, j job) (err error) {
 		}
 		for _, node := range s.Nodes {
 			if err := l.read(ctx, s.layout, snapshot.Query{Range: s.Range, Node: node}); err != nil {
-				return located(err, l.plan.id(j.id))
+				return err
 			}
 		}
 	}

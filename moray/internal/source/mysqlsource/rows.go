@@ -126,6 +126,7 @@ func (s *stream) decode(changes []change.Change, table *change.Table, e binlog.E
 		return nil, fmt.Errorf("its rows have %d columns, and its definition has %d", r.Columns, len(table.Columns))
 	}
 	c := change.Change{Op: change.Update, Table: table, Unchecked: r.Flags&(binlog.RowsNoForeignKeyChecks|binlog.RowsCascadesLogged) != 0}
+	c.CascadesLogged = r.Flags&(binlog.RowsNoForeignKeyChecks|binlog.RowsCascadesLogged) == binlog.RowsCascadesLogged
 	if r.Before == nil {
 		c.Op = change.Insert
 	} else if r.After == nil {

@@ -13,10 +13,7 @@ package mysqlsource
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"sync"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -48,8 +45,11 @@ type Options struct {
 type Source struct {
 	opts Options
 	// FoldsCase is set if the server ignores the letter case of names.
-	FoldsCase bool
-	selection pick.Selection
+	FoldsCase  bool
+	selection  pick.Selection
+	isBinweave bool
+	// zone is what systemZone has found.
+	zone string
 
 	mu      sync.Mutex
 	state   change.SourceState
@@ -65,57 +65,28 @@ type position struct {
 	Schema int `json:"schema"`
 	// Marks says, by thread id, where the DDL of each Moray that writes to the source comes from.
 	Marks map[uint32]change.Origin `json:"marks,omitempty"`
+	// Temporary lists, oldest first, the temporary tables whose DDL the source logs.
+	Temporary []temporaryTable `json:"temporary,omitempty"`
 	// Copy is set until a snapshot is complete.
 	Copy *copying `json:"copy,omitempty"`
 }
 
 const positionVersion = 1
 
-// Open asks the source, or else one of its standbys, how it treats names.
+// Open asks the source, or else one of its standbys, how it treats names, and halts if its binlog leaves changes out.
 func Open(ctx context.Context, opts Options) (*Source, error) {
-	settings, err := variables(ctx, opts.Flow.Source.MySQL, "lower_case_table_names")
+	settings, err := variables(ctx, opts.Flow.Source.MySQL, "lower_case_table_names", "version_comment")
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{opts: opts, FoldsCase: settings["lower_case_table_names"] != "0"}
+	s := &Source{opts: opts, FoldsCase: settings["lower_case_table_names"] != "0", isBinweave: settings["version_comment"] == "binweave"}
+	if !s.isBinweave {
+		if err := mustLogAll(ctx, opts.Flow.Source); err != nil && !errors.Is(err, errFiltersUnknown) {
+			return nil, err
+		}
+	}
 	s.selection = pick.Select(opts.Flow, s.FoldsCase)
 	return s, nil
-}
-
-// variables returns some of the global variables of the first host that answers.
-func variables(ctx context.Context, cfg config.Channel, names ...string) (map[string]string, error) {
-	var failures []error
-	for _, address := range cfg.Addresses() {
-		values, err := variablesAt(ctx, cfg.At(address), names)
-		if err == nil {
-			return values, nil
-		}
-		failures = append(failures, err)
-	}
-	return nil, fmt.Errorf("source: %w", errors.Join(failures...))
-}
-
-func variablesAt(ctx context.Context, cfg config.Channel, names []string) (map[string]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	conn, err := channel.Dial(ctx, cfg)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Quit()
-	result, err := conn.Execute("SELECT @@GLOBAL." + strings.Join(names, ", @@GLOBAL."))
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the settings of %s: %w", cfg.Source(), err)
-	}
-	values := map[string]string{}
-	for i, name := range names {
-		text, err := result.GetString(0, i)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the %s of %s: %w", name, cfg.Source(), err)
-		}
-		values[name] = strings.Clone(text)
-	}
-	return values, nil
 }
 
 // Run implements change.Source.

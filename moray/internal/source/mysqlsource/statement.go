@@ -26,6 +26,9 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 		return s.refuseStatement(text, q, read)
 	}
 	st := &change.Statement{SQL: string(text), Raw: string(q.SQL), DB: string(q.DB), Session: q.Session(e), Objects: read.Objects}
+	if temporary, err := s.followTemporary(e, st); err != nil || temporary {
+		return err
+	}
 	carried, refusal := s.narrow(s.history, st)
 	if err := s.history.Apply(ctx, st); err != nil {
 		return err
@@ -41,6 +44,13 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 		return nil
 	} else if err := cmp.Or(t.doubt, refusal); err != nil {
 		return err
+	}
+	if carried.Session.TimeZone == "SYSTEM" {
+		zone, err := s.systemZone(ctx)
+		if err != nil {
+			return err
+		}
+		carried.Session.SystemZone = zone
 	}
 	target := t.part
 	if inside {

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/record"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
@@ -81,14 +81,14 @@ func (s *stream) run(ctx context.Context) (err error) {
 	link := channel.New(channel.Options{
 		// A server ends the dump of any other client that has the same id or UUID.
 		Config: cfg, ServerID: 1<<30 + rand.Uint32N(1<<30), ServerUUID: binlog.UUID(uuid.New()),
-		Cursor: end, Queue: s.queue, Cluster: &channel.Cluster{}, Logger: s.opts.Logger,
+		Cursor: end, Queue: s.queue, Cluster: &channel.Cluster{}, Logger: s.opts.Logger, RefuseFilters: !s.opts.Flow.Source.AllowBinlogFilters,
 		Merged:  func() *binlog.GTIDSet { return &binlog.GTIDSet{} },
 		Cursors: func() ([]*record.Cursor, error) { return nil, nil },
 	})
 	s.use(link)
 	defer s.use(nil)
 
-	g, ctx := errgroup.WithContext(ctx)
+	g, ctx := panics.WithContext(ctx)
 	halted := make(chan error, 1)
 	g.Go(func() error { return spools.Run(ctx) })
 	g.Go(func() error {

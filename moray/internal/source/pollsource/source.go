@@ -31,6 +31,8 @@ type position struct {
 	Book book.Mark `json:"book"`
 	// Marks has, for each table that is copied, a time that its writers' clocks had reached before its last deep scan.
 	Marks map[string]time.Time `json:"marks"`
+	// Columns has each table's, as the flow last saw them.
+	Columns map[string][]seenColumn `json:"columns,omitempty"`
 	// Forgot is set if the target may have rows that the book never had.
 	Forgot bool `json:"forgot,omitempty"`
 }
@@ -120,13 +122,16 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 			marks[t.name] = t.mark
 		}
 	}
+	if r.at.Columns == nil {
+		r.at.Columns = map[string][]seenColumn{}
+	}
 	r.at.Marks = marks // a table that comes back is copied again
 	for s.update(func(s *change.SourceState) { s.Connected = true }); ; {
 		began := time.Now()
 		s.update(func(s *change.SourceState) { s.Copying = len(marks) < len(tables) })
 		for _, t := range tables {
 			if err := t.visit(ctx); sqldb.Refused(err) {
-				return change.Haltf(binlog.GTID{}, t.name, "the source refuses to read it: %w; mend that there, or in the source's tables", err)
+				return t.refusal(err)
 			} else if err != nil {
 				return fmt.Errorf("table %s: %w", t.name, err)
 			}
@@ -163,9 +168,11 @@ func Check(ctx context.Context, flow config.Flow, open sqldb.Opener, found *chan
 	}
 	defer session.Close()
 	for _, polled := range flow.Source.Poll.Tables {
-		t := newTable(&run{session: session}, polled)
+		t := newTable(&run{session: session, at: position{Columns: map[string][]seenColumn{}}}, polled)
 		if err := t.describe(ctx); err != nil {
 			found.Addf(change.LevelError, "%v", err)
+		} else if err := t.each(ctx, " WHERE 1 = 0", func(int) bool { return true }, nil); err != nil {
+			found.Addf(change.LevelError, "%v", t.refusal(err))
 		} else if polled.Deleted == "" && flow.Source.Poll.Compare == 0 {
 			found.Addf(change.LevelWarning, "table %s has no deleted column and compare is off, so no delete is carried", t.name)
 		}

@@ -3,6 +3,7 @@ package pollsource
 import (
 	"context"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -54,7 +55,7 @@ func (t *table) describe(ctx context.Context) error {
 	if found == nil {
 		return halt("the source has no such table that the account may read; correct its name, or grant SELECT")
 	}
-	rows := &change.Table{DB: t.cfg.Schema, Name: t.cfg.Name, Columns: found.Columns, Key: found.Key}
+	rows := &change.Table{DB: t.cfg.Schema, Name: t.cfg.Name, Columns: slices.Clone(found.Columns), Key: found.Key}
 	for _, name := range append([]string{t.cfg.Timestamp, t.cfg.Deleted}, t.cfg.Key...) {
 		if name != "" && rows.Find(name) < 0 {
 			return halt("it has no column %s; correct the name", name)
@@ -72,8 +73,17 @@ func (t *table) describe(ctx context.Context) error {
 	} else if len(rows.Key) == 0 {
 		return halt("it has no primary key; name the columns that tell its rows apart as key")
 	}
+	t.at.Columns[t.name] = followRenames(t.at.Columns[t.name], rows.Columns)
 	t.found, t.rows = found, rows
 	return nil
+}
+
+func (t *table) refusal(err error) error {
+	remedy := "mend that there, or in the source's tables"
+	if sqldb.Denied(err) {
+		remedy = "let the flow's account read every row and column, with BYPASSRLS if the table has row-level security, since a hidden row would be taken for deleted"
+	}
+	return change.Haltf(binlog.GTID{}, t.name, "the source refuses to read it: %w; %s", err, remedy)
 }
 
 // now returns a time that the writers' clocks have reached, given the database's. It is zero until a row has told one.

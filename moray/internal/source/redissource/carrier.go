@@ -122,7 +122,7 @@ func (c *carrier) beginCopy(source redislink.Copy) error {
 		return nil
 	}
 	begin := c.add(c.next(), source.Command())
-	begin.Sweep = redislink.OwnSweepBegin
+	begin.Sweep = change.SweepOwnBegin
 	if c.flow.Source.Redis.Exclusive {
 		begin.Sweep = change.SweepBegin
 	}

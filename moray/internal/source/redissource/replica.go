@@ -16,6 +16,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/redislink"
@@ -74,13 +75,20 @@ func (c *carrier) replicate(ctx context.Context, fresh bool) (err error) {
 	defer r.spool.close()
 	defer helpers.Wait()
 	defer stop(nil)
-	helpers.Go(func() { r.spool.fill(patient{r.conn}, ctx.Done()) })
+	help := func(run func()) {
+		helpers.Go(func() {
+			if err := panics.Catch(func() error { run(); return nil }); err != nil {
+				stop(err)
+			}
+		})
+	}
+	help(func() { r.spool.fill(patient{r.conn}, ctx.Done()) })
 	r.in = newReader(r.spool)
 
 	answer, err := r.ask(link, server, from)
 	if err == nil {
-		helpers.Go(func() { r.acknowledge(ctx) })
-		helpers.Go(func() { stop(watchGroup(ctx, c.flow.Source, server.address, r.latest.Load)) })
+		help(func() { r.acknowledge(ctx) })
+		help(func() { stop(watchGroup(ctx, c.flow.Source, server.address, r.latest.Load)) })
 		c.log.Info("reading Redis", zap.String("server", server.address), zap.String("role", server.info["role"]))
 		err = r.run(ctx, answer, fresh, source)
 	}

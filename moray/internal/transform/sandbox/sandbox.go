@@ -49,12 +49,18 @@ type Script struct {
 	unreadable *lua.LTable
 }
 
+// Source returns a script's file as Lua, which knows neither a byte order mark nor a first line with #!.
+func Source(file string) string {
+	text := strings.TrimPrefix(file, "\ufeff")
+	if strings.HasPrefix(text, "#!") {
+		return "--" + text
+	}
+	return text
+}
+
 // Load compiles a script and runs its top level.
 func Load(opts Options) (*Script, error) {
-	text := strings.TrimPrefix(opts.Text, "\ufeff")
-	if strings.HasPrefix(text, "#!") {
-		text = "--" + text
-	}
+	text := Source(opts.Text)
 	tree, err := parse.Parse(strings.NewReader(text), chunk)
 	var code *lua.FunctionProto
 	if err == nil {

@@ -1,0 +1,84 @@
+package schema
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
+)
+
+// former is the names that a table and its columns once had. Filters and scripts go by name, and
+// must keep hiding what they hid. It is kept for a table whose definition is unknown too, and
+// passes to the table that takes its place: one that is made anew, or swapped in by a migration.
+type former struct {
+	// Tables has the database and the name, oldest first.
+	Tables [][2]string `json:"tables,omitempty"`
+	// Columns has each renamed column's names, oldest first, under its present name in lower case.
+	Columns map[string][]string `json:"columns,omitempty"`
+}
+
+func (f former) IsZero() bool { return len(f.Tables)+len(f.Columns) == 0 }
+
+func appendNew[T comparable](list []T, values ...T) []T {
+	list = slices.Clone(list)
+	for _, value := range values {
+		if !slices.Contains(list, value) {
+			list = append(list, value)
+		}
+	}
+	return list
+}
+
+// after returns the names once an alteration is applied.
+func (f former) after(a *alteration) former {
+	renamed := maps.Clone(a.renamedColumns)
+	for _, clause := range a.columns {
+		if clause.replaces != "" {
+			renamed[strings.ToLower(clause.replaces)] = clause.Name
+		}
+	}
+	columns := map[string][]string{}
+	for name, names := range f.Columns {
+		if renamed[name] == "" && !a.droppedColumns[name] {
+			columns[name] = names
+		}
+	}
+	for from, to := range renamed {
+		to = strings.ToLower(to)
+		if names := slices.DeleteFunc(appendNew(f.Columns[from], from), func(name string) bool { return name == to }); len(names) > 0 {
+			columns[to] = names
+		}
+	}
+	return former{f.Tables, columns}
+}
+
+// movedFrom adds a name of the table, unless that is only a migration's name for a copy of it.
+func (f former) movedFrom(from, to ddl.Object) former {
+	if from.DB != to.DB || pick.Base(from.Table) != pick.Base(to.Table) {
+		f.Tables = appendNew(f.Tables, [2]string{from.DB, from.Table})
+	}
+	return f
+}
+
+// inherit adds the names of the table that this one replaces.
+func (f former) inherit(other former) former {
+	columns := map[string][]string{}
+	maps.Copy(columns, f.Columns)
+	for name, names := range other.Columns {
+		columns[name] = appendNew(names, columns[name]...)
+	}
+	return former{appendNew(other.Tables, f.Tables...), columns}
+}
+
+// fill gives a table its former names.
+func (f former) fill(t *change.Table) {
+	for _, name := range f.Tables {
+		t.Former = append(t.Former, ddl.Object{DB: name[0], Table: name[1]})
+	}
+	for i := range t.Columns {
+		t.Columns[i].Former = f.Columns[strings.ToLower(t.Columns[i].Name)]
+	}
+}

@@ -1,0 +1,45 @@
+package schema
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/store"
+)
+
+func TestFormerNamesFollowAColumnAndItsTable(t *testing.T) {
+	const create = "CREATE TABLE t (a INT, b INT);"
+	for script, want := range map[string]string{
+		create + "ALTER TABLE t MODIFY a BIGINT, CHANGE b B INT":                               "[] [] []",
+		create + "ALTER TABLE t CHANGE a b INT, RENAME COLUMN b TO a":                          "[] [b] [a]",
+		create + "ALTER TABLE t RENAME COLUMN a TO x; ALTER TABLE t RENAME COLUMN x TO a":      "[] [x] []",
+		create + "ALTER TABLE t DROP a, CHANGE b a INT; ALTER TABLE t DROP a, ADD a INT":       "[] [] []",
+		"ALTER TABLE t CHANGE Card a INT":                                                      "[] [card] []",
+		"ALTER TABLE e.old CHANGE x b INT; RENAME TABLE e.old TO mid, mid TO t":                "[e.old d.mid] [] [x]",
+		"ALTER TABLE t CHANGE x a INT; DROP TABLE t;" + create:                                 "[] [x] []",
+		"ALTER TABLE u CHANGE x a INT; CREATE TABLE t LIKE u":                                  "[] [x] []",
+		"ALTER TABLE t CHANGE x a INT; CREATE TABLE n (a INT); RENAME TABLE t TO gone, n TO t": "[d.n] [x] []",
+		create + "CREATE TABLE _t_gho LIKE t; RENAME TABLE t TO _t_del, _t_gho TO t":           "[] [] []",
+	} {
+		opts := Options{Store: store.InFolder(t.TempDir()), Folder: "h"}
+		h, err := Open(t.Context(), opts, 0)
+		for sql := range strings.SplitSeq(strings.TrimSuffix(script, ";"), ";") {
+			if err == nil {
+				err = h.Apply(t.Context(), &change.Statement{SQL: sql, DB: "d"})
+			}
+		}
+		if err == nil {
+			h, err = Open(t.Context(), opts, h.Version())
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		table := &change.Table{DB: "d", Name: "t", Columns: []change.Column{{Name: "a"}, {Name: "b"}}}
+		h.Complete(table)
+		if got := fmt.Sprint(table.Former, table.Columns[0].Former, table.Columns[1].Former); got != want {
+			t.Errorf("%s: got %s, want %s", script, got, want)
+		}
+	}
+}

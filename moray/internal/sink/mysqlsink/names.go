@@ -1,0 +1,113 @@
+package mysqlsink
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/moray/internal/schema"
+)
+
+const (
+	namesTable = pick.StateDB + ".names"
+	// createNames makes a table with a row for each database and table that a flow writes, as the flow spells it.
+	createNames = "CREATE TABLE IF NOT EXISTS " + namesTable + ` (
+  flow VARBINARY(160) NOT NULL,
+  db   VARBINARY(192) NOT NULL,
+  tbl  VARBINARY(192) NOT NULL,
+  PRIMARY KEY (flow, db, tbl)
+) ENGINE=InnoDB`
+)
+
+// spellings keeps two names that differ only in letter case from meeting on a target with
+// lower_case_table_names. It is nil for any other target. It belongs to the goroutine that writes.
+type spellings struct {
+	flow string
+	// known has the flow's spelling by the name in lower case.
+	known map[ddl.Object]ddl.Object
+}
+
+func lower(o ddl.Object) ddl.Object {
+	return ddl.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
+}
+
+func readSpellings(control *session, flow string) (*spellings, error) {
+	rows, err := control.records("SELECT db, tbl FROM " + namesTable + " WHERE flow = " + cluster.Quote(flow))
+	if cluster.Gone(err) {
+		err = control.exec(createNames)
+	}
+	n := &spellings{flow: flow, known: map[ddl.Object]ddl.Object{}}
+	for _, row := range rows {
+		name := ddl.Object{DB: row["db"], Table: row["tbl"]}
+		n.known[lower(name)] = name
+	}
+	return n, err
+}
+
+// claim notes the spelling of a name and of its database, and halts if another has its place.
+func (n *spellings) claim(control *session, o ddl.Object) error {
+	if n == nil {
+		return nil
+	}
+	for _, name := range []ddl.Object{{DB: o.DB}, o} {
+		earlier, taken := n.known[lower(name)]
+		if taken && earlier != name {
+			return change.Haltf(binlog.GTID{}, o.String(), "%s and %s would become one on the target, whose lower_case_table_names ignores letter case; "+
+				"give one of them another name with rename, or exclude it", name, earlier)
+		} else if taken {
+			continue
+		}
+		if err := control.exec(fmt.Sprintf("INSERT IGNORE INTO %s VALUES (%s, x'%x', x'%x')", namesTable, cluster.Quote(n.flow), name.DB, name.Table)); err != nil {
+			return err
+		}
+		n.known[lower(name)] = name
+	}
+	return nil
+}
+
+// release frees the name of a table, or those of a database and its tables.
+func (n *spellings) release(control *session, o ddl.Object) error {
+	sql := fmt.Sprintf("DELETE FROM %s WHERE flow = %s AND db = x'%x'", namesTable, cluster.Quote(n.flow), o.DB)
+	if o.Table != "" {
+		delete(n.known, lower(o))
+		return control.exec(sql + fmt.Sprintf(" AND tbl = x'%x'", o.Table))
+	}
+	for folded, name := range n.known {
+		if name.DB == o.DB {
+			delete(n.known, folded)
+		}
+	}
+	return control.exec(sql)
+}
+
+// follow claims the names in a statement that is about to run, and frees those that it removes.
+// A name that is freed in vain is claimed again by its next row or statement.
+func (n *spellings) follow(control *session, st *change.Statement, action schema.Action) error {
+	if n == nil {
+		return nil
+	}
+	for _, o := range st.Objects {
+		if err := n.claim(control, o); err != nil {
+			return err
+		}
+	}
+	gone := map[ddl.Object]bool{}
+	for _, o := range st.Objects {
+		gone[o] = action.Verb == "DROP" && (action.Noun == "TABLE" || action.Noun == "VIEW" || action.Noun == "DATABASE")
+	}
+	for _, move := range action.Moves {
+		gone[move[0]], gone[move[1]] = true, false
+	}
+	for o, removed := range gone {
+		if !removed {
+			continue
+		} else if err := n.release(control, o); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,109 @@
+package mysqlsink
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/binweave/binweave/moray/internal/connbudget"
+)
+
+// The sink opens its sessions on demand, within the target's budget. Each has a slot in the progress table.
+// Slot 0 is the control session, which reads the target's schema and does what cannot be rolled back.
+// The others apply transactions: one for each worker, and one for a transaction that runs alone.
+
+func (s *Sink) makePools() {
+	slots := make(chan int, s.opts.Config.Workers+1)
+	for slot := range cap(slots) {
+		slots <- slot + 1
+	}
+	s.controls = connbudget.NewPool(s.monitor.budget, s.openControl)
+	s.appliers = connbudget.NewPool(s.monitor.budget, func() (*session, error) { return s.openApplier(slots) })
+}
+
+// openWriter returns a session that can apply rows.
+func (s *Sink) openWriter() (*session, error) {
+	w, err := connect(s.ctx, s.opts.Config.MySQL)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.prepareWriter(w); err != nil {
+		w.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (s *Sink) prepareWriter(w *session) error {
+	t, err := describeTarget(w)
+	if err != nil {
+		return err
+	}
+	// Behind a floating address, the sessions might reach different servers.
+	if t.uuid != s.target.uuid {
+		moved := fmt.Errorf("the target at %s is now server %s, and was %s", w.address, t.uuid, s.target.uuid)
+		s.monitor.fail(moved)
+		return moved
+	}
+	w.maxPacket = t.maxPacket
+	if t.statements {
+		if err := w.exec("SET binlog_format = ROW"); err != nil {
+			return err
+		}
+	}
+	return w.sendFormat()
+}
+
+// openControl takes the claim the first time, and afterwards finds out whether it still holds.
+func (s *Sink) openControl() (*session, error) {
+	control, err := s.openWriter()
+	if err != nil {
+		return nil, err
+	}
+	if s.applied == nil {
+		s.applied, err = s.claim.take(control, s.opts.Config.Workers+1)
+	} else {
+		err = s.claim.seat(control, 0)
+	}
+	if err == nil {
+		err = control.exec(fmt.Sprint("SET pseudo_thread_id = ", s.claim.mark.Thread))
+	}
+	if err != nil {
+		control.Close()
+		return nil, err
+	}
+	return control, nil
+}
+
+func (s *Sink) openApplier(slots chan int) (*session, error) {
+	applier, err := s.openWriter()
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case applier.slot = <-slots: // a session that another flow is closing to make room may still have it
+	case <-s.ctx.Done():
+		applier.Close()
+		return nil, context.Cause(s.ctx)
+	}
+	applier.closed = func() { slots <- applier.slot }
+	if err := s.claim.seat(applier, applier.slot); err != nil {
+		applier.Close()
+		return nil, err
+	}
+	return applier, nil
+}
+
+// onControl lends the control session to the goroutine that writes. use must not wait for the workers,
+// since they may be waiting for this session's place in the budget.
+func (s *Sink) onControl(use func(control *session) error) error {
+	get := s.controls.Get
+	if s.alone.worker != nil {
+		get = s.controls.GetNow
+	}
+	control, err := get(s.ctx)
+	if err != nil {
+		return err
+	}
+	defer s.controls.Put(control) // after an error the sink is closed, and its idle sessions with it
+	return use(control)
+}

@@ -1,0 +1,128 @@
+package sqlsink
+
+import (
+	"context"
+	"slices"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/serial"
+	"github.com/binweave/binweave/moray/internal/sqldb"
+)
+
+// plan says how the rows of one version of a table are written.
+type plan struct {
+	from  *change.Table
+	to    *sqldb.Table
+	shape sqldb.Shape
+	// places has the source's index for each of the shape's columns.
+	places []int
+	// namer is nil for a table without a key.
+	namer *plain.Namer
+	// readsBack is set if the table may have triggers that the account cannot see.
+	readsBack bool
+}
+
+// find returns the target's table for one of the source, or nil. Letter case and long names can lead two
+// tables to one, so it passes over those that belong to another, and returns the last such owner.
+func (t *target) find(ctx context.Context, names *serial.Names, name ddl.Object) (to *sqldb.Table, rival ddl.Object, err error) {
+	to, err = t.session.DescribeIf(ctx, name.DB, name.Table, func(candidate *sqldb.Table) bool {
+		owner, taken := names.Owner(candidate.ID)
+		if taken && owner != name {
+			rival = owner
+		}
+		return !taken || owner == name
+	})
+	return to, rival, err
+}
+
+func refuseClash(name, rival ddl.Object) error {
+	return serial.TargetFaultf(name.String(), "it and %s would become one table on the target, which ignores letter case or cuts long names; "+
+		"give one of them another name with rename, or exclude it", rival)
+}
+
+func (t *target) findOrCreate(ctx context.Context, names *serial.Names, from *change.Table) (*sqldb.Table, error) {
+	name := ddl.Object{DB: from.DB, Table: from.Name}
+	to, rival, err := t.find(ctx, names, name)
+	if to != nil || err != nil {
+		return to, err
+	}
+	failure := t.session.Create(ctx, from, rival != ddl.Object{})
+	to, rival, err = t.find(ctx, names, name)
+	switch {
+	case to != nil || err != nil:
+		return to, err
+	case rival != ddl.Object{}:
+		return nil, refuseClash(name, rival)
+	case !sqldb.Refused(failure) && failure != nil:
+		return nil, failure
+	}
+	return nil, plain.Refusef("the target lacks it, and does not let it be made: %v; create it there, or give it another name with rename", failure)
+}
+
+func (t *target) plan(ctx context.Context, names *serial.Names, from *change.Table) (*plan, error) {
+	to, err := t.findOrCreate(ctx, names, from)
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{from: from, to: to, shape: sqldb.Shape{Table: t.session.Quote(to.DB, to.Name)}}
+	filledBy := map[int]string{}
+	for i, c := range from.Columns {
+		name, err := t.session.StoredName(ctx, c.Name)
+		if err != nil {
+			return nil, err
+		}
+		place := slices.IndexFunc(to.Columns, func(other change.Column) bool { return other.Name == name })
+		if place < 0 {
+			place = to.Find(name)
+		}
+		switch inKey := slices.Contains(from.Key, i); {
+		case (place < 0 && c.Generated || place >= 0 && to.Computed[place]) && !inKey:
+			continue
+		case place < 0:
+			return nil, plain.Refusef("the target lacks the column %s; add it there, with the values that the source's rows got, or leave it out with skip_columns", c.Name)
+		case filledBy[place] != "":
+			return nil, plain.Refusef("the columns %s and %s would become one on the target, %s; leave one out with skip_columns, or rename it with a script",
+				filledBy[place], c.Name, to.Columns[place].Name)
+		case inKey:
+			p.shape.Key = append(p.shape.Key, len(p.places))
+		}
+		filledBy[place], p.places = c.Name, append(p.places, i)
+		p.shape.Columns, p.shape.Types = append(p.shape.Columns, t.session.Quote(to.Columns[place].Name)), append(p.shape.Types, &to.Columns[place])
+	}
+	if len(from.Key) == 0 {
+		return p, nil
+	} else if len(to.Key) == 0 && t.session.Name == config.DialectMySQL {
+		return nil, plain.Refusef("the target's table has no primary key, so each update would add a row; give it the source's")
+	}
+	sees, err := t.session.SeesTriggers(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	p.readsBack = !sees && !t.opts.FireTriggers
+	p.namer, err = plain.NewNamer("{"+config.BlankKey+"}", "", from)
+	return p, err
+}
+
+// values returns a row as parameters. Only the key counts unless whole is set.
+func (p *plan) values(row change.Row, whole bool) (values []any, size int, _ error) {
+	values = make([]any, len(p.places))
+	for n, i := range p.places {
+		c, v := &p.from.Columns[i], row[i]
+		if v.Kind <= change.Null || !whole && !slices.Contains(p.shape.Key, n) {
+			continue
+		}
+		text, err := c.AppendText([]byte{}, v)
+		switch size += len(text); {
+		case err != nil:
+			return nil, 0, plain.RefuseValue(c, err)
+		case plain.IsBinary(p.shape.Types[n]) && len(text) > 0: // ODBC takes no bytes for NULL
+			values[n] = text
+		case !plain.IsZeroDate(c, text):
+			values[n] = string(text)
+		}
+	}
+	return values, size, nil
+}

@@ -1,0 +1,179 @@
+package sqldb
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/change"
+)
+
+var plainName = regexp.MustCompile(`^[A-Za-z]\w*$`)
+
+// usual returns a name for something new, such that people can write it without quotes where capitals are the custom.
+func (d *Dialect) usual(name string) string {
+	if d.oneRow != "" && plainName.MatchString(name) {
+		return d.fold(name)
+	}
+	return name
+}
+
+// noPadCollation tells 'kim' from 'kim ', which MySQL's utf8mb4_bin does not. It came with 8.0.17.
+const noPadCollation = "utf8mb4_0900_bin"
+
+// Create makes a table that can hold another's rows, and its schema if need be.
+// With verbatim, the table's name keeps its letter case also where capitals are the custom.
+func (s *Session) Create(ctx context.Context, t *change.Table, verbatim bool) error {
+	var parts, key []string
+	for i := range t.Columns {
+		part := s.Quote(s.usual(t.Columns[i].Name)) + " " + s.typeFor(&t.Columns[i], slices.Contains(t.Key, i))
+		if slices.Contains(t.Key, i) {
+			part += " NOT NULL"
+		}
+		parts = append(parts, part)
+	}
+	prefixes := s.keyPrefixes(t)
+	for _, i := range t.Key {
+		key = append(key, s.Quote(s.usual(t.Columns[i].Name))+prefixes[i])
+	}
+	if key != nil {
+		parts = append(parts, "PRIMARY KEY ("+strings.Join(key, ", ")+")")
+	}
+	name := t.Name
+	if !verbatim {
+		name = s.usual(name)
+	}
+	create := "CREATE TABLE " + s.Quote(s.usual(t.DB), name) + " (" + strings.Join(parts, ", ") + ")"
+	if s.Name == config.DialectMySQL { // the server's default may have no transactions, or short keys
+		create += " ENGINE=InnoDB ROW_FORMAT=DYNAMIC"
+	}
+	_, err := s.ExecContext(ctx, create)
+	if !Refused(err) || s.createSchema == "" {
+		return err
+	}
+	// If this fails, another flow may have made the schema meanwhile.
+	_, failure := s.ExecContext(ctx, fmt.Sprintf(s.createSchema, s.Quote(s.usual(t.DB))))
+	if _, err = s.ExecContext(ctx, create); err == nil {
+		return nil
+	}
+	return errors.Join(err, failure)
+}
+
+// characters returns the most that a string in a MySQL key is to hold, or its bytes if it is binary.
+func characters(c *change.Column) int {
+	const longestMember, longest = 255, 3072
+	switch c.Type {
+	case change.Char, change.VarChar:
+		return min(max(c.Size/change.MaxCharBytes(c.Charset), 1), longest)
+	case change.Enum:
+		return longestMember
+	}
+	return longest
+}
+
+// keyPrefixes returns, by column, the length to put after those of a key that is too long for MySQL. The source's
+// key was then on prefixes too, or in a narrower character set. If two rows differ only beyond these, the flow halts.
+func (d *Dialect) keyPrefixes(t *change.Table) map[int]string {
+	const indexBytes, otherBytes = 3072, 32 // the second is enough for any number or time
+	if d.Name != config.DialectMySQL {
+		return nil
+	}
+	texts := slices.DeleteFunc(slices.Clone(t.Key), func(i int) bool {
+		c := &t.Columns[i]
+		return c.Charset == "" && c.Type != change.Enum && c.Type != change.Set
+	})
+	room, prefixes := indexBytes-otherBytes*(len(t.Key)-len(texts)), map[int]string{}
+	slices.SortFunc(texts, func(a, b int) int { return cmp.Compare(characters(&t.Columns[a]), characters(&t.Columns[b])) })
+	for n, i := range texts {
+		c, width := &t.Columns[i], 4
+		if c.Charset == change.Binary {
+			width = 1
+		}
+		length := min(characters(c), room/(len(texts)-n)/width)
+		if length < characters(c) {
+			prefixes[i] = fmt.Sprintf("(%d)", length)
+		}
+		room -= length * width
+	}
+	return prefixes
+}
+
+// mysqlKeyType returns the type for a string in a key, which compares by all of its bytes if the server can.
+func (s *Session) mysqlKeyType(c *change.Column) string {
+	collation := "utf8mb4_bin"
+	if c.Charset == change.Binary {
+		return fmt.Sprintf("VARBINARY(%d)", characters(c))
+	} else if s.noPad {
+		collation = noPadCollation
+	}
+	return fmt.Sprintf("VARCHAR(%d) CHARACTER SET utf8mb4 COLLATE %s", characters(c), collation)
+}
+
+// typeFor returns the type for a column's values.
+func (s *Session) typeFor(c *change.Column, key bool) string {
+	pick := func(postgres, mysql, db2, oracle string) string {
+		return map[string]string{config.DialectPostgres: postgres, config.DialectMySQL: mysql, config.DialectDb2: db2, config.DialectOracle: oracle}[s.Name]
+	}
+	decimal := func(digits, scale int) string {
+		exact := fmt.Sprintf("DECIMAL(%d, %d)", digits, scale)
+		switch {
+		case digits <= 31:
+			return exact
+		case digits == 65 && scale == 30: // it stands for any number
+			return pick("NUMERIC", exact, "VARCHAR(200)", "NUMBER")
+		case digits <= 38:
+			return pick(exact, exact, "VARCHAR(200)", exact)
+		}
+		return pick(exact, exact, "VARCHAR(200)", "VARCHAR2(200)")
+	}
+	switch c.Type {
+	case change.TinyInt, change.SmallInt, change.MediumInt, change.Year:
+		return "INTEGER"
+	case change.Int, change.BigInt, change.Bit:
+		if c.Type == change.Bit || c.Type == change.BigInt && c.Unsigned {
+			return decimal(20, 0)
+		}
+		return pick("BIGINT", "BIGINT", "BIGINT", "NUMBER(19)")
+	case change.Decimal:
+		return decimal(c.Size, c.Scale)
+	case change.Float, change.Double:
+		return pick("DOUBLE PRECISION", "DOUBLE", "DOUBLE", "BINARY_DOUBLE")
+	case change.Date:
+		return "DATE"
+	case change.Time: // MySQL's may be negative, and longer than a day
+		return pick("INTERVAL", "TIME(6)", "VARCHAR(17)", "VARCHAR2(17)")
+	case change.DateTime:
+		return pick("TIMESTAMP", "DATETIME(6)", "TIMESTAMP", "TIMESTAMP")
+	case change.Timestamp:
+		return pick("TIMESTAMPTZ", "DATETIME(6)", "TIMESTAMP", "TIMESTAMP")
+	case change.JSON:
+		return pick("JSONB", "JSON", "CLOB(1G)", "CLOB")
+	}
+	if key && s.Name == config.DialectMySQL {
+		return s.mysqlKeyType(c)
+	}
+	// An index takes so much only: 1024 bytes in Db2 with its smallest pages.
+	const keySize, shortSize = 255, 1000
+	size, short := max(c.Size, 1), c.Type == change.Char || c.Type == change.VarChar
+	if key && (!short || size > 3*keySize) {
+		size = keySize
+	}
+	switch short = key || short && size <= shortSize; {
+	case c.Charset == change.Binary && short:
+		return pick("BYTEA", fmt.Sprintf("VARBINARY(%d)", size), fmt.Sprintf("VARCHAR(%d) FOR BIT DATA", size), fmt.Sprintf("RAW(%d)", size))
+	case c.Charset == change.Binary || c.Type == change.Geometry || c.Type == change.Vector:
+		return pick("BYTEA", "LONGBLOB", "BLOB(1G)", "BLOB")
+	case short:
+		bytes := size
+		if !strings.HasPrefix(c.Charset, "utf8") {
+			bytes *= 3
+		}
+		return pick("TEXT", fmt.Sprintf("VARCHAR(%d) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin", size), fmt.Sprintf("VARCHAR(%d)", bytes), fmt.Sprintf("VARCHAR2(%d CHAR)", size))
+	}
+	return pick("TEXT", "LONGTEXT CHARACTER SET utf8mb4", "CLOB(1G)", "CLOB")
+}
