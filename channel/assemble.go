@@ -31,7 +31,9 @@ type assembler struct {
 	node   *node
 	from   binlog.Position
 	out    batch
-	// fileServerID is that of the server that wrote the current file.
+	// file is the one being read. The server with fileServerID began it at fileCreated.
+	file         string
+	fileCreated  uint32
 	fileServerID uint32
 	flowing      bool
 	caughtUp     bool
@@ -101,7 +103,11 @@ func (a *assembler) idle() error {
 	return nil
 }
 
-func (a *assembler) enter(at binlog.Position, f binlog.Format) error {
+func (a *assembler) enter(at binlog.Position, f fileHeader) error {
+	if err := a.checkFile(at, f); err != nil {
+		return err
+	}
+	a.file, a.fileCreated = at.File, f.created
 	if !a.flowing {
 		if a.jumps(at) {
 			a.ch.detour, a.ch.astray = detour{to: at}, false
@@ -123,6 +129,9 @@ func (a *assembler) enter(at binlog.Position, f binlog.Format) error {
 			return err
 		}
 	}
+	if at.File == a.cursor.Position.File && a.cursor.FileCreated == 0 && f.created != 0 && a.cursor.Node.UUID == a.node.UUID {
+		a.noteSource(a.cursor.Position)
+	}
 	// Noting a file before it holds a transaction lets the node purge the last one.
 	if at.File != a.cursor.Position.File && at.Compare(a.cursor.Position) > 0 && a.witness.Start.File == "" && len(a.lost) == 0 {
 		a.until = binlog.Position{}
@@ -136,7 +145,11 @@ func (a *assembler) enter(at binlog.Position, f binlog.Format) error {
 }
 
 func (a *assembler) noteSource(at binlog.Position) {
-	a.out.add(&record.Record{Kind: record.Source, Start: at.Offset, Detail: &record.Detail{File: at.File, Node: &a.node.Node}})
+	created := a.cursor.FileCreated
+	if at.File == a.file {
+		created = a.fileCreated
+	}
+	a.out.add(&record.Record{Kind: record.Source, Start: at.Offset, Detail: &record.Detail{File: at.File, FileCreated: created, Node: &a.node.Node}})
 }
 
 // previous catches files that were cut short between two transactions.

@@ -5,7 +5,8 @@
 //     happens to the link. A partial one is never handed over.
 //   - Every event has a checksum, none is compressed, every transaction has a
 //     GTID, and XA is folded into ordinary transactions.
-//   - On every connect the node must still hold what the channel took from it.
+//   - On every connect the node must still hold what the channel took from it,
+//     in the same binlog.
 //   - It moves to a standby only if that holds all it has taken, and acknowledges
 //     a transaction only once that is durable here.
 //   - A fault that may pass is retried. Any other halts the channel, with the
@@ -287,6 +288,10 @@ func (c *Channel) session(ctx context.Context) error {
 			return err
 		}
 		helper.Go(func() { c.reconsider(ctx, chosen); cancel(errAgain) })
+	}
+	if d, ok := c.source.(*dumper); ok {
+		cfg := d.cfg
+		helper.Go(func() { c.awaitReset(ctx, cfg); cancel(errAgain) })
 	}
 	if err = c.read(ctx, chosen); errors.Is(context.Cause(ctx), errAgain) && !errors.As(err, new(*fault)) {
 		return errAgain

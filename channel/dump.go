@@ -107,7 +107,7 @@ func (l *dumpLink) describe() (*node, error) {
 	// A transaction is sent before it enters gtid_executed, and is in gtid_owned
 	// until then, so that is read first.
 	first, err := l.row("@@GLOBAL.server_id", "@@GLOBAL.server_uuid", "@@GLOBAL.log_bin", "@@GLOBAL.gtid_mode",
-		"@@GLOBAL.lower_case_table_names", "@@GLOBAL.gtid_owned")
+		"@@GLOBAL.lower_case_table_names", "@@GLOBAL.gtid_owned", "@@GLOBAL.version_comment")
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +127,7 @@ func (l *dumpLink) describe() (*node, error) {
 	}
 	n := &node{
 		version: binlog.VersionNumber(version), gtids: first[3] == "ON", foldsCase: first[4] != "0",
-		executed: executed, purged: purged, sequence: l.sequence,
+		executed: executed, purged: purged, sequence: l.sequence, isWeave: first[6] == "binweave",
 	}
 	n.ServerID, n.UUID = uint32(id), uuid
 	if len(l.cfg.Standbys) > 0 {

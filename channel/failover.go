@@ -187,7 +187,11 @@ func (c *Channel) elect(ctx context.Context, d *dumper) (*host, error) {
 		d.cfg, d.silences = h.cfg, 0
 	}
 	if h.UUID != c.cursor.Node.UUID {
-		for _, w := range []record.Witness{c.cursor.LastTaken, c.cursor.Left[h.UUID]} {
+		last := c.cursor.LastTaken
+		if w := c.cursor.Origin.Witness; last.Start.File == "" && w.GTID.UUID == w.Host {
+			last = w
+		}
+		for _, w := range []record.Witness{last, c.cursor.Left[h.UUID]} {
 			if err := c.recognise(ctx, w); err != nil {
 				return nil, err
 			}

@@ -141,7 +141,7 @@ type identitySeeker struct {
 	opening binlog.GTIDEvent
 }
 
-func (s *identitySeeker) enter(_ binlog.Position, f binlog.Format) error {
+func (s *identitySeeker) enter(_ binlog.Position, f fileHeader) error {
 	if s.entered, s.node.ServerID = true, f.ServerID; s.node.UUID != (binlog.UUID{}) {
 		return errFound
 	}

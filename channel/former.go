@@ -57,7 +57,7 @@ func (c *Channel) isNodeOf(ctx context.Context, n *node, other *record.Cursor) (
 
 // holds reports whether the node's binlog has a transaction in its place.
 func (c *Channel) holds(ctx context.Context, w record.Witness) (bool, error) {
-	l, _, err := c.source.connect(ctx)
+	l, _, err := c.connectAside(ctx)
 	if err != nil {
 		return false, err
 	}

@@ -12,6 +12,8 @@ type node struct {
 	version int
 	// gtids is set if the node can be asked by GTID.
 	gtids bool
+	// isWeave is set for a binweave server, which a Moray flow may read.
+	isWeave bool
 	// foldsCase is set if the node's database names ignore letter case.
 	foldsCase             bool
 	readOnly, logsUpdates bool

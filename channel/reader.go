@@ -13,7 +13,7 @@ import (
 // and are valid only during the call.
 type visitor interface {
 	// enter starts a file, at the position from which it is read.
-	enter(at binlog.Position, f binlog.Format) error
+	enter(at binlog.Position, f fileHeader) error
 	previous(at binlog.Position, set *binlog.GTIDSet) error
 	// begin, event and end pass one transaction. The event that ends it goes to both.
 	begin(at binlog.Position, e binlog.Event, g *binlog.GTIDEvent) error
@@ -23,10 +23,19 @@ type visitor interface {
 	idle() error
 }
 
+// fileHeader is what a file's format description says of it.
+type fileHeader struct {
+	binlog.Format
+	// created is when the node began the file, in seconds.
+	created uint32
+	// announced is set if the file before it in this stream ended with a rotation of that same second.
+	announced bool
+}
+
 // bystander is a visitor that does nothing, for others to embed.
 type bystander struct{}
 
-func (bystander) enter(binlog.Position, binlog.Format) error                   { return nil }
+func (bystander) enter(binlog.Position, fileHeader) error                      { return nil }
 func (bystander) previous(binlog.Position, *binlog.GTIDSet) error              { return nil }
 func (bystander) begin(binlog.Position, binlog.Event, *binlog.GTIDEvent) error { return nil }
 func (bystander) event(binlog.Event, binlog.Step, binlog.Query) error          { return nil }
@@ -41,8 +50,9 @@ type reader struct {
 	// at is where the next event starts. It is counted, since log_pos wraps.
 	at        binlog.Position
 	format    binlog.Format
-	described bool // this file's format description has been read
-	closed    bool // and so has its rotation or stop
+	described bool   // this file's format description has been read
+	closed    bool   // and so has its rotation or stop
+	rotated   uint32 // the time of its rotation, or 0
 	summed    []byte
 	unpacker  binlog.Unpacker
 	// unclosed is the end of the file before this one, if it had neither.
@@ -164,11 +174,12 @@ func (r *reader) describe(e binlog.Event) (err error) {
 		r.crashed(end)
 	}
 	start := r.at
-	r.closed, r.unclosed = false, binlog.Position{}
+	header := fileHeader{Format: r.format, created: e.Timestamp(), announced: r.rotated != 0 && r.rotated == e.Timestamp()}
+	r.closed, r.rotated, r.unclosed = false, 0, binlog.Position{}
 	if r.described = true; r.at.Offset == binlog.FirstEvent {
 		r.at.Offset += int64(len(e))
 	}
-	return r.visitor.enter(start, r.format)
+	return r.visitor.enter(start, header)
 }
 
 // followsStart reports whether a format description has a creation time, as
@@ -192,7 +203,10 @@ func (r *reader) between(e binlog.Event) error {
 			return doubtAt(r.at, "%w; %s", err, remedyDamaged)
 		}
 		return r.visitor.previous(r.at, set)
-	case t == binlog.TypeRotate || t == binlog.TypeStop:
+	case t == binlog.TypeRotate:
+		r.closed, r.rotated = true, e.Timestamp()
+		return nil
+	case t == binlog.TypeStop:
 		r.closed = true
 		return nil
 	case e.Flags()&binlog.FlagIgnorable != 0:

@@ -3,6 +3,7 @@ package channel
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/record"
@@ -65,9 +66,7 @@ func (a *assembler) resume() (request, error) {
 		a.ch.detour = detour{} // its positions were another host's
 	}
 	if n.executed != nil {
-		held := c.Origin.Given.Filter(n.owns)
-		held.AddSet(c.Taken)
-		if missing := held.Minus(n.executed); !missing.IsEmpty() {
+		if missing := a.heldGTIDs().Minus(n.executed); !missing.IsEmpty() {
 			return request{}, halt("the node lacks %s, which this channel has already taken from it; %s", missing, remedyDiverged)
 		}
 	}
@@ -91,6 +90,15 @@ func (a *assembler) resume() (request, error) {
 		return a.resumeByGTID()
 	}
 	return a.resumeByPosition()
+}
+
+// heldGTIDs returns what the node must have executed: all that the channel has taken,
+// and what this host or a former one wrote before the start.
+func (a *assembler) heldGTIDs() *binlog.GTIDSet {
+	c := a.cursor
+	held := c.Origin.Given.Filter(func(s binlog.Series) bool { return a.node.owns(s) || slices.Contains(c.Homes, s.UUID) })
+	held.AddSet(c.Taken)
+	return held
 }
 
 func (a *assembler) resumeByGTID() (request, error) {
@@ -167,7 +175,7 @@ func (a *assembler) resumeByPosition() (request, error) {
 	if from == a.ch.detour.purged {
 		return request{from: binlog.Position{Offset: binlog.FirstEvent}}, nil
 	}
-	if w := c.LastRead; w.Start.File != "" && w != a.ch.purgedWitness && (len(c.Homes) < 2 || w.Host == a.node.UUID && w.Start.Compare(from) < 0) {
+	if w := c.LastRead; w.Start.File != "" && w != a.ch.purgedWitness && !a.isPurged(w) && (len(c.Homes) < 2 || w.Host == a.node.UUID && w.Start.Compare(from) < 0) {
 		a.witness, from = w, w.Start
 	}
 	for key := range a.lost {
@@ -182,6 +190,11 @@ func (a *assembler) resumeByPosition() (request, error) {
 // explain turns the end of a session that should have gone on into its cause.
 func (a *assembler) explain(err error) error {
 	witnessed := a.witness.Start.File != ""
+	if errors.Is(err, errNoFile) && a.comparesFiles() {
+		if cause := a.checkBinlog(); errors.Is(cause, errReplaced) || errors.Is(cause, errAgain) {
+			return cause
+		}
+	}
 	var f *fault
 	switch {
 	case errors.Is(err, errNoFile) && witnessed && a.from == a.witness.Start && a.from.File != a.cursor.Position.File:

@@ -76,19 +76,28 @@ func (l *dumpLink) settings(n *node) error {
 	return nil
 }
 
-// refuseFilters halts at a node whose binlog leaves databases out. An account
-// without REPLICATION CLIENT is not told, which `binweave check` reports.
-func (l *dumpLink) refuseFilters(n *node) error {
+// binlogStatus returns the row of SHOW BINARY LOG STATUS. It is nil for an
+// account without REPLICATION CLIENT, which `binweave check` reports.
+func (l *dumpLink) binlogStatus(n *node) (map[string]string, error) {
 	query := "SHOW BINARY LOG STATUS"
 	if n.version < 80200 {
 		query = "SHOW MASTER STATUS"
 	}
 	rows, err := l.rows(query)
 	if err != nil && errorCode(err) != mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR {
-		return fmt.Errorf("cannot read the node's settings: %w", err)
+		return nil, fmt.Errorf("cannot read the node's settings: %w", err)
 	}
-	if len(rows) == 0 || rows[0]["Binlog_Do_DB"]+rows[0]["Binlog_Ignore_DB"] == "" {
-		return nil
+	if len(rows) == 0 {
+		return nil, nil
+	}
+	return rows[0], nil
+}
+
+// refuseFilters halts at a node whose binlog leaves databases out.
+func (l *dumpLink) refuseFilters(n *node) error {
+	status, err := l.binlogStatus(n)
+	if err != nil || status["Binlog_Do_DB"]+status["Binlog_Ignore_DB"] == "" {
+		return err
 	}
 	return halt("%s has binlog-do-db or binlog-ignore-db, so its binlog leaves changes out; "+
 		"take them out of its my.cnf and restart it, or if that is meant, set allow_binlog_filters: true", l.cfg.Source())

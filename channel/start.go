@@ -7,18 +7,21 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/internal/record"
 	"github.com/binweave/binweave/seqevent"
 )
 
 // start finds where a new channel begins and what lies before that, and makes
 // this its first records. Until it succeeds nothing is kept, so that a wrong
-// start can be corrected in the configuration.
+// start can be corrected in the configuration. It returns nil with no Origin in
+// the cursor if it is to be called again.
 func (c *Channel) start(ctx context.Context, l link, n *node) error {
 	former, err := c.former(ctx, n)
 	if err != nil {
@@ -46,11 +49,23 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 		return err
 	}
 	cluster, o := c.opts.Cluster, &s.origin
-	cluster.survey(c.name, s.ahead)
-
 	if s.target.File != "" {
 		o.Position = s.target
 	}
+	o.FileCreated = s.created[o.Position.File]
+	if req.have != nil {
+		if o.Witness, err = c.findStartWitness(ctx, n, o.Given); err != nil {
+			return err
+		}
+	}
+	o.Witness.Host = n.UUID
+	if !c.opts.Offline && !n.isWeave && !s.metTransaction && o.Witness.Start.File == "" && int64(o.FileCreated) == time.Now().Unix() {
+		// Only its time would tell this empty file from one that a reset makes, so that second must pass first.
+		pause.For(ctx, 50*time.Millisecond)
+		return nil
+	}
+	cluster.survey(c.name, s.ahead)
+
 	if n.purged != nil && !o.ByGTID {
 		o.Given.AddSet(n.purged) // it holds what the node applied or restored without logging
 	}
@@ -89,6 +104,53 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 	return out.flush()
 }
 
+// findStartWitness reads the node's last own transaction in a start's GTID set, which a survey by GTID is not sent.
+func (c *Channel) findStartWitness(ctx context.Context, n *node, given *binlog.GTIDSet) (record.Witness, error) {
+	own := binlog.Series{UUID: n.UUID}
+	last := binlog.GTID{Series: own, Number: given.Last(own)}
+	if last.Number == 0 || n.isWeave || n.purged.Contains(last) {
+		return record.Witness{}, nil
+	}
+	l, n, err := c.connectAside(ctx)
+	if err != nil {
+		return record.Witness{}, err
+	}
+	defer l.close()
+	wanted := &binlog.GTIDSet{}
+	wanted.Add(last)
+	finder := &witnessFinder{want: last}
+	err = (&reader{visitor: finder}).run(ctx, l, request{have: n.executed.Minus(wanted)})
+	switch {
+	case errors.Is(err, errFound):
+		return finder.found, nil
+	case isEnd(err), errors.As(err, new(*fault)):
+		// The transaction was never logged, or its file cannot be read. The channel does not need that file.
+		return record.Witness{}, nil
+	default:
+		return record.Witness{}, err
+	}
+}
+
+// witnessFinder is the visitor that fingerprints the transaction with a given GTID.
+type witnessFinder struct {
+	bystander
+	want  binlog.GTID
+	found record.Witness
+}
+
+func (f *witnessFinder) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
+	f.found = record.Witness{GTID: g.GTID, Start: at, Original: g.OriginalTime()}
+	return nil
+}
+
+func (f *witnessFinder) end(_ int64, hash uint64, _ binlog.Step) error {
+	if f.found.GTID != f.want {
+		return nil
+	}
+	f.found.Hash = hash
+	return errFound
+}
+
 // awaitOthers waits for what only the other channels can tell. A node that has
 // applied others' transactions may hold their GTIDs in its past, and their rows
 // in its sequence table; neither must count as lying before the start.
@@ -112,7 +174,7 @@ func (c *Channel) plan(n *node) (s *surveyor, req request, err error) {
 	s = &surveyor{
 		target: binlog.Position{File: start.File, Offset: max(start.Position, binlog.FirstEvent)},
 		before: map[uint64]seqevent.Event{}, ahead: map[uint64]bool{}, unseen: map[uint64]bool{},
-		effects: effects{foldsCase: n.foldsCase},
+		created: map[string]uint32{}, effects: effects{foldsCase: n.foldsCase},
 	}
 	s.origin.Prepared, s.origin.ByGTID = map[string]record.Prepared{}, start.GTIDSet != ""
 	if s.origin.Given, err = binlog.ParseGTIDSet(start.GTIDSet); err != nil {
@@ -165,6 +227,9 @@ type surveyor struct {
 	// first is what precedes the first file read.
 	first   *binlog.GTIDSet
 	reached bool
+	// created holds when each file that was entered had been begun.
+	created        map[string]uint32
+	metTransaction bool
 	// firstHash is that of the first transaction without a GTID before the start.
 	firstHash uint64
 
@@ -180,7 +245,8 @@ type surveyor struct {
 	effects      effects
 }
 
-func (s *surveyor) enter(at binlog.Position, f binlog.Format) error {
+func (s *surveyor) enter(at binlog.Position, f fileHeader) error {
+	s.created[at.File] = f.created
 	if s.fileServerID = f.ServerID; s.origin.Position.File == "" {
 		s.origin.Position, s.first = at, &binlog.GTIDSet{}
 	} else if s.target.File != "" && !s.reached {
@@ -211,6 +277,7 @@ func (s *surveyor) previous(at binlog.Position, set *binlog.GTIDSet) error {
 
 func (s *surveyor) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
 	s.start, s.opening, s.xid, s.onePhase = at, *g, "", false
+	s.metTransaction = true
 	s.effects.reset()
 	if s.origin.ByGTID {
 		s.earlier = s.origin.Given.Contains(g.GTID)
@@ -253,6 +320,7 @@ func (s *surveyor) end(offset int64, hash uint64, step binlog.Step) error {
 	if !s.origin.ByGTID && offset > s.target.Offset {
 		return haltAt(s.target, "the channel's start lies inside the transaction from %d to %d; use one of those positions", start.Offset, offset)
 	}
+	s.origin.Witness = record.Witness{GTID: s.opening.GTID, Start: start, Hash: hash, Original: s.opening.OriginalTime()}
 	if s.opening.GTID.Number != 0 {
 		s.origin.Given.Add(s.opening.GTID)
 	} else if s.firstHash == 0 {

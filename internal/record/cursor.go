@@ -21,7 +21,10 @@ type Cursor struct {
 	Origin *Origin `json:"origin,omitempty"`
 	// Position is where the source's next transaction is looked for.
 	Position binlog.Position `json:"position"`
-	Node     Node            `json:"node"`
+	// FileCreated is when the source began the file of Position, in seconds, or 0 if that
+	// is unknown. A reset makes files of the same names, with other times.
+	FileCreated uint32 `json:"file_created,omitempty"`
+	Node        Node   `json:"node"`
 	// Homes lists the UUIDs of all hosts that the channel has read.
 	Homes []binlog.UUID `json:"homes,omitempty"`
 	// Taken holds the node's GTIDs since the start, apart from copies.
@@ -73,13 +76,14 @@ func (c *Cursor) Apply(r *Record) {
 	switch r.Kind {
 	case Start:
 		c.Origin, c.Position, c.Prepared = d.Origin, d.Origin.Position, maps.Clone(d.Origin.Prepared)
+		c.FileCreated = d.Origin.FileCreated
 		c.meet(*d.Node)
 	case Resume:
 		name, offset := c.Channel, c.Offset
 		*c = *d.Former.Clone()
 		c.Channel, c.Offset = name, offset
 	case Source:
-		c.Position = binlog.Position{File: d.File, Offset: r.Start}
+		c.Position, c.FileCreated = binlog.Position{File: d.File, Offset: r.Start}, d.FileCreated
 		c.meet(*d.Node)
 	case Copy, Pass:
 		c.pass(r)

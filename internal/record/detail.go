@@ -14,7 +14,7 @@ import (
 const onlyEvents = 0
 
 func (d *Detail) encode() []byte {
-	if len(d.Events) == 0 || d.Spool != (relay.Spool{}) || d.Violation+d.XID+d.File != "" || d.Prepared != nil || d.Origin != nil || d.Node != nil || d.Former != nil {
+	if len(d.Events) == 0 || d.Spool != (relay.Spool{}) || d.Violation+d.XID+d.File != "" || d.FileCreated != 0 || d.Prepared != nil || d.Origin != nil || d.Node != nil || d.Former != nil {
 		text, _ := json.Marshal(d) // no field can fail
 		return text
 	}

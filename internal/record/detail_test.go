@@ -18,6 +18,8 @@ func TestDetailsComeBackWhole(t *testing.T) {
 		switch field := reflect.ValueOf(&want).Elem().Field(i); field.Kind() {
 		case reflect.String:
 			field.SetString("x")
+		case reflect.Uint32:
+			field.SetUint(1)
 		case reflect.Pointer:
 			field.Set(reflect.New(field.Type().Elem()))
 		case reflect.Struct:

@@ -123,8 +123,9 @@ type Detail struct {
 	Node     *Node     `json:"node,omitempty"`
 	// Former is how far a channel since removed or renamed had come on the same node.
 	Former *Cursor `json:"former,omitempty"`
-	// File is the source's file from here on.
-	File string `json:"file,omitempty"`
+	// File is the source's file from here on, and FileCreated is as in Cursor.
+	File        string `json:"file,omitempty"`
+	FileCreated uint32 `json:"file_created,omitempty"`
 }
 
 // Prepared is an XA transaction between its prepare and its end.
@@ -147,6 +148,10 @@ type Prepared struct {
 // Origin is where a channel began.
 type Origin struct {
 	Position binlog.Position `json:"position"`
+	// FileCreated is as in Cursor.
+	FileCreated uint32 `json:"file_created,omitempty"`
+	// Witness is the last transaction before the start. It has no Start if the binlog held none.
+	Witness Witness `json:"witness,omitzero"`
 	// Given is all that the node had executed before the start.
 	Given *binlog.GTIDSet `json:"given"`
 	// Baseline is the part of Given that no other channel supplies.
