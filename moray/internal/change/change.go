@@ -1,10 +1,7 @@
 // Package change is what travels in a flow: transactions of row changes, with
 // the version of each table, and what a source and a sink must do with them.
 //
-//   - A value stays in the bytes that MySQL stores it in until something asks
-//     for its text, so what nothing touches arrives bit for bit.
-//   - The bytes of a value are never written to once it is in a row.
-//   - A transaction belongs to the stage that holds it.
+// A transaction belongs to the stage that holds it.
 package change
 
 import (
@@ -12,32 +9,8 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
-
-// Kind says how a value's bytes are to be read.
-type Kind uint8
-
-// The kinds.
-const (
-	// Absent is a column that the row does not mention: as it was, or its default.
-	Absent Kind = iota
-	Null
-	// Packed is a value as in a row image of its column, without the length before it.
-	Packed
-	// Text is UTF-8, or any bytes for a binary column, that no column has taken yet.
-	Text
-	// Patch is the changes to a JSON document whose old value the log does not have.
-	Patch
-)
-
-// Value is one column of one row.
-type Value struct {
-	Kind  Kind
-	Bytes []byte
-}
-
-// Row has one value for each column of its table.
-type Row []Value
 
 // Op is what a change does.
 type Op uint8
@@ -63,8 +36,8 @@ type Change struct {
 	// Blind is set if the source does not know what the target has. An insert
 	// then replaces any row of its key, and a delete may find none.
 	Blind         bool
-	Table         *Table
-	Before, After Row
+	Table         *rowcodec.Table
+	Before, After rowcodec.Row
 	// Needs, if set, is the part of a snapshot that holds the row. The change
 	// is only for the sinks that have that part.
 	Needs *binlog.GTID

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/store"
@@ -27,8 +28,8 @@ const Create = "CREATE TABLE IF NOT EXISTS " + Name + ` (
 const Name = pick.StateDB + ".progress"
 
 // Table is the same table, for reading its row images.
-var Table = &change.Table{DB: pick.StateDB, Name: "progress", Columns: []change.Column{
-	{Type: change.VarChar, Size: 160}, {Type: change.SmallInt}, {Type: change.VarChar, Size: 64}, {Type: change.Blob, Size: 4}, {Type: change.Blob, Size: 4},
+var Table = &rowcodec.Table{DB: pick.StateDB, Name: "progress", Columns: []rowcodec.Column{
+	{Type: rowcodec.VarChar, Size: 160}, {Type: rowcodec.SmallInt}, {Type: rowcodec.VarChar, Size: 64}, {Type: rowcodec.Blob, Size: 4}, {Type: rowcodec.Blob, Size: 4},
 }}
 
 // MarkColumn indexes the column that holds a Mark.

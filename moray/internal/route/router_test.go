@@ -8,6 +8,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/sinktest"
@@ -54,9 +55,9 @@ func TestConformance(t *testing.T) {
 	})
 }
 
-func inserting(n int64, table *change.Table, key string) *change.Txn {
-	text := change.Value{Kind: change.Text, Bytes: []byte(key)}
-	return &change.Txn{ID: binlog.GTID{Number: n}, Changes: []change.Change{{Op: change.Insert, Table: table, After: change.Row{text, text}}}}
+func inserting(n int64, table *rowcodec.Table, key string) *change.Txn {
+	text := rowcodec.Value{Kind: rowcodec.Text, Bytes: []byte(key)}
+	return &change.Txn{ID: binlog.GTID{Number: n}, Changes: []change.Change{{Op: change.Insert, Table: table, After: rowcodec.Row{text, text}}}}
 }
 
 func TestModuloTakesEveryInteger(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/schema"
@@ -22,7 +23,7 @@ type splitter struct {
 	sinks int
 	rules []rule
 	held  []change.Held
-	ways  map[*change.Table]way
+	ways  map[*rowcodec.Table]way
 	text  []byte
 }
 
@@ -95,7 +96,7 @@ func (s *splitter) match(db, table string) *rule {
 	return nil
 }
 
-func (s *splitter) way(t *change.Table) (way, error) {
+func (s *splitter) way(t *rowcodec.Table) (way, error) {
 	if w, ok := s.ways[t]; ok {
 		return w, nil
 	}
@@ -106,7 +107,7 @@ func (s *splitter) way(t *change.Table) (way, error) {
 		return w, fmt.Errorf("it has no column %s, by which its route picks a sink; give it a route of its own, before that one", w.Key)
 	}
 	if s.ways == nil || len(s.ways) >= maxWays {
-		s.ways = map[*change.Table]way{}
+		s.ways = map[*rowcodec.Table]way{}
 	}
 	s.ways[t] = w
 	return w, nil
@@ -133,7 +134,7 @@ func (s *splitter) change(c *change.Change, shares []change.Txn) error {
 	}
 	from, err := s.pick(w, c.Table, row)
 	to := from
-	if err == nil && c.Op == change.Update && (c.After[w.key].Kind != change.Absent || c.Table.Columns[w.key].Generated) {
+	if err == nil && c.Op == change.Update && (c.After[w.key].Kind != rowcodec.Absent || c.Table.Columns[w.key].Generated) {
 		to, err = s.pick(w, c.Table, c.After)
 	}
 	switch {
@@ -150,7 +151,7 @@ func (s *splitter) change(c *change.Change, shares []change.Txn) error {
 	gone.Op, gone.After, gone.Unchecked = change.Delete, nil, true
 	arrived.Op, arrived.Before, arrived.After, arrived.Unchecked = change.Insert, nil, slices.Clone(c.After), true
 	for i, v := range arrived.After {
-		if v.Kind == change.Absent && !c.Table.Columns[i].Generated {
+		if v.Kind == rowcodec.Absent && !c.Table.Columns[i].Generated {
 			arrived.After[i] = c.Before[i]
 		}
 	}
@@ -162,11 +163,11 @@ func (s *splitter) change(c *change.Change, shares []change.Txn) error {
 const remedyImage = "set binlog_row_image=FULL on the source, apply the transaction by hand, and `binweave moray skip` it"
 
 // pick returns the sink that has a row. NULL counts as 0.
-func (s *splitter) pick(w way, t *change.Table, row change.Row) (sink int, err error) {
+func (s *splitter) pick(w way, t *rowcodec.Table, row rowcodec.Row) (sink int, err error) {
 	switch row[w.key].Kind {
-	case change.Null:
+	case rowcodec.Null:
 		return w.to[0], nil
-	case change.Absent, change.Patch:
+	case rowcodec.Absent, rowcodec.Patch:
 		return 0, fmt.Errorf("a change lacks the column %s, by which its route picks a sink; keep it in filters and script, or else %s", w.Key, remedyImage)
 	}
 	if s.text, err = t.Columns[w.key].AppendText(s.text[:0], row[w.key]); err != nil {

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
 
 // apply returns what the alteration makes of a table. As in MySQL's
@@ -74,7 +74,7 @@ func (a *alteration) keepColumns(t *table) (map[string]string, error) {
 }
 
 func (c *column) convert(charset string) {
-	if charset == "" || c.Charset == "" || c.Charset == change.Binary || c.Charset == charset {
+	if charset == "" || c.Charset == "" || c.Charset == rowcodec.Binary || c.Charset == charset {
 		return
 	}
 	// MySQL keeps the bytes of the members, and reads them in the new character set.
@@ -194,7 +194,7 @@ func (t *table) settleIndexes() error {
 				return fmt.Errorf("it had no column %s", quote(p.Column))
 			}
 			c := &t.Columns[at]
-			if x.Parts[j].Column = c.Name; c.Type != change.Blob && c.Type != change.Geometry && p.Prefix >= c.Length {
+			if x.Parts[j].Column = c.Name; c.Type != rowcodec.Blob && c.Type != rowcodec.Geometry && p.Prefix >= c.Length {
 				x.Parts[j].Prefix = 0
 			}
 			c.NotNull = c.NotNull || x.Name == primary
@@ -229,7 +229,7 @@ func (t *table) rank(x index) int {
 }
 
 // key returns the columns that identify a row, going by the log for which may be NULL.
-func (t *table) key(logged []change.Column) []int {
+func (t *table) key(logged []rowcodec.Column) []int {
 	for _, x := range t.Indexes {
 		var key []int
 		for _, p := range x.Parts {

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
@@ -70,8 +70,8 @@ type table struct {
 }
 
 type column struct {
-	Name string      `json:"name"`
-	Type change.Type `json:"type"`
+	Name string        `json:"name"`
+	Type rowcodec.Type `json:"type"`
 	// Length is the characters of a Char or VarChar.
 	Length   int    `json:"length,omitempty"`
 	Unsigned bool   `json:"unsigned,omitempty"`

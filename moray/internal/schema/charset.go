@@ -7,11 +7,11 @@ import (
 
 	"github.com/pingcap/tidb/pkg/parser/charset"
 
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
 
 // unknownCharset is that of a column for which neither DDL nor metadata names one.
-const unknownCharset = change.UnknownCharset
+const unknownCharset = rowcodec.UnknownCharset
 
 // charsetNamed returns the character set of that name, or of the collation of that name.
 func charsetNamed(name string) string {
@@ -34,8 +34,8 @@ func charsetOf(id int) string {
 
 // decode returns text in UTF-8, or as it is if it is no text of that character set.
 func decode(text []byte, charset string) []byte {
-	c := change.Column{Type: change.Blob, Size: 4, Charset: charset}
-	if decoded, err := c.AppendText([]byte{}, change.Value{Kind: change.Packed, Bytes: text}); err == nil {
+	c := rowcodec.Column{Type: rowcodec.Blob, Size: 4, Charset: charset}
+	if decoded, err := c.AppendText([]byte{}, rowcodec.Value{Kind: rowcodec.Packed, Bytes: text}); err == nil {
 		return decoded
 	}
 	return text
@@ -43,7 +43,7 @@ func decode(text []byte, charset string) []byte {
 
 // encode is the inverse of decode.
 func encode(text []byte, charset string) []byte {
-	c := change.Column{Type: change.Blob, Size: 4, Charset: charset}
+	c := rowcodec.Column{Type: rowcodec.Blob, Size: 4, Charset: charset}
 	if encoded, err := c.Pack(text); err == nil {
 		return encoded
 	}
@@ -55,7 +55,7 @@ func degrade(text []byte, charset string) []byte {
 	if !slices.Contains([]string{"ascii", "latin1", "utf8mb3", "ucs2"}, charset) {
 		return text
 	}
-	c := change.Column{Type: change.Blob, Size: 4, Charset: charset}
+	c := rowcodec.Column{Type: rowcodec.Blob, Size: 4, Charset: charset}
 	return bytes.Map(func(r rune) rune {
 		if _, err := c.Pack([]byte(string(r))); err != nil {
 			return '?'
@@ -64,10 +64,12 @@ func degrade(text []byte, charset string) []byte {
 	}, text)
 }
 
-func isString(t change.Type) bool { return t == change.Char || t == change.VarChar || t == change.Blob }
+func isString(t rowcodec.Type) bool {
+	return t == rowcodec.Char || t == rowcodec.VarChar || t == rowcodec.Blob
+}
 
-func hasMembers(t change.Type) bool { return t == change.Enum || t == change.Set }
+func hasMembers(t rowcodec.Type) bool { return t == rowcodec.Enum || t == rowcodec.Set }
 
-func isNumber(t change.Type) bool {
-	return t >= change.TinyInt && t <= change.Double || t == change.BigInt || t == change.MediumInt || t == change.Decimal
+func isNumber(t rowcodec.Type) bool {
+	return t >= rowcodec.TinyInt && t <= rowcodec.Double || t == rowcodec.BigInt || t == rowcodec.MediumInt || t == rowcodec.Decimal
 }

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
 
 // The bits of sql_mode that bear on definitions.
@@ -23,20 +23,20 @@ const (
 var types = func() map[string]column {
 	all := map[string]column{}
 	for words, c := range map[string]column{
-		"TINYINT INT1 BOOL BOOLEAN": {Type: change.TinyInt}, "SMALLINT INT2": {Type: change.SmallInt},
-		"MEDIUMINT MIDDLEINT INT3": {Type: change.MediumInt}, "INT INTEGER INT4": {Type: change.Int},
-		"BIGINT INT8": {Type: change.BigInt}, "SERIAL": {Type: change.BigInt, Unsigned: true, NotNull: true},
-		"FLOAT FLOAT4": {Type: change.Float}, "DOUBLE FLOAT8 REAL": {Type: change.Double},
-		"DECIMAL DEC NUMERIC FIXED": {Type: change.Decimal}, "BIT": {Type: change.Bit},
-		"DATE": {Type: change.Date}, "TIME": {Type: change.Time}, "DATETIME": {Type: change.DateTime},
-		"TIMESTAMP": {Type: change.Timestamp}, "YEAR SQL_TSI_YEAR": {Type: change.Year},
-		"CHAR CHARACTER": {Type: change.Char}, "VARCHAR VARCHARACTER": {Type: change.VarChar},
-		"NCHAR NATIONAL": {Type: change.Char, Charset: "utf8mb3"}, "NVARCHAR": {Type: change.VarChar, Charset: "utf8mb3"},
-		"BINARY": {Type: change.Char, Charset: change.Binary}, "VARBINARY": {Type: change.VarChar, Charset: change.Binary},
-		"TINYTEXT TEXT MEDIUMTEXT LONGTEXT LONG": {Type: change.Blob},
-		"TINYBLOB BLOB MEDIUMBLOB LONGBLOB":      {Type: change.Blob, Charset: change.Binary},
-		"ENUM":                                   {Type: change.Enum}, "SET": {Type: change.Set}, "JSON": {Type: change.JSON}, "VECTOR": {Type: change.Vector},
-		"GEOMETRY POINT LINESTRING POLYGON MULTIPOINT MULTILINESTRING MULTIPOLYGON GEOMETRYCOLLECTION GEOMCOLLECTION": {Type: change.Geometry},
+		"TINYINT INT1 BOOL BOOLEAN": {Type: rowcodec.TinyInt}, "SMALLINT INT2": {Type: rowcodec.SmallInt},
+		"MEDIUMINT MIDDLEINT INT3": {Type: rowcodec.MediumInt}, "INT INTEGER INT4": {Type: rowcodec.Int},
+		"BIGINT INT8": {Type: rowcodec.BigInt}, "SERIAL": {Type: rowcodec.BigInt, Unsigned: true, NotNull: true},
+		"FLOAT FLOAT4": {Type: rowcodec.Float}, "DOUBLE FLOAT8 REAL": {Type: rowcodec.Double},
+		"DECIMAL DEC NUMERIC FIXED": {Type: rowcodec.Decimal}, "BIT": {Type: rowcodec.Bit},
+		"DATE": {Type: rowcodec.Date}, "TIME": {Type: rowcodec.Time}, "DATETIME": {Type: rowcodec.DateTime},
+		"TIMESTAMP": {Type: rowcodec.Timestamp}, "YEAR SQL_TSI_YEAR": {Type: rowcodec.Year},
+		"CHAR CHARACTER": {Type: rowcodec.Char}, "VARCHAR VARCHARACTER": {Type: rowcodec.VarChar},
+		"NCHAR NATIONAL": {Type: rowcodec.Char, Charset: "utf8mb3"}, "NVARCHAR": {Type: rowcodec.VarChar, Charset: "utf8mb3"},
+		"BINARY": {Type: rowcodec.Char, Charset: rowcodec.Binary}, "VARBINARY": {Type: rowcodec.VarChar, Charset: rowcodec.Binary},
+		"TINYTEXT TEXT MEDIUMTEXT LONGTEXT LONG": {Type: rowcodec.Blob},
+		"TINYBLOB BLOB MEDIUMBLOB LONGBLOB":      {Type: rowcodec.Blob, Charset: rowcodec.Binary},
+		"ENUM":                                   {Type: rowcodec.Enum}, "SET": {Type: rowcodec.Set}, "JSON": {Type: rowcodec.JSON}, "VECTOR": {Type: rowcodec.Vector},
+		"GEOMETRY POINT LINESTRING POLYGON MULTIPOINT MULTILINESTRING MULTIPOLYGON GEOMETRYCOLLECTION GEOMCOLLECTION": {Type: rowcodec.Geometry},
 	} {
 		for word := range strings.FieldsSeq(words) {
 			all[word] = c
@@ -77,19 +77,19 @@ func (c *columnClause) readType(r *reader, word string) error {
 	mode := r.Session.SQLMode
 	switch {
 	case word == "REAL" && mode&modeRealAsFloat != 0:
-		c.Type = change.Float
+		c.Type = rowcodec.Float
 	case word == "TIMESTAMP" && mode&modeMaxDB != 0:
-		c.Type = change.DateTime
+		c.Type = rowcodec.DateTime
 	case word == "TIMESTAMP":
 		c.NotNull = r.Session.ImplicitTimestamps
 	case word == "LONG" && r.Take("VARBINARY"):
-		c.Charset = change.Binary
+		c.Charset = rowcodec.Binary
 	case word == "NATIONAL":
 		r.Take("CHAR", "CHARACTER")
 	}
-	if c.Type == change.Char {
+	if c.Type == rowcodec.Char {
 		if c.Length = 1; r.Take("VARYING", "VARCHAR", "VARCHARACTER") {
-			c.Type = change.VarChar
+			c.Type = rowcodec.VarChar
 		}
 	}
 	if hasMembers(c.Type) {
@@ -97,10 +97,10 @@ func (c *columnClause) readType(r *reader, word string) error {
 	}
 	if inside := *r; inside.Take("(") {
 		n, _ := strconv.Atoi(inside.Name())
-		if c.Type == change.Char || c.Type == change.VarChar {
+		if c.Type == rowcodec.Char || c.Type == rowcodec.VarChar {
 			c.Length = n
-		} else if c.Type == change.Float && n > 24 && inside.At(")") { // bits, where FLOAT(m,d) counts digits
-			c.Type = change.Double
+		} else if c.Type == rowcodec.Float && n > 24 && inside.At(")") { // bits, where FLOAT(m,d) counts digits
+			c.Type = rowcodec.Double
 		}
 	}
 	return nil
@@ -165,7 +165,7 @@ func (a *alteration) readAttributes(c *columnClause, unique bool) {
 		case "UNICODE":
 			c.Charset = "ucs2"
 		case "BYTE":
-			c.Charset = change.Binary
+			c.Charset = rowcodec.Binary
 		case "COLLATE":
 			collation = charsetNamed(readWord(r))
 		case "NOT":
@@ -187,7 +187,7 @@ func (a *alteration) readAttributes(c *columnClause, unique bool) {
 			key = true
 		case "AS":
 			c.Generated = true
-			c.NotNull = c.NotNull && c.Type != change.Timestamp
+			c.NotNull = c.NotNull && c.Type != rowcodec.Timestamp
 		case "STORED":
 			c.Stored = true
 		case "VISIBLE", "INVISIBLE":
@@ -214,7 +214,7 @@ func (c *columnClause) settle(inherited, converted string) column {
 		out.Charset = ""
 		return out
 	}
-	if out.Charset = cmp.Or(c.Charset, inherited, unknownCharset); out.Charset != change.Binary {
+	if out.Charset = cmp.Or(c.Charset, inherited, unknownCharset); out.Charset != rowcodec.Binary {
 		out.Charset = cmp.Or(converted, out.Charset)
 	}
 	for i, member := range out.Members {
@@ -223,7 +223,7 @@ func (c *columnClause) settle(inherited, converted string) column {
 		} else {
 			member = degrade(member, out.Charset)
 		}
-		if out.Charset != change.Binary {
+		if out.Charset != rowcodec.Binary {
 			member = bytes.TrimRight(member, " ")
 		}
 		out.Members[i] = append([]byte{}, member...)

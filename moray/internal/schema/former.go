@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/pick"
 )
 
@@ -74,7 +74,7 @@ func (f former) inherit(other former) former {
 }
 
 // fill gives a table its former names.
-func (f former) fill(t *change.Table) {
+func (f former) fill(t *rowcodec.Table) {
 	for _, name := range f.Tables {
 		t.Former = append(t.Former, ddl.Object{DB: name[0], Table: name[1]})
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -36,7 +37,7 @@ func TestFormerNamesFollowAColumnAndItsTable(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		table := &change.Table{DB: "d", Name: "t", Columns: []change.Column{{Name: "a"}, {Name: "b"}}}
+		table := &rowcodec.Table{DB: "d", Name: "t", Columns: []rowcodec.Column{{Name: "a"}, {Name: "b"}}}
 		h.Complete(table)
 		if got := fmt.Sprint(table.Former, table.Columns[0].Former, table.Columns[1].Former); got != want {
 			t.Errorf("%s: got %s, want %s", script, got, want)

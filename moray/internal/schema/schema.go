@@ -19,6 +19,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -40,13 +41,13 @@ type History struct {
 	opts       Options
 	version    int
 	now, given catalog
-	last       map[ddl.Object]*change.Table
+	last       map[ddl.Object]*rowcodec.Table
 }
 
 // Open returns the definitions as they were at a version, of which 0 has none.
 // Later versions are replaced as the log is read again.
 func Open(ctx context.Context, opts Options, version int) (*History, error) {
-	h := &History{opts: opts, version: version, now: catalog{}, last: map[ddl.Object]*change.Table{}}
+	h := &History{opts: opts, version: version, now: catalog{}, last: map[ddl.Object]*rowcodec.Table{}}
 	h.given = readGiven(opts.Given.Text, opts.FoldsCase)
 	if version == 0 {
 		return h, nil
@@ -114,7 +115,7 @@ func (h *History) commit(ctx context.Context, e entry) error {
 // Table returns the version of a table that a table map stands for. The result
 // holds until the next Apply. An unknown or contradicted definition is a *change.HaltError.
 // Taking a definition from Options.Given makes a new Version.
-func (h *History) Table(ctx context.Context, tableMap binlog.Event) (*change.Table, error) {
+func (h *History) Table(ctx context.Context, tableMap binlog.Event) (*rowcodec.Table, error) {
 	m, err := readMap(tableMap)
 	if err != nil {
 		return nil, &change.HaltError{Table: m.name.String(), Err: err}
@@ -149,10 +150,10 @@ func (h *History) Table(ctx context.Context, tableMap binlog.Event) (*change.Tab
 
 // Complete gives a table that was read from a server's dictionary what Table would say of it: the members of ENUM
 // and SET, for which the dictionary prints ? in place of an emoji; the key, which may be on a prefix; and the former names.
-func (h *History) Complete(t *change.Table) {
+func (h *History) Complete(t *rowcodec.Table) {
 	def := h.now.table(fold(ddl.Object{DB: t.DB, Table: t.Name}, h.opts.FoldsCase))
 	def.Former.fill(t)
-	if !slices.EqualFunc(def.Columns, t.Columns, func(d column, c change.Column) bool { return strings.EqualFold(d.Name, c.Name) }) {
+	if !slices.EqualFunc(def.Columns, t.Columns, func(d column, c rowcodec.Column) bool { return strings.EqualFold(d.Name, c.Name) }) {
 		return
 	}
 	t.Key = def.key(t.Columns)

@@ -18,6 +18,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
@@ -70,7 +71,7 @@ type site struct {
 type answer struct {
 	version  int
 	tableMap binlog.Event
-	table    *change.Table
+	table    *rowcodec.Table
 }
 
 func newSite(t *testing.T, server *mysqltest.Server) *site {
@@ -165,11 +166,11 @@ func (s *site) tableMaps(tables ...ddl.Object) map[ddl.Object]binlog.Event {
 }
 
 // described returns a table as the server describes it now.
-func (s *site) described(o ddl.Object) *change.Table {
-	t := &change.Table{DB: o.DB, Name: o.Table}
+func (s *site) described(o ddl.Object) *rowcodec.Table {
+	t := &rowcodec.Table{DB: o.DB, Name: o.Table}
 	for _, row := range s.query("SHOW FULL COLUMNS FROM %s", cluster.Name(o.DB, o.Table)) {
 		charset, _, _ := strings.Cut(strings.Replace(row[2], "NULL", "", 1), "_")
-		c, err := change.Declare(row[1], charset)
+		c, err := rowcodec.Declare(row[1], charset)
 		s.must(err)
 		c.Name, c.Nullable, c.Generated = row[0], row[3] == "YES", strings.Contains(row[6], " GENERATED")
 		t.Columns = append(t.Columns, c)
@@ -189,9 +190,9 @@ func (s *site) described(o ddl.Object) *change.Table {
 }
 
 // agree compares all but the columns behind functional indexes, which the server does not show.
-func (s *site) agree(how string, got, want *change.Table) {
+func (s *site) agree(how string, got, want *rowcodec.Table) {
 	s.Helper()
-	shown := slices.DeleteFunc(slices.Clone(got.Columns), func(c change.Column) bool { return c.Generated && strings.HasPrefix(c.Name, "!hidden!") })
+	shown := slices.DeleteFunc(slices.Clone(got.Columns), func(c rowcodec.Column) bool { return c.Generated && strings.HasPrefix(c.Name, "!hidden!") })
 	if got.String() != want.String() || len(shown) != len(want.Columns) || !slices.Equal(got.Key, want.Key) {
 		s.Fatalf("%s, after %s:\n got %+v\nwant %+v", how, s.last(), *got, *want)
 	}
@@ -203,7 +204,7 @@ func (s *site) agree(how string, got, want *change.Table) {
 	}
 }
 
-func (s *site) lookUp(h *schema.History, tableMap binlog.Event) *change.Table {
+func (s *site) lookUp(h *schema.History, tableMap binlog.Event) *rowcodec.Table {
 	s.Helper()
 	t, err := h.Table(s.Context(), tableMap)
 	if err != nil {

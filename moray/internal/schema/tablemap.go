@@ -10,7 +10,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
 
 // hiddenPrefix starts MySQL's name for the column behind a functional index.
@@ -20,7 +20,7 @@ const hiddenPrefix = "!hidden!"
 type mapped struct {
 	binlog.Layout
 	name    ddl.Object
-	columns []change.Column
+	columns []rowcodec.Column
 }
 
 // vague reports whether the map may be wrong about NULL. MySQL 5.7, which logs
@@ -39,7 +39,7 @@ func readMap(e binlog.Event) (m mapped, err error) {
 		return m, err
 	}
 	texts, listed := 0, 0
-	lists := map[change.Type][][][]byte{change.Enum: m.Enums, change.Set: m.Sets}
+	lists := map[rowcodec.Type][][][]byte{rowcodec.Enum: m.Enums, rowcodec.Set: m.Sets}
 	for i, logged := range m.Columns {
 		c, err := readType(logged)
 		if err != nil {
@@ -53,7 +53,7 @@ func readMap(e binlog.Event) (m mapped, err error) {
 		case isString(c.Type):
 			c.Charset = charsetOf(m.Strings.Of(texts))
 			texts++
-		case c.Type == change.Vector:
+		case c.Type == rowcodec.Vector:
 			texts++
 		case len(lists[c.Type]) > 0:
 			for _, member := range lists[c.Type][0] {
@@ -67,29 +67,29 @@ func readMap(e binlog.Event) (m mapped, err error) {
 	return m, nil
 }
 
-func readType(logged binlog.MappedColumn) (change.Column, error) {
+func readType(logged binlog.MappedColumn) (rowcodec.Column, error) {
 	const oldTimestamp, oldTime, oldDateTime, typedArray = 7, 11, 12, 20
-	c := change.Column{Type: change.Type(logged.Type), Nullable: logged.Nullable}
+	c := rowcodec.Column{Type: rowcodec.Type(logged.Type), Nullable: logged.Nullable}
 	first, second := int(logged.Meta[0]), int(logged.Meta[1])
 	valid := true
 	switch c.Type {
-	case change.TinyInt, change.SmallInt, change.MediumInt, change.Int, change.BigInt, change.Float, change.Double, change.Date, change.Year:
-	case change.Time, change.DateTime, change.Timestamp:
+	case rowcodec.TinyInt, rowcodec.SmallInt, rowcodec.MediumInt, rowcodec.Int, rowcodec.BigInt, rowcodec.Float, rowcodec.Double, rowcodec.Date, rowcodec.Year:
+	case rowcodec.Time, rowcodec.DateTime, rowcodec.Timestamp:
 		c.Scale, valid = first, first <= 6
-	case change.Decimal:
+	case rowcodec.Decimal:
 		c.Size, c.Scale, valid = first, second, first >= 1 && first <= 65 && second <= first
-	case change.Bit:
+	case rowcodec.Bit:
 		c.Size = second*8 + first
 		valid = c.Size >= 1 && c.Size <= 64
-	case change.VarChar:
+	case rowcodec.VarChar:
 		c.Size = second<<8 | first
-	case change.Blob, change.JSON, change.Geometry, change.Vector:
+	case rowcodec.Blob, rowcodec.JSON, rowcodec.Geometry, rowcodec.Vector:
 		c.Size, valid = first, first >= 1 && first <= 4
-	case change.Char: // two bits of the real type, inverted, are the top of the length
-		c.Type, c.Size = change.Type(first|0x30), (first&0x30^0x30)<<4|second
-		valid = c.Type == change.Char || c.Size >= 1 && (c.Type == change.Enum && c.Size <= 2 || c.Type == change.Set && c.Size <= 8)
+	case rowcodec.Char: // two bits of the real type, inverted, are the top of the length
+		c.Type, c.Size = rowcodec.Type(first|0x30), (first&0x30^0x30)<<4|second
+		valid = c.Type == rowcodec.Char || c.Size >= 1 && (c.Type == rowcodec.Enum && c.Size <= 2 || c.Type == rowcodec.Set && c.Size <= 8)
 	case typedArray: // behind a multi-valued index
-		c.Type, c.Size = change.JSON, 4
+		c.Type, c.Size = rowcodec.JSON, 4
 	case oldTimestamp, oldTime, oldDateTime:
 		return c, errors.New("is a TIME, DATETIME or TIMESTAMP in the format of before MySQL 5.6.4; " +
 			"rebuild the table on the source with ALTER TABLE … FORCE, and start a new flow with `snapshot: true`")
@@ -129,13 +129,13 @@ func (m *mapped) check(def *table) error {
 	for i, d := range def.Columns {
 		c := &m.columns[i]
 		// Outside strict mode, a VARCHAR that is too long becomes a TEXT.
-		grown := d.Type == change.VarChar && c.Type == change.Blob && d.Length*4 > 65535
+		grown := d.Type == rowcodec.VarChar && c.Type == rowcodec.Blob && d.Length*4 > 65535
 		switch {
 		case c.Type != d.Type && !grown:
 			return contradiction("column %d, %s, has another type in the log", i+1, quote(d.Name))
 		case m.Names != nil && !strings.EqualFold(c.Name, d.Name):
 			return contradiction("column %d is %s in the log, not %s", i+1, quote(c.Name), quote(d.Name))
-		case def.Doubtful && (!vague && c.Nullable == d.NotNull && c.Type != change.Timestamp || d.Charset != def.Presumed && !d.fits(c)):
+		case def.Doubtful && (!vague && c.Nullable == d.NotNull && c.Type != rowcodec.Timestamp || d.Charset != def.Presumed && !d.fits(c)):
 			return contradiction("column %d, %s, has another length or nullability in the log", i+1, quote(d.Name))
 		}
 	}
@@ -143,14 +143,14 @@ func (m *mapped) check(def *table) error {
 }
 
 // fits reports whether a string has the bytes that its length and character set call for.
-func (d *column) fits(c *change.Column) bool {
+func (d *column) fits(c *rowcodec.Column) bool {
 	charset := cmp.Or(c.Charset, d.Charset)
-	return c.Type != change.Char && c.Type != change.VarChar || charset == unknownCharset || c.Size == d.Length*change.MaxCharBytes(charset)
+	return c.Type != rowcodec.Char && c.Type != rowcodec.VarChar || charset == unknownCharset || c.Size == d.Length*rowcodec.MaxCharBytes(charset)
 }
 
 // table completes the columns from a definition that check has passed, or from none.
-func (m *mapped) table(def *table) *change.Table {
-	t := &change.Table{DB: m.name.DB, Name: m.name.Table, Columns: m.columns, Key: m.Key}
+func (m *mapped) table(def *table) *rowcodec.Table {
+	t := &rowcodec.Table{DB: m.name.DB, Name: m.name.Table, Columns: m.columns, Key: m.Key}
 	if def != nil {
 		m.complete(def)
 		if m.Names == nil {
@@ -169,7 +169,7 @@ func (m *mapped) table(def *table) *change.Table {
 func (m *mapped) complete(def *table) {
 	refuted, vague := false, m.vague()
 	for i, d := range def.Columns {
-		refuted = refuted || d.Charset == def.Presumed && !d.fits(&change.Column{Type: m.columns[i].Type, Size: m.columns[i].Size})
+		refuted = refuted || d.Charset == def.Presumed && !d.fits(&rowcodec.Column{Type: m.columns[i].Type, Size: m.columns[i].Size})
 	}
 	for i := range m.columns {
 		c := &m.columns[i]
@@ -204,7 +204,7 @@ func (m *mapped) readSigns(defined bool) {
 		}
 	}
 	agrees := func(signs []bool) bool {
-		return slices.EqualFunc(signs, m.columns, func(unsigned bool, c change.Column) bool { return unsigned == c.Unsigned })
+		return slices.EqualFunc(signs, m.columns, func(unsigned bool, c rowcodec.Column) bool { return unsigned == c.Unsigned })
 	}
 	if len(readings) == 0 || defined && slices.ContainsFunc(readings, agrees) {
 		return
@@ -221,7 +221,7 @@ func (m *mapped) signs(years bool) (signs []bool, ok bool) {
 		return n <= 8*len(m.Unsigned) && m.Unsigned[(n-1)/8]<<((n-1)%8)&0x80 != 0
 	}
 	for _, c := range m.columns {
-		if years && c.Type == change.Year && !bit() {
+		if years && c.Type == rowcodec.Year && !bit() {
 			return nil, false
 		}
 		signs = append(signs, isNumber(c.Type) && bit())

@@ -8,12 +8,12 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
 
 // Table is one that a database has, with the nearest of MySQL's types for each column.
 type Table struct {
-	change.Table
+	rowcodec.Table
 	// Reads has the expression that gives each column as text or as bytes.
 	Reads []string
 	// Computed is set for each column that takes no value.
@@ -61,7 +61,7 @@ func (s *Session) describe(ctx context.Context, schema, name string) (_ *Table, 
 		return nil, fmt.Errorf("reading the columns of %s.%s: %w", schema, name, err)
 	}
 	defer rows.Close()
-	t, places := &Table{Table: change.Table{DB: schema, Name: name}, ID: s.Quote(schema, name)}, map[int]int{}
+	t, places := &Table{Table: rowcodec.Table{DB: schema, Name: name}, ID: s.Quote(schema, name)}, map[int]int{}
 	if s.foldsCase {
 		t.ID = strings.ToLower(t.ID)
 	}
@@ -86,58 +86,58 @@ func (s *Session) describe(ctx context.Context, schema, name string) (_ *Table, 
 var arguments = regexp.MustCompile(`\(\d+\)`)
 
 // nearest takes the name of a type in lower case, without its arguments. What it does not know is text.
-func (d *Dialect) nearest(kind string, precision, scale int) change.Column {
+func (d *Dialect) nearest(kind string, precision, scale int) rowcodec.Column {
 	const mostDigits, mostScale, micros = 65, 30, 6
 	switch kind {
 	case "boolean":
-		return change.Column{Type: change.TinyInt}
+		return rowcodec.Column{Type: rowcodec.TinyInt}
 	case "tinyint", "tinyint unsigned", "smallint", "year":
-		return change.Column{Type: change.SmallInt}
+		return rowcodec.Column{Type: rowcodec.SmallInt}
 	case "smallint unsigned", "mediumint", "mediumint unsigned", "int", "integer":
-		return change.Column{Type: change.Int}
+		return rowcodec.Column{Type: rowcodec.Int}
 	case "int unsigned", "bigint":
-		return change.Column{Type: change.BigInt}
+		return rowcodec.Column{Type: rowcodec.BigInt}
 	case "bigint unsigned":
-		return change.Column{Type: change.BigInt, Unsigned: true}
+		return rowcodec.Column{Type: rowcodec.BigInt, Unsigned: true}
 	case "bit":
 		if d.Name == config.DialectMySQL {
-			return change.Column{Type: change.BigInt, Unsigned: true}
+			return rowcodec.Column{Type: rowcodec.BigInt, Unsigned: true}
 		}
 	case "decimal", "numeric", "number", "decfloat":
 		if precision == 0 || precision > mostDigits || scale < 0 || scale > min(mostScale, precision) || kind == "decfloat" {
 			precision, scale = mostDigits, mostScale
 		}
-		return change.Column{Type: change.Decimal, Size: precision, Scale: scale}
+		return rowcodec.Column{Type: rowcodec.Decimal, Size: precision, Scale: scale}
 	case "real", "float", "double", "double precision", "binary_float", "binary_double":
-		return change.Column{Type: change.Double}
+		return rowcodec.Column{Type: rowcodec.Double}
 	case "date":
-		return change.Column{Type: change.Date}
+		return rowcodec.Column{Type: rowcodec.Date}
 	case "time", "time without time zone":
-		return change.Column{Type: change.Time, Scale: micros}
+		return rowcodec.Column{Type: rowcodec.Time, Scale: micros}
 	case "timestamp":
 		if d.Name == config.DialectMySQL {
-			return change.Column{Type: change.Timestamp, Scale: micros}
+			return rowcodec.Column{Type: rowcodec.Timestamp, Scale: micros}
 		}
 		fallthrough
 	case "datetime", "timestamp without time zone", "oracle date":
-		return change.Column{Type: change.DateTime, Scale: micros}
+		return rowcodec.Column{Type: rowcodec.DateTime, Scale: micros}
 	case "timestamp with time zone", "timestamp with local time zone":
-		return change.Column{Type: change.Timestamp, Scale: micros}
+		return rowcodec.Column{Type: rowcodec.Timestamp, Scale: micros}
 	case "json", "jsonb":
-		return change.Column{Type: change.JSON, Size: 4}
+		return rowcodec.Column{Type: rowcodec.JSON, Size: 4}
 	case "bytea", "binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob", "raw", "long raw", "vector",
 		"geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon", "geomcollection", "geometrycollection":
 		if d.Name != config.DialectPostgres || kind == "bytea" {
-			return change.Column{Type: change.Blob, Size: 4, Charset: change.Binary}
+			return rowcodec.Column{Type: rowcodec.Blob, Size: 4, Charset: rowcodec.Binary}
 		}
 	}
-	return change.Column{Type: change.Blob, Size: 4, Charset: "utf8mb4"}
+	return rowcodec.Column{Type: rowcodec.Blob, Size: 4, Charset: "utf8mb4"}
 }
 
-func (d *Dialect) read(c *change.Column, kind string) string {
+func (d *Dialect) read(c *rowcodec.Column, kind string) string {
 	name := d.Quote(c.Name)
 	switch {
-	case c.Charset == change.Binary:
+	case c.Charset == rowcodec.Binary:
 		return name
 	case d.Name == config.DialectMySQL && kind == "bit":
 		return name + " + 0"
@@ -147,21 +147,21 @@ func (d *Dialect) read(c *change.Column, kind string) string {
 		return name
 	case d.Name == config.DialectPostgres && kind == "boolean":
 		return name + "::int"
-	case d.Name == config.DialectPostgres && c.Type == change.Timestamp:
+	case d.Name == config.DialectPostgres && c.Type == rowcodec.Timestamp:
 		return name + "::timestamp::text"
 	case d.Name == config.DialectPostgres:
 		return name + "::text"
 	}
 	switch c.Type {
-	case change.Decimal:
+	case rowcodec.Decimal:
 		return "CAST(" + name + " AS VARCHAR(200))"
-	case change.Date:
+	case rowcodec.Date:
 		return "TO_CHAR(" + name + ", 'YYYY-MM-DD')"
-	case change.Time:
+	case rowcodec.Time:
 		return "REPLACE(CAST(" + name + " AS CHAR(8)), '.', ':')"
-	case change.DateTime:
+	case rowcodec.DateTime:
 		return "TO_CHAR(CAST(" + name + " AS TIMESTAMP), " + timeFormat + ")"
-	case change.Timestamp:
+	case rowcodec.Timestamp:
 		return "TO_CHAR(" + name + " AT TIME ZONE 'UTC', " + timeFormat + ")"
 	}
 	return name

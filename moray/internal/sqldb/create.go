@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
 
 var plainName = regexp.MustCompile(`^[A-Za-z]\w*$`)
@@ -28,7 +28,7 @@ const noPadCollation = "utf8mb4_0900_bin"
 
 // Create makes a table that can hold another's rows, and its schema if need be.
 // With verbatim, the table's name keeps its letter case also where capitals are the custom.
-func (s *Session) Create(ctx context.Context, t *change.Table, verbatim bool) error {
+func (s *Session) Create(ctx context.Context, t *rowcodec.Table, verbatim bool) error {
 	var parts, key []string
 	for i := range t.Columns {
 		part := s.Quote(s.usual(t.Columns[i].Name)) + " " + s.typeFor(&t.Columns[i], slices.Contains(t.Key, i))
@@ -65,12 +65,12 @@ func (s *Session) Create(ctx context.Context, t *change.Table, verbatim bool) er
 }
 
 // characters returns the most that a string in a MySQL key is to hold, or its bytes if it is binary.
-func characters(c *change.Column) int {
+func characters(c *rowcodec.Column) int {
 	const longestMember, longest = 255, 3072
 	switch c.Type {
-	case change.Char, change.VarChar:
-		return min(max(c.Size/change.MaxCharBytes(c.Charset), 1), longest)
-	case change.Enum:
+	case rowcodec.Char, rowcodec.VarChar:
+		return min(max(c.Size/rowcodec.MaxCharBytes(c.Charset), 1), longest)
+	case rowcodec.Enum:
 		return longestMember
 	}
 	return longest
@@ -78,20 +78,20 @@ func characters(c *change.Column) int {
 
 // keyPrefixes returns, by column, the length to put after those of a key that is too long for MySQL. The source's
 // key was then on prefixes too, or in a narrower character set. If two rows differ only beyond these, the flow halts.
-func (d *Dialect) keyPrefixes(t *change.Table) map[int]string {
+func (d *Dialect) keyPrefixes(t *rowcodec.Table) map[int]string {
 	const indexBytes, otherBytes = 3072, 32 // the second is enough for any number or time
 	if d.Name != config.DialectMySQL {
 		return nil
 	}
 	texts := slices.DeleteFunc(slices.Clone(t.Key), func(i int) bool {
 		c := &t.Columns[i]
-		return c.Charset == "" && c.Type != change.Enum && c.Type != change.Set
+		return c.Charset == "" && c.Type != rowcodec.Enum && c.Type != rowcodec.Set
 	})
 	room, prefixes := indexBytes-otherBytes*(len(t.Key)-len(texts)), map[int]string{}
 	slices.SortFunc(texts, func(a, b int) int { return cmp.Compare(characters(&t.Columns[a]), characters(&t.Columns[b])) })
 	for n, i := range texts {
 		c, width := &t.Columns[i], 4
-		if c.Charset == change.Binary {
+		if c.Charset == rowcodec.Binary {
 			width = 1
 		}
 		length := min(characters(c), room/(len(texts)-n)/width)
@@ -104,9 +104,9 @@ func (d *Dialect) keyPrefixes(t *change.Table) map[int]string {
 }
 
 // mysqlKeyType returns the type for a string in a key, which compares by all of its bytes if the server can.
-func (s *Session) mysqlKeyType(c *change.Column) string {
+func (s *Session) mysqlKeyType(c *rowcodec.Column) string {
 	collation := "utf8mb4_bin"
-	if c.Charset == change.Binary {
+	if c.Charset == rowcodec.Binary {
 		return fmt.Sprintf("VARBINARY(%d)", characters(c))
 	} else if s.noPad {
 		collation = noPadCollation
@@ -115,7 +115,7 @@ func (s *Session) mysqlKeyType(c *change.Column) string {
 }
 
 // typeFor returns the type for a column's values.
-func (s *Session) typeFor(c *change.Column, key bool) string {
+func (s *Session) typeFor(c *rowcodec.Column, key bool) string {
 	pick := func(postgres, mysql, db2, oracle string) string {
 		return map[string]string{config.DialectPostgres: postgres, config.DialectMySQL: mysql, config.DialectDb2: db2, config.DialectOracle: oracle}[s.Name]
 	}
@@ -132,26 +132,26 @@ func (s *Session) typeFor(c *change.Column, key bool) string {
 		return pick(exact, exact, "VARCHAR(200)", "VARCHAR2(200)")
 	}
 	switch c.Type {
-	case change.TinyInt, change.SmallInt, change.MediumInt, change.Year:
+	case rowcodec.TinyInt, rowcodec.SmallInt, rowcodec.MediumInt, rowcodec.Year:
 		return "INTEGER"
-	case change.Int, change.BigInt, change.Bit:
-		if c.Type == change.Bit || c.Type == change.BigInt && c.Unsigned {
+	case rowcodec.Int, rowcodec.BigInt, rowcodec.Bit:
+		if c.Type == rowcodec.Bit || c.Type == rowcodec.BigInt && c.Unsigned {
 			return decimal(20, 0)
 		}
 		return pick("BIGINT", "BIGINT", "BIGINT", "NUMBER(19)")
-	case change.Decimal:
+	case rowcodec.Decimal:
 		return decimal(c.Size, c.Scale)
-	case change.Float, change.Double:
+	case rowcodec.Float, rowcodec.Double:
 		return pick("DOUBLE PRECISION", "DOUBLE", "DOUBLE", "BINARY_DOUBLE")
-	case change.Date:
+	case rowcodec.Date:
 		return "DATE"
-	case change.Time: // MySQL's may be negative, and longer than a day
+	case rowcodec.Time: // MySQL's may be negative, and longer than a day
 		return pick("INTERVAL", "TIME(6)", "VARCHAR(17)", "VARCHAR2(17)")
-	case change.DateTime:
+	case rowcodec.DateTime:
 		return pick("TIMESTAMP", "DATETIME(6)", "TIMESTAMP", "TIMESTAMP")
-	case change.Timestamp:
+	case rowcodec.Timestamp:
 		return pick("TIMESTAMPTZ", "DATETIME(6)", "TIMESTAMP", "TIMESTAMP")
-	case change.JSON:
+	case rowcodec.JSON:
 		return pick("JSONB", "JSON", "CLOB(1G)", "CLOB")
 	}
 	if key && s.Name == config.DialectMySQL {
@@ -159,14 +159,14 @@ func (s *Session) typeFor(c *change.Column, key bool) string {
 	}
 	// An index takes so much only: 1024 bytes in Db2 with its smallest pages.
 	const keySize, shortSize = 255, 1000
-	size, short := max(c.Size, 1), c.Type == change.Char || c.Type == change.VarChar
+	size, short := max(c.Size, 1), c.Type == rowcodec.Char || c.Type == rowcodec.VarChar
 	if key && (!short || size > 3*keySize) {
 		size = keySize
 	}
 	switch short = key || short && size <= shortSize; {
-	case c.Charset == change.Binary && short:
+	case c.Charset == rowcodec.Binary && short:
 		return pick("BYTEA", fmt.Sprintf("VARBINARY(%d)", size), fmt.Sprintf("VARCHAR(%d) FOR BIT DATA", size), fmt.Sprintf("RAW(%d)", size))
-	case c.Charset == change.Binary || c.Type == change.Geometry || c.Type == change.Vector:
+	case c.Charset == rowcodec.Binary || c.Type == rowcodec.Geometry || c.Type == rowcodec.Vector:
 		return pick("BYTEA", "LONGBLOB", "BLOB(1G)", "BLOB")
 	case short:
 		bytes := size

@@ -10,7 +10,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
 
 // Shape is a table and some of its columns, with their names quoted.
@@ -20,7 +20,7 @@ type Shape struct {
 	// Key indexes Columns, and is empty for a table without one.
 	Key []int
 	// Types has the type of each column on the target.
-	Types []*change.Column
+	Types []*rowcodec.Column
 }
 
 func (shape *Shape) all() (columns []int) {
@@ -32,7 +32,7 @@ func (shape *Shape) all() (columns []int) {
 
 func (shape *Shape) isText(column int) bool {
 	charset := shape.Types[column].Charset
-	return charset != "" && charset != change.Binary
+	return charset != "" && charset != rowcodec.Binary
 }
 
 // MostRows is how many one Upsert takes.
@@ -186,9 +186,9 @@ func (s *Session) HasRows(ctx context.Context, shape *Shape, rows [][]any) (bool
 		for i, c := range shape.Types {
 			format := " AND %s <=> %s"
 			switch {
-			case c.Type == change.Double:
+			case c.Type == rowcodec.Double:
 				continue
-			case c.Type == change.JSON:
+			case c.Type == rowcodec.JSON:
 				format = " AND %s <=> CAST(%s AS JSON)"
 			case shape.isText(i):
 				format = " AND CAST(CONVERT(%s USING utf8mb4) AS BINARY) <=> CAST(%s AS BINARY)"

@@ -6,6 +6,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/schema"
@@ -14,14 +15,14 @@ import (
 type filters struct {
 	list      []config.Filter
 	foldsCase bool
-	sieves    cache[*change.Table, *sieve]
+	sieves    cache[*rowcodec.Table, *sieve]
 }
 
 // sieve is what the filters do to one version of a table.
 type sieve struct {
 	skips [change.Delete + 1]bool
 	// to has the columns that kept indexes, and is nil if those are all.
-	to   *change.Table
+	to   *rowcodec.Table
 	kept []int
 	// lostKey names a column of the key that is left out.
 	lostKey string
@@ -40,7 +41,7 @@ func (f *filters) skips(o ddl.Object, op string) bool {
 	return slices.ContainsFunc(f.matching(o.DB, o.Table), func(x config.Filter) bool { return slices.Contains(x.SkipOps, op) })
 }
 
-func (f *filters) sieve(from *change.Table) *sieve {
+func (f *filters) sieve(from *rowcodec.Table) *sieve {
 	// What a filter hides stays hidden when the source renames the column or its table.
 	s, matches := &sieve{}, f.matching(from.DB, from.Name)
 	for _, name := range from.Former {
@@ -49,12 +50,12 @@ func (f *filters) sieve(from *change.Table) *sieve {
 	for op := change.Insert; op <= change.Delete; op++ {
 		s.skips[op] = f.skips(ddl.Object{DB: from.DB, Table: from.Name}, op.String())
 	}
-	names := func(list []string, c change.Column) bool {
+	names := func(list []string, c rowcodec.Column) bool {
 		return slices.ContainsFunc(list, func(name string) bool {
 			return strings.EqualFold(name, c.Name) || slices.Contains(c.Former, strings.ToLower(name))
 		})
 	}
-	hidden := func(c change.Column) bool {
+	hidden := func(c rowcodec.Column) bool {
 		return slices.ContainsFunc(matches, func(x config.Filter) bool {
 			return names(x.SkipColumns, c) || len(x.Columns) > 0 && !names(x.Columns, c)
 		})
@@ -63,8 +64,8 @@ func (f *filters) sieve(from *change.Table) *sieve {
 		return s
 	}
 	// A generated column may give away one that is hidden.
-	telling := slices.ContainsFunc(from.Columns, func(c change.Column) bool { return !c.Generated && hidden(c) })
-	s.to = &change.Table{DB: from.DB, Name: from.Name, Former: from.Former, Like: from.Like}
+	telling := slices.ContainsFunc(from.Columns, func(c rowcodec.Column) bool { return !c.Generated && hidden(c) })
+	s.to = &rowcodec.Table{DB: from.DB, Name: from.Name, Former: from.Former, Like: from.Like}
 	for i, c := range from.Columns {
 		wanted := slices.Contains(from.Key, i) || slices.ContainsFunc(matches, func(x config.Filter) bool { return names(x.Columns, c) })
 		if !hidden(c) && (!c.Generated || !telling || wanted) {
@@ -110,11 +111,11 @@ func (f *filters) apply(t *change.Txn) error {
 	return nil
 }
 
-func (s *sieve) row(from change.Row) change.Row {
+func (s *sieve) row(from rowcodec.Row) rowcodec.Row {
 	if from == nil {
 		return nil
 	}
-	to := make(change.Row, len(s.kept))
+	to := make(rowcodec.Row, len(s.kept))
 	for place, i := range s.kept {
 		to[place] = from[i]
 	}

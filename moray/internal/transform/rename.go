@@ -6,6 +6,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/schema"
@@ -19,7 +20,7 @@ type renames struct {
 	foldsCase bool
 	// guarded is set if statements reach the target.
 	guarded bool
-	tables  cache[*change.Table, *change.Table]
+	tables  cache[*rowcodec.Table, *rowcodec.Table]
 }
 
 func (r *renames) pattern(x config.Rename) pick.Patterns {
@@ -60,7 +61,7 @@ func Renamed(cfg config.Flow, foldsCase bool, o ddl.Object) ddl.Object {
 	return (&renames{list: cfg.Renames, foldsCase: foldsCase}).object(o)
 }
 
-func (r *renames) table(from *change.Table) *change.Table {
+func (r *renames) table(from *rowcodec.Table) *rowcodec.Table {
 	to, name := *from, r.object(ddl.Object{DB: from.DB, Table: from.Name})
 	if to.DB, to.Name = name.DB, name.Table; from.Like.Table != "" {
 		to.Like = r.object(from.Like)
@@ -84,7 +85,7 @@ func (r *renames) apply(t *change.Txn) error {
 	}
 	for i := range t.Changes {
 		c := &t.Changes[i]
-		c.Table = r.tables.get(c.Table, func() *change.Table { return r.table(c.Table) })
+		c.Table = r.tables.get(c.Table, func() *rowcodec.Table { return r.table(c.Table) })
 	}
 	return nil
 }

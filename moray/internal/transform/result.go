@@ -14,6 +14,7 @@ import (
 	lua "github.com/yuin/gopher-lua"
 
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/transform/sandbox"
@@ -56,7 +57,7 @@ func (s *script) collect(t *change.Txn, returned lua.LValue) error {
 type result struct {
 	*script
 	op   change.Op
-	rows [2]change.Row
+	rows [2]rowcodec.Row
 	// altered marks, by image and column, the values that the script changed or removed.
 	altered [2][]bool
 	// added has the fields that the table lacks, by their names in lower case.
@@ -64,8 +65,8 @@ type result struct {
 }
 
 type addition struct {
-	column change.Column
-	values [2]change.Value
+	column rowcodec.Column
+	values [2]rowcodec.Value
 }
 
 func (s *script) take(t *change.Txn, returned *lua.LTable) error {
@@ -113,7 +114,7 @@ func (s *script) take(t *change.Txn, returned *lua.LTable) error {
 	t.Size += changeSize
 	for _, row := range r.rows {
 		for _, v := range row {
-			if t.Size += valueSize; v.Kind == change.Text {
+			if t.Size += valueSize; v.Kind == rowcodec.Text {
 				t.Size += len(v.Bytes)
 			}
 		}
@@ -146,7 +147,7 @@ func (r *result) read(which int, table *lua.LTable) (err error) {
 	if origin.row == nil || table == other.table {
 		origin, other = other, origin
 	}
-	row, altered := make(change.Row, len(columns)), make([]bool, len(columns))
+	row, altered := make(rowcodec.Row, len(columns)), make([]bool, len(columns))
 	r.rows[which], r.altered[which] = row, altered
 	table.ForEach(func(key, v lua.LValue) {
 		if err != nil {
@@ -156,7 +157,7 @@ func (r *result) read(which int, table *lua.LTable) (err error) {
 		switch {
 		case i < 0:
 			err = r.add(which, key, v)
-		case row[i].Kind != change.Absent:
+		case row[i].Kind != rowcodec.Absent:
 			err = errSpelledTwice
 		case v == origin.values[i]:
 			row[i] = origin.row[i]
@@ -164,16 +165,16 @@ func (r *result) read(which int, table *lua.LTable) (err error) {
 			row[i], altered[i] = other.row[i], table == origin.table // a copy may be of either
 		default:
 			altered[i] = true
-			row[i], err = r.fromLua(v, columns[i].Type == change.Float || columns[i].Type == change.Double)
+			row[i], err = r.fromLua(v, columns[i].Type == rowcodec.Float || columns[i].Type == rowcodec.Double)
 		}
 		if err != nil {
 			err = fmt.Errorf("%s.%.80s %w", imageNames[which], key.String(), err)
 		}
 	})
 	for i := 0; i < len(row) && err == nil; i++ {
-		altered[i] = altered[i] || row[i].Kind == change.Absent && origin.row[i].Kind != change.Absent
-		unknown := row[i].Kind == change.Absent && !altered[i] && !columns[i].Generated && table == origin.table
-		if r.op == change.Insert && r.in.Op != change.Insert && (unknown || row[i].Kind == change.Patch) {
+		altered[i] = altered[i] || row[i].Kind == rowcodec.Absent && origin.row[i].Kind != rowcodec.Absent
+		unknown := row[i].Kind == rowcodec.Absent && !altered[i] && !columns[i].Generated && table == origin.table
+		if r.op == change.Insert && r.in.Op != change.Insert && (unknown || row[i].Kind == rowcodec.Patch) {
 			err = fmt.Errorf("the script makes an insert of a row whose %s is not in the log; set binlog_row_image=FULL on the source", columns[i].Name)
 		}
 	}
@@ -198,23 +199,23 @@ func (r *result) add(which int, key, v lua.LValue) error {
 		if r.added == nil {
 			r.added = map[string]*addition{}
 		}
-		a = &addition{column: change.Column{Name: key.String(), Type: change.BigInt, Nullable: true}}
+		a = &addition{column: rowcodec.Column{Name: key.String(), Type: rowcodec.BigInt, Nullable: true}}
 		r.added[folded] = a
-	} else if a.values[which].Kind != change.Absent {
+	} else if a.values[which].Kind != rowcodec.Absent {
 		return errSpelledTwice
 	}
 	// The type only has to hold the text. The target's column decides what becomes of it.
-	if n, ok := v.(lua.LNumber); ok && a.column.Type == change.BigInt && float64(n) != math.Trunc(float64(n)) {
-		a.column.Type = change.Double
+	if n, ok := v.(lua.LNumber); ok && a.column.Type == rowcodec.BigInt && float64(n) != math.Trunc(float64(n)) {
+		a.column.Type = rowcodec.Double
 	} else if v.Type() == lua.LTString {
-		a.column.Type, a.column.Size, a.column.Charset = change.Blob, 4, "utf8mb4"
+		a.column.Type, a.column.Size, a.column.Charset = rowcodec.Blob, 4, "utf8mb4"
 	}
 	a.values[which] = value
 	return nil
 }
 
 // fromLua returns a value that the script has made. floating is set if its column is not exact anyway.
-func (r *result) fromLua(v lua.LValue, floating bool) (change.Value, error) {
+func (r *result) fromLua(v lua.LValue, floating bool) (rowcodec.Value, error) {
 	var text string
 	switch v := v.(type) {
 	case lua.LString:
@@ -226,23 +227,23 @@ func (r *result) fromLua(v lua.LValue, floating bool) (change.Value, error) {
 	case lua.LNumber:
 		switch f := float64(v); {
 		case math.IsNaN(f) || math.IsInf(f, 0):
-			return change.Value{}, fmt.Errorf("is %v, which no column holds", f)
+			return rowcodec.Value{}, fmt.Errorf("is %v, which no column holds", f)
 		case floating:
 			text = strconv.FormatFloat(f, 'g', -1, 64)
 		case math.Abs(f) > sandbox.MaxExact:
-			return change.Value{}, fmt.Errorf("is %g, too large for a Lua number to be exact; give its digits as a string", f)
+			return rowcodec.Value{}, fmt.Errorf("is %g, too large for a Lua number to be exact; give its digits as a string", f)
 		default:
 			text = strconv.FormatFloat(f+0, 'f', -1, 64) // adding 0 takes the sign from -0
 		}
 	default:
 		if v == r.Null {
-			return change.Value{Kind: change.Null}, nil
+			return rowcodec.Value{Kind: rowcodec.Null}, nil
 		} else if why := sandbox.WhyUnreadable(v); why != nil {
-			return change.Value{}, fmt.Errorf("cannot be set: %w", why)
+			return rowcodec.Value{}, fmt.Errorf("cannot be set: %w", why)
 		}
-		return change.Value{}, fmt.Errorf("is a %s; give it a string, a number, a boolean, NULL or nil", v.Type())
+		return rowcodec.Value{}, fmt.Errorf("is a %s; give it a string, a number, a boolean, NULL or nil", v.Type())
 	}
-	return change.Value{Kind: change.Text, Bytes: unsafe.Slice(unsafe.StringData(text), len(text))}, nil
+	return rowcodec.Value{Kind: rowcodec.Text, Bytes: unsafe.Slice(unsafe.StringData(text), len(text))}, nil
 }
 
 // alignBefore sees to it that the first image describes the target's row, and no other.
@@ -250,14 +251,14 @@ func (r *result) alignBefore() error {
 	from, old := r.in.Table, r.rows[before]
 	for i := range old {
 		name, inKey := from.Columns[i].Name, slices.Contains(from.Key, i)
-		removed := old[i].Kind == change.Absent && r.altered[before][i]
+		removed := old[i].Kind == rowcodec.Absent && r.altered[before][i]
 		switch {
-		case inKey && removed && !slices.ContainsFunc(slices.Collect(maps.Values(r.added)), func(a *addition) bool { return a.values[before].Kind != change.Absent }):
+		case inKey && removed && !slices.ContainsFunc(slices.Collect(maps.Values(r.added)), func(a *addition) bool { return a.values[before].Kind != rowcodec.Absent }):
 			return fmt.Errorf("the script removes %s, which is in the key, from before, so this %s could hit another row", name, r.op)
-		case r.op != change.Update || r.in.Op != change.Update || !r.altered[after][i] || r.altered[before][i] || old[i].Kind == change.Absent:
-		case r.rows[after][i].Kind == change.Absent:
+		case r.op != change.Update || r.in.Op != change.Update || !r.altered[after][i] || r.altered[before][i] || old[i].Kind == rowcodec.Absent:
+		case r.rows[after][i].Kind == rowcodec.Absent:
 			if !inKey {
-				old[i] = change.Value{}
+				old[i] = rowcodec.Value{}
 			}
 		case inKey || len(from.Key) == 0:
 			// If the update itself changes the value, the script may have had no cause to change the old one.
@@ -265,8 +266,8 @@ func (r *result) alignBefore() error {
 				return fmt.Errorf("the script changes %s in after but not in before, by which the target finds the row; "+
 					"change both, with `for row in rows(change) do … end`", name)
 			}
-		case old[i].Kind != change.Null: // the target does not have this value, and must not learn it
-			old[i] = change.Value{}
+		case old[i].Kind != rowcodec.Null: // the target does not have this value, and must not learn it
+			old[i] = rowcodec.Value{}
 		}
 	}
 	return nil
@@ -283,7 +284,7 @@ func (r *result) forgetGenerated() {
 	for which, row := range r.rows {
 		for i := 0; i < len(row) && stale; i++ {
 			if from.Columns[i].Generated && !r.altered[which][i] && (which == after || !slices.Contains(from.Key, i)) {
-				row[i] = change.Value{}
+				row[i] = rowcodec.Value{}
 			}
 		}
 	}
@@ -291,18 +292,18 @@ func (r *result) forgetGenerated() {
 
 // shape identifies a table that a script has derived.
 type shape struct {
-	from            *change.Table
+	from            *rowcodec.Table
 	db, name, added string
 }
 
 // table returns the result's table, and lengthens its rows to match.
-func (r *result) table(db, name string) *change.Table {
+func (r *result) table(db, name string) *rowcodec.Table {
 	from := r.in.Table
 	renamed := db != from.DB || name != from.Name
 	if !renamed && r.added == nil {
 		return from
 	}
-	var columns []change.Column
+	var columns []rowcodec.Column
 	var described []byte
 	for _, key := range slices.Sorted(maps.Keys(r.added)) {
 		a := r.added[key]
@@ -313,7 +314,7 @@ func (r *result) table(db, name string) *change.Table {
 			}
 		}
 	}
-	return r.shapes.get(shape{from, db, name, string(described)}, func() *change.Table {
+	return r.shapes.get(shape{from, db, name, string(described)}, func() *rowcodec.Table {
 		to := *from
 		if to.DB, to.Name = db, name; renamed {
 			to.Like = ddl.Object{DB: from.DB, Table: from.Name}

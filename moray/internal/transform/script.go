@@ -15,6 +15,7 @@ import (
 	lua "github.com/yuin/gopher-lua"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/transform/sandbox"
@@ -27,8 +28,8 @@ type script struct {
 	words vocabulary
 	// anyCase is the metatable of rows.
 	anyCase *lua.LTable
-	views   cache[*change.Table, *view]
-	shapes  cache[shape, *change.Table]
+	views   cache[*rowcodec.Table, *view]
+	shapes  cache[shape, *rowcodec.Table]
 
 	// The rest is about the call under way.
 	in    *change.Change
@@ -50,7 +51,7 @@ var imageNames = [...]string{before: "before", after: "after"}
 
 // image is a row and what the script was given for it.
 type image struct {
-	row    change.Row
+	row    rowcodec.Row
 	table  *lua.LTable
 	values []lua.LValue
 }
@@ -158,7 +159,7 @@ func (s *script) show(t *change.Txn, c *change.Change) *lua.LTable {
 	if pick.Base(c.Table.Name) != c.Table.Name {
 		argument.RawSetString("shadow", lua.LString(c.Table.Name))
 	}
-	for which, row := range [...]change.Row{before: c.Before, after: c.After} {
+	for which, row := range [...]rowcodec.Row{before: c.Before, after: c.After} {
 		shown := &s.shown[which]
 		if *shown = (image{row: row, values: shown.values[:0]}); row == nil {
 			continue
@@ -175,11 +176,11 @@ func (s *script) show(t *change.Txn, c *change.Change) *lua.LTable {
 	return argument
 }
 
-func (s *script) value(c *change.Column, v change.Value) lua.LValue {
+func (s *script) value(c *rowcodec.Column, v rowcodec.Value) lua.LValue {
 	switch v.Kind {
-	case change.Absent:
+	case rowcodec.Absent:
 		return lua.LNil
-	case change.Null:
+	case rowcodec.Null:
 		return s.Null
 	}
 	b, err := c.AppendText(nil, v)
@@ -188,11 +189,11 @@ func (s *script) value(c *change.Column, v change.Value) lua.LValue {
 	}
 	text := unsafe.String(unsafe.SliceData(b), len(b)) // nothing else has b
 	switch c.Type {
-	case change.TinyInt, change.SmallInt, change.MediumInt, change.Int, change.BigInt, change.Bit, change.Year:
+	case rowcodec.TinyInt, rowcodec.SmallInt, rowcodec.MediumInt, rowcodec.Int, rowcodec.BigInt, rowcodec.Bit, rowcodec.Year:
 		if n, err := strconv.ParseInt(text, 10, 64); err == nil && n >= -sandbox.MaxExact && n <= sandbox.MaxExact {
 			return lua.LNumber(n)
 		}
-	case change.Float, change.Double:
+	case rowcodec.Float, rowcodec.Double:
 		if f, err := strconv.ParseFloat(text, 64); err == nil && !math.IsNaN(f) {
 			return lua.LNumber(f)
 		}

@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -66,7 +67,7 @@ func (s *Stage) Close() {
 }
 
 // halt makes a halt of any error but ctx's.
-func halt(ctx context.Context, t *change.Txn, table *change.Table, err error) error {
+func halt(ctx context.Context, t *change.Txn, table *rowcodec.Table, err error) error {
 	if errors.Is(err, ctx.Err()) {
 		return err
 	}
@@ -76,7 +77,7 @@ func halt(ctx context.Context, t *change.Txn, table *change.Table, err error) er
 // What these take in memory.
 const (
 	changeSize = int(unsafe.Sizeof(change.Change{}))
-	valueSize  = int(unsafe.Sizeof(change.Value{}))
+	valueSize  = int(unsafe.Sizeof(rowcodec.Value{}))
 )
 
 // maxCached bounds each cache, to which every version of a table and every table of a script adds.

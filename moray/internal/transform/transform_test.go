@@ -13,6 +13,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -24,12 +25,12 @@ func must[T any](v T, err error) T {
 }
 
 // declare takes columns as NAME:TYPE, with :key or :generated after it.
-func declare(name string, columns ...string) *change.Table {
-	t := &change.Table{}
+func declare(name string, columns ...string) *rowcodec.Table {
+	t := &rowcodec.Table{}
 	t.DB, t.Name, _ = strings.Cut(name, ".")
 	for i, text := range columns {
 		parts := append(strings.Split(text, ":"), "")
-		c := must(change.Declare(strings.ReplaceAll(parts[1], "+", " "), "utf8mb4"))
+		c := must(rowcodec.Declare(strings.ReplaceAll(parts[1], "+", " "), "utf8mb4"))
 		if c.Name, c.Generated = parts[0], parts[2] == "generated"; parts[2] == "key" {
 			t.Key = append(t.Key, i)
 		}
@@ -39,12 +40,12 @@ func declare(name string, columns ...string) *change.Table {
 }
 
 // pack reads values between commas, where - is Absent.
-func pack(t *change.Table, text string) (row change.Row) {
+func pack(t *rowcodec.Table, text string) (row rowcodec.Row) {
 	for i, v := range strings.Split(text, ",") {
-		if kind, special := map[string]change.Kind{"-": change.Absent, "NULL": change.Null, "PATCH": change.Patch}[v]; special {
-			row = append(row, change.Value{Kind: kind})
+		if kind, special := map[string]rowcodec.Kind{"-": rowcodec.Absent, "NULL": rowcodec.Null, "PATCH": rowcodec.Patch}[v]; special {
+			row = append(row, rowcodec.Value{Kind: kind})
 		} else {
-			row = append(row, change.Value{Kind: change.Packed, Bytes: must(t.Columns[i].Pack([]byte(v)))})
+			row = append(row, rowcodec.Value{Kind: rowcodec.Packed, Bytes: must(t.Columns[i].Pack([]byte(v)))})
 		}
 	}
 	return row
@@ -56,15 +57,15 @@ func describe(c change.Change) string {
 	if c.Table.Like.Table != "" {
 		line += " like " + c.Table.Like.String()
 	}
-	for _, row := range []change.Row{c.Before, c.After} {
+	for _, row := range []rowcodec.Row{c.Before, c.After} {
 		var fields []string
 		for i, v := range row {
 			column := &c.Table.Columns[i]
-			text := map[change.Kind]string{change.Null: "NULL", change.Patch: "PATCH", change.Text: "'" + string(v.Bytes) + "'"}[v.Kind]
-			if v.Kind == change.Packed {
+			text := map[rowcodec.Kind]string{rowcodec.Null: "NULL", rowcodec.Patch: "PATCH", rowcodec.Text: "'" + string(v.Bytes) + "'"}[v.Kind]
+			if v.Kind == rowcodec.Packed {
 				text = string(must(column.AppendText(nil, v)))
 			}
-			if v.Kind != change.Absent {
+			if v.Kind != rowcodec.Absent {
 				fields = append(fields, column.Name+"="+text)
 			}
 		}
@@ -186,8 +187,8 @@ func TestChangesKeepWhatIsNotTheScripts(t *testing.T) {
 	defer stage.Close()
 	// Text would tell neither of these: a DECIMAL in a document, and bytes that are no UTF-8.
 	row := pack(table, "1,1,-,-")
-	row[2] = change.Value{Kind: change.Packed, Bytes: must(change.PackJSON([]byte("1.50"), func([]string) ([]string, error) { return []string{"DECIMAL"}, nil }))}
-	row[3] = change.Value{Kind: change.Packed, Bytes: []byte("\xff")}
+	row[2] = rowcodec.Value{Kind: rowcodec.Packed, Bytes: must(rowcodec.PackJSON([]byte("1.50"), func([]string) ([]string, error) { return []string{"DECIMAL"}, nil }))}
+	row[3] = rowcodec.Value{Kind: rowcodec.Packed, Bytes: []byte("\xff")}
 	apply := func(id int) (change.Change, *change.Txn) {
 		row[1] = pack(table, fmt.Sprint("1,", id))[1]
 		txn := &change.Txn{Changes: []change.Change{{Op: change.Update, Unchecked: true, Partial: true, Needs: &binlog.GTID{Number: 3}, Table: table, Before: row, After: row}}}
@@ -201,7 +202,7 @@ func TestChangesKeepWhatIsNotTheScripts(t *testing.T) {
 		t.Errorf("got %+v of size %d", c, txn.Size)
 	}
 	for i, v := range row[1:] {
-		if c.After[i].Kind != change.Packed || !bytes.Equal(c.After[i].Bytes, v.Bytes) {
+		if c.After[i].Kind != rowcodec.Packed || !bytes.Equal(c.After[i].Bytes, v.Bytes) {
 			t.Errorf("column %d became %v", i, c.After[i])
 		}
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/yuin/gopher-lua/parse"
 
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/transform/sandbox"
 )
@@ -62,7 +62,7 @@ type view struct {
 	fault error
 }
 
-func newView(t *change.Table, words vocabulary) *view {
+func newView(t *rowcodec.Table, words vocabulary) *view {
 	v := &view{db: t.DB, base: pick.Base(t.Name), ambiguous: map[string]int{}}
 	var dbs, tables []string
 	for _, name := range t.Former {
@@ -113,7 +113,7 @@ func (v *view) index() {
 }
 
 // find returns the index of the column that a field of a returned row stands for, or -1.
-func (v *view) find(t *change.Table, field string) int {
+func (v *view) find(t *rowcodec.Table, field string) int {
 	if i, known := v.places[field]; known {
 		return i
 	} else if i := slices.IndexFunc(v.names, func(name string) bool { return strings.EqualFold(name, field) }); i >= 0 {

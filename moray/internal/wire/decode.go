@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -17,7 +18,7 @@ var ErrMalformed = errors.New("the stream of transactions is malformed")
 // Decoder reads one stream.
 type Decoder struct {
 	recent
-	tables []*change.Table
+	tables []*rowcodec.Table
 	rest   []byte
 	failed bool
 }
@@ -129,7 +130,7 @@ func (d *Decoder) change(c *change.Change) {
 		d.tables, place = nil, 1
 	}
 	if place == uint64(len(d.tables))+1 {
-		d.tables = append(d.tables, &change.Table{})
+		d.tables = append(d.tables, &rowcodec.Table{})
 		d.rare(d.tables[place-1])
 	}
 	if place > uint64(len(d.tables)) || c.Op == 0 {
@@ -147,14 +148,14 @@ func (d *Decoder) change(c *change.Change) {
 	}
 }
 
-func (d *Decoder) row(columns int, before change.Row) change.Row {
-	row := make(change.Row, columns)
+func (d *Decoder) row(columns int, before rowcodec.Row) rowcodec.Row {
+	row := make(rowcodec.Row, columns)
 	for i := range row {
 		switch n := d.unsigned(); {
 		case n < asBefore:
-			row[i].Kind = change.Kind(n)
+			row[i].Kind = rowcodec.Kind(n)
 		case n > asBefore:
-			row[i] = change.Value{Kind: change.Packed + change.Kind(n%3), Bytes: d.take(n/3 - 1)}
+			row[i] = rowcodec.Value{Kind: rowcodec.Packed + rowcodec.Kind(n%3), Bytes: d.take(n/3 - 1)}
 		case before == nil:
 			d.fail()
 		default:

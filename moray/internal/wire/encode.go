@@ -6,13 +6,14 @@ import (
 	"encoding/gob"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // Encoder writes one stream. It leaves positions out.
 type Encoder struct {
 	recent
-	tables map[*change.Table]uint64
+	tables map[*rowcodec.Table]uint64
 }
 
 func bit(set bool, flag byte) byte {
@@ -78,7 +79,7 @@ func (e *Encoder) appendChange(dst []byte, c *change.Change) []byte {
 		dst = binary.AppendUvarint(dst, place)
 	} else {
 		if place = uint64(len(e.tables)) + 1; e.tables == nil || place > maxTables {
-			e.tables, place = map[*change.Table]uint64{}, 0
+			e.tables, place = map[*rowcodec.Table]uint64{}, 0
 		}
 		dst, e.tables[c.Table] = appendRare(binary.AppendUvarint(dst, place), c.Table), max(place, 1)
 	}
@@ -88,15 +89,15 @@ func (e *Encoder) appendChange(dst []byte, c *change.Change) []byte {
 	return appendRow(appendRow(dst, c.Before, nil), c.After, c.Before)
 }
 
-func appendRow(dst []byte, row, before change.Row) []byte {
+func appendRow(dst []byte, row, before rowcodec.Row) []byte {
 	for i, v := range row {
 		switch {
-		case v.Kind <= change.Null:
+		case v.Kind <= rowcodec.Null:
 			dst = append(dst, byte(v.Kind))
 		case before != nil && before[i].Kind == v.Kind && bytes.Equal(before[i].Bytes, v.Bytes):
 			dst = append(dst, asBefore)
 		default:
-			dst = append(binary.AppendUvarint(dst, 3*uint64(len(v.Bytes)+1)+uint64(v.Kind-change.Packed)), v.Bytes...)
+			dst = append(binary.AppendUvarint(dst, 3*uint64(len(v.Bytes)+1)+uint64(v.Kind-rowcodec.Packed)), v.Bytes...)
 		}
 	}
 	return dst

@@ -11,12 +11,13 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
-var tables = []*change.Table{
-	{DB: "a", Name: "t", Key: []int{0}, Columns: []change.Column{{Name: "id", Type: change.Int, Unsigned: true}, {Name: "e", Type: change.Enum, Members: []string{"x"}}}},
-	{DB: "a", Name: "é", Like: ddl.Object{DB: "a", Table: "t"}, Columns: []change.Column{{Name: "v", Type: change.Blob, Size: 2, Charset: change.Binary}}},
+var tables = []*rowcodec.Table{
+	{DB: "a", Name: "t", Key: []int{0}, Columns: []rowcodec.Column{{Name: "id", Type: rowcodec.Int, Unsigned: true}, {Name: "e", Type: rowcodec.Enum, Members: []string{"x"}}}},
+	{DB: "a", Name: "é", Like: ddl.Object{DB: "a", Table: "t"}, Columns: []rowcodec.Column{{Name: "v", Type: rowcodec.Blob, Size: 2, Charset: rowcodec.Binary}}},
 }
 
 func drawTxn(t *rapid.T) *change.Txn {
@@ -35,9 +36,9 @@ func drawTxn(t *rapid.T) *change.Txn {
 	}
 	for flag() {
 		c := change.Change{Op: change.Op(rapid.IntRange(1, 3).Draw(t, "op")), Unchecked: flag(), Partial: flag(), Blind: flag(), Table: rapid.SampledFrom(tables).Draw(t, "table")}
-		row := func(wanted bool) (row change.Row) {
+		row := func(wanted bool) (row rowcodec.Row) {
 			for i := 0; wanted && i < len(c.Table.Columns); i++ {
-				if row = append(row, change.Value{Kind: change.Kind(rapid.IntRange(0, 4).Draw(t, "kind"))}); row[i].Kind > change.Null {
+				if row = append(row, rowcodec.Value{Kind: rowcodec.Kind(rapid.IntRange(0, 4).Draw(t, "kind"))}); row[i].Kind > rowcodec.Null {
 					row[i].Bytes = some.Draw(t, "value")[1:]
 				}
 			}
@@ -76,7 +77,7 @@ func TestMoreTablesThanTheDictionaryHolds(t *testing.T) {
 	var d Decoder
 	for i := range maxTables + 2 {
 		name := fmt.Sprint(i)
-		txn := &change.Txn{Changes: []change.Change{{Op: change.Insert, Table: &change.Table{Name: name}}, {Op: change.Insert, Table: tables[1], After: make(change.Row, 1)}}}
+		txn := &change.Txn{Changes: []change.Change{{Op: change.Insert, Table: &rowcodec.Table{Name: name}}, {Op: change.Insert, Table: tables[1], After: make(rowcodec.Row, 1)}}}
 		got, err := d.Decode(e.Append(nil, txn))
 		if err != nil || got[0].Changes[0].Table.Name != name || got[0].Changes[1].Table.Name != "é" || len(d.tables) > maxTables {
 			t.Fatalf("table %d: %v, with %d in the dictionary", i, err, len(d.tables))

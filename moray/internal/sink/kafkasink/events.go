@@ -12,6 +12,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
 )
@@ -50,7 +51,7 @@ var sourceSchema = schema{Type: "struct", Name: "io.debezium.connector.mysql.Sou
 	{Type: "string", Field: "file"}, {Type: "int64", Field: "pos"}, {Type: "int32", Field: "row"},
 }}
 
-func (e *events) shape(table *change.Table) (*shape, error) {
+func (e *events) shape(table *rowcodec.Table) (*shape, error) {
 	s := &shape{object: plain.NewObject(table)}
 	s.names = fmt.Appendf(nil, `"version":"moray","connector":"mysql","name":%s,"db":%s,"table":%s,"server_id":0,"file":"","pos":0`,
 		mustMarshal(e.flow), mustMarshal(table.DB), mustMarshal(table.Name))
@@ -83,11 +84,11 @@ func withSchema(schema, payload []byte) []byte {
 }
 
 // key returns nil for no row, and for a table without a key.
-func (s *shape) key(table *change.Table, row change.Row) ([]byte, error) {
+func (s *shape) key(table *rowcodec.Table, row rowcodec.Row) ([]byte, error) {
 	if row == nil || len(table.Key) == 0 {
 		return nil, nil
 	}
-	key := make(change.Row, len(row))
+	key := make(rowcodec.Row, len(row))
 	for _, i := range table.Key {
 		key[i] = row[i]
 	}
@@ -95,7 +96,7 @@ func (s *shape) key(table *change.Table, row change.Row) ([]byte, error) {
 	return withSchema(s.keySchema, payload), err
 }
 
-func (e *events) value(s *shape, t *change.Txn, op string, before, after change.Row) ([]byte, error) {
+func (e *events) value(s *shape, t *change.Txn, op string, before, after rowcodec.Row) ([]byte, error) {
 	b, err := s.object.Append([]byte(`{"before":`), before)
 	if err == nil {
 		b, err = s.object.Append(append(b, `,"after":`...), after)
@@ -113,7 +114,7 @@ func (e *events) of(t *change.Txn, c *change.Change) (records []*kgo.Record, _ e
 	s, _ := e.shapes.Get(c.Table, e.shape)
 	old, err := s.key(c.Table, c.Before)
 	key, failure := s.key(c.Table, c.After)
-	add := func(op string, key []byte, before, after change.Row, header string, other []byte) {
+	add := func(op string, key []byte, before, after rowcodec.Row, header string, other []byte) {
 		r := &kgo.Record{Key: key}
 		if other != nil {
 			r.Headers = []kgo.RecordHeader{{Key: header, Value: other}}
@@ -143,7 +144,7 @@ func (e *events) of(t *change.Txn, c *change.Change) (records []*kgo.Record, _ e
 
 func (e *events) truncation(t *change.Txn, table ddl.Object) *kgo.Record {
 	// Neither fails without columns.
-	s, _ := e.shape(&change.Table{DB: table.DB, Name: table.Table})
+	s, _ := e.shape(&rowcodec.Table{DB: table.DB, Name: table.Table})
 	value, _ := e.value(s, t, "t", nil, nil)
 	return &kgo.Record{Value: value}
 }

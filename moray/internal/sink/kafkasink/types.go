@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
 )
 
@@ -37,12 +37,12 @@ func named(kind, name string, parameters map[string]string) schema {
 }
 
 // isDecimal includes BIGINT UNSIGNED, which Debezium can only carry whole as one.
-func isDecimal(c *change.Column) bool {
-	return c.Type == change.Decimal || c.Type == change.BigInt && c.Unsigned
+func isDecimal(c *rowcodec.Column) bool {
+	return c.Type == rowcodec.Decimal || c.Type == rowcodec.BigInt && c.Unsigned
 }
 
 // schemaOf follows the connector's defaults, but for bigint.unsigned.handling.mode, which is precise.
-func (e *events) schemaOf(c *change.Column) schema {
+func (e *events) schemaOf(c *rowcodec.Column) schema {
 	members := map[string]string{"allowed": strings.Join(c.Members, ",")}
 	switch t := c.Type; {
 	case isDecimal(c) && e.cfg.Decimals == config.DecimalsPrecise:
@@ -51,94 +51,94 @@ func (e *events) schemaOf(c *change.Column) schema {
 		return schema{Type: "bytes", Name: "org.apache.kafka.connect.data.Decimal", Version: 1, Parameters: parameters}
 	case isDecimal(c):
 		return schema{Type: e.cfg.Decimals}
-	case t == change.TinyInt && !c.Unsigned:
+	case t == rowcodec.TinyInt && !c.Unsigned:
 		return schema{Type: "int8"}
-	case t == change.TinyInt, t == change.SmallInt && !c.Unsigned:
+	case t == rowcodec.TinyInt, t == rowcodec.SmallInt && !c.Unsigned:
 		return schema{Type: "int16"}
-	case t == change.SmallInt, t == change.MediumInt, t == change.Int && !c.Unsigned:
+	case t == rowcodec.SmallInt, t == rowcodec.MediumInt, t == rowcodec.Int && !c.Unsigned:
 		return schema{Type: "int32"}
-	case t == change.Int, t == change.BigInt:
+	case t == rowcodec.Int, t == rowcodec.BigInt:
 		return schema{Type: "int64"}
-	case t == change.Float:
+	case t == rowcodec.Float:
 		return schema{Type: "float"}
-	case t == change.Double:
+	case t == rowcodec.Double:
 		return schema{Type: "double"}
-	case t == change.Bit && c.Size == 1:
+	case t == rowcodec.Bit && c.Size == 1:
 		return schema{Type: "boolean"}
-	case t == change.Bit:
+	case t == rowcodec.Bit:
 		return named("bytes", "data.Bits", map[string]string{"length": strconv.Itoa(c.Size)})
-	case t == change.Year:
+	case t == rowcodec.Year:
 		return named("int32", "time.Year", nil)
-	case t == change.Date:
+	case t == rowcodec.Date:
 		return named("int32", "time.Date", nil)
-	case t == change.Time:
+	case t == rowcodec.Time:
 		return named("int64", "time.MicroTime", nil)
-	case t == change.DateTime && c.Scale <= 3:
+	case t == rowcodec.DateTime && c.Scale <= 3:
 		return named("int64", "time.Timestamp", nil)
-	case t == change.DateTime:
+	case t == rowcodec.DateTime:
 		return named("int64", "time.MicroTimestamp", nil)
-	case t == change.Timestamp:
+	case t == rowcodec.Timestamp:
 		return named("string", "time.ZonedTimestamp", nil)
-	case t == change.JSON:
+	case t == rowcodec.JSON:
 		return named("string", "data.Json", nil)
-	case t == change.Enum:
+	case t == rowcodec.Enum:
 		return named("string", "data.Enum", members)
-	case t == change.Set:
+	case t == rowcodec.Set:
 		return named("string", "data.EnumSet", members)
-	case t == change.Geometry:
+	case t == rowcodec.Geometry:
 		s := named("struct", "data.geometry.Geometry", nil)
 		s.Version, s.Doc, s.Fields = 2, "Geometry", []schema{
 			{Type: "bytes", Field: "wkb"}, {Type: "int32", Optional: true, Field: "srid"},
 			{Type: "map", Keys: &schema{Type: "string"}, Values: &schema{Type: "string"}, Optional: true, Field: "extensions"},
 		}
 		return s
-	case t == change.Vector:
+	case t == rowcodec.Vector:
 		s := named("array", "data.FloatVector", nil)
 		s.Items = &schema{Type: "float"}
 		return s
-	case c.Charset == change.Binary:
+	case c.Charset == rowcodec.Binary:
 		return schema{Type: "bytes"}
 	}
 	return schema{Type: "string"}
 }
 
 // appendValue writes a value as schemaOf has announced it.
-func (e *events) appendValue(dst []byte, c *change.Column, text []byte) ([]byte, error) {
+func (e *events) appendValue(dst []byte, c *rowcodec.Column, text []byte) ([]byte, error) {
 	switch t := c.Type; {
 	case plain.IsZeroDate(c, text):
 		return append(dst, "null"...), nil
 	case isDecimal(c) && e.cfg.Decimals == config.DecimalsPrecise:
 		return appendDecimal(dst, string(text), c.Scale)
 	case isDecimal(c) && e.cfg.Decimals == config.DecimalsString:
-	case isDecimal(c), t == change.Float, t == change.Double:
+	case isDecimal(c), t == rowcodec.Float, t == rowcodec.Double:
 		n, err := strconv.ParseFloat(string(text), 64)
 		if err != nil || math.IsNaN(n) || math.IsInf(n, 0) {
 			return dst, fmt.Errorf("%.40q is no number that JSON can hold", text)
 		}
 		return strconv.AppendFloat(dst, n, 'g', -1, 64), nil
-	case t <= change.MediumInt, t == change.Year:
+	case t <= rowcodec.MediumInt, t == rowcodec.Year:
 		n, err := strconv.ParseInt(string(text), 10, 64)
 		return strconv.AppendInt(dst, n, 10), err
-	case t == change.Bit:
+	case t == rowcodec.Bit:
 		n, err := strconv.ParseUint(string(text), 10, 64)
 		if c.Size == 1 {
 			return strconv.AppendBool(dst, n != 0), err
 		}
 		return plain.AppendBytes(dst, binary.LittleEndian.AppendUint64(nil, n)[:(c.Size+7)/8]), err
-	case t == change.Date, t == change.Time, t == change.DateTime, t == change.Timestamp:
+	case t == rowcodec.Date, t == rowcodec.Time, t == rowcodec.DateTime, t == rowcodec.Timestamp:
 		return appendTime(dst, c, string(text))
-	case t == change.Geometry && len(text) >= 4:
+	case t == rowcodec.Geometry && len(text) >= 4:
 		dst = plain.AppendBytes(append(dst, `{"extensions":null,"wkb":`...), text[4:])
 		if srid := binary.LittleEndian.Uint32(text); srid != 0 {
 			return fmt.Appendf(dst, `,"srid":%d}`, srid), nil
 		}
 		return append(dst, `,"srid":null}`...), nil
-	case t == change.Vector:
+	case t == rowcodec.Vector:
 		numbers := make([]float32, len(text)/4)
 		_, _ = binary.Decode(text, binary.LittleEndian, numbers) // the sizes agree
 		array, err := json.Marshal(numbers)
 		return append(dst, array...), err
-	case t == change.JSON:
+	case t == rowcodec.JSON:
 		if compact := new(bytes.Buffer); json.Compact(compact, text) == nil {
 			text = compact.Bytes()
 		}
@@ -167,8 +167,8 @@ func appendDecimal(dst []byte, text string, scale int) ([]byte, error) {
 	return plain.AppendBytes(dst, b), nil
 }
 
-func appendTime(dst []byte, c *change.Column, text string) ([]byte, error) {
-	if c.Type == change.Time {
+func appendTime(dst []byte, c *rowcodec.Column, text string) ([]byte, error) {
+	if c.Type == rowcodec.Time {
 		d, err := time.ParseDuration(strings.Replace(strings.Replace(text, ":", "h", 1), ":", "m", 1) + "s")
 		return strconv.AppendInt(dst, d.Microseconds(), 10), err
 	}
@@ -180,9 +180,9 @@ func appendTime(dst []byte, c *change.Column, text string) ([]byte, error) {
 	switch {
 	case err != nil:
 		return dst, fmt.Errorf("%.40q is no day of the calendar", text)
-	case c.Type == change.Date:
+	case c.Type == rowcodec.Date:
 		return strconv.AppendInt(dst, at.Unix()/(24*60*60), 10), nil
-	case c.Type == change.Timestamp:
+	case c.Type == rowcodec.Timestamp:
 		return plain.AppendString(dst, []byte(strings.Replace(text, " ", "T", 1)+"Z"))
 	case c.Scale <= 3:
 		return strconv.AppendInt(dst, at.UnixMilli(), 10), nil

@@ -7,6 +7,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 )
@@ -17,7 +18,7 @@ type catalog struct {
 	foldsCase bool
 
 	layouts map[ddl.Object]*layout
-	plans   map[*change.Table]*plan
+	plans   map[*rowcodec.Table]*plan
 	// foreignKeys is nil until read, and lists each under both of its tables.
 	foreignKeys map[ddl.Object][]*foreignKey
 	families    map[ddl.Object]*family

@@ -10,6 +10,7 @@ import (
 
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -88,8 +89,8 @@ func (r *resolution) apply() error {
 }
 
 // whole returns all that is known of the row after the edit.
-func (r *resolution) whole() change.Row {
-	row := make(change.Row, len(r.edit.after))
+func (r *resolution) whole() rowcodec.Row {
+	row := make(rowcodec.Row, len(r.edit.after))
 	for i := range row {
 		row[i] = r.edit.result(i)
 	}
@@ -121,7 +122,7 @@ func (r *resolution) makeRoom() error {
 			r.note(causeExists, outcomeKept, found)
 			return nil
 		}
-		key, outcome := make(change.Row, len(row)), outcomeReplaced
+		key, outcome := make(rowcodec.Row, len(row)), outcomeReplaced
 		for _, p := range x.parts {
 			key[p.column] = row[p.column]
 		}
@@ -196,7 +197,7 @@ func (r *resolution) stop(cause string, found *sighting) error {
 	key := slices.Clone(row)
 	for i := range key {
 		if e.layout.Key != nil && !slices.Contains(e.layout.Key, i) {
-			key[i] = change.Value{}
+			key[i] = rowcodec.Value{}
 		}
 	}
 	return change.Haltf(r.txn.ID, e.layout.String(), "conflict in the %s of %s: %s; `binweave moray conflicts` shows it; "+

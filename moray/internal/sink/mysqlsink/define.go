@@ -11,6 +11,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/progress"
@@ -198,7 +199,7 @@ func writesTo(st *change.Statement, db string) bool {
 }
 
 // createLike makes a table that a script has named. Doing so twice does no harm.
-func (s *Sink) createLike(t *change.Txn, table *change.Table) error {
+func (s *Sink) createLike(t *change.Txn, table *rowcodec.Table) error {
 	if s.alone.stored == nil || !s.alone.announced {
 		applied, err := s.drain()
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -57,7 +58,7 @@ func (s *session) binlog(parts ...[]byte) error {
 // sendEvents applies edits in their order, by as few statements and events as it can.
 func (s *session) sendEvents(edits []edit) error {
 	// Without a version the server guesses by the number of columns whether rows have a generated key, and a functional index misleads it.
-	if slices.ContainsFunc(edits, func(e edit) bool { return e.layout.generatedKey }) {
+	if slices.ContainsFunc(edits, func(e edit) bool { return e.layout.mapOptions.GeneratedKey }) {
 		if err := s.exec("/*!80030 SET immediate_server_version = 80030 */"); err != nil {
 			return err
 		}
@@ -77,14 +78,14 @@ func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
 	header, limit := binlog.Header{Timestamp: uint32(time.Now().Unix())}, min(statementSize, s.maxPacket/4)
 	var tables []*layout
 	var open, next shape
-	var key change.Row
+	var key rowcodec.Row
 	var scanned scan
 	rows = s.events[:0]
 	start := 0
 	for ; n < len(edits) && len(rows) < limit; n++ {
 		e := &edits[n]
 		if len(key) < len(e.before) {
-			key = make(change.Row, len(e.before))
+			key = make(rowcodec.Row, len(e.before))
 		}
 		sought := e.sought(key)
 		next.set(e, sought)
@@ -101,7 +102,7 @@ func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
 				break
 			} else if id < 0 {
 				id, tables = len(tables), append(tables, e.layout)
-				maps = e.layout.appendMap(maps, header, uint64(id+1))
+				maps = e.layout.AppendMap(maps, header, uint64(id+1), e.layout.mapOptions)
 			}
 			if n > 0 {
 				rows = binlog.CloseRows(rows, start, false)
@@ -136,12 +137,12 @@ type shape struct {
 
 var eventTypes = [...]binlog.Type{change.Insert: binlog.TypeWriteRows, change.Update: binlog.TypeUpdateRows, change.Delete: binlog.TypeDeleteRows}
 
-func (s *shape) set(e *edit, sought change.Row) {
+func (s *shape) set(e *edit, sought rowcodec.Row) {
 	s.layout, s.kind, s.unchecked = e.layout, eventTypes[e.op], e.unchecked
-	s.before, s.after = change.AppendPresent(s.before[:0], sought), change.AppendPresent(s.after[:0], e.after)
+	s.before, s.after = rowcodec.AppendPresent(s.before[:0], sought), rowcodec.AppendPresent(s.after[:0], e.after)
 	s.bare, s.size = e.op == change.Insert, 0
 	for _, v := range e.after {
-		if s.bare, s.size = s.bare && v.Kind == change.Absent, s.size+len(v.Bytes); v.Kind == change.Patch {
+		if s.bare, s.size = s.bare && v.Kind == rowcodec.Absent, s.size+len(v.Bytes); v.Kind == rowcodec.Patch {
 			s.kind = binlog.TypePartialUpdateRows
 		}
 	}
@@ -160,44 +161,4 @@ func (s *shape) rows() binlog.Rows {
 		r.Flags = binlog.RowsNoForeignKeyChecks
 	}
 	return r
-}
-
-// Flags of a table map.
-const (
-	mapExactBits    = 1 << 0
-	mapGeneratedKey = 1 << 2
-)
-
-func (l *layout) appendMap(dst []byte, h binlog.Header, id uint64) []byte {
-	var types, metadata []byte
-	nullable := make([]byte, (len(l.Columns)+7)/8)
-	for i, c := range l.Columns {
-		kind := c.Type
-		switch c.Type {
-		case change.Float:
-			metadata = append(metadata, 4)
-		case change.Double:
-			metadata = append(metadata, 8)
-		case change.Time, change.DateTime, change.Timestamp:
-			metadata = append(metadata, byte(c.Scale))
-		case change.Blob, change.JSON, change.Geometry, change.Vector:
-			metadata = append(metadata, byte(c.Size))
-		case change.Decimal:
-			metadata = append(metadata, byte(c.Size), byte(c.Scale))
-		case change.Bit:
-			metadata = append(metadata, byte(c.Size%8), byte(c.Size/8))
-		case change.VarChar:
-			metadata = append(metadata, byte(c.Size), byte(c.Size>>8))
-		case change.Char, change.Enum, change.Set: // two bits of the size hide in the real type
-			kind, metadata = change.Char, append(metadata, byte(c.Type)^byte(c.Size&0x300>>4), byte(c.Size))
-		}
-		if types = append(types, byte(kind)); c.Nullable {
-			nullable[i/8] |= 1 << (i % 8)
-		}
-	}
-	flags := uint16(mapExactBits)
-	if l.generatedKey {
-		flags |= mapGeneratedKey
-	}
-	return binlog.AppendTableMap(dst, h, id, flags, binlog.TableMap{DB: []byte(l.DB), Table: []byte(l.Name)}, types, metadata, binlog.AppendDimensions(nullable, l.dimensions))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 )
@@ -24,7 +25,7 @@ type edit struct {
 	// ownEvent is set if it must not share an event with other edits.
 	ownEvent      bool
 	layout        *layout
-	before, after change.Row
+	before, after rowcodec.Row
 	// from is the change that it is made of.
 	from *change.Change
 }
@@ -49,7 +50,7 @@ func (e edit) policy() string {
 
 // plan says how the rows of one version of a table become the target's.
 type plan struct {
-	from *change.Table
+	from *rowcodec.Table
 	to   *layout
 	// places has the target's index for each column, or -1. taken is set where Packed values need no converting.
 	places []int
@@ -61,7 +62,7 @@ type plan struct {
 // maxPlans bounds the cache, to which each version of a table and each table of a script adds.
 const maxPlans = 1 << 16
 
-func (s *Sink) plan(t *change.Txn, from *change.Table) (*plan, error) {
+func (s *Sink) plan(t *change.Txn, from *rowcodec.Table) (*plan, error) {
 	c := &s.catalog
 	if p := c.plans[from]; p != nil {
 		return p, nil
@@ -98,7 +99,7 @@ func (s *Sink) plan(t *change.Txn, from *change.Table) (*plan, error) {
 		p.places, p.taken, p.same = append(p.places, place), append(p.taken, taken), p.same && taken && place == i
 	}
 	if c.plans == nil || len(c.plans) >= maxPlans {
-		c.plans = map[*change.Table]*plan{}
+		c.plans = map[*rowcodec.Table]*plan{}
 	}
 	c.plans[from] = p
 	return p, nil
@@ -139,7 +140,7 @@ func (s *Sink) fit(j *job, t *change.Txn) error {
 	return nil
 }
 
-func present(v change.Value) bool { return v.Kind != change.Absent }
+func present(v rowcodec.Value) bool { return v.Kind != rowcodec.Absent }
 
 func locate(err error, id binlog.GTID) error {
 	if halt, ok := errors.AsType[*change.HaltError](err); ok {
@@ -148,25 +149,25 @@ func locate(err error, id binlog.GTID) error {
 	return err
 }
 
-func (p *plan) row(from change.Row) (change.Row, error) {
+func (p *plan) row(from rowcodec.Row) (rowcodec.Row, error) {
 	if from == nil {
 		return nil, nil
 	}
 	to := from
 	if !p.same {
-		to = make(change.Row, len(p.to.Columns))
+		to = make(rowcodec.Row, len(p.to.Columns))
 	}
 	for i, v := range from {
 		place := p.places[i]
-		if v.Kind == change.Absent || place == computed {
+		if v.Kind == rowcodec.Absent || place == computed {
 			continue
 		} else if place < 0 {
 			return nil, fmt.Errorf("the target lacks the column %s; add it there, or leave it out with skip_columns", p.from.Columns[i].Name)
 		}
 		column := &p.to.Columns[place]
-		if v.Kind == change.Null && !column.Nullable {
+		if v.Kind == rowcodec.Null && !column.Nullable {
 			return nil, fmt.Errorf("column %s of the target refuses NULL; alter it there, or change the value with a script", column.Name)
-		} else if v.Kind == change.Text || v.Kind != change.Null && !p.taken[i] {
+		} else if v.Kind == rowcodec.Text || v.Kind != rowcodec.Null && !p.taken[i] {
 			var err error
 			if v, err = column.Convert(v, &p.from.Columns[i]); err != nil {
 				return nil, fmt.Errorf("column %s of the target refuses a value: %w; alter it there, or change the value with a script", column.Name, err)
@@ -183,12 +184,12 @@ func (p *plan) row(from change.Row) (change.Row, error) {
 }
 
 // sought fills dst with the columns by which the server is to find the row.
-func (e *edit) sought(dst change.Row) change.Row {
+func (e *edit) sought(dst rowcodec.Row) rowcodec.Row {
 	l := e.layout
 	if e.before == nil || !l.primary || slices.ContainsFunc(l.Key, func(i int) bool { return !present(e.before[i]) }) {
 		return e.before
 	}
-	dst = append(dst[:0], make(change.Row, len(e.before))...)
+	dst = append(dst[:0], make(rowcodec.Row, len(e.before))...)
 	for _, i := range l.Key {
 		dst[i] = e.before[i]
 	}
@@ -196,7 +197,7 @@ func (e *edit) sought(dst change.Row) change.Row {
 }
 
 // result returns what is known of a column once the edit is applied.
-func (e *edit) result(column int) change.Value {
+func (e *edit) result(column int) rowcodec.Value {
 	if v := e.after[column]; present(v) || e.before == nil || e.layout.Columns[column].Generated {
 		return v
 	}

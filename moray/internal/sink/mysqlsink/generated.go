@@ -7,6 +7,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -27,11 +28,11 @@ func (e *edit) correction() (update edit, needed bool) {
 	if e.after == nil || !slices.ContainsFunc(l.recomputed, func(i int) bool { return present(e.after[i]) }) {
 		return update, false
 	}
-	update = edit{op: change.Update, unchecked: e.unchecked, layout: l, before: make(change.Row, len(e.after)), after: make(change.Row, len(e.after))}
+	update = edit{op: change.Update, unchecked: e.unchecked, layout: l, before: make(rowcodec.Row, len(e.after)), after: make(rowcodec.Row, len(e.after))}
 	// After an event's first row the server counts every column as set. Without a key nothing is changed, and one event is one scan.
 	update.ownEvent = l.Key != nil
 	for i := range e.after {
-		if v := e.result(i); v.Kind != change.Patch {
+		if v := e.result(i); v.Kind != rowcodec.Patch {
 			update.before[i] = v
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -40,7 +41,7 @@ func (s *Sink) findKeys(j *job) error {
 	for i := range j.edits {
 		e := &j.edits[i]
 		if f := e.layout.family; !f.serial {
-			e.claims(func(x *index, value func(int) change.Value, link bool) { s.addKey(j, e.layout, x, value, link) })
+			e.claims(func(x *index, value func(int) rowcodec.Value, link bool) { s.addKey(j, e.layout, x, value, link) })
 		} else if len(j.keys) == 0 || j.keys[len(j.keys)-1] != f.key {
 			j.keys = append(j.keys, f.key)
 		}
@@ -49,9 +50,9 @@ func (s *Sink) findKeys(j *job) error {
 }
 
 // claims passes on each entry of an index that the edit takes, gives up or relies on.
-func (e *edit) claims(each func(x *index, value func(column int) change.Value, link bool)) {
+func (e *edit) claims(each func(x *index, value func(column int) rowcodec.Value, link bool)) {
 	l := e.layout
-	old := func(column int) change.Value { return e.before[column] }
+	old := func(column int) rowcodec.Value { return e.before[column] }
 	for n := range len(l.unique) + len(l.links) {
 		link := n >= len(l.unique)
 		var x *index
@@ -86,7 +87,7 @@ func (e *edit) changes(x *index) bool {
 func (e *edit) foreseeable() bool {
 	l := e.layout
 	known := !l.opaque && (l.Key != nil || e.op == change.Insert)
-	e.claims(func(x *index, value func(int) change.Value, _ bool) {
+	e.claims(func(x *index, value func(int) rowcodec.Value, _ bool) {
 		known = known && (!x.cascades[e.op] || e.unchecked) && !slices.ContainsFunc(x.parts, func(p part) bool {
 			v := value(p.column)
 			return !present(v) || len(v.Bytes) > maxWeighed
@@ -95,16 +96,16 @@ func (e *edit) foreseeable() bool {
 	return known
 }
 
-func (s *Sink) addKey(j *job, l *layout, x *index, value func(int) change.Value, link bool) {
-	if slices.ContainsFunc(x.parts, func(p part) bool { return value(p.column).Kind == change.Null }) {
+func (s *Sink) addKey(j *job, l *layout, x *index, value func(int) rowcodec.Value, link bool) {
+	if slices.ContainsFunc(x.parts, func(p part) bool { return value(p.column).Kind == rowcodec.Null }) {
 		return // NULL is equal to nothing
 	}
 	key := x.space
 	for n, p := range x.parts {
 		c, v := &l.Columns[p.column], value(p.column).Bytes
 		switch c.Type {
-		case change.Char, change.VarChar, change.Blob:
-			if c.Charset != change.Binary {
+		case rowcodec.Char, rowcodec.VarChar, rowcodec.Blob:
+			if c.Charset != rowcodec.Binary {
 				s.scales.add(weighing{j, len(j.keys), n, c.Charset, l.collations[p.column], p.prefix, v})
 				continue
 			}
@@ -112,11 +113,11 @@ func (s *Sink) addKey(j *job, l *layout, x *index, value func(int) change.Value,
 				v = v[:min(p.prefix, len(v))]
 			}
 			v = bytes.TrimRight(v, "\x00") // BINARY pads with these
-		case change.Float, change.Double: // -0 is 0
+		case rowcodec.Float, rowcodec.Double: // -0 is 0
 			if len(bytes.TrimLeft(v[:len(v)-1], "\x00")) == 0 && v[len(v)-1]&0x7f == 0 {
 				v = nil
 			}
-		case change.TinyInt, change.SmallInt, change.MediumInt, change.Int, change.BigInt:
+		case rowcodec.TinyInt, rowcodec.SmallInt, rowcodec.MediumInt, rowcodec.Int, rowcodec.BigInt:
 		default:
 			if link { // the two ends may store the same value differently
 				continue

@@ -10,25 +10,23 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // layout is a table as the target has it. Its Key is that of the first of unique, if that identifies every row.
 type layout struct {
-	change.Table
+	rowcodec.Table
 	// create is its definition, without what changes as rows are written.
 	create     string
 	collations []string
-	// dimensions has those of each VECTOR column.
-	dimensions []uint64
+	mapOptions rowcodec.MapOptions
 	unique     []index
 	// primary is set if Key is the primary key, by which alone the server finds a row.
 	primary bool
 	// opaque is set if a unique key is on an expression.
 	opaque bool
-	// generatedKey is set if the server would take its first column for a generated invisible primary key.
-	generatedKey bool
 	// recomputed indexes the stored generated columns, if the server may compute them otherwise than the source did.
 	recomputed []int
 	// transactional is set if a rollback undoes its rows.
@@ -81,7 +79,7 @@ func (l *layout) check(s *session) error {
 
 // readLayout describes a table. The definition is read first, so check notices DDL that comes between.
 func readLayout(s *session, db, name string) (_ *layout, err error) {
-	l := &layout{Table: change.Table{DB: db, Name: name}}
+	l := &layout{Table: rowcodec.Table{DB: db, Name: name}}
 	if l.create, err = showCreate(s, l.sqlName()); err != nil {
 		return nil, err
 	} else if !strings.HasPrefix(l.create, "CREATE TABLE") {
@@ -95,7 +93,7 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 	recomputes := s.version() >= 80000 && table.DependsOnSession(l.create)
 	for i, row := range columns {
 		charset, _, _ := strings.Cut(row["Collation"], "_")
-		c, err := change.Declare(row["Type"], charset)
+		c, err := rowcodec.Declare(row["Type"], charset)
 		if err != nil {
 			return nil, change.Haltf(binlog.GTID{}, l.String(), "column %s of the target: %w", row["Field"], err)
 		}
@@ -106,12 +104,7 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 			l.recomputed = append(l.recomputed, i)
 		}
 		l.Columns, l.collations = append(l.Columns, c), append(l.collations, row["Collation"])
-		if n, err := strconv.ParseUint(strings.Trim(row["Type"], "vector()"), 10, 16); c.Type == change.Vector && err == nil {
-			l.dimensions = append(l.dimensions, n)
-		}
-		if i == 0 && c.Name == "my_row_id" {
-			l.generatedKey = c.Type == change.BigInt && c.Unsigned && row["Key"] == "PRI" && extra == "auto_increment INVISIBLE"
-		}
+		l.mapOptions.Add(&c, row["Type"], extra, i == 0 && row["Key"] == "PRI")
 	}
 	return l, l.readKeys(s)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -28,7 +29,7 @@ type query struct {
 
 func (q *query) name(column int) string { return cluster.Name(q.Columns[column].Name) }
 
-func (q *query) literal(column int, v change.Value) string {
+func (q *query) literal(column int, v rowcodec.Value) string {
 	text, err := q.Columns[column].AppendLiteral(nil, v)
 	if q.err == nil {
 		q.err = err
@@ -37,10 +38,10 @@ func (q *query) literal(column int, v change.Value) string {
 }
 
 // entry is the condition for having a row's entry in an index. It is never met if that is unknown.
-func (q *query) entry(x *index, row change.Row) string {
+func (q *query) entry(x *index, row rowcodec.Row) string {
 	var terms []string
 	for _, p := range x.parts {
-		if row[p.column].Kind != change.Packed {
+		if row[p.column].Kind != rowcodec.Packed {
 			return "FALSE"
 		}
 		name, value := q.name(p.column), q.literal(p.column, row[p.column])
@@ -53,13 +54,13 @@ func (q *query) entry(x *index, row change.Row) string {
 }
 
 // equal is the condition for having all the values that a row shows.
-func (q *query) equal(row change.Row) string {
+func (q *query) equal(row rowcodec.Row) string {
 	terms := []string{"TRUE"}
 	for i, v := range row {
 		c := &q.Columns[i]
 		switch {
-		case v.Kind != change.Packed && v.Kind != change.Null || c.Generated:
-		case v.Kind == change.Packed && (c.Type == change.Geometry || c.Type == change.Vector || c.Charset != "" && c.Charset != change.Binary):
+		case v.Kind != rowcodec.Packed && v.Kind != rowcodec.Null || c.Generated:
+		case v.Kind == rowcodec.Packed && (c.Type == rowcodec.Geometry || c.Type == rowcodec.Vector || c.Charset != "" && c.Charset != rowcodec.Binary):
 			terms = append(terms, fmt.Sprintf("CAST(%s AS BINARY) <=> x'%x'", q.name(i), v.Bytes))
 		default:
 			terms = append(terms, q.name(i)+" <=> "+q.literal(i, v))
@@ -69,20 +70,20 @@ func (q *query) equal(row change.Row) string {
 }
 
 // look finds and locks the row that has another's entry in an index, unless it is the row own.
-func (r *resolution) look(x *index, row, own change.Row) (*sighting, error) {
+func (r *resolution) look(x *index, row, own rowcodec.Row) (*sighting, error) {
 	e, q := &r.edit, query{layout: r.edit.layout}
 	var list []string
 	for i, c := range q.Columns {
 		format := "LEFT(CAST(%s AS CHAR), 200) AS c%d"
-		if c.Charset == change.Binary || c.Type == change.Geometry || c.Type == change.Vector {
+		if c.Charset == rowcodec.Binary || c.Type == rowcodec.Geometry || c.Type == rowcodec.Vector {
 			format = "CONCAT('0x', HEX(LEFT(%s, 100))) AS c%d"
-		} else if c.Type == change.Bit {
+		} else if c.Type == rowcodec.Bit {
 			format = "%s + 0 AS c%d"
 		}
 		list = append(list, fmt.Sprintf(format, q.name(i), i))
 	}
 	if q.policy.Policy == config.ConflictNewest {
-		var version change.Value
+		var version rowcodec.Value
 		if e.op == change.Delete {
 			version = e.before[q.version]
 		} else {
@@ -120,7 +121,7 @@ func (r *resolution) look(x *index, row, own change.Row) (*sighting, error) {
 
 // firstInUTC runs a query about the edit's table. Literals and the conflict log have a TIMESTAMP in UTC.
 func (r *resolution) firstInUTC(sql string) (record, error) {
-	if !slices.ContainsFunc(r.edit.layout.Columns, func(c change.Column) bool { return c.Type == change.Timestamp }) {
+	if !slices.ContainsFunc(r.edit.layout.Columns, func(c rowcodec.Column) bool { return c.Type == rowcodec.Timestamp }) {
 		return r.first(sql)
 	}
 	if err := r.exec(useUTC); err != nil {
@@ -136,7 +137,7 @@ func (r *resolution) firstInUTC(sql string) (record, error) {
 func hasKey(r record, key string) bool { _, ok := r[key]; return ok }
 
 // describe names a row by its first few values.
-func describe(l *layout, row change.Row) string {
+func describe(l *layout, row rowcodec.Row) string {
 	var terms []string
 	shown := l.Show(row)
 	for _, c := range l.Columns {

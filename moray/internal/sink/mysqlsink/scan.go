@@ -1,6 +1,9 @@
 package mysqlsink
 
-import "github.com/binweave/binweave/moray/internal/change"
+import (
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/moray/internal/change"
+)
 
 // scan is the updates of one event to a table without a primary key. The server finds
 // them all in one pass, and applies an update to the result of another if the images
@@ -15,7 +18,7 @@ func (s *scan) admit(e *edit) bool {
 	var before, after uint64
 	for i, v := range e.before {
 		// The result of a generated column or of a partial update may be unknown.
-		if c := &e.layout.Columns[i]; present(v) && !c.Generated && c.Type != change.JSON {
+		if c := &e.layout.Columns[i]; present(v) && !c.Generated && c.Type != rowcodec.JSON {
 			before, after = before+hashPart(i, v.Bytes), after+hashPart(i, e.result(i).Bytes)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
 )
@@ -80,7 +81,7 @@ func (s *Sink) ownTable(t *change.Txn) string {
 			}
 		}
 	}
-	var last *change.Table
+	var last *rowcodec.Table
 	for i := range t.Changes {
 		table := t.Changes[i].Table
 		if table != last && s.opts.Reads(table.DB, table.Name, s.target.foldsCase) {

@@ -7,21 +7,21 @@ import (
 	"errors"
 	"unicode/utf8"
 
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
 
 // IsBinary reports a column whose values are no text.
-func IsBinary(c *change.Column) bool {
-	return c.Charset == change.Binary || c.Type == change.Geometry || c.Type == change.Vector
+func IsBinary(c *rowcodec.Column) bool {
+	return c.Charset == rowcodec.Binary || c.Type == rowcodec.Geometry || c.Type == rowcodec.Vector
 }
 
 // IsZeroDate reports the text of MySQL's stand-in for no date.
-func IsZeroDate(c *change.Column, text []byte) bool {
-	return (c.Type == change.Date || c.Type == change.DateTime || c.Type == change.Timestamp) && bytes.HasPrefix(text, []byte("0000-00-00"))
+func IsZeroDate(c *rowcodec.Column, text []byte) bool {
+	return (c.Type == rowcodec.Date || c.Type == rowcodec.DateTime || c.Type == rowcodec.Timestamp) && bytes.HasPrefix(text, []byte("0000-00-00"))
 }
 
 // RefuseValue returns the refusal for a value that a sink cannot write.
-func RefuseValue(c *change.Column, err error) error {
+func RefuseValue(c *rowcodec.Column, err error) error {
 	return Refusef("column %s: %w; change the value with a script, or leave the column out with skip_columns", c.Name, err)
 }
 
@@ -41,16 +41,16 @@ func AppendBytes(dst, b []byte) []byte {
 
 // Object writes the rows of one version of a table as JSON objects.
 type Object struct {
-	table *change.Table
+	table *rowcodec.Table
 	names [][]byte
 	// Value appends one that is there, given its text. It may be replaced.
-	Value func(dst []byte, c *change.Column, text []byte) ([]byte, error)
+	Value func(dst []byte, c *rowcodec.Column, text []byte) ([]byte, error)
 	text  []byte
 }
 
 // NewObject returns one that writes numbers and JSON as they are, a DECIMAL as
 // a string, dates in ISO 8601 or null if zero, and binary strings in base64.
-func NewObject(table *change.Table) *Object {
+func NewObject(table *rowcodec.Table) *Object {
 	o := &Object{table: table, Value: appendValue}
 	for _, c := range table.Columns {
 		name, _ := json.Marshal(c.Name) // a string cannot fail
@@ -60,16 +60,16 @@ func NewObject(table *change.Table) *Object {
 }
 
 // Append appends a row without its absent columns, or null for none.
-func (o *Object) Append(dst []byte, row change.Row) (_ []byte, err error) {
+func (o *Object) Append(dst []byte, row rowcodec.Row) (_ []byte, err error) {
 	if row == nil {
 		return append(dst, "null"...), nil
 	}
 	dst = append(dst, '{')
 	for i, v := range row {
 		c := &o.table.Columns[i]
-		if v.Kind == change.Absent {
+		if v.Kind == rowcodec.Absent {
 			continue
-		} else if dst = append(dst, o.names[i]...); v.Kind == change.Null {
+		} else if dst = append(dst, o.names[i]...); v.Kind == rowcodec.Null {
 			dst = append(dst, "null"...)
 		} else if o.text, err = c.AppendText(o.text[:0], v); err == nil {
 			dst, err = o.Value(dst, c, o.text)
@@ -82,7 +82,7 @@ func (o *Object) Append(dst []byte, row change.Row) (_ []byte, err error) {
 	return append(bytes.TrimSuffix(dst, []byte(",")), '}'), nil
 }
 
-func appendValue(dst []byte, c *change.Column, text []byte) ([]byte, error) {
+func appendValue(dst []byte, c *rowcodec.Column, text []byte) ([]byte, error) {
 	switch {
 	case IsBinary(c):
 		return AppendBytes(dst, text), nil
@@ -90,20 +90,20 @@ func appendValue(dst []byte, c *change.Column, text []byte) ([]byte, error) {
 		return append(dst, "null"...), nil
 	}
 	switch c.Type {
-	case change.Year:
+	case rowcodec.Year:
 		if string(text) == "0000" {
 			return append(dst, '0'), nil
 		}
 		fallthrough
-	case change.TinyInt, change.SmallInt, change.MediumInt, change.Int, change.BigInt, change.Bit, change.Float, change.Double, change.JSON:
+	case rowcodec.TinyInt, rowcodec.SmallInt, rowcodec.MediumInt, rowcodec.Int, rowcodec.BigInt, rowcodec.Bit, rowcodec.Float, rowcodec.Double, rowcodec.JSON:
 		// A script or another database may give what is no number, such as NaN.
 		if compact := bytes.NewBuffer(dst); utf8.Valid(text) && json.Compact(compact, text) == nil {
 			return compact.Bytes(), nil
 		}
-	case change.DateTime, change.Timestamp:
+	case rowcodec.DateTime, rowcodec.Timestamp:
 		const date = len("2006-01-02")
 		if len(text) > date && text[date] == ' ' {
-			if text[date] = 'T'; c.Type == change.Timestamp {
+			if text[date] = 'T'; c.Type == rowcodec.Timestamp {
 				text = append(text, 'Z')
 			}
 		}

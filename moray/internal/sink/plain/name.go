@@ -8,6 +8,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -55,14 +56,14 @@ var ErrNoKey = Refusef("it has no key, by which this sink would find a row again
 
 // Namer gives each row of one version of a table its name.
 type Namer struct {
-	table *change.Table
+	table *rowcodec.Table
 	// texts has one more than columns, and surrounds them.
 	texts   []string
 	columns []int
 }
 
 // NewNamer fits a template to a table.
-func NewNamer(t config.Template, flow string, table *change.Table) (*Namer, error) {
+func NewNamer(t config.Template, flow string, table *rowcodec.Table) (*Namer, error) {
 	n := &Namer{table: table, texts: []string{""}}
 	for _, p := range t.Pieces() {
 		if fixed, ok := fixedText(p, flow, ddl.Object{DB: table.DB, Table: table.Name}); ok {
@@ -89,13 +90,13 @@ var separators = strings.NewReplacer(`\`, `\\`, ":", `\:`)
 
 // Append appends a row's name. A binary string is in hex. Where there are
 // several columns, a backslash comes before each colon and backslash in them.
-func (n *Namer) Append(dst []byte, row change.Row) (_ []byte, err error) {
+func (n *Namer) Append(dst []byte, row rowcodec.Row) (_ []byte, err error) {
 	dst = append(dst, n.texts[0]...)
 	for i, place := range n.columns {
 		c, v, start := &n.table.Columns[place], row[place], len(dst)
-		if v.Kind == change.Absent {
+		if v.Kind == rowcodec.Absent {
 			return nil, Refusef("the log lacks column %s, which is in the row's name; set binlog_row_image=FULL on the source", c.Name)
-		} else if v.Kind == change.Null {
+		} else if v.Kind == rowcodec.Null {
 			return nil, Refusef("column %s, which is in the row's name, is NULL; name it by other columns, or change the value with a script", c.Name)
 		} else if dst, err = c.AppendText(dst, v); err != nil {
 			return nil, Refusef("column %s: %w", c.Name, err)

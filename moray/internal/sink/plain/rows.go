@@ -14,6 +14,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/schema"
@@ -76,7 +77,7 @@ func (h Handler) Walk(t *change.Txn) error {
 	return nil
 }
 
-func isAbsent(v change.Value) bool { return v.Kind == change.Absent }
+func isAbsent(v rowcodec.Value) bool { return v.Kind == rowcodec.Absent }
 
 // ByHand is the remedy for a statement that a sink cannot follow.
 const ByHand = "do the same on the target by hand and `binweave moray skip` the statement, or set ddl: ignore"
@@ -110,10 +111,10 @@ func (h Handler) statement(t *change.Txn) error {
 }
 
 // Cache keeps what a sink has worked out for each version of a table.
-type Cache[V any] map[*change.Table]V
+type Cache[V any] map[*rowcodec.Table]V
 
 // Get returns what is kept, or else keeps what derive returns.
-func (c *Cache[V]) Get(t *change.Table, derive func(*change.Table) (V, error)) (V, error) {
+func (c *Cache[V]) Get(t *rowcodec.Table, derive func(*rowcodec.Table) (V, error)) (V, error) {
 	const most = 1 << 14
 	v, ok := (*c)[t]
 	if ok {

@@ -17,6 +17,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
@@ -136,7 +137,7 @@ func (t *target) write(txn *change.Txn) error {
 	var changes []rowChange
 	err := plain.Handler{
 		Row: func(c *change.Change) (err error) {
-			object, _ := t.objects.Get(c.Table, func(t *change.Table) (*plain.Object, error) { return plain.NewObject(t), nil })
+			object, _ := t.objects.Get(c.Table, func(t *rowcodec.Table) (*plain.Object, error) { return plain.NewObject(t), nil })
 			row := rowChange{Op: c.Op.String(), DB: c.Table.DB, Table: c.Table.Name, Key: []string{}}
 			for _, i := range c.Table.Key {
 				row.Key = append(row.Key, c.Table.Columns[i].Name)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/redislink"
@@ -37,7 +38,7 @@ func (t *target) rule(table ddl.Object) config.KeyRule {
 	return config.DefaultKeyRule()
 }
 
-func (t *target) shape(table *change.Table) (s *shape, err error) {
+func (t *target) shape(table *rowcodec.Table) (s *shape, err error) {
 	name := ddl.Object{DB: table.DB, Table: table.Name}
 	s = &shape{rule: t.rule(name), object: plain.NewObject(table), number: t.number(name)}
 	s.namer, err = plain.NewNamer(s.rule.Key, t.flow, table)
@@ -70,7 +71,7 @@ func (t *target) rows(ctx context.Context) plain.Handler {
 }
 
 // checkOwner halts if a key holds a row of another table. The key may be nil.
-func (t *target) checkOwner(ctx context.Context, s *shape, table *change.Table, key []byte) error {
+func (t *target) checkOwner(ctx context.Context, s *shape, table *rowcodec.Table, key []byte) error {
 	db := t.cfg.Redis.Database
 	if key == nil {
 		return nil
@@ -121,7 +122,7 @@ func (t *target) row(ctx context.Context, c *change.Change) error {
 	} else {
 		args := [][]byte{[]byte("HSET"), key}
 		for i, v := range c.After {
-			if column := &c.Table.Columns[i]; v.Kind > change.Null {
+			if column := &c.Table.Columns[i]; v.Kind > rowcodec.Null {
 				text, err := column.AppendText(nil, v)
 				if err != nil {
 					return plain.RefuseValue(column, err)

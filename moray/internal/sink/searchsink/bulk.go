@@ -13,6 +13,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
@@ -46,7 +47,7 @@ func (t *target) index(table ddl.Object) (string, error) {
 	return index, nil
 }
 
-func (t *target) shape(table *change.Table) (s *shape, err error) {
+func (t *target) shape(table *rowcodec.Table) (s *shape, err error) {
 	name := ddl.Object{DB: table.DB, Table: table.Name}
 	s = &shape{object: plain.NewObject(table), owner: plain.Shown(t.cfg.Index, name)}
 	if s.index, err = t.index(name); err == nil {
@@ -66,7 +67,7 @@ type item struct {
 	address
 	source []byte
 	txn    binlog.GTID
-	table  *change.Table
+	table  *rowcodec.Table
 	// listed is set for a document that a search has found, with its routing. Its index is no alias.
 	listed  bool
 	routing string

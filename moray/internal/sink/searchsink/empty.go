@@ -9,7 +9,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
 )
 
@@ -49,7 +49,7 @@ func (b *bulk) empty(ctx context.Context, table ddl.Object) error {
 		return err
 	}
 	shared := !b.cfg.Index.Has(config.BlankDB) || !b.cfg.Index.Has(config.BlankTable)
-	emptied := &change.Table{DB: table.DB, Name: table.Table}
+	emptied := &rowcodec.Table{DB: table.DB, Name: table.Table}
 	err = b.refresh(ctx, index)
 	switch {
 	case hasStatus(err, http.StatusNotFound):

@@ -11,6 +11,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -68,7 +69,7 @@ func (m *memoryTarget) session(t *testing.T, tables ...string) (halt *change.Hal
 	}
 	var txns []*change.Txn
 	for i, table := range tables {
-		c := change.Change{Op: change.Insert, Table: &change.Table{Name: strings.TrimPrefix(table, "-")}}
+		c := change.Change{Op: change.Insert, Table: &rowcodec.Table{Name: strings.TrimPrefix(table, "-")}}
 		if table[0] == '-' {
 			c.Op = change.Delete
 		}

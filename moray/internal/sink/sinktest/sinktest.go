@@ -11,12 +11,13 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // Table is the one that the test writes.
-var Table = &change.Table{DB: "conform", Name: "t", Key: []int{0}, Columns: []change.Column{
-	{Name: "id", Type: change.BigInt}, {Name: "v", Type: change.VarChar, Size: 80, Charset: "utf8mb4"},
+var Table = &rowcodec.Table{DB: "conform", Name: "t", Key: []int{0}, Columns: []rowcodec.Column{
+	{Name: "id", Type: rowcodec.BigInt}, {Name: "v", Type: rowcodec.VarChar, Size: 80, Charset: "utf8mb4"},
 }}
 
 // Target is what a sink writes, with Table in it and empty.
@@ -118,8 +119,8 @@ func id(n int) binlog.GTID {
 	return binlog.GTID{Series: binlog.Series{UUID: binlog.UUID{0xc0}}, Number: int64(n)}
 }
 
-func row(key, v string) change.Row {
-	return change.Row{{Kind: change.Text, Bytes: []byte(key)}, {Kind: change.Text, Bytes: []byte(v)}}
+func row(key, v string) rowcodec.Row {
+	return rowcodec.Row{{Kind: rowcodec.Text, Bytes: []byte(key)}, {Kind: rowcodec.Text, Bytes: []byte(v)}}
 }
 
 func (l *log) add(more bool, changes ...change.Change) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 	"github.com/binweave/binweave/moray/internal/sqldb"
@@ -14,7 +14,7 @@ import (
 
 // plan says how the rows of one version of a table are written.
 type plan struct {
-	from  *change.Table
+	from  *rowcodec.Table
 	to    *sqldb.Table
 	shape sqldb.Shape
 	// places has the source's index for each of the shape's columns.
@@ -43,7 +43,7 @@ func refuseClash(name, rival ddl.Object) error {
 		"give one of them another name with rename, or exclude it", rival)
 }
 
-func (t *target) findOrCreate(ctx context.Context, names *serial.Names, from *change.Table) (*sqldb.Table, error) {
+func (t *target) findOrCreate(ctx context.Context, names *serial.Names, from *rowcodec.Table) (*sqldb.Table, error) {
 	name := ddl.Object{DB: from.DB, Table: from.Name}
 	to, rival, err := t.find(ctx, names, name)
 	if to != nil || err != nil {
@@ -62,7 +62,7 @@ func (t *target) findOrCreate(ctx context.Context, names *serial.Names, from *ch
 	return nil, plain.Refusef("the target lacks it, and does not let it be made: %v; create it there, or give it another name with rename", failure)
 }
 
-func (t *target) plan(ctx context.Context, names *serial.Names, from *change.Table) (*plan, error) {
+func (t *target) plan(ctx context.Context, names *serial.Names, from *rowcodec.Table) (*plan, error) {
 	to, err := t.findOrCreate(ctx, names, from)
 	if err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func (t *target) plan(ctx context.Context, names *serial.Names, from *change.Tab
 		if err != nil {
 			return nil, err
 		}
-		place := slices.IndexFunc(to.Columns, func(other change.Column) bool { return other.Name == name })
+		place := slices.IndexFunc(to.Columns, func(other rowcodec.Column) bool { return other.Name == name })
 		if place < 0 {
 			place = to.Find(name)
 		}
@@ -107,11 +107,11 @@ func (t *target) plan(ctx context.Context, names *serial.Names, from *change.Tab
 }
 
 // values returns a row as parameters. Only the key counts unless whole is set.
-func (p *plan) values(row change.Row, whole bool) (values []any, size int, _ error) {
+func (p *plan) values(row rowcodec.Row, whole bool) (values []any, size int, _ error) {
 	values = make([]any, len(p.places))
 	for n, i := range p.places {
 		c, v := &p.from.Columns[i], row[i]
-		if v.Kind <= change.Null || !whole && !slices.Contains(p.shape.Key, n) {
+		if v.Kind <= rowcodec.Null || !whole && !slices.Contains(p.shape.Key, n) {
 			continue
 		}
 		text, err := c.AppendText([]byte{}, v)

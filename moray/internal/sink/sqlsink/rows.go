@@ -6,6 +6,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
@@ -52,7 +53,7 @@ func (w *writer) walk(b serial.Batch, h plain.Handler) error {
 
 // planTables makes the tables that a batch needs. It runs before the batch's transaction, which MySQL's DDL would commit.
 func (w *writer) planTables(ctx context.Context, b serial.Batch) error {
-	var last *change.Table
+	var last *rowcodec.Table
 	return w.walk(b, plain.Handler{
 		Empty: func(ddl.Object) error { return nil },
 		Row: func(c *change.Change) error {
@@ -69,12 +70,12 @@ func (w *writer) planTables(ctx context.Context, b serial.Batch) error {
 	})
 }
 
-func (w *writer) planFor(ctx context.Context, from *change.Table) (*plan, error) {
+func (w *writer) planFor(ctx context.Context, from *rowcodec.Table) (*plan, error) {
 	name := ddl.Object{DB: from.DB, Table: from.Name}
 	if err := w.mustBeElsewhere(name); err != nil {
 		return nil, err
 	}
-	p, err := w.plans.Get(from, func(t *change.Table) (*plan, error) { return w.target.plan(ctx, w.names, t) })
+	p, err := w.plans.Get(from, func(t *rowcodec.Table) (*plan, error) { return w.target.plan(ctx, w.names, t) })
 	if err != nil {
 		return nil, err
 	} else if owner := w.names.Claim(p.to.ID, name); owner != name {
@@ -162,7 +163,7 @@ func (w *writer) row(ctx context.Context, c *change.Change) error {
 	return nil
 }
 
-func (w *writer) remove(ctx context.Context, row change.Row) error {
+func (w *writer) remove(ctx context.Context, row rowcodec.Row) error {
 	key, _, err := w.plan.values(row, false)
 	if err != nil {
 		return err
@@ -174,7 +175,7 @@ func (w *writer) remove(ctx context.Context, row change.Row) error {
 
 // changeKey updates a row in place, so that its children follow it where a delete would take them along.
 // It reports false if the target lacks the row.
-func (w *writer) changeKey(ctx context.Context, before change.Row, values []any) (bool, error) {
+func (w *writer) changeKey(ctx context.Context, before rowcodec.Row, values []any) (bool, error) {
 	key, _, err := w.plan.values(before, false)
 	if err != nil {
 		return false, err

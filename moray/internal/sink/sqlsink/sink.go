@@ -16,6 +16,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/plain"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
@@ -25,10 +26,10 @@ import (
 const batchSize, batchCount = 4 << 20, 5000
 
 // progressColumns has the record's digest beside it, since not every database compares long texts.
-var progressColumns = []change.Column{
-	{Name: "flow", Type: change.VarChar, Size: 4 * 160, Charset: "utf8mb4"},
-	{Name: "digest", Type: change.VarChar, Size: 64, Charset: "utf8mb4"},
-	{Name: "state", Type: change.Blob, Size: 4, Charset: "utf8mb4"},
+var progressColumns = []rowcodec.Column{
+	{Name: "flow", Type: rowcodec.VarChar, Size: 4 * 160, Charset: "utf8mb4"},
+	{Name: "digest", Type: rowcodec.VarChar, Size: 64, Charset: "utf8mb4"},
+	{Name: "state", Type: rowcodec.Blob, Size: 4, Charset: "utf8mb4"},
 }
 
 // Options is what a sink works with.
@@ -75,7 +76,7 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 		return t.session.QueryRowContext(ctx, t.session.Bind("SELECT state FROM "+t.progress+" WHERE flow = ?"), t.flow).Scan(&found.Record)
 	}
 	if err = read(); sqldb.Refused(err) {
-		failure := t.session.Create(ctx, &change.Table{DB: name[0], Name: name[1], Columns: progressColumns, Key: []int{0}}, false)
+		failure := t.session.Create(ctx, &rowcodec.Table{DB: name[0], Name: name[1], Columns: progressColumns, Key: []int{0}}, false)
 		if err = read(); sqldb.Refused(err) { // another flow may have made it meanwhile
 			return found, change.Haltf(binlog.GTID{}, "", "the flow can neither read %s nor make it: %w; let the account do both", t.progress, errors.Join(err, failure))
 		}

@@ -25,6 +25,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -132,7 +133,7 @@ func entryKey(section string, key []byte) []byte {
 }
 
 // Digest stands for some values in this book. It is never 0.
-func (b *Book) Digest(values ...change.Value) uint64 {
+func (b *Book) Digest(values ...rowcodec.Value) uint64 {
 	sum := xxhash.New()
 	_, _ = sum.WriteString(b.mark.Edition) // it cannot fail
 	for _, v := range values {
@@ -149,7 +150,7 @@ func (b *Book) Has(section string, key []byte, stamp uint64) (bool, error) {
 }
 
 // Put stages a row, unless the target has it as it is.
-func (b *Book) Put(section string, key []byte, table *change.Table, row change.Row, stamp uint64) error {
+func (b *Book) Put(section string, key []byte, table *rowcodec.Table, row rowcodec.Row, stamp uint64) error {
 	key = entryKey(section, key)
 	old, err := b.get(key)
 	entry := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, b.Digest(row...)), stamp)
@@ -165,7 +166,7 @@ func (b *Book) Put(section string, key []byte, table *change.Table, row change.R
 }
 
 // Delete stages the end of a row, of which only the key counts. Unless always is set, the target must have been given it.
-func (b *Book) Delete(section string, key []byte, table *change.Table, row change.Row, always bool) error {
+func (b *Book) Delete(section string, key []byte, table *rowcodec.Table, row rowcodec.Row, always bool) error {
 	key = entryKey(section, key)
 	old, err := b.get(key)
 	if err == nil && (old != nil || always) {
@@ -174,8 +175,8 @@ func (b *Book) Delete(section string, key []byte, table *change.Table, row chang
 	return err
 }
 
-func keyOnly(table *change.Table, row change.Row) change.Row {
-	key := make(change.Row, len(row))
+func keyOnly(table *rowcodec.Table, row rowcodec.Row) rowcodec.Row {
+	key := make(rowcodec.Row, len(row))
 	for _, i := range table.Key {
 		key[i] = row[i]
 	}

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/snapshot"
-	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // MySQL gives a JSON document only as text, in which the kinds of number look
@@ -77,7 +77,7 @@ func (l *loader) findDoubts(ctx context.Context, t *layout, q snapshot.Query) (w
 		scalars = scalars[:0]
 		for column, text := range cells {
 			if text != nil { // a fault is met again in the second reading
-				_, _ = change.PackJSON(text, func(paths []string) ([]string, error) {
+				_, _ = rowcodec.PackJSON(text, func(paths []string) ([]string, error) {
 					for _, path := range paths {
 						scalars = append(scalars, snapshot.Scalar{Column: column, Path: path})
 					}
@@ -116,7 +116,7 @@ func (l *loader) readWindow(ctx context.Context, t *layout, q snapshot.Query, w 
 	}
 	return l.view.Rows(ctx, q, columns, func(cells [][]byte) error {
 		return l.add(t, cells, func(column int, text []byte) ([]byte, error) {
-			return change.PackJSON(text, func(paths []string) (types []string, err error) {
+			return rowcodec.PackJSON(text, func(paths []string) (types []string, err error) {
 				all := earlier
 				if len(cells) > columns {
 					all = slices.Concat(earlier, split(cells[columns]))

@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/snapshot"
 	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/moray/internal/change"
@@ -19,7 +20,7 @@ import (
 // layout is a table as the view has it.
 type layout struct {
 	*source
-	table   *change.Table
+	table   *rowcodec.Table
 	key     []table.KeyPart
 	hasJSON bool
 	// overhead is what a row takes in memory besides its bytes.
@@ -31,17 +32,17 @@ func (c *copier) describe(ctx context.Context, t *source) (*layout, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &layout{source: t, table: &change.Table{DB: t.name.DB, Name: t.name.Table, Key: shape.Key}, key: shape.KeyParts()}
+	l := &layout{source: t, table: &rowcodec.Table{DB: t.name.DB, Name: t.name.Table, Key: shape.Key}, key: shape.KeyParts()}
 	for i, d := range shape.Details {
-		column, err := change.Declare(d.Declared, shape.Columns[i].Charset)
+		column, err := rowcodec.Declare(d.Declared, shape.Columns[i].Charset)
 		if err != nil {
 			return nil, change.Haltf(binlog.GTID{}, t.name.String(), "column %s: %w; exclude the table", shape.Columns[i].Name, err)
 		}
 		column.Name, column.Nullable, column.Generated = shape.Columns[i].Name, d.Nullable, d.Generated
-		l.table.Columns, l.hasJSON = append(l.table.Columns, column), l.hasJSON || column.Type == change.JSON
+		l.table.Columns, l.hasJSON = append(l.table.Columns, column), l.hasJSON || column.Type == rowcodec.JSON
 	}
 	c.history.Complete(l.table)
-	l.overhead = int(unsafe.Sizeof(change.Change{})) + len(shape.Columns)*int(unsafe.Sizeof(change.Value{}))
+	l.overhead = int(unsafe.Sizeof(change.Change{})) + len(shape.Columns)*int(unsafe.Sizeof(rowcodec.Value{}))
 	return l, nil
 }
 
@@ -56,7 +57,7 @@ type loader struct {
 
 	part *change.Txn
 	// values and numbers are what the next rows are cut from.
-	values  []change.Value
+	values  []rowcodec.Value
 	numbers []byte
 }
 
@@ -125,16 +126,16 @@ func (l *loader) add(t *layout, cells [][]byte, documents func(column int, text 
 	}
 	columns := t.table.Columns
 	if len(l.values) < len(columns) {
-		l.values = make([]change.Value, max(len(columns), 1024))
+		l.values = make([]rowcodec.Value, max(len(columns), 1024))
 	}
 	row := l.values[:len(columns):len(columns)]
 	l.values, l.part.Size = l.values[len(columns):], l.part.Size+t.overhead
 	for i := range columns {
-		row[i].Kind, l.part.Size = change.Packed, l.part.Size+len(cells[i])
+		row[i].Kind, l.part.Size = rowcodec.Packed, l.part.Size+len(cells[i])
 		switch {
 		case cells[i] == nil:
-			row[i].Kind = change.Null
-		case columns[i].Type == change.JSON:
+			row[i].Kind = rowcodec.Null
+		case columns[i].Type == rowcodec.JSON:
 			row[i].Bytes, err = documents(i, cells[i])
 			l.part.Size += len(row[i].Bytes)
 		default:
@@ -149,22 +150,22 @@ func (l *loader) add(t *layout, cells [][]byte, documents func(column int, text 
 }
 
 // pack turns a cell of the view into a Packed value.
-func (l *loader) pack(c *change.Column, cell []byte) ([]byte, error) {
+func (l *loader) pack(c *rowcodec.Column, cell []byte) ([]byte, error) {
 	var bits uint64
 	var err error
 	size := c.Size
 	switch {
 	case isStored(c):
 		return cell, nil
-	case c.Type == change.Enum || c.Type == change.Set:
+	case c.Type == rowcodec.Enum || c.Type == rowcodec.Set:
 		bits, err = strconv.ParseUint(string(cell), 10, 64)
-	case c.Type == change.Float || c.Type == change.Double:
+	case c.Type == rowcodec.Float || c.Type == rowcodec.Double:
 		var f float64
 		f, err = strconv.ParseFloat(string(cell), 64)
-		if bits, size = math.Float64bits(f), 8; c.Type == change.Float {
+		if bits, size = math.Float64bits(f), 8; c.Type == rowcodec.Float {
 			bits, size = uint64(math.Float32bits(float32(f))), 4
 		}
-	case c.Type == change.Year: // 0000 arrives as 0, which as text is 2000
+	case c.Type == rowcodec.Year: // 0000 arrives as 0, which as text is 2000
 		bits, err = strconv.ParseUint(string(cell), 10, 16)
 		bits, size = max(bits, 1900)-1900, 1
 	default:
@@ -179,24 +180,24 @@ func (l *loader) pack(c *change.Column, cell []byte) ([]byte, error) {
 }
 
 // isStored reports a column whose cells are its Packed values. BINARY loses its padding in a row image.
-func isStored(c *change.Column) bool {
-	return c.Type == change.Char && c.Charset != change.Binary ||
-		slices.Contains([]change.Type{change.VarChar, change.Blob, change.Geometry, change.Vector}, c.Type)
+func isStored(c *rowcodec.Column) bool {
+	return c.Type == rowcodec.Char && c.Charset != rowcodec.Binary ||
+		slices.Contains([]rowcodec.Type{rowcodec.VarChar, rowcodec.Blob, rowcodec.Geometry, rowcodec.Vector}, c.Type)
 }
 
 // cell is the inverse of pack, for a value of a key.
-func cell(c *change.Column, v change.Value) ([]byte, error) {
+func cell(c *rowcodec.Column, v rowcodec.Value) ([]byte, error) {
 	var padded [8]byte
 	copy(padded[:], v.Bytes)
 	bits := binary.LittleEndian.Uint64(padded[:])
 	switch {
-	case v.Kind != change.Packed:
+	case v.Kind != rowcodec.Packed:
 		return nil, fmt.Errorf("the log does not give the row's %s", c.Name)
 	case isStored(c):
 		return v.Bytes, nil
-	case c.Type == change.Enum || c.Type == change.Set:
+	case c.Type == rowcodec.Enum || c.Type == rowcodec.Set:
 		return strconv.AppendUint(nil, bits, 10), nil
-	case c.Type == change.Float:
+	case c.Type == rowcodec.Float:
 		return strconv.AppendFloat(nil, float64(math.Float32frombits(uint32(bits))), 'e', -1, 64), nil
 	}
 	return c.AppendText(nil, v)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
@@ -25,7 +26,7 @@ type replica struct {
 	tables  map[string]map[string]int
 }
 
-func image(t *change.Table, row change.Row) (text string) {
+func image(t *rowcodec.Table, row rowcodec.Row) (text string) {
 	for i, v := range row {
 		if t.Columns[i].Name != "" && !strings.HasPrefix(t.Columns[i].Name, "!hidden!") {
 			text += fmt.Sprintf("%s=%d:%x ", t.Columns[i].Name, v.Kind, v.Bytes)

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/progress"
@@ -20,7 +21,7 @@ type mappedTable struct {
 	// own marks Moray's tables, and selected those that the flow carries.
 	own, selected bool
 	// table is looked up at the first row, since a statement also maps tables that it might write.
-	table *change.Table
+	table *rowcodec.Table
 }
 
 // mapping is a table of the current statement.
@@ -86,7 +87,7 @@ func (s *stream) rows(ctx context.Context, e binlog.Event) (err error) {
 	if t.part.Changes, err = s.decode(t.part.Changes, m.table, slices.Clone(e)); err != nil {
 		return change.Haltf(binlog.GTID{}, m.table.String(), "%w; apply the transaction by hand, and `binweave moray skip` it", err)
 	}
-	each := int(unsafe.Sizeof(change.Change{})) + 2*len(m.table.Columns)*int(unsafe.Sizeof(change.Value{}))
+	each := int(unsafe.Sizeof(change.Change{})) + 2*len(m.table.Columns)*int(unsafe.Sizeof(rowcodec.Value{}))
 	t.part.Size += len(e) + (len(t.part.Changes)-before)*each
 	return nil
 }
@@ -118,7 +119,7 @@ func (s *stream) readMarks(e binlog.Event) error {
 }
 
 // decode appends the changes of a rows event, which refer to its bytes.
-func (s *stream) decode(changes []change.Change, table *change.Table, e binlog.Event) ([]change.Change, error) {
+func (s *stream) decode(changes []change.Change, table *rowcodec.Table, e binlog.Event) ([]change.Change, error) {
 	r, err := binlog.ParseRows(e)
 	if err != nil {
 		return nil, err
@@ -158,9 +159,9 @@ func (s *stream) decode(changes []change.Change, table *change.Table, e binlog.E
 	return changes, nil
 }
 
-func (s *stream) newRow(columns int) change.Row {
+func (s *stream) newRow(columns int) rowcodec.Row {
 	if len(s.values) < columns {
-		s.values = make([]change.Value, max(columns, 128))
+		s.values = make([]rowcodec.Value, max(columns, 128))
 	}
 	row := s.values[:columns:columns]
 	s.values = s.values[columns:]
@@ -168,11 +169,11 @@ func (s *stream) newRow(columns int) change.Row {
 }
 
 // resolvePatches makes whole documents of a partial update's, where the old ones are logged.
-func resolvePatches(before, after change.Row) (err error) {
+func resolvePatches(before, after rowcodec.Row) (err error) {
 	for i := range after {
-		if after[i].Kind == change.Patch && before[i].Kind == change.Packed {
-			after[i].Kind = change.Packed
-			if after[i].Bytes, err = change.ApplyPatch(before[i].Bytes, after[i].Bytes); err != nil {
+		if after[i].Kind == rowcodec.Patch && before[i].Kind == rowcodec.Packed {
+			after[i].Kind = rowcodec.Packed
+			if after[i].Bytes, err = rowcodec.ApplyPatch(before[i].Bytes, after[i].Bytes); err != nil {
 				return err
 			}
 		}
@@ -180,9 +181,9 @@ func resolvePatches(before, after change.Row) (err error) {
 	return nil
 }
 
-func incomplete(table *change.Table, before, after change.Row) bool {
+func incomplete(table *rowcodec.Table, before, after rowcodec.Row) bool {
 	for i, v := range after {
-		if v.Kind == change.Patch || v.Kind == change.Absent && (before == nil || before[i].Kind == change.Absent) && !table.Columns[i].Generated {
+		if v.Kind == rowcodec.Patch || v.Kind == rowcodec.Absent && (before == nil || before[i].Kind == rowcodec.Absent) && !table.Columns[i].Generated {
 			return true
 		}
 	}

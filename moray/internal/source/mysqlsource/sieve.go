@@ -10,6 +10,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/moray/internal/change"
 )
@@ -42,7 +43,7 @@ type stretches struct {
 	places []int
 }
 
-func (s *sieve) stretchesOf(t *change.Table) *stretches {
+func (s *sieve) stretchesOf(t *rowcodec.Table) *stretches {
 	planned := s.plan.named[s.fold(ddl.Object{DB: t.DB, Table: t.Name})]
 	if s.tables[planned] == nil {
 		s.tables[planned] = s.plan.stretches(planned)
@@ -114,7 +115,7 @@ func (s *sieve) sift(txns []*change.Txn) error {
 func (s *sieve) collect(t *change.Txn, asked map[*stretches]bool) error {
 	for _, c := range t.Changes {
 		all := s.stretchesOf(c.Table)
-		for _, row := range []change.Row{c.Before, c.After} {
+		for _, row := range []rowcodec.Row{c.Before, c.After} {
 			if row == nil || all.bounds == nil {
 				continue
 			}
@@ -128,7 +129,7 @@ func (s *sieve) collect(t *change.Txn, asked map[*stretches]bool) error {
 	return nil
 }
 
-func keyOf(c change.Change, row change.Row, parts []table.KeyPart) (key table.Cells, err error) {
+func keyOf(c change.Change, row rowcodec.Row, parts []table.KeyPart) (key table.Cells, err error) {
 	key = make(table.Cells, len(parts))
 	for n, part := range parts {
 		i := c.Table.Find(part.Name)
@@ -136,7 +137,7 @@ func keyOf(c change.Change, row change.Row, parts []table.KeyPart) (key table.Ce
 			return nil, fmt.Errorf("column %s is gone", part.Name)
 		}
 		v := row[i]
-		if v.Kind == change.Absent && c.Before != nil {
+		if v.Kind == rowcodec.Absent && c.Before != nil {
 			v = c.Before[i]
 		}
 		if key[n], err = cell(&c.Table.Columns[i], v); err != nil {
@@ -192,7 +193,7 @@ func compareIntegers(a, b []byte) int {
 }
 
 // next returns the stretch of the next row image, in the order of collect.
-func (all *stretches) next(row change.Row) stretch {
+func (all *stretches) next(row rowcodec.Row) stretch {
 	if row == nil {
 		return stretch{}
 	} else if all.bounds == nil {
@@ -240,10 +241,10 @@ func (s *sieve) filter(t *change.Txn) error {
 // completeAfter makes an update's new row one that can be inserted.
 func completeAfter(c change.Change) error {
 	for i := range c.Before {
-		if c.After[i].Kind == change.Absent {
+		if c.After[i].Kind == rowcodec.Absent {
 			c.After[i] = c.Before[i]
 		}
-		if kind := c.After[i].Kind; kind == change.Patch || kind == change.Absent && !c.Table.Columns[i].Generated {
+		if kind := c.After[i].Kind; kind == rowcodec.Patch || kind == rowcodec.Absent && !c.Table.Columns[i].Generated {
 			return errors.New("an update moves a row into the part that is copied, and the log does not have all of its columns")
 		}
 	}

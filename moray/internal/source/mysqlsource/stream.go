@@ -11,6 +11,7 @@ import (
 	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/record"
 	"github.com/binweave/binweave/moray/internal/change"
@@ -42,7 +43,7 @@ type stream struct {
 	tables map[string]*mappedTable
 	txn    reading
 	// values is what the next rows are cut from.
-	values []change.Value
+	values []rowcodec.Value
 
 	unsent     []*change.Txn
 	unsentSize int

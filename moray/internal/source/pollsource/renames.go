@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
 
 // seenColumn is a column's name and its former ones, in lower case.
@@ -16,7 +16,7 @@ type seenColumn struct {
 // followRenames gives columns their former names, so that filters and scripts keep hiding what they hid, and returns
 // what to remember. A poll sees no DDL, only that some names have gone and others have come. If there are as many
 // of each, they are paired in order. Otherwise each new column may be any of those that have gone.
-func followRenames(seen []seenColumn, columns []change.Column) []seenColumn {
+func followRenames(seen []seenColumn, columns []rowcodec.Column) []seenColumn {
 	now := make([]seenColumn, len(columns))
 	gone := slices.Clone(seen)
 	var added []int

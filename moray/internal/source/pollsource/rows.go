@@ -10,11 +10,12 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // each reads the key and the wanted columns of some rows.
-func (t *table) each(ctx context.Context, where string, wanted func(column int) bool, visit func(key []byte, row change.Row) error) error {
+func (t *table) each(ctx context.Context, where string, wanted func(column int) bool, visit func(key []byte, row rowcodec.Row) error) error {
 	var reads []string
 	var places []int
 	var cells []any
@@ -32,13 +33,13 @@ func (t *table) each(ctx context.Context, where string, wanted func(column int) 
 		if err := rows.Scan(cells...); err != nil {
 			return err
 		}
-		row := make(change.Row, len(t.rows.Columns))
+		row := make(rowcodec.Row, len(t.rows.Columns))
 		for n, i := range places {
 			row[i] = valueOf(&t.rows.Columns[i], cells[n].(*sql.Null[string]))
 		}
 		var key []byte
 		for _, i := range t.rows.Key {
-			if row[i].Kind == change.Null {
+			if row[i].Kind == rowcodec.Null {
 				return change.Haltf(binlog.GTID{}, t.name, "a row has NULL in %s, which is in its key; give it a value, or name another key", t.rows.Columns[i].Name)
 			}
 			key = append(binary.AppendUvarint(key, uint64(len(row[i].Bytes))), row[i].Bytes...)
@@ -51,41 +52,41 @@ func (t *table) each(ctx context.Context, where string, wanted func(column int) 
 }
 
 // valueOf gives what Db2 and Oracle spell in ways of their own as MySQL does.
-func valueOf(c *change.Column, cell *sql.Null[string]) change.Value {
+func valueOf(c *rowcodec.Column, cell *sql.Null[string]) rowcodec.Value {
 	text := cell.V
 	switch digits := strings.TrimPrefix(text, "-"); {
 	case !cell.Valid:
-		return change.Value{Kind: change.Null}
-	case c.Type == change.Decimal && strings.HasPrefix(digits, "."):
+		return rowcodec.Value{Kind: rowcodec.Null}
+	case c.Type == rowcodec.Decimal && strings.HasPrefix(digits, "."):
 		text = strings.Replace(text, ".", "0.", 1)
-	case c.Type == change.TinyInt && text == "true":
+	case c.Type == rowcodec.TinyInt && text == "true":
 		text = "1"
-	case c.Type == change.TinyInt && text == "false":
+	case c.Type == rowcodec.TinyInt && text == "false":
 		text = "0"
 	}
-	return change.Value{Kind: change.Text, Bytes: []byte(text)}
+	return rowcodec.Value{Kind: rowcodec.Text, Bytes: []byte(text)}
 }
 
 // rowOf returns a row with only a key, as each has written it.
-func (t *table) rowOf(key []byte) (_ change.Row, fits bool) {
-	row := make(change.Row, len(t.rows.Columns))
+func (t *table) rowOf(key []byte) (_ rowcodec.Row, fits bool) {
+	row := make(rowcodec.Row, len(t.rows.Columns))
 	for _, i := range t.rows.Key {
 		n, size := binary.Uvarint(key)
 		if size <= 0 {
 			return nil, false
 		}
-		row[i], key = change.Value{Kind: change.Text, Bytes: key[size:][:n]}, key[size:][n:]
+		row[i], key = rowcodec.Value{Kind: rowcodec.Text, Bytes: key[size:][:n]}, key[size:][n:]
 	}
 	return row, len(key) == 0
 }
 
 // stampOf returns the zero time for NULL, and for what is no time, such as infinity.
-func (t *table) stampOf(row change.Row) time.Time {
+func (t *table) stampOf(row rowcodec.Row) time.Time {
 	stamp, _ := time.Parse(time.DateTime, string(row[t.stamp].Bytes))
 	return stamp
 }
 
 // isDeleted reports a flag that is set: to anything but NULL, zeros, or a word for no.
-func (t *table) isDeleted(row change.Row) bool {
+func (t *table) isDeleted(row rowcodec.Row) bool {
 	return t.flag >= 0 && !slices.Contains([]string{"", "n", "no", "f", "false"}, string(bytes.ToLower(bytes.Trim(row[t.flag].Bytes, "0.-: "))))
 }

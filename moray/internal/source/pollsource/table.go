@@ -11,6 +11,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/source/book"
 	"github.com/binweave/binweave/moray/internal/sqldb"
@@ -27,7 +28,7 @@ type table struct {
 
 	found *sqldb.Table
 	// rows is the table as the flow knows it. stamp and flag index its columns, or are -1.
-	rows        *change.Table
+	rows        *rowcodec.Table
 	stamp, flag int
 
 	copied, warned bool
@@ -55,7 +56,7 @@ func (t *table) describe(ctx context.Context) error {
 	if found == nil {
 		return halt("the source has no such table that the account may read; correct its name, or grant SELECT")
 	}
-	rows := &change.Table{DB: t.cfg.Schema, Name: t.cfg.Name, Columns: slices.Clone(found.Columns), Key: found.Key}
+	rows := &rowcodec.Table{DB: t.cfg.Schema, Name: t.cfg.Name, Columns: slices.Clone(found.Columns), Key: found.Key}
 	for _, name := range append([]string{t.cfg.Timestamp, t.cfg.Deleted}, t.cfg.Key...) {
 		if name != "" && rows.Find(name) < 0 {
 			return halt("it has no column %s; correct the name", name)
@@ -68,7 +69,7 @@ func (t *table) describe(ctx context.Context) error {
 		}
 	}
 	t.stamp, t.flag = rows.Find(t.cfg.Timestamp), rows.Find(t.cfg.Deleted)
-	if kind := rows.Columns[t.stamp].Type; kind != change.DateTime && kind != change.Timestamp {
+	if kind := rows.Columns[t.stamp].Type; kind != rowcodec.DateTime && kind != rowcodec.Timestamp {
 		return halt("column %s does not hold a date with a time; name one that does as timestamp", t.cfg.Timestamp)
 	} else if len(rows.Key) == 0 {
 		return halt("it has no primary key; name the columns that tell its rows apart as key")
@@ -169,7 +170,7 @@ func (t *table) scan(ctx context.Context, from, clock time.Time, seen *book.Seen
 	if from.Year() > 1 {
 		where = " WHERE " + t.session.Quote(t.rows.Columns[t.stamp].Name) + " >= TIMESTAMP '" + from.Format(time.DateTime) + "'"
 	}
-	err := t.each(ctx, where, func(int) bool { return true }, func(key []byte, row change.Row) (err error) {
+	err := t.each(ctx, where, func(int) bool { return true }, func(key []byte, row rowcodec.Row) (err error) {
 		if stamp := t.stampOf(row); stamp.After(newest) && !stamp.After(clock) {
 			newest = stamp
 		} else if stamp.Sub(clock) > time.Minute && !t.warned {
@@ -194,13 +195,13 @@ func (t *table) scan(ctx context.Context, from, clock time.Time, seen *book.Seen
 func (t *table) compare(ctx context.Context, clock time.Time) error {
 	var seen book.Seen
 	reach, missed := t.mark.Add(-t.flow.Source.Poll.Overlap), 0
-	err := t.each(ctx, "", func(i int) bool { return i == t.stamp || i == t.flag }, func(key []byte, row change.Row) error {
+	err := t.each(ctx, "", func(i int) bool { return i == t.stamp || i == t.flag }, func(key []byte, row rowcodec.Row) error {
 		if t.isDeleted(row) {
 			return nil
 		}
 		seen.Add(key)
 		has, err := t.book.Has(t.name, key, t.book.Digest(row[t.stamp]))
-		if !has && (t.stampOf(row).Before(reach) || row[t.stamp].Kind == change.Null) {
+		if !has && (t.stampOf(row).Before(reach) || row[t.stamp].Kind == rowcodec.Null) {
 			missed++
 		}
 		return err

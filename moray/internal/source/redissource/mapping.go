@@ -14,7 +14,7 @@ import (
 
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/redislink"
 )
 
@@ -22,25 +22,25 @@ import (
 type mapping struct {
 	config.KeyTable
 	form  *regexp.Regexp
-	table *change.Table
+	table *rowcodec.Table
 }
 
-func keyColumn(name string) change.Column {
-	return change.Column{Name: name, Type: change.VarChar, Size: 4 * 512, Charset: "utf8mb4"}
+func keyColumn(name string) rowcodec.Column {
+	return rowcodec.Column{Name: name, Type: rowcodec.VarChar, Size: 4 * 512, Charset: "utf8mb4"}
 }
 
-func textColumn(name string) change.Column {
-	return change.Column{Name: name, Type: change.Blob, Size: 4, Charset: "utf8mb4", Nullable: true}
+func textColumn(name string) rowcodec.Column {
+	return rowcodec.Column{Name: name, Type: rowcodec.Blob, Size: 4, Charset: "utf8mb4", Nullable: true}
 }
 
 func newMappings(tables []config.KeyTable) (all []mapping) {
 	if len(tables) == 0 {
-		return []mapping{{table: &change.Table{DB: "redis", Name: "keys", Key: []int{0, 1}, Columns: []change.Column{
-			{Name: "db", Type: change.Int}, keyColumn("name"), textColumn("type"), textColumn("value"), {Name: "expires", Type: change.Timestamp, Nullable: true},
+		return []mapping{{table: &rowcodec.Table{DB: "redis", Name: "keys", Key: []int{0, 1}, Columns: []rowcodec.Column{
+			{Name: "db", Type: rowcodec.Int}, keyColumn("name"), textColumn("type"), textColumn("value"), {Name: "expires", Type: rowcodec.Timestamp, Nullable: true},
 		}}}}
 	}
 	for _, t := range tables {
-		form, table := "^", &change.Table{DB: t.DB, Name: t.Table}
+		form, table := "^", &rowcodec.Table{DB: t.DB, Name: t.Table}
 		for _, p := range t.Keys.Pieces() {
 			if form += regexp.QuoteMeta(p.Text); p.Blank != "" {
 				form, table.Key, table.Columns = form+"([^:]+)", append(table.Key, len(table.Key)), append(table.Columns, keyColumn(p.Blank))
@@ -57,10 +57,10 @@ func newMappings(tables []config.KeyTable) (all []mapping) {
 	return all
 }
 
-func text(s string) change.Value { return change.Value{Kind: change.Text, Bytes: []byte(s)} }
+func text(s string) rowcodec.Value { return rowcodec.Value{Kind: rowcodec.Text, Bytes: []byte(s)} }
 
 // match returns the first mapping that fits a key, and a row with the key's columns.
-func match(all []mapping, k key) (*mapping, change.Row) {
+func match(all []mapping, k key) (*mapping, rowcodec.Row) {
 	for i := range all {
 		m, parts := &all[i], []string{"", strconv.Itoa(k.DB), k.Name}
 		if m.form != nil {
@@ -68,7 +68,7 @@ func match(all []mapping, k key) (*mapping, change.Row) {
 				continue
 			}
 		}
-		row := make(change.Row, len(m.table.Columns))
+		row := make(rowcodec.Row, len(m.table.Columns))
 		for i, part := range parts[1:] {
 			row[i] = text(part)
 		}
@@ -135,7 +135,7 @@ func fetch(ctx context.Context, client *redislink.Client, history binlog.UUID, k
 }
 
 // fill completes a row. Its error goes on from the key's name.
-func (m *mapping) fill(row change.Row, v value) error {
+func (m *mapping) fill(row rowcodec.Row, v value) error {
 	rest := row[len(m.table.Key):]
 	if len(m.Fields) > 0 {
 		if v.kind != "hash" {
@@ -143,7 +143,7 @@ func (m *mapping) fill(row change.Row, v value) error {
 		}
 		fields := pairs(v.content)
 		for i, name := range m.Fields {
-			if rest[i].Kind = change.Null; fields[name] != nil {
+			if rest[i].Kind = rowcodec.Null; fields[name] != nil {
 				rest[i] = text(fields[name].(string))
 			}
 		}
@@ -152,7 +152,7 @@ func (m *mapping) fill(row change.Row, v value) error {
 	whole, err := v.whole()
 	if m.form != nil {
 		rest[0] = text(whole)
-	} else if rest[0], rest[1], rest[2].Kind = text(v.kind), text(whole), change.Null; !v.expires.IsZero() {
+	} else if rest[0], rest[1], rest[2].Kind = text(v.kind), text(whole), rowcodec.Null; !v.expires.IsZero() {
 		rest[2] = text(v.expires.UTC().Format(time.DateTime))
 	}
 	return err

@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -90,7 +91,7 @@ func parse(text []byte) (*change.Txn, error) {
 		}
 		return nil, fmt.Errorf("%s; write it like %s", strings.TrimPrefix(err.Error(), "json: "), Example)
 	}
-	c := change.Change{Op: change.Update, Table: &change.Table{DB: cmp.Or(s.DB, "test"), Name: cmp.Or(s.Table, "test")}}
+	c := change.Change{Op: change.Update, Table: &rowcodec.Table{DB: cmp.Or(s.DB, "test"), Name: cmp.Or(s.Table, "test")}}
 	if s.Before == nil {
 		c.Op = change.Insert
 	} else if s.After == nil {
@@ -107,30 +108,30 @@ func parse(text []byte) (*change.Txn, error) {
 }
 
 // widths lists types so that each can show the values of those before it.
-var widths = []change.Type{change.BigInt, change.Double, change.Decimal, change.JSON, change.Blob}
+var widths = []rowcodec.Type{rowcodec.BigInt, rowcodec.Double, rowcodec.Decimal, rowcodec.JSON, rowcodec.Blob}
 
-func typeOf(value []byte) change.Type {
+func typeOf(value []byte) rowcodec.Type {
 	switch {
 	case value[0] == '"':
-		return change.Blob
+		return rowcodec.Blob
 	case value[0] == '{' || value[0] == '[':
-		return change.JSON
+		return rowcodec.JSON
 	case value[0] > '9': // true, false, null
 	case bytes.ContainsAny(value, "eE"):
-		return change.Double
+		return rowcodec.Double
 	case bytes.ContainsRune(value, '.'):
-		return change.Decimal
+		return rowcodec.Decimal
 	}
-	return change.BigInt
+	return rowcodec.BigInt
 }
 
-func (s *sample) declare(t *change.Table) error {
+func (s *sample) declare(t *rowcodec.Table) error {
 	for _, r := range []row{s.Before, s.After} {
 		seen := map[int]bool{}
 		for _, f := range r {
 			i, kind := t.Find(f.name), typeOf(f.value)
 			if i < 0 {
-				i, t.Columns = len(t.Columns), append(t.Columns, change.Column{Name: f.name, Type: kind, Nullable: true})
+				i, t.Columns = len(t.Columns), append(t.Columns, rowcodec.Column{Name: f.name, Type: kind, Nullable: true})
 			} else if slices.Index(widths, kind) > slices.Index(widths, t.Columns[i].Type) {
 				t.Columns[i].Type = kind
 			}
@@ -141,7 +142,7 @@ func (s *sample) declare(t *change.Table) error {
 		}
 	}
 	if s.Key == nil { // the table has some key that the sample does not show
-		t.Key, t.Columns = []int{len(t.Columns)}, append(t.Columns, change.Column{Generated: true})
+		t.Key, t.Columns = []int{len(t.Columns)}, append(t.Columns, rowcodec.Column{Generated: true})
 	}
 	for _, name := range s.Key {
 		if t.Key = append(t.Key, t.Find(name)); t.Find(name) < 0 {
@@ -151,16 +152,16 @@ func (s *sample) declare(t *change.Table) error {
 	return nil
 }
 
-func (r row) values(t *change.Table) change.Row {
+func (r row) values(t *rowcodec.Table) rowcodec.Row {
 	if r == nil {
 		return nil
 	}
-	values := make(change.Row, len(t.Columns))
+	values := make(rowcodec.Row, len(t.Columns))
 	for _, f := range r {
 		text := string(f.value)
 		switch text {
 		case "null":
-			values[t.Find(f.name)].Kind = change.Null
+			values[t.Find(f.name)].Kind = rowcodec.Null
 			continue
 		case "true":
 			text = "1"
@@ -170,13 +171,13 @@ func (r row) values(t *change.Table) change.Row {
 		var printed []byte
 		if text[0] == '"' {
 			_ = json.Unmarshal(f.value, &text) // the decoder has checked it
-		} else if typeOf(f.value) == change.JSON {
-			column := change.Column{Type: change.JSON, Size: 4}
+		} else if typeOf(f.value) == rowcodec.JSON {
+			column := rowcodec.Column{Type: rowcodec.JSON, Size: 4}
 			if packed, err := column.Pack(f.value); err == nil {
-				printed, _ = column.AppendText(nil, change.Value{Kind: change.Packed, Bytes: packed})
+				printed, _ = column.AppendText(nil, rowcodec.Value{Kind: rowcodec.Packed, Bytes: packed})
 			}
 		}
-		values[t.Find(f.name)] = change.Value{Kind: change.Text, Bytes: []byte(cmp.Or(string(printed), text))}
+		values[t.Find(f.name)] = rowcodec.Value{Kind: rowcodec.Text, Bytes: []byte(cmp.Or(string(printed), text))}
 	}
 	return values
 }
@@ -184,10 +185,10 @@ func (r row) values(t *change.Table) change.Row {
 // Format returns a change that stems from a sample as one line.
 func Format(c change.Change) string {
 	line := fmt.Sprintf(`{"op": "%s", "db": %s, "table": %s`, c.Op, quote(c.Table.DB), quote(c.Table.Name))
-	for i, r := range []change.Row{c.Before, c.After} {
+	for i, r := range []rowcodec.Row{c.Before, c.After} {
 		var fields []string
 		for j, v := range r {
-			if column := &c.Table.Columns[j]; v.Kind != change.Absent {
+			if column := &c.Table.Columns[j]; v.Kind != rowcodec.Absent {
 				fields = append(fields, quote(column.Name)+": "+formatValue(column.Type, v))
 			}
 		}
@@ -198,12 +199,12 @@ func Format(c change.Change) string {
 	return line + "}"
 }
 
-func formatValue(column change.Type, v change.Value) string {
+func formatValue(column rowcodec.Type, v rowcodec.Value) string {
 	text := string(v.Bytes)
-	if v.Kind == change.Null {
+	if v.Kind == rowcodec.Null {
 		return "null"
-	} else if column != change.Blob && json.Valid(v.Bytes) && text == strings.TrimSpace(text) && !strings.ContainsAny(text, "\r\n") &&
-		text[0] != '"' && (column == change.JSON) == (typeOf(v.Bytes) == change.JSON) && (column == change.JSON || text[0] <= '9') {
+	} else if column != rowcodec.Blob && json.Valid(v.Bytes) && text == strings.TrimSpace(text) && !strings.ContainsAny(text, "\r\n") &&
+		text[0] != '"' && (column == rowcodec.JSON) == (typeOf(v.Bytes) == rowcodec.JSON) && (column == rowcodec.JSON || text[0] <= '9') {
 		return text
 	}
 	return quote(text)

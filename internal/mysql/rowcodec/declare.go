@@ -1,4 +1,4 @@
-package change
+package rowcodec
 
 import (
 	"fmt"
@@ -32,7 +32,7 @@ var (
 // Declare returns the column of a type as information_schema.COLUMNS spells it
 // in COLUMN_TYPE, such as "decimal(10,2) unsigned", and of its character set or "".
 func Declare(columnType, charset string) (Column, error) {
-	unknown := refuse([]byte(columnType), "is not a column type that Moray knows")
+	unknown := refuse([]byte(columnType), "is not a column type that binweave knows")
 	m := typeSyntax.FindStringSubmatch(columnType)
 	if m == nil {
 		return Column{}, unknown
@@ -57,7 +57,7 @@ func Declare(columnType, charset string) (Column, error) {
 			c.Charset = "utf8mb3"
 		}
 		if charsets[c.Charset] == nil && c.Charset != UnknownCharset {
-			return Column{}, fmt.Errorf("%q is not a character set that Moray knows", charset)
+			return Column{}, fmt.Errorf("%q is not a character set that binweave knows", charset)
 		} else if c.Type != Blob {
 			c.Size *= c.charset().widest
 		}

@@ -1,4 +1,4 @@
-package change
+package rowcodec
 
 // maxDimensions is those of the widest VECTOR.
 const maxDimensions = 16383

@@ -1,4 +1,4 @@
-package change
+package rowcodec
 
 import (
 	"bytes"
@@ -54,7 +54,7 @@ func (c *Column) appendString(dst, b []byte) ([]byte, error) {
 		}
 		r, ok := decode(b[:n])
 		if !ok {
-			return dst, fmt.Errorf("the character 0x%x of character set %s has no Unicode form that Moray is sure of", b[:n], c.Charset)
+			return dst, fmt.Errorf("the character 0x%x of character set %s has no Unicode form that binweave is sure of", b[:n], c.Charset)
 		}
 		dst, b = utf8.AppendRune(dst, r), b[n:]
 	}
@@ -72,7 +72,7 @@ func (c *Column) packString(text []byte) ([]byte, error) {
 	for _, r := range string(text) {
 		char, ok := encode(r)
 		if !ok {
-			return nil, fmt.Errorf("the character %#U has no form in character set %s that Moray is sure of", r, c.Charset)
+			return nil, fmt.Errorf("the character %#U has no form in character set %s that binweave is sure of", r, c.Charset)
 		}
 		b = append(b, char...)
 	}
