@@ -64,12 +64,13 @@ CREATE TABLE page (url VARCHAR(1000) NOT NULL, code INT NOT NULL UNIQUE, PRIMARY
 CREATE TABLE blob_key (b BLOB, n INT, PRIMARY KEY (b(4), n)); INSERT INTO blob_key VALUES (x'00ff00ff00', 1);
 CREATE TABLE by_unique (a INT NULL UNIQUE, b INT NOT NULL, UNIQUE (b)); INSERT INTO by_unique VALUES (NULL, 1), (NULL, 2);
 SET sql_generate_invisible_primary_key = 1; CREATE TABLE hidden_key (n INT); INSERT INTO hidden_key VALUES (1), (1);
+CREATE TABLE local (ts TIMESTAMP(1) PRIMARY KEY, day DATE AS (DATE(ts)) VIRTUAL); INSERT INTO local (ts) VALUES ('2024-01-02 03:00:00.5');
 CREATE TABLE kinds (id INT(5) ZEROFILL PRIMARY KEY, b BINARY(4), c CHAR(4), f FLOAT, fm FLOAT(7, 3), y YEAR, bits BIT(9), n DECIMAL(6, 2) ZEROFILL, t TIME(2), j JSON);
 INSERT INTO kinds VALUES (1, x'0100', 'a  ', 1.2345678, 1.5, 0, b'100000001', 1.5, '-01:02:03.40', JSON_ARRAY(1.50, 1.5e0, CAST('2024-01-02' AS DATE), x'ff', 18446744073709551615));`
 
 func TestMoraySnapshotAndStreamGiveTheSameRows(t *testing.T) {
 	t.Parallel()
-	source, cache := startServer(t, "", "--show-gipk-in-create-table-and-information-schema=OFF"), startRedis(t)
+	source, cache := startServer(t, "", "--show-gipk-in-create-table-and-information-schema=OFF", "--default-time-zone=+08:00"), startRedis(t)
 	playScript(t, source, disputedValues)
 	into := func(name string, database int) object {
 		sink := redisAt(cache.Port).with("database", database).with("keys", []object{{"format": "json"}})
@@ -79,7 +80,7 @@ func TestMoraySnapshotAndStreamGiveTheSameRows(t *testing.T) {
 	w.waitFor("stream", executed(t, source))
 	w.waitFor("copy", executed(t, source))
 	streamed, copied := redisStrings(t, cache, 1), redisStrings(t, cache, 2)
-	if len(streamed) != 12 || !maps.Equal(streamed, copied) {
+	if len(streamed) != 13 || !maps.Equal(streamed, copied) {
 		t.Errorf("by stream:\n%s\nby snapshot:\n%s", fmt.Sprint(streamed), fmt.Sprint(copied))
 	}
 	wantWords(t, copied["d:vote:1"], "👍", "🔥,new", "😀")

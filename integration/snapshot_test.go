@@ -180,7 +180,7 @@ func TestDDLDuringASnapshotMakesItStartAgain(t *testing.T) {
 			var errDDL error
 			done := false
 			wire.arm(false, func(_ *server, s string) bool {
-				if strings.Contains(s, "SHOW FULL COLUMNS") && !done {
+				if strings.Contains(s, "SELECT 1 FROM `shop`.") && !done { // just before the first table is read
 					done, errDDL = true, node.Exec(ddl)
 				}
 				return false

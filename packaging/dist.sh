@@ -21,7 +21,7 @@ for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64};
   name=binweave_${VERSION}_${os}_$arch
   mkdir -p "$work/$name/completions"
   GOOS=$os GOARCH=$arch build "$work/$name/binweave"
-  cp -R LICENSE README.md CONTRIBUTING.md docs examples "$work/$name"
+  cp -R LICENSE README.md CHANGELOG.md CONTRIBUTING.md docs examples "$work/$name"
   for shell in bash zsh fish; do
     "$work/native" completion "$shell" >"$work/$name/completions/binweave.$shell"
   done

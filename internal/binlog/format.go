@@ -53,7 +53,7 @@ type Format struct {
 }
 
 // ErrUnsupported marks a log or server that is not MySQL 5.7 or later.
-var ErrUnsupported = errors.New("binweave reads MySQL 5.7 to 9.x only")
+var ErrUnsupported = errors.New("binweave reads only the binlogs of MySQL 5.7 and later")
 
 // ErrChecksum marks an event whose bytes do not match its CRC32.
 var ErrChecksum = errors.New("bad checksum")

@@ -5,7 +5,7 @@ import "strconv"
 // Type is the kind of an event.
 type Type uint8
 
-// The event types that MySQL 5.7 to 9.x write or send.
+// The event types that MySQL 5.7 and later write or send.
 const (
 	TypeQuery             Type = 2
 	TypeStop              Type = 3

@@ -24,6 +24,8 @@ type frozen struct {
 	opts    ViewOptions
 	instant Instant
 	parts   []*part
+	// unlocked lets volatile tables be read without a lock, for as long as nothing commits on their node.
+	unlocked bool
 	// tables has a table's definition on each part that gives it, and nil for the others.
 	tables map[seqevent.Unit][]*object
 	// shapes keeps each *table.Table once it is read.
@@ -62,14 +64,15 @@ func (f *frozen) close() {
 	}
 }
 
-func (f *frozen) ofCluster(ctx context.Context, c *cluster.Cluster) error {
+// ofCluster returns all that the nodes had executed at the instant.
+func (f *frozen) ofCluster(ctx context.Context, c *cluster.Cluster, req Request) (*binlog.GTIDSet, error) {
 	sources, err := c.OpenSources(ctx, cluster.ToSnapshot)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	f.sessions = append(f.sessions, sources.All...)
 	var set *binlog.GTIDSet
-	f.parts, set, err = freezeCluster(ctx, c, sources, Request{}, func(p *part) error {
+	f.parts, set, err = freezeCluster(ctx, c, sources, req, func(p *part) error {
 		node, err := c.Find(p.Name)
 		if err != nil {
 			return err
@@ -80,7 +83,7 @@ func (f *frozen) ofCluster(ctx context.Context, c *cluster.Cluster) error {
 		// What the log lacks is XA that is only prepared. It arrives folded, at its commit.
 		f.instant = Instant{Executed: set.Minus(set.Minus(c.Head())), Server: c.UUID}
 	}
-	return err
+	return set, err
 }
 
 func (f *frozen) ofServer(ctx context.Context, server config.Channel) error {
@@ -212,16 +215,16 @@ func (f *frozen) define() (all []Definition, err error) {
 		}
 	}
 	for _, o := range byDependency(objects) {
-		d := Definition{Kind: o.kind, DB: o.db, Name: o.name, SQL: o.create, Session: sessions[o], Volatile: o.volatile()}
+		d := Definition{Kind: o.kind, DB: o.db, Name: o.name, SQL: o.create, Session: sessions[o], Settings: o.settings(), Volatile: o.volatile()}
 		if o.broken {
-			d.Fault = "this view refers to something that is gone, so no server could create it; drop or mend it"
+			d.Fault = "this view refers to something that is gone, so no server could create it; drop or fix it"
 		}
 		for n, given := range f.tables[seqevent.Unit{DB: o.db, Table: o.name}] {
 			if given != nil && o.hasRows() {
 				d.Nodes, d.Rows, d.RowSize = append(d.Nodes, n), d.Rows+given.n, max(d.RowSize, given.rowSize)
 			}
-			if given == o && strings.Contains(o.create, "?") {
-				if err := f.parts[n].complete(&d, o); err != nil {
+			if given != nil && o.kind == kindTable && strings.Contains(o.create, "?") {
+				if err := f.parts[n].complete(&d, given, given == o); err != nil {
 					return nil, err
 				}
 			}
@@ -239,8 +242,8 @@ func (f *frozen) define() (all []Definition, err error) {
 	return all, nil
 }
 
-// complete gives a table's definition its literals, or else a Fault.
-func (p *part) complete(d *Definition, o *object) error {
+// complete gives a table's definition its literals, or else a Fault. Those on later parts must equal the first's.
+func (p *part) complete(d *Definition, o *object, first bool) error {
 	s, err := p.another()
 	if err != nil {
 		return err
@@ -256,7 +259,11 @@ func (p *part) complete(d *Definition, o *object) error {
 	} else if err != nil {
 		return err
 	}
-	d.SQL = create
+	if first {
+		d.SQL = create
+	} else if d.Fault == "" && withoutCounter(create) != withoutCounter(d.SQL) {
+		d.Fault = fmt.Sprintf("it has no owner, and is defined differently on %s than on another node; make them alike", p)
+	}
 	return o.mustStand(s)
 }
 

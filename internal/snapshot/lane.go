@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/sqlsession"
 	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/seqevent"
 )
@@ -70,28 +71,6 @@ func between(t *table.Table, r Range) (string, error) {
 	return t.Between(after, last), cmp.Or(errAfter, errLast)
 }
 
-// exact is the expression for a column, in a session that converts no text.
-func exact(c table.Column) string {
-	switch c.Type {
-	case "float", "double": // with all digits, and the sign of zero
-		return cluster.Name(c.Name) + " * 1e0"
-	case "enum", "set", "bit":
-		return c.Select()
-	}
-	return cluster.Name(c.Name) // a CAST of more than max_allowed_packet would be NULL
-}
-
-// stream is Session.Stream with text as it is stored.
-func stream(s *cluster.Session, query string, each func([][]byte) error) error {
-	if err := s.Exec("SET character_set_results = NULL"); err != nil {
-		return err
-	}
-	if err := s.Stream(query, each); err != nil {
-		return err
-	}
-	return s.Exec("SET character_set_results = utf8mb4")
-}
-
 // bound lets each node in turn draw the end of the range nearer.
 func (l *lane) bound(q Query) (table.Cells, error) {
 	for node, o := range l.tables[q.Table] {
@@ -107,8 +86,8 @@ func (l *lane) bound(q Query) (table.Cells, error) {
 			for n, i := range t.Key {
 				keys.Columns, keys.Key = append(keys.Columns, t.Columns[i]), append(keys.Key, n)
 			}
-			query := keys.Query(func(_ int, c table.Column) string { return exact(c) }, where)
-			return stream(s, fmt.Sprintf("%s LIMIT %d, 1", query, max(q.Limit, 1)-1), func(cells [][]byte) error {
+			query := keys.Query(func(_ int, c table.Column) string { return c.Select() }, where)
+			return table.Stream(s, fmt.Sprintf("%s LIMIT %d, 1", query, max(q.Limit, 1)-1), func(cells [][]byte) error {
 				q.Last = nil
 				for _, cell := range cells {
 					q.Last = append(q.Last, slices.Clone(cell))
@@ -124,17 +103,26 @@ func (l *lane) bound(q Query) (table.Cells, error) {
 }
 
 func (l *lane) rows(q Query, emit func([]byte) error) error {
-	return l.within(q.Table, q.Node, func(s *cluster.Session, t *table.Table) error {
-		volatile := l.tables[q.Table][q.Node].volatile()
-		if volatile && !slices.Contains(l.opts.Lock, q.Table) {
+	return l.within(q.Table, q.Node, func(s *cluster.Session, t *table.Table) (err error) {
+		o := l.tables[q.Table][q.Node]
+		volatile := o.volatile()
+		if volatile && !l.unlocked && !slices.Contains(l.opts.Lock, q.Table) {
 			return fmt.Errorf("table %s keeps no earlier state, and the view has not locked it", q.Table)
+		}
+		// A virtual column is computed as it is read, and must come out as it does for the server's other clients.
+		if slices.ContainsFunc(t.Details, table.Detail.Virtual) && table.DependsOnSession(o.create) {
+			if err := s.Exec(sqlsession.ServerDefaults); err != nil {
+				return err
+			}
+			defer func() { err = cmp.Or(err, s.Exec(sqlsession.EndServerDefaults)) }()
+			t = t.InAnyZone()
 		}
 		query, err := q.sql(t)
 		if err = cmp.Or(err, l.parts[q.Node].schema.mustStayInPlace(s)); err != nil {
 			return err
 		}
 		var batch []byte
-		err = stream(s, query, func(cells [][]byte) error {
+		err = table.Stream(s, query, func(cells [][]byte) error {
 			for _, cell := range cells {
 				if cell == nil {
 					batch = append(batch, 0)
@@ -150,13 +138,26 @@ func (l *lane) rows(q Query, emit func([]byte) error) error {
 			return emit(full)
 		})
 		if err == nil && volatile {
-			err = l.parts[q.Node].locks.exec("DO 0") // fails if the lock has been lost
+			err = l.mustHaveStoodStill(q)
 		}
 		if err != nil || len(batch) == 0 {
 			return err
 		}
 		return emit(batch)
 	})
+}
+
+// mustHaveStoodStill fails if a volatile table may have been written to since the instant.
+func (l *lane) mustHaveStoodStill(q Query) error {
+	p, o := l.parts[q.Node], l.tables[q.Table][q.Node]
+	if !l.unlocked {
+		return p.locks.exec("DO 0") // fails if the lock has been lost
+	}
+	now, err := l.on[q.Node].Executed()
+	if err == nil && !p.executed.ContainsSet(now) {
+		return fmt.Errorf("%s is %s, which keeps no earlier state; convert it to InnoDB or stop all writes, since %s %w", o, o.engine, p, errChanged)
+	}
+	return err
 }
 
 func (q Query) sql(t *table.Table) (string, error) {
@@ -169,7 +170,7 @@ func (q Query) sql(t *table.Table) (string, error) {
 	}
 	where, err := between(t, q.Range)
 	query := t.Query(func(i int, c table.Column) string {
-		cell := exact(c)
+		cell := c.Select()
 		if q.OnlyJSON && c.Type != "json" {
 			cell = "NULL"
 		}

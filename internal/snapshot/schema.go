@@ -41,6 +41,9 @@ type object struct {
 }
 
 func (o *object) settings() string {
+	if o.kind == kindDatabase || o.kind == kindTable {
+		return ""
+	}
 	return fmt.Sprintf("collation_connection = %s, sql_mode = %s, time_zone = %s", cluster.Quote(o.collation), cluster.Quote(o.sqlMode), cluster.Quote(o.timeZone))
 }
 
@@ -176,15 +179,17 @@ func (o *object) read(s *cluster.Session) error {
 }
 
 // disabled is the definition for a copy, in which an event does not run: its writes come through the log.
-func (o *object) disabled() string {
-	if at := eventStatus.FindStringSubmatchIndex(o.create); at != nil && o.kind == kindEvent {
-		return o.create[:at[2]] + "DISABLE" + o.create[at[3]:]
+func (d *Definition) disabled() string {
+	if at := eventStatus.FindStringSubmatchIndex(d.SQL); at != nil && d.Kind == kindEvent {
+		return d.SQL[:at[2]] + "DISABLE" + d.SQL[at[3]:]
 	}
-	return o.create
+	return d.SQL
 }
 
 // shape is the definition without what changes as rows are written.
-func (o *object) shape() string { return autoIncrement.ReplaceAllString(o.create, "$1") }
+func (o *object) shape() string { return withoutCounter(o.create) }
+
+func withoutCounter(create string) string { return autoIncrement.ReplaceAllString(create, "$1") }
 
 // mustStand fails if the definition is no longer the same.
 func (o *object) mustStand(s *cluster.Session) error {

@@ -8,7 +8,7 @@
 //     holds one for a whole table, copies fences, and rounds FLOAT.
 //   - DDL on a table that is not copied yet makes the copy start again.
 //
-// A View is the same instant for a client that reads the rows itself, as Moray does.
+// The SQL is written from a View, which Moray also uses to read the rows itself.
 package snapshot
 
 import (
@@ -62,8 +62,20 @@ var errChanged = errors.New("changed while the snapshot was taken")
 
 // Take passes a snapshot to emit.
 func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
+	var executed *binlog.GTIDSet
+	take := func(ctx context.Context, f *frozen) (err error) {
+		f.unlocked = true
+		executed, err = f.ofCluster(ctx, c, req)
+		return err
+	}
 	for n := 1; ; n++ {
-		err := attempt(ctx, c, req, emit)
+		view, err := openHere(ctx, ViewOptions{Sessions: 1}, take)
+		if err != nil {
+			return err
+		}
+		w := &writer{view: view, emit: emit, summary: Summary{GTIDSet: executed.String()}}
+		err = w.write(ctx)
+		view.Close()
 		if !passes(err) {
 			return err
 		} else if n == attempts {
@@ -80,20 +92,6 @@ func passes(err error) bool {
 	return errors.Is(err, errChanged) || errors.Is(err, errLongStatement) || errors.Is(err, errGaveWay) || cluster.Busy(err) || cluster.Gone(err) || cluster.Failed(err,
 		mysql.ER_TABLE_DEF_CHANGED, mysql.ER_BAD_FIELD_ERROR,
 		mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_EVENT_DOES_NOT_EXIST)
-}
-
-func attempt(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
-	sources, err := c.OpenSources(ctx, cluster.ToSnapshot)
-	if err != nil {
-		return err
-	}
-	defer sources.Close()
-	parts, set, err := freezeCluster(ctx, c, sources, req, func(*part) error { return nil })
-	if err != nil {
-		return err
-	}
-	w := &writer{emit: emit, summary: Summary{GTIDSet: set.String()}}
-	return w.write(parts)
 }
 
 // freezeCluster returns the parts at one instant, and its GTID set. Before that, equip may add to each.

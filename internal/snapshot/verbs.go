@@ -63,7 +63,8 @@ func Handle(m control.Mux, c *cluster.Cluster, allow func(context.Context) error
 		if err := allow(ctx); err != nil {
 			return refusal{err}
 		}
-		return f.ofCluster(ctx, c)
+		_, err := f.ofCluster(ctx, c, Request{})
+		return err
 	})
 }
 

@@ -46,6 +46,8 @@ type Definition struct {
 	Name    string         `json:"name,omitempty"`
 	SQL     string         `json:"sql"`
 	Session binlog.Session `json:"session"`
+	// Settings is Session as the assignments of a SET statement, for all but databases and tables.
+	Settings string `json:"settings,omitempty"`
 	// Fault, if set, says why SQL will not make the same object, and what to do.
 	Fault string `json:"fault,omitempty"`
 	// The rest is for tables: the nodes that keep rows of it, and their guess of how many and how large.
@@ -100,8 +102,13 @@ type View struct {
 
 // OpenServer returns a view of a MySQL server.
 func OpenServer(ctx context.Context, server config.Channel, opts ViewOptions) (*View, error) {
+	return openHere(ctx, opts, func(ctx context.Context, f *frozen) error { return f.ofServer(ctx, server) })
+}
+
+// openHere returns a view whose sessions this process holds.
+func openHere(ctx context.Context, opts ViewOptions, take func(context.Context, *frozen) error) (*View, error) {
 	verbs := control.Mux{}
-	handle(verbs, func(ctx context.Context, f *frozen) error { return f.ofServer(ctx, server) })
+	handle(verbs, take)
 	return open(ctx, opts, func(context.Context) (control.Caller, error) { return verbs, nil })
 }
 

@@ -1,11 +1,14 @@
 package snapshot
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/sqlsession"
 	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/seqevent"
 )
@@ -19,10 +22,17 @@ const (
 	delimiter = ";;//;;"
 )
 
-const session = "SET NAMES utf8mb4, sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', time_zone = '+00:00'"
+const sqlMode = "NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES"
 
-// writer turns the nodes' parts into SQL. The first error of emit sticks.
+// loading sets up the session that loads the SQL. A table without a primary key is created as it is, as by a replica.
+var loading = strings.Join(sqlsession.Settings{SQLMode: sqlMode, LockWait: time.Hour}.SQL(), ";\n") +
+	";\nSET sql_log_bin = 0, foreign_key_checks = 0, explicit_defaults_for_timestamp = 1" +
+	" /*!80013 , sql_require_primary_key = 0 */ /*!80030 , sql_generate_invisible_primary_key = 0 */" +
+	" /*!80400 , restrict_fk_on_non_standard_key = 0 */;\n"
+
+// writer turns a view into SQL. The first error of emit sticks.
 type writer struct {
+	view    *View
 	emit    func(Piece) error
 	summary Summary
 	text    []byte
@@ -41,38 +51,33 @@ func (w *writer) flush() error {
 	return w.err
 }
 
-func (w *writer) write(parts []*part) error {
-	objects, err := union(parts)
-	if err != nil {
-		return err
-	}
-	if i := slices.IndexFunc(objects, func(o *object) bool { return o.broken }); i >= 0 {
-		return fmt.Errorf("%s refers to something that is gone, so no server could create it; drop or mend it", objects[i])
-	}
-	w.printf("-- A binweave snapshot. Pipe it into an empty MySQL server, which can then follow the global log by auto-position.\n")
-	w.printf("%s, sql_log_bin = 0, foreign_key_checks = 0, explicit_defaults_for_timestamp = 1;\n", session)
-	programs := slices.IndexFunc(append(objects, &object{}), func(o *object) bool { return o.kind != kindDatabase && o.kind != kindTable })
-	for _, o := range objects[:programs] {
-		if w.summary.EstimatedRows += o.n; o.kind == kindTable {
+func (w *writer) write(ctx context.Context) error {
+	var tables, programs []*Definition
+	w.printf("-- A binweave snapshot. Pipe it into an empty MySQL server, which can then follow the global log by auto-position.\n%s", loading)
+	for i := range w.view.Definitions {
+		d := &w.view.Definitions[i]
+		switch {
+		case d.Fault != "":
+			return fmt.Errorf("cannot copy %s %s.%s: %s", strings.ToLower(d.Kind), d.DB, d.Name, d.Fault)
+		case d.Kind == kindDatabase:
+			w.printf("\n%s;\n", d.SQL)
+		case d.Kind == kindTable:
+			w.printf("\nUSE %s;\n%s;\n", cluster.Name(d.DB), d.SQL)
+			w.summary.EstimatedRows += d.Rows
 			w.summary.Tables++
-			w.printf("\nUSE %s;", cluster.Name(o.db))
+			tables = append(tables, d)
+		default:
+			programs = append(programs, d)
 		}
-		w.printf("\n%s;\n", o.create)
 	}
-	for _, p := range parts {
-		for _, o := range p.schema.objects {
-			if o.hasRows() && p.gives(o.db, o.name) {
-				if err := w.rows(p, o); err != nil {
-					return err
-				}
-			}
-		}
-		if err := p.schema.mustBeInPlace(p.Session); err != nil {
+	for _, d := range tables {
+		if err := w.rows(ctx, d); err != nil {
 			return err
 		}
 	}
-	for _, o := range byDependency(objects[programs:]) {
-		w.printf("\nUSE %s;\nSET %s;\nDELIMITER %s\n%s\n%[3]s\nDELIMITER ;\n%[5]s;\n", cluster.Name(o.db), o.settings(), delimiter, o.disabled(), session)
+	for _, d := range programs {
+		w.printf("\nUSE %s;\nSET %s;\nDELIMITER %s\n%s\n%[3]s\nDELIMITER ;\n", cluster.Name(d.DB), d.Settings, delimiter, d.disabled())
+		w.printf("SET NAMES utf8mb4, sql_mode = '%s';\n", sqlMode)
 	}
 	// Last, so that a server that has only part of the rows does not pass for ready.
 	if w.summary.GTIDSet != "" {
@@ -81,117 +86,74 @@ func (w *writer) write(parts []*part) error {
 	return w.flush()
 }
 
-// union lists each object once. A table that several nodes give is a sharded one, and gets all their rows.
-func union(parts []*part) (objects []*object, err error) {
-	first := map[[3]string]*object{}
-	for _, p := range parts {
-		for _, o := range p.schema.objects {
-			key := [3]string{o.kind, o.db, o.name}
-			switch earlier := first[key]; {
-			case o.kind != kindDatabase && !p.gives(o.db, o.table):
-			case earlier == nil:
-				first[key], objects = o, append(objects, o)
-			case o.kind == kindTable && earlier.shape() != o.shape():
-				return nil, fmt.Errorf("%s has no owner, and is defined differently on %s than on another node; make them alike", o, p)
-			}
-		}
+func (w *writer) rows(ctx context.Context, d *Definition) error {
+	if len(d.Nodes) == 0 {
+		return nil
 	}
-	slices.SortStableFunc(objects, func(a, b *object) int { return slices.Index(kinds, a.kind) - slices.Index(kinds, b.kind) })
-	return objects, nil
-}
-
-// byDependency moves each view behind those that it names. MySQL shows them with their database.
-func byDependency(objects []*object) (ordered []*object) {
-	placed := map[*object]bool{}
-	views := slices.DeleteFunc(slices.Clone(objects), func(o *object) bool { return o.kind != kindView })
-	var place func(*object)
-	place = func(o *object) {
-		if placed[o] {
-			return
-		}
-		placed[o] = true
-		for _, view := range views {
-			if o.kind == kindView && strings.Contains(o.create, view.sqlName()) {
-				place(view)
-			}
-		}
-		ordered = append(ordered, o)
-	}
-	for _, o := range objects {
-		place(o)
-	}
-	return ordered
-}
-
-func (w *writer) rows(p *part, o *object) error {
-	t, err := table.Describe(p.Session, seqevent.Unit{DB: o.db, Table: o.name})
+	shape, err := w.view.Describe(ctx, seqevent.Unit{DB: d.DB, Table: d.Name})
 	if err != nil {
 		return err
 	}
-	var last table.Key
-	for more := true; more; {
-		query := t.Query(func(_ int, c table.Column) string { return c.Select() }, t.Between(last, nil))
-		if t.Key != nil {
-			query += fmt.Sprint(" LIMIT ", chunkRows)
-		}
-		if last, err = w.chunk(p, t, query); err != nil {
-			return err
-		}
-		// The chunk's lock still holds, so this is the table that it read.
-		if err := o.mustStand(p.Session); err != nil {
-			return err
-		}
-		if err := release(p.Session); err != nil {
-			return err
-		}
-		more = last != nil
+	if needsRowEvents(d, shape) {
+		return w.rowEvents(ctx, d, shape)
 	}
-	if o.volatile() {
-		if now, err := p.Executed(); err != nil {
-			return err
-		} else if !p.executed.ContainsSet(now) {
-			return fmt.Errorf("%s is %s, which keeps no earlier state; convert it to InnoDB or stop all writes, since %s %w", o, o.engine, p, errChanged)
-		}
-	}
-	return nil
+	return w.eachChunk(ctx, d, shape, func(q Query) error { return w.inserts(ctx, shape, q) })
 }
 
-// chunk writes a query's rows, and returns the last key if there may be more.
-func (w *writer) chunk(p *part, t *table.Table, query string) (last table.Key, err error) {
-	var names []string
-	for _, c := range t.Columns {
-		names = append(names, cluster.Name(c.Name))
+// eachChunk passes on the queries that together give all rows of a table.
+func (w *writer) eachChunk(ctx context.Context, d *Definition, shape *table.Table, each func(Query) error) (err error) {
+	for r := (Range{Table: shape.Unit}); ; r.After = r.Last {
+		if shape.Key != nil {
+			if r.Last, err = w.view.Bound(ctx, r.Table, r.After, chunkRows); err != nil {
+				return err
+			}
+		}
+		for _, node := range d.Nodes {
+			if err := each(Query{Range: r, Node: node}); err != nil {
+				return err
+			}
+		}
+		if r.Last == nil {
+			return nil
+		}
 	}
-	insert, open, count := "INSERT INTO "+t.SQLName()+" ("+strings.Join(names, ", ")+") VALUES\n", false, 0
+}
+
+// inserts writes a query's rows as INSERT statements, without their generated columns.
+func (w *writer) inserts(ctx context.Context, t *table.Table, q Query) error {
+	var columns []int
+	var names []string
+	for i, c := range t.Columns {
+		if !t.Details[i].Generated {
+			columns, names = append(columns, i), append(names, cluster.Name(c.Name))
+		}
+	}
+	insert, open := "INSERT INTO "+t.SQLName()+" ("+strings.Join(names, ", ")+") VALUES\n", false
 	end := func() {
 		if open {
 			w.text, open = append(w.text, ";\n"...), false
 		}
 	}
-	err = p.Stream(query, func(row [][]byte) error {
+	defer end()
+	return w.view.Rows(ctx, q, len(t.Columns), func(row [][]byte) error {
 		if open {
 			w.text = append(w.text, ",\n"...)
 		} else {
 			w.text, open = append(w.text, insert...), true
 		}
 		w.text = append(w.text, '(')
-		for i, c := range t.Columns {
-			if i > 0 {
+		for n, i := range columns {
+			if n > 0 {
 				w.text = append(w.text, ',')
 			}
-			w.text = c.AppendLiteral(w.text, row[i])
+			w.text = t.Columns[i].AppendLiteral(w.text, row[i])
 		}
 		w.text = append(w.text, ')')
 		w.summary.Rows++
-		if count++; count == chunkRows {
-			last = t.KeyOf(row)
-		}
 		if len(w.text) < pieceSize/2 {
 			return nil
 		}
 		end()
 		return w.flush()
 	})
-	end()
-	return last, err
 }

@@ -7,6 +7,12 @@ import (
 	"strings"
 )
 
+// ServerDefaults makes a session compute generated columns from row events as the server's replica thread does.
+const ServerDefaults = "SET time_zone = DEFAULT, lc_time_names = DEFAULT"
+
+// EndServerDefaults returns to the values of Settings.
+const EndServerDefaults = "SET time_zone = '+00:00', lc_time_names = 'en_US'"
+
 // SystemZone describes what a server means by the time zone SYSTEM: its offsets from UTC, in minutes
 // and with commas between them, in January and July of some years. system_time_zone does not tell:
 // CST is both China's and Chicago's.

@@ -1,8 +1,12 @@
 package table
 
 import (
+	"fmt"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/binweave/binweave/internal/cluster"
 )
 
 var (
@@ -29,4 +33,22 @@ func DependsOnSession(create string) bool {
 		}
 	}
 	return false
+}
+
+// InAnyZone returns the table with queries that give and compare TIMESTAMPs in UTC, whatever the session's time zone.
+func (t *Table) InAnyZone() *Table {
+	zoned := *t
+	zoned.Columns = slices.Clone(t.Columns)
+	for i, c := range zoned.Columns {
+		zoned.Columns[i].anyZone = c.Type == "timestamp"
+	}
+	return &zoned
+}
+
+// inUTC names the column. UNIX_TIMESTAMP of a TIMESTAMP is its stored value, so it is exact even in an hour that occurs twice.
+func (c Column) inUTC() string {
+	if !c.anyZone {
+		return cluster.Name(c.Name)
+	}
+	return fmt.Sprintf("IF(UNIX_TIMESTAMP(%s) > 0, CAST(CAST('1970-01-01' AS DATETIME) + INTERVAL UNIX_TIMESTAMP(%[1]s) SECOND AS CHAR), CAST(%[1]s AS CHAR))", cluster.Name(c.Name))
 }

@@ -23,6 +23,8 @@ type Column struct {
 	Type, Charset string
 	// Members lists those of an ENUM or a SET, which are read by number.
 	Members string
+	// anyZone is set for a TIMESTAMP that is read in a session whose time zone is not UTC.
+	anyZone bool
 }
 
 func (c Column) String() string {
@@ -43,10 +45,15 @@ type Table struct {
 type Detail struct {
 	// Declared is the whole type, as in decimal(10,2) unsigned.
 	Declared, Collation string
+	// Extra is as SHOW COLUMNS gives it.
+	Extra               string
 	Nullable, Generated bool
 }
 
-// Describe reads a table's shape, without its generated columns.
+// Virtual reports a generated column that is computed whenever it is read.
+func (d Detail) Virtual() bool { return strings.Contains(d.Extra, "VIRTUAL GENERATED") }
+
+// Describe reads a table's shape, without its virtual columns.
 func Describe(s *cluster.Session, u seqevent.Unit) (*Table, error) { return describe(s, u, false) }
 
 // DescribeAll is Describe with them.
@@ -61,7 +68,7 @@ func describe(s *cluster.Session, u seqevent.Unit, all bool) (*Table, error) {
 	virtual := map[string]bool{}
 	for _, c := range columns {
 		virtual[c["Field"]] = strings.Contains(c["Extra"], "VIRTUAL GENERATED")
-		if generated := virtual[c["Field"]] || strings.Contains(c["Extra"], "STORED GENERATED"); all || !generated {
+		if generated := virtual[c["Field"]] || strings.Contains(c["Extra"], "STORED GENERATED"); all || !virtual[c["Field"]] {
 			kind := c["Type"][:strings.IndexAny(c["Type"]+" ", "( ")]
 			charset, _, _ := strings.Cut(c["Collation"], "_")
 			column := Column{Name: c["Field"], Type: kind, Charset: strings.Replace(charset, "utf8mb3", "utf8", 1)}
@@ -69,7 +76,7 @@ func describe(s *cluster.Session, u seqevent.Unit, all bool) (*Table, error) {
 				column.Members = c["Type"][len(kind):]
 			}
 			t.Columns = append(t.Columns, column)
-			t.Details = append(t.Details, Detail{c["Type"], c["Collation"], c["Null"] == "YES", generated})
+			t.Details = append(t.Details, Detail{c["Type"], c["Collation"], c["Extra"], c["Null"] == "YES", generated})
 		}
 	}
 	parts, err := s.Rows("SHOW INDEX FROM " + t.SQLName()) // the primary key comes first
@@ -95,18 +102,25 @@ var (
 	times   = []string{"date", "time", "datetime", "timestamp"}
 )
 
-// Select is the expression that reads the column without loss.
+// Select is the expression that reads the column without loss, in a query that Stream runs.
 func (c Column) Select() string {
 	switch c.Type {
-	case "float": // MySQL prints only six digits of one
-		return cluster.Name(c.Name) + " + 0e0"
+	case "float", "double": // with all digits, and the sign of zero
+		return cluster.Name(c.Name) + " * 1e0"
 	case "enum", "set", "bit": // these sort by number, and two members may be spelled alike
 		return "CAST(" + cluster.Name(c.Name) + " AS UNSIGNED)"
 	}
-	if c.Charset != "" && !c.isUTF8() { // not every character survives the way to UTF-8 and back
-		return "CAST(" + cluster.Name(c.Name) + " AS BINARY)"
+	return c.inUTC()
+}
+
+// Stream is Session.Stream with text as it is stored. Not every character survives the
+// way to UTF-8 and back, and CAST AS BINARY gives NULL for more than max_allowed_packet.
+func Stream(s *cluster.Session, query string, each func([][]byte) error) error {
+	if err := s.Exec("SET character_set_results = NULL"); err != nil {
+		return err
 	}
-	return cluster.Name(c.Name)
+	err := s.Stream(query, each)
+	return cmp.Or(err, s.Exec("SET character_set_results = utf8mb4"))
 }
 
 func (c Column) isUTF8() bool { return strings.HasPrefix(c.Charset, "utf8") }
@@ -148,7 +162,7 @@ func (t *Table) Is(key Key) string { return t.compare(key, len(key)-1, "=") }
 func (t *Table) compare(key Key, n int, op string) string {
 	var terms []string
 	for i, column := range t.Key[:n+1] {
-		terms = append(terms, cluster.Name(t.Columns[column].Name)+map[bool]string{false: " = ", true: " " + op + " "}[i == n]+key[i])
+		terms = append(terms, t.Columns[column].inUTC()+map[bool]string{false: " = ", true: " " + op + " "}[i == n]+key[i])
 	}
 	return strings.Join(terms, " AND ")
 }

@@ -46,7 +46,7 @@ func (w *walk) run(ctx context.Context, shape *table.Table) error {
 	if w.shape != nil && !slices.Equal(w.shape.Key, shape.Key) {
 		w.after = nil
 	}
-	w.shape = shape
+	w.shape = withMemberTexts(shape)
 	for {
 		nodes, _, err := w.truth(shape.Unit, 0)
 		if err != nil {
@@ -86,7 +86,7 @@ func (w *walk) boundary(sides []*cluster.Session) (last table.Key, err error) {
 	}
 	for _, s := range sides {
 		if t.Key != nil && err == nil {
-			err = s.Stream(fmt.Sprintf("%s LIMIT %d, 1", t.Query(keyOnly, t.Between(w.after, last)), chunkRows-1),
+			err = table.Stream(s, fmt.Sprintf("%s LIMIT %d, 1", t.Query(keyOnly, t.Between(w.after, last)), chunkRows-1),
 				func(cells [][]byte) error { last = t.KeyOf(cells); return nil })
 		}
 	}
@@ -116,23 +116,15 @@ func (w *walk) suspects(ctx context.Context, nodes []*cluster.Session, where str
 	return nil, 0, err
 }
 
-var large = regexp.MustCompile(`blob$|text$|^json$`)
-
 // read returns the rows of some servers together.
 func (w *walk) read(servers []*cluster.Session, where, locking string) (all rows, err error) {
 	t := w.shape
-	hashed := func(c table.Column) bool { return large.MatchString(c.Type) }
-	query := t.Query(func(_ int, c table.Column) string {
-		if hashed(c) { // never part of a key
-			return "SHA2(" + cluster.Name(c.Name) + ", 256)"
-		}
-		return c.Select()
-	}, where) + locking
+	query := t.Query(func(_ int, c table.Column) string { return compared(c) }, where) + locking
 	all.byKey = map[string][]string{}
 	var digest uint64
 	var text []byte
 	for _, s := range servers {
-		err := s.Stream(query, func(cells [][]byte) error {
+		err := table.Stream(s, query, func(cells [][]byte) error {
 			values := make([]string, len(t.Columns))
 			for i, c := range t.Columns {
 				text = c.AppendLiteral(text[:0], cells[i])
@@ -291,7 +283,7 @@ func (w *walk) compare(key string, want, got []string) error {
 	default:
 		var names []string
 		for i, c := range w.shape.Columns {
-			if want[i] != got[i] {
+			if want[i] != got[i] && !slices.Contains(names, c.Name) {
 				names = append(names, c.Name)
 			}
 		}

@@ -3,7 +3,6 @@ package mysqlsink
 import (
 	"bytes"
 	"cmp"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,12 +34,8 @@ func (s *session) sendFormat() error {
 }
 
 func (s *session) binlog(parts ...[]byte) error {
-	sql := s.encoded[:0]
-	sql = append(sql, "BINLOG '"...)
-	for _, events := range parts {
-		sql = append(base64.StdEncoding.AppendEncode(sql, events), '\n')
-	}
-	if sql = append(sql, '\''); cap(sql) <= 4*statementSize {
+	sql := binlog.AppendStatement(s.encoded[:0], parts...)
+	if cap(sql) <= 4*statementSize {
 		s.encoded = sql
 	}
 	if len(sql)+16 > s.maxPacket {

@@ -22,7 +22,7 @@ import (
 // workers with different keys seldom wait for each other.
 var settings = append(
 	sqlsession.Settings{SQLMode: "NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES", LockWait: 10 * time.Second, Isolation: sqlsession.ReadCommitted}.SQL(),
-	useServerZone+", lc_time_names = DEFAULT, rbr_exec_mode = 'STRICT' /*!80030 , sql_generate_invisible_primary_key = 0 */",
+	sqlsession.ServerDefaults+", rbr_exec_mode = 'STRICT' /*!80030 , sql_generate_invisible_primary_key = 0 */",
 )
 
 // A row event has its times as instants. What the server computes of them, such as the entries of an index

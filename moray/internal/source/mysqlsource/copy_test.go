@@ -45,7 +45,7 @@ func testValues(t *testing.T, server *mysqltest.Server) {
 		`INSERT INTO docs VALUES (JSON_OBJECT('a "b', 1.25, 'd', DATE '2020-01-02'), '{"a \\"b": 1.25, "d": "2020-01-02"}'), ('null', NULL), ('[1.5, "x"]', CAST(2.50 AS JSON))`,
 		// No query shows the leading zeros that a computed decimal keeps in a document, so this one has none.
 		"INSERT INTO docs SELECT JSON_OBJECT(CONCAT('k', n), IF(n % 2, CAST(1.125 AS JSON), CAST(1.125e0 AS JSON))), NULL FROM "+numbers+" WHERE n < 700",
-		"INSERT INTO docs VALUES (JSON_ARRAY("+strings.Repeat("1.5, 2.5e0, ", mostScalars)+"0.5), NULL)",
+		"INSERT INTO docs VALUES (JSON_ARRAY("+strings.Repeat("1.5, 2.5e0, ", 4096)+"0.5), NULL)", // more scalars than one query asks about
 		"CREATE TABLE heap (n INT, pad TEXT)", "INSERT INTO heap SELECT n % 50, REPEAT('x', 1000) FROM "+numbers,
 		"CREATE TABLE old (id INT PRIMARY KEY) ENGINE=MyISAM", "INSERT INTO old VALUES (1), (2)", "CREATE TABLE last (n INT)")
 	copied := newRecording(t, server, "v").finish()

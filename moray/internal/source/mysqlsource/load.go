@@ -2,11 +2,7 @@ package mysqlsource
 
 import (
 	"context"
-	"encoding/binary"
-	"fmt"
-	"math"
-	"slices"
-	"strconv"
+	"errors"
 	"sync"
 	"unsafe"
 
@@ -20,9 +16,8 @@ import (
 // layout is a table as the view has it.
 type layout struct {
 	*source
-	table   *rowcodec.Table
-	key     []table.KeyPart
-	hasJSON bool
+	table *rowcodec.Table
+	key   []table.KeyPart
 	// overhead is what a row takes in memory besides its bytes.
 	overhead int
 }
@@ -32,14 +27,9 @@ func (c *copier) describe(ctx context.Context, t *source) (*layout, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &layout{source: t, table: &rowcodec.Table{DB: t.name.DB, Name: t.name.Table, Key: shape.Key}, key: shape.KeyParts()}
-	for i, d := range shape.Details {
-		column, err := rowcodec.Declare(d.Declared, shape.Columns[i].Charset)
-		if err != nil {
-			return nil, change.Haltf(binlog.GTID{}, t.name.String(), "column %s: %w; exclude the table", shape.Columns[i].Name, err)
-		}
-		column.Name, column.Nullable, column.Generated = shape.Columns[i].Name, d.Nullable, d.Generated
-		l.table.Columns, l.hasJSON = append(l.table.Columns, column), l.hasJSON || column.Type == rowcodec.JSON
+	l := &layout{source: t, key: shape.KeyParts()}
+	if l.table, err = snapshot.Declare(shape); err != nil {
+		return nil, change.Haltf(binlog.GTID{}, t.name.String(), "%w; exclude the table", err)
 	}
 	c.history.Complete(l.table)
 	l.overhead = int(unsafe.Sizeof(change.Change{})) + len(shape.Columns)*int(unsafe.Sizeof(rowcodec.Value{}))
@@ -56,9 +46,6 @@ type loader struct {
 	hasTurn bool
 
 	part *change.Txn
-	// values and numbers are what the next rows are cut from.
-	values  []rowcodec.Value
-	numbers []byte
 }
 
 func (l *loader) load(ctx context.Context, j job) (err error) {
@@ -111,94 +98,23 @@ func (l *loader) send(more bool) error {
 }
 
 func (l *loader) read(ctx context.Context, t *layout, q snapshot.Query) error {
-	if t.hasJSON {
-		return l.readWithJSON(ctx, t, q)
+	err := l.view.PackedRows(ctx, t.table, q, func(row rowcodec.Row) error { return l.add(t, row) })
+	if errors.Is(err, snapshot.ErrBadValue) {
+		return change.Haltf(binlog.GTID{}, t.name.String(), "%w; fix it on the source, or exclude the table", err)
 	}
-	return l.view.Rows(ctx, q, len(t.table.Columns), func(cells [][]byte) error { return l.add(t, cells, nil) })
+	return err
 }
 
-// add takes a row. documents packs the values of its JSON columns.
-func (l *loader) add(t *layout, cells [][]byte, documents func(column int, text []byte) ([]byte, error)) (err error) {
+func (l *loader) add(t *layout, row rowcodec.Row) error {
 	if l.part.Size >= 2*chunkSize {
 		if err := l.send(true); err != nil {
 			return err
 		}
 	}
-	columns := t.table.Columns
-	if len(l.values) < len(columns) {
-		l.values = make([]rowcodec.Value, max(len(columns), 1024))
-	}
-	row := l.values[:len(columns):len(columns)]
-	l.values, l.part.Size = l.values[len(columns):], l.part.Size+t.overhead
-	for i := range columns {
-		row[i].Kind, l.part.Size = rowcodec.Packed, l.part.Size+len(cells[i])
-		switch {
-		case cells[i] == nil:
-			row[i].Kind = rowcodec.Null
-		case columns[i].Type == rowcodec.JSON:
-			row[i].Bytes, err = documents(i, cells[i])
-			l.part.Size += len(row[i].Bytes)
-		default:
-			row[i].Bytes, err = l.pack(&columns[i], cells[i])
-		}
-		if err != nil {
-			return change.Haltf(binlog.GTID{}, t.name.String(), "cannot copy a value of column %s: %w; mend it on the source, or exclude the table", columns[i].Name, err)
-		}
+	l.part.Size += t.overhead
+	for _, v := range row {
+		l.part.Size += len(v.Bytes)
 	}
 	l.part.Changes = append(l.part.Changes, change.Change{Op: change.Insert, Unchecked: true, Table: t.table, After: row})
 	return nil
-}
-
-// pack turns a cell of the view into a Packed value.
-func (l *loader) pack(c *rowcodec.Column, cell []byte) ([]byte, error) {
-	var bits uint64
-	var err error
-	size := c.Size
-	switch {
-	case isStored(c):
-		return cell, nil
-	case c.Type == rowcodec.Enum || c.Type == rowcodec.Set:
-		bits, err = strconv.ParseUint(string(cell), 10, 64)
-	case c.Type == rowcodec.Float || c.Type == rowcodec.Double:
-		var f float64
-		f, err = strconv.ParseFloat(string(cell), 64)
-		if bits, size = math.Float64bits(f), 8; c.Type == rowcodec.Float {
-			bits, size = uint64(math.Float32bits(float32(f))), 4
-		}
-	case c.Type == rowcodec.Year: // 0000 arrives as 0, which as text is 2000
-		bits, err = strconv.ParseUint(string(cell), 10, 16)
-		bits, size = max(bits, 1900)-1900, 1
-	default:
-		return c.Pack(cell)
-	}
-	if cap(l.numbers) < 8 {
-		l.numbers = make([]byte, 0, 4096)
-	}
-	packed := binary.LittleEndian.AppendUint64(l.numbers, bits)
-	l.numbers = packed[size:size]
-	return packed[:size:size], err
-}
-
-// isStored reports a column whose cells are its Packed values. BINARY loses its padding in a row image.
-func isStored(c *rowcodec.Column) bool {
-	return c.Type == rowcodec.Char && c.Charset != rowcodec.Binary ||
-		slices.Contains([]rowcodec.Type{rowcodec.VarChar, rowcodec.Blob, rowcodec.Geometry, rowcodec.Vector}, c.Type)
-}
-
-// cell is the inverse of pack, for a value of a key.
-func cell(c *rowcodec.Column, v rowcodec.Value) ([]byte, error) {
-	var padded [8]byte
-	copy(padded[:], v.Bytes)
-	bits := binary.LittleEndian.Uint64(padded[:])
-	switch {
-	case v.Kind != rowcodec.Packed:
-		return nil, fmt.Errorf("the log does not give the row's %s", c.Name)
-	case isStored(c):
-		return v.Bytes, nil
-	case c.Type == rowcodec.Enum || c.Type == rowcodec.Set:
-		return strconv.AppendUint(nil, bits, 10), nil
-	case c.Type == rowcodec.Float:
-		return strconv.AppendFloat(nil, float64(math.Float32frombits(uint32(bits))), 'e', -1, 64), nil
-	}
-	return c.AppendText(nil, v)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/snapshot"
 	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/moray/internal/change"
 )
@@ -140,7 +141,7 @@ func keyOf(c change.Change, row rowcodec.Row, parts []table.KeyPart) (key table.
 		if v.Kind == rowcodec.Absent && c.Before != nil {
 			v = c.Before[i]
 		}
-		if key[n], err = cell(&c.Table.Columns[i], v); err != nil {
+		if key[n], err = snapshot.KeyCell(&c.Table.Columns[i], v); err != nil {
 			return nil, err
 		}
 	}

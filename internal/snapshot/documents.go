@@ -1,4 +1,4 @@
-package mysqlsource
+package snapshot
 
 import (
 	"context"
@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/internal/snapshot"
 )
 
 // MySQL gives a JSON document only as text, in which the kinds of number look
@@ -27,12 +26,12 @@ var errInDoubt = errors.New("the text of a document does not tell all its types"
 // window is consecutive rows, and the scalars in doubt in any of them.
 type window struct {
 	skip, rows int64
-	scalars    []snapshot.Scalar
-	index      map[snapshot.Scalar]int
+	scalars    []Scalar
+	index      map[Scalar]int
 }
 
 // admit adds a row, unless the window is better off without it.
-func (w *window) admit(scalars []snapshot.Scalar) bool {
+func (w *window) admit(scalars []Scalar) bool {
 	total := len(w.scalars)
 	for _, s := range scalars {
 		if _, known := w.index[s]; !known {
@@ -51,11 +50,11 @@ func (w *window) admit(scalars []snapshot.Scalar) bool {
 	return true
 }
 
-func (l *loader) readWithJSON(ctx context.Context, t *layout, q snapshot.Query) error {
+func (p *packer) readWithJSON(ctx context.Context, q Query) error {
 	for more := true; more; {
-		windows, cut, err := l.findDoubts(ctx, t, q)
+		windows, cut, err := p.findDoubts(ctx, q)
 		for i := 0; err == nil && i < len(windows); i++ {
-			err = l.readWindow(ctx, t, q, windows[i])
+			err = p.readWindow(ctx, q, windows[i])
 			q.Skip, q.Limit = windows[i].skip+windows[i].rows, 1<<62
 		}
 		if more = cut; err != nil {
@@ -66,11 +65,11 @@ func (l *loader) readWithJSON(ctx context.Context, t *layout, q snapshot.Query) 
 }
 
 // findDoubts divides the rows into windows. cut is set if it has left some for later.
-func (l *loader) findDoubts(ctx context.Context, t *layout, q snapshot.Query) (windows []*window, cut bool, err error) {
-	var scalars []snapshot.Scalar
+func (p *packer) findDoubts(ctx context.Context, q Query) (windows []*window, cut bool, err error) {
+	var scalars []Scalar
 	next, pending := q.Skip, 0
 	q.OnlyJSON = true
-	err = l.view.Rows(ctx, q, len(t.table.Columns), func(cells [][]byte) error {
+	err = p.view.Rows(ctx, q, len(p.table.Columns), func(cells [][]byte) error {
 		if cut = pending >= pendingScalars; cut {
 			return nil
 		}
@@ -79,7 +78,7 @@ func (l *loader) findDoubts(ctx context.Context, t *layout, q snapshot.Query) (w
 			if text != nil { // a fault is met again in the second reading
 				_, _ = rowcodec.PackJSON(text, func(paths []string) ([]string, error) {
 					for _, path := range paths {
-						scalars = append(scalars, snapshot.Scalar{Column: column, Path: path})
+						scalars = append(scalars, Scalar{Column: column, Path: path})
 					}
 					return nil, errInDoubt
 				})
@@ -89,7 +88,7 @@ func (l *loader) findDoubts(ctx context.Context, t *layout, q snapshot.Query) (w
 			if n > 0 {
 				pending += len(windows[n-1].scalars)
 			}
-			windows = append(windows, &window{skip: next, index: map[snapshot.Scalar]int{}})
+			windows = append(windows, &window{skip: next, index: map[Scalar]int{}})
 			windows[n].admit(scalars)
 		}
 		next++
@@ -98,8 +97,8 @@ func (l *loader) findDoubts(ctx context.Context, t *layout, q snapshot.Query) (w
 	return windows, cut, err
 }
 
-func (l *loader) readWindow(ctx context.Context, t *layout, q snapshot.Query, w *window) error {
-	columns := len(t.table.Columns)
+func (p *packer) readWindow(ctx context.Context, q Query, w *window) error {
+	columns := len(p.table.Columns)
 	split := func(cell []byte) []string { return strings.Split(strings.TrimSuffix(string(cell), ","), ",") }
 	q.Skip, q.Limit = w.skip, w.rows
 	// Only a window of one row has too many for one query.
@@ -107,22 +106,22 @@ func (l *loader) readWindow(ctx context.Context, t *layout, q snapshot.Query, w 
 	for q.Types = w.scalars; len(q.Types) > mostScalars; q.Types = q.Types[mostScalars:] {
 		some := q
 		some.Types = q.Types[:mostScalars]
-		if err := l.view.Rows(ctx, some, columns, func(cells [][]byte) error {
+		if err := p.view.Rows(ctx, some, columns, func(cells [][]byte) error {
 			earlier = append(earlier, split(cells[columns])...)
 			return nil
 		}); err != nil {
 			return err
 		}
 	}
-	return l.view.Rows(ctx, q, columns, func(cells [][]byte) error {
-		return l.add(t, cells, func(column int, text []byte) ([]byte, error) {
+	return p.view.Rows(ctx, q, columns, func(cells [][]byte) error {
+		return p.add(cells, func(column int, text []byte) ([]byte, error) {
 			return rowcodec.PackJSON(text, func(paths []string) (types []string, err error) {
 				all := earlier
 				if len(cells) > columns {
 					all = slices.Concat(earlier, split(cells[columns]))
 				}
 				for _, path := range paths {
-					i, known := w.index[snapshot.Scalar{Column: column, Path: path}]
+					i, known := w.index[Scalar{Column: column, Path: path}]
 					if !known || i >= len(all) {
 						return nil, errInDoubt
 					}

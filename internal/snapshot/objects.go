@@ -1,0 +1,49 @@
+package snapshot
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// union lists each object once. A table that several nodes give is a sharded one, and gets all their rows.
+func union(parts []*part) (objects []*object, err error) {
+	first := map[[3]string]*object{}
+	for _, p := range parts {
+		for _, o := range p.schema.objects {
+			key := [3]string{o.kind, o.db, o.name}
+			switch earlier := first[key]; {
+			case o.kind != kindDatabase && !p.gives(o.db, o.table):
+			case earlier == nil:
+				first[key], objects = o, append(objects, o)
+			case o.kind == kindTable && earlier.shape() != o.shape():
+				return nil, fmt.Errorf("%s has no owner, and is defined differently on %s than on another node; make them alike", o, p)
+			}
+		}
+	}
+	slices.SortStableFunc(objects, func(a, b *object) int { return slices.Index(kinds, a.kind) - slices.Index(kinds, b.kind) })
+	return objects, nil
+}
+
+// byDependency moves each view behind those that it names. MySQL shows them with their database.
+func byDependency(objects []*object) (ordered []*object) {
+	placed := map[*object]bool{}
+	views := slices.DeleteFunc(slices.Clone(objects), func(o *object) bool { return o.kind != kindView })
+	var place func(*object)
+	place = func(o *object) {
+		if placed[o] {
+			return
+		}
+		placed[o] = true
+		for _, view := range views {
+			if o.kind == kindView && strings.Contains(o.create, view.sqlName()) {
+				place(view)
+			}
+		}
+		ordered = append(ordered, o)
+	}
+	for _, o := range objects {
+		place(o)
+	}
+	return ordered
+}
