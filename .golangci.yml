@@ -30,16 +30,16 @@ linters:
         # These import nothing of the project.
         ground:
           list-mode: lax
-          files: ["**/internal/binlog/*.go", "**/internal/ddl/*.go", "**/internal/varint/*.go", "**/relay/*.go", "!$test"]
+          files: ["**/internal/mysql/binlog/*.go", "**/internal/mysql/sqltext/*.go", "**/internal/varint/*.go", "**/relay/*.go", "!$test"]
           deny:
             - pkg: github.com/binweave/binweave
         # The order and the log know no network, configuration or command.
         core:
           list-mode: lax
-          files: ["**/merge/*.go", "**/storage/*.go", "**/seqevent/*.go", "**/internal/record/*.go", "!$test"]
+          files: ["**/merge/*.go", "**/storage/*.go", "**/seqevent/*.go", "**/record/*.go", "!$test"]
           allow:
-            - github.com/binweave/binweave/internal/binlog
-            - github.com/binweave/binweave/internal/record
+            - github.com/binweave/binweave/internal/mysql/binlog
+            - github.com/binweave/binweave/record
             - github.com/binweave/binweave/internal/varint
             - github.com/binweave/binweave/relay
             - github.com/binweave/binweave/seqevent
@@ -52,8 +52,8 @@ linters:
           files: ["**/binlogserver/*.go", "**/binlogserver/internal/**", "!$test"]
           allow:
             - github.com/binweave/binweave/binlogserver
-            - github.com/binweave/binweave/internal/binlog
-            - github.com/binweave/binweave/internal/password
+            - github.com/binweave/binweave/internal/mysql/binlog
+            - github.com/binweave/binweave/internal/mysql/password
             - github.com/binweave/binweave/internal/sqlsession
             - github.com/binweave/binweave/storage
           deny:
@@ -71,7 +71,7 @@ linters:
           list-mode: lax
           files: ["**/*.go", "!**/cmd/**", "!**/bench/*.go", "!$test"]
           deny:
-            - pkg: github.com/binweave/binweave/internal/weave
+            - pkg: github.com/binweave/binweave/server
             - pkg: github.com/binweave/binweave/moray$
         # A source, a sink or a transform knows neither the flow that runs it nor the worker.
         ends:
@@ -84,12 +84,12 @@ linters:
         # What starts servers for tests stays out of the program.
         product:
           list-mode: lax
-          files: ["**/*.go", "!**/bench/*.go", "!**/internal/*test/*.go", "!**/internal/bank/*.go", "!**/internal/rig/*.go", "!**/internal/demo/*/*.go", "!**/sinktest/*.go", "!$test"]
+          files: ["**/*.go", "!**/bench/*.go", "!**/internal/*test/*.go", "!**/internal/testkit/bank/*.go", "!**/internal/testkit/testcluster/*.go", "!**/server/demo/*/*.go", "!**/sinktest/*.go", "!$test"]
           deny:
-            - pkg: github.com/binweave/binweave/internal/mysqltest
-            - pkg: github.com/binweave/binweave/internal/servicetest
-            - pkg: github.com/binweave/binweave/internal/s3test
-            - pkg: github.com/binweave/binweave/internal/rig
+            - pkg: github.com/binweave/binweave/internal/testkit/mysqltest
+            - pkg: github.com/binweave/binweave/internal/testkit/servicetest
+            - pkg: github.com/binweave/binweave/internal/testkit/s3test
+            - pkg: github.com/binweave/binweave/internal/testkit/testcluster
     errcheck:
       exclude-functions:
         - (*github.com/go-mysql-org/go-mysql/client.Conn).Quit

@@ -20,7 +20,7 @@ demo:
 
 # Moves a database between real local nodes under load. Gets MySQL as test does.
 demo-cluster: build
-	go run ./internal/demo/cluster bin/binweave
+	go run ./server/demo/cluster bin/binweave
 
 # Unit, property and integration tests. ARGS goes to `go test`. The integration
 # tests build the program themselves, out of the test cache's sight: hence -count.
@@ -34,15 +34,15 @@ chaos:
 
 # Real replicas, CDC tools, and what needs Java, ODBC or a browser, against the program. docs/clients.md says what it needs.
 interop:
-	go test -tags interop -count=1 -timeout=10m $(ARGS) ./interop
+	go test -tags interop -count=1 -timeout=10m $(ARGS) ./integration/interop
 	go test -tags interop -count=1 -timeout=15m -run 'Interop|ZooKeeper' $(ARGS) ./moray/... ./integration
 
 # Needs golangci-lint and shellcheck, and what interop does.
 lint:
 	go vet -tags interop,large,record ./...
 	golangci-lint run
-	shellcheck .ci/run interop/clients/*.sh packaging/*.sh
-	interop/clients/lint.sh
+	shellcheck .ci/run integration/interop/clients/*.sh packaging/*.sh
+	integration/interop/clients/lint.sh
 
 # binweave against MySQL's own replication; see docs/performance.md. ARGS=-h lists the flags.
 bench: build
@@ -50,4 +50,4 @@ bench: build
 
 # Records the demo's binlogs anew on real MySQL nodes.
 record:
-	go run ./internal/demo/record internal/demo/binlogs
+	go run ./server/demo/record server/demo/binlogs

@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // limits measures what the disk and a socket give to a program that does nothing else.

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 const morayMemoryTarget = 512 // MiB

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // The settings of a replica that can change while its appliers are stopped.

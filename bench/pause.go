@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/binweave/binweave/internal/bank"
-	"github.com/binweave/binweave/internal/rig"
+	"github.com/binweave/binweave/internal/testkit/bank"
+	"github.com/binweave/binweave/internal/testkit/testcluster"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 // pause moves a database and a table around under load, and reports the
 // longest gap between two commits that the clients saw during each move.
 func (b *bench) pause() error {
-	r, err := rig.Start(b.program, b.handoffNodes)
+	r, err := testcluster.Start(b.program, b.handoffNodes)
 	if err != nil {
 		return err
 	}
@@ -31,7 +31,7 @@ func (b *bench) pause() error {
 		if err := r.Nodes[0].Exec(slices.Concat([]string{"CREATE DATABASE " + c.db}, bank.Open(table), bank.Open(c.db+".others"))...); err != nil {
 			return err
 		}
-		if _, err := r.Run("handoff", c.db, "--to", rig.Channel(0)); err != nil {
+		if _, err := r.Run("handoff", c.db, "--to", testcluster.Channel(0)); err != nil {
 			return err
 		}
 		moving, resting, rate, err := moveAround(r, table, c.unit, b.handoffs)
@@ -48,12 +48,12 @@ func (b *bench) pause() error {
 }
 
 // moveAround returns the longest gap during each move, and during the rest before it.
-func moveAround(r *rig.Rig, table, unit string, handoffs int) (moving, resting samples, rate float64, err error) {
+func moveAround(r *testcluster.Rig, table, unit string, handoffs int) (moving, resting samples, rate float64, err error) {
 	load, began := r.StartLoad(table, writers, writerPace), time.Now()
 	for i := range handoffs {
 		time.Sleep(300 * time.Millisecond)
 		resting.add(load.LongestGap().Seconds() * 1e3)
-		if _, err := r.Run("handoff", unit, "--to", rig.Channel((i+1)%len(r.Nodes))); err != nil {
+		if _, err := r.Run("handoff", unit, "--to", testcluster.Channel((i+1)%len(r.Nodes))); err != nil {
 			return nil, nil, 0, err
 		}
 		time.Sleep(200 * time.Millisecond) // for the clients to find the new owner

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 const longRoundTrip = 30 * time.Millisecond

@@ -13,7 +13,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 const scaleTarget = 0.8

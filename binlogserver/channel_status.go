@@ -7,7 +7,7 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/expression"
 	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // Codes that a MySQL replica shows for the same conditions.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/client"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // The server calls these interfaces from many goroutines at once. A context

@@ -12,8 +12,8 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/binlogserver"
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/password"
+	"github.com/binweave/binweave/internal/mysql/password"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // accounts gives the server a user for each way to state the same password.

@@ -23,8 +23,8 @@ import (
 
 	"github.com/binweave/binweave/binlogserver"
 	"github.com/binweave/binweave/binlogserver/internal/login"
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/storage"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/dump"
 	"github.com/binweave/binweave/binlogserver/internal/expression"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // farewell is how long an interrupted dump has to deliver its error.

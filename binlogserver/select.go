@@ -10,7 +10,7 @@ import (
 
 	"github.com/binweave/binweave/binlogserver/internal/expression"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // selectLocally answers a SELECT without tables. It returns

@@ -33,7 +33,7 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/login"
 	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // adminReserve is how many connections beyond the limit admins may open, so

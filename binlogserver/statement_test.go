@@ -16,8 +16,8 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/binlogserver"
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/storage"
 )
 

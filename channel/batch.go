@@ -1,8 +1,8 @@
 package channel
 
 import (
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/relay"
 )
 

@@ -27,10 +27,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/alarm"
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/pause"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/relay"
 )
 

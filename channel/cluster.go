@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 )
 
 // Cluster is what the channels of one global log know of each other: above

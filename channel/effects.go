@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -17,7 +17,7 @@ import (
 // is binweave's own business or a user's, what it writes, and its sequence events.
 type effects struct {
 	foldsCase  bool
-	statements *ddl.Reader
+	statements *sqltext.Reader
 
 	own, user bool
 	flags     record.Flags
@@ -136,28 +136,28 @@ func (x *effects) statement(step binlog.Step, q binlog.Query) {
 		return
 	}
 	if x.statements == nil {
-		x.statements = ddl.NewReader()
+		x.statements = sqltext.NewReader()
 	}
-	s := x.statements.Read(ddl.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode())
-	x.flag(record.DDL, step == binlog.StepAlone || s.Kind == ddl.Schema)
-	x.flag(record.Statement, s.Kind == ddl.Rows)
+	s := x.statements.Read(sqltext.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode())
+	x.flag(record.DDL, step == binlog.StepAlone || s.Kind == sqltext.Schema)
+	x.flag(record.Statement, s.Kind == sqltext.Rows)
 	x.flag(record.DropsDatabase, s.DropsDatabase)
 	x.flag(record.DropsTrigger, s.DropsTrigger)
 	x.own = x.own || s.SetsReadOnly
-	if s.Kind == ddl.Fence {
+	if s.Kind == sqltext.Fence {
 		return
 	}
 	x.user = x.user || len(s.Objects) == 0
 	for _, o := range s.Objects {
 		db, table := x.fold(o.DB), x.fold(o.Table)
 		if db != seqevent.Schema {
-			if x.user = true; s.Kind != ddl.Harmless {
+			if x.user = true; s.Kind != sqltext.Harmless {
 				x.write(record.Writes(nil).Add([]byte(db), []byte(table)))
 			}
 			continue
 		}
 		x.own = true
-		if s.Kind == ddl.Rows && table == seqevent.Table && !startsWithDelete(q.SQL) {
+		if s.Kind == sqltext.Rows && table == seqevent.Table && !startsWithDelete(q.SQL) {
 			x.violation = "writes the sequence table as a statement, whose values binweave cannot read; sequence events need binlog_format=ROW"
 		}
 	}

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/pause"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/record"
 )
 
 // standing is what a host is judged by: the part of a cursor that any goroutine may have.

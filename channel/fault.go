@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // fault is an error that halts a channel. Any other is retried.

@@ -12,9 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 )
 
 // folder reads a node's binlog files where they lie, with no connection to it.

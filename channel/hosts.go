@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // probeTimeout is how long a host has to answer before the others are judged without it.

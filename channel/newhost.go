@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 )
 
 // Before a channel turns to another host, it looks into that one's binlog.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // PreparedXIDs reads the given transactions in a host's binlog, and returns the XID of

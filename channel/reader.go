@@ -6,7 +6,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // visitor is told what a reader finds. Events are verified, have a checksum,

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 )
 
 type offsets struct {

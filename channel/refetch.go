@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 )
 
 // CheckRefetch fails unless the node still has what a stopped channel has queued, so that

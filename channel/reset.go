@@ -8,10 +8,10 @@ import (
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/pause"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/record"
 )
 
 // After RESET BINARY LOGS AND GTIDS a node uses its file names, positions and GTIDs

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 )
 
 // resumption is how one session picks up where the cursor stands.

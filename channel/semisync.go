@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // A node takes two more things for acknowledgements: the position at which a

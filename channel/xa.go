@@ -3,8 +3,8 @@ package channel
 import (
 	"slices"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 )
 
 // XA is folded: the rows of a prepared transaction wait in a spool, and go on

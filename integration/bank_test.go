@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/bank"
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/bank"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // crash is a place in a handoff, and who dies there.

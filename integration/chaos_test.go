@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/bank"
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/bank"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // chaos is three nodes, three servers with etcd, and two replicas. The first

@@ -11,11 +11,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/scribe"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/server/demo/binlogwriter"
 )
 
 // Both users of a console have this password.
@@ -81,7 +81,7 @@ type stage struct {
 	printed func() string
 	config  string
 	port    int
-	nodes   []*scribe.Node
+	nodes   []*binlogwriter.Node
 }
 
 func newStage(t *testing.T, names ...string) *stage {
@@ -89,7 +89,7 @@ func newStage(t *testing.T, names ...string) *stage {
 	s := &stage{config: filepath.Join(dir, "binweave.yaml"), port: freePort(t)}
 	var channels []object
 	for i, name := range names {
-		node, err := scribe.Begin(filepath.Join(dir, name), 1, uint32(101+i), binlog.GTID{Series: binlog.Series{UUID: binlog.UUID{0xaa, 15: byte(i + 1)}}})
+		node, err := binlogwriter.Begin(filepath.Join(dir, name), 1, uint32(101+i), binlog.GTID{Series: binlog.Series{UUID: binlog.UUID{0xaa, 15: byte(i + 1)}}})
 		must(t, err)
 		t.Cleanup(func() { must(t, node.Close()) })
 		s.nodes, channels = append(s.nodes, node), append(channels, object{"name": name, "binlog_dir": name})

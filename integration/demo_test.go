@@ -9,10 +9,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
-const demoLogs = "../internal/demo/binlogs"
+const demoLogs = "../server/demo/binlogs"
 
 func demoChannels(t *testing.T) []object {
 	dir, err := filepath.Abs(demoLogs)

@@ -3,7 +3,7 @@ package integration
 import (
 	"testing"
 
-	"github.com/binweave/binweave/internal/s3test"
+	"github.com/binweave/binweave/internal/testkit/s3test"
 )
 
 func TestExportFromAMirrorReadsTheArchive(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 func stopBefore(at time.Time) string { return "--stop-before=" + at.Format(time.RFC3339Nano) }

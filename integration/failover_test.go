@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // withStandbys gives a channel standbys, and a heartbeat that finds a silent host soon.

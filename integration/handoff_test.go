@@ -11,7 +11,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/client"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // cluster plays the user's scheduler: it knows who owns what, and moves ownership.

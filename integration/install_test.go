@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // wantUsable does as a newcomer does with a program, in an empty folder: the demo, and then init and serve for two nodes.

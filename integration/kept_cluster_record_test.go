@@ -11,8 +11,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/s3test"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/s3test"
 )
 
 // TestRecordKeptCluster records a cluster, in place of any of that name:

@@ -11,8 +11,8 @@ import (
 	etcdclient "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/s3test"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/s3test"
 )
 
 // Each folder of testdata/kept-cluster is a cluster as one release left it, when both

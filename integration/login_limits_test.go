@@ -13,7 +13,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/client"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // forEachConsole runs a test on the HTTP port of a server, and on that of a Moray worker.

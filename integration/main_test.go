@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // program is the path of the binweave under test. BINWEAVE_PROGRAM names one that is built

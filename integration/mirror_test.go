@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 func TestMirrorServesAndTakesOverFromADeadSource(t *testing.T) {

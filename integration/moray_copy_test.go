@@ -8,7 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 func TestMoraySkipsOneRowOfASnapshotAndNoMore(t *testing.T) {

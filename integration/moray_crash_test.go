@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/binweave/binweave/internal/bank"
+	"github.com/binweave/binweave/internal/testkit/bank"
 )
 
 // crowd is loops that run until it is stopped. The first error fails the test.

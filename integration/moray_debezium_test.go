@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 // comparableEvent returns a message's rows with their schemas, and the part of its source that both have.
@@ -41,7 +41,7 @@ func TestInteropMorayWritesWhatDebeziumDoes(t *testing.T) {
 	source, kafka := borrowServer(t), servicetest.Kafka(t)
 	source.MustExec(t, "SET NAMES utf8mb4, time_zone = '+08:00'", "CREATE DATABASE shop", "USE shop", "CREATE TABLE t "+everyMySQLType,
 		"ALTER TABLE t ADD octet TINYINT UNSIGNED, ADD medium MEDIUMINT, ADD a SMALLINT UNSIGNED, ADD b INT UNSIGNED, ADD c BIGINT, ADD price DECIMAL(6,2), ADD flag BIT(1), ADD micro DATETIME(6), ADD note TEXT, ADD shape GEOMETRY")
-	client, err := filepath.Abs("../interop/clients/debezium/Client.java")
+	client, err := filepath.Abs("interop/clients/debezium/Client.java")
 	must(t, err)
 	java := append(servicetest.Java(t, "io.debezium:debezium-embedded:3.7.1.Final", "io.debezium:debezium-connector-mysql:3.7.1.Final", "io.debezium:debezium-storage-file:3.7.1.Final"),
 		"-Dwhole=true", client, "name=events", "topic.prefix=events", "connector.class=io.debezium.connector.mysql.MySqlConnector",

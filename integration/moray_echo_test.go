@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 func TestMorayCountsEchoesOrCarriesThem(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // repeatUnblocked runs a statement again and again until the returned function is called. The server

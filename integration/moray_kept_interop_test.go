@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 // keptTopic is a topic of one partition with its committed messages. A tombstone has no value.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // openDiary makes DB.diary, which has no key, so that a row applied twice shows.

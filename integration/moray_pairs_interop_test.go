@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 func TestInteropMorayJoinsEverySourceToKafkaAndOpenSearch(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 // fillRedis sets the keys PREFIX1 to PREFIXn of database 0.

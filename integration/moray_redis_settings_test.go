@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 func TestMorayReadsARedisReplicaInItsStreamsDatabase(t *testing.T) {

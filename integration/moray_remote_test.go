@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/bank"
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/bank"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 // linked returns a flow as two, of which the first dials one port and the second listens on another.

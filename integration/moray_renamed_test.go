@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 const cardNumber = "4111111111111111"

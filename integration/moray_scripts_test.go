@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/randomsql"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/randomsql"
 )
 
 // unlikeTarget has other defaults than any source in all that could change a value.

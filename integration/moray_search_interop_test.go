@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 // searchCase is a flow from a database of its own, which is named like the flow, to a server that cases share.

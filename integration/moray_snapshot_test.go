@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/bank"
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/bank"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 func load(t *testing.T, s *server, script string) {

@@ -3,7 +3,7 @@ package integration
 import (
 	"testing"
 
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 const family = `CREATE TABLE d.parent (id INT PRIMARY KEY, v INT);

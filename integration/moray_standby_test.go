@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 func ensembleAt(kind string, port int) object {

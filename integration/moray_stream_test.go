@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 func TestMorayCarriesRowsLargerThanAPacket(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // mysqlAt is a source or a sink, entered as root.

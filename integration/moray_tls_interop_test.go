@@ -10,7 +10,7 @@ import (
 	"net/url"
 	"testing"
 
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 func TestInteropMorayReachesKafkaByTLSAndSASL(t *testing.T) {

@@ -5,7 +5,7 @@ package integration
 import (
 	"testing"
 
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 func TestMorayStandbysWithZooKeeper(t *testing.T) {

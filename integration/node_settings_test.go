@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // unusualDefaults gives a node's new sessions settings under which plain statements go wrong.

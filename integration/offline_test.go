@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 const recorded = "../testdata/recorded"

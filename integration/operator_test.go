@@ -12,7 +12,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/client"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // sql runs statements on the server as its admin, and stops at the first error.

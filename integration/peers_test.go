@@ -16,7 +16,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/client"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 func loopback(port int) string { return fmt.Sprint(mysqltest.Host, ":", port) }

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // outcome is what a finished command left.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // resetBinlog empties a node's binlog and GTID set, and keeps its data.

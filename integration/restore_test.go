@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // backUp copies the log as docs/storage.md says, and returns what restores it on the stopped server.

@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // semiSyncFlags make a node wait for an acknowledgement for as long as a test lasts. role is the plugin's: master or source.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 func (w *weave) differences(replica *server) verification {

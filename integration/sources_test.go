@@ -8,8 +8,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 // exercise writes DDL and every kind of transaction to a new database, over two binlog files.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 func wantPreparedXA(t *testing.T, s *server, want ...string) {

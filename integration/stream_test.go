@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 func TestEventsLargerThanAPacket(t *testing.T) {

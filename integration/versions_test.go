@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 func TestAMajorVersionMayHaveTwoDigits(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/relay"
 	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/storage"

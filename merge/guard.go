@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/seqevent"
 )
 

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/varint"
 	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/storage"

@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/record"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/seqevent"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/seqevent"
 )
 

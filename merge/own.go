@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/storage"
 )

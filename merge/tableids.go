@@ -3,7 +3,7 @@ package merge
 import (
 	"hash/maphash"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // maxTableIDs bounds what is remembered for a channel. A table that is

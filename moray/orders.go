@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/flow"

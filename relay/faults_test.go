@@ -12,7 +12,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/binweave/binweave/internal/faultfs"
+	"github.com/binweave/binweave/internal/testkit/faultfs"
 )
 
 // live opens a relay and its queue, which must hold a prefix of stream, and closes it after work.

@@ -11,7 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"pgregory.net/rapid"
 
-	"github.com/binweave/binweave/internal/faultfs"
+	"github.com/binweave/binweave/internal/testkit/faultfs"
 )
 
 // tester is what *testing.T and *rapid.T have in common.

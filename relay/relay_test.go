@@ -14,7 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/binweave/binweave/internal/faultfs"
+	"github.com/binweave/binweave/internal/testkit/faultfs"
 )
 
 func TestWait(t *testing.T) {

@@ -3,7 +3,7 @@ package seqevent
 import (
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // A forced unlock is written into the global log alone, so a log that is restored from an

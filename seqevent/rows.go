@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/replication"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // SelectAll lists a node's sequence table, in the columns that FromRow takes.

@@ -11,8 +11,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -87,7 +87,7 @@ func decodeFile(t *testing.T, path string, offset int64) (all []seqevent.Event, 
 	return all, nil
 }
 
-const demoLog = "../internal/demo/binlogs/west/binlog.000001"
+const demoLog = "../server/demo/binlogs/west/binlog.000001"
 
 func TestDecodeRecorded(t *testing.T) {
 	got, err := decodeFile(t, demoLog, binlog.FirstEvent)

@@ -9,7 +9,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/binweave/binweave/internal/faultfs"
+	"github.com/binweave/binweave/internal/testkit/faultfs"
 )
 
 // shelf is an archive in memory.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // maxFaults bounds what is reported of one binlog file.

@@ -11,7 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/binweave/binweave/internal/faultfs"
+	"github.com/binweave/binweave/internal/testkit/faultfs"
 )
 
 // ship brings a copy up to date, through a link that breaks after so many bytes unless that is negative.

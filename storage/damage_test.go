@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/faultfs"
+	"github.com/binweave/binweave/internal/testkit/faultfs"
 )
 
 // twoFiles commits to a closed and an open file. All is on the disk, and the

@@ -1,6 +1,6 @@
 package storage
 
-import "github.com/binweave/binweave/internal/binlog"
+import "github.com/binweave/binweave/internal/mysql/binlog"
 
 // Landmark is a transaction boundary, and a summary of all the log before it, purged or not.
 type Landmark struct {

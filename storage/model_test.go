@@ -8,7 +8,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // tester is what *testing.T and *rapid.T have in common.

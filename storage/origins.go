@@ -4,7 +4,7 @@ import (
 	"errors"
 	"iter"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/varint"
 )
 

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // quoteLimit is the most of an index file that a copy's commit record quotes. More is synced.

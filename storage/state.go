@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // Keys of the journal's state.

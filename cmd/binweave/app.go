@@ -25,7 +25,7 @@ func (a *app) withJSON(cmd *cobra.Command) *cobra.Command {
 }
 
 // request is the body of a command that talks to a server.
-type request func(ctx context.Context, server control.Caller, args []string) error
+type request func(ctx context.Context, caller control.Caller, args []string) error
 
 // remote makes a command's body that logs in to the configuration's server.
 func (a *app) remote(body request) func(*cobra.Command, []string) error {
@@ -37,12 +37,12 @@ func (a *app) call(ctx context.Context, body request, args []string) error {
 	if err != nil {
 		return err
 	}
-	server, err := control.Dial(ctx, cfg)
+	caller, err := control.Dial(ctx, cfg)
 	if err != nil {
 		return err
 	}
-	defer server.Close()
-	return body(ctx, server, args)
+	defer caller.Close()
+	return body(ctx, caller, args)
 }
 
 // newLogger writes to standard error, from one of config's levels up.

@@ -11,17 +11,17 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/server"
 )
 
 func (a *app) channelCommand() *cobra.Command {
 	list := &cobra.Command{
 		Use: "list", Short: "List the channels", Args: cobra.NoArgs,
-		RunE: a.remote(func(ctx context.Context, server control.Caller, _ []string) error {
-			s, err := weave.GetStatus.One(ctx, server, control.None{})
+		RunE: a.remote(func(ctx context.Context, caller control.Caller, _ []string) error {
+			s, err := server.GetStatus.One(ctx, caller, control.None{})
 			if err != nil {
 				return err
 			} else if a.json {
@@ -33,19 +33,19 @@ func (a *app) channelCommand() *cobra.Command {
 	return group("channel", "Add, change, start, stop and remove channels", a.withJSON(list),
 		a.defineCommand("add", "Add a channel, and start it", true),
 		a.defineCommand("change", "Change a stopped channel", false),
-		a.eachChannel("start", "Start channels that are stopped, or try halted ones again", weave.StartChannel),
-		a.eachChannel("stop", "Stop channels", weave.StopChannel),
-		a.discardCommand("reset", "Discard what stopped channels have fetched and not merged", weave.ResetChannel, weave.ForceResetChannel),
-		a.discardCommand("remove", "Remove stopped channels", weave.RemoveChannel, weave.ForceRemoveChannel),
+		a.eachChannel("start", "Start channels that are stopped, or try halted ones again", server.StartChannel),
+		a.eachChannel("stop", "Stop channels", server.StopChannel),
+		a.discardCommand("reset", "Discard what stopped channels have fetched and not merged", server.ResetChannel, server.ForceResetChannel),
+		a.discardCommand("remove", "Remove stopped channels", server.RemoveChannel, server.ForceRemoveChannel),
 	)
 }
 
 func (a *app) eachChannel(name, short string, verb control.Verb[string, control.None]) *cobra.Command {
 	return &cobra.Command{
 		Use: name + " NAME...", Short: short, Args: cobra.MinimumNArgs(1),
-		RunE: a.remote(func(ctx context.Context, server control.Caller, names []string) error {
+		RunE: a.remote(func(ctx context.Context, caller control.Caller, names []string) error {
 			for _, name := range names {
-				if _, err := verb.One(ctx, server, name); err != nil {
+				if _, err := verb.One(ctx, caller, name); err != nil {
 					return err
 				}
 			}
@@ -77,10 +77,10 @@ func (a *app) defineCommand(name, short string, isNew bool) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.call(ctx, func(ctx context.Context, server control.Caller, _ []string) error {
-			_, err := weave.DefineChannel.One(ctx, server, weave.Definition{Name: args[0], New: isNew, Settings: settings})
+		return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error {
+			_, err := server.DefineChannel.One(ctx, caller, server.Definition{Name: args[0], New: isNew, Settings: settings})
 			if err == nil && isNew && !stopped {
-				_, err = weave.StartChannel.One(ctx, server, args[0])
+				_, err = server.StartChannel.One(ctx, caller, args[0])
 			}
 			return err
 		}, nil)

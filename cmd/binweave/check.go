@@ -11,8 +11,8 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/preflight"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/cluster/preflight"
 )
 
 // onNodes makes a command's body that has the server reach the nodes or, if none runs, reaches them itself.
@@ -25,7 +25,7 @@ func (a *app) onNodes(leftOut string, body request) func(*cobra.Command, []strin
 		if err != nil {
 			return err
 		}
-		local, err := weave.WithoutServer(cfg)
+		local, err := server.WithoutServer(cfg)
 		if err != nil {
 			return err
 		}
@@ -38,8 +38,8 @@ func (a *app) checkCommand() *cobra.Command {
 	var fanIn bool
 	cmd := &cobra.Command{
 		Use: "check", Short: "Check the nodes' settings, privileges and fences", Args: cobra.NoArgs,
-		RunE: a.onNodes("fences are not checked", func(ctx context.Context, server control.Caller, _ []string) error {
-			findings, err := weave.Check.All(ctx, server, fanIn)
+		RunE: a.onNodes("fences are not checked", func(ctx context.Context, caller control.Caller, _ []string) error {
+			findings, err := server.Check.All(ctx, caller, fanIn)
 			switch {
 			case err != nil:
 			case a.json:
@@ -68,8 +68,8 @@ func (a *app) setupCommand() *cobra.Command {
 	var onlyPrint bool
 	cmd := &cobra.Command{
 		Use: "setup", Short: "Give each node the sequence table and a subscription to the global log", Args: cobra.NoArgs,
-		RunE: a.onNodes("the nodes connect once it does", func(ctx context.Context, server control.Caller, _ []string) error {
-			outcomes, err := weave.Setup.All(ctx, server, onlyPrint)
+		RunE: a.onNodes("the nodes connect once it does", func(ctx context.Context, caller control.Caller, _ []string) error {
+			outcomes, err := server.Setup.All(ctx, caller, onlyPrint)
 			if err != nil {
 				return err
 			}

@@ -16,9 +16,9 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/demo"
-	"github.com/binweave/binweave/internal/inspect"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/demo"
+	"github.com/binweave/binweave/server/logtools/inspect"
 )
 
 const demoStory = `Two MySQL nodes wrote these binlogs. East took two orders and gave the database
@@ -62,7 +62,7 @@ func demoCommand() *cobra.Command {
 			g, ctx := errgroup.WithContext(ctx)
 			g.Go(func() error { return demo.Live(ctx, dir) })
 			g.Go(func() error {
-				return weave.Serve(ctx, cfg, newLogger("warn"), func(mysql, web net.Addr) { invite(mysql, web, password, file) })
+				return server.Serve(ctx, cfg, newLogger("warn"), func(mysql, web net.Addr) { invite(mysql, web, password, file) })
 			})
 			return g.Wait()
 		}),

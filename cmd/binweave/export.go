@@ -11,10 +11,10 @@ import (
 	"github.com/jedib0t/go-pretty/v6/table"
 	"github.com/spf13/cobra"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/export"
-	"github.com/binweave/binweave/internal/inspect"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/server/logtools/export"
+	"github.com/binweave/binweave/server/logtools/inspect"
 )
 
 const ownChannel = "(binweave)"

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/fsck"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/logtools/fsck"
 )
 
 func (a *app) fsckCommand() *cobra.Command {
@@ -26,7 +26,7 @@ func (a *app) fsckCommand() *cobra.Command {
 				dir = cfg.DataDir
 			}
 			bar := newBar("checking", progress.UnitsBytes)
-			report, err := weave.Fsck(ctx, dir, bar.update)
+			report, err := server.Fsck(ctx, dir, bar.update)
 			if bar.finish(err); errors.Is(err, context.Canceled) {
 				return errors.New("interrupted")
 			} else if err != nil {

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/handoff"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/cluster/handoff"
 )
 
 func (a *app) handoffCommand() *cobra.Command {
@@ -23,8 +23,8 @@ func (a *app) handoffCommand() *cobra.Command {
 			} else if req.Timeout <= 0 || req.MaxPause <= 0 {
 				return misusef("--timeout and --max-pause must be above zero")
 			}
-			return a.call(ctx, func(ctx context.Context, server control.Caller, _ []string) error {
-				result, err := weave.Handoff.One(ctx, server, req)
+			return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error {
+				result, err := server.Handoff.One(ctx, caller, req)
 				if err != nil {
 					return err
 				}
@@ -78,8 +78,8 @@ func (a *app) printHandoff(r handoff.Result, dryRun bool) (err error) {
 func (a *app) retireCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "retire CHANNEL", Short: "Take a node that owns nothing out of the cluster", Args: cobra.ExactArgs(1),
-		RunE: a.remote(func(ctx context.Context, server control.Caller, args []string) error {
-			_, err := weave.Retire.One(ctx, server, args[0])
+		RunE: a.remote(func(ctx context.Context, caller control.Caller, args []string) error {
+			_, err := server.Retire.One(ctx, caller, args[0])
 			if err == nil {
 				fmt.Printf("%s is retired: its node is read-only, fully merged and unsubscribed.\n", args[0])
 			}

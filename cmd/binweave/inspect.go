@@ -12,10 +12,10 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/export"
-	"github.com/binweave/binweave/internal/inspect"
-	"github.com/binweave/binweave/internal/weave"
 	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/logtools/export"
+	"github.com/binweave/binweave/server/logtools/inspect"
 )
 
 var (
@@ -151,13 +151,13 @@ func (i *inspector) read(ctx context.Context, body request) error {
 
 // withLog answers the verbs that only read from a folder.
 func withLog(ctx context.Context, dir string, body request) error {
-	log, err := weave.OpenLog(dir)
+	log, err := server.OpenLog(dir)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
 	verbs := control.Mux{}
 	inspect.Handle(verbs, log)
-	export.Handle(verbs, export.Source{Log: log, Offline: weave.IsMergeOutput(dir)})
+	export.Handle(verbs, export.Source{Log: log, Offline: server.IsMergeOutput(dir)})
 	return body(ctx, verbs, nil)
 }

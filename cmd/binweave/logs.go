@@ -7,14 +7,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/server"
 )
 
 func (a *app) flushCommand() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use: "flush", Short: "Turn the global log to a new file", Args: cobra.NoArgs,
-		RunE: a.remote(func(ctx context.Context, server control.Caller, _ []string) error {
-			end, err := weave.FlushLogs.One(ctx, server, control.None{})
+		RunE: a.remote(func(ctx context.Context, caller control.Caller, _ []string) error {
+			end, err := server.FlushLogs.One(ctx, caller, control.None{})
 			if err != nil {
 				return err
 			} else if a.json {
@@ -29,8 +29,8 @@ func (a *app) flushCommand() *cobra.Command {
 func (a *app) purgeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "purge FILE", Short: "Delete the global log's files before the named one, up to the first that is being read", Args: cobra.ExactArgs(1),
-		RunE: a.remote(func(ctx context.Context, server control.Caller, args []string) error {
-			_, err := weave.PurgeLogs.One(ctx, server, args[0])
+		RunE: a.remote(func(ctx context.Context, caller control.Caller, args []string) error {
+			_, err := server.PurgeLogs.One(ctx, caller, args[0])
 			return err
 		}),
 	}

@@ -11,9 +11,9 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/inspect"
-	"github.com/binweave/binweave/internal/weave"
 	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/logtools/inspect"
 )
 
 type mergeFlags struct {
@@ -83,7 +83,7 @@ func (f mergeFlags) config(args []string) (_ config.Config, err error) {
 
 func mergeFiles(ctx context.Context, cfg config.Config, out string) error {
 	bar := newBar("merging", progress.UnitsBytes)
-	err := weave.Merge(ctx, cfg, out, newLogger("warn"), bar.update)
+	err := server.Merge(ctx, cfg, out, newLogger("warn"), bar.update)
 	bar.finish(err)
 	switch {
 	case errors.Is(err, merge.ErrStalled):

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/inspect"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray"
+	"github.com/binweave/binweave/server/logtools/inspect"
 )
 
 // acknowledge says what a flow does now that it has an order.

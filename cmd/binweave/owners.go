@@ -8,13 +8,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/inspect"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/logtools/inspect"
 )
 
-var ownerColumns = columns[weave.Owner]{
+var ownerColumns = columns[server.Owner]{
 	table.Row{"database", "table", "owner", "seq"},
-	func(o weave.Owner) table.Row {
+	func(o server.Owner) table.Row {
 		return table.Row{o.DB, cmp.Or(o.Table, "*"), cmp.Or(o.Channel, "(released)"), o.Seq}
 	},
 }
@@ -23,11 +23,11 @@ func (a *app) ownersCommand() *cobra.Command {
 	var history bool
 	cmd := &cobra.Command{
 		Use: "owners", Short: "Show who owns what", Args: cobra.NoArgs,
-		RunE: a.remote(func(ctx context.Context, server control.Caller, _ []string) error {
+		RunE: a.remote(func(ctx context.Context, caller control.Caller, _ []string) error {
 			if history {
-				return showRows(ctx, server, inspect.Sequence, control.None{}, sequenceColumns, a.json)
+				return showRows(ctx, caller, inspect.Sequence, control.None{}, sequenceColumns, a.json)
 			}
-			return showRows(ctx, server, weave.GetOwners, control.None{}, ownerColumns, a.json)
+			return showRows(ctx, caller, server.GetOwners, control.None{}, ownerColumns, a.json)
 		}),
 	}
 	cmd.Flags().BoolVar(&history, "history", false, "list every lock and unlock")

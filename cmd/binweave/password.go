@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/binweave/binweave/internal/password"
+	"github.com/binweave/binweave/internal/mysql/password"
 )
 
 func hashCommand() *cobra.Command {

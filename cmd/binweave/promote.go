@@ -8,15 +8,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/server"
 )
 
 func (a *app) promoteCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use: "promote", Short: "Make this mirror the active server", Args: cobra.NoArgs,
-		RunE: a.remote(func(ctx context.Context, server control.Caller, _ []string) error {
-			p, err := weave.Promote.One(ctx, server, force)
+		RunE: a.remote(func(ctx context.Context, caller control.Caller, _ []string) error {
+			p, err := server.Promote.One(ctx, caller, force)
 			if err != nil {
 				return err
 			}

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/weave"
 	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/server"
 )
 
 var resolvedColumns = columns[*merge.Violation]{
@@ -20,7 +20,7 @@ var resolvedColumns = columns[*merge.Violation]{
 }
 
 func (a *app) resolveCommand() *cobra.Command {
-	var r weave.Resolution
+	var r server.Resolution
 	var accept bool
 	cmd := &cobra.Command{
 		Use: "resolve CHANNEL --accept|--skip", Short: "Merge or set aside the violation that has halted a channel", Args: cobra.ExactArgs(1),
@@ -28,8 +28,8 @@ func (a *app) resolveCommand() *cobra.Command {
 			if r.Channel = args[0]; accept == r.Skip {
 				return misusef("give either --accept or --skip")
 			}
-			return a.call(ctx, func(ctx context.Context, server control.Caller, _ []string) error {
-				return showRows(ctx, server, weave.Resolve, r, resolvedColumns, a.json)
+			return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error {
+				return showRows(ctx, caller, server.Resolve, r, resolvedColumns, a.json)
 			}, nil)
 		}),
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/server"
 )
 
 func (a *app) serveCommand() *cobra.Command {
@@ -18,7 +18,7 @@ func (a *app) serveCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return weave.Serve(ctx, cfg, newLogger(cfg.LogLevel), func(_, _ net.Addr) {})
+			return server.Serve(ctx, cfg, newLogger(cfg.LogLevel), func(_, _ net.Addr) {})
 		}),
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/snapshot"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/internal/mysql/snapshot"
+	"github.com/binweave/binweave/server"
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
@@ -25,8 +25,8 @@ func (a *app) snapshotCommand() *cobra.Command {
 			if info, err := os.Lstat(out); out == "" || out == "-" || err == nil && !info.Mode().IsRegular() {
 				return misusef("--out must name a plain file, since a snapshot may have to start again")
 			}
-			return a.call(ctx, func(ctx context.Context, server control.Caller, _ []string) error {
-				summary, err := saveSnapshot(ctx, server, req, out)
+			return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error {
+				summary, err := saveSnapshot(ctx, caller, req, out)
 				if err != nil {
 					return err
 				} else if a.json {
@@ -44,14 +44,14 @@ func (a *app) snapshotCommand() *cobra.Command {
 	return a.withJSON(cmd)
 }
 
-func saveSnapshot(ctx context.Context, server control.Caller, req snapshot.Request, path string) (summary snapshot.Summary, err error) {
+func saveSnapshot(ctx context.Context, caller control.Caller, req snapshot.Request, path string) (summary snapshot.Summary, err error) {
 	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
 	if err != nil {
 		return summary, fmt.Errorf("cannot write beside %s: %w", path, errors.Unwrap(err))
 	}
 	defer os.Remove(file.Name())
 	bar := newBar("Copying rows", progress.UnitsDefault)
-	err = weave.Snapshot.Each(ctx, server, req, func(p snapshot.Piece) error {
+	err = server.Snapshot.Each(ctx, caller, req, func(p snapshot.Piece) error {
 		if p.Restart != "" {
 			fmt.Fprintln(os.Stderr, "Starting again:", printable(p.Restart))
 			_, err := file.Seek(0, io.SeekStart)

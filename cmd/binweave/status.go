@@ -11,13 +11,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/mirror"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/ha/mirror"
 )
 
-var channelColumns = columns[weave.ChannelStatus]{
+var channelColumns = columns[server.ChannelStatus]{
 	table.Row{"channel", "state", "source", "lag", "read", "merged", "relay"},
-	func(c weave.ChannelStatus) table.Row {
+	func(c server.ChannelStatus) table.Row {
 		lag := time.Duration(c.LagSeconds * float64(time.Second)).Round(100 * time.Millisecond)
 		return table.Row{
 			c.Name, c.State, c.Source, lag,
@@ -36,19 +36,19 @@ var mirrorColumns = columns[mirror.Status]{
 func (a *app) statusCommand() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use: "status", Short: "Show positions, lag, and what waits for what", Args: cobra.NoArgs,
-		RunE: a.remote(func(ctx context.Context, server control.Caller, _ []string) error {
-			s, err := weave.GetStatus.One(ctx, server, control.None{})
+		RunE: a.remote(func(ctx context.Context, caller control.Caller, _ []string) error {
+			s, err := server.GetStatus.One(ctx, caller, control.None{})
 			if err != nil {
 				return err
 			} else if a.json {
 				return printJSON(s)
 			}
 			fmt.Printf("Global log: %s\nGTID set:   %s\n", formatPosition(s.Global.File, s.Global.Position), s.Global.GTIDSet)
-			if s.Role == weave.RoleMirror {
+			if s.Role == server.RoleMirror {
 				fmt.Printf("Mirror of:  %s\n", printable(s.Source))
 			} else {
 				fmt.Println()
-				err = printChannels(s.Channels, s.Role == weave.RoleActive)
+				err = printChannels(s.Channels, s.Role == server.RoleActive)
 			}
 			if len(s.Mirrors) > 0 && err == nil {
 				fmt.Println()
@@ -66,7 +66,7 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 // printChannels leaves out their errors unless they are their own, and not the server's.
-func printChannels(channels []weave.ChannelStatus, own bool) error {
+func printChannels(channels []server.ChannelStatus, own bool) error {
 	err := channelColumns.print(channels)
 	for _, c := range channels {
 		if c.WaitingFor != "" {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/verify"
-	"github.com/binweave/binweave/internal/weave"
+	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/cluster/verify"
 )
 
 var differenceColumns = columns[verify.Difference]{
@@ -35,7 +35,7 @@ func (a *app) verifyCommand() *cobra.Command {
 			} else if req.Only = only; req.Limit < 1 {
 				return misusef("--limit must be 1 or more")
 			}
-			return a.call(ctx, func(ctx context.Context, server control.Caller, _ []string) error { return a.verify(ctx, server, req) }, nil)
+			return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error { return a.verify(ctx, caller, req) }, nil)
 		}),
 	}
 	cmd.Flags().StringVar(&target, "target", "", "the replica, as the server reaches it; without :PASSWORD, the variable MYSQL_PWD gives that")
@@ -61,11 +61,11 @@ func parseTarget(text string) (config.Channel, error) {
 	return target, nil
 }
 
-func (a *app) verify(ctx context.Context, server control.Caller, req verify.Request) error {
+func (a *app) verify(ctx context.Context, caller control.Caller, req verify.Request) error {
 	var last verify.Report
 	differences := []verify.Difference{}
 	bar := newBar("Comparing tables", progress.UnitsDefault)
-	err := weave.Verify.Each(ctx, server, req, func(r verify.Report) error {
+	err := server.Verify.Each(ctx, caller, req, func(r verify.Report) error {
 		if last = r; r.Difference != nil {
 			differences = append(differences, *r.Difference)
 		}

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // Channel says how to read one node. Its JSON form holds the real password.

@@ -21,7 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/password"
+	"github.com/binweave/binweave/internal/mysql/password"
 )
 
 //go:embed page/*.html page/*.css page/*.js page/*.svg

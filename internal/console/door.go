@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/password"
+	"github.com/binweave/binweave/internal/mysql/password"
 )
 
 const (

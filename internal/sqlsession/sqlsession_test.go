@@ -6,8 +6,8 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/client"
 
-	"github.com/binweave/binweave/internal/mysqltest"
 	"github.com/binweave/binweave/internal/sqlsession"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 func TestAnAccountWithoutPrivilegesGetsTheSameSessionOnAnyServer(t *testing.T) {

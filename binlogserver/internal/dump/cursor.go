@@ -8,7 +8,7 @@ import (
 	"io"
 
 	"github.com/binweave/binweave/binlogserver/internal/memory"
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/storage"
 )
 

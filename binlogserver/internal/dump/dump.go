@@ -22,7 +22,7 @@ import (
 
 	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/storage"
 )
 

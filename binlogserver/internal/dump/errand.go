@@ -1,6 +1,6 @@
 package dump
 
-import "github.com/binweave/binweave/internal/binlog"
+import "github.com/binweave/binweave/internal/mysql/binlog"
 
 // sendOwn sends an event that binweave wrote itself. An errand for the client
 // takes the place of its empty transaction, so each BEGIN is held back by one event.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/storage"
 )
 

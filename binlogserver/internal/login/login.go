@@ -30,7 +30,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/binlogserver/internal/wire"
-	"github.com/binweave/binweave/internal/password"
+	"github.com/binweave/binweave/internal/mysql/password"
 )
 
 const (

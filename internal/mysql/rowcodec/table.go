@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // Type is a column's kind, by MySQL's own number for it.
@@ -67,9 +67,9 @@ type Table struct {
 	// Key indexes the columns that identify a row, and is empty if none do.
 	Key []int
 	// Former has the names that the table has had on the source, oldest first.
-	Former []ddl.Object
+	Former []sqltext.Object
 	// Like is set if a script named this table. A target that lacks it makes it like that one.
-	Like ddl.Object
+	Like sqltext.Object
 }
 
 func (t *Table) String() string { return t.DB + "." + t.Name }

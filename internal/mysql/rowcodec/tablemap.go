@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // MapOptions is what a table map must say besides the types of the columns.

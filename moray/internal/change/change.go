@@ -7,9 +7,9 @@ package change
 import (
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // Op is what a change does.
@@ -52,7 +52,7 @@ type Statement struct {
 	DB      string
 	Session binlog.Session
 	// Objects are those that it writes.
-	Objects []ddl.Object
+	Objects []sqltext.Object
 	// Tables lists, if it drops a database, those that the flow carries of it. Partly is set unless that is all.
 	Tables []string
 	Partly bool

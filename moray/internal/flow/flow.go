@@ -19,8 +19,8 @@ import (
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"

@@ -3,7 +3,7 @@ package flow
 import (
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // The states of a flow.

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/source/mysqlsource"
 	"github.com/binweave/binweave/moray/internal/transform"
 )
@@ -42,7 +42,7 @@ func checkCascades(cfg config.Flow, c mysqlsource.Catalog, unread error, found *
 	if unread != nil {
 		found.Addf(change.LevelWarning, "cannot tell whether a carried table has a cascading or SET NULL foreign key (%v): %s", unread, harm)
 	}
-	selection := pick.Select(cfg, c.FoldsCase)
+	selection := pattern.Select(cfg, c.FoldsCase)
 	for _, o := range c.Cascading {
 		if selection.Has(o.DB, o.Table) {
 			found.Addf(change.LevelWarning, "table %s has a cascading or SET NULL foreign key: %s", o, harm)
@@ -73,7 +73,7 @@ func checkNames(cfg config.Flow, c mysqlsource.Catalog, found *change.Findings) 
 	look := func(key string, patterns []config.Pattern, columns ...string) {
 		var has []string
 		for _, p := range patterns {
-			before, one := len(has), pick.Patterns{List: []config.Pattern{p}, FoldsCase: c.FoldsCase}
+			before, one := len(has), pattern.Patterns{List: []config.Pattern{p}, FoldsCase: c.FoldsCase}
 			for o, names := range tables {
 				if one.Match(o.DB, o.Table) {
 					has = append(has, names...)
@@ -91,9 +91,9 @@ func checkNames(cfg config.Flow, c mysqlsource.Catalog, found *change.Findings) 
 	}
 	look("include", cfg.Include)
 	look("exclude", cfg.Exclude)
-	selection := pick.Select(cfg, c.FoldsCase)
+	selection := pattern.Select(cfg, c.FoldsCase)
 	tables, kind = maps.Clone(tables), "carried table"
-	maps.DeleteFunc(tables, func(o ddl.Object, _ []string) bool { return !selection.Has(o.DB, o.Table) })
+	maps.DeleteFunc(tables, func(o sqltext.Object, _ []string) bool { return !selection.Has(o.DB, o.Table) })
 	for _, x := range cfg.Filters {
 		look("filters", x.Tables, slices.Concat(x.Columns, x.SkipColumns)...)
 	}
@@ -103,7 +103,7 @@ func checkNames(cfg config.Flow, c mysqlsource.Catalog, found *change.Findings) 
 	for _, x := range cfg.Renames {
 		look("rename", []config.Pattern{x.From})
 	}
-	renamed := map[ddl.Object][]string{}
+	renamed := map[sqltext.Object][]string{}
 	for o, names := range tables {
 		to := transform.Renamed(cfg, c.FoldsCase, o)
 		renamed[to] = append(renamed[to], names...)

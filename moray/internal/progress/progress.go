@@ -7,10 +7,10 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
@@ -25,10 +25,10 @@ const Create = "CREATE TABLE IF NOT EXISTS " + Name + ` (
 ) ENGINE=InnoDB`
 
 // Name is the table's.
-const Name = pick.StateDB + ".progress"
+const Name = pattern.StateDB + ".progress"
 
 // Table is the same table, for reading its row images.
-var Table = &rowcodec.Table{DB: pick.StateDB, Name: "progress", Columns: []rowcodec.Column{
+var Table = &rowcodec.Table{DB: pattern.StateDB, Name: "progress", Columns: []rowcodec.Column{
 	{Type: rowcodec.VarChar, Size: 160}, {Type: rowcodec.SmallInt}, {Type: rowcodec.VarChar, Size: 64}, {Type: rowcodec.Blob, Size: 4}, {Type: rowcodec.Blob, Size: 4},
 }}
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/store"
 )

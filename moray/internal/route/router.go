@@ -15,8 +15,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
 )

@@ -8,10 +8,10 @@ import (
 	"strconv"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/schema"
 )
 
@@ -29,7 +29,7 @@ type splitter struct {
 
 type rule struct {
 	config.Route
-	tables pick.Patterns
+	tables pattern.Patterns
 	// to indexes the sinks.
 	to []int
 }
@@ -43,7 +43,7 @@ type way struct {
 func newSplitter(targets []Target, routes []config.Route) splitter {
 	s := splitter{sinks: len(targets)}
 	for _, route := range routes {
-		r := rule{Route: route, tables: pick.Patterns{List: route.Tables}}
+		r := rule{Route: route, tables: pattern.Patterns{List: route.Tables}}
 		for _, name := range route.To {
 			r.to = append(r.to, slices.IndexFunc(targets, func(t Target) bool { return t.Name == name }))
 		}
@@ -199,7 +199,7 @@ func (s *splitter) statement(t *change.Txn, shares []change.Txn) (err error) {
 		}
 	}
 	for sink := range shares {
-		shares[sink].Statement, err = schema.Narrow(t.Statement, func(o ddl.Object) bool {
+		shares[sink].Statement, err = schema.Narrow(t.Statement, func(o sqltext.Object) bool {
 			if o.Table != "" {
 				r := s.match(o.DB, o.Table)
 				return r != nil && slices.Contains(r.to, sink)

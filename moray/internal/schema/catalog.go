@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
@@ -134,7 +134,7 @@ type contents struct {
 	triggers map[string]string
 }
 
-func (c catalog) table(o ddl.Object) *table {
+func (c catalog) table(o sqltext.Object) *table {
 	if t := c[o.DB].tables[o.Table]; t != nil {
 		return t
 	}
@@ -158,7 +158,7 @@ func (c catalog) apply(e entry) {
 		c[d.Name] = db
 	}
 	for _, t := range e.Tables {
-		for _, name := range c.table(ddl.Object{DB: t.DB, Table: t.Name}).Triggers {
+		for _, name := range c.table(sqltext.Object{DB: t.DB, Table: t.Name}).Triggers {
 			delete(c[t.DB].triggers, name)
 		}
 	}

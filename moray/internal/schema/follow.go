@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 )
 
 // step works out what one statement changes, and leaves the catalogs alone.
@@ -19,12 +19,12 @@ type step struct {
 	now, given catalog
 	folds      bool
 	databases  []database
-	tables     map[ddl.Object]*table
-	order      []ddl.Object
+	tables     map[sqltext.Object]*table
+	order      []sqltext.Object
 }
 
 func follow(now, given catalog, statement *change.Statement, folds bool) entry {
-	s := step{outline: readOutline(statement), now: now, given: given, folds: folds, tables: map[ddl.Object]*table{}}
+	s := step{outline: readOutline(statement), now: now, given: given, folds: folds, tables: map[sqltext.Object]*table{}}
 	if s.Noun == "" || s.Temporary {
 		return entry{}
 	}
@@ -78,7 +78,7 @@ func (t *table) marshal() []byte {
 	return data
 }
 
-func (s *step) put(o ddl.Object, t *table) {
+func (s *step) put(o sqltext.Object, t *table) {
 	if s.tables[o] == nil {
 		s.order = append(s.order, o)
 	}
@@ -86,7 +86,7 @@ func (s *step) put(o ddl.Object, t *table) {
 }
 
 // get returns a table that the statement mentions, which is the moment to adopt a given one.
-func (s *step) get(o ddl.Object) *table {
+func (s *step) get(o sqltext.Object) *table {
 	if t := s.tables[o]; t != nil {
 		return t
 	}
@@ -127,7 +127,7 @@ func (s *step) defineDatabase(name string) {
 	s.databases = []database{d}
 }
 
-func (s *step) create(name ddl.Object) {
+func (s *step) create(name sqltext.Object) {
 	doubtful := false
 	if s.conditional {
 		old := s.get(name)
@@ -136,7 +136,7 @@ func (s *step) create(name ddl.Object) {
 		}
 		doubtful = !old.Gone
 	}
-	names := s.now.table(name).Former.inherit(s.now.table(ddl.Object{DB: name.DB, Table: pick.Base(name.Table)}).Former)
+	names := s.now.table(name).Former.inherit(s.now.table(sqltext.Object{DB: name.DB, Table: pattern.Base(name.Table)}).Former)
 	if len(s.other) > 0 {
 		model := fold(s.other[0].Object, s.folds)
 		t := s.get(model).clone()
@@ -166,7 +166,7 @@ func (s *step) create(name ddl.Object) {
 	s.put(name, t)
 }
 
-func (s *step) alter(name ddl.Object) {
+func (s *step) alter(name sqltext.Object) {
 	old := s.get(name)
 	a := newAlteration(s.rest)
 	var err error
@@ -191,7 +191,7 @@ func (s *step) alter(name ddl.Object) {
 	if a.converted == byDefault { // that of the session's database, oddly, and not the table's
 		a.converted = cmp.Or(charsetOf(a.Session.Server), unknownCharset)
 		if a.DB != "" {
-			a.converted = cmp.Or(s.database(fold(ddl.Object{DB: a.DB}, s.folds).DB).Charset, unknownCharset)
+			a.converted = cmp.Or(s.database(fold(sqltext.Object{DB: a.DB}, s.folds).DB).Charset, unknownCharset)
 		}
 	}
 	var t *table
@@ -206,7 +206,7 @@ func (s *step) alter(name ddl.Object) {
 	s.put(name, t)
 }
 
-func (s *step) move(from, to ddl.Object) {
+func (s *step) move(from, to sqltext.Object) {
 	t := s.get(from).clone()
 	if !t.known() && t.Lost == "" && !t.View {
 		t.Gone, t.Lost = false, fmt.Sprintf("it was renamed from %s, which is unknown too", from)
@@ -221,7 +221,7 @@ func (s *step) move(from, to ddl.Object) {
 	s.put(to, t)
 }
 
-func (s *step) defineTrigger(on ddl.Object) {
+func (s *step) defineTrigger(on sqltext.Object) {
 	name := strings.ToLower(s.Name)
 	owner, exists := s.now[on.DB].triggers[name]
 	if s.Verb == "DROP" && exists {

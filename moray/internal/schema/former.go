@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // former is the names that a table and its columns once had. Filters and scripts go by name, and
@@ -56,8 +56,8 @@ func (f former) after(a *alteration) former {
 }
 
 // movedFrom adds a name of the table, unless that is only a migration's name for a copy of it.
-func (f former) movedFrom(from, to ddl.Object) former {
-	if from.DB != to.DB || pick.Base(from.Table) != pick.Base(to.Table) {
+func (f former) movedFrom(from, to sqltext.Object) former {
+	if from.DB != to.DB || pattern.Base(from.Table) != pattern.Base(to.Table) {
 		f.Tables = appendNew(f.Tables, [2]string{from.DB, from.Table})
 	}
 	return f
@@ -76,7 +76,7 @@ func (f former) inherit(other former) former {
 // fill gives a table its former names.
 func (f former) fill(t *rowcodec.Table) {
 	for _, name := range f.Tables {
-		t.Former = append(t.Former, ddl.Object{DB: name[0], Table: name[1]})
+		t.Former = append(t.Former, sqltext.Object{DB: name[0], Table: name[1]})
 	}
 	for i := range t.Columns {
 		t.Columns[i].Former = f.Columns[strings.ToLower(t.Columns[i].Name)]

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -20,12 +20,12 @@ func readGiven(text string, folds bool) catalog {
 	for sql := range statements(bytes.ReplaceAll(script, []byte("\r\n"), []byte("\n"))) {
 		s := &change.Statement{SQL: string(sql), DB: db}
 		// A string where the first name belongs shows a dump made under ANSI_QUOTES.
-		r := ddl.NewTokens(sql, 0)
+		r := sqltext.NewTokens(sql, 0)
 		r.TakeAll("USE", "CREATE", "ALTER", "DROP", "TABLE", "DATABASE", "IF", "NOT", "EXISTS")
 		if _, quoted := r.Text(); quoted {
 			s.Session.SQLMode = modeANSIQuotes
 		}
-		if r = ddl.NewTokens(sql, s.Session.SQLMode); r.Take("USE") {
+		if r = sqltext.NewTokens(sql, s.Session.SQLMode); r.Take("USE") {
 			db = r.Name()
 		} else {
 			given.apply(follow(given, nil, s, folds))
@@ -35,10 +35,10 @@ func readGiven(text string, folds bool) catalog {
 }
 
 // offer returns the given definition of a table, or nil.
-func (c catalog) offer(o ddl.Object) *table {
+func (c catalog) offer(o sqltext.Object) *table {
 	t := c.table(o)
 	if !t.known() {
-		t = c.table(ddl.Object{Table: o.Table})
+		t = c.table(sqltext.Object{Table: o.Table})
 	}
 	if !t.known() {
 		return nil
@@ -54,7 +54,7 @@ func statements(script []byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		delimiter := []byte(";")
 		for len(script) > 0 {
-			r := ddl.NewTokens(script, 0)
+			r := sqltext.NewTokens(script, 0)
 			if _, to := r.Span(); r.At("DELIMITER") {
 				var line []byte
 				line, script, _ = bytes.Cut(script[to:], []byte("\n"))

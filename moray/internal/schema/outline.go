@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -21,11 +21,11 @@ type Action struct {
 	// Empties is set if it removes rows: DROP TABLE or DATABASE, TRUNCATE, and both for a partition.
 	Empties bool
 	// Moves lists, in order, the tables that get other names.
-	Moves [][2]ddl.Object
+	Moves [][2]sqltext.Object
 	// Exchanges is set for EXCHANGE PARTITION.
 	Exchanges bool
 	// Model is the table that CREATE TABLE … LIKE names.
-	Model ddl.Object
+	Model sqltext.Object
 }
 
 // Describe says what a statement does.
@@ -35,7 +35,7 @@ type span struct{ from, to int }
 
 // mention is a name in a statement. That of a database or a stored program has no Table.
 type mention struct {
-	ddl.Object
+	sqltext.Object
 	// db and own are the two parts as written. Either may be missing.
 	db, own span
 }
@@ -44,7 +44,7 @@ func (m mention) qualified() bool { return m.db != span{} }
 
 // reader reads the tokens of one statement.
 type reader struct {
-	ddl.Tokens
+	sqltext.Tokens
 	*change.Statement
 }
 
@@ -59,10 +59,10 @@ func (r *reader) ended() bool { return r.Done() || r.At(";") }
 func (r *reader) table(db string) mention {
 	r.Take(".")
 	m := mention{own: r.span()}
-	m.Object = ddl.Object{DB: db, Table: r.Name()}
+	m.Object = sqltext.Object{DB: db, Table: r.Name()}
 	if r.Take(".") {
 		m.db, m.own = m.own, r.span()
-		m.Object = ddl.Object{DB: m.Table, Table: r.Name()}
+		m.Object = sqltext.Object{DB: m.Table, Table: r.Name()}
 	}
 	return m
 }
@@ -104,7 +104,7 @@ type outline struct {
 }
 
 func readOutline(s *change.Statement) *outline {
-	r := reader{ddl.NewTokens([]byte(s.SQL), s.Session.SQLMode), s}
+	r := reader{sqltext.NewTokens([]byte(s.SQL), s.Session.SQLMode), s}
 	o := &outline{Action: Action{Verb: r.Keyword()}}
 	r.Next()
 	switch o.Verb {
@@ -123,7 +123,7 @@ func readOutline(s *change.Statement) *outline {
 			o.readList(&r)
 		}
 		for i := 1; o.Verb == "RENAME" && i < len(o.subjects); i += 2 {
-			o.Moves = append(o.Moves, [2]ddl.Object{o.subjects[i-1].Object, o.subjects[i].Object})
+			o.Moves = append(o.Moves, [2]sqltext.Object{o.subjects[i-1].Object, o.subjects[i].Object})
 		}
 	}
 	o.rest = r
@@ -150,7 +150,7 @@ func (o *outline) readDefinition(r *reader) {
 	r.TakeAll("IF", "NOT", "EXISTS")
 	switch noun {
 	case "DATABASE":
-		m := mention{Object: ddl.Object{DB: r.DB}}
+		m := mention{Object: sqltext.Object{DB: r.DB}}
 		if !r.At("DEFAULT", "CHARACTER", "CHAR", "COLLATE", "READ") { // ALTER may leave the name out
 			m.db = r.span()
 			m.DB = r.Name()
@@ -204,7 +204,7 @@ func (o *outline) readClauses(r reader) {
 			if !r.At("COLUMN", "INDEX", "KEY") {
 				r.Take("TO", "AS", "=")
 				m := r.table(r.DB)
-				o.other, o.Moves = append(o.other, m), [][2]ddl.Object{{subject.Object, m.Object}}
+				o.other, o.Moves = append(o.other, m), [][2]sqltext.Object{{subject.Object, m.Object}}
 			}
 		case r.Take("WITH"):
 			if r.Take("TABLE") {

@@ -11,7 +11,7 @@ import (
 	"github.com/pingcap/tidb/pkg/parser/ast"
 	"github.com/pingcap/tidb/pkg/parser/mysql"
 
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -54,7 +54,7 @@ type reach struct {
 func (r *reach) Enter(n ast.Node) (ast.Node, bool) {
 	switch n := n.(type) {
 	case *ast.TableName:
-		r.table(ddl.Object{DB: cmp.Or(n.Schema.O, r.db), Table: n.Name.O}, false)
+		r.table(sqltext.Object{DB: cmp.Or(n.Schema.O, r.db), Table: n.Name.O}, false)
 	case *ast.FuncCallExpr:
 		if n.Schema.O != "" || !slices.Contains(builtIn, n.FnName.L) {
 			r.doubt = cmp.Or(r.doubt, fmt.Errorf("%s may be a stored function", n.FnName.O))
@@ -65,7 +65,7 @@ func (r *reach) Enter(n ast.Node) (ast.Node, bool) {
 
 func (r *reach) Leave(n ast.Node) (ast.Node, bool) { return n, true }
 
-func (r *reach) table(o ddl.Object, written bool) {
+func (r *reach) table(o sqltext.Object, written bool) {
 	h := r.history
 	o = fold(o, h.opts.FoldsCase)
 	now := h.now.table(o)

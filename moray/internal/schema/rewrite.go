@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -41,7 +41,7 @@ func (e edits) apply(s *change.Statement) *change.Statement {
 }
 
 // rename makes m stand for another object, where a name without a database is in db.
-func (e *edits) rename(m mention, to ddl.Object, db string) {
+func (e *edits) rename(m mention, to sqltext.Object, db string) {
 	if m.qualified() && to.DB != m.DB {
 		e.put(m.db, quote(to.DB))
 	} else if !m.qualified() && to.DB != db && m.own != (span{}) {
@@ -55,10 +55,10 @@ func (e *edits) rename(m mention, to ddl.Object, db string) {
 // Rewrite returns a statement with other names for the databases and tables in
 // it, and in its DB and Objects. An Object without a Table is a database.
 // The bodies of triggers, routines and events stay as they are.
-func Rewrite(s *change.Statement, rename func(ddl.Object) ddl.Object) *change.Statement {
+func Rewrite(s *change.Statement, rename func(sqltext.Object) sqltext.Object) *change.Statement {
 	o, db := readOutline(s), s.DB
 	if db != "" {
-		db = rename(ddl.Object{DB: db}).DB
+		db = rename(sqltext.Object{DB: db}).DB
 	}
 	var e edits
 	for _, m := range slices.Concat(o.subjects, o.other) {
@@ -81,7 +81,7 @@ func Rewrite(s *change.Statement, rename func(ddl.Object) ddl.Object) *change.St
 	}
 	out := *e.apply(s)
 	out.DB, out.Objects = db, nil
-	seen := map[ddl.Object]bool{}
+	seen := map[sqltext.Object]bool{}
 	for _, object := range s.Objects {
 		if object = rename(object); !seen[object] {
 			seen[object], out.Objects = true, append(out.Objects, object)
@@ -107,7 +107,7 @@ func (e *edits) renameConstraints(r reader, from, to string) {
 
 // Narrow returns what of a statement concerns the objects to keep, or nil if
 // nothing does. It fails for one that would bring in rows from a table that is not kept.
-func Narrow(s *change.Statement, keep func(ddl.Object) bool) (*change.Statement, error) {
+func Narrow(s *change.Statement, keep func(sqltext.Object) bool) (*change.Statement, error) {
 	o := readOutline(s)
 	if len(o.subjects) == 0 {
 		if slices.ContainsFunc(s.Objects, keep) {
@@ -124,7 +124,7 @@ func Narrow(s *change.Statement, keep func(ddl.Object) bool) (*change.Statement,
 		}
 	}
 	// origin gives the first name of each table that has moved, by its present one.
-	origin := map[ddl.Object]ddl.Object{}
+	origin := map[sqltext.Object]sqltext.Object{}
 	for i, move := range o.Moves {
 		first, moved := origin[move[0]]
 		if !moved {
@@ -152,7 +152,7 @@ func Narrow(s *change.Statement, keep func(ddl.Object) bool) (*change.Statement,
 	return o.only(s, kept), nil
 }
 
-func arrival(from, to ddl.Object) error {
+func arrival(from, to sqltext.Object) error {
 	return fmt.Errorf("%s gets the rows of %s, which the flow does not carry; copy %[1]s to the target by hand and `binweave moray skip` "+
 		"the statement, or start a new flow with `snapshot: true` that includes both", to, from)
 }
@@ -160,8 +160,8 @@ func arrival(from, to ddl.Object) error {
 // only returns a statement with some of its list of tables.
 func (o *outline) only(s *change.Statement, kept []bool) *change.Statement {
 	var e edits
-	var objects []ddl.Object
-	seen := map[ddl.Object]bool{}
+	var objects []sqltext.Object
+	seen := map[sqltext.Object]bool{}
 	for i, m := range o.subjects {
 		if i > 0 && (!kept[i] || len(objects) == 0) {
 			e.put(o.separators[i-1], "")

@@ -16,10 +16,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -41,13 +41,13 @@ type History struct {
 	opts       Options
 	version    int
 	now, given catalog
-	last       map[ddl.Object]*rowcodec.Table
+	last       map[sqltext.Object]*rowcodec.Table
 }
 
 // Open returns the definitions as they were at a version, of which 0 has none.
 // Later versions are replaced as the log is read again.
 func Open(ctx context.Context, opts Options, version int) (*History, error) {
-	h := &History{opts: opts, version: version, now: catalog{}, last: map[ddl.Object]*rowcodec.Table{}}
+	h := &History{opts: opts, version: version, now: catalog{}, last: map[sqltext.Object]*rowcodec.Table{}}
 	h.given = readGiven(opts.Given.Text, opts.FoldsCase)
 	if version == 0 {
 		return h, nil
@@ -99,14 +99,14 @@ func (h *History) commit(ctx context.Context, e entry) error {
 	for _, d := range e.Databases {
 		if d.Gone {
 			for name := range h.now[d.Name].tables {
-				delete(h.last, ddl.Object{DB: d.Name, Table: name})
+				delete(h.last, sqltext.Object{DB: d.Name, Table: name})
 			}
 		}
 	}
 	h.now.apply(e)
 	for _, t := range e.Tables {
 		if t.Table.Gone {
-			delete(h.last, ddl.Object{DB: t.DB, Table: t.Name})
+			delete(h.last, sqltext.Object{DB: t.DB, Table: t.Name})
 		}
 	}
 	return nil
@@ -151,7 +151,7 @@ func (h *History) Table(ctx context.Context, tableMap binlog.Event) (*rowcodec.T
 // Complete gives a table that was read from a server's dictionary what Table would say of it: the members of ENUM
 // and SET, for which the dictionary prints ? in place of an emoji; the key, which may be on a prefix; and the former names.
 func (h *History) Complete(t *rowcodec.Table) {
-	def := h.now.table(fold(ddl.Object{DB: t.DB, Table: t.Name}, h.opts.FoldsCase))
+	def := h.now.table(fold(sqltext.Object{DB: t.DB, Table: t.Name}, h.opts.FoldsCase))
 	def.Former.fill(t)
 	if !slices.EqualFunc(def.Columns, t.Columns, func(d column, c rowcodec.Column) bool { return strings.EqualFold(d.Name, c.Name) }) {
 		return
@@ -170,11 +170,11 @@ func (h *History) Complete(t *rowcodec.Table) {
 // Tables returns, sorted, the names of the tables and views that a database is
 // known to have, from the log or from Options.Given.
 func (h *History) Tables(db string) []string {
-	db = fold(ddl.Object{DB: db}, h.opts.FoldsCase).DB
+	db = fold(sqltext.Object{DB: db}, h.opts.FoldsCase).DB
 	var names []string
 	for _, c := range []catalog{h.now, h.given} {
 		for name, t := range c[db].tables {
-			if !t.Gone && !h.now.table(ddl.Object{DB: db, Table: name}).Gone {
+			if !t.Gone && !h.now.table(sqltext.Object{DB: db, Table: name}).Gone {
 				names = append(names, name)
 			}
 		}
@@ -184,7 +184,7 @@ func (h *History) Tables(db string) []string {
 }
 
 // IsView reports whether a name is known to be that of a view.
-func (h *History) IsView(o ddl.Object) bool {
+func (h *History) IsView(o sqltext.Object) bool {
 	o = fold(o, h.opts.FoldsCase)
 	t := h.now.table(o)
 	return t.View || t.unheard() && h.given.table(o).View
@@ -192,13 +192,13 @@ func (h *History) IsView(o ddl.Object) bool {
 
 // TriggerTable names the table of a trigger that the history has seen made.
 func (h *History) TriggerTable(db, trigger string) (table string, known bool) {
-	table, known = h.now[fold(ddl.Object{DB: db}, h.opts.FoldsCase).DB].triggers[strings.ToLower(trigger)]
+	table, known = h.now[fold(sqltext.Object{DB: db}, h.opts.FoldsCase).DB].triggers[strings.ToLower(trigger)]
 	return table, known
 }
 
 // Cascades reports whether a table is known to have a foreign key that changes
 // its rows when the parent's change, which MySQL before 9.6 does not log.
-func (h *History) Cascades(table ddl.Object) bool {
+func (h *History) Cascades(table sqltext.Object) bool {
 	for _, f := range h.now.table(fold(table, h.opts.FoldsCase)).Foreign {
 		if f.Cascades {
 			return true
@@ -207,9 +207,9 @@ func (h *History) Cascades(table ddl.Object) bool {
 	return false
 }
 
-func fold(o ddl.Object, folds bool) ddl.Object {
+func fold(o sqltext.Object, folds bool) sqltext.Object {
 	if folds {
-		return ddl.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
+		return sqltext.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
 	}
 	return o
 }

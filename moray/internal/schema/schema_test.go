@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/randomsql"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/randomsql"
 )
 
 func TestOnServers(t *testing.T) {
@@ -80,7 +80,7 @@ func followRandom(s *site) {
 	g, played := randomsql.New(seed+uint64(s.server.Version[0]+s.server.Version[2]), db, s.server.Version), 0
 	for len(s.logged) < steps {
 		for _, sql := range g.Next() {
-			if verb := ddl.Verb([]byte(sql)); verb == "BEGIN" || verb == "INSERT" {
+			if verb := sqltext.Verb([]byte(sql)); verb == "BEGIN" || verb == "INSERT" {
 				if verb == "BEGIN" {
 					break
 				}

@@ -15,14 +15,14 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/client"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/store"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // memory is one folder of a store.
@@ -104,14 +104,14 @@ func (s *site) must(err error) {
 }
 
 // exec runs statements and returns the table maps that they logged.
-func (s *site) exec(statements ...string) map[ddl.Object]binlog.Event {
+func (s *site) exec(statements ...string) map[sqltext.Object]binlog.Event {
 	s.Helper()
 	for _, sql := range statements {
 		if _, err := s.conn.Execute(sql); err != nil {
 			s.Fatalf("%v: %s", err, sql)
 		}
 	}
-	tableMaps := map[ddl.Object]binlog.Event{}
+	tableMaps := map[sqltext.Object]binlog.Event{}
 	for {
 		e, err := s.log.Next()
 		if errors.Is(err, io.EOF) {
@@ -121,11 +121,11 @@ func (s *site) exec(statements ...string) map[ddl.Object]binlog.Event {
 		if e.Type() == binlog.TypeTableMap {
 			names, err := binlog.ParseTableMap(e)
 			s.must(err)
-			tableMaps[ddl.Object{DB: string(names.DB), Table: string(names.Table)}] = slices.Clone(e)
+			tableMaps[sqltext.Object{DB: string(names.DB), Table: string(names.Table)}] = slices.Clone(e)
 		} else if q, err := binlog.ParseQuery(e); err == nil && string(q.SQL) != "BEGIN" {
-			text := ddl.ToUTF8(q.SQL, q.ClientCollation())
+			text := sqltext.ToUTF8(q.SQL, q.ClientCollation())
 			st := &change.Statement{SQL: string(text), Raw: string(q.SQL), DB: string(q.DB), Session: q.Session(e)}
-			st.Objects = ddl.NewReader().Read(text, st.DB, q.SQLMode()).Objects
+			st.Objects = sqltext.NewReader().Read(text, st.DB, q.SQLMode()).Objects
 			s.must(s.history.Apply(s.Context(), st))
 			s.logged = append(s.logged, st)
 		}
@@ -153,7 +153,7 @@ func (s *site) query(format string, args ...any) (rows [][]string) {
 }
 
 // tableMaps changes none of the tables: a statement maps all that it might write.
-func (s *site) tableMaps(tables ...ddl.Object) map[ddl.Object]binlog.Event {
+func (s *site) tableMaps(tables ...ddl.Object) map[sqltext.Object]binlog.Event {
 	s.Helper()
 	targets, join := "binweave.probe", "binweave.probe"
 	for _, o := range tables {
@@ -166,7 +166,7 @@ func (s *site) tableMaps(tables ...ddl.Object) map[ddl.Object]binlog.Event {
 }
 
 // described returns a table as the server describes it now.
-func (s *site) described(o ddl.Object) *rowcodec.Table {
+func (s *site) described(o sqltext.Object) *rowcodec.Table {
 	t := &rowcodec.Table{DB: o.DB, Name: o.Table}
 	for _, row := range s.query("SHOW FULL COLUMNS FROM %s", cluster.Name(o.DB, o.Table)) {
 		charset, _, _ := strings.Cut(strings.Replace(row[2], "NULL", "", 1), "_")
@@ -217,9 +217,9 @@ func (s *site) lookUp(h *schema.History, tableMap binlog.Event) *rowcodec.Table 
 func (s *site) check(h *schema.History, db string) {
 	s.Helper()
 	var names []string
-	var tables []ddl.Object
+	var tables []sqltext.Object
 	for _, row := range s.query("SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = %s", cluster.Quote(db)) {
-		o := ddl.Object{DB: db, Table: row[0]}
+		o := sqltext.Object{DB: db, Table: row[0]}
 		if names = append(names, o.Table); h.IsView(o) != (row[1] == "VIEW") {
 			s.Fatalf("after %s: IsView is wrong for the %s %s", s.last(), row[1], o)
 		} else if !h.IsView(o) {
@@ -229,7 +229,7 @@ func (s *site) check(h *schema.History, db string) {
 	if slices.Sort(names); !slices.Equal(h.Tables(db), names) {
 		s.Fatalf("after %s: the tables are %q, not %q", s.last(), names, h.Tables(db))
 	}
-	least, full := s.tableMaps(tables...), map[ddl.Object]binlog.Event{}
+	least, full := s.tableMaps(tables...), map[sqltext.Object]binlog.Event{}
 	if !s.server.Is57() {
 		s.exec("SET GLOBAL binlog_row_metadata = FULL")
 		full = s.tableMaps(tables...)
@@ -287,9 +287,9 @@ func (s *site) replay(st *change.Statement) {
 }
 
 // contents describes a database's tables, views, foreign keys and triggers under other names.
-func (s *site) contents(db string, rename func(ddl.Object) ddl.Object) map[string]string {
+func (s *site) contents(db string, rename func(sqltext.Object) sqltext.Object) map[string]string {
 	all, in := map[string]string{}, cluster.Quote(db)
-	name := func(db, table string) string { return rename(ddl.Object{DB: db, Table: table}).String() }
+	name := func(db, table string) string { return rename(sqltext.Object{DB: db, Table: table}).String() }
 	for _, row := range s.query("SELECT table_name, column_name, column_type, collation_name FROM information_schema.columns "+
 		"WHERE table_schema = %s ORDER BY ordinal_position", in) {
 		all[name(db, row[0])] += fmt.Sprint(row[1:])
@@ -304,10 +304,10 @@ func (s *site) contents(db string, rename func(ddl.Object) ddl.Object) map[strin
 	return all
 }
 
-func unchanged(o ddl.Object) ddl.Object { return o }
+func unchanged(o sqltext.Object) sqltext.Object { return o }
 
 // aside gives every database and table another name.
-func aside(o ddl.Object) ddl.Object {
+func aside(o sqltext.Object) sqltext.Object {
 	if o.DB += " 2"; o.Table != "" {
 		o.Table = "`" + o.Table
 	}

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // hiddenPrefix starts MySQL's name for the column behind a functional index.
@@ -19,7 +19,7 @@ const hiddenPrefix = "!hidden!"
 // mapped is a table map, with its columns as far as it describes them.
 type mapped struct {
 	binlog.Layout
-	name    ddl.Object
+	name    sqltext.Object
 	columns []rowcodec.Column
 }
 
@@ -34,7 +34,7 @@ func readMap(e binlog.Event) (m mapped, err error) {
 	if err != nil {
 		return m, err
 	}
-	m.name = ddl.Object{DB: string(names.DB), Table: string(names.Table)}
+	m.name = sqltext.Object{DB: string(names.DB), Table: string(names.Table)}
 	if m.Layout, err = binlog.ParseLayout(e); err != nil {
 		return m, err
 	}

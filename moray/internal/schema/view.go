@@ -1,6 +1,6 @@
 package schema
 
-import "github.com/binweave/binweave/internal/ddl"
+import "github.com/binweave/binweave/internal/mysql/sqltext"
 
 // scope is what is known of one level of parentheses in a query.
 type scope struct {
@@ -12,7 +12,7 @@ type scope struct {
 
 // renameInQuery renames what a view reads. It takes all aliases and common table
 // expressions to hold for the whole query, which is wrong only if one hides a table.
-func (e *edits) renameInQuery(r reader, rename func(ddl.Object) ddl.Object, db string) {
+func (e *edits) renameInQuery(r reader, rename func(sqltext.Object) sqltext.Object, db string) {
 	var tables, qualifiers []mention
 	aliases, common := map[string]bool{}, map[string]bool{}
 	scopes := []scope{{}}

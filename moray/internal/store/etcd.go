@@ -10,7 +10,7 @@ import (
 	client "go.etcd.io/etcd/client/v3"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/election"
+	"github.com/binweave/binweave/server/ha/election"
 )
 
 // etcd has PREFIX/values/KEY, and PREFIX/holds/NAME under the holder's lease.

@@ -10,7 +10,7 @@ import (
 	client "go.etcd.io/etcd/client/v3"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 func TestEtcdIsCompactedOnlyWhenHalfFullAndOnlyItsOldHistory(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 const (

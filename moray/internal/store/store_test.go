@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 // subject is a kind of store. Only at is set for one without a server.

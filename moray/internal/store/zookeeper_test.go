@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
 func TestZooKeeper(t *testing.T) {

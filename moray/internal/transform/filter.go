@@ -5,10 +5,10 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/schema"
 )
 
@@ -30,14 +30,14 @@ type sieve struct {
 
 func (f *filters) matching(db, table string) (matches []config.Filter) {
 	for _, x := range f.list {
-		if (pick.Patterns{List: x.Tables, FoldsCase: f.foldsCase}).Match(db, table) {
+		if (pattern.Patterns{List: x.Tables, FoldsCase: f.foldsCase}).Match(db, table) {
 			matches = append(matches, x)
 		}
 	}
 	return matches
 }
 
-func (f *filters) skips(o ddl.Object, op string) bool {
+func (f *filters) skips(o sqltext.Object, op string) bool {
 	return slices.ContainsFunc(f.matching(o.DB, o.Table), func(x config.Filter) bool { return slices.Contains(x.SkipOps, op) })
 }
 
@@ -48,7 +48,7 @@ func (f *filters) sieve(from *rowcodec.Table) *sieve {
 		matches = append(matches, f.matching(name.DB, name.Table)...)
 	}
 	for op := change.Insert; op <= change.Delete; op++ {
-		s.skips[op] = f.skips(ddl.Object{DB: from.DB, Table: from.Name}, op.String())
+		s.skips[op] = f.skips(sqltext.Object{DB: from.DB, Table: from.Name}, op.String())
 	}
 	names := func(list []string, c rowcodec.Column) bool {
 		return slices.ContainsFunc(list, func(name string) bool {
@@ -125,7 +125,7 @@ func (s *sieve) row(from rowcodec.Row) rowcodec.Row {
 func (f *filters) statement(t *change.Txn) (err error) {
 	action := schema.Describe(t.Statement)
 	for _, move := range action.Moves {
-		if from, to := move[0], move[1]; isShadow(from) && pick.Base(from.Table) == to.Table &&
+		if from, to := move[0], move[1]; isShadow(from) && pattern.Base(from.Table) == to.Table &&
 			slices.ContainsFunc([]string{"insert", "update", "delete", "truncate"}, func(op string) bool { return f.skips(to, op) }) {
 			return change.Haltf(t.ID, to.String(), "this would put %s in its place, which lacks what skip_ops has kept on the target; "+
 				"alter the table there by hand, drop the copy, and `binweave moray skip` the statement", from.Table)
@@ -133,7 +133,7 @@ func (f *filters) statement(t *change.Txn) (err error) {
 	}
 	pairs := action.Moves
 	if o := t.Statement.Objects; action.Exchanges && len(o) == 2 {
-		pairs = [][2]ddl.Object{{o[0], o[1]}}
+		pairs = [][2]sqltext.Object{{o[0], o[1]}}
 	}
 	for _, pair := range pairs {
 		if !slices.Equal(f.columnRules(pair[0]), f.columnRules(pair[1])) {
@@ -148,7 +148,7 @@ func (f *filters) statement(t *change.Txn) (err error) {
 	if action.Verb == "ALTER" {
 		op = partitionVerb(t.Statement)
 	}
-	t.Statement, err = schema.Narrow(t.Statement, func(o ddl.Object) bool {
+	t.Statement, err = schema.Narrow(t.Statement, func(o sqltext.Object) bool {
 		// The tools drop their copies to make room for the next, and a swap cannot do without that.
 		return !f.skips(o, op) || action.Verb == "DROP" && isShadow(o)
 	})
@@ -159,7 +159,7 @@ func (f *filters) statement(t *change.Txn) (err error) {
 }
 
 // columnRules returns what the filters say of a table's columns, in a form to compare.
-func (f *filters) columnRules(o ddl.Object) (rules []string) {
+func (f *filters) columnRules(o sqltext.Object) (rules []string) {
 	for _, x := range f.matching(o.DB, o.Table) {
 		for _, name := range x.SkipColumns {
 			rules = append(rules, "skip "+strings.ToLower(name))
@@ -174,11 +174,11 @@ func (f *filters) columnRules(o ddl.Object) (rules []string) {
 	return slices.Compact(rules)
 }
 
-func isShadow(o ddl.Object) bool { return pick.Base(o.Table) != o.Table }
+func isShadow(o sqltext.Object) bool { return pattern.Base(o.Table) != o.Table }
 
 // partitionVerb tells how an ALTER TABLE empties partitions.
 func partitionVerb(s *change.Statement) string {
-	for tokens := ddl.NewTokens([]byte(s.SQL), s.Session.SQLMode); tokens.Seek("TRUNCATE"); {
+	for tokens := sqltext.NewTokens([]byte(s.SQL), s.Session.SQLMode); tokens.Seek("TRUNCATE"); {
 		if tokens.Next(); tokens.At("PARTITION") {
 			return "truncate"
 		}

@@ -13,10 +13,10 @@ import (
 
 	lua "github.com/yuin/gopher-lua"
 
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/transform/sandbox"
 )
 
@@ -86,11 +86,11 @@ func (s *script) take(t *change.Txn, returned *lua.LTable) error {
 		db = from.DB
 	}
 	if name == s.view.base {
-		name = pick.Base(from.Name)
+		name = pattern.Base(from.Name)
 	}
-	if db == from.DB && name == pick.Base(from.Name) {
+	if db == from.DB && name == pattern.Base(from.Name) {
 		name = from.Name
-	} else if pick.Base(from.Name) != from.Name && name != from.Name {
+	} else if pattern.Base(from.Name) != from.Name && name != from.Name {
 		return nil // the row of a shadow table went there already, as the base table's
 	}
 	for which, needed := range [...]bool{before: r.op != change.Insert, after: r.op != change.Delete} {
@@ -317,7 +317,7 @@ func (r *result) table(db, name string) *rowcodec.Table {
 	return r.shapes.get(shape{from, db, name, string(described)}, func() *rowcodec.Table {
 		to := *from
 		if to.DB, to.Name = db, name; renamed {
-			to.Like = ddl.Object{DB: from.DB, Table: from.Name}
+			to.Like = sqltext.Object{DB: from.DB, Table: from.Name}
 		}
 		if columns != nil {
 			to.Columns = slices.Concat(from.Columns, columns)

@@ -15,9 +15,9 @@ import (
 	lua "github.com/yuin/gopher-lua"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/transform/sandbox"
 )
 
@@ -156,7 +156,7 @@ func (s *script) show(t *change.Txn, c *change.Change) *lua.LTable {
 	if t.Copy {
 		argument.RawSetString("snapshot", lua.LTrue)
 	}
-	if pick.Base(c.Table.Name) != c.Table.Name {
+	if pattern.Base(c.Table.Name) != c.Table.Name {
 		argument.RawSetString("shadow", lua.LString(c.Table.Name))
 	}
 	for which, row := range [...]rowcodec.Row{before: c.Before, after: c.After} {

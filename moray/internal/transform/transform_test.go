@@ -10,10 +10,10 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -106,7 +106,7 @@ func (x *transcript) transaction(line string) *change.Txn {
 	t, words := &change.Txn{ID: binlog.GTID{Number: 7}}, strings.Fields(line)
 	c := change.Change{Op: map[string]change.Op{"insert": change.Insert, "copy": change.Insert, "update": change.Update, "delete": change.Delete}[words[0]]}
 	if c.Op == 0 {
-		var reader ddl.Reader
+		var reader sqltext.Reader
 		t.Statement = &change.Statement{SQL: line, DB: "shop", Objects: reader.Read([]byte(line), "shop", 0).Objects}
 		return t
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/yuin/gopher-lua/parse"
 
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/transform/sandbox"
 )
 
@@ -63,7 +63,7 @@ type view struct {
 }
 
 func newView(t *rowcodec.Table, words vocabulary) *view {
-	v := &view{db: t.DB, base: pick.Base(t.Name), ambiguous: map[string]int{}}
+	v := &view{db: t.DB, base: pattern.Base(t.Name), ambiguous: map[string]int{}}
 	var dbs, tables []string
 	for _, name := range t.Former {
 		dbs, tables = append(dbs, name.DB), append(tables, name.Table)

@@ -13,7 +13,7 @@
 // A table is its place among those defined so far, counted from 1, or 0 to define the first anew.
 package wire
 
-import "github.com/binweave/binweave/internal/binlog"
+import "github.com/binweave/binweave/internal/mysql/binlog"
 
 // Flags of a transaction.
 const (

@@ -9,15 +9,15 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
 var tables = []*rowcodec.Table{
 	{DB: "a", Name: "t", Key: []int{0}, Columns: []rowcodec.Column{{Name: "id", Type: rowcodec.Int, Unsigned: true}, {Name: "e", Type: rowcodec.Enum, Members: []string{"x"}}}},
-	{DB: "a", Name: "é", Like: ddl.Object{DB: "a", Table: "t"}, Columns: []rowcodec.Column{{Name: "v", Type: rowcodec.Blob, Size: 2, Charset: rowcodec.Binary}}},
+	{DB: "a", Name: "é", Like: sqltext.Object{DB: "a", Table: "t"}, Columns: []rowcodec.Column{{Name: "v", Type: rowcodec.Blob, Size: 2, Charset: rowcodec.Binary}}},
 }
 
 func drawTxn(t *rapid.T) *change.Txn {

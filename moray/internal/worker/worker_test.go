@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap/zaptest"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/roster"

@@ -9,19 +9,19 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 )
 
 // events makes Debezium's messages.
 type events struct {
 	cfg    config.Kafka
 	flow   string
-	shapes plain.Cache[*shape]
+	shapes rowformat.Cache[*shape]
 	// row counts the rows of the transaction id.
 	id  binlog.GTID
 	row int
@@ -33,7 +33,7 @@ type shape struct {
 	names []byte
 	// The schemas are nil if they are not wanted.
 	keySchema, valueSchema []byte
-	object                 *plain.Object
+	object                 *rowformat.Object
 }
 
 func mustMarshal(value any) []byte {
@@ -52,7 +52,7 @@ var sourceSchema = schema{Type: "struct", Name: "io.debezium.connector.mysql.Sou
 }}
 
 func (e *events) shape(table *rowcodec.Table) (*shape, error) {
-	s := &shape{object: plain.NewObject(table)}
+	s := &shape{object: rowformat.NewObject(table)}
 	s.names = fmt.Appendf(nil, `"version":"moray","connector":"mysql","name":%s,"db":%s,"table":%s,"server_id":0,"file":"","pos":0`,
 		mustMarshal(e.flow), mustMarshal(table.DB), mustMarshal(table.Name))
 	if s.object.Value = e.appendValue; !e.cfg.Schemas {
@@ -142,7 +142,7 @@ func (e *events) of(t *change.Txn, c *change.Change) (records []*kgo.Record, _ e
 	return records, err
 }
 
-func (e *events) truncation(t *change.Txn, table ddl.Object) *kgo.Record {
+func (e *events) truncation(t *change.Txn, table sqltext.Object) *kgo.Record {
 	// Neither fails without columns.
 	s, _ := e.shape(&rowcodec.Table{DB: table.DB, Name: table.Table})
 	value, _ := e.value(s, t, "t", nil, nil)

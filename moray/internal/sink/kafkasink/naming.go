@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
@@ -49,11 +49,11 @@ func collisionKey(name string) string { return strings.ReplaceAll(name, ".", "_"
 type route struct {
 	topic, key string
 	// owner is the table, as far as the template names it.
-	owner ddl.Object
+	owner sqltext.Object
 }
 
 // topicOf returns the name of a table's topic, and halts if that is another table's.
-func (t *target) topicOf(ctx context.Context, names *serial.Names, table ddl.Object) (string, error) {
+func (t *target) topicOf(ctx context.Context, names *serial.Names, table sqltext.Object) (string, error) {
 	r, known := t.routes[table]
 	if !known {
 		var err error
@@ -63,18 +63,18 @@ func (t *target) topicOf(ctx context.Context, names *serial.Names, table ddl.Obj
 		t.routes[table] = r
 	}
 	if owner := names.Claim(r.key, r.owner); owner != r.owner {
-		return "", clash(table, r.topic, plain.Quote(owner))
+		return "", clash(table, r.topic, rowformat.Quote(owner))
 	}
 	return r.topic, nil
 }
 
-func clash(table ddl.Object, topic, owner string) error {
-	return serial.TargetFaultf(plain.Quote(table), "its topic would be %s, which clashes with that of %s; give the table another name with rename", topic, owner)
+func clash(table sqltext.Object, topic, owner string) error {
+	return serial.TargetFaultf(rowformat.Quote(table), "its topic would be %s, which clashes with that of %s; give the table another name with rename", topic, owner)
 }
 
 // route escapes a name, unless the table has a topic with underscores in its place from before names were escaped.
-func (t *target) route(ctx context.Context, names *serial.Names, table ddl.Object) (route, error) {
-	text, owner := plain.Fill(t.cfg.Kafka.Topic, t.flow, table), plain.Shown(t.cfg.Kafka.Topic, table)
+func (t *target) route(ctx context.Context, names *serial.Names, table sqltext.Object) (route, error) {
+	text, owner := rowformat.Fill(t.cfg.Kafka.Topic, t.flow, table), rowformat.Shown(t.cfg.Kafka.Topic, table)
 	routeTo := func(name string) route { return route{name, collisionKey(name), owner} }
 	short, escaped := routeTo(spell(text, false)), routeTo(spell(text, true))
 	if escaped.topic == t.progressTopic() {
@@ -122,9 +122,9 @@ func (t *target) otherWriter(ctx context.Context, r route) (string, error) {
 	if last.Payload != nil {
 		source = last.Payload.Source
 	}
-	table := ddl.Object{DB: source.DB, Table: source.Table}
-	if source.Table == "" || plain.Shown(t.cfg.Kafka.Topic, table) == r.owner && (source.Name == t.flow || !t.cfg.Kafka.Topic.Has(config.BlankFlow)) {
+	table := sqltext.Object{DB: source.DB, Table: source.Table}
+	if source.Table == "" || rowformat.Shown(t.cfg.Kafka.Topic, table) == r.owner && (source.Name == t.flow || !t.cfg.Kafka.Topic.Has(config.BlankFlow)) {
 		return "", err
 	}
-	return fmt.Sprintf("%s in flow %s", plain.Quote(table), source.Name), err
+	return fmt.Sprintf("%s in flow %s", rowformat.Quote(table), source.Name), err
 }

@@ -21,9 +21,9 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
@@ -44,7 +44,7 @@ type target struct {
 	events  events
 	// topics has a *topic for each name, and routes the topic of each table.
 	topics sync.Map
-	routes map[ddl.Object]route
+	routes map[sqltext.Object]route
 	// The progress topic has all pages of names after the offset namesFrom, and ends at progressEnd or later.
 	namesFrom   int64
 	progressEnd atomic.Int64
@@ -88,7 +88,7 @@ func (t *target) partitioner(topic string) func(*kgo.Record, int) int {
 // Load implements serial.Target.
 func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, err error) {
 	t.Close()
-	t.flow, t.events, t.routes = flow, events{cfg: t.cfg.Kafka, flow: flow}, map[ddl.Object]route{}
+	t.flow, t.events, t.routes = flow, events{cfg: t.cfg.Kafka, flow: flow}, map[sqltext.Object]route{}
 	if t.options, err = options(t.cfg); err != nil {
 		return found, &change.HaltError{Err: err}
 	}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 )
 
 // schema is Kafka Connect's, as its JsonConverter writes one.
@@ -105,7 +105,7 @@ func (e *events) schemaOf(c *rowcodec.Column) schema {
 // appendValue writes a value as schemaOf has announced it.
 func (e *events) appendValue(dst []byte, c *rowcodec.Column, text []byte) ([]byte, error) {
 	switch t := c.Type; {
-	case plain.IsZeroDate(c, text):
+	case rowformat.IsZeroDate(c, text):
 		return append(dst, "null"...), nil
 	case isDecimal(c) && e.cfg.Decimals == config.DecimalsPrecise:
 		return appendDecimal(dst, string(text), c.Scale)
@@ -124,11 +124,11 @@ func (e *events) appendValue(dst []byte, c *rowcodec.Column, text []byte) ([]byt
 		if c.Size == 1 {
 			return strconv.AppendBool(dst, n != 0), err
 		}
-		return plain.AppendBytes(dst, binary.LittleEndian.AppendUint64(nil, n)[:(c.Size+7)/8]), err
+		return rowformat.AppendBytes(dst, binary.LittleEndian.AppendUint64(nil, n)[:(c.Size+7)/8]), err
 	case t == rowcodec.Date, t == rowcodec.Time, t == rowcodec.DateTime, t == rowcodec.Timestamp:
 		return appendTime(dst, c, string(text))
 	case t == rowcodec.Geometry && len(text) >= 4:
-		dst = plain.AppendBytes(append(dst, `{"extensions":null,"wkb":`...), text[4:])
+		dst = rowformat.AppendBytes(append(dst, `{"extensions":null,"wkb":`...), text[4:])
 		if srid := binary.LittleEndian.Uint32(text); srid != 0 {
 			return fmt.Appendf(dst, `,"srid":%d}`, srid), nil
 		}
@@ -142,10 +142,10 @@ func (e *events) appendValue(dst []byte, c *rowcodec.Column, text []byte) ([]byt
 		if compact := new(bytes.Buffer); json.Compact(compact, text) == nil {
 			text = compact.Bytes()
 		}
-	case plain.IsBinary(c):
-		return plain.AppendBytes(dst, text), nil
+	case rowformat.IsBinary(c):
+		return rowformat.AppendBytes(dst, text), nil
 	}
-	return plain.AppendString(dst, text)
+	return rowformat.AppendString(dst, text)
 }
 
 // appendDecimal writes the number without its point, in two's complement, as Java's BigInteger does.
@@ -164,7 +164,7 @@ func appendDecimal(dst []byte, text string, scale int) ([]byte, error) {
 	for i := 0; negative && i < len(b); i++ {
 		b[i] = ^b[i]
 	}
-	return plain.AppendBytes(dst, b), nil
+	return rowformat.AppendBytes(dst, b), nil
 }
 
 func appendTime(dst []byte, c *rowcodec.Column, text string) ([]byte, error) {
@@ -183,7 +183,7 @@ func appendTime(dst []byte, c *rowcodec.Column, text string) ([]byte, error) {
 	case c.Type == rowcodec.Date:
 		return strconv.AppendInt(dst, at.Unix()/(24*60*60), 10), nil
 	case c.Type == rowcodec.Timestamp:
-		return plain.AppendString(dst, []byte(strings.Replace(text, " ", "T", 1)+"Z"))
+		return rowformat.AppendString(dst, []byte(strings.Replace(text, " ", "T", 1)+"Z"))
 	case c.Scale <= 3:
 		return strconv.AppendInt(dst, at.UnixMilli(), 10), nil
 	}

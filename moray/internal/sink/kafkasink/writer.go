@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
@@ -30,7 +30,7 @@ type writer struct {
 // origin is the transaction and the table that a message is of. It is zero for the flow's progress.
 type origin struct {
 	id    binlog.GTID
-	table ddl.Object
+	table sqltext.Object
 }
 
 // oversizeError is the refusal of a batch of messages, of which each alone may be small enough.
@@ -65,13 +65,13 @@ func (w *writer) failure() error {
 // write adds the pages of names that it produces to those of earlier attempts at the batch.
 func (w *writer) write(ctx context.Context, b serial.Batch, pages map[int][]byte) error {
 	var txn *change.Txn
-	rows := plain.Handler{
+	rows := rowformat.Handler{
 		Row: func(c *change.Change) error {
 			records, err := w.events.of(txn, c)
 			if err != nil {
 				return err
 			}
-			from := origin{txn.ID, ddl.Object{DB: c.Table.DB, Table: c.Table.Name}}
+			from := origin{txn.ID, sqltext.Object{DB: c.Table.DB, Table: c.Table.Name}}
 			to, err := w.open(ctx, b.Names, from.table)
 			if err != nil {
 				return err
@@ -80,7 +80,7 @@ func (w *writer) write(ctx context.Context, b serial.Batch, pages map[int][]byte
 			}
 			return w.produce(ctx, from, to, records...)
 		},
-		Empty: func(table ddl.Object) error { return w.truncate(ctx, b.Names, txn, table) },
+		Empty: func(table sqltext.Object) error { return w.truncate(ctx, b.Names, txn, table) },
 	}
 	var err error
 	for txn, err = range b.Txns {
@@ -97,7 +97,7 @@ func (w *writer) write(ctx context.Context, b serial.Batch, pages map[int][]byte
 }
 
 // open returns a table's topic, which it makes if need be.
-func (w *writer) open(ctx context.Context, names *serial.Names, table ddl.Object) (*topic, error) {
+func (w *writer) open(ctx context.Context, names *serial.Names, table sqltext.Object) (*topic, error) {
 	name, err := w.topicOf(ctx, names, table)
 	if err != nil {
 		return nil, err
@@ -109,7 +109,7 @@ func (w *writer) open(ctx context.Context, names *serial.Names, table ddl.Object
 	return to, nil
 }
 
-func (w *writer) truncate(ctx context.Context, names *serial.Names, txn *change.Txn, table ddl.Object) error {
+func (w *writer) truncate(ctx context.Context, names *serial.Names, txn *change.Txn, table sqltext.Object) error {
 	if !w.cfg.Kafka.Truncates {
 		return nil
 	}
@@ -123,7 +123,7 @@ func (w *writer) truncate(ctx context.Context, names *serial.Names, txn *change.
 	if err != nil {
 		return err
 	} else if to.compacted {
-		return plain.Refusef("its rows are gone, and topic %s is compacted, so it takes no message without a key to say that; remove truncates"+change.OrSkip, name)
+		return rowformat.Refusef("its rows are gone, and topic %s is compacted, so it takes no message without a key to say that; remove truncates"+change.OrSkip, name)
 	}
 	return w.produce(ctx, origin{txn.ID, table}, to, w.events.truncation(txn, table))
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // The writer runs this far ahead of the workers.

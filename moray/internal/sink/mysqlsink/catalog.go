@@ -4,12 +4,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 )
 
 // catalog is what the sink has read of the target's schema since its last DDL.
@@ -17,16 +17,16 @@ type catalog struct {
 	conflicts []config.Conflict
 	foldsCase bool
 
-	layouts map[ddl.Object]*layout
+	layouts map[sqltext.Object]*layout
 	plans   map[*rowcodec.Table]*plan
 	// foreignKeys is nil until read, and lists each under both of its tables.
-	foreignKeys map[ddl.Object][]*foreignKey
-	families    map[ddl.Object]*family
+	foreignKeys map[sqltext.Object][]*foreignKey
+	families    map[sqltext.Object]*family
 }
 
 type foreignKey struct {
 	name                        string
-	child, parent               ddl.Object
+	child, parent               sqltext.Object
 	childColumns, parentColumns []string
 	cascades                    [change.Delete + 1]bool
 }
@@ -47,11 +47,11 @@ func (c *catalog) forget(sql string) {
 	}
 }
 
-func (c *catalog) fold(db, table string) ddl.Object {
+func (c *catalog) fold(db, table string) sqltext.Object {
 	if c.foldsCase {
 		db, table = strings.ToLower(db), strings.ToLower(table)
 	}
-	return ddl.Object{DB: db, Table: table}
+	return sqltext.Object{DB: db, Table: table}
 }
 
 func (c *catalog) layout(control *session, db, table string) (*layout, error) {
@@ -70,7 +70,7 @@ func (c *catalog) layout(control *session, db, table string) (*layout, error) {
 		return nil, err
 	}
 	if c.layouts == nil {
-		c.layouts, c.families = map[ddl.Object]*layout{}, map[ddl.Object]*family{}
+		c.layouts, c.families = map[sqltext.Object]*layout{}, map[sqltext.Object]*family{}
 	}
 	c.adopt(name, &family{key: hashText(name.DB, name.Table)})
 	l.family, c.layouts[name] = c.families[name], l
@@ -88,7 +88,7 @@ func (c *catalog) layout(control *session, db, table string) (*layout, error) {
 func (c *catalog) choosePolicy(l *layout) error {
 	l.policy.Policy = config.ConflictStop
 	if i := slices.IndexFunc(c.conflicts, func(x config.Conflict) bool {
-		return pick.Patterns{List: x.Tables, FoldsCase: c.foldsCase}.Match(l.DB, l.Name)
+		return pattern.Patterns{List: x.Tables, FoldsCase: c.foldsCase}.Match(l.DB, l.Name)
 	}); i >= 0 {
 		l.policy = c.conflicts[i]
 	}
@@ -99,7 +99,7 @@ func (c *catalog) choosePolicy(l *layout) error {
 }
 
 // adopt puts a table and its relatives into a family, unless they have one.
-func (c *catalog) adopt(name ddl.Object, f *family) {
+func (c *catalog) adopt(name sqltext.Object, f *family) {
 	if c.families[name] == nil {
 		c.families[name] = f
 		for _, k := range c.foreignKeys[name] {
@@ -136,7 +136,7 @@ func (c *catalog) readForeignKeys(control *session) error {
 	if err != nil {
 		return err
 	}
-	byTable, byName := map[ddl.Object][]*foreignKey{}, map[[3]string]*foreignKey{}
+	byTable, byName := map[sqltext.Object][]*foreignKey{}, map[[3]string]*foreignKey{}
 	for _, r := range columns {
 		id := [3]string{r["db"], r["tbl"], r["name"]}
 		k := byName[id]

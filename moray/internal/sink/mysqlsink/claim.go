@@ -12,11 +12,11 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/google/uuid"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/progress"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // maxSlots is the control session's slot, those of 64 workers, and that of a transaction that runs alone.
@@ -84,7 +84,7 @@ func (c *claim) rows(s *session, suffix string) ([]record, error) {
 func (c *claim) take(s *session, last int) (*binlog.GTIDSet, error) {
 	_, err := c.rows(s, "")
 	if cluster.Gone(err) { // these statements are logged even if they do nothing
-		err = s.exec("CREATE DATABASE IF NOT EXISTS "+pick.StateDB, progress.Create)
+		err = s.exec("CREATE DATABASE IF NOT EXISTS "+pattern.StateDB, progress.Create)
 	}
 	if err != nil {
 		return nil, err

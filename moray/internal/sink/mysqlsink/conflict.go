@@ -8,10 +8,10 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // Causes and outcomes in the conflict log.

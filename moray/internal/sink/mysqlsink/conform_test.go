@@ -3,7 +3,7 @@ package mysqlsink_test
 import (
 	"testing"
 
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/moray/internal/sink/sinktest"
 )
 

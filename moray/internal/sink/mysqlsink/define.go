@@ -8,14 +8,14 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/progress"
 	"github.com/binweave/binweave/moray/internal/schema"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // DDL commits by itself, so slot 0 says beforehand how to tell whether it ran:
@@ -80,7 +80,7 @@ func (s definer) define(t *change.Txn, action schema.Action, table string, appli
 func (s definer) mustHaveOnly(t *change.Txn) error {
 	db := s.catalog.fold(t.Statement.Objects[0].DB, "").DB
 	tables, err := s.control.records("SELECT table_name AS name FROM information_schema.tables WHERE table_schema = " + cluster.Quote(db))
-	carried := map[ddl.Object]bool{}
+	carried := map[sqltext.Object]bool{}
 	for _, name := range t.Statement.Tables {
 		carried[s.catalog.fold(db, name)] = true
 	}
@@ -170,9 +170,9 @@ func (s definer) digest(st *change.Statement) (string, error) {
 func (s definer) runStatement(st *change.Statement, action schema.Action, zone string, gtid binlog.GTID) error {
 	c := s.control
 	// The default database need not be carried, unless the statement writes there.
-	err := c.exec("USE " + cluster.Name(cmp.Or(st.DB, pick.StateDB)))
+	err := c.exec("USE " + cluster.Name(cmp.Or(st.DB, pattern.StateDB)))
 	if cluster.Failed(err, mysql.ER_BAD_DB_ERROR, mysql.ER_DBACCESS_DENIED_ERROR) && (action.Noun == "DATABASE" || !writesTo(st, st.DB)) {
-		err = c.exec("USE " + pick.StateDB)
+		err = c.exec("USE " + pattern.StateDB)
 	}
 	if err == nil {
 		err = c.exec(sessionOf(st, zone, c.version()))

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // edit is a change in the columns and types of the target's table.
@@ -66,12 +66,12 @@ func (s *Sink) plan(t *change.Txn, from *rowcodec.Table) (*plan, error) {
 	c := &s.catalog
 	if p := c.plans[from]; p != nil {
 		return p, nil
-	} else if !cluster.IsUsers(from.DB) || c.fold(from.DB, "").DB == pick.StateDB {
+	} else if !cluster.IsUsers(from.DB) || c.fold(from.DB, "").DB == pattern.StateDB {
 		return nil, change.Haltf(t.ID, from.String(), "the database is the server's or Moray's own; have the flow name another")
 	}
 	var to *layout
 	readLayout := func(control *session) (err error) {
-		if err := s.names.claim(control, ddl.Object{DB: from.DB, Table: from.Name}); err != nil {
+		if err := s.names.claim(control, sqltext.Object{DB: from.DB, Table: from.Name}); err != nil {
 			return err
 		}
 		to, err = c.layout(control, from.DB, from.Name)

@@ -6,9 +6,9 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // MySQL 8 computes a stored generated column again whenever a row event sets a column that it stems from,

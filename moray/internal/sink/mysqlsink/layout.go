@@ -7,12 +7,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/internal/table"
+	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // layout is a table as the target has it. Its Key is that of the first of unique, if that identifies every row.

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/connbudget"

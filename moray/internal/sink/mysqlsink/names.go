@@ -4,16 +4,16 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/schema"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 const (
-	namesTable = pick.StateDB + ".names"
+	namesTable = pattern.StateDB + ".names"
 	// createNames makes a table with a row for each database and table that a flow writes, as the flow spells it.
 	createNames = "CREATE TABLE IF NOT EXISTS " + namesTable + ` (
   flow VARBINARY(160) NOT NULL,
@@ -28,11 +28,11 @@ const (
 type spellings struct {
 	flow string
 	// known has the flow's spelling by the name in lower case.
-	known map[ddl.Object]ddl.Object
+	known map[sqltext.Object]sqltext.Object
 }
 
-func lower(o ddl.Object) ddl.Object {
-	return ddl.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
+func lower(o sqltext.Object) sqltext.Object {
+	return sqltext.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
 }
 
 func readSpellings(control *session, flow string) (*spellings, error) {
@@ -40,20 +40,20 @@ func readSpellings(control *session, flow string) (*spellings, error) {
 	if cluster.Gone(err) {
 		err = control.exec(createNames)
 	}
-	n := &spellings{flow: flow, known: map[ddl.Object]ddl.Object{}}
+	n := &spellings{flow: flow, known: map[sqltext.Object]sqltext.Object{}}
 	for _, row := range rows {
-		name := ddl.Object{DB: row["db"], Table: row["tbl"]}
+		name := sqltext.Object{DB: row["db"], Table: row["tbl"]}
 		n.known[lower(name)] = name
 	}
 	return n, err
 }
 
 // claim notes the spelling of a name and of its database, and halts if another has its place.
-func (n *spellings) claim(control *session, o ddl.Object) error {
+func (n *spellings) claim(control *session, o sqltext.Object) error {
 	if n == nil {
 		return nil
 	}
-	for _, name := range []ddl.Object{{DB: o.DB}, o} {
+	for _, name := range []sqltext.Object{{DB: o.DB}, o} {
 		earlier, taken := n.known[lower(name)]
 		if taken && earlier != name {
 			return change.Haltf(binlog.GTID{}, o.String(), "%s and %s would become one on the target, whose lower_case_table_names ignores letter case; "+
@@ -70,7 +70,7 @@ func (n *spellings) claim(control *session, o ddl.Object) error {
 }
 
 // release frees the name of a table, or those of a database and its tables.
-func (n *spellings) release(control *session, o ddl.Object) error {
+func (n *spellings) release(control *session, o sqltext.Object) error {
 	sql := fmt.Sprintf("DELETE FROM %s WHERE flow = %s AND db = x'%x'", namesTable, cluster.Quote(n.flow), o.DB)
 	if o.Table != "" {
 		delete(n.known, lower(o))
@@ -95,7 +95,7 @@ func (n *spellings) follow(control *session, st *change.Statement, action schema
 			return err
 		}
 	}
-	gone := map[ddl.Object]bool{}
+	gone := map[sqltext.Object]bool{}
 	for _, o := range st.Objects {
 		gone[o] = action.Verb == "DROP" && (action.Noun == "TABLE" || action.Noun == "VIEW" || action.Noun == "DATABASE")
 	}

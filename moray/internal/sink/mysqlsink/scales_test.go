@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // Strings that some collation holds equal, whole or in their first characters.

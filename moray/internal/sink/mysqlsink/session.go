@@ -11,11 +11,11 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/channel"
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/sqlsession"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // settings are a session's, whatever the server's defaults. Without gap locks,

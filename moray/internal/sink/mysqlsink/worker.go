@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/progress"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // lockRetries is how often a batch gives way to other sessions before the flow reports it.

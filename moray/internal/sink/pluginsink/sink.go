@@ -14,12 +14,12 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
@@ -45,7 +45,7 @@ type target struct {
 	process *process
 	// watched is what the watched files were like when the process started.
 	watched string
-	objects plain.Cache[*plain.Object]
+	objects rowformat.Cache[*rowformat.Object]
 }
 
 // New returns a sink that is not yet open.
@@ -135,9 +135,9 @@ type rowChange struct {
 
 func (t *target) write(txn *change.Txn) error {
 	var changes []rowChange
-	err := plain.Handler{
+	err := rowformat.Handler{
 		Row: func(c *change.Change) (err error) {
-			object, _ := t.objects.Get(c.Table, func(t *rowcodec.Table) (*plain.Object, error) { return plain.NewObject(t), nil })
+			object, _ := t.objects.Get(c.Table, func(t *rowcodec.Table) (*rowformat.Object, error) { return rowformat.NewObject(t), nil })
 			row := rowChange{Op: c.Op.String(), DB: c.Table.DB, Table: c.Table.Name, Key: []string{}}
 			for _, i := range c.Table.Key {
 				row.Key = append(row.Key, c.Table.Columns[i].Name)
@@ -148,7 +148,7 @@ func (t *target) write(txn *change.Txn) error {
 			changes = append(changes, row)
 			return err
 		},
-		Empty: func(table ddl.Object) error {
+		Empty: func(table sqltext.Object) error {
 			changes = append(changes, rowChange{Op: "truncate", DB: table.DB, Table: table.Table, Key: []string{}})
 			return nil
 		},

@@ -8,12 +8,12 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/redislink"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
@@ -23,15 +23,15 @@ const atomicSize = 32 << 20
 // shape is how the rows of one version of a table become keys.
 type shape struct {
 	rule   config.KeyRule
-	namer  *plain.Namer
-	object *plain.Object
+	namer  *rowformat.Namer
+	object *rowformat.Object
 	// number stands for the table in the list of the flow's keys.
 	number uint32
 }
 
-func (t *target) rule(table ddl.Object) config.KeyRule {
+func (t *target) rule(table sqltext.Object) config.KeyRule {
 	for _, r := range t.cfg.Redis.Keys {
-		if (pick.Patterns{List: r.Tables}).Match(table.DB, table.Table) {
+		if (pattern.Patterns{List: r.Tables}).Match(table.DB, table.Table) {
 			return r
 		}
 	}
@@ -39,16 +39,16 @@ func (t *target) rule(table ddl.Object) config.KeyRule {
 }
 
 func (t *target) shape(table *rowcodec.Table) (s *shape, err error) {
-	name := ddl.Object{DB: table.DB, Table: table.Name}
-	s = &shape{rule: t.rule(name), object: plain.NewObject(table), number: t.number(name)}
-	s.namer, err = plain.NewNamer(s.rule.Key, t.flow, table)
+	name := sqltext.Object{DB: table.DB, Table: table.Name}
+	s = &shape{rule: t.rule(name), object: rowformat.NewObject(table), number: t.number(name)}
+	s.namer, err = rowformat.NewNamer(s.rule.Key, t.flow, table)
 	return s, err
 }
 
 func numberName(number uint32) string { return strconv.FormatUint(uint64(number), 16) }
 
 // number returns a table's, which is never 0 and stays the same across restarts.
-func (t *target) number(table ddl.Object) uint32 {
+func (t *target) number(table sqltext.Object) uint32 {
 	number := crc32.ChecksumIEEE([]byte(table.String()))
 	for number == 0 || t.names.Claim(numberName(number), table) != table {
 		number++
@@ -56,8 +56,8 @@ func (t *target) number(table ddl.Object) uint32 {
 	return number
 }
 
-func (t *target) rows(ctx context.Context) plain.Handler {
-	return plain.Handler{
+func (t *target) rows(ctx context.Context) rowformat.Handler {
+	return rowformat.Handler{
 		Row: func(c *change.Change) error {
 			if len(t.script.packed) > atomicSize {
 				if err := t.flush(ctx); err != nil {
@@ -66,7 +66,7 @@ func (t *target) rows(ctx context.Context) plain.Handler {
 			}
 			return t.row(ctx, c)
 		},
-		Empty: func(table ddl.Object) error { return t.empty(ctx, table) },
+		Empty: func(table sqltext.Object) error { return t.empty(ctx, table) },
 	}
 }
 
@@ -87,8 +87,8 @@ func (t *target) checkOwner(ctx context.Context, s *shape, table *rowcodec.Table
 		return err
 	}
 	owner, _ := t.names.Owner(numberName(number))
-	return serial.TargetFaultf(plain.Quote(ddl.Object{DB: table.DB, Table: table.Name}), "a row would get the key %.200q, which holds a row of %s; "+
-		"give one of the tables another name with rename, or a key template of its own under keys", key, plain.Quote(owner))
+	return serial.TargetFaultf(rowformat.Quote(sqltext.Object{DB: table.DB, Table: table.Name}), "a row would get the key %.200q, which holds a row of %s; "+
+		"give one of the tables another name with rename, or a key template of its own under keys", key, rowformat.Quote(owner))
 }
 
 func (t *target) row(ctx context.Context, c *change.Change) error {
@@ -100,7 +100,7 @@ func (t *target) row(ctx context.Context, c *change.Change) error {
 	if err != nil {
 		return err
 	} else if isProgress(string(key)) || isProgress(string(old)) {
-		return plain.Refusef("a row's key begins with %s, which is Moray's own; give the table's keys another beginning", redislink.ProgressPrefix)
+		return rowformat.Refusef("a row's key begins with %s, which is Moray's own; give the table's keys another beginning", redislink.ProgressPrefix)
 	} else if err := t.checkOwner(ctx, s, c.Table, old); err != nil {
 		return err
 	} else if err := t.checkOwner(ctx, s, c.Table, key); err != nil {
@@ -125,7 +125,7 @@ func (t *target) row(ctx context.Context, c *change.Change) error {
 			if column := &c.Table.Columns[i]; v.Kind > rowcodec.Null {
 				text, err := column.AppendText(nil, v)
 				if err != nil {
-					return plain.RefuseValue(column, err)
+					return rowformat.RefuseValue(column, err)
 				}
 				args = append(args, []byte(column.Name), text)
 			}
@@ -142,7 +142,7 @@ func (t *target) row(ctx context.Context, c *change.Change) error {
 
 // empty removes the keys that the flow has written for a table. It halts where other keys may stand for
 // the table's rows too: under a template that an application may share, or if the list is not complete.
-func (t *target) empty(ctx context.Context, table ddl.Object) error {
+func (t *target) empty(ctx context.Context, table sqltext.Object) error {
 	template := t.rule(table).Key
 	pieces := template.Pieces()
 	fixed := pieces[:slices.IndexFunc(pieces, func(p config.Piece) bool {
@@ -153,13 +153,13 @@ func (t *target) empty(ctx context.Context, table ddl.Object) error {
 	if err := t.flush(ctx); err != nil {
 		return err
 	}
-	db, prefix := t.cfg.Redis.Database, plain.Fill(template, t.flow, table)
+	db, prefix := t.cfg.Redis.Database, rowformat.Fill(template, t.flow, table)
 	if !own || !t.isComplete() {
 		err := t.scan(ctx, db, prefix, func(key string) error {
 			if isProgress(key) || own && t.wrote(db, key) {
 				return nil
 			}
-			return plain.Refusef("its rows are gone, and the keys that begin with %q may not all be its own; %s", prefix, plain.ByHand)
+			return rowformat.Refusef("its rows are gone, and the keys that begin with %q may not all be its own; %s", prefix, rowformat.ByHand)
 		})
 		if err != nil {
 			return err

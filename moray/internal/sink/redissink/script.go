@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/tinylib/msgp/msgp"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/redislink"
 	"github.com/binweave/binweave/moray/internal/sink/serial"

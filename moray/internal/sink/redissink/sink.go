@@ -17,11 +17,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/redislink"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
@@ -54,7 +54,7 @@ type target struct {
 	record string
 	resume resume
 	script script
-	shapes plain.Cache[*shape]
+	shapes rowformat.Cache[*shape]
 	// names is the present batch's, and copy is nil unless a full copy is under way.
 	names *serial.Names
 	copy  *fullCopy

@@ -10,13 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
@@ -31,27 +31,27 @@ const (
 type shape struct {
 	index string
 	// owner is the table, as far as the template names it.
-	owner  ddl.Object
-	namer  *plain.Namer
-	object *plain.Object
+	owner  sqltext.Object
+	namer  *rowformat.Namer
+	object *rowformat.Object
 }
 
 // unfit is what an index's name cannot have. A comma or a star would name other indices.
 const unfit = `\/*?"<>| ,#:`
 
-func (t *target) index(table ddl.Object) (string, error) {
-	index := strings.ToLower(plain.Fill(t.cfg.Index, t.flow, table))
+func (t *target) index(table sqltext.Object) (string, error) {
+	index := strings.ToLower(rowformat.Fill(t.cfg.Index, t.flow, table))
 	if strings.ContainsAny(index, unfit) || strings.IndexAny(index, "-_+") == 0 || index == progressIndex {
-		return "", serial.TargetFaultf(plain.Quote(table), "%q cannot be the name of its index; give the table another with rename", index)
+		return "", serial.TargetFaultf(rowformat.Quote(table), "%q cannot be the name of its index; give the table another with rename", index)
 	}
 	return index, nil
 }
 
 func (t *target) shape(table *rowcodec.Table) (s *shape, err error) {
-	name := ddl.Object{DB: table.DB, Table: table.Name}
-	s = &shape{object: plain.NewObject(table), owner: plain.Shown(t.cfg.Index, name)}
+	name := sqltext.Object{DB: table.DB, Table: table.Name}
+	s = &shape{object: rowformat.NewObject(table), owner: rowformat.Shown(t.cfg.Index, name)}
 	if s.index, err = t.index(name); err == nil {
-		s.namer, err = plain.NewNamer("{"+config.BlankKey+"}", t.flow, table)
+		s.namer, err = rowformat.NewNamer("{"+config.BlankKey+"}", t.flow, table)
 	}
 	return s, err
 }
@@ -93,15 +93,15 @@ type bulk struct {
 	size   int
 }
 
-func (b *bulk) handler(ctx context.Context) plain.Handler {
-	return plain.Handler{
+func (b *bulk) handler(ctx context.Context) rowformat.Handler {
+	return rowformat.Handler{
 		Row: func(c *change.Change) error {
 			if err := b.row(c); err != nil || b.size < bulkSize {
 				return err
 			}
 			return b.flush(ctx)
 		},
-		Empty: func(table ddl.Object) error { return b.empty(ctx, table) },
+		Empty: func(table sqltext.Object) error { return b.empty(ctx, table) },
 	}
 }
 
@@ -111,8 +111,8 @@ func (b *bulk) row(c *change.Change) error {
 		return err
 	}
 	if owner := b.names.Claim(s.index, s.owner); owner != s.owner {
-		return serial.TargetFaultf(plain.Quote(ddl.Object{DB: c.Table.DB, Table: c.Table.Name}), "it would share the index %s with %s; "+
-			"give the table another name with rename", s.index, plain.Quote(owner))
+		return serial.TargetFaultf(rowformat.Quote(sqltext.Object{DB: c.Table.DB, Table: c.Table.Name}), "it would share the index %s with %s; "+
+			"give the table another name with rename", s.index, rowformat.Quote(owner))
 	}
 	old, id, err := s.namer.Both(c)
 	if err == nil && old != nil {
@@ -129,8 +129,8 @@ func (b *bulk) row(c *change.Change) error {
 }
 
 func (b *bulk) add(it item) error {
-	if _, err := plain.AppendString(nil, []byte(it.ID)); err != nil || it.ID == "" || len(it.ID) > maxID {
-		return plain.Refusef("a row's key, %.60q, is not the 1 to %d bytes of UTF-8 that a document's id must be; change it with a script", it.ID, maxID)
+	if _, err := rowformat.AppendString(nil, []byte(it.ID)); err != nil || it.ID == "" || len(it.ID) > maxID {
+		return rowformat.Refusef("a row's key, %.60q, is not the 1 to %d bytes of UTF-8 that a document's id must be; change it with a script", it.ID, maxID)
 	}
 	const overhead = 100
 	b.size += overhead + len(it.ID) + len(it.source)

@@ -8,9 +8,9 @@ import (
 	"net/url"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 )
 
 const (
@@ -39,11 +39,11 @@ type hit struct {
 }
 
 // empty deletes the documents that the flow has written for a table, and keeps the index with its mapping.
-func (b *bulk) empty(ctx context.Context, table ddl.Object) error {
+func (b *bulk) empty(ctx context.Context, table sqltext.Object) error {
 	index, err := b.index(table)
 	if err != nil {
 		return err
-	} else if owner, taken := b.names.Owner(index); taken && owner != plain.Shown(b.cfg.Index, table) {
+	} else if owner, taken := b.names.Owner(index); taken && owner != rowformat.Shown(b.cfg.Index, table) {
 		return nil // the index is another table's, so the flow has written no row of this one
 	} else if err := b.flush(ctx); err != nil {
 		return err
@@ -56,7 +56,7 @@ func (b *bulk) empty(ctx context.Context, table ddl.Object) error {
 	case err != nil:
 		return indexFault(index, err)
 	case shared:
-		return plain.Refusef("its rows are gone, and index %s may hold other tables' too; %s", index, plain.ByHand)
+		return rowformat.Refusef("its rows are gone, and index %s may hold other tables' too; %s", index, rowformat.ByHand)
 	default:
 		// An earlier session's request may land until that session is shut out, so the index is refreshed again.
 		if _, err := b.sessionAlias(ctx, index); err != nil {

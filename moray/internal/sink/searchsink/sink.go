@@ -18,7 +18,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
@@ -53,7 +53,7 @@ type target struct {
 	progress progress
 	// session is the epoch at Open, and requests counts those of the present one.
 	session, requests int64
-	shapes            plain.Cache[*shape]
+	shapes            rowformat.Cache[*shape]
 	// aliases has this session's, by index.
 	aliases map[string]string
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 

@@ -4,7 +4,7 @@ import (
 	"hash/crc32"
 	"slices"
 
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
@@ -19,7 +19,7 @@ type namePage map[string][2]string
 // Names maps the names of a target's objects to the source tables that they belong to.
 // The package's comment says how a Target uses it.
 type Names struct {
-	owners map[string]ddl.Object
+	owners map[string]sqltext.Object
 	// undo has the present batch's changes, oldest first.
 	undo []nameChange
 	// unsaved marks the pages that may differ from the target's.
@@ -29,19 +29,19 @@ type Names struct {
 // nameChange is what a name was before a batch changed it.
 type nameChange struct {
 	name  string
-	owner ddl.Object
+	owner sqltext.Object
 	taken bool
 }
 
 func loadNames(pages [][]byte) (*Names, error) {
-	n := &Names{owners: map[string]ddl.Object{}}
+	n := &Names{owners: map[string]sqltext.Object{}}
 	for _, data := range pages {
 		var page namePage
 		if err := store.Decode(data, namesVersion, &page); err != nil {
 			return nil, err
 		}
 		for name, owner := range page {
-			n.owners[name] = ddl.Object{DB: owner[0], Table: owner[1]}
+			n.owners[name] = sqltext.Object{DB: owner[0], Table: owner[1]}
 		}
 	}
 	return n, nil
@@ -50,14 +50,14 @@ func loadNames(pages [][]byte) (*Names, error) {
 func pageOf(name string) int { return int(crc32.ChecksumIEEE([]byte(name)) % NamePages) }
 
 // Owner returns the table that has a name, if one does.
-func (n *Names) Owner(name string) (owner ddl.Object, taken bool) {
+func (n *Names) Owner(name string) (owner sqltext.Object, taken bool) {
 	owner, taken = n.owners[name]
 	return owner, taken
 }
 
 // Claim gives a free name to a table, and returns the table that has the name now.
 // The name is UTF-8, in the form in which the target compares it.
-func (n *Names) Claim(name string, table ddl.Object) (owner ddl.Object) {
+func (n *Names) Claim(name string, table sqltext.Object) (owner sqltext.Object) {
 	if owner, taken := n.owners[name]; taken {
 		return owner
 	}

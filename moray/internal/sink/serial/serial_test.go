@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -34,7 +34,7 @@ func (m *memoryTarget) Apply(_ context.Context, b Batch) error {
 	var numbers []int64
 	for txn := range b.Txns {
 		numbers = append(numbers, txn.ID.Number)
-		table := ddl.Object{DB: "shop", Table: txn.Changes[0].Table.Name}
+		table := sqltext.Object{DB: "shop", Table: txn.Changes[0].Table.Name}
 		name := strings.ToLower(table.Table)
 		if owner := b.Names.Claim(name, table); owner != table {
 			return TargetFaultf(table.String(), "it clashes with %s", owner)

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/mysqltest"
-	"github.com/binweave/binweave/internal/servicetest"
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
+	"github.com/binweave/binweave/internal/testkit/servicetest"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/sink/pluginsink"
 	"github.com/binweave/binweave/moray/internal/sink/redissink"

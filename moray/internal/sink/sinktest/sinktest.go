@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 )

@@ -4,7 +4,7 @@ import (
 	"context"
 	"database/sql"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/progress"
 	"github.com/binweave/binweave/moray/internal/sink/serial"

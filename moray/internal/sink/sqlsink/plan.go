@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 	"github.com/binweave/binweave/moray/internal/sqldb"
 )
@@ -20,14 +20,14 @@ type plan struct {
 	// places has the source's index for each of the shape's columns.
 	places []int
 	// namer is nil for a table without a key.
-	namer *plain.Namer
+	namer *rowformat.Namer
 	// readsBack is set if the table may have triggers that the account cannot see.
 	readsBack bool
 }
 
 // find returns the target's table for one of the source, or nil. Letter case and long names can lead two
 // tables to one, so it passes over those that belong to another, and returns the last such owner.
-func (t *target) find(ctx context.Context, names *serial.Names, name ddl.Object) (to *sqldb.Table, rival ddl.Object, err error) {
+func (t *target) find(ctx context.Context, names *serial.Names, name sqltext.Object) (to *sqldb.Table, rival sqltext.Object, err error) {
 	to, err = t.session.DescribeIf(ctx, name.DB, name.Table, func(candidate *sqldb.Table) bool {
 		owner, taken := names.Owner(candidate.ID)
 		if taken && owner != name {
@@ -38,28 +38,28 @@ func (t *target) find(ctx context.Context, names *serial.Names, name ddl.Object)
 	return to, rival, err
 }
 
-func refuseClash(name, rival ddl.Object) error {
+func refuseClash(name, rival sqltext.Object) error {
 	return serial.TargetFaultf(name.String(), "it and %s would become one table on the target, which ignores letter case or cuts long names; "+
 		"give one of them another name with rename, or exclude it", rival)
 }
 
 func (t *target) findOrCreate(ctx context.Context, names *serial.Names, from *rowcodec.Table) (*sqldb.Table, error) {
-	name := ddl.Object{DB: from.DB, Table: from.Name}
+	name := sqltext.Object{DB: from.DB, Table: from.Name}
 	to, rival, err := t.find(ctx, names, name)
 	if to != nil || err != nil {
 		return to, err
 	}
-	failure := t.session.Create(ctx, from, rival != ddl.Object{})
+	failure := t.session.Create(ctx, from, rival != sqltext.Object{})
 	to, rival, err = t.find(ctx, names, name)
 	switch {
 	case to != nil || err != nil:
 		return to, err
-	case rival != ddl.Object{}:
+	case rival != sqltext.Object{}:
 		return nil, refuseClash(name, rival)
 	case !sqldb.Refused(failure) && failure != nil:
 		return nil, failure
 	}
-	return nil, plain.Refusef("the target lacks it, and does not let it be made: %v; create it there, or give it another name with rename", failure)
+	return nil, rowformat.Refusef("the target lacks it, and does not let it be made: %v; create it there, or give it another name with rename", failure)
 }
 
 func (t *target) plan(ctx context.Context, names *serial.Names, from *rowcodec.Table) (*plan, error) {
@@ -82,9 +82,9 @@ func (t *target) plan(ctx context.Context, names *serial.Names, from *rowcodec.T
 		case (place < 0 && c.Generated || place >= 0 && to.Computed[place]) && !inKey:
 			continue
 		case place < 0:
-			return nil, plain.Refusef("the target lacks the column %s; add it there, with the values that the source's rows got, or leave it out with skip_columns", c.Name)
+			return nil, rowformat.Refusef("the target lacks the column %s; add it there, with the values that the source's rows got, or leave it out with skip_columns", c.Name)
 		case filledBy[place] != "":
-			return nil, plain.Refusef("the columns %s and %s would become one on the target, %s; leave one out with skip_columns, or rename it with a script",
+			return nil, rowformat.Refusef("the columns %s and %s would become one on the target, %s; leave one out with skip_columns, or rename it with a script",
 				filledBy[place], c.Name, to.Columns[place].Name)
 		case inKey:
 			p.shape.Key = append(p.shape.Key, len(p.places))
@@ -95,14 +95,14 @@ func (t *target) plan(ctx context.Context, names *serial.Names, from *rowcodec.T
 	if len(from.Key) == 0 {
 		return p, nil
 	} else if len(to.Key) == 0 && t.session.Name == config.DialectMySQL {
-		return nil, plain.Refusef("the target's table has no primary key, so each update would add a row; give it the source's")
+		return nil, rowformat.Refusef("the target's table has no primary key, so each update would add a row; give it the source's")
 	}
 	sees, err := t.session.SeesTriggers(ctx, to)
 	if err != nil {
 		return nil, err
 	}
 	p.readsBack = !sees && !t.opts.FireTriggers
-	p.namer, err = plain.NewNamer("{"+config.BlankKey+"}", "", from)
+	p.namer, err = rowformat.NewNamer("{"+config.BlankKey+"}", "", from)
 	return p, err
 }
 
@@ -117,10 +117,10 @@ func (p *plan) values(row rowcodec.Row, whole bool) (values []any, size int, _ e
 		text, err := c.AppendText([]byte{}, v)
 		switch size += len(text); {
 		case err != nil:
-			return nil, 0, plain.RefuseValue(c, err)
-		case plain.IsBinary(p.shape.Types[n]) && len(text) > 0: // ODBC takes no bytes for NULL
+			return nil, 0, rowformat.RefuseValue(c, err)
+		case rowformat.IsBinary(p.shape.Types[n]) && len(text) > 0: // ODBC takes no bytes for NULL
 			values[n] = text
-		case !plain.IsZeroDate(c, text):
+		case !rowformat.IsZeroDate(c, text):
 			values[n] = string(text)
 		}
 	}

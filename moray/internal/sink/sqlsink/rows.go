@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 	"github.com/binweave/binweave/moray/internal/sqldb"
 )
@@ -38,7 +38,7 @@ type writer struct {
 }
 
 // walk hands a batch's contents to a handler.
-func (w *writer) walk(b serial.Batch, h plain.Handler) error {
+func (w *writer) walk(b serial.Batch, h rowformat.Handler) error {
 	for txn, err := range b.Txns {
 		if err != nil {
 			return err
@@ -54,8 +54,8 @@ func (w *writer) walk(b serial.Batch, h plain.Handler) error {
 // planTables makes the tables that a batch needs. It runs before the batch's transaction, which MySQL's DDL would commit.
 func (w *writer) planTables(ctx context.Context, b serial.Batch) error {
 	var last *rowcodec.Table
-	return w.walk(b, plain.Handler{
-		Empty: func(ddl.Object) error { return nil },
+	return w.walk(b, rowformat.Handler{
+		Empty: func(sqltext.Object) error { return nil },
 		Row: func(c *change.Change) error {
 			if c.Table == last {
 				return nil
@@ -71,7 +71,7 @@ func (w *writer) planTables(ctx context.Context, b serial.Batch) error {
 }
 
 func (w *writer) planFor(ctx context.Context, from *rowcodec.Table) (*plan, error) {
-	name := ddl.Object{DB: from.DB, Table: from.Name}
+	name := sqltext.Object{DB: from.DB, Table: from.Name}
 	if err := w.mustBeElsewhere(name); err != nil {
 		return nil, err
 	}
@@ -84,17 +84,17 @@ func (w *writer) planFor(ctx context.Context, from *rowcodec.Table) (*plan, erro
 	return p, nil
 }
 
-func (w *writer) mustBeElsewhere(o ddl.Object) error {
+func (w *writer) mustBeElsewhere(o sqltext.Object) error {
 	if w.txn.Server == w.session.Server && w.opts.Reads != nil && w.opts.Reads(o.DB, o.Table) {
-		return plain.Refusef("the target is the source itself, whose rows would be written over with older ones; correct the address, or add rename")
+		return rowformat.Refusef("the target is the source itself, whose rows would be written over with older ones; correct the address, or add rename")
 	}
 	return nil
 }
 
 func (w *writer) writeRows(ctx context.Context, b serial.Batch) error {
-	err := w.walk(b, plain.Handler{
+	err := w.walk(b, rowformat.Handler{
 		Row:   func(c *change.Change) error { return w.row(ctx, c) },
-		Empty: func(o ddl.Object) error { return w.empty(ctx, o) },
+		Empty: func(o sqltext.Object) error { return w.empty(ctx, o) },
 	})
 	if err != nil {
 		return err
@@ -103,7 +103,7 @@ func (w *writer) writeRows(ctx context.Context, b serial.Batch) error {
 }
 
 // empty follows TRUNCATE or DROP, neither of which cascades on the source.
-func (w *writer) empty(ctx context.Context, o ddl.Object) error {
+func (w *writer) empty(ctx context.Context, o sqltext.Object) error {
 	if err := w.mustBeElsewhere(o); err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (w *writer) row(ctx context.Context, c *change.Change) error {
 	if p.namer != nil {
 		old, key, err = p.namer.Both(c)
 	} else if c.Op != change.Insert {
-		err = plain.ErrNoKey
+		err = rowformat.ErrNoKey
 	}
 	if err != nil {
 		return err

@@ -14,11 +14,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/sink/plain"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 	"github.com/binweave/binweave/moray/internal/sqldb"
 )
@@ -55,7 +55,7 @@ type target struct {
 	bypassing bool
 	flow      string
 	progress  string
-	plans     plain.Cache[*plan]
+	plans     rowformat.Cache[*plan]
 }
 
 // New returns a sink that is not yet open.

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/internal/record"
-	"github.com/binweave/binweave/internal/table"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
+	"github.com/binweave/binweave/record"
 )
 
 // errArrived ends a stream that has reached its view.
@@ -142,7 +142,7 @@ func (u *catchUp) follow(st *change.Statement, runs bool) error {
 	return nil
 }
 
-func (p *plan) move(from, to ddl.Object) {
+func (p *plan) move(from, to sqltext.Object) {
 	t := p.named[from]
 	if p.drop(from); t != nil {
 		p.named[to], p.Names[t.number] = t, to
@@ -157,8 +157,8 @@ func (u *catchUp) mustSurvive(st *change.Statement, action schema.Action, refere
 	t, cause := p.named[name], ""
 	switch {
 	case action.Exchanges:
-		begun := slices.ContainsFunc(st.Objects, func(o ddl.Object) bool { return p.begun(p.named[u.fold(o)]) })
-		if begun && slices.ContainsFunc(st.Objects, func(o ddl.Object) bool { return !p.finished(p.named[u.fold(o)]) }) {
+		begun := slices.ContainsFunc(st.Objects, func(o sqltext.Object) bool { return p.begun(p.named[u.fold(o)]) })
+		if begun && slices.ContainsFunc(st.Objects, func(o sqltext.Object) bool { return !p.finished(p.named[u.fold(o)]) }) {
 			cause = "a partition was exchanged before both tables were copied"
 		}
 	case !p.halved(t):

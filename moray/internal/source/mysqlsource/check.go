@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // Check adds what would stop a flow at its source, or slow it down.

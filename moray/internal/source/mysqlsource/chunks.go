@@ -6,12 +6,12 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/snapshot"
+	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/internal/panics"
-	"github.com/binweave/binweave/internal/snapshot"
-	"github.com/binweave/binweave/internal/table"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 const (

@@ -14,10 +14,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/channel"
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/internal/snapshot"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/snapshot"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/store"
@@ -169,9 +169,9 @@ func (c *copier) unwantedDatabases(ctx context.Context, server config.Channel) [
 	return names
 }
 
-func (s *Source) fold(o ddl.Object) ddl.Object {
+func (s *Source) fold(o sqltext.Object) sqltext.Object {
 	if s.FoldsCase {
-		return ddl.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
+		return sqltext.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
 	}
 	return o
 }
@@ -179,11 +179,11 @@ func (s *Source) fold(o ddl.Object) ddl.Object {
 // begin stores the view's definitions and its point, before a target gets anything.
 func (c *copier) begin(ctx context.Context) error {
 	p := &plan{values: c.opts.Store, folder: c.planFolder()}
-	reader := ddl.NewReader()
+	reader := sqltext.NewReader()
 	var pg page
 	size := 0
 	for _, d := range c.view.Definitions {
-		name := c.fold(ddl.Object{DB: d.DB, Table: d.Name})
+		name := c.fold(sqltext.Object{DB: d.DB, Table: d.Name})
 		if d.Fault != "" && c.selection.Has(name.DB, name.Table) {
 			return change.Haltf(binlog.GTID{}, name.String(), "%s; or exclude it", strings.TrimSuffix(d.Fault, ";"))
 		} else if d.SQL == "" {
@@ -213,7 +213,7 @@ func (c *copier) begin(ctx context.Context) error {
 	if err := p.write(ctx, pg); err != nil {
 		return err
 	}
-	state := &copying{Series: binlog.UUID(uuid.New()), Names: map[int]ddl.Object{}, Whole: map[int]bool{}, Parents: map[string]bool{}}
+	state := &copying{Series: binlog.UUID(uuid.New()), Names: map[int]sqltext.Object{}, Whole: map[int]bool{}, Parents: map[string]bool{}}
 	*c.at = position{Start: c.start(), Schema: c.history.Version(), Copy: state}
 	if c.view.Executed == nil {
 		state.Server = c.view.Server

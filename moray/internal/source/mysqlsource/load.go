@@ -6,10 +6,10 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/internal/snapshot"
-	"github.com/binweave/binweave/internal/table"
+	"github.com/binweave/binweave/internal/mysql/snapshot"
+	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/internal/snapshot"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/snapshot"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/seqevent"
 )
@@ -17,7 +17,7 @@ import (
 
 // reference is a foreign key.
 type reference struct {
-	parent ddl.Object
+	parent sqltext.Object
 	// columns is the child's list, as it is written.
 	columns string
 	// cascades is set if it ever writes the child, and moves if it passes on a new value.
@@ -38,9 +38,9 @@ func (s *Source) references(sql, db string) (all []reference) {
 	found := referenceClause.FindAllStringSubmatchIndex(sql, -1)
 	for i, at := range found {
 		group := func(n int) string { return sql[max(at[2*n], 0):max(at[2*n+1], 0)] }
-		parent, actions := ddl.Object{DB: db, Table: unquote(group(2))}, sql[at[1]:]
+		parent, actions := sqltext.Object{DB: db, Table: unquote(group(2))}, sql[at[1]:]
 		if group(3) != "" {
-			parent = ddl.Object{DB: parent.Table, Table: unquote(group(3))}
+			parent = sqltext.Object{DB: parent.Table, Table: unquote(group(3))}
 		}
 		if i+1 < len(found) {
 			actions = sql[at[1]:found[i+1][0]]
@@ -61,7 +61,7 @@ func unquote(name string) string {
 type source struct {
 	*snapshot.Definition
 	*planned
-	name       ddl.Object
+	name       sqltext.Object
 	references []reference
 }
 
@@ -72,7 +72,7 @@ func (c *copier) survey() (tables []*source) {
 	var copied, estimated int64
 	for i := range c.view.Definitions {
 		d := &c.view.Definitions[i]
-		name := c.fold(ddl.Object{DB: d.DB, Table: d.Name})
+		name := c.fold(sqltext.Object{DB: d.DB, Table: d.Name})
 		if d.Kind != "TABLE" || !c.selection.Has(name.DB, name.Table) {
 			continue
 		}
@@ -118,7 +118,7 @@ func (c *copier) mustHaveParents(tables []*source) error {
 	return nil
 }
 
-func (p *plan) mustFollow(name ddl.Object, references []reference) error {
+func (p *plan) mustFollow(name sqltext.Object, references []reference) error {
 	child := p.named[name]
 	for _, r := range references {
 		parent := p.named[r.parent]
@@ -137,7 +137,7 @@ func (c *copier) waves(tables []*source) (waves [][][]*source) {
 		index, low, wave int
 		placed           bool
 	}
-	nodes := map[ddl.Object]*node{}
+	nodes := map[sqltext.Object]*node{}
 	for _, t := range tables {
 		if !c.plan.finished(t.planned) {
 			nodes[t.name] = &node{source: t}

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
-	"github.com/binweave/binweave/internal/table"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -21,7 +21,7 @@ type copying struct {
 	// Server is set if the snapshot goes by positions, which only that server knows.
 	Server binlog.UUID `json:"server,omitzero"`
 	// Names has the tables, by number, that have been made or renamed. A dropped one has the zero name.
-	Names map[int]ddl.Object `json:"names"`
+	Names map[int]sqltext.Object `json:"names"`
 	// Whole has those that the stream has filled from their beginning.
 	Whole map[int]bool `json:"whole"`
 	// Parents has the names from which a foreign key cascades, or once did.
@@ -31,7 +31,7 @@ type copying struct {
 // page is a piece of the plan. Pages are only ever added, and each is stored before it is acted on.
 type page struct {
 	// Tables are numbered by their order in the plan.
-	Tables     []ddl.Object        `json:"tables,omitempty"`
+	Tables     []sqltext.Object    `json:"tables,omitempty"`
 	Statements []*change.Statement `json:"statements,omitempty"`
 	Chunks     []chunk             `json:"chunks,omitempty"`
 }
@@ -74,7 +74,7 @@ type plan struct {
 
 	statements []*change.Statement
 	numbered   map[int]*planned
-	named      map[ddl.Object]*planned
+	named      map[sqltext.Object]*planned
 	nextTable  int
 	lastID     int64
 }
@@ -84,13 +84,13 @@ func (s *Source) planFolder() string { return s.opts.Folder + "/snapshot" }
 func (s *Source) readPlan(ctx context.Context, state *copying) (*plan, error) {
 	p := &plan{
 		copying: state, values: s.opts.Store, folder: s.planFolder(), all: s.opts.Held.All.Clone(), some: s.opts.Held.Any.Clone(),
-		numbered: map[int]*planned{}, named: map[ddl.Object]*planned{},
+		numbered: map[int]*planned{}, named: map[sqltext.Object]*planned{},
 	}
 	stored, err := p.values.List(ctx, p.folder)
 	if err != nil {
 		return nil, err
 	}
-	names := map[int]ddl.Object{}
+	names := map[int]sqltext.Object{}
 	for ; p.pages < max(len(stored), 1); p.pages++ {
 		var pg page
 		if data := stored[pageName(p.pages)]; data == nil {
@@ -109,7 +109,7 @@ func (s *Source) readPlan(ctx context.Context, state *copying) (*plan, error) {
 	p.lastID = max(p.lastID, int64(len(p.statements)))
 	maps.Copy(names, state.Names)
 	for number, name := range names {
-		if p.nextTable = max(p.nextTable, number+1); name != (ddl.Object{}) {
+		if p.nextTable = max(p.nextTable, number+1); name != (sqltext.Object{}) {
 			p.named[name] = p.table(number)
 		}
 	}
@@ -152,17 +152,17 @@ func (p *plan) add(c chunk) {
 }
 
 // create numbers a table of which nothing is copied.
-func (p *plan) create(name ddl.Object) *planned {
+func (p *plan) create(name sqltext.Object) *planned {
 	t := p.table(p.nextTable)
 	p.nextTable++
 	p.named[name], p.Names[t.number] = t, name
 	return t
 }
 
-func (p *plan) drop(name ddl.Object) {
+func (p *plan) drop(name sqltext.Object) {
 	if t := p.named[name]; t != nil {
 		delete(p.named, name)
-		p.Names[t.number] = ddl.Object{}
+		p.Names[t.number] = sqltext.Object{}
 	}
 }
 

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/binweave/binweave/internal/binlog"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/progress"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -38,7 +38,7 @@ func (s *stream) tableMap(e binlog.Event) error {
 			return err
 		}
 		db, table := string(names.DB), string(names.Table)
-		m = &mappedTable{event: slices.Clone(e), own: db == pick.StateDB, selected: s.selection.Has(db, table)}
+		m = &mappedTable{event: slices.Clone(e), own: db == pattern.StateDB, selected: s.selection.Has(db, table)}
 		if m.own && table == progress.Table.Name {
 			m.table = progress.Table
 		}

@@ -10,11 +10,11 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/channel"
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/sqlsession"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // askTimeout bounds a question to one host.

@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/internal/snapshot"
-	"github.com/binweave/binweave/internal/table"
+	"github.com/binweave/binweave/internal/mysql/snapshot"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -45,7 +45,7 @@ type stretches struct {
 }
 
 func (s *sieve) stretchesOf(t *rowcodec.Table) *stretches {
-	planned := s.plan.named[s.fold(ddl.Object{DB: t.DB, Table: t.Name})]
+	planned := s.plan.named[s.fold(sqltext.Object{DB: t.DB, Table: t.Name})]
 	if s.tables[planned] == nil {
 		s.tables[planned] = s.plan.stretches(planned)
 	}

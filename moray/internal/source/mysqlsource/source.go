@@ -18,13 +18,13 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/channel"
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/record"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/store"
+	"github.com/binweave/binweave/record"
 )
 
 // Options is what a source works with.
@@ -46,7 +46,7 @@ type Source struct {
 	opts Options
 	// FoldsCase is set if the server ignores the letter case of names.
 	FoldsCase  bool
-	selection  pick.Selection
+	selection  pattern.Selection
 	isBinweave bool
 	// zone is what systemZone has found.
 	zone string
@@ -85,7 +85,7 @@ func Open(ctx context.Context, opts Options) (*Source, error) {
 			return nil, err
 		}
 	}
-	s.selection = pick.Select(opts.Flow, s.FoldsCase)
+	s.selection = pattern.Select(opts.Flow, s.FoldsCase)
 	return s, nil
 }
 

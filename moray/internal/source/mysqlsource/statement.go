@@ -6,23 +6,23 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/pick"
 	"github.com/binweave/binweave/moray/internal/schema"
 )
 
 // statement takes a logged statement, which is inside if rows may follow it.
 func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, inside bool) error {
 	t := &s.txn
-	text := ddl.ToUTF8(q.SQL, q.ClientCollation())
+	text := sqltext.ToUTF8(q.SQL, q.ClientCollation())
 	read := s.statements.Read(text, string(q.DB), q.SQLMode())
-	own := len(read.Objects) > 0 && !slices.ContainsFunc(read.Objects, func(o ddl.Object) bool { return o.DB != pick.StateDB })
+	own := len(read.Objects) > 0 && !slices.ContainsFunc(read.Objects, func(o sqltext.Object) bool { return o.DB != pattern.StateDB })
 	t.own, t.others = t.own || own, t.others || !own
 	if own {
 		return nil
-	} else if read.Kind == ddl.Rows {
+	} else if read.Kind == sqltext.Rows {
 		return s.refuseStatement(text, q, read)
 	}
 	st := &change.Statement{SQL: string(text), Raw: string(q.SQL), DB: string(q.DB), Session: q.Session(e), Objects: read.Objects}
@@ -67,12 +67,12 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 }
 
 // refuseStatement halts at a write that is logged as a statement, unless it cannot reach a carried table.
-func (s *stream) refuseStatement(text []byte, q binlog.Query, read ddl.Statement) error {
+func (s *stream) refuseStatement(text []byte, q binlog.Query, read sqltext.Statement) error {
 	if s.txn.unwanted {
 		return nil
 	}
 	table, doubt := "", ""
-	if i := slices.IndexFunc(read.Objects, func(o ddl.Object) bool { return s.selection.Has(o.DB, o.Table) }); i >= 0 {
+	if i := slices.IndexFunc(read.Objects, func(o sqltext.Object) bool { return s.selection.Has(o.DB, o.Table) }); i >= 0 {
 		table = read.Objects[i].String()
 	} else if err := s.history.Confined(&change.Statement{
 		SQL: string(text), DB: string(q.DB), Session: binlog.Session{SQLMode: q.SQLMode()}, Objects: read.Objects,
@@ -82,7 +82,7 @@ func (s *stream) refuseStatement(text []byte, q binlog.Query, read ddl.Statement
 		return nil
 	}
 	return change.Haltf(binlog.GTID{}, table, "the source logged this %s in statement format, which does not say what became of the rows%s; "+
-		"set binlog_format=ROW there, apply the transaction by hand, and `binweave moray skip` it", strings.ToUpper(ddl.Verb(text)), doubt)
+		"set binlog_format=ROW there, apply the transaction by hand, and `binweave moray skip` it", strings.ToUpper(sqltext.Verb(text)), doubt)
 }
 
 // narrow returns what the target is to run of a statement that the history has not seen yet, or nil.
@@ -92,11 +92,11 @@ func (s *Source) narrow(history *schema.History, st *change.Statement) (*change.
 		return nil, nil // accounts, and what else belongs to one server
 	}
 	if s.FoldsCase {
-		st = schema.Rewrite(st, func(o ddl.Object) ddl.Object {
-			return ddl.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
+		st = schema.Rewrite(st, func(o sqltext.Object) sqltext.Object {
+			return sqltext.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
 		})
 	}
-	carried, err := schema.Narrow(st, func(o ddl.Object) bool {
+	carried, err := schema.Narrow(st, func(o sqltext.Object) bool {
 		if o.Table != "" || action.Noun == "DATABASE" {
 			return s.selection.Has(o.DB, o.Table)
 		} else if table, known := history.TriggerTable(o.DB, action.Name); known && action.Noun == "TRIGGER" {

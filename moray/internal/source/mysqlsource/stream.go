@@ -9,14 +9,14 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/binweave/binweave/channel"
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/panics"
-	"github.com/binweave/binweave/internal/record"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/store"
+	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/relay"
 )
 
@@ -38,7 +38,7 @@ type stream struct {
 	// behind is set if the stream is only to reach a snapshot's view.
 	behind *catchUp
 
-	statements *ddl.Reader
+	statements *sqltext.Reader
 	// tables is by the shape of a table map, and holds until the next DDL.
 	tables map[string]*mappedTable
 	txn    reading
@@ -59,7 +59,7 @@ func (s *Source) newStream(at *position, history *schema.History, out change.Out
 	if at.Marks == nil {
 		at.Marks = map[uint32]change.Origin{}
 	}
-	return &stream{Source: s, at: at, history: history, out: out, statements: ddl.NewReader(), tables: map[string]*mappedTable{}}
+	return &stream{Source: s, at: at, history: history, out: out, statements: sqltext.NewReader(), tables: map[string]*mappedTable{}}
 }
 
 // run reads until it fails. The relay only spools what is too large for memory, and starts empty.

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/cluster"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 // Kinship is what a source and a target have in common.
@@ -42,9 +42,9 @@ func Compare(ctx context.Context, source, target config.Channel) (k Kinship, err
 // Catalog is the users' tables that a source's account can see today.
 type Catalog struct {
 	FoldsCase bool
-	Columns   map[ddl.Object][]string
+	Columns   map[sqltext.Object][]string
 	// Cascading lists the tables whose rows a foreign key changes.
-	Cascading []ddl.Object
+	Cascading []sqltext.Object
 }
 
 // ErrNoCatalog marks a source that shows no tables.
@@ -67,9 +67,9 @@ func ReadCatalog(ctx context.Context, source config.Channel) (c Catalog, err err
 		return c, err
 	}
 	defer session.Close()
-	c = Catalog{FoldsCase: session.FoldsCase, Columns: map[ddl.Object][]string{}}
+	c = Catalog{FoldsCase: session.FoldsCase, Columns: map[sqltext.Object][]string{}}
 	if err := session.Stream("SELECT table_schema, table_name, column_name FROM information_schema.columns", func(cells [][]byte) error {
-		if o := (ddl.Object{DB: string(cells[0]), Table: string(cells[1])}); cluster.IsUsers(o.DB) {
+		if o := (sqltext.Object{DB: string(cells[0]), Table: string(cells[1])}); cluster.IsUsers(o.DB) {
 			c.Columns[o] = append(c.Columns[o], string(cells[2]))
 		}
 		return nil
@@ -80,7 +80,7 @@ func ReadCatalog(ctx context.Context, source config.Channel) (c Catalog, err err
 	}
 	err = session.Stream("SELECT DISTINCT constraint_schema, table_name FROM information_schema.referential_constraints "+
 		"WHERE update_rule IN ('CASCADE', 'SET NULL') OR delete_rule IN ('CASCADE', 'SET NULL') ORDER BY 1, 2", func(cells [][]byte) error {
-		c.Cascading = append(c.Cascading, ddl.Object{DB: string(cells[0]), Table: string(cells[1])})
+		c.Cascading = append(c.Cascading, sqltext.Object{DB: string(cells[0]), Table: string(cells[1])})
 		return nil
 	})
 	return c, err

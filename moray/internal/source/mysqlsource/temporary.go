@@ -3,8 +3,8 @@ package mysqlsource
 import (
 	"slices"
 
-	"github.com/binweave/binweave/internal/binlog"
-	"github.com/binweave/binweave/internal/ddl"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
 )
@@ -30,12 +30,12 @@ func (s *stream) followTemporary(e binlog.Event, st *change.Statement) (bool, er
 	if e.Flags()&binlog.FlagThreadSpecific == 0 {
 		return false, nil
 	}
-	of := func(o ddl.Object) temporaryTable {
+	of := func(o sqltext.Object) temporaryTable {
 		o = s.fold(o)
 		return temporaryTable{e.ServerID(), e.ThreadID(), o.DB, o.Table}
 	}
-	isOpen := func(o ddl.Object) bool { return slices.Contains(s.at.Temporary, of(o)) }
-	forget := func(o ddl.Object) {
+	isOpen := func(o sqltext.Object) bool { return slices.Contains(s.at.Temporary, of(o)) }
+	forget := func(o sqltext.Object) {
 		s.at.Temporary = slices.DeleteFunc(s.at.Temporary, func(t temporaryTable) bool { return t == of(o) })
 	}
 	action := schema.Describe(st)
@@ -61,5 +61,5 @@ func (s *stream) followTemporary(e binlog.Event, st *change.Statement) (bool, er
 		s.at.Temporary = append(s.at.Temporary, of(action.Moves[0][1]))
 		return true, nil
 	}
-	return len(st.Objects) > 0 && !slices.ContainsFunc(st.Objects, func(o ddl.Object) bool { return !isOpen(o) }), nil
+	return len(st.Objects) > 0 && !slices.ContainsFunc(st.Objects, func(o sqltext.Object) bool { return !isOpen(o) }), nil
 }

@@ -16,11 +16,11 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/source/book"
+	"github.com/binweave/binweave/moray/internal/source/rowindex"
 	"github.com/binweave/binweave/moray/internal/sqldb"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -28,7 +28,7 @@ import (
 const positionVersion = 1
 
 type position struct {
-	Book book.Mark `json:"book"`
+	Book rowindex.Mark `json:"book"`
 	// Marks has, for each table that is copied, a time that its writers' clocks had reached before its last deep scan.
 	Marks map[string]time.Time `json:"marks"`
 	// Columns has each table's, as the flow last saw them.
@@ -84,7 +84,7 @@ type run struct {
 	*Source
 	out     change.Outlet
 	session *sqldb.Session
-	book    *book.Book
+	book    *rowindex.Book
 	at      position
 	last    binlog.GTID
 }
@@ -100,7 +100,7 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 	} else if r.at.Marks == nil {
 		return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
 	}
-	if r.book, err = book.Open(s.flow, s.start, r.at.Book); err != nil {
+	if r.book, err = rowindex.Open(s.flow, s.start, r.at.Book); err != nil {
 		return err
 	}
 	defer r.book.Close()

@@ -9,11 +9,11 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/source/book"
+	"github.com/binweave/binweave/moray/internal/source/rowindex"
 	"github.com/binweave/binweave/moray/internal/sqldb"
 )
 
@@ -156,7 +156,7 @@ func (t *table) visit(ctx context.Context) error {
 
 // scanAll reads every row, and removes from the target those that are gone.
 func (t *table) scanAll(ctx context.Context, clock time.Time) (time.Time, error) {
-	var seen book.Seen
+	var seen rowindex.Seen
 	newest, err := t.scan(ctx, time.Time{}, clock, &seen)
 	if err == nil {
 		err = t.removeUnseen(&seen)
@@ -165,7 +165,7 @@ func (t *table) scanAll(ctx context.Context, clock time.Time) (time.Time, error)
 }
 
 // scan stages the rows from a time on, or all for the zero time. It returns the newest timestamp that is not ahead of the clock.
-func (t *table) scan(ctx context.Context, from, clock time.Time, seen *book.Seen) (newest time.Time, _ error) {
+func (t *table) scan(ctx context.Context, from, clock time.Time, seen *rowindex.Seen) (newest time.Time, _ error) {
 	where := ""
 	if from.Year() > 1 {
 		where = " WHERE " + t.session.Quote(t.rows.Columns[t.stamp].Name) + " >= TIMESTAMP '" + from.Format(time.DateTime) + "'"
@@ -193,7 +193,7 @@ func (t *table) scan(ctx context.Context, from, clock time.Time, seen *book.Seen
 
 // compare reads every key with its timestamp.
 func (t *table) compare(ctx context.Context, clock time.Time) error {
-	var seen book.Seen
+	var seen rowindex.Seen
 	reach, missed := t.mark.Add(-t.flow.Source.Poll.Overlap), 0
 	err := t.each(ctx, "", func(i int) bool { return i == t.stamp || i == t.flag }, func(key []byte, row rowcodec.Row) error {
 		if t.isDeleted(row) {
@@ -218,7 +218,7 @@ func (t *table) compare(ctx context.Context, clock time.Time) error {
 	return err
 }
 
-func (t *table) removeUnseen(seen *book.Seen) error {
+func (t *table) removeUnseen(seen *rowindex.Seen) error {
 	if len(t.cfg.Key) > 0 && seen.Repeats() {
 		return change.Haltf(binlog.GTID{}, t.name, "two of its rows have the same %s, and would become one; name columns that are unique as key", strings.Join(t.cfg.Key, ", "))
 	} else if err := t.commit(); err != nil {

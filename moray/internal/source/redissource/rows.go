@@ -11,11 +11,11 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/redislink"
-	"github.com/binweave/binweave/moray/internal/source/book"
+	"github.com/binweave/binweave/moray/internal/source/rowindex"
 )
 
 // shelf is the book's one section.
@@ -29,7 +29,7 @@ const fetchCount = 100
 type rows struct {
 	*carrier
 	client   *redislink.Client
-	book     *book.Book
+	book     *rowindex.Book
 	mappings []mapping
 	// unread holds commands whose keys are not yet read. all is set if one of them names none.
 	unread []change.Command
@@ -41,7 +41,7 @@ type rows struct {
 func openRows(c *carrier) (r *rows, err error) {
 	r = &rows{carrier: c, mappings: newMappings(c.flow.Source.Redis.Tables)}
 	c.at.Number = max(c.at.Number, c.held)
-	r.book, err = book.Open(c.flow, c.start, c.at.Book)
+	r.book, err = rowindex.Open(c.flow, c.start, c.at.Book)
 	return r, err
 }
 
@@ -56,7 +56,7 @@ func (r *rows) checkCopy(ctx context.Context, source redislink.Copy) error {
 	}
 	if r.at.Emptied != source.Run {
 		var kept, gone int64
-		err := r.book.Unseen(shelf, &book.Seen{}, func(stored [][]byte) error {
+		err := r.book.Unseen(shelf, &rowindex.Seen{}, func(stored [][]byte) error {
 			keys := parseKeys(stored)
 			n, err := countExisting(ctx, r.client, keys)
 			kept, gone = kept+n, gone+int64(len(keys))-n
@@ -168,7 +168,7 @@ func (r *rows) compare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var seen book.Seen
+	var seen rowindex.Seen
 	for _, db := range redislink.Databases(info) {
 		err := r.client.Keys(ctx, db, "", func(names []string) error {
 			var keys []key

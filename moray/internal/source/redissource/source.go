@@ -18,10 +18,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/binlog"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/source/book"
+	"github.com/binweave/binweave/moray/internal/source/rowindex"
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
@@ -39,7 +39,7 @@ type position struct {
 	// DB is the database that is selected there.
 	DB int `json:"db,omitempty"`
 	// Book is set if the flow makes rows.
-	Book book.Mark `json:"book,omitzero"`
+	Book rowindex.Mark `json:"book,omitzero"`
 	// Unlisted is the offset up to which the target may have rows that the book lacks.
 	Unlisted int64 `json:"unlisted,omitempty"`
 	// Emptied is the redislink.Copy.Run of a server that was found to have lost most of the rows' keys.
@@ -109,7 +109,7 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 	if from != nil {
 		if err := store.Decode(from, positionVersion, &c.at); err != nil {
 			return change.Haltf(binlog.GTID{}, "", "the checkpoint: %w", err)
-		} else if c.at.History == "" && c.at.File.Name == "" || s.flow.CarriesCommands() != (c.at.Book == book.Mark{}) {
+		} else if c.at.History == "" && c.at.File.Name == "" || s.flow.CarriesCommands() != (c.at.Book == rowindex.Mark{}) {
 			return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
 		}
 		c.told = c.at

@@ -1,0 +1,220 @@
+package snapshot
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/binweave/binweave/internal/mysql/table"
+	"github.com/binweave/binweave/internal/sqlsession"
+	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/server/cluster"
+)
+
+const (
+	batchSize = 128 << 10
+	// querySize is well within the smallest default of max_allowed_packet.
+	querySize = 512 << 10
+)
+
+// lane answers one request of a view at a time, with a session on each of its nodes.
+type lane struct {
+	*frozen
+	on []*cluster.Session
+}
+
+// within runs read while a node's table is locked against DDL, and is defined as at the instant.
+func (l *lane) within(name seqevent.Unit, node int, read func(*cluster.Session, *table.Table) error) error {
+	given := l.tables[name]
+	if node < 0 || node >= len(given) || given[node] == nil {
+		return fmt.Errorf("the snapshot has no table %.200q", name.String())
+	}
+	o, s := given[node], l.on[node]
+	defer l.parts[node].locks.noteRead(s, o)()
+	err := s.Exec("SELECT 1 FROM " + o.sqlName() + " LIMIT 0")
+	if err == nil {
+		err = o.mustStand(s)
+	}
+	shape, known := l.shapes.Load(name)
+	if err == nil && !known {
+		if shape, err = table.DescribeAll(s, name); err == nil {
+			l.shapes.Store(name, shape)
+		}
+	}
+	if err == nil {
+		err = read(s, shape.(*table.Table))
+	}
+	if passes(err) && !errors.Is(err, errChanged) {
+		return fmt.Errorf("%s %w (%w)", o, errChanged, err)
+	} else if err != nil {
+		return err
+	}
+	return release(s)
+}
+
+func (l *lane) describe(name seqevent.Unit) (shape *table.Table, err error) {
+	node := slices.IndexFunc(l.tables[name], func(o *object) bool { return o != nil })
+	err = l.within(name, node, func(_ *cluster.Session, t *table.Table) error {
+		shape = t
+		return nil
+	})
+	return shape, err
+}
+
+func between(t *table.Table, r Range) (string, error) {
+	after, errAfter := t.Literals(r.After)
+	last, errLast := t.Literals(r.Last)
+	return t.Between(after, last), cmp.Or(errAfter, errLast)
+}
+
+// bound lets each node in turn draw the end of the range nearer.
+func (l *lane) bound(q Query) (table.Cells, error) {
+	for node, o := range l.tables[q.Table] {
+		if o == nil {
+			continue
+		}
+		err := l.within(q.Table, node, func(s *cluster.Session, t *table.Table) error {
+			where, err := between(t, q.Range)
+			if err != nil || t.Key == nil {
+				return err
+			}
+			keys := table.Table{Unit: t.Unit}
+			for n, i := range t.Key {
+				keys.Columns, keys.Key = append(keys.Columns, t.Columns[i]), append(keys.Key, n)
+			}
+			query := keys.Query(func(_ int, c table.Column) string { return c.Select() }, where)
+			return table.Stream(s, fmt.Sprintf("%s LIMIT %d, 1", query, max(q.Limit, 1)-1), func(cells [][]byte) error {
+				q.Last = nil
+				for _, cell := range cells {
+					q.Last = append(q.Last, slices.Clone(cell))
+				}
+				return nil
+			})
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return q.Last, nil
+}
+
+func (l *lane) rows(q Query, emit func([]byte) error) error {
+	return l.within(q.Table, q.Node, func(s *cluster.Session, t *table.Table) (err error) {
+		o := l.tables[q.Table][q.Node]
+		volatile := o.volatile()
+		if volatile && !l.unlocked && !slices.Contains(l.opts.Lock, q.Table) {
+			return fmt.Errorf("table %s keeps no earlier state, and the view has not locked it", q.Table)
+		}
+		// A virtual column is computed as it is read, and must come out as it does for the server's other clients.
+		if slices.ContainsFunc(t.Details, table.Detail.Virtual) && table.DependsOnSession(o.create) {
+			if err := s.Exec(sqlsession.ServerDefaults); err != nil {
+				return err
+			}
+			defer func() { err = cmp.Or(err, s.Exec(sqlsession.EndServerDefaults)) }()
+			t = t.InAnyZone()
+		}
+		query, err := q.sql(t)
+		if err = cmp.Or(err, l.parts[q.Node].schema.mustStayInPlace(s)); err != nil {
+			return err
+		}
+		var batch []byte
+		err = table.Stream(s, query, func(cells [][]byte) error {
+			for _, cell := range cells {
+				if cell == nil {
+					batch = append(batch, 0)
+				} else {
+					batch = append(binary.AppendUvarint(batch, uint64(len(cell))+1), cell...)
+				}
+			}
+			if len(batch) < batchSize {
+				return nil
+			}
+			full := batch
+			batch = batch[:0]
+			return emit(full)
+		})
+		if err == nil && volatile {
+			err = l.mustHaveStoodStill(q)
+		}
+		if err != nil || len(batch) == 0 {
+			return err
+		}
+		return emit(batch)
+	})
+}
+
+// mustHaveStoodStill fails if a volatile table may have been written to since the instant.
+func (l *lane) mustHaveStoodStill(q Query) error {
+	p, o := l.parts[q.Node], l.tables[q.Table][q.Node]
+	if !l.unlocked {
+		return p.locks.exec("DO 0") // fails if the lock has been lost
+	}
+	now, err := l.on[q.Node].Executed()
+	if err == nil && !p.executed.ContainsSet(now) {
+		return fmt.Errorf("%s is %s, which keeps no earlier state; convert it to InnoDB or stop all writes, since %s %w", o, o.engine, p, errChanged)
+	}
+	return err
+}
+
+func (q Query) sql(t *table.Table) (string, error) {
+	var types strings.Builder
+	for _, scalar := range q.Types {
+		if scalar.Column < 0 || scalar.Column >= len(t.Columns) {
+			return "", fmt.Errorf("table %s has no column %d", q.Table, scalar.Column)
+		}
+		fmt.Fprintf(&types, "IFNULL(JSON_TYPE(JSON_EXTRACT(%s, %s)), ''), ", cluster.Name(t.Columns[scalar.Column].Name), cluster.Quote(scalar.Path))
+	}
+	where, err := between(t, q.Range)
+	query := t.Query(func(i int, c table.Column) string {
+		cell := c.Select()
+		if q.OnlyJSON && c.Type != "json" {
+			cell = "NULL"
+		}
+		if i == len(t.Columns)-1 && types.Len() > 0 {
+			cell += ", CONCAT_WS(',', " + types.String() + "'') AS ``"
+		}
+		return cell
+	}, where)
+	if q.Limit > 0 {
+		query += fmt.Sprintf(" LIMIT %d, %d", max(q.Skip, 0), q.Limit)
+	}
+	return query, err
+}
+
+// place has the server compare keys, since only it knows its collations.
+func (l *lane) place(p placing) (places []int, err error) {
+	bounds := make([]string, len(p.Bounds))
+	for i, cells := range p.Bounds {
+		if bounds[i], err = table.Comparable(p.Parts, cells); err != nil {
+			return nil, err
+		}
+	}
+	var query strings.Builder
+	for i, cells := range p.Keys {
+		key, err := table.Comparable(p.Parts, cells)
+		if err != nil {
+			return nil, err
+		}
+		query.WriteString(", 0")
+		for _, bound := range bounds {
+			query.WriteString(" + (" + bound + " < " + key + ")")
+		}
+		if query.Len() < querySize && i < len(p.Keys)-1 {
+			continue
+		}
+		list, err := l.on[0].Value("SELECT CONCAT_WS(' '" + query.String() + ") AS places")
+		if err != nil {
+			return nil, err
+		}
+		for text := range strings.FieldsSeq(list) {
+			n, _ := strconv.Atoi(text)
+			places = append(places, n)
+		}
+		query.Reset()
+	}
+	return places, nil
+}

@@ -1,0 +1,115 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/binlogserver"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/snapshot"
+	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/server/cluster/handoff"
+	"github.com/binweave/binweave/server/cluster/preflight"
+	"github.com/binweave/binweave/server/cluster/verify"
+)
+
+// The verbs that work on the nodes. Check takes whether the cluster is a plain
+// fan-in, Setup whether only to print, and Retire a channel's name.
+var (
+	Check    = control.Verb[bool, preflight.Finding]{Name: "check", Admin: true}
+	Setup    = control.Verb[bool, preflight.Outcome]{Name: "setup", Admin: true}
+	Handoff  = control.Verb[handoff.Request, handoff.Result]{Name: "handoff", Admin: true}
+	Retire   = control.Verb[string, control.None]{Name: "retire", Admin: true}
+	Snapshot = control.Verb[snapshot.Request, snapshot.Piece]{Name: "snapshot", Admin: true}
+	Verify   = control.Verb[verify.Request, verify.Report]{Name: "verify", Admin: true}
+)
+
+// openCluster readies the intake to work on its nodes.
+func (in *intake) openCluster(ctx context.Context) (err error) {
+	in.bySQL = &cluster.Cluster{
+		Config: in.cfg, Nodes: in.listNodes, SkippedDir: filepath.Join(in.cfg.DataDir, skippedDir),
+		Merger: in.merger, Log: in.log, UUID: in.uuid, Leads: in.leads, Share: in.share,
+	}
+	in.mover, err = handoff.New(ctx, in.bySQL, filepath.Join(in.cfg.DataDir, handoffsFile), in.logger)
+	return err
+}
+
+func (in *intake) listNodes() (all []cluster.Node) {
+	for _, m := range in.channels.list() {
+		node := cluster.Node{Channel: m.channel.Config(), Assigned: m.channel.Status().Assigned}
+		node.Supplies = func(uuid binlog.UUID) bool { return in.cluster.Home(uuid) == m.cfg.Name }
+		switch violation := in.merger.Status(m.cfg.Name).Halt; {
+		case m.stopped:
+			node.Trouble = fmt.Sprintf("channel %s is stopped; run `binweave channel start %[1]s`", m.cfg.Name)
+		case violation != nil:
+			node.Trouble = violation.WithRemedy()
+		case m.halt != nil:
+			node.Trouble = m.halt.Error()
+		}
+		all = append(all, node)
+	}
+	return all
+}
+
+func (in *intake) handleCluster(m control.Mux) {
+	handlePreflight(m, in.bySQL, in.mover)
+	Handoff.HandleOne(m, in.mover.Move)
+	Retire.Handle(m, func(ctx context.Context, name string, _ func(control.None) error) error {
+		return in.mover.Retire(ctx, name, func(name string) error {
+			if err := in.channels.stop(name); err != nil {
+				return err
+			}
+			return in.channels.remove(name, false)
+		})
+	})
+	Snapshot.Handle(m, func(ctx context.Context, r snapshot.Request, emit func(snapshot.Piece) error) error {
+		return snapshot.Take(ctx, in.bySQL, r, emit)
+	})
+	snapshot.Handle(m, in.bySQL, requireReadData)
+	Verify.Handle(m, func(ctx context.Context, r verify.Request, emit func(verify.Report) error) error {
+		return verify.Run(ctx, in.bySQL, r, emit)
+	})
+}
+
+// requireReadData refuses a request whose user may not read the nodes' tables.
+func requireReadData(ctx context.Context) error {
+	user := binlogserver.UserOf(ctx)
+	if user.ReadData {
+		return nil
+	}
+	return fmt.Errorf("user %s may not read the nodes' tables; give it read_data: true in binweave's configuration and restart binweave, or use another user", user.Name)
+}
+
+func handlePreflight(m control.Mux, c *cluster.Cluster, mover *handoff.Mover) {
+	Check.HandleAll(m, func(ctx context.Context, fanIn bool) ([]preflight.Finding, error) {
+		return preflight.Check(ctx, c, mover, fanIn), nil
+	})
+	Setup.HandleAll(m, func(ctx context.Context, onlyPrint bool) ([]preflight.Outcome, error) {
+		return preflight.Setup(ctx, c, mover, onlyPrint)
+	})
+}
+
+// WithoutServer answers Check and Setup while no server runs.
+func WithoutServer(cfg *config.Config) (control.Caller, error) {
+	d, err := readDefinitions(cfg, zap.NewNop())
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("%w; run this as the server's user, or start the server", err)
+	} else if err != nil {
+		return nil, err
+	}
+	verbs := control.Mux{}
+	handlePreflight(verbs, &cluster.Cluster{Config: cfg, SkippedDir: filepath.Join(cfg.DataDir, skippedDir), Nodes: func() (all []cluster.Node) {
+		for _, c := range d.all() {
+			all = append(all, cluster.Node{Channel: c})
+		}
+		return all
+	}}, nil)
+	return verbs, nil
+}

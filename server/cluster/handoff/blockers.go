@@ -1,0 +1,172 @@
+package handoff
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/record"
+	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/server/cluster"
+)
+
+// Blocker is something that stands in the way of a move.
+type Blocker struct {
+	Kind    string `json:"kind"`
+	Channel string `json:"channel"`
+	Detail  string `json:"detail"`
+}
+
+// The kinds of blocker. A move waits for the first three to pass.
+const (
+	kindTransaction = "transaction"
+	kindXA          = "xa"
+	kindLag         = "lag"
+	kindForeignKey  = "foreign_key"
+	kindLoss        = "node"
+	kindSetup       = "setup"
+	kindDiverged    = "diverged"
+	kindHandoff     = "handoff"
+)
+
+func (b Blocker) lasts() bool {
+	return b.Kind != kindTransaction && b.Kind != kindXA && b.Kind != kindLag
+}
+
+func (b Blocker) isLoss() bool { return b.Kind == kindLoss }
+
+// block makes a list of one blocker, or none if err is nil.
+func block(kind, channel string, err error) []Blocker {
+	if err == nil {
+		return nil
+	}
+	return []Blocker{{kind, channel, err.Error()}}
+}
+
+// passing is the error of a step that may be tried again once its blockers have passed.
+type passing struct{ blockers []Blocker }
+
+func (p passing) Error() string {
+	var details []string
+	for _, b := range p.blockers {
+		details = append(details, b.Detail)
+	}
+	return strings.Join(details, "\n")
+}
+
+func refusal(mv *move, blockers []Blocker) error {
+	return fmt.Errorf("cannot hand %s to %s, and its owner is unchanged: %w", mv.Unit, mv.To, passing{blockers})
+}
+
+// whoHolds turns a lock wait that ran out into the sessions that may be to blame.
+func (j *job) whoHolds(s *cluster.Session, unit seqevent.Unit, err error) error {
+	if !cluster.Busy(err) {
+		return err
+	}
+	blockers, _, _ := openTransactions(s, unit, 1) // they only add to the message
+	blockers = append(blockers, j.preparedXA(j.ctx, s.Name, unit)...)
+	if len(blockers) == 0 {
+		blockers = block(kindTransaction, s.Name, fmt.Errorf("%s: other sessions keep %s locked; see SHOW PROCESSLIST there", s, unit))
+	}
+	return passing{blockers}
+}
+
+// longAge is the age in seconds from which a transaction is long. InnoDB gives
+// its start in whole seconds, so 1 could be an instant.
+const longAge = 2
+
+// longTransactions lists those that would hold up a fence. Without the
+// performance schema nothing says what a transaction has touched; a move then
+// tries its luck, and a dry run lists them all.
+func (j *job) longTransactions(s *cluster.Session, unit seqevent.Unit, dryRun bool) ([]Blocker, error) {
+	if dryRun {
+		if young, _, err := openTransactions(s, unit, 0); len(young) == 0 || !pause.For(j.ctx, longAge*time.Second) {
+			return nil, err
+		}
+	}
+	blockers, certain, err := openTransactions(s, unit, longAge)
+	if !certain && !dryRun {
+		return nil, err
+	}
+	return blockers, err
+}
+
+func openTransactions(s *cluster.Session, unit seqevent.Unit, age int) (blockers []Blocker, certain bool, err error) {
+	tracked, _ := s.Value("SELECT enabled FROM performance_schema.setup_instruments WHERE name = 'wait/lock/metadata/sql/mdl'") // it may be compiled out
+	query, verb := fmt.Sprintf(`SELECT x.trx_mysql_thread_id AS id, TIMESTAMPDIFF(SECOND, x.trx_started, NOW()) AS age, p.user AS user, p.host AS host
+		FROM information_schema.innodb_trx x JOIN information_schema.processlist p ON p.id = x.trx_mysql_thread_id
+		WHERE x.trx_started <= NOW() - INTERVAL %d SECOND`, age), "may hold"
+	if certain = tracked == "YES"; certain {
+		query, verb = query+fmt.Sprintf(` AND p.id IN (SELECT t.processlist_id
+			FROM performance_schema.metadata_locks l JOIN performance_schema.threads t ON t.thread_id = l.owner_thread_id
+			WHERE l.object_type = 'TABLE' AND l.object_schema = %s AND %s IN ('', l.object_name))`, cluster.Quote(unit.DB), cluster.Quote(unit.Table)), "holds"
+	}
+	if err := s.Exec("SET time_zone = 'SYSTEM'"); err != nil { // the zone of trx_started
+		return nil, certain, err
+	}
+	rows, err := s.Rows(query)
+	for _, r := range rows {
+		blockers = append(blockers, Blocker{kindTransaction, s.Name, fmt.Sprintf(
+			"%s: a long transaction of %s@%s, open for %ss, %s %s; let it end, or run there: KILL %s", s, r["user"], r["host"], r["age"], verb, unit, r["id"])})
+	}
+	return blockers, certain, err
+}
+
+// preparedXA lists the XA transactions on a unit that are prepared now, and still a second later.
+func (j *job) preparedXA(ctx context.Context, channel string, unit seqevent.Unit) (blockers []Blocker) {
+	open := maps.Clone(j.cluster.Merger.Status(channel).Prepared)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = j.cluster.Await(ctx, channel, "", func() bool { // what is left in open tells the outcome
+		now := j.cluster.Merger.Status(channel).Prepared
+		maps.DeleteFunc(open, func(xid string, p record.Prepared) bool { return now[xid].Start != p.Start || !j.touches(p, unit) })
+		return len(open) == 0
+	})
+	for _, xid := range sortedKeys(open) {
+		blockers = append(blockers, Blocker{kindXA, channel, fmt.Sprintf(
+			"node %s: XA transaction %s is prepared, and writes %s; end it there with XA COMMIT or XA ROLLBACK", channel, xid, unit)})
+	}
+	return blockers
+}
+
+func (j *job) touches(p record.Prepared, unit seqevent.Unit) bool {
+	for rest := p.Writes; len(rest) > 0; {
+		var db, table []byte
+		db, table, rest = rest.Cut()
+		if j.movesWith(seqevent.Unit{DB: string(db), Table: string(table)}, unit) {
+			return true
+		}
+	}
+	return p.GTIDEvent == nil // prepared before the channel's start, so its tables are unknown
+}
+
+// movesWith reports whether a table is part of a unit.
+func (j *job) movesWith(table, unit seqevent.Unit) bool {
+	owner, _ := j.cluster.Merger.Owner(table)
+	return table == unit || unit.Table == "" && table.DB == unit.DB && owner.Table == ""
+}
+
+// foreignKeys lists those that would join tables of different owners, whose
+// writes then have no order that is right.
+func (j *job) foreignKeys(to *cluster.Session, mv *move) (blockers []Blocker, err error) {
+	rows, err := to.Rows(fmt.Sprintf(`SELECT constraint_name AS name, constraint_schema AS db, table_name AS tbl,
+		unique_constraint_schema AS parent_db, referenced_table_name AS parent
+		FROM information_schema.referential_constraints WHERE %s IN (constraint_schema, unique_constraint_schema)`, cluster.Quote(mv.DB)))
+	for _, r := range rows {
+		ends := []seqevent.Unit{{DB: r["db"], Table: r["tbl"]}, {DB: r["parent_db"], Table: r["parent"]}}
+		staying := slices.DeleteFunc(slices.Clone(ends), func(end seqevent.Unit) bool { return j.movesWith(end, mv.Unit) })
+		if len(staying) != 1 {
+			continue
+		}
+		if owner, _ := j.cluster.Merger.Owner(staying[0]); owner.Channel != mv.To || owner.Released {
+			blockers = append(blockers, block(kindForeignKey, mv.To, errors.New("foreign key "+r["name"]+" of "+ends[0].String()+" refers to "+ends[1].String()+
+				", and "+staying[0].String()+" would stay behind; move a database that holds both, or stop writing to both and move each with --ignore-foreign-keys"))...)
+		}
+	}
+	return blockers, err
+}

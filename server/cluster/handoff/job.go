@@ -1,0 +1,247 @@
+package handoff
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/server/cluster/fence"
+)
+
+// job is one piece of work on one database, with its sessions on the nodes.
+type job struct {
+	*Mover
+	maxPause time.Duration
+	sessions map[string]*cluster.Session
+	// claimed is the database, if the job holds its mutex and so may change its fences.
+	claimed string
+	// opened is when it last lifted a fence.
+	opened  time.Time
+	hookErr error
+	// surveyed spares the pause a second look at the new owner's fences.
+	surveyed survey
+}
+
+// survey is a node's fences, which hold until they are lifted or DDL is merged.
+type survey struct {
+	session       *cluster.Session
+	schemaChanges int64
+	state         *fence.State
+}
+
+func (m *Mover) newJob(maxPause time.Duration) *job {
+	return &job{Mover: m, maxPause: maxPause, sessions: map[string]*cluster.Session{}}
+}
+
+func (j *job) close() {
+	for _, s := range j.sessions {
+		s.Close()
+	}
+}
+
+func (j *job) session(channel string) (*cluster.Session, error) {
+	if s := j.sessions[channel]; s != nil && !s.Broken {
+		return s, nil
+	} else if s != nil {
+		s.Close()
+		delete(j.sessions, channel)
+	}
+	node, err := j.cluster.Find(channel)
+	if err != nil {
+		return nil, err
+	}
+	s, err := cluster.Connect(j.ctx, node.Channel)
+	if err != nil {
+		return nil, err
+	}
+	if j.claimed != "" {
+		if err := j.supersede(s); err != nil {
+			s.Close()
+			return nil, err
+		}
+	}
+	j.sessions[channel] = s
+	return s, nil
+}
+
+// supersede ends any earlier job's session on a node. One whose server was
+// killed may still be in the middle of a statement, which must not land later.
+// That also shuts out a deposed server: it still led once it had the lock, so
+// its successor's first job finds the session and ends it.
+func (j *job) supersede(s *cluster.Session) error {
+	if err := cmp.Or(j.cluster.Leads(), s.Require(cluster.ToHandOff...)); err != nil {
+		return err
+	}
+	name := cluster.Quote(fmt.Sprintf("binweave %.20x", sha256.Sum256([]byte(j.claimed))))
+	holder, err := s.Value("SELECT IS_USED_LOCK(" + name + ")")
+	if holder != "" {
+		if err = s.Exec("KILL " + holder); cluster.Failed(err, mysql.ER_NO_SUCH_THREAD) {
+			err = nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if got, err := s.Value("SELECT GET_LOCK(" + name + ", 5)"); got != "1" {
+		return cmp.Or(err, fmt.Errorf("%s: session %s of an earlier handoff does not end; try again", s, holder))
+	}
+	return cmp.Or(j.cluster.Leads(), s.Exec("SET sql_log_bin = 0"))
+}
+
+// rule is what a node may write once the owners have changed as given.
+func (j *job) rule(channel, db string, changes ...merge.Owner) fence.Rule {
+	return fence.RuleFor(channel, db, append(j.cluster.Merger.OwnersIn(db), changes...))
+}
+
+func (mv *move) released() merge.Owner { return merge.Owner{Unit: mv.Unit, Released: true} }
+func (mv *move) done() merge.Owner     { return merge.Owner{Unit: mv.Unit, Channel: mv.To} }
+
+// underlay gives a READ ONLY database the triggers that a rule needs once that
+// is lifted. Making them afterwards would leave the other tables open meanwhile.
+func (j *job) underlay(ctx context.Context, s *cluster.Session, r fence.Rule) (*fence.State, error) {
+	for seen, sent := int64(-1), false; ; {
+		state, err := fence.Read(s, r.DB)
+		if err != nil {
+			return nil, err
+		}
+		statements := state.Beneath(r)
+		if len(statements) == 0 {
+			return state, nil
+		}
+		if sent && seen == j.cluster.Merger.SchemaChanges() {
+			return nil, fmt.Errorf("%s has passed over the fence triggers that were sent to it; it must follow binweave directly, by GTID and without filters", s)
+		}
+		// The tables must be listed as of the log's end, or a statement could stop the applier.
+		if err = j.send(ctx, s, seen, r.DB, statements); err != nil && (!errors.Is(err, merge.ErrSchemaChanged) || ctx.Err() != nil) {
+			return nil, fmt.Errorf("cannot fence the tables of %s on %s: %w", r.DB, s, err)
+		}
+		if sent = err == nil; !sent {
+			seen = j.cluster.Merger.SchemaChanges()
+		}
+		if err := j.cluster.CatchUp(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// send has a node's applier run statements, unless DDL was merged since SchemaChanges returned seen.
+func (j *job) send(ctx context.Context, s *cluster.Session, seen int64, db string, statements []string) error {
+	executed, err := s.Executed()
+	if err != nil {
+		return err
+	}
+	var errands []binlog.Errand
+	for _, statement := range statements {
+		errands = append(errands, binlog.Errand{Node: s.UUID, DB: db, SQL: statement})
+	}
+	return j.cluster.Merger.Send(ctx, seen, executed, errands)
+}
+
+// sweep has a node drop the triggers beneath its READ ONLY, which would stop
+// its applier at a RENAME into another database. No fence depends on its success.
+func (j *job) sweep(channel, db string) {
+	s, r := j.sessions[channel], j.rule(channel, db)
+	if _, moving := j.journal.read().Moves[db]; moving || s.Broken || !r.ForbidsAll() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(j.ctx, time.Second)
+	defer cancel()
+	seen := j.cluster.Merger.SchemaChanges()
+	if state, err := fence.Read(s, db); err != nil || len(state.Leftovers(r)) == 0 || j.cluster.CatchUp(ctx, s) != nil {
+		return
+	}
+	if state, err := fence.Read(s, db); err == nil {
+		_ = j.send(ctx, s, seen, db, state.Leftovers(r))
+	}
+}
+
+// open lifts a node's fences from what it may write.
+func (j *job) open(channel string, r fence.Rule) error {
+	ctx, cancel := context.WithTimeout(j.ctx, j.maxPause)
+	defer cancel()
+	s, err := j.session(channel)
+	if err != nil {
+		return err
+	}
+	for {
+		known := j.surveyed
+		state := known.state
+		if j.surveyed, err = (survey{}), nil; known.session != s || known.schemaChanges != j.cluster.Merger.SchemaChanges() || len(state.Beneath(r)) > 0 {
+			state, err = j.underlay(ctx, s, r)
+		}
+		if err == nil {
+			err = s.Exec(state.Surplus(r)...)
+		}
+		if j.opened = time.Now(); !cluster.Busy(err) {
+			return err
+		} else if ctx.Err() != nil {
+			return j.whoHolds(s, seqevent.Unit{DB: r.DB}, err)
+		}
+	}
+}
+
+const sequenceTable = seqevent.Schema + "." + seqevent.Table
+
+// write appends an event to a node's sequence table.
+func (j *job) write(channel string, e seqevent.Event) error {
+	s, err := j.session(channel)
+	if err != nil {
+		return err
+	}
+	err = s.Exec("SET sql_log_bin = 1", fmt.Sprintf("INSERT INTO %s (seq, action, db, tbl, after_seq, note) VALUES (%d, '%s', %s, %s, %d, %s)",
+		sequenceTable, e.Seq, e.Action, cluster.Quote(e.DB), cluster.Quote(e.Table), e.After, cluster.Quote(e.Note)), "SET sql_log_bin = 0")
+	if err != nil {
+		s.Close() // it may still be logging
+	}
+	return err
+}
+
+// written reports whether a node has committed an event.
+func (j *job) written(channel string, e seqevent.Event) (bool, error) {
+	if j.merged(e) {
+		return true, nil
+	}
+	s, err := j.session(channel)
+	if err != nil {
+		return false, err
+	}
+	found, err := s.Value(fmt.Sprintf("SELECT 1 FROM %s WHERE seq = %d AND action = '%s' AND db = %s AND tbl = %s",
+		sequenceTable, e.Seq, e.Action, cluster.Quote(e.DB), cluster.Quote(e.Table)))
+	return found != "", err
+}
+
+func (j *job) merged(e seqevent.Event) bool {
+	seq, _ := j.cluster.Merger.ChainSeq(e.Unit)
+	return seq >= e.Seq
+}
+
+func (j *job) awaitMerged(ctx context.Context, channel string, e seqevent.Event) error {
+	return j.cluster.Await(ctx, channel, e.String(), func() bool { return j.merged(e) })
+}
+
+// highestSeq is the highest number in the log and on the nodes at hand.
+func (j *job) highestSeq() (uint64, error) {
+	highest := j.cluster.Merger.HighestSeq()
+	for _, s := range j.sessions {
+		if s.Broken {
+			continue
+		}
+		text, err := s.Value("SELECT MAX(seq) FROM " + sequenceTable)
+		if err != nil && !cluster.Gone(err) {
+			return 0, err
+		}
+		seq, _ := strconv.ParseUint(text, 10, 64) // an empty table has none
+		highest = max(highest, seq)
+	}
+	return highest, nil
+}

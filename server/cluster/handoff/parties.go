@@ -1,0 +1,135 @@
+package handoff
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/binweave/binweave/server/cluster"
+)
+
+// involve adds to a move the nodes that it fences besides the old owner, and those that it goes without.
+func (j *job) involve(ctx context.Context, mv *move, force bool) (blockers []Blocker) {
+	journal := j.journal.read()
+	_, replaces := journal.Moves[mv.DB]
+	if mv.From == mv.To {
+		if replaces && force {
+			return block(kindHandoff, mv.To, fmt.Errorf("%s holds %s, and binweave is still finishing that; see `binweave status`", mv.To, mv.Unit))
+		}
+		return nil
+	}
+	blockers = block(kindDiverged, mv.To, j.cluster.Diverged(mv.To))
+	if mv.From != "" {
+		unfit := j.unfit(mv.From, false)
+		if force && slices.ContainsFunc(unfit, Blocker.isLoss) {
+			j.abandon(mv, mv.From)
+		} else {
+			blockers = append(blockers, unfit...)
+		}
+	}
+	// An unfinished move may have opened a node that the log does not show as the owner.
+	if mv.From == "" && mv.Unlock == 0 || !journal.Kept[mv.DB] || replaces {
+		blockers = append(blockers, j.enlist(ctx, mv, force)...)
+	}
+	return blockers
+}
+
+// abandon gives up what a node has not delivered. It is fenced all the same, if only its channel is lost.
+func (j *job) abandon(mv *move, channel string) {
+	if mv.Abandoned = append(mv.Abandoned, channel); j.sessions[channel] != nil && !j.sessions[channel].Broken {
+		mv.Others = append(mv.Others, channel)
+	}
+}
+
+// unfit says why a node cannot write a sequence event or, as a target, become an owner.
+func (j *job) unfit(channel string, target bool) []Blocker {
+	node, err := j.cluster.Find(channel)
+	if err == nil && node.Trouble != "" {
+		err = errors.New(node.Trouble)
+	}
+	var s *cluster.Session
+	if err == nil {
+		s, err = j.session(channel)
+	}
+	if err != nil && !target {
+		return block(kindLoss, channel, fmt.Errorf("%w; if the owner is lost for good, --force takes over without it", err))
+	}
+	if err == nil {
+		err = s.Require(cluster.ToHandOff...)
+	}
+	if err == nil {
+		err = j.checkSetup(s, target)
+	}
+	return block(kindSetup, channel, err)
+}
+
+func (j *job) checkSetup(s *cluster.Session, target bool) error {
+	v, err := s.Row("SELECT @@GLOBAL.gtid_mode AS gtids, @@SESSION.binlog_format AS format, @@GLOBAL.read_only AS ro, @@GLOBAL.super_read_only AS super")
+	switch {
+	case err != nil:
+		return err
+	case v["gtids"] != "ON" || v["format"] != "ROW":
+		return fmt.Errorf("%s needs gtid_mode=ON and binlog_format=ROW; `binweave check` shows how", s)
+	case v["super"] != "0" || target && v["ro"] != "0":
+		return fmt.Errorf("%s is read-only; run there: SET GLOBAL read_only = OFF", s)
+	}
+	if err = s.Exec("SELECT 1 FROM " + sequenceTable + " LIMIT 0"); cluster.Gone(err) {
+		return fmt.Errorf("%s has no sequence table; run `binweave setup`", s)
+	} else if err != nil || !target {
+		return err
+	}
+	link, err := j.cluster.Subscription(s)
+	switch {
+	case err != nil:
+		return err
+	case link == nil:
+		return fmt.Errorf("%s does not subscribe to the global log; run `binweave setup`", s)
+	case link.Stopped:
+		return link.Fault(s)
+	}
+	if err := s.MustApplyAll(link); err != nil {
+		return err
+	}
+	return j.cluster.MustClaimAll(s)
+}
+
+// enlist adds to a move every other node, since none is known to be fenced.
+func (j *job) enlist(ctx context.Context, mv *move, force bool) (blockers []Blocker) {
+	for _, node := range j.cluster.Nodes() {
+		if node.Name == mv.From || node.Name == mv.To || node.Host == "" {
+			continue
+		}
+		if err := j.approach(ctx, node); err == nil {
+			mv.Others = append(mv.Others, node.Name)
+		} else if force {
+			j.abandon(mv, node.Name)
+		} else {
+			blockers = append(blockers, block(kindLoss, node.Name,
+				fmt.Errorf("the first handoff in %s fences every node: %w; if that node is lost, --force goes on without it", mv.DB, err))...)
+		}
+	}
+	return blockers
+}
+
+// approach waits until a node and the log have each other's transactions. One
+// that lags may not have the database yet, and would get it unfenced.
+func (j *job) approach(ctx context.Context, node cluster.Node) error {
+	s, err := j.session(node.Name)
+	if err != nil {
+		return err
+	} else if node.Trouble != "" {
+		return errors.New(node.Trouble)
+	}
+	ctx, cancel := context.WithTimeout(ctx, DefaultTimeout/3) // so that a forced move has time left
+	defer cancel()
+	if err := cmp.Or(s.Require(cluster.ToHandOff...), j.cluster.Drain(ctx, s), j.cluster.MustClaimAll(s)); err != nil {
+		return err
+	}
+	link, err := j.cluster.Subscription(s)
+	if link != nil && !link.Stopped {
+		return j.cluster.CatchUp(ctx, s)
+	}
+	return err
+}

@@ -1,0 +1,209 @@
+// Package mirror carries a global log from one server to another.
+//
+// A mirror asks its source, again and again, for all that it lacks. Each request
+// also says what it has synced, which is what an elected leader waits for. The
+// answer is a line of JSON, the note, and then a shipment of package storage.
+package mirror
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/binweave/binweave/internal/alarm"
+	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/storage"
+)
+
+const (
+	fetchVerb = "mirror"
+	// heartbeat is the longest that a request waits for news.
+	heartbeat = time.Second
+	// memory is how long a silent mirror is shown, and its files are spared.
+	memory = time.Minute
+)
+
+type request struct {
+	Name    string `json:"name"`
+	Address string `json:"address"`
+	// Electable is set if it takes part in the source's elections.
+	Electable bool `json:"electable,omitempty"`
+	// Papers is the digest of those that it has.
+	Papers string       `json:"papers"`
+	Want   storage.Want `json:"want"`
+	// Wait lets the answer wait for news.
+	Wait bool `json:"wait,omitempty"`
+}
+
+type note struct {
+	// Papers is left out if the mirror has them, or is of another log.
+	Papers json.RawMessage `json:"papers,omitempty"`
+}
+
+func digest(papers []byte) string { return fmt.Sprintf("%.12x", sha256.Sum256(papers)) }
+
+// Source answers mirrors. It is safe for concurrent use.
+type Source struct {
+	log *storage.Log
+	// papers returns, as compact JSON, what a mirror needs besides the log to take over.
+	papers func() ([]byte, error)
+	alarms *alarm.Board
+
+	mu      sync.Mutex
+	mirrors map[string]*follower
+	// quorum is nil unless this server has been elected.
+	quorum *Quorum
+}
+
+// follower is what is known of one mirror.
+type follower struct {
+	request
+	heard time.Time
+	// busy counts its requests that are being answered.
+	busy int
+	// shipped is the least commit that the answer of that time has brought it.
+	shipped   int64
+	shippedAt time.Time
+}
+
+// NewSource returns the source of a log.
+func NewSource(log *storage.Log, papers func() ([]byte, error), alarms *alarm.Board) *Source {
+	return &Source{log: log, papers: papers, alarms: alarms, mirrors: map[string]*follower{}}
+}
+
+// Handle adds the verb by which mirrors ask. It needs an admin, since the papers hold the channels' passwords.
+func (s *Source) Handle(m control.Mux) { m.HandleRaw(fetchVerb, true, s.answer) }
+
+var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 256<<10) }}
+
+func (s *Source) answer(ctx context.Context, args []byte, emit func([]byte) error) error {
+	var req request
+	if err := json.Unmarshal(args, &req); err != nil {
+		return errors.New("cannot read the mirror's request; run the same binweave on both")
+	}
+	f, err := s.hear(req)
+	if err != nil {
+		return err
+	}
+	if f != nil {
+		defer s.update(func() { f.busy, f.heard = f.busy-1, time.Now() })
+		if req.Wait {
+			waiting, cancel := context.WithTimeout(ctx, heartbeat)
+			defer cancel()
+			s.log.AwaitNews(waiting, req.Want)
+		}
+		s.update(func() { f.shipped, f.shippedAt = s.log.Commits(), time.Now() })
+	}
+	out := buffers.Get().(*bufio.Writer)
+	defer buffers.Put(out)
+	out.Reset(writerFunc(emit))
+	// The papers are read after the shipment is planned, and so are no older than its commit.
+	opened := false
+	err = s.log.Ship(writerFunc(func(p []byte) (err error) {
+		if !opened {
+			opened, err = true, s.writeNote(out, req.Papers, f == nil)
+		}
+		_, errWrite := out.Write(p)
+		return cmp.Or(err, errWrite)
+	}), req.Want)
+	if err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
+func (s *Source) writeNote(out *bufio.Writer, has string, diverged bool) error {
+	papers, err := s.papers()
+	if err != nil {
+		return err
+	}
+	var n note
+	if digest(papers) != has && !diverged {
+		n.Papers = papers
+	}
+	return json.NewEncoder(out).Encode(n)
+}
+
+type writerFunc func([]byte) error
+
+func (w writerFunc) Write(p []byte) (int, error) { return len(p), w(p) }
+
+func (s *Source) update(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+}
+
+// hear notes where a mirror stands. It returns nil for one whose log has diverged.
+func (s *Source) hear(req request) (*follower, error) {
+	err := s.log.Check(req.Want)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case errors.Is(err, storage.ErrDiverged) && req.Electable && s.quorum == nil:
+		// Only the leader's word may make it undo a commit.
+		return nil, errors.New("that server is not the active one")
+	case errors.Is(err, storage.ErrDiverged):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	s.forgetSilent()
+	f := s.mirrors[req.Name]
+	if f == nil {
+		f = &follower{}
+		s.mirrors[req.Name] = f
+	}
+	f.request, f.heard, f.busy = req, time.Now(), f.busy+1
+	if req.Electable && s.quorum != nil {
+		s.quorum.hear(f)
+	}
+	return f, nil
+}
+
+func (s *Source) forgetSilent() {
+	for name, f := range s.mirrors {
+		if f.busy == 0 && time.Since(f.heard) > memory {
+			delete(s.mirrors, name)
+		}
+	}
+}
+
+// Status is a mirror as its source sees it.
+type Status struct {
+	Address string `json:"address"`
+	// File and Position are the end of what it has.
+	File     string `json:"file"`
+	Position int64  `json:"position"`
+	// InSync is set if it has all that was served, and may be elected.
+	InSync        bool    `json:"in_sync"`
+	SilentSeconds float64 `json:"silent_seconds"`
+}
+
+// Mirrors lists those that have asked within the last minute. It is never nil.
+func (s *Source) Mirrors() []Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forgetSilent()
+	all := []Status{}
+	for name, f := range s.mirrors {
+		status := Status{Address: f.Address, Position: f.Want.Binlog, InSync: s.quorum != nil && s.quorum.lists(name)}
+		if f.Want.File > 0 {
+			status.File = binlog.FileName(storage.BaseName, f.Want.File)
+		}
+		if f.busy == 0 {
+			status.SilentSeconds = float64(time.Since(f.heard).Milliseconds()) / 1000
+		}
+		all = append(all, status)
+	}
+	slices.SortFunc(all, func(a, b Status) int { return cmp.Compare(a.Address, b.Address) })
+	return all
+}

@@ -1,0 +1,191 @@
+package export
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/storage"
+)
+
+// keepLimit is the size up to which a transaction stays in memory between its
+// judgement and its copying. A larger one is read twice.
+const keepLimit = 1 << 20
+
+// transaction is one that has been read through.
+type transaction struct {
+	effects
+	entry storage.Entry
+	// opening points into bytes, which holds all the events or, of a large transaction, the first.
+	opening binlog.GTIDEvent
+	bytes   []byte
+	// empty is set if it is only BEGIN and COMMIT.
+	empty bool
+	// commitsXA is set if it looks like the second half of a folded XA transaction.
+	commitsXA bool
+}
+
+// committed is when its node committed it, in microseconds, whichever host the channel read.
+func (t *transaction) committed() int64 {
+	micros, _ := t.opening.FirstCommit()
+	return micros
+}
+
+// reader reads transactions, mostly one after another.
+type reader struct {
+	log  *storage.Log
+	file *storage.Reader
+	// at is where events stands.
+	at         binlog.Position
+	events     *binlog.Scanner
+	statements *sqltext.Reader
+}
+
+func newReader(log *storage.Log) *reader {
+	return &reader{log: log, events: binlog.NewScanner(nil, 256<<10), statements: sqltext.NewReader()}
+}
+
+func (r *reader) close() {
+	if r.file != nil {
+		_ = r.file.Close() // it was only read
+		r.file, r.at = nil, binlog.Position{}
+	}
+}
+
+func (r *reader) seek(to binlog.Position) (err error) {
+	if to == r.at {
+		return nil
+	}
+	if to.File != r.at.File {
+		r.close()
+		if r.file, err = r.log.OpenFile(to.File); err != nil {
+			return err
+		}
+	}
+	size, _ := r.file.Size()
+	r.at = to
+	r.events.Reset(io.NewSectionReader(r.file, to.Offset, size-to.Offset))
+	return nil
+}
+
+// each passes on the verified events of a transaction. visit may change them.
+func (r *reader) each(entry storage.Entry, visit func(binlog.Event) error) error {
+	if err := r.seek(entry.Start); err != nil {
+		return err
+	}
+	for end := entry.Start.Offset + entry.Length; r.at.Offset < end; {
+		e, err := r.events.Next()
+		if next := r.at.Offset + int64(len(e)); err == nil && !r.events.Intact(e) {
+			err = binlog.ErrChecksum
+		} else if err == nil && (next > end || e.LogPos() != uint32(next)) {
+			err = fmt.Errorf("%w: it does not belong here", binlog.ErrMalformed)
+		} else if err == nil {
+			err = visit(e)
+		} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			err = fmt.Errorf("%w: it runs past the end of the file", binlog.ErrMalformed)
+		}
+		if errors.Is(err, binlog.ErrChecksum) || errors.Is(err, binlog.ErrMalformed) {
+			return fmt.Errorf("%w at %s: %w; restore the file from a copy, or export with --stop-before %s", storage.ErrCorrupt, r.at, err, entry.Start)
+		} else if err != nil {
+			return err
+		}
+		r.at.Offset += int64(len(e))
+	}
+	return nil
+}
+
+// examine reads a transaction into t. opened is called once t.opening is known,
+// and says whether the objects are wanted.
+func (r *reader) examine(entry storage.Entry, t *transaction, opened func() bool) error {
+	*t = transaction{effects: effects{channel: entry.Origin.Channel}, entry: entry, bytes: t.bytes[:0], empty: true}
+	var boundary binlog.Boundary
+	var step binlog.Step
+	return r.each(entry, func(e binlog.Event) (err error) {
+		first := len(t.bytes) == 0
+		if first || entry.Length <= keepLimit {
+			t.bytes = append(t.bytes, e...)
+		}
+		last := r.at.Offset+int64(len(e)) == entry.Start.Offset+entry.Length
+		if first != e.Type().OpensTransaction() {
+			return fmt.Errorf("%w: the index has a transaction's start elsewhere", binlog.ErrMalformed)
+		} else if first {
+			err = t.opening.Parse(t.bytes)
+			if t.gtid = t.opening.GTID; opened() {
+				t.uses = map[sqltext.Object]bool{}
+			}
+			return err
+		}
+		var q binlog.Query
+		if step, q, err = boundary.Next(e); err != nil {
+			return err
+		} else if step.Ends() != last {
+			return fmt.Errorf("%w: the index has the transaction's end elsewhere", binlog.ErrMalformed)
+		}
+		t.empty = t.empty && e.Type() == binlog.TypeQuery && (step == binlog.StepBegin || step == binlog.StepCommit)
+		return r.note(t, e, step, q)
+	})
+}
+
+func (r *reader) note(t *transaction, e binlog.Event, step binlog.Step, q binlog.Query) error {
+	switch {
+	case e.Type() == binlog.TypeIgnorable:
+		if event, ok := seqevent.ParseMarker(e); ok {
+			t.events = append(t.events, event)
+		}
+	case e.Type() == binlog.TypeXID:
+		// A channel gives it its GTID's number as its XID, and the merger makes it a barrier.
+		g := &t.opening
+		t.commitsXA = len(e.Body()) >= 8 && binary.LittleEndian.Uint64(e.Body()) == uint64(g.GTID.Number) && g.LastCommitted == g.Sequence-1
+	case t.uses == nil:
+	case e.Type() == binlog.TypeTableMap:
+		m, err := binlog.ParseTableMap(e)
+		t.use(object(string(m.DB), string(m.Table)), false)
+		return err
+	case step == binlog.StepAlone || step == binlog.StepStatement:
+		r.noteStatement(t, q)
+	}
+	return nil
+}
+
+func (r *reader) noteStatement(t *transaction, q binlog.Query) {
+	sql := sqltext.ToUTF8(q.SQL, q.ClientCollation())
+	s, verb := r.statements.Read(sql, string(q.DB), q.SQLMode()), strings.ToLower(sqltext.Verb(sql))
+	if s.Kind != sqltext.Rows {
+		t.words = strings.ToLower(string(q.DB) + " " + string(sql))
+	}
+	switch {
+	case s.Kind == sqltext.Other && verb != "flush", verb == "grant", verb == "revoke":
+		t.use(accounts, true)
+	case s.Kind != sqltext.Harmless || verb == "create":
+		for _, o := range s.Objects {
+			t.use(object(o.DB, o.Table), s.Kind != sqltext.Rows)
+		}
+	}
+}
+
+func (t *transaction) use(o sqltext.Object, byDDL bool) { t.uses[o] = t.uses[o] || byDDL }
+
+// eachAfterOpening passes on the rest of an examined transaction.
+func (r *reader) eachAfterOpening(t *transaction, visit func(binlog.Event) error) error {
+	if t.entry.Length > keepLimit {
+		return r.each(t.entry, func(e binlog.Event) error {
+			if e.Type().OpensTransaction() {
+				return nil
+			}
+			return visit(e)
+		})
+	}
+	for rest := t.bytes[len(binlog.FirstOf(t.bytes)):]; len(rest) > 0; {
+		e := binlog.FirstOf(rest)
+		if err := visit(e); err != nil {
+			return err
+		}
+		rest = rest[len(e):]
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package fsck
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/storage"
+)
+
+// marker is a sequence event at its place, as both the files and the history state it.
+type marker struct {
+	seqevent.Event
+	gtid binlog.GTID
+	at   binlog.Position
+	time int64
+}
+
+// markers is what the files hold.
+type markers struct {
+	all []marker
+	// sound holds the files that were read without a fault.
+	sound map[string]bool
+}
+
+func (m *markers) note(start binlog.Position, g *binlog.GTIDEvent, e binlog.Event) {
+	if event, ok := seqevent.ParseMarker(e); ok {
+		m.all = append(m.all, marker{event, g.GTID, start, g.CommitTime})
+	}
+}
+
+// history compares the history with the files, and checks its order.
+func (c *check) history(log *storage.Log, files markers) {
+	path := filepath.Join(c.Log.IndexDir, "history")
+	var history []marker
+	for e, err := range merge.History(log) {
+		if err != nil {
+			if !c.Damaged { // or else its bad frame is reported
+				c.add(Damage, path, 0, err.Error(), remedyAll)
+			}
+			return
+		}
+		history = append(history, marker{e.Event, e.GTID, binlog.Position{File: e.File, Offset: e.Position}, e.Time.UnixMicro()})
+	}
+	c.SequenceEvents = len(history)
+
+	unmatched := map[marker]int{}
+	for _, m := range history {
+		unmatched[m]++
+	}
+	for _, m := range files.all {
+		if unmatched[m]--; unmatched[m] < 0 {
+			c.atMarker(m, "the history lacks "+m.String(), remedyAll)
+		}
+	}
+	for _, m := range history {
+		if unmatched[m] > 0 && files.sound[m.at.File] {
+			c.atMarker(m, fmt.Sprintf("the history has %s here, and the file does not", m.Event), remedyAll)
+		}
+	}
+	c.order(history)
+}
+
+// order checks that no lock lies before its unlock. One that is absent may lie before a channel's start.
+func (c *check) order(history []marker) {
+	type unlock struct {
+		seq uint64
+		db  string
+	}
+	merged, early := map[unlock]bool{}, map[unlock]marker{}
+	for _, m := range history {
+		if named := (unlock{m.After, m.DB}); m.Action == seqevent.Lock && m.After != 0 && !merged[named] {
+			early[named] = m
+		} else if this := (unlock{m.Seq, m.DB}); m.Action == seqevent.Unlock && !merged[this] {
+			merged[this] = true
+			if lock, ok := early[this]; ok {
+				c.atMarker(lock, fmt.Sprintf("%s lies before its unlock, which is at %s", lock.Event, m.at),
+					"replicas may have had writes out of order, as after a wrong unlocks_before_start; compare them with `binweave verify`")
+			}
+		}
+	}
+}
+
+func (c *check) atMarker(m marker, problem, remedy string) {
+	c.add(Damage, filepath.Join(c.Log.Dir, m.at.File), m.at.Offset, problem, remedy)
+}

@@ -1,0 +1,141 @@
+package inspect
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/storage"
+)
+
+// Transaction places a transaction in the global log and in its node's binlog.
+type Transaction struct {
+	GTID           binlog.GTID `json:"gtid"`
+	File           string      `json:"file"`
+	Position       int64       `json:"position"`
+	Channel        string      `json:"channel"`
+	SourceFile     string      `json:"source_file"`
+	SourcePosition int64       `json:"source_position"`
+	Time           time.Time   `json:"time"`
+	Size           int64       `json:"size"`
+	// Changes names what it does, each kind once. It holds no row or value.
+	Changes []string `json:"changes"`
+}
+
+// maxChanges bounds the list of a transaction that touches very many tables.
+const maxChanges = 100
+
+// reader reads transactions, keeping the last file open.
+type reader struct {
+	log        *storage.Log
+	name       string
+	file       *storage.Reader
+	events     *binlog.Scanner
+	statements *sqltext.Reader
+}
+
+func newReader(log *storage.Log) *reader {
+	return &reader{log: log, events: binlog.NewScanner(nil, 16<<10), statements: sqltext.NewReader()}
+}
+
+func (r *reader) close() {
+	if r.file != nil {
+		_ = r.file.Close() // it was only read
+		r.name, r.file = "", nil
+	}
+}
+
+// open reads the event that opens a transaction; r.next then gives the others.
+func (r *reader) open(entry storage.Entry) (g binlog.GTIDEvent, err error) {
+	if entry.Start.File != r.name {
+		r.close()
+		if r.file, err = r.log.OpenFile(entry.Start.File); err != nil {
+			return g, err
+		}
+		r.name = entry.Start.File
+	}
+	r.events.Reset(io.NewSectionReader(r.file, entry.Start.Offset, entry.Length))
+	e, err := r.next()
+	if err == nil {
+		err = g.Parse(e)
+	}
+	return g, damaged(entry, err)
+}
+
+func (r *reader) next() (binlog.Event, error) {
+	e, err := r.events.Next()
+	if err == nil && !e.Intact() {
+		err = binlog.ErrChecksum
+	}
+	return e, err
+}
+
+func damaged(entry storage.Entry, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot read the transaction at %s: %w", entry.Start, err)
+}
+
+func (r *reader) describe(entry storage.Entry) (Transaction, error) {
+	g, err := r.open(entry)
+	committed, _ := g.FirstCommit()
+	t := Transaction{
+		GTID: g.GTID, File: entry.Start.File, Position: entry.Start.Offset, Size: entry.Length,
+		Channel: entry.Origin.Channel, SourceFile: entry.Origin.Start.File, SourcePosition: entry.Origin.Start.Offset,
+		Time: time.UnixMicro(committed).UTC(), Changes: []string{},
+	}
+	if err != nil {
+		return t, err
+	}
+	var boundary binlog.Boundary
+	for tables := (map[uint64]string{}); ; {
+		e, err := r.next()
+		if errors.Is(err, io.EOF) {
+			return t, nil
+		} else if err != nil {
+			return t, damaged(entry, err)
+		}
+		if change := r.change(e, &boundary, tables); change != "" && len(t.Changes) < maxChanges && !slices.Contains(t.Changes, change) {
+			t.Changes = append(t.Changes, change)
+		}
+	}
+}
+
+var rowVerbs = map[binlog.Type]string{
+	binlog.TypeWriteRows: "insert", binlog.TypeWriteRowsV1: "insert",
+	binlog.TypeUpdateRows: "update", binlog.TypeUpdateRowsV1: "update", binlog.TypePartialUpdateRows: "update",
+	binlog.TypeDeleteRows: "delete", binlog.TypeDeleteRowsV1: "delete",
+}
+
+// change says what one event does, if anything.
+func (r *reader) change(e binlog.Event, boundary *binlog.Boundary, tables map[uint64]string) string {
+	step, q, _ := boundary.Next(e) // the channel has checked every event
+	if marker, ok := seqevent.ParseMarker(e); ok {
+		if marker.After != 0 {
+			return fmt.Sprintf("%s, after unlock %d", marker, marker.After)
+		}
+		return marker.String()
+	}
+	switch {
+	case e.Type() == binlog.TypeTableMap:
+		m, _ := binlog.ParseTableMap(e)
+		tables[e.TableID()] = string(m.DB) + "." + string(m.Table)
+	case e.Type().HoldsRows() && !e.IsPlaceholder():
+		return rowVerbs[e.Type()] + " " + tables[e.TableID()]
+	case step == binlog.StepAlone || step == binlog.StepStatement:
+		// The statement's own text may hold values or a password's hash.
+		words := []string{strings.ToLower(sqltext.Verb(q.SQL))}
+		for _, o := range r.statements.Read(sqltext.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode()).Objects {
+			words = append(words, o.String())
+		}
+		return strings.Join(words, " ")
+	}
+	return ""
+}
