@@ -54,7 +54,7 @@ linters:
             - github.com/binweave/binweave/binlogserver
             - github.com/binweave/binweave/internal/mysql/binlog
             - github.com/binweave/binweave/internal/mysql/password
-            - github.com/binweave/binweave/internal/sqlsession
+            - github.com/binweave/binweave/internal/mysql/conn
             - github.com/binweave/binweave/storage
           deny:
             - pkg: github.com/binweave/binweave

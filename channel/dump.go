@@ -15,7 +15,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
-	"github.com/binweave/binweave/internal/sqlsession"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -48,7 +48,7 @@ func (d *dumper) connect(ctx context.Context) (link, *node, error) {
 }
 
 func (d *dumper) open(ctx context.Context) (*dumpLink, *node, error) {
-	conn, err := Dial(ctx, d.cfg)
+	conn, err := conn.Dial(ctx, d.cfg.Endpoint())
 	if err != nil {
 		return nil, nil, err
 	}
@@ -67,11 +67,11 @@ func (l *dumpLink) close() { _ = l.conn.Close() }
 func (l *dumpLink) quit() { _ = l.conn.Quit() }
 
 func (l *dumpLink) query(sql string) (*mysql.Result, error) {
-	if err := l.conn.SetDeadline(time.Now().Add(loginTimeout)); err != nil {
+	if err := l.conn.SetDeadline(time.Now().Add(conn.LoginTimeout)); err != nil {
 		return nil, err
 	}
 	result, err := l.conn.Execute(sql)
-	return result, mysqlError(err)
+	return result, conn.ServerError(err)
 }
 
 // row returns the one row of a SELECT as text.
@@ -99,7 +99,7 @@ func (l *dumpLink) describe() (*node, error) {
 	if err := binlog.CheckVersion(version); err != nil {
 		return nil, halt("%w; point the channel at a MySQL node", err)
 	}
-	for _, statement := range (sqlsession.Settings{LockWait: loginTimeout}).SQL() {
+	for _, statement := range (conn.Settings{LockWait: conn.LoginTimeout}).SQL() {
 		if _, err := l.query(statement); err != nil {
 			return nil, fmt.Errorf("cannot set up the session: %w", err)
 		}
@@ -141,7 +141,7 @@ var errNoAccess = errors.New("the channel's account may not read " + seqevent.Sc
 
 func (l *dumpLink) sequence() ([]seqevent.Event, error) {
 	result, err := l.query(seqevent.SelectAll)
-	switch errorCode(err) {
+	switch conn.ErrorCode(err) {
 	case mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR, mysql.ER_NOT_SUPPORTED_YET: // the last is binweave's answer to Moray
 		return nil, nil
 	case mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_DBACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR:
@@ -226,7 +226,7 @@ func (d *dumpEvents) Next() (binlog.Event, error) {
 		d.dumper.silences++
 	}
 	says := func(text string) bool { return strings.Contains(err.Error(), text) }
-	switch code := errorCode(err); {
+	switch code := conn.ErrorCode(err); {
 	case code == mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR:
 		return nil, fmt.Errorf("the node refused the dump: %w; GRANT REPLICATION SLAVE to the channel's account", err)
 	case code != mysql.ER_MASTER_FATAL_ERROR_READING_BINLOG:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 // probeTimeout is how long a host has to answer before the others are judged without it.
@@ -94,7 +95,7 @@ func (h *host) look(ctx context.Context) error {
 	rows, err := l.rows(status)
 	if err == nil {
 		h.sources = []binlog.UUID{}
-	} else if errorCode(err) == 0 {
+	} else if conn.ErrorCode(err) == 0 {
 		return err
 	}
 	variables, err := l.variables(ShowApplierVariables)
@@ -111,7 +112,7 @@ func (h *host) look(ctx context.Context) error {
 			h.sources = append(h.sources, uuid)
 		}
 	}
-	if rows, err = l.rows(replicas); err != nil && errorCode(err) == 0 {
+	if rows, err = l.rows(replicas); err != nil && conn.ErrorCode(err) == 0 {
 		return err
 	}
 	for _, row := range rows {

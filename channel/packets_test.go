@@ -11,6 +11,8 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"pgregory.net/rapid"
+
+	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 func TestMain(m *testing.M) {
@@ -49,7 +51,7 @@ func TestPacketsLeaveOnlyEventsHoweverTheyAreRead(t *testing.T) {
 		}
 		wire := frame(append(payloads, []byte("\xff\xd4\x04#HY000purged"))...)
 		got, err := unframe(wire, func() int { return rapid.IntRange(1, 50).Draw(t, "read") })
-		if !bytes.Equal(got, slices.Concat(events...)) || errorCode(err) != 1236 {
+		if !bytes.Equal(got, slices.Concat(events...)) || conn.ErrorCode(err) != 1236 {
 			t.Fatalf("got %x and %v", got, err)
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/record"
 )
 
@@ -35,7 +36,7 @@ func (c *Channel) checkRefetch(ctx context.Context, front, end *record.Cursor) e
 }
 
 func (c *Channel) checkNodeHas(ctx context.Context, queued *binlog.GTIDSet, anonymous bool, front, end *record.Cursor) error {
-	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
+	ctx, cancel := context.WithTimeout(ctx, conn.LoginTimeout)
 	defer cancel()
 	l, n, err := c.source.connect(ctx)
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 // rows returns a statement's rows by column name.
@@ -84,7 +86,7 @@ func (l *dumpLink) binlogStatus(n *node) (map[string]string, error) {
 		query = "SHOW MASTER STATUS"
 	}
 	rows, err := l.rows(query)
-	if err != nil && errorCode(err) != mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR {
+	if err != nil && conn.ErrorCode(err) != mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR {
 		return nil, fmt.Errorf("cannot read the node's settings: %w", err)
 	}
 	if len(rows) == 0 {

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/roster"
 	"github.com/binweave/binweave/moray/internal/store"

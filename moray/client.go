@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/roster"
 	"github.com/binweave/binweave/moray/internal/store"
@@ -25,6 +25,9 @@ type Client struct {
 	// Unread says why the file's flows are passed over, if they are.
 	Unread error
 }
+
+// FindConfig returns the usual file or, if that is missing or a server's, a moray.yaml beside it.
+func FindConfig(usual string) string { return config.FindMoray(usual) }
 
 // Open returns a client of a configuration file's store.
 func Open(file string) (*Client, error) {

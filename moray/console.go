@@ -12,9 +12,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/alarm"
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/console"
 	"github.com/binweave/binweave/internal/release"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/roster"
 )

@@ -9,8 +9,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/console"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/store"
 	"github.com/binweave/binweave/moray/internal/worker"

@@ -11,14 +11,17 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	recode "golang.org/x/text/transform"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/transform"
 	"github.com/binweave/binweave/moray/internal/transform/sample"
 )
 
 // maxScript is what a flow's configuration allows.
 const maxScript = 512 << 10
+
+// DefaultLuaTimeout is that of a flow without lua_timeout.
+var DefaultLuaTimeout = config.DefaultFlow("").LuaTimeout
 
 // Trial is a run of a Lua script on sample changes. docs/moray-lua.md gives their form.
 type Trial struct {

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 func saved(t *testing.T, dir, name, text string) string {

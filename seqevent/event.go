@@ -9,12 +9,13 @@ import (
 	"fmt"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/varint"
 )
 
 // The sequence table. Nothing in its schema reaches the global log.
 const (
-	Schema = "binweave"
+	Schema = sqltext.OwnDatabase
 	Table  = "sequence_events"
 )
 
@@ -28,18 +29,7 @@ const (
 )
 
 // Unit is what one node can own: a database, or one table of it.
-type Unit struct {
-	DB string `json:"db"`
-	// Table is empty for the whole database.
-	Table string `json:"table"`
-}
-
-func (u Unit) String() string {
-	if u.Table == "" {
-		return u.DB
-	}
-	return u.DB + "." + u.Table
-}
+type Unit = sqltext.Object
 
 // Event is one lock or unlock.
 type Event struct {
@@ -66,7 +56,7 @@ func (e Event) AppendFields(b []byte) []byte {
 
 // ReadFields is the inverse of AppendFields.
 func ReadFields(in *varint.Reader) Event {
-	return Event{Seq: in.Uint(), After: in.Uint(), Action: Action(in.Bytes()), Unit: Unit{string(in.Bytes()), string(in.Bytes())}, Note: string(in.Bytes())}
+	return Event{Seq: in.Uint(), After: in.Uint(), Action: Action(in.Bytes()), Unit: Unit{DB: string(in.Bytes()), Table: string(in.Bytes())}, Note: string(in.Bytes())}
 }
 
 // markerPrefix opens a marker's body and gives its version. JSON follows.

@@ -118,7 +118,7 @@ func FromRow(row []any) (Event, error) {
 		ok = ok && row[column] == nil
 		return ""
 	}
-	e := Event{Seq: number(columnSeq), Unit: Unit{text(columnDB), text(columnTable)}, After: number(columnAfter)}
+	e := Event{Seq: number(columnSeq), Unit: Unit{DB: text(columnDB), Table: text(columnTable)}, After: number(columnAfter)}
 	e.Action = actions[number(columnAction)]
 	if len(row) > columnNote {
 		e.Note = text(columnNote)

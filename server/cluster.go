@@ -17,6 +17,7 @@ import (
 	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/handoff"
 	"github.com/binweave/binweave/server/cluster/preflight"
+	"github.com/binweave/binweave/server/cluster/seed"
 	"github.com/binweave/binweave/server/cluster/verify"
 )
 
@@ -27,7 +28,7 @@ var (
 	Setup    = control.Verb[bool, preflight.Outcome]{Name: "setup", Admin: true}
 	Handoff  = control.Verb[handoff.Request, handoff.Result]{Name: "handoff", Admin: true}
 	Retire   = control.Verb[string, control.None]{Name: "retire", Admin: true}
-	Snapshot = control.Verb[snapshot.Request, snapshot.Piece]{Name: "snapshot", Admin: true}
+	Snapshot = control.Verb[seed.Request, seed.Piece]{Name: "snapshot", Admin: true}
 	Verify   = control.Verb[verify.Request, verify.Report]{Name: "verify", Admin: true}
 )
 
@@ -69,10 +70,10 @@ func (in *intake) handleCluster(m control.Mux) {
 			return in.channels.remove(name, false)
 		})
 	})
-	Snapshot.Handle(m, func(ctx context.Context, r snapshot.Request, emit func(snapshot.Piece) error) error {
-		return snapshot.Take(ctx, in.bySQL, r, emit)
+	Snapshot.Handle(m, func(ctx context.Context, r seed.Request, emit func(seed.Piece) error) error {
+		return seed.Take(ctx, in.bySQL, r, emit)
 	})
-	snapshot.Handle(m, in.bySQL, requireReadData)
+	snapshot.Handle(m, seed.Source(in.bySQL), requireReadData)
 	Verify.Handle(m, func(ctx context.Context, r verify.Request, emit func(verify.Report) error) error {
 		return verify.Run(ctx, in.bySQL, r, emit)
 	})

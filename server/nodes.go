@@ -7,8 +7,8 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 
 	"github.com/binweave/binweave/binlogserver"
-	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -47,7 +47,7 @@ func (n nodes) Dial(ctx context.Context, name string) (*client.Conn, error) {
 	}
 	session, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, end)()
-	return channel.Dial(session, c.Channel)
+	return conn.Dial(session, c.Endpoint())
 }
 
 // Owner says who may write a database or a table. Channel is empty while it lies released.

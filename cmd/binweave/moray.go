@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray"
 )
 
@@ -21,7 +20,7 @@ func (a *app) morayCommand() *cobra.Command {
 	cmd.PersistentFlags().StringVarP(&a.configFile, "config", "c", "binweave.yaml", "Moray's configuration `FILE`; moray.yaml is found too")
 	cmd.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
 		if !cmd.Flags().Changed("config") {
-			a.configFile = config.FindMoray(a.configFile)
+			a.configFile = moray.FindConfig(a.configFile)
 		}
 	}
 	return cmd

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray"
 )
 
@@ -33,6 +32,6 @@ func morayTryCommand() *cobra.Command {
 			return moray.Try(ctx, trial)
 		}),
 	}
-	cmd.Flags().DurationVar(&trial.Timeout, "timeout", config.DefaultFlow("").LuaTimeout, "how long the script may take for one change, as lua_timeout")
+	cmd.Flags().DurationVar(&trial.Timeout, "timeout", moray.DefaultLuaTimeout, "how long the script may take for one change, as lua_timeout")
 	return cmd
 }

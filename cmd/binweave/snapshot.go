@@ -12,12 +12,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/control"
-	"github.com/binweave/binweave/internal/mysql/snapshot"
 	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/cluster/seed"
 )
 
 func (a *app) snapshotCommand() *cobra.Command {
-	var req snapshot.Request
+	var req seed.Request
 	var out string
 	cmd := &cobra.Command{
 		Use: "snapshot --out FILE", Short: "Write all the nodes' data as SQL that seeds a replica or a node", Args: cobra.NoArgs,
@@ -44,14 +44,14 @@ func (a *app) snapshotCommand() *cobra.Command {
 	return a.withJSON(cmd)
 }
 
-func saveSnapshot(ctx context.Context, caller control.Caller, req snapshot.Request, path string) (summary snapshot.Summary, err error) {
+func saveSnapshot(ctx context.Context, caller control.Caller, req seed.Request, path string) (summary seed.Summary, err error) {
 	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
 	if err != nil {
 		return summary, fmt.Errorf("cannot write beside %s: %w", path, errors.Unwrap(err))
 	}
 	defer os.Remove(file.Name())
 	bar := newBar("Copying rows", progress.UnitsDefault)
-	err = server.Snapshot.Each(ctx, caller, req, func(p snapshot.Piece) error {
+	err = server.Snapshot.Each(ctx, caller, req, func(p seed.Piece) error {
 		if p.Restart != "" {
 			fmt.Fprintln(os.Stderr, "Starting again:", printable(p.Restart))
 			_, err := file.Seek(0, io.SeekStart)

@@ -10,13 +10,13 @@ import (
 	"strings"
 )
 
-const loopback = "127.0.0.1"
+const Loopback = "127.0.0.1"
 
 var hostName = regexp.MustCompile(`^\w[\w.-]*$`)
 
 func isHostName(s string) bool { return len(s) <= 253 && hostName.MatchString(s) }
 
-func isHost(s string) bool {
+func IsHost(s string) bool {
 	_, err := netip.ParseAddr(s)
 	return err == nil || isHostName(s)
 }
@@ -28,30 +28,30 @@ func IsLoopback(host string) bool { return host == "localhost" || net.ParseIP(ho
 func splitAddress(s string) (host string, port int, ok bool) {
 	host, digits, err := net.SplitHostPort(s)
 	n, portErr := strconv.ParseUint(digits, 10, 16)
-	return host, int(n), err == nil && portErr == nil && (host == "" || isHost(host))
+	return host, int(n), err == nil && portErr == nil && (host == "" || IsHost(host))
 }
 
-func joinAddress(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
+func JoinAddress(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
 
-// listenAddress opens nothing to the network unless the file names a host.
-func listenAddress(to *string) decoder {
-	return scalar(to, func(s string) (string, error) {
+// ListenAddress opens nothing to the network unless the file names a host.
+func ListenAddress(to *string) Decoder {
+	return Scalar(to, func(s string) (string, error) {
 		address := s
 		if !strings.Contains(s, ":") {
 			address = ":" + s
 		}
 		host, port, ok := splitAddress(address)
 		if !ok {
-			return "", fmt.Errorf("%s is not an address; write host:port, or just a port for loopback, with a port up to 65535", shown(s))
+			return "", fmt.Errorf("%s is not an address; write host:port, or just a port for loopback, with a port up to 65535", SafeQuote(s))
 		}
-		return joinAddress(cmp.Or(host, loopback), port), nil
+		return JoinAddress(cmp.Or(host, Loopback), port), nil
 	})
 }
 
-func parseDialAddress(s string) (string, error) {
+func ParseDialAddress(s string) (string, error) {
 	host, port, ok := splitAddress(s)
 	if !ok || host == "" || port == 0 || net.ParseIP(host).IsUnspecified() {
-		return "", fmt.Errorf("%s is not an address to connect to; write host:port, as in db2:3306", shown(s))
+		return "", fmt.Errorf("%s is not an address to connect to; write host:port, as in db2:3306", SafeQuote(s))
 	}
-	return joinAddress(host, port), nil
+	return JoinAddress(host, port), nil
 }

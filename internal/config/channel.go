@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -49,9 +48,9 @@ func DefaultChannel(name string) Channel {
 	return Channel{Name: name, Port: 3306, AutoPosition: true, TLS: ChannelTLS{Mode: TLSPreferred}, Heartbeat: time.Second}
 }
 
-// Login is the same for channels that can share a connection. It holds the password, so it is never shown.
-func (c Channel) Login() string {
-	return fmt.Sprintf("%s %q %q %+v", c.Source(), c.User, string(c.Password), c.TLS)
+// Endpoint returns how to log in to the channel's host.
+func (c Channel) Endpoint() Endpoint {
+	return Endpoint{Name: c.Name, Host: c.Host, Port: c.Port, User: c.User, Password: c.Password, TLS: c.TLS, Unpromoted: c.Unpromoted}
 }
 
 // Source names what the channel reads. No two channels may have the same.
@@ -62,11 +61,7 @@ func (c Channel) Source() string {
 		}
 		return filepath.Clean(c.BinlogDir)
 	}
-	host := strings.ToLower(c.Host)
-	if host == "localhost" {
-		host = loopback
-	}
-	return joinAddress(host, c.Port)
+	return c.Endpoint().Address()
 }
 
 // Addresses lists the host and then the standbys, as Source spells them.
@@ -84,7 +79,7 @@ func (c Channel) At(address string) Channel {
 	if i := slices.Index(c.Addresses(), address) - 1; i >= 0 {
 		standby := c.Standbys[i]
 		c.Standbys = slices.Clone(c.Standbys)
-		c.Standbys[i] = joinAddress(c.Host, c.Port)
+		c.Standbys[i] = JoinAddress(c.Host, c.Port)
 		c.Host, c.Port, _ = splitAddress(standby)
 	}
 	return c
@@ -92,8 +87,8 @@ func (c Channel) At(address string) Channel {
 
 // Validate makes the checks that Load makes of one channel. It opens no file.
 func (c Channel) Validate() error {
-	if f := c.check(); f != nil {
-		if f.key == "name" {
+	if f := c.Check(); f != nil {
+		if f.Key == "name" {
 			return fmt.Errorf("channel %s", f)
 		}
 		return fmt.Errorf("channel %s: %s", c.Name, f)
@@ -101,28 +96,28 @@ func (c Channel) Validate() error {
 	return nil
 }
 
-func (l loader) channel(c *Channel) decoder {
-	return required(func(n *node) *fault {
+func (l Loader) channel(c *Channel) Decoder {
+	return Required(func(n *Node) *Fault {
 		*c = DefaultChannel("")
-		return cmp.Or(l.stream(c, fields{
-			"name":       text(&c.Name),
-			"binlog_dir": l.path(&c.BinlogDir),
-			"semi_sync":  scalar(&c.SemiSync, parseBool),
-		})(n), n.locate(c.check()))
+		return cmp.Or(l.Stream(c, Fields{
+			"name":       Text(&c.Name),
+			"binlog_dir": l.Path(&c.BinlogDir),
+			"semi_sync":  Scalar(&c.SemiSync, ParseBool),
+		})(n), n.Locate(c.Check()))
 	})
 }
 
-// stream is link for a connection that reads a binlog.
-func (l loader) stream(c *Channel, known fields) decoder {
-	known["standbys"] = list(&c.Standbys, func(s *string) decoder { return required(scalar(s, parseDialAddress)) })
-	known["auto_position"], known["heartbeat"] = scalar(&c.AutoPosition, parseBool), scalar(&c.Heartbeat, parseDuration)
-	known["start"] = section(fields{
-		"gtid_set": scalar(&c.Start.GTIDSet, canonicalGTIDSet),
-		"file":     text(&c.Start.File),
-		"position": number(&c.Start.Position, firstPosition, math.MaxInt64),
+// Stream is link for a connection that reads a binlog.
+func (l Loader) Stream(c *Channel, known Fields) Decoder {
+	known["standbys"] = List(&c.Standbys, func(s *string) Decoder { return Required(Scalar(s, ParseDialAddress)) })
+	known["auto_position"], known["heartbeat"] = Scalar(&c.AutoPosition, ParseBool), Scalar(&c.Heartbeat, ParseDuration)
+	known["start"] = Section(Fields{
+		"gtid_set": Scalar(&c.Start.GTIDSet, canonicalGTIDSet),
+		"file":     Text(&c.Start.File),
+		"position": Number(&c.Start.Position, firstPosition, math.MaxInt64),
 	})
-	return func(n *node) *fault {
-		f := l.link(c, known)(n)
+	return func(n *Node) *Fault {
+		f := l.Link(c, known)(n)
 		if c.Start.File != "" {
 			c.Start.Position = cmp.Or(c.Start.Position, firstPosition)
 		}
@@ -130,19 +125,19 @@ func (l loader) stream(c *Channel, known fields) decoder {
 	}
 }
 
-// link decodes a section that has the keys of a connection besides those known.
-func (l loader) link(c *Channel, known fields) decoder {
-	return func(n *node) *fault {
+// Link decodes a section that has the keys of a connection besides those known.
+func (l Loader) Link(c *Channel, known Fields) Decoder {
+	return func(n *Node) *Fault {
 		mode := ""
-		known["host"], known["port"], known["user"] = text(&c.Host), number(&c.Port, 1, math.MaxUint16), text(&c.User)
-		known["tls"] = section(fields{
-			"mode": choice(&mode, tlsModes...),
-			"ca":   l.pemFile(&c.TLS.CA),
-			"cert": l.pemFile(&c.TLS.Cert),
-			"key":  l.pemFile(&c.TLS.Key),
+		known["host"], known["port"], known["user"] = Text(&c.Host), Number(&c.Port, 1, math.MaxUint16), Text(&c.User)
+		known["tls"] = Section(Fields{
+			"mode": Choice(&mode, TLSModes...),
+			"ca":   l.PEMFile(&c.TLS.CA),
+			"cert": l.PEMFile(&c.TLS.Cert),
+			"key":  l.PEMFile(&c.TLS.Key),
 		})
-		_, f := onePassword(n)
-		f = cmp.Or(f, section(l.withPassword(&c.Password, known))(n))
+		_, f := OnePassword(n)
+		f = cmp.Or(f, Section(l.WithPassword(&c.Password, known))(n))
 		if c.TLS.CA != "" {
 			c.TLS.Mode = TLSVerifyIdentity
 		}
@@ -160,70 +155,70 @@ func canonicalGTIDSet(s string) (string, error) {
 }
 
 var (
-	channelName = regexp.MustCompile(`^[\w.-]{1,64}$`)
+	NamePattern = regexp.MustCompile(`^[\w.-]{1,64}$`)
 	binlogName  = regexp.MustCompile(`^[^/\\\pC]+\.\d+$`)
 )
 
-func (c Channel) check() *fault {
+func (c Channel) Check() *Fault {
 	switch {
 	case c.Name == "":
-		return invalid("name", "missing; give the channel a name, such as rw1")
-	case !channelName.MatchString(c.Name) || c.Name == "." || c.Name == "..":
-		return invalid("name", "%s is not allowed; use 1 to 64 ASCII letters, digits, _, - and ., and not . or .. alone", shown(c.Name))
+		return Invalid("name", "missing; give the channel a name, such as rw1")
+	case !NamePattern.MatchString(c.Name) || c.Name == "." || c.Name == "..":
+		return Invalid("name", "%s is not allowed; use 1 to 64 ASCII letters, digits, _, - and ., and not . or .. alone", SafeQuote(c.Name))
 	case c.BinlogDir != "" && c.Host != "":
-		return invalid("binlog_dir", "host is set too; keep host to connect to the node, or binlog_dir to read its files")
+		return Invalid("binlog_dir", "host is set too; keep host to connect to the node, or binlog_dir to read its files")
 	case c.BinlogDir != "" && len(c.Standbys) > 0:
-		return invalid("standbys", "a channel that reads binlog_dir has no standbys; remove them")
+		return Invalid("standbys", "a channel that reads binlog_dir has no standbys; remove them")
 	case !c.AutoPosition && len(c.Standbys) > 0:
-		return invalid("standbys", "auto_position is off, and a position means nothing on another server; turn it on, or remove them")
+		return Invalid("standbys", "auto_position is off, and a position means nothing on another server; turn it on, or remove them")
 	case c.BinlogDir != "" && c.SemiSync:
-		return invalid("semi_sync", "a channel that reads binlog_dir has no connection to acknowledge on; remove it")
+		return Invalid("semi_sync", "a channel that reads binlog_dir has no connection to acknowledge on; remove it")
 	}
-	return cmp.Or(c.checkLink(), c.Start.check(), c.TLS.check(), checkInterval("heartbeat", c.Heartbeat))
+	return cmp.Or(c.CheckLink(), c.Start.check(), c.TLS.Check(), CheckInterval("heartbeat", c.Heartbeat))
 }
 
-func (c Channel) checkLink() *fault {
+func (c Channel) CheckLink() *Fault {
 	if c.BinlogDir != "" {
 		return nil
 	}
 	switch host, port, hasPort := splitAddress(c.Host); {
 	case c.Host == "":
-		return invalid("host", "missing; give the node's host, or binlog_dir to read its files")
+		return Invalid("host", "missing; give the node's host, or binlog_dir to read its files")
 	case hasPort && host != "":
-		return invalid("host", "the port has a key of its own; write host: %s and port: %d", host, port)
-	case !isHost(c.Host):
-		return invalid("host", "%s is not a host; write a name or an IP address alone, as in db1, 10.0.0.5 or ::1", shown(c.Host))
+		return Invalid("host", "the port has a key of its own; write host: %s and port: %d", host, port)
+	case !IsHost(c.Host):
+		return Invalid("host", "%s is not a host; write a name or an IP address alone, as in db1, 10.0.0.5 or ::1", SafeQuote(c.Host))
 	case c.Port < 1 || c.Port > math.MaxUint16:
-		return invalid("port", "%d is not allowed; write a whole number from 1 to 65535", c.Port)
+		return Invalid("port", "%d is not allowed; write a whole number from 1 to 65535", c.Port)
 	case c.Start.GTIDSet != "" && !c.AutoPosition:
-		return invalid("start.gtid_set", "auto_position is off; turn it on, or start at a file and position")
+		return Invalid("start.gtid_set", "auto_position is off; turn it on, or start at a file and position")
 	}
 	for i, standby := range c.Standbys {
-		if _, err := parseDialAddress(standby); err != nil {
-			return invalid("standbys", "%v", err)
+		if _, err := ParseDialAddress(standby); err != nil {
+			return Invalid("standbys", "%v", err)
 		}
 		if all := c.Addresses(); all[i+1] == all[0] {
-			return invalid("standbys", "%s is the channel's own host; list only its replicas", shown(standby))
+			return Invalid("standbys", "%s is the channel's own host; list only its replicas", SafeQuote(standby))
 		} else if slices.Index(all, all[i+1]) <= i {
-			return invalid("standbys", "%s is listed twice; remove one", shown(standby))
+			return Invalid("standbys", "%s is listed twice; remove one", SafeQuote(standby))
 		}
 	}
 	return checkUserName("user", c.User)
 }
 
-func (s Start) check() *fault {
+func (s Start) check() *Fault {
 	switch {
 	case s.GTIDSet != "" && (s.File != "" || s.Position != 0):
-		return invalid("start", "there are two starts; keep gtid_set, or file with position")
+		return Invalid("start", "there are two starts; keep gtid_set, or file with position")
 	case s.File == "" && s.Position != 0:
-		return invalid("start.position", "there is no file; add one, as in file: binlog.000042")
+		return Invalid("start.position", "there is no file; add one, as in file: binlog.000042")
 	case s.File != "" && !binlogName.MatchString(s.File):
-		return invalid("start.file", "%s is not the name of a binlog; write one such as binlog.000042, with no folder or position", shown(s.File))
+		return Invalid("start.file", "%s is not the name of a binlog; write one such as binlog.000042, with no folder or position", SafeQuote(s.File))
 	case s.Position != 0 && s.Position < firstPosition:
-		return invalid("start.position", "%d is before the first event; write 4 or more", s.Position)
+		return Invalid("start.position", "%d is before the first event; write 4 or more", s.Position)
 	}
 	if _, err := canonicalGTIDSet(s.GTIDSet); err != nil {
-		return invalid("start.gtid_set", "%v", err)
+		return Invalid("start.gtid_set", "%v", err)
 	}
 	return nil
 }

@@ -59,14 +59,14 @@ type Config struct {
 }
 
 // Load reads the file for the server, which needs every secret that it names.
-func Load(path string) (*Config, error) { return load(path, false, loader.config) }
+func Load(path string) (*Config, error) { return LoadFile(path, false, Loader.config) }
 
 // LoadClient reads the file for a command that may run on another machine. A
 // password that cannot be read is left empty, and TLS files need not exist.
-func LoadClient(path string) (*Config, error) { return load(path, true, loader.config) }
+func LoadClient(path string) (*Config, error) { return LoadFile(path, true, Loader.config) }
 
-func load[T any](path string, client bool, decode func(loader, *node) (*T, *fault)) (*T, error) {
-	data, err := readSmallFile(path)
+func LoadFile[T any](path string, client bool, decode func(Loader, *Node) (*T, *Fault)) (*T, error) {
+	data, err := ReadSmallFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: cannot read the configuration: %w; name a configuration file with --config", path, err)
 	}
@@ -74,22 +74,22 @@ func load[T any](path string, client bool, decode func(loader, *node) (*T, *faul
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w; give --config an absolute path", path, err)
 	}
-	root, f := parseDocument(data)
+	root, f := ParseDocument(data)
 	if f == nil {
 		var c *T
-		if c, f = decode(loader{dir: dir, client: client}, root); f == nil {
+		if c, f = decode(Loader{Dir: dir, Client: client}, root); f == nil {
 			return c, nil
 		}
 	}
-	return nil, fmt.Errorf("%s:%d: %s", path, f.line, f)
+	return nil, fmt.Errorf("%s:%d: %s", path, f.Line, f)
 }
 
-const maxFileSize = 256 * kib
+const maxFileSize = 256 * KiB
 
-// readSmallFile returns errors that leave the path to the caller.
-func readSmallFile(path string) ([]byte, error) { return readFile(path, maxFileSize) }
+// ReadSmallFile returns errors that leave the path to the caller.
+func ReadSmallFile(path string) ([]byte, error) { return ReadFile(path, maxFileSize) }
 
-func readFile(path string, limit int64) ([]byte, error) {
+func ReadFile(path string, limit int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, withoutPath(err)
@@ -109,12 +109,12 @@ func withoutPath(err error) error {
 	return err
 }
 
-// loader holds what values depend on besides the text of the file.
-type loader struct {
-	dir    string
-	client bool
-	// posted is set for a flow that has come over HTTP.
-	posted bool
+// Loader holds what values depend on besides the text of the file.
+type Loader struct {
+	Dir    string
+	Client bool
+	// Posted is set for a flow that has come over HTTP.
+	Posted bool
 }
 
 var serverVersion = regexp.MustCompile(`^(5\.7|([89]|[1-9]\d)\.\d\d?)\.\d\d?(\D[ -~]{0,40})?$`)
@@ -125,45 +125,45 @@ func Default(dir string) *Config {
 		DataDir:          filepath.Join(dir, "data"),
 		Listen:           "127.0.0.1:3307",
 		ServerID:         9000,
-		MaxBinlogSize:    512 * mib,
+		MaxBinlogSize:    512 * MiB,
 		OnViolation:      OnViolationHalt,
-		RelayQuota:       4 * gib,
+		RelayQuota:       4 * GiB,
 		LogLevel:         "info",
 		MaxConnections:   1024,
 		HandshakeTimeout: 10 * time.Second,
-		MaxStatementSize: mib,
+		MaxStatementSize: MiB,
 	}
 }
 
-func (l loader) config(root *node) (*Config, *fault) {
-	if key := firstOf(root, morayKeys); key != nil && firstOf(root, serverKeys) == nil {
-		return nil, key.fault("this is a configuration of Moray, since it has %s; use it with `binweave moray`, or name the server's file with --config", key.key)
+func (l Loader) config(root *Node) (*Config, *Fault) {
+	if key := FirstOf(root, MorayKeys); key != nil && FirstOf(root, ServerKeys) == nil {
+		return nil, key.Fault("this is a configuration of Moray, since it has %s; use it with `binweave moray`, or name the server's file with --config", key.Key)
 	}
-	c := Default(l.dir)
-	f := section(fields{
-		"data_dir":             l.path(&c.DataDir),
-		"listen":               listenAddress(&c.Listen),
-		"http":                 listenAddress(&c.HTTP),
-		"http_tls":             l.keyPair(&c.HTTPTLS),
-		"advertise":            scalar(&c.Advertise, parseDialAddress),
-		"server_id":            number(&c.ServerID, 1, math.MaxUint32),
-		"max_binlog_size":      scalar(&c.MaxBinlogSize, ParseBinlogSize),
-		"on_violation":         choice(&c.OnViolation, OnViolationHalt, OnViolationWarn),
-		"allow_binlog_filters": scalar(&c.AllowBinlogFilters, parseBool),
-		"handoff_hook":         l.path(&c.HandoffHook),
-		"unlocks_before_start": list(&c.UnlocksBeforeStart, func(seq *uint64) decoder {
-			return required(number(seq, 1, math.MaxUint64))
+	c := Default(l.Dir)
+	f := Section(Fields{
+		"data_dir":             l.Path(&c.DataDir),
+		"listen":               ListenAddress(&c.Listen),
+		"http":                 ListenAddress(&c.HTTP),
+		"http_tls":             l.KeyPair(&c.HTTPTLS),
+		"advertise":            Scalar(&c.Advertise, ParseDialAddress),
+		"server_id":            Number(&c.ServerID, 1, math.MaxUint32),
+		"max_binlog_size":      Scalar(&c.MaxBinlogSize, ParseBinlogSize),
+		"on_violation":         Choice(&c.OnViolation, OnViolationHalt, OnViolationWarn),
+		"allow_binlog_filters": Scalar(&c.AllowBinlogFilters, ParseBool),
+		"handoff_hook":         l.Path(&c.HandoffHook),
+		"unlocks_before_start": List(&c.UnlocksBeforeStart, func(seq *uint64) Decoder {
+			return Required(Number(seq, 1, math.MaxUint64))
 		}),
-		"relay_quota":        size(&c.RelayQuota, mib, 1024*tib),
-		"log_level":          choice(&c.LogLevel, "debug", "info", "warn", "error"),
-		"server_version":     text(&c.ServerVersion),
-		"tls":                l.keyPair(&c.TLS),
-		"require_tls":        scalar(&c.RequireTLS, parseBool),
-		"max_connections":    number(&c.MaxConnections, 1, 100_000),
-		"handshake_timeout":  scalar(&c.HandshakeTimeout, parseDuration),
-		"max_statement_size": size(&c.MaxStatementSize, kib, gib),
-		"users":              list(&c.Users, l.user),
-		"channels":           list(&c.Channels, l.channel),
+		"relay_quota":        size(&c.RelayQuota, MiB, 1024*TiB),
+		"log_level":          Choice(&c.LogLevel, "debug", "info", "warn", "error"),
+		"server_version":     Text(&c.ServerVersion),
+		"tls":                l.KeyPair(&c.TLS),
+		"require_tls":        Scalar(&c.RequireTLS, ParseBool),
+		"max_connections":    Number(&c.MaxConnections, 1, 100_000),
+		"handshake_timeout":  Scalar(&c.HandshakeTimeout, ParseDuration),
+		"max_statement_size": size(&c.MaxStatementSize, KiB, GiB),
+		"users":              List(&c.Users, l.User),
+		"channels":           List(&c.Channels, l.channel),
 		"retention":          l.retention(&c.Retention),
 		"archive":            l.archive(&c.Archive),
 		"mirror":             l.mirror(&c.Mirror),
@@ -175,35 +175,50 @@ func (l loader) config(root *node) (*Config, *fault) {
 	if c.Advertise == "" {
 		c.Advertise = c.Listen
 	}
-	if f := root.locate(cmp.Or(c.check(), c.checkPeers(l.client))); f != nil {
+	if f := root.Locate(cmp.Or(c.check(), c.checkPeers(l.Client))); f != nil {
 		return nil, f
 	}
 	return c, cmp.Or(
-		unique(root, "users", c.Users, "name", func(u User) string { return u.Name }),
-		unique(root, "channels", c.Channels, "name, ignoring letter case", func(c Channel) string { return strings.ToLower(c.Name) }),
-		unique(root, "channels", c.Channels, "host and port, or folder", Channel.Source),
+		Unique(root, "users", c.Users, "name", func(u User) string { return u.Name }),
+		Unique(root, "channels", c.Channels, "name, ignoring letter case", func(c Channel) string { return strings.ToLower(c.Name) }),
+		Unique(root, "channels", c.Channels, "host and port, or folder", Channel.Source),
 	)
 }
 
-func (c *Config) check() *fault {
+func (c *Config) check() *Fault {
 	switch {
 	case c.HTTP == c.Listen && !strings.HasSuffix(c.Listen, ":0"):
-		return invalid("http", "listen has this address too; give each its own port")
+		return Invalid("http", "listen has this address too; give each its own port")
 	case c.ServerVersion != "" && !serverVersion.MatchString(c.ServerVersion):
-		return invalid("server_version", "%s is not a MySQL version of 5.7.x or later; write one such as 8.0.36 or 8.4.2-binweave", shown(c.ServerVersion))
+		return Invalid("server_version", "%s is not a MySQL version of 5.7.x or later; write one such as 8.0.36 or 8.4.2-binweave", SafeQuote(c.ServerVersion))
 	}
-	return checkInterval("handshake_timeout", c.HandshakeTimeout)
+	return CheckInterval("handshake_timeout", c.HandshakeTimeout)
 }
 
-// unique refuses two items of a list that have the same identity.
-func unique[T any](root *node, key string, items []T, what string, identity func(T) string) *fault {
+// Unique refuses two items of a list that have the same identity.
+func Unique[T any](root *Node, key string, items []T, what string, identity func(T) string) *Fault {
 	lines := map[string]int{}
 	for i, item := range items {
-		id, line := identity(item), root.find(key).items[i].line
+		id, line := identity(item), root.Find(key).Items[i].Line
 		if first, ok := lines[id]; ok {
-			return &fault{line, key, fmt.Sprintf("this entry and the one on line %d have the same %s (%s); change or remove one", first, what, shown(id))}
+			return &Fault{line, key, fmt.Sprintf("this entry and the one on line %d have the same %s (%s); change or remove one", first, what, SafeQuote(id))}
 		}
 		lines[id] = line
+	}
+	return nil
+}
+
+// These tell the two kinds of file apart.
+var (
+	MorayKeys  = []string{"flows", "store", "worker"}
+	ServerKeys = []string{"channels", "users", "listen", "mirror", "server_id", "http"}
+)
+
+func FirstOf(root *Node, keys []string) *Node {
+	for _, key := range keys {
+		if n := root.Find(key); n != nil {
+			return n
+		}
 	}
 	return nil
 }

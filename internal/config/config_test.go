@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -14,51 +13,24 @@ import (
 	"github.com/cockroachdb/datadriven"
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
+
+	"github.com/binweave/binweave/internal/testkit/configtest"
 )
 
 const uuid = "3e11fa47-71ca-11e1-9e33-c80aa9429562"
 
-// folder makes the files and the variable that the tests' configurations name.
-func folder(t *testing.T) string {
-	t.Setenv("NODE_PASSWORD", "from env")
-	dir := t.TempDir()
-	for name, content := range map[string]string{"admin.password": "from file\n", "empty": "\n", "ca.pem": "", "cert.pem": "", "key.pem": ""} {
-		write(t, dir, name, content)
-	}
-	return dir
-}
-
-type fataler interface{ Fatal(...any) }
-
-func write(t fataler, dir, name, content string) string {
-	path := filepath.Join(dir, name)
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
-func mustLoad(t fataler, dir, content string) *Config {
-	c, err := Load(write(t, dir, "binweave.yaml", content))
+func mustLoad(t configtest.Fataler, dir, content string) *Config {
+	c, err := Load(configtest.Write(t, dir, "binweave.yaml", content))
 	if err != nil {
 		t.Fatal(err)
 	}
 	return c
 }
 
-func equal(t *testing.T, got, want any) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		g, _ := json.Marshal(got)
-		w, _ := json.Marshal(want)
-		t.Errorf("\n got %s\nwant %s", g, w)
-	}
-}
-
 func TestDefaults(t *testing.T) {
-	dir := folder(t)
+	dir := configtest.Folder(t)
 	for _, content := range []string{"{}", "users:\nchannels: []\nhttp: ''\ntls:\n"} {
-		equal(t, mustLoad(t, dir, content), &Config{
+		configtest.Equal(t, mustLoad(t, dir, content), &Config{
 			DataDir: dir + "/data", Listen: "127.0.0.1:3307", Advertise: "127.0.0.1:3307", ServerID: 9000,
 			MaxBinlogSize: 512 << 20, OnViolation: "halt", RelayQuota: 4 << 30, LogLevel: "info",
 			MaxConnections: 1024, HandshakeTimeout: 10 * time.Second, MaxStatementSize: 1 << 20,
@@ -104,7 +76,7 @@ channels:
 `
 
 func TestEveryKeyHoweverSaved(t *testing.T) {
-	dir := folder(t)
+	dir := configtest.Folder(t)
 	want := &Config{
 		DataDir: dir + "/state", Listen: "0.0.0.0:3310", HTTP: "127.0.0.1:8307", Advertise: "weave1:3310", ServerID: 1<<32 - 1,
 		MaxBinlogSize: 4096, OnViolation: "warn", UnlocksBeforeStart: []uint64{7, 1<<64 - 1}, RelayQuota: 3 << 29,
@@ -145,26 +117,26 @@ func TestEveryKeyHoweverSaved(t *testing.T) {
 		"other spellings":  replace("true", "yes", "false", "off", "8307", ":8307", "4KiB", "4K", "007", "!!str 007"),
 		"pasted gtid set":  replace(uuid+":1-5", "|\n        "+uuid+":1-2,\n        "+uuid+":3-5"),
 	} {
-		t.Run(name, func(t *testing.T) { equal(t, mustLoad(t, dir, content), want) })
+		t.Run(name, func(t *testing.T) { configtest.Equal(t, mustLoad(t, dir, content), want) })
 	}
 }
 
 func TestJSON(t *testing.T) {
-	dir := folder(t)
+	dir := configtest.Folder(t)
 	want := mustLoad(t, dir, "server_id: 7\nchannels: [{name: a, host: db1, user: u, password: 'é<\"\\/😀'}]")
 	compact := `{"server_id":7,"http":null,"channels":[{"name":"a","port":3306,"auto_position":true,"host":"db1","user":"u","password":"\u00e9\u003c\"\\\/\ud83d\ude00"}]}`
-	equal(t, mustLoad(t, dir, compact), want)
+	configtest.Equal(t, mustLoad(t, dir, compact), want)
 	for _, indent := range []string{"  ", "\t"} {
 		indented, _ := json.MarshalIndent(json.RawMessage(compact), "", indent)
-		equal(t, mustLoad(t, dir, string(indented)), want)
+		configtest.Equal(t, mustLoad(t, dir, string(indented)), want)
 	}
 }
 
 func TestPasswordsStayAsTyped(t *testing.T) {
-	dir := folder(t)
+	dir := configtest.Folder(t)
 	for _, p := range []string{"007", "1e3", "0x10", "0o17", "true", "No", "1_000", "1.50", "+1", "-0", ".inf", ".NaN", "2024-01-02", "12:30", "a#b", "a b", "$X", "99999999999999999999999", "pässwörd"} {
 		c := mustLoad(t, dir, fmt.Sprintf("users:\n  - {name: a, password: %s}\n  - name: b\n    password: %[1]s\n", p))
-		equal(t, []Secret{c.Users[0].Password, c.Users[1].Password}, []Secret{Secret(p), Secret(p)})
+		configtest.Equal(t, []Secret{c.Users[0].Password, c.Users[1].Password}, []Secret{Secret(p), Secret(p)})
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		p := rapid.StringMatching(`[ -~é\t]{0,12}`).Draw(t, "password")
@@ -177,21 +149,21 @@ func TestPasswordsStayAsTyped(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p := rapid.StringMatching(`[-a1!$%()*+./:;<=>?@\\^_|~&]([-a1!"#$%&'()*+./:;<=>?@\\^_|~{}\[\]]{0,4})`).Draw(t, "password")
 		for _, form := range []string{"users:\n  - {password: %s, name: a}\n", "users:\n  - password: %s\n    name: a\n"} {
-			c, err := Load(write(t, dir, "binweave.yaml", fmt.Sprintf(form, p)))
+			c, err := Load(configtest.Write(t, dir, "binweave.yaml", fmt.Sprintf(form, p)))
 			if err == nil && string(c.Users[0].Password) != p {
 				t.Fatalf("%q: got %q", form, string(c.Users[0].Password))
 			}
 		}
 	})
 	for content, want := range map[string]Secret{"a": "a", "  a  \r\n": "  a  ", "a\n\n": "a\n", "\uFEFFa\n": "a"} {
-		write(t, dir, "p", content)
-		equal(t, mustLoad(t, dir, "users: [{name: a, password_file: p}]").Users[0].Password, want)
+		configtest.Write(t, dir, "p", content)
+		configtest.Equal(t, mustLoad(t, dir, "users: [{name: a, password_file: p}]").Users[0].Password, want)
 	}
 }
 
 // However an unquoted password breaks the syntax, no part of it is repeated.
 func TestErrorsShowNoPassword(t *testing.T) {
-	dir := folder(t)
+	dir := configtest.Folder(t)
 	forms := []string{
 		"users:\n  - {name: a, password: %s, role: x}", "users:\n  - name: a\n    password: %s\n    role: x",
 		"users:\n  - {name: a, password:%s}", "users:\n  - name: a\n    password:%s",
@@ -202,7 +174,7 @@ func TestErrorsShowNoPassword(t *testing.T) {
 		password := strings.Join(rapid.SliceOfN(piece, 1, 6).Draw(t, "password"), "")
 		for _, form := range forms {
 			content := fmt.Sprintf(form, password)
-			_, err := Load(write(t, dir, "binweave.yaml", content))
+			_, err := Load(configtest.Write(t, dir, "binweave.yaml", content))
 			if err != nil && strings.Contains(strings.ReplaceAll(err.Error(), dir, ""), "zq") {
 				t.Fatalf("%s\n%v", content, err)
 			}
@@ -211,14 +183,14 @@ func TestErrorsShowNoPassword(t *testing.T) {
 }
 
 func TestErrors(t *testing.T) {
-	dir := folder(t)
+	dir := configtest.Folder(t)
 	if err := os.Symlink(dir, filepath.Join(dir, "link")); err != nil {
 		t.Fatal(err)
 	}
 	datadriven.RunTest(t, "testdata/errors", func(t *testing.T, d *datadriven.TestData) string {
 		content := strings.NewReplacer("<TAB>", "\t", "<E9>", "\xe9", "<NBSP>", "\u00a0").Replace(d.Input)
-		_, err := Load(write(t, dir, "binweave.yaml", content))
-		_, crlfErr := Load(write(t, dir, "binweave.yaml", strings.ReplaceAll(content, "\n", "\r\n")))
+		_, err := Load(configtest.Write(t, dir, "binweave.yaml", content))
+		_, crlfErr := Load(configtest.Write(t, dir, "binweave.yaml", strings.ReplaceAll(content, "\n", "\r\n")))
 		if err == nil || crlfErr == nil || err.Error() != crlfErr.Error() || strings.Contains(err.Error(), "s3cret") {
 			t.Fatalf("%s: got %v, and with CRLF %v", d.Pos, err, crlfErr)
 		}
@@ -228,13 +200,13 @@ func TestErrors(t *testing.T) {
 }
 
 func TestUnreadableFiles(t *testing.T) {
-	dir := folder(t)
+	dir := configtest.Folder(t)
 	for path, want := range map[string]string{
 		dir + "/none.yaml": "none.yaml: cannot read the configuration: no such file or directory; name",
 		dir:                "is a directory",
-		write(t, dir, "large", strings.Repeat("#", 256<<10+1)):   "larger than 256KiB",
-		write(t, dir, "brackets", strings.Repeat("[", 10000)):    "brackets:1: values are nested too deeply",
-		write(t, dir, "dashes", strings.Repeat("- ", 10000)+"a"): "dashes:1: values are nested too deeply",
+		configtest.Write(t, dir, "large", strings.Repeat("#", 256<<10+1)):   "larger than 256KiB",
+		configtest.Write(t, dir, "brackets", strings.Repeat("[", 10000)):    "brackets:1: values are nested too deeply",
+		configtest.Write(t, dir, "dashes", strings.Repeat("- ", 10000)+"a"): "dashes:1: values are nested too deeply",
 	} {
 		if _, err := Load(path); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -243,22 +215,22 @@ func TestUnreadableFiles(t *testing.T) {
 }
 
 func TestLoadClient(t *testing.T) {
-	dir := folder(t)
-	c, err := LoadClient(write(t, dir, "binweave.yaml", `
+	dir := configtest.Folder(t)
+	c, err := LoadClient(configtest.Write(t, dir, "binweave.yaml", `
 tls: {cert: none.pem, key: none.pem}
 users: [{name: a, password_file: none}, {name: b, password_file: admin.password}]
 channels: [{name: a, host: h, user: u, password_env: BINWEAVE_TEST_UNSET}]`))
 	if err != nil {
 		t.Fatal(err)
 	}
-	equal(t, []Secret{c.Users[0].Password, c.Users[1].Password, c.Channels[0].Password}, []Secret{"", "from file", ""})
-	if _, err := LoadClient(write(t, dir, "binweave.yaml", "lisen: 1")); err == nil {
+	configtest.Equal(t, []Secret{c.Users[0].Password, c.Users[1].Password, c.Channels[0].Password}, []Secret{"", "from file", ""})
+	if _, err := LoadClient(configtest.Write(t, dir, "binweave.yaml", "lisen: 1")); err == nil {
 		t.Error("LoadClient took an unknown key")
 	}
 }
 
 func TestSecretsPrintMaskedAndSurviveJSON(t *testing.T) {
-	c := mustLoad(t, folder(t), everyKey)
+	c := mustLoad(t, configtest.Folder(t), everyKey)
 	if out := fmt.Sprintf("%v %+[1]v %#[1]v %q", c, c.Users[1].Password); strings.Contains(out, "from ") || strings.Contains(out, "AB12") {
 		t.Error(out)
 	}
@@ -267,7 +239,7 @@ func TestSecretsPrintMaskedAndSurviveJSON(t *testing.T) {
 	if err != nil || json.Unmarshal(stored, &back) != nil {
 		t.Fatal(err, string(stored))
 	}
-	equal(t, back, c.Channels)
+	configtest.Equal(t, back, c.Channels)
 }
 
 func TestValidate(t *testing.T) {
@@ -296,18 +268,18 @@ func TestManual(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	dir := folder(t)
+	dir := configtest.Folder(t)
 	var hosts []string
 	for _, example := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(page, -1) {
 		for _, c := range mustLoad(t, dir, string(example[1])).Channels {
 			hosts = append(hosts, c.User+"@"+c.Source())
 		}
 	}
-	equal(t, hosts, []string{"repl@db1:3306", "repl@db2:3316", "@/mnt/shared/rw3", "repl@db1:3306", "repl@db2:3306"})
+	configtest.Equal(t, hosts, []string{"repl@db1:3306", "repl@db2:3316", "@/mnt/shared/rw3", "repl@db1:3306", "repl@db2:3306"})
 
 	// The error for an unknown key lists the keys that its section really has.
 	for _, probe := range []string{"x: 1", "tls: {x: 1}", "users: [{x: 1}]", "channels: [{x: 1}]", "channels: [{tls: {x: 1}}]", "channels: [{start: {x: 1}}]"} {
-		_, err := Load(write(t, dir, "binweave.yaml", probe))
+		_, err := Load(configtest.Write(t, dir, "binweave.yaml", probe))
 		_, keys, _ := strings.Cut(fmt.Sprint(err), "the keys here are ")
 		for key := range strings.SplitSeq(keys, ", ") {
 			if key == "" || !strings.Contains(string(page), "`"+key+"`") {
@@ -322,12 +294,12 @@ func FuzzDocument(f *testing.F) {
 	f.Add("channels:\n- &a {name: a, host: h, user: u}\n- {<<: *a, name: b, ? host : !!str g}\n")
 	f.Fuzz(func(t *testing.T, content string) {
 		content = strings.ReplaceAll(content, "password_file", "password") // open no file
-		root, fault := parseDocument([]byte(content))
+		root, fault := ParseDocument([]byte(content))
 		if fault == nil {
-			_, fault = loader{dir: "/", client: true}.config(root)
+			_, fault = Loader{Dir: "/", Client: true}.config(root)
 		}
-		if fault != nil && (fault.line < 1 || !strings.Contains(fault.message, "; ")) {
-			t.Fatalf("no line or no remedy: %d: %s", fault.line, fault)
+		if fault != nil && (fault.Line < 1 || !strings.Contains(fault.Message, "; ")) {
+			t.Fatalf("no line or no remedy: %d: %s", fault.Line, fault)
 		}
 	})
 }

@@ -20,30 +20,30 @@ import (
 type shape uint8
 
 const (
-	nullShape shape = iota
-	scalarShape
-	listShape
-	mapShape
+	NullShape shape = iota
+	ScalarShape
+	ListShape
+	MapShape
 )
 
-// node is a YAML value with aliases resolved. A scalar stays the text that was
+// Node is a YAML value with aliases resolved. A scalar stays the text that was
 // typed: the library's own decoding would turn the password 007 into 7.
-type node struct {
-	shape shape
-	line  int
-	text  string
-	items []*node // of a list or a map
-	key   string  // in a map
+type Node struct {
+	Shape shape
+	Line  int
+	Text  string
+	Items []*Node // of a list or a map
+	Key   string  // in a map
 	// split marks a key that may be the tail of an unquoted value, as the cd of
 	// {password: ab,cd} is.
 	split bool
 }
 
-// find returns the entry of a map, or nil.
-func (n *node) find(key string) *node {
-	if n.shape == mapShape {
-		for _, item := range n.items {
-			if item.key == key {
+// Find returns the entry of a map, or nil.
+func (n *Node) Find(key string) *Node {
+	if n.Shape == MapShape {
+		for _, item := range n.Items {
+			if item.Key == key {
 				return item
 			}
 		}
@@ -53,10 +53,10 @@ func (n *node) find(key string) *node {
 
 const quoteAdvice = "put single quotes around a value that has punctuation"
 
-func parseDocument(data []byte) (*node, *fault) {
+func ParseDocument(data []byte) (*Node, *Fault) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
-		return nil, &fault{line: 1, message: notUTF8}
+		return nil, &Fault{Line: 1, Message: NotUTF8}
 	}
 	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
 	if f := checkLines(data); f != nil {
@@ -70,7 +70,7 @@ func parseDocument(data []byte) (*node, *fault) {
 	if err != nil {
 		return nil, syntaxFault(err)
 	}
-	var root *node
+	var root *Node
 	for _, doc := range file.Docs {
 		if doc.Body == nil || doc.Body.Type() == ast.DirectiveType {
 			continue
@@ -80,43 +80,43 @@ func parseDocument(data []byte) (*node, *fault) {
 			return nil, f
 		}
 		if root != nil {
-			return nil, n.fault("a second YAML document starts here; remove the --- above it")
+			return nil, n.Fault("a second YAML document starts here; remove the --- above it")
 		}
 		root = n
 	}
-	if root == nil || root.shape == nullShape {
-		return nil, &fault{line: 1, message: "the file has no settings; add users and channels, or write {} for the defaults"}
+	if root == nil || root.Shape == NullShape {
+		return nil, &Fault{Line: 1, Message: "the file has no settings; add users and channels, or write {} for the defaults"}
 	}
 	return root, nil
 }
 
-const notUTF8 = "the text is not UTF-8; save the file as UTF-8"
+const NotUTF8 = "the text is not UTF-8; save the file as UTF-8"
 
 var (
 	tabIndent    = regexp.MustCompile(`^ *\t\s*[^\s#]`)
 	noBreakSpace = regexp.MustCompile(`^[ \w-]*:?\x{A0}`) // as pasted from a web page
 )
 
-func checkLines(data []byte) *fault {
+func checkLines(data []byte) *Fault {
 	isJSON := bytes.HasPrefix(bytes.TrimSpace(data), []byte("{"))
 	n := 0
 	for line := range bytes.Lines(data) {
 		n++
 		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return &fault{line: n, message: notUTF8}
+			return &Fault{Line: n, Message: NotUTF8}
 		}
 		if !isJSON && tabIndent.Match(line) {
-			return &fault{line: n, message: "the line is indented with a tab, which YAML forbids; indent with spaces"}
+			return &Fault{Line: n, Message: "the line is indented with a tab, which YAML forbids; indent with spaces"}
 		}
 		if noBreakSpace.Match(line) {
-			return &fault{line: n, message: "the line has a no-break space (U+00A0); retype it as a plain space"}
+			return &Fault{Line: n, Message: "the line has a no-break space (U+00A0); retype it as a plain space"}
 		}
 	}
 	return nil
 }
 
 // checkDepth spares the parser input on which its memory grows quadratically.
-func checkDepth(tokens token.Tokens) *fault {
+func checkDepth(tokens token.Tokens) *Fault {
 	depth := 0
 	for _, t := range tokens {
 		switch t.Type {
@@ -127,7 +127,7 @@ func checkDepth(tokens token.Tokens) *fault {
 		}
 		opensBlock := t.Type == token.SequenceEntryType || t.Type == token.MappingKeyType
 		if depth > 32 || opensBlock && t.Position.Column > 200 {
-			return &fault{line: t.Position.Line, message: "values are nested too deeply; check the brackets and the indentation"}
+			return &Fault{Line: t.Position.Line, Message: "values are nested too deeply; check the brackets and the indentation"}
 		}
 	}
 	return nil
@@ -160,47 +160,47 @@ func inList(before token.Tokens) bool {
 // fixedWording matches those of the library's messages that quote no input.
 var fixedWording = regexp.MustCompile(`^([a-z -]|'[][{},:]')+$`)
 
-func syntaxFault(err error) *fault {
-	f, detail := &fault{line: 1}, ""
+func syntaxFault(err error) *Fault {
+	f, detail := &Fault{Line: 1}, ""
 	if e, ok := errors.AsType[yaml.Error](err); ok {
 		if t := e.GetToken(); t != nil {
-			f.line = t.Position.Line
+			f.Line = t.Position.Line
 		}
 		if fixedWording.MatchString(e.GetMessage()) {
 			detail = " (" + e.GetMessage() + ")"
 		}
 	}
-	f.message = fmt.Sprintf("not valid YAML%s; check the indentation, the brackets and the space after each colon, and %s", detail, quoteAdvice)
+	f.Message = fmt.Sprintf("not valid YAML%s; check the indentation, the brackets and the space after each colon, and %s", detail, quoteAdvice)
 	return f
 }
 
 // anchors holds the &names seen so far.
-type anchors map[string]*node
+type anchors map[string]*Node
 
-func (a anchors) convert(from ast.Node) (*node, *fault) {
-	n := &node{shape: scalarShape, line: from.GetToken().Position.Line, text: from.GetToken().Value}
+func (a anchors) convert(from ast.Node) (*Node, *Fault) {
+	n := &Node{Shape: ScalarShape, Line: from.GetToken().Position.Line, Text: from.GetToken().Value}
 	switch from := from.(type) {
 	case *ast.NullNode:
-		n.shape = nullShape
+		n.Shape = NullShape
 	case *ast.LiteralNode:
-		if n.text = from.Value.Value; n.text == "" {
-			n.shape = nullShape // so that the password | is not taken for an empty one
+		if n.Text = from.Value.Value; n.Text == "" {
+			n.Shape = NullShape // so that the password | is not taken for an empty one
 		}
 	case *ast.StringNode:
 		// The library drops such a tab, which would change a password.
 		if from.Token.Type == token.StringType && strings.Contains(strings.TrimSpace(from.Token.Origin), "\t") {
-			return nil, n.fault("an unquoted value has a tab in it; remove the tab, or put single quotes around the value")
+			return nil, n.Fault("an unquoted value has a tab in it; remove the tab, or put single quotes around the value")
 		}
 	case *ast.MappingKeyNode:
 		return a.convert(from.Value)
 	case *ast.TagNode:
-		if n.text != "!!str" {
-			return nil, n.fault("YAML takes a value that starts with ! for a tag; %s", quoteAdvice)
+		if n.Text != "!!str" {
+			return nil, n.Fault("YAML takes a value that starts with ! for a tag; %s", quoteAdvice)
 		}
 		return a.convert(from.Value)
 	case *ast.AnchorNode:
 		if name := from.Name.GetToken(); name.Indicator == token.QuotedScalarIndicator || !keyLike.MatchString(name.Value) {
-			return nil, n.fault("YAML takes a value that starts with & for an anchor; %s", quoteAdvice)
+			return nil, n.Fault("YAML takes a value that starts with & for an anchor; %s", quoteAdvice)
 		}
 		n, f := a.convert(from.Value)
 		a[from.Name.GetToken().Value] = n
@@ -208,19 +208,19 @@ func (a anchors) convert(from ast.Node) (*node, *fault) {
 	case *ast.AliasNode:
 		target := a[from.Value.GetToken().Value]
 		if target == nil {
-			return nil, n.fault("YAML takes a value that starts with * for an alias, and no anchor above has this name; %s", quoteAdvice)
+			return nil, n.Fault("YAML takes a value that starts with * for an alias, and no anchor above has this name; %s", quoteAdvice)
 		}
 		alias := *target
-		alias.line = n.line
+		alias.Line = n.Line
 		return &alias, nil
 	case *ast.SequenceNode:
-		n.shape = listShape
+		n.Shape = ListShape
 		for _, value := range from.Values {
 			item, f := a.convert(value)
 			if f != nil {
 				return nil, f
 			}
-			n.items = append(n.items, item)
+			n.Items = append(n.Items, item)
 		}
 	case *ast.MappingNode:
 		return n, a.fillMap(n, from)
@@ -231,9 +231,9 @@ func (a anchors) convert(from ast.Node) (*node, *fault) {
 // maxKeys is more than any section has. It bounds what << can copy.
 const maxKeys = 64
 
-func (a anchors) fillMap(n *node, from *ast.MappingNode) *fault {
-	n.shape = mapShape
-	var inherited []*node
+func (a anchors) fillMap(n *Node, from *ast.MappingNode) *Fault {
+	n.Shape = MapShape
+	var inherited []*Node
 	for i, pair := range from.Values {
 		key, f := a.convert(pair.Key)
 		if f != nil {
@@ -244,23 +244,23 @@ func (a anchors) fillMap(n *node, from *ast.MappingNode) *fault {
 			return f
 		}
 		if pair.Key.IsMergeKey() {
-			if value.shape != mapShape {
-				return key.fault("<< takes one section; write it as <<: *name")
+			if value.Shape != MapShape {
+				return key.Fault("<< takes one section; write it as <<: *name")
 			}
-			inherited = append(inherited, value.items...)
+			inherited = append(inherited, value.Items...)
 		} else {
 			entry := *value
-			entry.key, entry.line = key.text, key.line
-			entry.split = from.IsFlowStyle && i > 0 && (value.shape == nullShape || touches(from.Values[i-1].Value, pair.Key))
-			n.items = append(n.items, &entry)
+			entry.Key, entry.Line = key.Text, key.Line
+			entry.split = from.IsFlowStyle && i > 0 && (value.Shape == NullShape || touches(from.Values[i-1].Value, pair.Key))
+			n.Items = append(n.Items, &entry)
 		}
-		if len(n.items)+len(inherited) > maxKeys {
-			return key.fault("the section has more than %d keys; check that this is a binweave configuration", maxKeys)
+		if len(n.Items)+len(inherited) > maxKeys {
+			return key.Fault("the section has more than %d keys; check that this is a binweave configuration", maxKeys)
 		}
 	}
 	for _, entry := range inherited {
-		if n.find(entry.key) == nil {
-			n.items = append(n.items, entry)
+		if n.Find(entry.Key) == nil {
+			n.Items = append(n.Items, entry)
 		}
 	}
 	return nil

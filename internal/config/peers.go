@@ -26,52 +26,52 @@ type Etcd struct {
 	Lease      time.Duration
 }
 
-func (l loader) mirror(to **Channel) decoder {
-	return func(n *node) *fault {
-		if n.shape == nullShape {
+func (l Loader) mirror(to **Channel) Decoder {
+	return func(n *Node) *Fault {
+		if n.Shape == NullShape {
 			return nil
 		}
 		c := DefaultChannel("mirror")
 		c.Port, *to = 3307, &c
-		if f := l.link(&c, fields{})(n); f != nil || c.Host != "" {
-			return cmp.Or(f, n.locate(cmp.Or(c.checkLink(), c.TLS.check())))
+		if f := l.Link(&c, Fields{})(n); f != nil || c.Host != "" {
+			return cmp.Or(f, n.Locate(cmp.Or(c.CheckLink(), c.TLS.Check())))
 		}
-		return n.fault("there is no host; name the binweave to copy, as in host: weave1")
+		return n.Fault("there is no host; name the binweave to copy, as in host: weave1")
 	}
 }
 
-func (l loader) etcd(to **Etcd) decoder {
-	return func(n *node) *fault {
-		if n.shape == nullShape {
+func (l Loader) etcd(to **Etcd) Decoder {
+	return func(n *Node) *Fault {
+		if n.Shape == NullShape {
 			return nil
 		}
 		e := &Etcd{Prefix: "/binweave", Lease: 2 * time.Second}
 		*to = e
-		decode := e.endpoints
-		if n.shape == mapShape {
-			decode = section(l.withPassword(&e.Password, fields{
-				"endpoints":    e.endpoints,
-				"prefix":       text(&e.Prefix),
-				"user":         text(&e.User),
-				"tls":          section(fields{"ca": l.pemFile(&e.CA), "cert": l.pemFile(&e.Cert), "key": l.pemFile(&e.Key)}),
-				"peer_address": scalar(&e.PeerAddress, parseDialAddress),
-				"min_mirrors":  number(&e.MinMirrors, 0, 8),
-				"lease":        scalar(&e.Lease, parseDuration),
+		decode := e.DecodeEndpoints
+		if n.Shape == MapShape {
+			decode = Section(l.WithPassword(&e.Password, Fields{
+				"endpoints":    e.DecodeEndpoints,
+				"prefix":       Text(&e.Prefix),
+				"user":         Text(&e.User),
+				"tls":          Section(Fields{"ca": l.PEMFile(&e.CA), "cert": l.PEMFile(&e.Cert), "key": l.PEMFile(&e.Key)}),
+				"peer_address": Scalar(&e.PeerAddress, ParseDialAddress),
+				"min_mirrors":  Number(&e.MinMirrors, 0, 8),
+				"lease":        Scalar(&e.Lease, ParseDuration),
 			}))
 		}
-		_, f := onePassword(n)
+		_, f := OnePassword(n)
 		f = cmp.Or(f, decode(n))
 		e.Secure, e.Prefix = e.Secure || e.CA+e.Cert != "", strings.TrimRight(e.Prefix, "/")
-		return cmp.Or(f, n.locate(e.check()))
+		return cmp.Or(f, n.Locate(e.check()))
 	}
 }
 
-// endpoints takes a list, or one value with commas as etcdctl does.
-func (e *Etcd) endpoints(n *node) *fault {
+// DecodeEndpoints takes a list, or one value with commas as etcdctl does.
+func (e *Etcd) DecodeEndpoints(n *Node) *Fault {
 	var lists [][]string
-	item := func(to *[]string) decoder { return required(scalar(to, e.parseEndpoints)) }
-	decode := list(&lists, item)
-	if n.shape == scalarShape {
+	item := func(to *[]string) Decoder { return Required(Scalar(to, e.parseEndpoints)) }
+	decode := List(&lists, item)
+	if n.Shape == ScalarShape {
 		lists = make([][]string, 1)
 		decode = item(&lists[0])
 	}
@@ -86,38 +86,38 @@ func (e *Etcd) parseEndpoints(text string) (all []string, err error) {
 		if strings.Contains(one, "@") {
 			return nil, errors.New("an endpoint takes no account; give user and password beside endpoints")
 		}
-		address, err := parseDialAddress(strings.TrimPrefix(one, "http://"))
+		address, err := ParseDialAddress(strings.TrimPrefix(one, "http://"))
 		if err != nil {
-			return nil, fmt.Errorf("%s is not an endpoint; write host:port, as in etcd1:2379 or https://etcd1:2379", shown(one))
+			return nil, fmt.Errorf("%s is not an endpoint; write host:port, as in etcd1:2379 or https://etcd1:2379", SafeQuote(one))
 		}
 		e.Secure, all = e.Secure || secure, append(all, address)
 	}
 	return all, nil
 }
 
-func (e *Etcd) check() *fault {
+func (e *Etcd) check() *Fault {
 	switch {
 	case len(e.Endpoints) == 0:
-		return invalid("endpoints", "missing; list etcd's members, as in [etcd1:2379, etcd2:2379, etcd3:2379]")
+		return Invalid("endpoints", "missing; list etcd's members, as in [etcd1:2379, etcd2:2379, etcd3:2379]")
 	case (e.Cert == "") != (e.Key == ""):
-		return invalid("tls", halfKeyPair)
+		return Invalid("tls", HalfKeyPair)
 	case e.Lease < 2*time.Second || e.Lease > time.Hour || e.Lease%time.Second != 0:
-		return invalid("lease", "%v is not allowed; write whole seconds from 2s to 1h", e.Lease)
+		return Invalid("lease", "%v is not allowed; write whole seconds from 2s to 1h", e.Lease)
 	}
 	return nil
 }
 
-func (c *Config) checkPeers(client bool) *fault {
-	switch _, err := parseDialAddress(c.PeerAddress()); {
+func (c *Config) checkPeers(client bool) *Fault {
+	switch _, err := ParseDialAddress(c.PeerAddress()); {
 	case c.Mirror != nil && len(c.Channels) > 0:
-		return invalid("mirror", "channels are listed too; a mirror copies those of its source, so remove them or mirror")
+		return Invalid("mirror", "channels are listed too; a mirror copies those of its source, so remove them or mirror")
 	case c.Mirror != nil && c.Mirror.Source() == c.Listen:
-		return invalid("mirror", "%s is this server itself; name the one to copy", c.Mirror.Source())
+		return Invalid("mirror", "%s is this server itself; name the one to copy", c.Mirror.Source())
 	case c.Etcd == nil:
 	case err != nil:
-		return invalid("etcd", "the other servers cannot reach this one at %s; set etcd.peer_address, or advertise", c.PeerAddress())
+		return Invalid("etcd", "the other servers cannot reach this one at %s; set etcd.peer_address, or advertise", c.PeerAddress())
 	case c.Mirror == nil && !client && !slices.ContainsFunc(c.Users, func(u User) bool { return u.Role == RoleAdmin && u.PasswordHash == "" }):
-		return invalid("etcd", "the servers log in to each other as an admin; add a user with role: admin and a password, the same on all")
+		return Invalid("etcd", "the servers log in to each other as an admin; add a user with role: admin and a password, the same on all")
 	}
 	return nil
 }
@@ -132,10 +132,10 @@ func (c *Config) PeerAddress() string {
 
 // Login says how to log in to this server at an address: as an admin, if it
 // has one with a password.
-func (c *Config) Login(address string) (Channel, error) {
+func (c *Config) Login(address string) (Endpoint, error) {
 	users := slices.DeleteFunc(slices.Clone(c.Users), func(u User) bool { return u.PasswordHash != "" })
 	if len(users) == 0 {
-		return Channel{}, errors.New("the configuration has no user with a password to log in with; add one under users")
+		return Endpoint{}, errors.New("the configuration has no user with a password to log in with; add one under users")
 	}
 	rank := func(u User) (n int) {
 		if u.Password != "" {
@@ -146,7 +146,7 @@ func (c *Config) Login(address string) (Channel, error) {
 		}
 		return n
 	}
-	user, login := slices.MaxFunc(users, func(a, b User) int { return rank(a) - rank(b) }), DefaultChannel("")
+	user, login := slices.MaxFunc(users, func(a, b User) int { return rank(a) - rank(b) }), DefaultChannel("").Endpoint()
 	if login.Host, login.Port, _ = splitAddress(address); net.ParseIP(login.Host).IsUnspecified() {
 		login.Host = "localhost"
 	}
@@ -157,11 +157,11 @@ func (c *Config) Login(address string) (Channel, error) {
 }
 
 // PeerLogin is Login for another server of the log. A mirror uses its source's account.
-func (c *Config) PeerLogin(address string) (Channel, error) {
+func (c *Config) PeerLogin(address string) (Endpoint, error) {
 	if c.Mirror == nil {
 		return c.Login(address)
 	}
-	login := *c.Mirror
+	login := c.Mirror.Endpoint()
 	login.Host, login.Port, _ = splitAddress(address)
 	return login, nil
 }

@@ -47,24 +47,24 @@ type Archive struct {
 	MaxAge time.Duration
 }
 
-func (l loader) retention(to *Retention) decoder {
-	return func(n *node) *fault {
+func (l Loader) retention(to *Retention) Decoder {
+	return func(n *Node) *Fault {
 		r := DefaultRetention()
 		r.GraceSize = -1
-		f := section(fields{
+		f := Section(Fields{
 			"max_age":         age(&r.MaxAge, time.Second),
-			"max_size":        size(&r.MaxSize, 4*kib, 1024*tib),
+			"max_size":        size(&r.MaxSize, 4*KiB, 1024*TiB),
 			"grace_age":       age(&r.GraceAge, 0),
-			"grace_size":      size(&r.GraceSize, 0, 1024*tib),
-			"grace_reconnect": scalar(&r.GraceReconnect, parseDuration),
+			"grace_size":      size(&r.GraceSize, 0, 1024*TiB),
+			"grace_reconnect": Scalar(&r.GraceReconnect, ParseDuration),
 		})(n)
 		switch {
-		case f != nil || len(n.items) == 0:
+		case f != nil || len(n.Items) == 0:
 			return f
 		case r.MaxAge == 0 && r.MaxSize == 0:
-			return n.fault("there is no limit; set max_age or max_size, or remove retention to keep every file")
+			return n.Fault("there is no limit; set max_age or max_size, or remove retention to keep every file")
 		case r.GraceReconnect < 0 || r.GraceReconnect > time.Hour:
-			return n.locate(invalid("grace_reconnect", "%v is out of range; write a duration from 0s to 1h", r.GraceReconnect))
+			return n.Locate(Invalid("grace_reconnect", "%v is out of range; write a duration from 0s to 1h", r.GraceReconnect))
 		case r.GraceSize < 0:
 			r.GraceSize = r.MaxSize / 4
 		}
@@ -76,43 +76,43 @@ func (l loader) retention(to *Retention) decoder {
 var monthsOrMinutes = regexp.MustCompile(`(?i)^[\d.]+\s*m$`)
 
 // age is a duration after which files are deleted, so it takes no guess.
-func age(to *time.Duration, least time.Duration) decoder {
-	return scalar(to, func(s string) (time.Duration, error) {
-		d, err := parseDuration(s)
+func age(to *time.Duration, least time.Duration) Decoder {
+	return Scalar(to, func(s string) (time.Duration, error) {
+		d, err := ParseDuration(s)
 		switch {
 		case monthsOrMinutes.MatchString(s):
-			return 0, fmt.Errorf("%s could be months or minutes; write days, as in 90d, or min", shown(s))
+			return 0, fmt.Errorf("%s could be months or minutes; write days, as in 90d, or min", SafeQuote(s))
 		case err == nil && (d < least || d > 36500*day):
-			return 0, fmt.Errorf("%s is out of range; write a duration from %v to 36500d, or leave the key out", shown(s), least)
+			return 0, fmt.Errorf("%s is out of range; write a duration from %v to 36500d, or leave the key out", SafeQuote(s), least)
 		}
 		return d, err
 	})
 }
 
-func (l loader) archive(to **Archive) decoder {
-	return func(n *node) *fault {
-		if n.shape == nullShape {
+func (l Loader) archive(to **Archive) Decoder {
+	return func(n *Node) *Fault {
+		if n.Shape == NullShape {
 			return nil
 		}
 		a := &Archive{Secure: true, Timeout: 15 * time.Second}
 		*to = a
-		f := section(fields{
-			"endpoint":        scalar(&a.Endpoint, a.parseEndpoint),
-			"bucket":          scalar(&a.Bucket, parseBucket),
-			"prefix":          scalar(&a.Prefix, parsePrefix),
-			"region":          word(&a.Region),
-			"access_key":      word(&a.AccessKey),
-			"secret_key":      verbatim(&a.SecretKey),
-			"secret_key_env":  l.indirect(&a.SecretKey, passwordFromEnv),
-			"secret_key_file": l.indirect(&a.SecretKey, l.passwordFromFile),
-			"ca":              l.pemFile(&a.CA),
-			"timeout":         scalar(&a.Timeout, parseDuration),
+		f := Section(Fields{
+			"endpoint":        Scalar(&a.Endpoint, a.parseEndpoint),
+			"bucket":          Scalar(&a.Bucket, parseBucket),
+			"prefix":          Scalar(&a.Prefix, parsePrefix),
+			"region":          Word(&a.Region),
+			"access_key":      Word(&a.AccessKey),
+			"secret_key":      Verbatim(&a.SecretKey),
+			"secret_key_env":  l.indirect(&a.SecretKey, envPassword),
+			"secret_key_file": l.indirect(&a.SecretKey, l.PasswordFromFile),
+			"ca":              l.PEMFile(&a.CA),
+			"timeout":         Scalar(&a.Timeout, ParseDuration),
 			"max_age":         age(&a.MaxAge, time.Second),
 		})(n)
 		if f != nil {
 			return f
 		}
-		return n.locate(cmp.Or(a.check(), a.findKeys(n, l.client)))
+		return n.Locate(cmp.Or(a.check(), a.findKeys(n, l.Client)))
 	}
 }
 
@@ -122,14 +122,14 @@ func (a *Archive) parseEndpoint(s string) (string, error) {
 	if a.Secure = !plain; a.Secure {
 		host = strings.TrimPrefix(host, "https://")
 	}
-	_, notAddress := parseDialAddress(host)
+	_, notAddress := ParseDialAddress(host)
 	switch {
 	case strings.Contains(host, "@"):
 		return "", errors.New("an endpoint takes no account; give access_key and secret_key beside it")
 	case strings.Contains(host, "/"):
 		return "", errors.New("an endpoint is the store's address alone, as in https://s3.eu-west-1.amazonaws.com; give bucket and prefix beside it")
 	case notAddress != nil && !isHostName(host):
-		return "", fmt.Errorf("%s is not an endpoint; write one such as https://s3.eu-west-1.amazonaws.com or http://store:8333", shown(host))
+		return "", fmt.Errorf("%s is not an endpoint; write one such as https://s3.eu-west-1.amazonaws.com or http://store:8333", SafeQuote(host))
 	}
 	return host, nil
 }
@@ -139,7 +139,7 @@ func parseBucket(s string) (string, error) {
 	if strings.Contains(name, "/") {
 		return "", errors.New("a bucket's name has no slash; put what follows it into prefix")
 	} else if s3utils.CheckValidBucketName(name) != nil {
-		return "", fmt.Errorf("%s is not a bucket's name; that has 3 to 63 letters, digits, dots and hyphens", shown(name))
+		return "", fmt.Errorf("%s is not a bucket's name; that has 3 to 63 letters, digits, dots and hyphens", SafeQuote(name))
 	}
 	return name, nil
 }
@@ -151,14 +151,14 @@ var (
 
 func parsePrefix(s string) (string, error) {
 	if s = strings.Trim(s, "/"); !prefixForm.MatchString(s) || len(s) > 512 {
-		return "", fmt.Errorf("%s is not allowed; write names of letters, digits and _.=- with a slash between them, as in binlogs/payments, up to 512 bytes", shown(s))
+		return "", fmt.Errorf("%s is not allowed; write names of letters, digits and _.=- with a slash between them, as in binlogs/payments, up to 512 bytes", SafeQuote(s))
 	}
 	return s, nil
 }
 
-// word is text that goes into a request's header.
-func word(to *string) decoder {
-	return scalar(to, func(s string) (string, error) {
+// Word is text that goes into a request's header.
+func Word(to *string) Decoder {
+	return Scalar(to, func(s string) (string, error) {
 		if !wordForm.MatchString(s) {
 			return "", errors.New("the value has a space, or a character that is not ASCII; retype it, and check for a missing comma")
 		}
@@ -166,24 +166,24 @@ func word(to *string) decoder {
 	})
 }
 
-func (a *Archive) check() *fault {
+func (a *Archive) check() *Fault {
 	switch {
 	case a.Endpoint == "":
-		return invalid("endpoint", "missing; name the store, as in https://s3.eu-west-1.amazonaws.com")
+		return Invalid("endpoint", "missing; name the store, as in https://s3.eu-west-1.amazonaws.com")
 	case a.Bucket == "":
-		return invalid("bucket", "missing; name a bucket that exists")
+		return Invalid("bucket", "missing; name a bucket that exists")
 	case a.CA != "" && !a.Secure:
-		return invalid("ca", "the endpoint starts with http://, which is without TLS; write https://, or remove ca")
+		return Invalid("ca", "the endpoint starts with http://, which is without TLS; write https://, or remove ca")
 	}
-	return checkInterval("timeout", a.Timeout)
+	return CheckInterval("timeout", a.Timeout)
 }
 
 // findKeys turns to the environment if the section has no keys. It looks nowhere else.
-func (a *Archive) findKeys(n *node, client bool) *fault {
+func (a *Archive) findKeys(n *Node, client bool) *Fault {
 	var given []string
-	for _, entry := range n.items {
-		if strings.HasPrefix(entry.key, "secret_key") {
-			given = append(given, entry.key)
+	for _, entry := range n.Items {
+		if strings.HasPrefix(entry.Key, "secret_key") {
+			given = append(given, entry.Key)
 		}
 	}
 	if a.AccessKey == "" && given == nil {
@@ -192,9 +192,9 @@ func (a *Archive) findKeys(n *node, client bool) *fault {
 	}
 	switch {
 	case len(given) > 1:
-		return invalid(given[1], "%s is set too; keep one", given[0])
+		return Invalid(given[1], "%s is set too; keep one", given[0])
 	case !client && (a.AccessKey == "" || a.SecretKey == ""):
-		return invalid("", "a key is missing; set both access_key and secret_key, or neither and export AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+		return Invalid("", "a key is missing; set both access_key and secret_key, or neither and export AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/binweave/binweave/internal/testkit/configtest"
 )
 
 func TestDurationsTakeDays(t *testing.T) {
@@ -12,35 +14,35 @@ func TestDurationsTakeDays(t *testing.T) {
 		"72 hours": 3 * day, "90 minutes": 90 * time.Minute, "5ms": 5 * time.Millisecond,
 		"d": 0, "7dd": 0, "1d7": 0, "-1d": 0, "1w": 0, "6 months": 0, "999999d": 0,
 	} {
-		if got, err := parseDuration(text); got != want || (err == nil) != (want != 0) {
+		if got, err := ParseDuration(text); got != want || (err == nil) != (want != 0) {
 			t.Errorf("%s: got %v and %v, want %v", text, got, err, want)
 		}
 	}
 }
 
 func TestRetentionAndArchive(t *testing.T) {
-	dir := folder(t)
-	equal(t, mustLoad(t, dir, "retention:\narchive:\n").Retention, Retention{})
-	equal(t, mustLoad(t, dir, "retention: {max_age: 7d, max_size: 100GiB}").Retention, Retention{7 * day, 100 * gib, day, 25 * gib, 2 * time.Minute})
-	equal(t, mustLoad(t, dir, "retention: {max_size: 1GiB, grace_age: 0s, grace_size: 0B, grace_reconnect: 0s}").Retention, Retention{MaxSize: gib})
+	dir := configtest.Folder(t)
+	configtest.Equal(t, mustLoad(t, dir, "retention:\narchive:\n").Retention, Retention{})
+	configtest.Equal(t, mustLoad(t, dir, "retention: {max_age: 7d, max_size: 100GiB}").Retention, Retention{7 * day, 100 * GiB, day, 25 * GiB, 2 * time.Minute})
+	configtest.Equal(t, mustLoad(t, dir, "retention: {max_size: 1GiB, grace_age: 0s, grace_size: 0B, grace_reconnect: 0s}").Retention, Retention{MaxSize: GiB})
 
 	t.Setenv("AWS_ACCESS_KEY_ID", "id")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "key")
 	t.Setenv("AWS_SESSION_TOKEN", "token")
 	t.Setenv("AWS_REGION", "eu-west-1")
-	equal(t, mustLoad(t, dir, "archive: {endpoint: s3.example.com, bucket: 's3://logs/'}").Archive, &Archive{
+	configtest.Equal(t, mustLoad(t, dir, "archive: {endpoint: s3.example.com, bucket: 's3://logs/'}").Archive, &Archive{
 		Endpoint: "s3.example.com", Secure: true, Bucket: "logs", Region: "eu-west-1", AccessKey: "id", SecretKey: "key", SessionToken: "token", Timeout: 15 * time.Second,
 	})
-	equal(t, mustLoad(t, dir, "archive: {endpoint: 'HTTP://[::1]:8333/', bucket: logs, prefix: /a/b/, access_key: me, secret_key_env: NODE_PASSWORD}").Archive, &Archive{
+	configtest.Equal(t, mustLoad(t, dir, "archive: {endpoint: 'HTTP://[::1]:8333/', bucket: logs, prefix: /a/b/, access_key: me, secret_key_env: NODE_PASSWORD}").Archive, &Archive{
 		Endpoint: "[::1]:8333", Bucket: "logs", Prefix: "a/b", AccessKey: "me", SecretKey: "from env", Timeout: 15 * time.Second,
 	})
-	equal(t, mustLoad(t, dir, "archive: {endpoint: 'https://store:9000', bucket: logs, region: r, access_key: me, secret_key_file: admin.password, ca: ca.pem, timeout: 5s, max_age: 365d}").Archive, &Archive{
+	configtest.Equal(t, mustLoad(t, dir, "archive: {endpoint: 'https://store:9000', bucket: logs, region: r, access_key: me, secret_key_file: admin.password, ca: ca.pem, timeout: 5s, max_age: 365d}").Archive, &Archive{
 		Endpoint: "store:9000", Secure: true, CA: dir + "/ca.pem", Bucket: "logs", Region: "r", AccessKey: "me", SecretKey: "from file", Timeout: 5 * time.Second, MaxAge: 365 * day,
 	})
 }
 
 func TestRetentionAndArchiveErrors(t *testing.T) {
-	dir := folder(t)
+	dir := configtest.Folder(t)
 	t.Setenv("AWS_ACCESS_KEY_ID", "")
 	const store = "archive: {endpoint: 'http://store', bucket: logs, "
 	for text, want := range map[string]string{
@@ -73,12 +75,12 @@ func TestRetentionAndArchiveErrors(t *testing.T) {
 		store + "ca: ca.pem}":                                   "without TLS",
 		store + "timeout: 0s}":                                  "out of range",
 	} {
-		_, err := Load(write(t, dir, "binweave.yaml", text))
+		_, err := Load(configtest.Write(t, dir, "binweave.yaml", text))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s\n got %v\nwant %s", text, err, want)
 		}
 	}
-	if _, err := LoadClient(write(t, dir, "binweave.yaml", store+"}")); err != nil {
+	if _, err := LoadClient(configtest.Write(t, dir, "binweave.yaml", store+"}")); err != nil {
 		t.Errorf("a command needs no keys: %v", err)
 	}
 }

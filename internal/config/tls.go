@@ -18,7 +18,7 @@ const (
 	TLSVerifyIdentity = "verify_identity"
 )
 
-var tlsModes = []string{TLSDisabled, TLSPreferred, TLSRequired, TLSVerifyCA, TLSVerifyIdentity}
+var TLSModes = []string{TLSDisabled, TLSPreferred, TLSRequired, TLSVerifyCA, TLSVerifyIdentity}
 
 // ChannelTLS secures the link to a node. CA, Cert and Key are paths of PEM files.
 type ChannelTLS struct {
@@ -66,20 +66,20 @@ func (t ChannelTLS) Client(host string) (*tls.Config, error) {
 	return secure, nil
 }
 
-const halfKeyPair = "only one of cert and key is set; give both or neither"
+const HalfKeyPair = "only one of cert and key is set; give both or neither"
 
-func (t ChannelTLS) check() *fault {
-	switch err := checkChoice(t.Mode, tlsModes); {
+func (t ChannelTLS) Check() *Fault {
+	switch err := CheckChoice(t.Mode, TLSModes); {
 	case err != nil:
-		return invalid("tls.mode", "%v", err)
+		return Invalid("tls.mode", "%v", err)
 	case (t.Cert == "") != (t.Key == ""):
-		return invalid("tls", halfKeyPair)
+		return Invalid("tls", HalfKeyPair)
 	case t.CA != "" && t.Mode != TLSVerifyCA && t.Mode != TLSVerifyIdentity:
-		return invalid("tls.mode", "%s never checks the node against ca; write verify_ca or verify_identity, or remove ca", t.Mode)
+		return Invalid("tls.mode", "%s never checks the node against ca; write verify_ca or verify_identity, or remove ca", t.Mode)
 	case t.CA == "" && t.Mode == TLSVerifyCA:
-		return invalid("tls.mode", "verify_ca has no authority to check against; add ca")
+		return Invalid("tls.mode", "verify_ca has no authority to check against; add ca")
 	case t.Cert != "" && t.Mode == TLSDisabled:
-		return invalid("tls.mode", "disabled never sends cert; choose another mode, or remove cert and key")
+		return Invalid("tls.mode", "disabled never sends cert; choose another mode, or remove cert and key")
 	}
 	return nil
 }
@@ -87,11 +87,11 @@ func (t ChannelTLS) check() *fault {
 // TLS names a server's PEM files: both, or neither.
 type TLS struct{ Cert, Key string }
 
-func (l loader) keyPair(to *TLS) decoder {
-	return func(n *node) *fault {
-		f := section(fields{"cert": l.pemFile(&to.Cert), "key": l.pemFile(&to.Key)})(n)
+func (l Loader) KeyPair(to *TLS) Decoder {
+	return func(n *Node) *Fault {
+		f := Section(Fields{"cert": l.PEMFile(&to.Cert), "key": l.PEMFile(&to.Key)})(n)
 		if f == nil && (to.Cert == "") != (to.Key == "") {
-			return n.fault(halfKeyPair)
+			return n.Fault(HalfKeyPair)
 		}
 		return f
 	}

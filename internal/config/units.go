@@ -9,39 +9,39 @@ import (
 )
 
 const (
-	kib = 1 << 10
-	mib = 1 << 20
-	gib = 1 << 30
-	tib = 1 << 40
+	KiB = 1 << 10
+	MiB = 1 << 20
+	GiB = 1 << 30
+	TiB = 1 << 40
 )
 
 // A single letter is binary, as it is in my.cnf.
 var sizeUnits = map[string]float64{
-	"b": 1, "kib": kib, "mib": mib, "gib": gib, "tib": tib,
-	"k": kib, "m": mib, "g": gib, "t": tib,
+	"b": 1, "kib": KiB, "mib": MiB, "gib": GiB, "tib": TiB,
+	"k": KiB, "m": MiB, "g": GiB, "t": TiB,
 	"kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
 }
 
 var sizeForm = regexp.MustCompile(`^(\d+(?:\.\d+)?)\s*([a-z]*)$`)
 
-func size(to *int64, least, most int64) decoder {
-	return scalar(to, func(s string) (int64, error) { return parseSize(s, least, most) })
+func size(to *int64, least, most int64) Decoder {
+	return Scalar(to, func(s string) (int64, error) { return parseSize(s, least, most) })
 }
 
 // ParseBinlogSize reads a value for max_binlog_size.
-func ParseBinlogSize(s string) (int64, error) { return parseSize(s, 4*kib, gib) }
+func ParseBinlogSize(s string) (int64, error) { return parseSize(s, 4*KiB, GiB) }
 
 func parseSize(s string, least, most int64) (int64, error) {
 	m := sizeForm.FindStringSubmatch(strings.ToLower(s))
 	if m != nil && m[2] == "" {
-		return 0, fmt.Errorf("%s has no unit; add B, KiB, MiB or GiB, as in 512MiB", shown(s))
+		return 0, fmt.Errorf("%s has no unit; add B, KiB, MiB or GiB, as in 512MiB", SafeQuote(s))
 	}
 	if m == nil || sizeUnits[m[2]] == 0 {
-		return 0, fmt.Errorf("%s is not a size; write a number and B, KiB, MiB or GiB, as in 512MiB", shown(s))
+		return 0, fmt.Errorf("%s is not a size; write a number and B, KiB, MiB or GiB, as in 512MiB", SafeQuote(s))
 	}
 	n, err := strconv.ParseFloat(m[1], 64)
 	if n *= sizeUnits[m[2]]; err != nil || n < float64(least) || n > float64(most) {
-		return 0, fmt.Errorf("%s is out of range; write a size from %s to %s", shown(s), formatSize(least), formatSize(most))
+		return 0, fmt.Errorf("%s is out of range; write a size from %s to %s", SafeQuote(s), formatSize(least), formatSize(most))
 	}
 	return int64(n), nil
 }
@@ -52,7 +52,7 @@ func formatSize(n int64) string {
 		return "0B"
 	}
 	unit := 0
-	for n /= kib; n%kib == 0 && unit < 3; n /= kib {
+	for n /= KiB; n%KiB == 0 && unit < 3; n /= KiB {
 		unit++
 	}
 	return fmt.Sprintf("%d%ciB", n, "KMGT"[unit])
@@ -64,9 +64,9 @@ var (
 	leadingDays = regexp.MustCompile(`^(\d{1,5}(?:\.\d+)?)d`)
 )
 
-func parseDuration(s string) (time.Duration, error) {
+func ParseDuration(s string) (time.Duration, error) {
 	if _, err := strconv.ParseFloat(s, 64); err == nil {
-		return 0, fmt.Errorf("%s has no unit; add ms, s, m, h or d, as in 10s", shown(s))
+		return 0, fmt.Errorf("%s has no unit; add ms, s, m, h or d, as in 10s", SafeQuote(s))
 	}
 	text := speltUnits.Replace(spacedUnit.ReplaceAllString(strings.ToLower(s), "$1"))
 	if m := leadingDays.FindStringSubmatch(text); m != nil {
@@ -75,14 +75,14 @@ func parseDuration(s string) (time.Duration, error) {
 	}
 	d, err := time.ParseDuration(text)
 	if err != nil {
-		return 0, fmt.Errorf("%s is not a duration; write a number and ms, s, m, h or d, as in 10s", shown(s))
+		return 0, fmt.Errorf("%s is not a duration; write a number and ms, s, m, h or d, as in 10s", SafeQuote(s))
 	}
 	return d, nil
 }
 
-func checkInterval(key string, d time.Duration) *fault {
+func CheckInterval(key string, d time.Duration) *Fault {
 	if d < 10*time.Millisecond || d > time.Hour {
-		return invalid(key, "%v is out of range; write a duration from 10ms to 1h", d)
+		return Invalid(key, "%v is out of range; write a duration from 10ms to 1h", d)
 	}
 	return nil
 }

@@ -29,30 +29,30 @@ type User struct {
 	ReadData     bool // may read the nodes' tables, by a query or a flow's snapshot
 }
 
-func (l loader) user(u *User) decoder {
-	return required(func(n *node) *fault {
+func (l Loader) User(u *User) Decoder {
+	return Required(func(n *Node) *Fault {
 		u.Role = RoleReplica
-		hasPassword, f := onePassword(n)
-		f = cmp.Or(f, section(l.withPassword(&u.Password, fields{
-			"name":          text(&u.Name),
-			"password_hash": required(verbatim(&u.PasswordHash)),
-			"plugin":        choice(&u.Plugin, PluginNative, PluginCachingSHA2),
-			"role":          choice(&u.Role, RoleReplica, RoleAdmin),
-			"read_data":     scalar(&u.ReadData, parseBool),
+		hasPassword, f := OnePassword(n)
+		f = cmp.Or(f, Section(l.WithPassword(&u.Password, Fields{
+			"name":          Text(&u.Name),
+			"password_hash": Required(Verbatim(&u.PasswordHash)),
+			"plugin":        Choice(&u.Plugin, PluginNative, PluginCachingSHA2),
+			"role":          Choice(&u.Role, RoleReplica, RoleAdmin),
+			"read_data":     Scalar(&u.ReadData, ParseBool),
 		}))(n))
-		if f = cmp.Or(f, n.locate(checkUserName("name", u.Name))); f == nil && !hasPassword {
-			return n.fault("the user has no password; add password, password_env, password_file or password_hash")
+		if f = cmp.Or(f, n.Locate(checkUserName("name", u.Name))); f == nil && !hasPassword {
+			return n.Fault("the user has no password; add password, password_env, password_file or password_hash")
 		}
 		return f
 	})
 }
 
-func checkUserName(key, name string) *fault {
+func checkUserName(key, name string) *Fault {
 	switch {
 	case name == "":
-		return invalid(key, "missing; give the name of the account")
+		return Invalid(key, "missing; give the name of the account")
 	case utf8.RuneCountInString(name) > 32 || strings.ContainsFunc(name, unicode.IsControl):
-		return invalid(key, "not a MySQL user name; use at most 32 characters, and no control characters")
+		return Invalid(key, "not a MySQL user name; use at most 32 characters, and no control characters")
 	}
 	return nil
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 // ErrNoServer marks an address at which nothing answers.
@@ -34,22 +34,22 @@ func Dial(ctx context.Context, cfg *config.Config) (*Client, error) {
 }
 
 // Connect is Dial for any server.
-func Connect(ctx context.Context, server config.Channel) (*Client, error) {
-	conn, err := channel.Dial(ctx, server)
+func Connect(ctx context.Context, server config.Endpoint) (*Client, error) {
+	link, err := conn.Dial(ctx, server)
 	if refusal, ok := errors.AsType[*mysql.MyError](err); ok {
 		remedy := "check users in the configuration"
 		if refusal.Code == mysql.ER_CON_COUNT_ERROR {
 			remedy = "close some of its clients, or raise max_connections"
 		}
-		return nil, fmt.Errorf("the server at %s refused user %s: %w; %s", server.Source(), server.User, refusal, remedy)
+		return nil, fmt.Errorf("the server at %s refused user %s: %w; %s", server.Address(), server.User, refusal, remedy)
 	}
 	// A server that fails over TLS is there all the same.
 	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" || errors.Is(err, mysql.ErrBadConn) {
-		return nil, fmt.Errorf("%w at %s (%w)", ErrNoServer, server.Source(), errors.Unwrap(err))
+		return nil, fmt.Errorf("%w at %s (%w)", ErrNoServer, server.Address(), errors.Unwrap(err))
 	} else if err != nil {
 		return nil, err
 	}
-	return &Client{conn}, nil
+	return &Client{link}, nil
 }
 
 // Call implements Caller.

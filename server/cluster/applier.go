@@ -5,11 +5,12 @@ import (
 	"fmt"
 
 	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 // ApplierFaults lists the settings under which a server leaves out part of the global
 // log without an error. link is its subscription, or nil if it has none yet.
-func (s *Session) ApplierFaults(link *Subscription) ([]channel.ApplierFault, error) {
+func ApplierFaults(s *conn.Session, link *Subscription) ([]channel.ApplierFault, error) {
 	variables := map[string]string{}
 	err := s.Stream(channel.ShowApplierVariables, func(c [][]byte) error {
 		variables[string(c[0])] = string(c[1])
@@ -18,20 +19,20 @@ func (s *Session) ApplierFaults(link *Subscription) ([]channel.ApplierFault, err
 	if err != nil {
 		return nil, err
 	}
-	var status Row
+	var status conn.Row
 	if link != nil {
 		status = link.Status
 	} else if s.Version >= 80000 {
 		// An error leaves the filters to be found once there is a subscription.
 		rule, _ := s.Value("SELECT filter_rule FROM performance_schema.replication_applier_global_filters WHERE filter_rule <> ''")
-		status = Row{"Replicate_Global": rule}
+		status = conn.Row{"Replicate_Global": rule}
 	}
 	return channel.ApplierFaults(variables, status), nil
 }
 
 // MustApplyAll is ApplierFaults as an error.
-func (s *Session) MustApplyAll(link *Subscription) error {
-	faults, err := s.ApplierFaults(link)
+func MustApplyAll(s *conn.Session, link *Subscription) error {
+	faults, err := ApplierFaults(s, link)
 	for _, f := range faults {
 		err = errors.Join(err, fmt.Errorf("%s would have rows missing: %s; `binweave check` shows how to change that", s, f.Problem))
 	}

@@ -1,7 +1,7 @@
 // Package cluster reaches the nodes by SQL, and waits for the global log to
 // follow a node or a node to follow the log.
 //
-// A Cluster is safe for concurrent use, and a Session is not.
+// A Cluster is safe for concurrent use.
 package cluster
 
 import (
@@ -16,6 +16,8 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/storage"
 )
@@ -80,7 +82,7 @@ func (c *Cluster) Diverged(channel string) error {
 // Unclaimed returns the GTIDs that a channel has assigned to its node's own
 // transactions, and that the node does not count as executed. It never gets
 // them by replication, since they carry its server id.
-func (c *Cluster) Unclaimed(s *Session) (*binlog.GTIDSet, error) {
+func (c *Cluster) Unclaimed(s *conn.Session) (*binlog.GTIDSet, error) {
 	node, errNode := c.Find(s.Name)
 	executed, err := s.Executed()
 	if err = cmp.Or(errNode, err); err != nil || c.Log == nil {
@@ -90,7 +92,7 @@ func (c *Cluster) Unclaimed(s *Session) (*binlog.GTIDSet, error) {
 }
 
 // MustClaimAll is Unclaimed as an error.
-func (c *Cluster) MustClaimAll(s *Session) error {
+func (c *Cluster) MustClaimAll(s *conn.Session) error {
 	set, err := c.Unclaimed(s)
 	if err == nil && !set.IsEmpty() {
 		return fmt.Errorf("%s does not know the GTIDs that were given to its writes from before gtid_mode=ON; `binweave check` shows how to tell it", s)
@@ -146,7 +148,7 @@ func (c *Cluster) Merged(ctx context.Context, channel string, set *binlog.GTIDSe
 }
 
 // Drain returns once all that a node has committed so far is merged.
-func (c *Cluster) Drain(ctx context.Context, s *Session) error {
+func (c *Cluster) Drain(ctx context.Context, s *conn.Session) error {
 	set, err := s.Executed()
 	if err != nil {
 		return err
@@ -158,10 +160,10 @@ func (c *Cluster) Drain(ctx context.Context, s *Session) error {
 var ErrBehind = errors.New("lags behind the global log")
 
 // CatchUp returns once a server has applied all that the log holds now.
-func (c *Cluster) CatchUp(ctx context.Context, s *Session) error {
+func (c *Cluster) CatchUp(ctx context.Context, s *conn.Session) error {
 	set := c.Head()
 	for {
-		if late, err := s.Value("SELECT WAIT_FOR_EXECUTED_GTID_SET(" + Quote(set.String()) + ", 0.2)"); err != nil || late == "0" {
+		if late, err := s.Value("SELECT WAIT_FOR_EXECUTED_GTID_SET(" + sqltext.Quote(set.String()) + ", 0.2)"); err != nil || late == "0" {
 			return err
 		}
 		link, err := c.Subscription(s)

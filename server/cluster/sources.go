@@ -6,15 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 // Sources is a session on every node that has a connection.
 type Sources struct {
-	All []*Session
+	All []*conn.Session
 	// Sound holds those that the global log follows, with nothing left out.
-	Sound []*Session
+	Sound []*conn.Session
 	// Subscribed holds those of Sound that apply the log, and so have every node's data.
-	Subscribed []*Session
+	Subscribed []*conn.Session
 }
 
 // OpenSources connects to the nodes, whose accounts need the privileges. A node
@@ -23,7 +25,7 @@ func (c *Cluster) OpenSources(ctx context.Context, privileges []string) (_ *Sour
 	src := &Sources{}
 	var faults error
 	for _, node := range c.Nodes() {
-		s, fault := Connect(ctx, node.Channel)
+		s, fault := conn.Connect(ctx, node.Endpoint())
 		if fault == nil {
 			src.All = append(src.All, s)
 			err = errors.Join(err, s.Require(privileges...))
@@ -43,7 +45,7 @@ func (c *Cluster) OpenSources(ctx context.Context, privileges []string) (_ *Sour
 	return src, nil
 }
 
-func (c *Cluster) vet(src *Sources, node Node, s *Session) error {
+func (c *Cluster) vet(src *Sources, node Node, s *conn.Session) error {
 	if node.Trouble != "" {
 		return errors.New(node.Trouble)
 	}
@@ -60,7 +62,7 @@ func (c *Cluster) vet(src *Sources, node Node, s *Session) error {
 		return link.Fault(s)
 	}
 	if link != nil {
-		if err := s.MustApplyAll(link); err != nil {
+		if err := MustApplyAll(s, link); err != nil {
 			return err
 		}
 	}
@@ -78,8 +80,8 @@ func (src *Sources) Close() {
 }
 
 // Named returns the session on a channel's node, or nil.
-func (src *Sources) Named(channel string) *Session {
-	if i := slices.IndexFunc(src.All, func(s *Session) bool { return s.Name == channel }); i >= 0 {
+func (src *Sources) Named(channel string) *conn.Session {
+	if i := slices.IndexFunc(src.All, func(s *conn.Session) bool { return s.Name == channel }); i >= 0 {
 		return src.All[i]
 	}
 	return nil

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"strings"
+
+	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 // SubscriptionChannel is the replication channel by which `binweave setup` has a node follow the log.
@@ -17,35 +18,18 @@ type Subscription struct {
 	Trouble string
 	Stopped bool
 	// Status is its row of SHOW REPLICA STATUS, in the column names of MySQL 8.4.
-	Status Row
+	Status conn.Row
 }
 
 // Fault is Trouble as an error of the server that has the subscription.
-func (link *Subscription) Fault(s *Session) error {
+func (link *Subscription) Fault(s *conn.Session) error {
 	return fmt.Errorf("%s does not apply the global log: %s", s, link.Trouble)
 }
 
-var (
-	oldWords   = strings.NewReplacer("CHANGE REPLICATION SOURCE", "CHANGE MASTER", "SOURCE_", "MASTER_", "REPLICA", "SLAVE")
-	newColumns = strings.NewReplacer("Master", "Source", "Slave", "Replica")
-)
-
-// Spell puts the keywords of a replication statement, written as for MySQL 8.4, as the server knows them.
-func (s *Session) Spell(keywords string) string {
-	if s.Version < 80023 {
-		return oldWords.Replace(keywords)
-	}
-	return keywords
-}
-
 // Subscription returns nil for a server that has none.
-func (c *Cluster) Subscription(s *Session) (*Subscription, error) {
-	rows, err := s.Rows(s.Spell("SHOW REPLICA STATUS"))
-	for _, old := range rows {
-		row := Row{}
-		for name, value := range old {
-			row[newColumns.Replace(name)] = value
-		}
+func (c *Cluster) Subscription(s *conn.Session) (*Subscription, error) {
+	rows, err := s.ReplicaStatus()
+	for _, row := range rows {
 		if row["Channel_Name"] == SubscriptionChannel || row["Source_UUID"] == c.UUID.String() ||
 			net.JoinHostPort(row["Source_Host"], row["Source_Port"]) == c.Config.Advertise {
 			return describe(row), nil
@@ -54,7 +38,7 @@ func (c *Cluster) Subscription(s *Session) (*Subscription, error) {
 	return nil, err
 }
 
-func describe(row Row) *Subscription {
+func describe(row conn.Row) *Subscription {
 	link := &Subscription{Channel: row["Channel_Name"], Status: row}
 	link.Stopped = row["Replica_IO_Running"] == "No" || row["Replica_SQL_Running"] == "No"
 	switch fault := cmp.Or(row["Last_SQL_Error"], row["Last_IO_Error"]); {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
-	"github.com/binweave/binweave/internal/sqlsession"
+	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 const (
@@ -142,7 +142,7 @@ func (l *link) configure(settings string) error {
 	if l.ready && settings == l.settings {
 		return nil
 	}
-	statements := append(sqlsession.Settings{LockWait: schemaTimeout}.SQL(),
+	statements := append(conn.Settings{LockWait: schemaTimeout}.SQL(),
 		"ROLLBACK", // init_connect may have begun a transaction
 		// These are the values that the server reports to its clients.
 		"SET time_zone = DEFAULT, group_concat_max_len = 1024",

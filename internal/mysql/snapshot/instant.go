@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 // An instant is a consistent snapshot in each of the parts' sessions, all at one known point of the binlogs.
@@ -178,7 +178,7 @@ type activity struct {
 }
 
 // mustBeCalm passes if no table is open, or if all that have one open are statements of less than some age.
-func (a *activity) mustBeCalm(s *cluster.Session, maxAge time.Duration) error {
+func (a *activity) mustBeCalm(s *conn.Session, maxAge time.Duration) error {
 	threads, err := s.Rows("SHOW FULL PROCESSLIST")
 	if err != nil {
 		return err
@@ -196,7 +196,7 @@ func (a *activity) mustBeCalm(s *cluster.Session, maxAge time.Duration) error {
 		}
 	}
 	a.held = held
-	thread, age := a.statements.oldest(threads, func(thread cluster.Row) bool { return usesTables.MatchString(thread["Info"]) })
+	thread, age := a.statements.oldest(threads, func(thread conn.Row) bool { return usesTables.MatchString(thread["Info"]) })
 	if thread != nil && age > maxAge {
 		return fmt.Errorf("%w on %s, in thread %s, for %s s so far", errLongStatement, s, thread["Id"], thread["Time"])
 	}
@@ -213,7 +213,7 @@ func (a *activity) mustBeCalm(s *cluster.Session, maxAge time.Duration) error {
 type threadAges map[[2]string]time.Time
 
 // oldest takes a new look at some of the threads.
-func (ages *threadAges) oldest(threads []cluster.Row, counts func(cluster.Row) bool) (oldest cluster.Row, age time.Duration) {
+func (ages *threadAges) oldest(threads []conn.Row, counts func(conn.Row) bool) (oldest conn.Row, age time.Duration) {
 	now, seen := time.Now(), threadAges{}
 	for _, thread := range threads {
 		if !counts(thread) {

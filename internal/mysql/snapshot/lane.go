@@ -9,10 +9,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/mysql/table"
-	"github.com/binweave/binweave/internal/sqlsession"
-	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 const (
@@ -23,12 +22,12 @@ const (
 
 // lane answers one request of a view at a time, with a session on each of its nodes.
 type lane struct {
-	*frozen
-	on []*cluster.Session
+	*Holder
+	on []*conn.Session
 }
 
 // within runs read while a node's table is locked against DDL, and is defined as at the instant.
-func (l *lane) within(name seqevent.Unit, node int, read func(*cluster.Session, *table.Table) error) error {
+func (l *lane) within(name sqltext.Object, node int, read func(*conn.Session, *table.Table) error) error {
 	given := l.tables[name]
 	if node < 0 || node >= len(given) || given[node] == nil {
 		return fmt.Errorf("the snapshot has no table %.200q", name.String())
@@ -48,17 +47,17 @@ func (l *lane) within(name seqevent.Unit, node int, read func(*cluster.Session, 
 	if err == nil {
 		err = read(s, shape.(*table.Table))
 	}
-	if passes(err) && !errors.Is(err, errChanged) {
-		return fmt.Errorf("%s %w (%w)", o, errChanged, err)
+	if Retryable(err) && !errors.Is(err, ErrChanged) {
+		return fmt.Errorf("%s %w (%w)", o, ErrChanged, err)
 	} else if err != nil {
 		return err
 	}
 	return release(s)
 }
 
-func (l *lane) describe(name seqevent.Unit) (shape *table.Table, err error) {
+func (l *lane) describe(name sqltext.Object) (shape *table.Table, err error) {
 	node := slices.IndexFunc(l.tables[name], func(o *object) bool { return o != nil })
-	err = l.within(name, node, func(_ *cluster.Session, t *table.Table) error {
+	err = l.within(name, node, func(_ *conn.Session, t *table.Table) error {
 		shape = t
 		return nil
 	})
@@ -77,12 +76,12 @@ func (l *lane) bound(q Query) (table.Cells, error) {
 		if o == nil {
 			continue
 		}
-		err := l.within(q.Table, node, func(s *cluster.Session, t *table.Table) error {
+		err := l.within(q.Table, node, func(s *conn.Session, t *table.Table) error {
 			where, err := between(t, q.Range)
 			if err != nil || t.Key == nil {
 				return err
 			}
-			keys := table.Table{Unit: t.Unit}
+			keys := table.Table{Object: t.Object}
 			for n, i := range t.Key {
 				keys.Columns, keys.Key = append(keys.Columns, t.Columns[i]), append(keys.Key, n)
 			}
@@ -103,18 +102,18 @@ func (l *lane) bound(q Query) (table.Cells, error) {
 }
 
 func (l *lane) rows(q Query, emit func([]byte) error) error {
-	return l.within(q.Table, q.Node, func(s *cluster.Session, t *table.Table) (err error) {
+	return l.within(q.Table, q.Node, func(s *conn.Session, t *table.Table) (err error) {
 		o := l.tables[q.Table][q.Node]
 		volatile := o.volatile()
-		if volatile && !l.unlocked && !slices.Contains(l.opts.Lock, q.Table) {
+		if volatile && !l.Unlocked && !slices.Contains(l.opts.Lock, q.Table) {
 			return fmt.Errorf("table %s keeps no earlier state, and the view has not locked it", q.Table)
 		}
 		// A virtual column is computed as it is read, and must come out as it does for the server's other clients.
 		if slices.ContainsFunc(t.Details, table.Detail.Virtual) && table.DependsOnSession(o.create) {
-			if err := s.Exec(sqlsession.ServerDefaults); err != nil {
+			if err := s.Exec(conn.ServerDefaults); err != nil {
 				return err
 			}
-			defer func() { err = cmp.Or(err, s.Exec(sqlsession.EndServerDefaults)) }()
+			defer func() { err = cmp.Or(err, s.Exec(conn.EndServerDefaults)) }()
 			t = t.InAnyZone()
 		}
 		query, err := q.sql(t)
@@ -150,12 +149,12 @@ func (l *lane) rows(q Query, emit func([]byte) error) error {
 // mustHaveStoodStill fails if a volatile table may have been written to since the instant.
 func (l *lane) mustHaveStoodStill(q Query) error {
 	p, o := l.parts[q.Node], l.tables[q.Table][q.Node]
-	if !l.unlocked {
+	if !l.Unlocked {
 		return p.locks.exec("DO 0") // fails if the lock has been lost
 	}
 	now, err := l.on[q.Node].Executed()
 	if err == nil && !p.executed.ContainsSet(now) {
-		return fmt.Errorf("%s is %s, which keeps no earlier state; convert it to InnoDB or stop all writes, since %s %w", o, o.engine, p, errChanged)
+		return fmt.Errorf("%s is %s, which keeps no earlier state; convert it to InnoDB or stop all writes, since %s %w", o, o.engine, p, ErrChanged)
 	}
 	return err
 }
@@ -166,7 +165,7 @@ func (q Query) sql(t *table.Table) (string, error) {
 		if scalar.Column < 0 || scalar.Column >= len(t.Columns) {
 			return "", fmt.Errorf("table %s has no column %d", q.Table, scalar.Column)
 		}
-		fmt.Fprintf(&types, "IFNULL(JSON_TYPE(JSON_EXTRACT(%s, %s)), ''), ", cluster.Name(t.Columns[scalar.Column].Name), cluster.Quote(scalar.Path))
+		fmt.Fprintf(&types, "IFNULL(JSON_TYPE(JSON_EXTRACT(%s, %s)), ''), ", sqltext.QuoteName(t.Columns[scalar.Column].Name), sqltext.Quote(scalar.Path))
 	}
 	where, err := between(t, q.Range)
 	query := t.Query(func(i int, c table.Column) string {

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/mysql/table"
-	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // SHOW CREATE TABLE prints ? for what utf8mb3 cannot hold, such as an emoji or
@@ -28,8 +28,8 @@ var (
 )
 
 // restoreLiterals returns a table's definition in full. The session must have no transaction.
-func restoreLiterals(s *cluster.Session, o *object) (create string, err error) {
-	t, err := table.DescribeAll(s, seqevent.Unit{DB: o.db, Table: o.name})
+func restoreLiterals(s *conn.Session, o *object) (create string, err error) {
+	t, err := table.DescribeAll(s, sqltext.Object{DB: o.db, Table: o.name})
 	if create = o.create; err == nil && s.Version >= 80000 {
 		create, err = withExpressions(s, o)
 	}
@@ -37,7 +37,7 @@ func restoreLiterals(s *cluster.Session, o *object) (create string, err error) {
 		return "", err
 	}
 	for _, c := range t.Columns {
-		start := "\n  " + cluster.Name(c.Name) + " "
+		start := "\n  " + sqltext.QuoteName(c.Name) + " "
 		before, rest, found := strings.Cut(create, start)
 		line, after, _ := strings.Cut(rest, "\n")
 		if !found || !slices.Contains(widerThanUTF8MB3, c.Charset) {
@@ -68,7 +68,7 @@ func restoreLiterals(s *cluster.Session, o *object) (create string, err error) {
 
 func asLiteral(value string) string {
 	if utf8.ValidString(value) {
-		return cluster.Quote(value)
+		return sqltext.Quote(value)
 	}
 	return fmt.Sprintf("x'%x'", value)
 }
@@ -76,7 +76,7 @@ func asLiteral(value string) string {
 var unescape = strings.NewReplacer(`\\`, `\`, `\'`, `'`, `\0`, "\x00", `\n`, "\n", `\r`, "\r", `\Z`, "\x1a")
 
 // withExpressions reads a definition unconverted, which keeps the literals of generated columns and checks.
-func withExpressions(s *cluster.Session, o *object) (string, error) {
+func withExpressions(s *conn.Session, o *object) (string, error) {
 	if err := s.Exec("SET character_set_results = binary"); err != nil {
 		return "", err
 	}
@@ -92,7 +92,7 @@ func withExpressions(s *cluster.Session, o *object) (string, error) {
 }
 
 // readBack stores rows in a column like this one and lists their literals, since only values are printed in full.
-func readBack(s *cluster.Session, o *object, c table.Column, rows []string) (string, error) {
+func readBack(s *conn.Session, o *object, c table.Column, rows []string) (string, error) {
 	needs, statements := []string{"CREATE TEMPORARY TABLES"}, []string(nil)
 	if s.Version < 80000 { // it logs the end of a temporary table in any format
 		needs, statements = append(needs, "SUPER"), []string{"SET sql_log_bin = 0"}
@@ -100,8 +100,8 @@ func readBack(s *cluster.Session, o *object, c table.Column, rows []string) (str
 	if err := require(s, needs...); err != nil {
 		return "", fmt.Errorf("a ? in the definition of column %s may stand for any emoji, and to find out which, %w", c.Name, err)
 	}
-	scratch := cluster.Name(o.db, "binweave literals")
-	if err := s.Exec(append(statements, "CREATE TEMPORARY TABLE "+scratch+" ENGINE=InnoDB SELECT "+cluster.Name(c.Name)+" AS v FROM "+o.sqlName()+" LIMIT 0",
+	scratch := sqltext.QuoteName(o.db, "binweave literals")
+	if err := s.Exec(append(statements, "CREATE TEMPORARY TABLE "+scratch+" ENGINE=InnoDB SELECT "+sqltext.QuoteName(c.Name)+" AS v FROM "+o.sqlName()+" LIMIT 0",
 		"INSERT INTO "+scratch+" (v) VALUES "+strings.Join(rows, ", "))...); err != nil {
 		return "", err
 	}

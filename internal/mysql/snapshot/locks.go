@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/pause"
-	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // A view holds two kinds of lock. The one on a volatile table stops writes for as long as the view lasts.
@@ -26,13 +26,13 @@ var errGaveWay = errors.New("the snapshot has let go of it")
 // locks is those that a view holds on one node.
 type locks struct {
 	// locker holds the lock on the volatile tables, and is nil if none are to be locked.
-	locker   *cluster.Session
+	locker   *conn.Session
 	lockerMu sync.Mutex
 
 	mu       sync.Mutex
 	volatile []string
 	// reading has the table of each session that is in a query.
-	reading map[*cluster.Session]read
+	reading map[*conn.Session]read
 }
 
 type read struct {
@@ -44,7 +44,7 @@ type read struct {
 func (p *part) lockVolatile() error {
 	var names, clauses []string
 	for _, o := range p.schema.objects {
-		if o.volatile() && slices.Contains(p.wanted, seqevent.Unit{DB: o.db, Table: o.name}) {
+		if o.volatile() && slices.Contains(p.wanted, sqltext.Object{DB: o.db, Table: o.name}) {
 			names, clauses = append(names, o.String()), append(clauses, o.sqlName()+" READ")
 		}
 	}
@@ -77,11 +77,11 @@ func (l *locks) exec(statement string) error {
 }
 
 // noteRead returns the function to call once the session has released the table.
-func (l *locks) noteRead(s *cluster.Session, table *object) (done func()) {
+func (l *locks) noteRead(s *conn.Session, table *object) (done func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.reading == nil {
-		l.reading = map[*cluster.Session]read{}
+		l.reading = map[*conn.Session]read{}
 	}
 	l.reading[s] = read{table, time.Now()}
 	return func() {
@@ -105,7 +105,7 @@ func (l *locks) held() (volatile []string, reading []*object) {
 
 // watchWaiters returns errGaveWay when the view must end, and otherwise runs until ctx does.
 func (p *part) watchWaiters(ctx context.Context) error {
-	var watcher *cluster.Session
+	var watcher *conn.Session
 	var waiters threadAges
 	for pause.For(ctx, checkEvery) {
 		volatile, reading := p.locks.held()
@@ -125,7 +125,7 @@ func (p *part) watchWaiters(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		thread, waited := waiters.oldest(threads, func(thread cluster.Row) bool { return blockedBy(thread, volatile, reading) != "" })
+		thread, waited := waiters.oldest(threads, func(thread conn.Row) bool { return blockedBy(thread, volatile, reading) != "" })
 		if waited >= maxWait {
 			return fmt.Errorf("thread %s on %s waits for %s, so %w; if that keeps happening to a table without a key or outside InnoDB, "+
 				"give it a key and convert it, or stop its writes for the copy", thread["Id"], p, blockedBy(thread, volatile, reading), errGaveWay)
@@ -136,7 +136,7 @@ func (p *part) watchWaiters(ctx context.Context) error {
 
 // blockedBy names the tables of the view that a thread may be waiting for. DDL names its table or its database.
 // A write to a volatile table may come by way of a trigger, a view or a replica's applier.
-func blockedBy(thread cluster.Row, volatile []string, reading []*object) string {
+func blockedBy(thread conn.Row, volatile []string, reading []*object) string {
 	if state := thread["State"]; state != "Waiting for table metadata lock" && state != "Waiting for table level lock" && state != "Waiting for table flush" {
 		return ""
 	}

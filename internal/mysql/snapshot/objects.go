@@ -13,10 +13,10 @@ func union(parts []*part) (objects []*object, err error) {
 		for _, o := range p.schema.objects {
 			key := [3]string{o.kind, o.db, o.name}
 			switch earlier := first[key]; {
-			case o.kind != kindDatabase && !p.gives(o.db, o.table):
+			case o.kind != KindDatabase && !p.gives(o.db, o.table):
 			case earlier == nil:
 				first[key], objects = o, append(objects, o)
-			case o.kind == kindTable && earlier.shape() != o.shape():
+			case o.kind == KindTable && earlier.shape() != o.shape():
 				return nil, fmt.Errorf("%s has no owner, and is defined differently on %s than on another node; make them alike", o, p)
 			}
 		}
@@ -28,7 +28,7 @@ func union(parts []*part) (objects []*object, err error) {
 // byDependency moves each view behind those that it names. MySQL shows them with their database.
 func byDependency(objects []*object) (ordered []*object) {
 	placed := map[*object]bool{}
-	views := slices.DeleteFunc(slices.Clone(objects), func(o *object) bool { return o.kind != kindView })
+	views := slices.DeleteFunc(slices.Clone(objects), func(o *object) bool { return o.kind != KindView })
 	var place func(*object)
 	place = func(o *object) {
 		if placed[o] {
@@ -36,7 +36,7 @@ func byDependency(objects []*object) (ordered []*object) {
 		}
 		placed[o] = true
 		for _, view := range views {
-			if o.kind == kindView && strings.Contains(o.create, view.sqlName()) {
+			if o.kind == KindView && strings.Contains(o.create, view.sqlName()) {
 				place(view)
 			}
 		}

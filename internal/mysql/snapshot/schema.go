@@ -9,21 +9,21 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/binweave/binweave/server/cluster"
-	"github.com/binweave/binweave/server/cluster/fence"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // The kinds of object.
 const (
-	kindDatabase = "DATABASE"
-	kindTable    = "TABLE"
-	kindView     = "VIEW"
-	kindTrigger  = "TRIGGER"
-	kindEvent    = "EVENT"
+	KindDatabase = "DATABASE"
+	KindTable    = "TABLE"
+	KindView     = "VIEW"
+	KindTrigger  = "TRIGGER"
+	KindEvent    = "EVENT"
 )
 
 // kinds is in the order of creation. Triggers follow the rows, which must not fire them.
-var kinds = []string{kindDatabase, kindTable, "FUNCTION", "PROCEDURE", kindView, kindTrigger, kindEvent}
+var kinds = []string{KindDatabase, KindTable, "FUNCTION", "PROCEDURE", KindView, KindTrigger, KindEvent}
 
 // object is anything that has a CREATE statement.
 type object struct {
@@ -41,15 +41,15 @@ type object struct {
 }
 
 func (o *object) settings() string {
-	if o.kind == kindDatabase || o.kind == kindTable {
+	if o.kind == KindDatabase || o.kind == KindTable {
 		return ""
 	}
-	return fmt.Sprintf("collation_connection = %s, sql_mode = %s, time_zone = %s", cluster.Quote(o.collation), cluster.Quote(o.sqlMode), cluster.Quote(o.timeZone))
+	return fmt.Sprintf("collation_connection = %s, sql_mode = %s, time_zone = %s", sqltext.Quote(o.collation), sqltext.Quote(o.sqlMode), sqltext.Quote(o.timeZone))
 }
 
 // hasRows reports a table whose rows are its own.
 func (o *object) hasRows() bool {
-	return o.kind == kindTable && !slices.Contains([]string{"BLACKHOLE", "MRG_MYISAM", "FEDERATED"}, strings.ToUpper(o.engine))
+	return o.kind == KindTable && !slices.Contains([]string{"BLACKHOLE", "MRG_MYISAM", "FEDERATED"}, strings.ToUpper(o.engine))
 }
 
 // volatile reports a table that keeps no earlier state.
@@ -60,10 +60,10 @@ func (o *object) String() string {
 }
 
 func (o *object) sqlName() string {
-	if o.kind == kindDatabase {
-		return cluster.Name(o.db)
+	if o.kind == KindDatabase {
+		return sqltext.QuoteName(o.db)
 	}
-	return cluster.Name(o.db, o.name)
+	return sqltext.QuoteName(o.db, o.name)
 }
 
 // schema is a node's objects, in an order in which they can be created, but for views on views.
@@ -85,11 +85,11 @@ var listings = [][2]string{
 }
 
 // readSchema leaves out some databases.
-func readSchema(s *cluster.Session, without []string) (*schema, error) {
+func readSchema(s *conn.Session, without []string) (*schema, error) {
 	var all []*object
 	list := "'mysql', 'sys', 'information_schema', 'performance_schema'"
 	for _, db := range without {
-		list += ", " + cluster.Quote(db)
+		list += ", " + sqltext.Quote(db)
 	}
 	for _, listing := range listings {
 		rows, err := s.Rows(listing[0] + " WHERE CAST(" + listing[1] + " AS BINARY) NOT IN (" + list + ")")
@@ -100,14 +100,14 @@ func readSchema(s *cluster.Session, without []string) (*schema, error) {
 			o := &object{kind: r["kind"], db: r["db"], name: r["name"], table: r["tbl"], engine: r["engine"]}
 			o.n, _ = strconv.ParseInt(r["n"], 10, 64) // NULL is as 0
 			o.rowSize, _ = strconv.ParseInt(r["size"], 10, 64)
-			o.broken = o.kind == kindView && strings.Contains(r["comment"], "references invalid")
-			if cluster.IsUsers(o.db) && (o.kind != kindTrigger || !strings.HasPrefix(o.name, fence.TriggerPrefix)) {
+			o.broken = o.kind == KindView && strings.Contains(r["comment"], "references invalid")
+			if sqltext.IsUserDatabase(o.db) && (o.kind != KindTrigger || !strings.HasPrefix(o.name, sqltext.FenceTriggerPrefix)) {
 				all = append(all, o)
 			}
 		}
 	}
 	slices.SortFunc(all, func(a, b *object) int {
-		if a.kind == kindTrigger && b.kind == kindTrigger && a.db == b.db { // they fire in the order of their creation
+		if a.kind == KindTrigger && b.kind == KindTrigger && a.db == b.db { // they fire in the order of their creation
 			return cmp.Or(cmp.Compare(a.n, b.n), cmp.Compare(a.name, b.name))
 		}
 		return cmp.Or(cmp.Compare(slices.Index(kinds, a.kind), slices.Index(kinds, b.kind)), cmp.Compare(a.db, b.db), cmp.Compare(a.name, b.name))
@@ -122,7 +122,7 @@ func readSchema(s *cluster.Session, without []string) (*schema, error) {
 }
 
 // tableIDs maps InnoDB's names of tables and partitions to what is stored under them.
-func tableIDs(s *cluster.Session) (map[string]string, error) {
+func tableIDs(s *conn.Session) (map[string]string, error) {
 	ids, list := map[string]string{}, "innodb_tables"
 	if s.Version < 80000 {
 		list = "innodb_sys_tables"
@@ -135,7 +135,7 @@ func tableIDs(s *cluster.Session) (map[string]string, error) {
 
 // mustBeInPlace looks for a table that has taken another's name. InnoDB refuses
 // to read a table that is newer than the view, but reads an older one under any name.
-func (sch *schema) mustBeInPlace(s *cluster.Session) error {
+func (sch *schema) mustBeInPlace(s *conn.Session) error {
 	now, err := tableIDs(s)
 	old := map[string]bool{}
 	for _, id := range sch.ids {
@@ -143,7 +143,7 @@ func (sch *schema) mustBeInPlace(s *cluster.Session) error {
 	}
 	for name, id := range now {
 		if was := sch.ids[name]; was != "" && was != id && old[id] {
-			return fmt.Errorf("table %s %w", name, errChanged)
+			return fmt.Errorf("table %s %w", name, ErrChanged)
 		}
 	}
 	return err
@@ -156,7 +156,7 @@ var (
 )
 
 // read fills in the definition.
-func (o *object) read(s *cluster.Session) error {
+func (o *object) read(s *conn.Session) error {
 	if o.broken {
 		return nil
 	}
@@ -166,9 +166,9 @@ func (o *object) read(s *cluster.Session) error {
 	}
 	o.create = cmp.Or(r["SQL Original Statement"], r["Create "+o.kind[:1]+strings.ToLower(o.kind[1:])])
 	switch o.kind {
-	case kindDatabase:
+	case KindDatabase:
 		o.create = readOnlyNote.ReplaceAllString(o.create, "")
-	case kindTable:
+	case KindTable:
 	default:
 		o.collation, o.sqlMode, o.timeZone = r["collation_connection"], r["sql_mode"], cmp.Or(r["time_zone"], "+00:00")
 	}
@@ -178,9 +178,9 @@ func (o *object) read(s *cluster.Session) error {
 	return nil
 }
 
-// disabled is the definition for a copy, in which an event does not run: its writes come through the log.
-func (d *Definition) disabled() string {
-	if at := eventStatus.FindStringSubmatchIndex(d.SQL); at != nil && d.Kind == kindEvent {
+// Disabled is the definition for a copy, in which an event does not run: its writes come through the log.
+func (d *Definition) Disabled() string {
+	if at := eventStatus.FindStringSubmatchIndex(d.SQL); at != nil && d.Kind == KindEvent {
 		return d.SQL[:at[2]] + "DISABLE" + d.SQL[at[3]:]
 	}
 	return d.SQL
@@ -192,11 +192,11 @@ func (o *object) shape() string { return withoutCounter(o.create) }
 func withoutCounter(create string) string { return autoIncrement.ReplaceAllString(create, "$1") }
 
 // mustStand fails if the definition is no longer the same.
-func (o *object) mustStand(s *cluster.Session) error {
+func (o *object) mustStand(s *conn.Session) error {
 	now := *o
 	err := now.read(s)
 	if err == nil && now.shape() != o.shape() {
-		return fmt.Errorf("%s %w", o, errChanged)
+		return fmt.Errorf("%s %w", o, ErrChanged)
 	}
 	return err
 }
@@ -204,11 +204,11 @@ func (o *object) mustStand(s *cluster.Session) error {
 func (sch *schema) mustEqual(after *schema) error {
 	for i, o := range after.objects {
 		if i >= len(sch.objects) || sch.objects[i].String() != o.String() || sch.objects[i].shape() != o.shape() {
-			return fmt.Errorf("%s %w", o, errChanged)
+			return fmt.Errorf("%s %w", o, ErrChanged)
 		}
 	}
 	if extra := sch.objects[min(len(after.objects), len(sch.objects)):]; len(extra) > 0 {
-		return fmt.Errorf("%s %w", extra[0], errChanged)
+		return fmt.Errorf("%s %w", extra[0], ErrChanged)
 	}
 	sch.objects = after.objects // their counters are no lower than any row's
 	return nil

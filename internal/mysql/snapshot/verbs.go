@@ -11,17 +11,16 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/internal/pause"
-	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // The verbs of a view. None takes SQL. The first goes on for as long as the
 // view lasts, and gives the secret id by which other connections reach it.
 var (
 	openVerb     = control.Verb[ViewOptions, opening]{Name: "view open"}
-	describeVerb = control.Verb[inView[seqevent.Unit], *table.Table]{Name: "view describe"}
+	describeVerb = control.Verb[inView[sqltext.Object], *table.Table]{Name: "view describe"}
 	boundVerb    = control.Verb[inView[Query], table.Cells]{Name: "view bound"}
 	placeVerb    = control.Verb[inView[placing], []int]{Name: "view place"}
 )
@@ -57,25 +56,25 @@ type placing struct {
 // refusal is a fault that only a change of an account mends.
 type refusal struct{ error }
 
-// Handle answers OpenWeave, for the users that allow passes.
-func Handle(m control.Mux, c *cluster.Cluster, allow func(context.Context) error) {
-	handle(m, func(ctx context.Context, f *frozen) error {
+// Handle answers OpenWeave with views of a source, for the users that allow passes.
+func Handle(m control.Mux, source Source, allow func(context.Context) error) {
+	handle(m, func(ctx context.Context, f *Holder) (err error) {
 		if err := allow(ctx); err != nil {
 			return refusal{err}
 		}
-		_, err := f.ofCluster(ctx, c, Request{})
+		f.instant, err = source(ctx, f)
 		return err
 	})
 }
 
 // views is those that are open, by id.
 type views struct {
-	take  func(context.Context, *frozen) error
+	take  func(context.Context, *Holder) error
 	seats chan struct{}
 	open  sync.Map
 }
 
-func handle(m control.Mux, take func(context.Context, *frozen) error) {
+func handle(m control.Mux, take func(context.Context, *Holder) error) {
 	vs := &views{take: take, seats: make(chan struct{}, maxViews)}
 	openVerb.Handle(m, vs.hold)
 	answer(m, vs, describeVerb, (*lane).describe)
@@ -102,7 +101,7 @@ func answer[A, R any](m control.Mux, vs *views, verb control.Verb[inView[A], R],
 
 func (vs *views) use(ctx context.Context, id string, run func(*lane) error) error {
 	found, _ := vs.open.Load(id)
-	f, ok := found.(*frozen)
+	f, ok := found.(*Holder)
 	if !ok {
 		return errNoView
 	}
@@ -140,11 +139,11 @@ func (vs *views) hold(ctx context.Context, opts ViewOptions, emit func(opening) 
 		err := vs.attempt(ctx, opts, emit)
 		if r, refused := errors.AsType[refusal](err); refused {
 			return emit(opening{Refusal: r.Error()})
-		} else if !passes(err) && !errors.Is(err, errPrepared) {
+		} else if !Retryable(err) && !errors.Is(err, errPrepared) {
 			return err
 		}
 		// Each attempt may hold commits up for a second, so they get a turn.
-		if n == attempts || !pause.For(ctx, time.Duration(n*n)*20*time.Millisecond) {
+		if n == Attempts || !pause.For(ctx, time.Duration(n*n)*20*time.Millisecond) {
 			return fmt.Errorf("found no instant for the snapshot in %d attempts: %w; it needs a moment without DDL, long statements and prepared XA", n, err)
 		}
 	}
@@ -153,7 +152,7 @@ func (vs *views) hold(ctx context.Context, opts ViewOptions, emit func(opening) 
 func (vs *views) attempt(ctx context.Context, opts ViewOptions, emit func(opening) error) error {
 	sessions, cut := context.WithCancel(context.WithoutCancel(ctx))
 	opened := context.AfterFunc(ctx, cut)
-	f := &frozen{opts: opts, lanes: make(chan *lane, opts.Sessions)}
+	f := &Holder{opts: opts, lanes: make(chan *lane, opts.Sessions)}
 	f.life, f.end = context.WithCancelCause(ctx)
 	f.giveWay = func(cause error) {
 		f.end(cause)
@@ -180,7 +179,7 @@ func (vs *views) attempt(ctx context.Context, opts ViewOptions, emit func(openin
 	vs.open.Store(id, f)
 	defer func() {
 		f.end(errNoView)
-		vs.open.Store(id, &frozen{life: f.life}) // for a while, a request still learns why the view has ended
+		vs.open.Store(id, &Holder{life: f.life}) // for a while, a request still learns why the view has ended
 		time.AfterFunc(time.Minute, func() { vs.open.Delete(id) })
 	}()
 	if err := emit(opening{ID: id, Instant: f.instant}); err != nil {

@@ -11,9 +11,9 @@ import (
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/internal/panics"
-	"github.com/binweave/binweave/seqevent"
 )
 
 // MaxSessions is the most that a view may have on a node.
@@ -26,7 +26,7 @@ type ViewOptions struct {
 	// Without lists databases to leave out. Their DDL then does not hold the view up.
 	Without []string `json:"without,omitempty"`
 	// Lock lists the volatile tables to read. Writes to them wait, until the view ends for their sake.
-	Lock []seqevent.Unit `json:"lock,omitempty"`
+	Lock []sqltext.Object `json:"lock,omitempty"`
 }
 
 // Instant is where a view stands in the log.
@@ -60,9 +60,9 @@ type Definition struct {
 
 // Range is a table's rows after one key, up to and with another.
 type Range struct {
-	Table seqevent.Unit `json:"table"`
-	After table.Cells   `json:"after,omitempty"`
-	Last  table.Cells   `json:"last,omitempty"`
+	Table sqltext.Object `json:"table"`
+	After table.Cells    `json:"after,omitempty"`
+	Last  table.Cells    `json:"last,omitempty"`
 }
 
 // Query asks for one node's rows of a range, always in the same order.
@@ -101,19 +101,27 @@ type View struct {
 }
 
 // OpenServer returns a view of a MySQL server.
-func OpenServer(ctx context.Context, server config.Channel, opts ViewOptions) (*View, error) {
-	return openHere(ctx, opts, func(ctx context.Context, f *frozen) error { return f.ofServer(ctx, server) })
+func OpenServer(ctx context.Context, server config.Endpoint, opts ViewOptions) (*View, error) {
+	return openHere(ctx, opts, func(ctx context.Context, f *Holder) error { return f.ofServer(ctx, server) })
+}
+
+// Open returns a view of a source.
+func Open(ctx context.Context, source Source, opts ViewOptions) (*View, error) {
+	return openHere(ctx, opts, func(ctx context.Context, f *Holder) (err error) {
+		f.instant, err = source(ctx, f)
+		return err
+	})
 }
 
 // openHere returns a view whose sessions this process holds.
-func openHere(ctx context.Context, opts ViewOptions, take func(context.Context, *frozen) error) (*View, error) {
+func openHere(ctx context.Context, opts ViewOptions, take func(context.Context, *Holder) error) (*View, error) {
 	verbs := control.Mux{}
 	handle(verbs, take)
 	return open(ctx, opts, func(context.Context) (control.Caller, error) { return verbs, nil })
 }
 
 // OpenWeave returns a view of the nodes behind a binweave server.
-func OpenWeave(ctx context.Context, server config.Channel, opts ViewOptions) (*View, error) {
+func OpenWeave(ctx context.Context, server config.Endpoint, opts ViewOptions) (*View, error) {
 	return open(ctx, opts, func(ctx context.Context) (control.Caller, error) { return control.Connect(ctx, server) })
 }
 
@@ -174,12 +182,12 @@ func ask[A, R any](ctx context.Context, v *View, verb control.Verb[inView[A], R]
 }
 
 // Describe returns a table's shape, with its generated and invisible columns.
-func (v *View) Describe(ctx context.Context, name seqevent.Unit) (*table.Table, error) {
+func (v *View) Describe(ctx context.Context, name sqltext.Object) (*table.Table, error) {
 	return ask(ctx, v, describeVerb, name)
 }
 
 // Bound returns the key up to which no node has more than so many rows after another, or nil if that is the end.
-func (v *View) Bound(ctx context.Context, name seqevent.Unit, after table.Cells, rows int64) (table.Cells, error) {
+func (v *View) Bound(ctx context.Context, name sqltext.Object, after table.Cells, rows int64) (table.Cells, error) {
 	return ask(ctx, v, boundVerb, Query{Range: Range{Table: name, After: after}, Limit: rows})
 }
 

@@ -21,18 +21,6 @@ import (
 	"github.com/pingcap/tidb/pkg/parser"
 )
 
-// Object is a table or a view. An empty Table means the database itself, or a
-// routine, an event or a trigger known only by its name in that database.
-type Object struct{ DB, Table string }
-
-// String returns "db" or "db.table", without quotes.
-func (o Object) String() string {
-	if o.Table == "" {
-		return o.DB
-	}
-	return o.DB + "." + o.Table
-}
-
 // Kind says what a statement does to its objects.
 type Kind uint8
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 var (
@@ -48,7 +48,7 @@ func (t *Table) InAnyZone() *Table {
 // inUTC names the column. UNIX_TIMESTAMP of a TIMESTAMP is its stored value, so it is exact even in an hour that occurs twice.
 func (c Column) inUTC() string {
 	if !c.anyZone {
-		return cluster.Name(c.Name)
+		return sqltext.QuoteName(c.Name)
 	}
-	return fmt.Sprintf("IF(UNIX_TIMESTAMP(%s) > 0, CAST(CAST('1970-01-01' AS DATETIME) + INTERVAL UNIX_TIMESTAMP(%[1]s) SECOND AS CHAR), CAST(%[1]s AS CHAR))", cluster.Name(c.Name))
+	return fmt.Sprintf("IF(UNIX_TIMESTAMP(%s) > 0, CAST(CAST('1970-01-01' AS DATETIME) + INTERVAL UNIX_TIMESTAMP(%[1]s) SECOND AS CHAR), CAST(%[1]s AS CHAR))", sqltext.QuoteName(c.Name))
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // Column is what tells how to read and write a value.
@@ -33,7 +33,7 @@ func (c Column) String() string {
 
 // Table is a table's shape.
 type Table struct {
-	seqevent.Unit
+	sqltext.Object
 	Columns []Column
 	// Key indexes the columns that identify a row, and is empty if none do.
 	Key []int
@@ -54,13 +54,13 @@ type Detail struct {
 func (d Detail) Virtual() bool { return strings.Contains(d.Extra, "VIRTUAL GENERATED") }
 
 // Describe reads a table's shape, without its virtual columns.
-func Describe(s *cluster.Session, u seqevent.Unit) (*Table, error) { return describe(s, u, false) }
+func Describe(s *conn.Session, u sqltext.Object) (*Table, error) { return describe(s, u, false) }
 
 // DescribeAll is Describe with them.
-func DescribeAll(s *cluster.Session, u seqevent.Unit) (*Table, error) { return describe(s, u, true) }
+func DescribeAll(s *conn.Session, u sqltext.Object) (*Table, error) { return describe(s, u, true) }
 
-func describe(s *cluster.Session, u seqevent.Unit, all bool) (*Table, error) {
-	t := &Table{Unit: u}
+func describe(s *conn.Session, u sqltext.Object, all bool) (*Table, error) {
+	t := &Table{Object: u}
 	columns, err := s.Rows("SHOW FULL COLUMNS FROM " + t.SQLName())
 	if err != nil {
 		return nil, err
@@ -95,7 +95,7 @@ func describe(s *cluster.Session, u seqevent.Unit, all bool) (*Table, error) {
 }
 
 // SQLName is the table's quoted name.
-func (t *Table) SQLName() string { return cluster.Name(t.DB, t.Table) }
+func (t *Table) SQLName() string { return sqltext.QuoteName(t.DB, t.Table) }
 
 var (
 	numbers = []string{"tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "float", "double", "year", "enum", "set", "bit"}
@@ -106,16 +106,16 @@ var (
 func (c Column) Select() string {
 	switch c.Type {
 	case "float", "double": // with all digits, and the sign of zero
-		return cluster.Name(c.Name) + " * 1e0"
+		return sqltext.QuoteName(c.Name) + " * 1e0"
 	case "enum", "set", "bit": // these sort by number, and two members may be spelled alike
-		return "CAST(" + cluster.Name(c.Name) + " AS UNSIGNED)"
+		return "CAST(" + sqltext.QuoteName(c.Name) + " AS UNSIGNED)"
 	}
 	return c.inUTC()
 }
 
 // Stream is Session.Stream with text as it is stored. Not every character survives the
 // way to UTF-8 and back, and CAST AS BINARY gives NULL for more than max_allowed_packet.
-func Stream(s *cluster.Session, query string, each func([][]byte) error) error {
+func Stream(s *conn.Session, query string, each func([][]byte) error) error {
 	if err := s.Exec("SET character_set_results = NULL"); err != nil {
 		return err
 	}
@@ -187,7 +187,7 @@ func (t *Table) Query(expression func(i int, c Column) string, where string) str
 		list = append(list, expression(i, c))
 	}
 	for _, i := range t.Key {
-		order = append(order, cluster.Name(t.Columns[i].Name))
+		order = append(order, sqltext.QuoteName(t.Columns[i].Name))
 	}
 	return fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s", cmp.Or(strings.Join(list, ", "), "1"), t.SQLName(), where, cmp.Or(strings.Join(order, ", "), "NULL"))
 }

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/store"
 	"github.com/binweave/binweave/moray/internal/transform"
 )

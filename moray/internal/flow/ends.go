@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/remote"
 	"github.com/binweave/binweave/moray/internal/route"
 	"github.com/binweave/binweave/moray/internal/sink/kafkasink"
@@ -75,7 +75,7 @@ func (f *Flow) newSink(cfg config.Flow, conflict func(change.Conflict) error) ch
 }
 
 func (f *Flow) newTarget(cfg config.Flow, s config.Sink, conflict func(change.Conflict) error) change.Sink {
-	selections := map[bool]pattern.Selection{false: pattern.Select(cfg, false), true: pattern.Select(cfg, true)}
+	selections := map[bool]pattern.Selection{false: pattern.Select(cfg.Include, cfg.Exclude, false), true: pattern.Select(cfg.Include, cfg.Exclude, true)}
 	reads := func(db, table string, foldsCase bool) bool {
 		return cfg.Source.Type == config.TypeMySQL && selections[foldsCase].Has(db, table) ||
 			slices.ContainsFunc(cfg.Source.Poll.Tables, func(t config.PolledTable) bool {

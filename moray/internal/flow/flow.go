@@ -19,11 +19,11 @@ import (
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/route"
 	"github.com/binweave/binweave/moray/internal/source/redissource"
 	"github.com/binweave/binweave/moray/internal/store"
@@ -82,7 +82,7 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 	values, gap := f.opts.Store, f.opts.WriteGap
 	orders.Skip = orders.SkipsFor("") // for a receiver, which has no checkpoint
 	if cfg.Progress == config.ProgressTarget {
-		values, gap = store.InMySQL(cfg.Sinks[0].MySQL), 0
+		values, gap = store.InMySQL(cfg.Sinks[0].MySQL.Endpoint()), 0
 		defer values.Close()
 	}
 	log := &conflictLog{folder: folder(f.opts.DataDir, cfg.Name), logged: f.meter.conflict}

@@ -9,9 +9,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
@@ -111,7 +112,7 @@ func (l *ledger) mustExplain(cfg config.Flow, held change.Held) error {
 	if l.copies {
 		remedy = "`binweave moray rewind` the flow to go on from now"
 	}
-	if l.last.Position != nil || held.Any.IsEmpty() || !cfg.Snapshot && cfg.Source.MySQL.Start != (config.Start{}) ||
+	if l.last.Position != nil || held.Any.IsEmpty() || !cfg.Snapshot && cfg.Source.MySQL.Start != (common.Start{}) ||
 		l.copies && (cfg.Source.Redis.Copy != config.CopyNever || !l.last.Rewound.IsZero()) {
 		return nil
 	}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/remote"
 )
 

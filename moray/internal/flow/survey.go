@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/source/mysqlsource"
 	"github.com/binweave/binweave/moray/internal/transform"
 )
@@ -42,7 +42,7 @@ func checkCascades(cfg config.Flow, c mysqlsource.Catalog, unread error, found *
 	if unread != nil {
 		found.Addf(change.LevelWarning, "cannot tell whether a carried table has a cascading or SET NULL foreign key (%v): %s", unread, harm)
 	}
-	selection := pattern.Select(cfg, c.FoldsCase)
+	selection := pattern.Select(cfg.Include, cfg.Exclude, c.FoldsCase)
 	for _, o := range c.Cascading {
 		if selection.Has(o.DB, o.Table) {
 			found.Addf(change.LevelWarning, "table %s has a cascading or SET NULL foreign key: %s", o, harm)
@@ -70,16 +70,16 @@ func checkTables(ctx context.Context, cfg config.Flow, found *change.Findings) e
 // checkNames warns of each pattern and column name that matches nothing.
 func checkNames(cfg config.Flow, c mysqlsource.Catalog, found *change.Findings) {
 	tables, kind := c.Columns, "table of the source"
-	look := func(key string, patterns []config.Pattern, columns ...string) {
+	look := func(key string, patterns []pattern.Pattern, columns ...string) {
 		var has []string
 		for _, p := range patterns {
-			before, one := len(has), pattern.Patterns{List: []config.Pattern{p}, FoldsCase: c.FoldsCase}
+			before, one := len(has), pattern.Patterns{List: []pattern.Pattern{p}, FoldsCase: c.FoldsCase}
 			for o, names := range tables {
 				if one.Match(o.DB, o.Table) {
 					has = append(has, names...)
 				}
 			}
-			if len(has) == before && p != (config.Pattern{DB: "*", Table: "*"}) {
+			if len(has) == before && p != (pattern.Pattern{DB: "*", Table: "*"}) {
 				found.Addf(change.LevelWarning, "%s: %s.%s matches no %s; a pattern is DB or DB.TABLE", key, p.DB, p.Table, kind)
 			}
 		}
@@ -91,7 +91,7 @@ func checkNames(cfg config.Flow, c mysqlsource.Catalog, found *change.Findings) 
 	}
 	look("include", cfg.Include)
 	look("exclude", cfg.Exclude)
-	selection := pattern.Select(cfg, c.FoldsCase)
+	selection := pattern.Select(cfg.Include, cfg.Exclude, c.FoldsCase)
 	tables, kind = maps.Clone(tables), "carried table"
 	maps.DeleteFunc(tables, func(o sqltext.Object, _ []string) bool { return !selection.Has(o.DB, o.Table) })
 	for _, x := range cfg.Filters {
@@ -101,7 +101,7 @@ func checkNames(cfg config.Flow, c mysqlsource.Catalog, found *change.Findings) 
 		kind = "carried table, unless the script makes one"
 	}
 	for _, x := range cfg.Renames {
-		look("rename", []config.Pattern{x.From})
+		look("rename", []pattern.Pattern{x.From})
 	}
 	renamed := map[sqltext.Object][]string{}
 	for o, names := range tables {

@@ -8,9 +8,11 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 func TestWarnsOfNamesThatMatchNothingAndOfCascades(t *testing.T) {
@@ -20,9 +22,9 @@ func TestWarnsOfNamesThatMatchNothingAndOfCascades(t *testing.T) {
 		"CREATE TABLE posts (u INT, FOREIGN KEY (u) REFERENCES users (id) ON UPDATE SET NULL)",
 		"CREATE TABLE private (u INT, FOREIGN KEY (u) REFERENCES users (id) ON DELETE CASCADE)",
 		"CREATE TABLE strict (u INT, FOREIGN KEY (u) REFERENCES users (id))")
-	tables := func(db, table string) []config.Pattern { return []config.Pattern{{DB: db, Table: table}} }
+	tables := func(db, table string) []pattern.Pattern { return []pattern.Pattern{{DB: db, Table: table}} }
 	cfg := config.DefaultFlow("f")
-	cfg.Source = config.Source{Type: config.TypeMySQL, MySQL: config.DefaultChannel("f")}
+	cfg.Source = config.Source{Type: config.TypeMySQL, MySQL: common.DefaultChannel("f")}
 	cfg.Source.MySQL.Host, cfg.Source.MySQL.Port, cfg.Source.MySQL.User = mysqltest.Host, server.Port, "root"
 	cfg.Include, cfg.Exclude = append(tables("shop", "*"), tables("shopp", "*")...), tables("shop", "private")
 	cfg.Filters = []config.Filter{{Tables: tables("users", "*"), SkipColumns: []string{"card"}}, {Tables: tables("shop", "users"), SkipColumns: []string{"CARD", "crad"}}}

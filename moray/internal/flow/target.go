@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/source/mysqlsource"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -38,7 +40,7 @@ func ownerKey(cfg config.Flow, sink config.Sink) string {
 
 func identityKey(cfg config.Flow) string { return "identity/" + cfg.Name }
 
-func showPatterns(list []config.Pattern) string {
+func showPatterns(list []pattern.Pattern) string {
 	var names []string
 	for _, p := range list {
 		names = append(names, p.DB+"."+p.Table)
@@ -74,7 +76,7 @@ func ownerIn(ctx context.Context, own store.Values, cfg config.Flow) (o owner, e
 // admit returns the owner that a target has, if any, and halts if that is another flow.
 func (o owner) admit(ctx context.Context, cfg config.Flow, sink config.Sink) (had owner, err error) {
 	target, key := sink.MySQL, ownerKey(cfg, sink)
-	values := store.InMySQL(target)
+	values := store.InMySQL(target.Endpoint())
 	defer values.Close()
 	data, err := values.Get(ctx, key)
 	if err != nil {
@@ -125,7 +127,7 @@ func (f *Flow) vetTargets(ctx context.Context, cfg config.Flow, fresh bool) (ado
 			err = f.opts.Store.Put(ctx, identityKey(cfg), store.Encode(ownerVersion, o.Store))
 		}
 		for i := 0; i < len(stale) && err == nil; i++ {
-			values := store.InMySQL(stale[i].MySQL)
+			values := store.InMySQL(stale[i].MySQL.Endpoint())
 			err = values.Put(ctx, ownerKey(cfg, stale[i]), store.Encode(ownerVersion, o))
 			values.Close()
 		}
@@ -138,11 +140,11 @@ func (f *Flow) vetTargets(ctx context.Context, cfg config.Flow, fresh bool) (ado
 
 // readsAll reports a flow that begins at the oldest binlog of a MySQL.
 func readsAll(cfg config.Flow) bool {
-	return cfg.Source.Type == config.TypeMySQL && !cfg.Snapshot && cfg.Source.MySQL.Start == (config.Start{})
+	return cfg.Source.Type == config.TypeMySQL && !cfg.Snapshot && cfg.Source.MySQL.Start == (common.Start{})
 }
 
 // mustNotRepeat is for a flow that is about to read all that its source has logged.
-func mustNotRepeat(k mysqlsource.Kinship, target config.Channel) error {
+func mustNotRepeat(k mysqlsource.Kinship, target common.Channel) error {
 	if k.Same || k.Logged.IsEmpty() {
 		return nil
 	}

@@ -11,7 +11,8 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // rounds makes each guess at a password cost something to whoever has seen the receiver's public key.
@@ -23,7 +24,7 @@ func secure(cfg config.Link, address string) (settings *tls.Config, err error) {
 		settings, err = fromPassword(cfg.Password, address != "")
 	} else {
 		host, _, _ := net.SplitHostPort(address) // the receiver has none
-		cfg.TLS.Mode = config.TLSVerifyIdentity
+		cfg.TLS.Mode = common.TLSVerifyIdentity
 		if settings, err = cfg.TLS.Client(host); err == nil {
 			settings.ClientAuth, settings.ClientCAs = tls.RequireAndVerifyClientCert, settings.RootCAs
 		}
@@ -36,7 +37,7 @@ func secure(cfg config.Link, address string) (settings *tls.Config, err error) {
 }
 
 // fromPassword derives a key for each end, so that each knows which one the other must show.
-func fromPassword(password config.Secret, sends bool) (*tls.Config, error) {
+func fromPassword(password common.Secret, sends bool) (*tls.Config, error) {
 	seeds, err := pbkdf2.Key(sha512.New, string(password), []byte(protocol), rounds, 2*ed25519.SeedSize)
 	if err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/store"
 )

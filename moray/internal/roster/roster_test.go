@@ -3,8 +3,9 @@ package roster
 import (
 	"testing"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -29,7 +30,7 @@ func TestASkipEndsWithItsFlowsSource(t *testing.T) {
 		host, ddl string
 		skips     bool
 	}{{"db1", config.DDLApply, true}, {"db1", config.DDLIgnore, true}, {"db2", config.DDLIgnore, false}} {
-		cfg := config.Flow{Name: "f", DDL: step.ddl, Source: config.Source{Type: config.TypeMySQL, MySQL: config.Channel{Host: step.host}}}
+		cfg := config.Flow{Name: "f", DDL: step.ddl, Source: config.Source{Type: config.TypeMySQL, MySQL: common.Channel{Host: step.host}}}
 		must(entry().Publish(t.Context(), s, "f", Define(cfg)))
 		if orders := entry().Orders; orders.SkipsFor("first").Contains(id) != step.skips || orders.SkipsFor("second").Contains(id) {
 			t.Errorf("after %+v the orders are %+v", step, orders)

@@ -15,10 +15,10 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // Target is a sink with the name by which routes know it.

@@ -6,15 +6,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/sink/sinktest"
 )
 
-var byID = []config.Route{{Tables: []config.Pattern{{DB: "conform", Table: "*"}}, To: []string{"even", "odd"}, Key: "ID", By: config.RouteModulo}}
+var byID = []config.Route{{Tables: []pattern.Pattern{{DB: "conform", Table: "*"}}, To: []string{"even", "odd"}, Key: "ID", By: config.RouteModulo}}
 
 func TestConformance(t *testing.T) {
 	servers := []*mysqltest.Server{mysqltest.Start(t, mysqltest.Config{}), mysqltest.Start(t, mysqltest.Config{})}

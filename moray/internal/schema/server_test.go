@@ -22,7 +22,6 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/store"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // memory is one folder of a store.
@@ -153,12 +152,12 @@ func (s *site) query(format string, args ...any) (rows [][]string) {
 }
 
 // tableMaps changes none of the tables: a statement maps all that it might write.
-func (s *site) tableMaps(tables ...ddl.Object) map[sqltext.Object]binlog.Event {
+func (s *site) tableMaps(tables ...sqltext.Object) map[sqltext.Object]binlog.Event {
 	s.Helper()
 	targets, join := "binweave.probe", "binweave.probe"
 	for _, o := range tables {
-		targets += ", " + cluster.Name(o.DB, o.Table)
-		join += " LEFT JOIN " + cluster.Name(o.DB, o.Table) + " ON FALSE"
+		targets += ", " + sqltext.QuoteName(o.DB, o.Table)
+		join += " LEFT JOIN " + sqltext.QuoteName(o.DB, o.Table) + " ON FALSE"
 	}
 	s.query("INSERT INTO binweave.probe VALUES (1)")
 	s.query("DELETE %s FROM %s", targets, join)
@@ -168,7 +167,7 @@ func (s *site) tableMaps(tables ...ddl.Object) map[sqltext.Object]binlog.Event {
 // described returns a table as the server describes it now.
 func (s *site) described(o sqltext.Object) *rowcodec.Table {
 	t := &rowcodec.Table{DB: o.DB, Name: o.Table}
-	for _, row := range s.query("SHOW FULL COLUMNS FROM %s", cluster.Name(o.DB, o.Table)) {
+	for _, row := range s.query("SHOW FULL COLUMNS FROM %s", sqltext.QuoteName(o.DB, o.Table)) {
 		charset, _, _ := strings.Cut(strings.Replace(row[2], "NULL", "", 1), "_")
 		c, err := rowcodec.Declare(row[1], charset)
 		s.must(err)
@@ -176,7 +175,7 @@ func (s *site) described(o sqltext.Object) *rowcodec.Table {
 		t.Columns = append(t.Columns, c)
 	}
 	// The server lists first the key that it takes for the primary one.
-	parts := s.query("SHOW INDEX FROM %s", cluster.Name(o.DB, o.Table))
+	parts := s.query("SHOW INDEX FROM %s", sqltext.QuoteName(o.DB, o.Table))
 	for _, part := range parts {
 		if part[2] != parts[0][2] {
 			break
@@ -218,7 +217,7 @@ func (s *site) check(h *schema.History, db string) {
 	s.Helper()
 	var names []string
 	var tables []sqltext.Object
-	for _, row := range s.query("SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = %s", cluster.Quote(db)) {
+	for _, row := range s.query("SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = %s", sqltext.Quote(db)) {
 		o := sqltext.Object{DB: db, Table: row[0]}
 		if names = append(names, o.Table); h.IsView(o) != (row[1] == "VIEW") {
 			s.Fatalf("after %s: IsView is wrong for the %s %s", s.last(), row[1], o)
@@ -236,7 +235,7 @@ func (s *site) check(h *schema.History, db string) {
 		s.exec("SET GLOBAL binlog_row_metadata = MINIMAL")
 	}
 	cascading := slices.Concat(s.query("SELECT table_name FROM information_schema.referential_constraints WHERE constraint_schema = %s "+
-		"AND CONCAT(update_rule, delete_rule) REGEXP 'CASCADE|SET'", cluster.Quote(db))...)
+		"AND CONCAT(update_rule, delete_rule) REGEXP 'CASCADE|SET'", sqltext.Quote(db))...)
 	for _, o := range tables {
 		want, got := s.described(o), s.lookUp(h, least[o])
 		s.agree("by its DDL", got, want)
@@ -252,7 +251,7 @@ func (s *site) check(h *schema.History, db string) {
 		}
 		s.agree("by full metadata alone", s.lookUp(open(s, newOptions(), 0), full[o]), want)
 	}
-	for _, row := range s.query("SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = %s", cluster.Quote(db)) {
+	for _, row := range s.query("SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = %s", sqltext.Quote(db)) {
 		if table, _ := h.TriggerTable(db, row[0]); table != row[1] {
 			s.Fatalf("after %s: trigger %s is on %q, not %q", s.last(), row[0], row[1], table)
 		}
@@ -279,7 +278,7 @@ func (s *site) replay(st *change.Statement) {
 	statements := []string{fmt.Sprintf("SET sql_log_bin = 0, sql_mode = %d, foreign_key_checks = %t, explicit_defaults_for_timestamp = %t, collation_server = %d",
 		from.SQLMode, !from.NoForeignKeyChecks, !from.ImplicitTimestamps, from.Server)}
 	if action := schema.Describe(st); st.DB != "" && (action.Noun != "DATABASE" || action.Verb == "ALTER") {
-		statements = append(statements, "USE "+cluster.Name(st.DB))
+		statements = append(statements, "USE "+sqltext.QuoteName(st.DB))
 	}
 	if err := s.server.Exec(append(statements, st.SQL)...); err != nil {
 		s.Fatalf("%v\n%s", err, st.SQL)
@@ -288,7 +287,7 @@ func (s *site) replay(st *change.Statement) {
 
 // contents describes a database's tables, views, foreign keys and triggers under other names.
 func (s *site) contents(db string, rename func(sqltext.Object) sqltext.Object) map[string]string {
-	all, in := map[string]string{}, cluster.Quote(db)
+	all, in := map[string]string{}, sqltext.Quote(db)
 	name := func(db, table string) string { return rename(sqltext.Object{DB: db, Table: table}).String() }
 	for _, row := range s.query("SELECT table_name, column_name, column_type, collation_name FROM information_schema.columns "+
 		"WHERE table_schema = %s ORDER BY ordinal_position", in) {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // Table is one that a database has, with the nearest of MySQL's types for each column.

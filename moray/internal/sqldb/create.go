@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 var plainName = regexp.MustCompile(`^[A-Za-z]\w*$`)

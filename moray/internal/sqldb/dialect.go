@@ -4,8 +4,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/sqlsession"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // Dialect is how one kind of database spells things.
@@ -62,7 +62,7 @@ FROM information_schema.columns c WHERE c.table_schema = ? AND c.table_name = ? 
 	},
 	config.DialectMySQL: {
 		Name: config.DialectMySQL, quote: "`", fold: strings.ToLower,
-		settings: sqlsession.Settings{SQLMode: "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION", LockWait: 15 * time.Second}.SQL(), triggers: mysqlTriggers,
+		settings: conn.Settings{SQLMode: "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION", LockWait: 15 * time.Second}.SQL(), triggers: mysqlTriggers,
 		catalog: `SELECT c.column_name, CONCAT(c.data_type, IF(c.data_type LIKE '%int' AND c.column_type LIKE '%unsigned%', ' unsigned', ''), IF(c.extra LIKE '% GENERATED%', ' computed', '')),
   COALESCE(c.numeric_precision, 0), COALESCE(c.numeric_scale, 0),
   COALESCE((SELECT k.ordinal_position FROM information_schema.key_column_usage k WHERE k.constraint_name = 'PRIMARY'

@@ -7,8 +7,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // What a write can set off on a target: triggers, and the actions of foreign keys.

@@ -13,10 +13,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/internal/testkit/servicetest"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/sink/sinktest"
 	"github.com/binweave/binweave/moray/internal/sink/sqlsink"
 	"github.com/binweave/binweave/moray/internal/source/pollsource"

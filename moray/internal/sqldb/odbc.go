@@ -11,13 +11,14 @@ import (
 
 	"github.com/alexbrainman/odbc"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // dataSource is a driver.Connector.
 type dataSource struct {
 	driver driver.Driver
-	text   config.Secret
+	text   common.Secret
 }
 
 func (d dataSource) Driver() driver.Driver { return d.driver }
@@ -40,7 +41,7 @@ func odbcConnector(link config.Link, db config.Database) (driver.Connector, erro
 			text += ";" + pair[0] + "=" + value
 		}
 	}
-	return dataSource{pool.Driver(), config.Secret(text)}, nil
+	return dataSource{pool.Driver(), common.Secret(text)}, nil
 }
 
 func odbcState(err error) string {

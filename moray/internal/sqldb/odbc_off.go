@@ -6,7 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 
-	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 func odbcConnector(config.Link, config.Database) (driver.Connector, error) {

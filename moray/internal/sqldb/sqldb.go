@@ -24,9 +24,10 @@ import (
 	oracle "github.com/sijms/go-ora/v2"
 	"github.com/sijms/go-ora/v2/network"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 const loginTimeout = 10 * time.Second
@@ -129,7 +130,7 @@ func newConnector(link config.Link, db config.Database) (_ driver.Connector, num
 	if err != nil {
 		return nil, "", fmt.Errorf("%w; correct the tls settings", err)
 	}
-	optional := link.TLS.Mode == config.TLSPreferred
+	optional := link.TLS.Mode == common.TLSPreferred
 	switch db.Dialect {
 	case config.DialectPostgres:
 		cfg, err := pgx.ParseConfig("sslmode=disable")
@@ -148,7 +149,7 @@ func newConnector(link config.Link, db config.Database) (_ driver.Connector, num
 		connector, err := mysql.NewConnector(cfg)
 		return connector, "", err
 	default: // an Oracle listener speaks TLS or does not, by its port
-		options := map[string]string{"SSL": strconv.FormatBool(secure != nil && !optional), "SSL VERIFY": strconv.FormatBool(link.TLS.Mode == config.TLSVerifyIdentity)}
+		options := map[string]string{"SSL": strconv.FormatBool(secure != nil && !optional), "SSL VERIFY": strconv.FormatBool(link.TLS.Mode == common.TLSVerifyIdentity)}
 		connector := oracle.NewConnector(oracle.BuildUrl(host, port, db.Name, link.User, string(link.Password), options))
 		connector.(*oracle.OracleConnector).WithTLSConfig(secure)
 		return connector, ":", nil

@@ -10,22 +10,22 @@ import (
 	client "go.etcd.io/etcd/client/v3"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/server/ha/election"
+	"github.com/binweave/binweave/internal/etcdlink"
 )
 
 // etcd has PREFIX/values/KEY, and PREFIX/holds/NAME under the holder's lease.
 type etcd struct {
-	link          *election.Link
+	link          *etcdlink.Link
 	values, holds string
 	history       history
 }
 
 func newEtcd(cfg config.Etcd) *etcd {
-	return &etcd{election.NewLink(cfg), cfg.Prefix + "/values/", cfg.Prefix + "/holds/", history{quota: defaultQuota}}
+	return &etcd{etcdlink.New(cfg), cfg.Prefix + "/values/", cfg.Prefix + "/holds/", history{quota: defaultQuota}}
 }
 
 func ask[T any](ctx context.Context, e *etcd, limit time.Duration, request func(context.Context, *client.Client) (T, error)) (T, error) {
-	answer, err := election.Ask(ctx, e.link, limit, request)
+	answer, err := etcdlink.Ask(ctx, e.link, limit, request)
 	if errors.Is(err, rpctypes.ErrInvalidAuthToken) || errors.Is(err, rpctypes.ErrUserEmpty) {
 		e.link.Close() // after a restart of etcd, a client may keep offering its old token
 	} else if errors.Is(err, rpctypes.ErrLeaseNotFound) {

@@ -12,7 +12,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 const (
@@ -32,15 +32,15 @@ const (
 
 // mySQL is one connection, which its callers take turns at.
 type mySQL struct {
-	cfg     config.Channel
+	cfg     config.Endpoint
 	turn    chan struct{}
-	session *cluster.Session
+	session *conn.Session
 	hangUp  context.CancelFunc
 	// pinned is set if locks depend on this very connection.
 	pinned bool
 }
 
-func newMySQL(cfg config.Channel) *mySQL {
+func newMySQL(cfg config.Endpoint) *mySQL {
 	cfg.Name = ""
 	return &mySQL{cfg: cfg, turn: make(chan struct{}, 1)}
 }
@@ -58,7 +58,7 @@ type sharedMySQL struct {
 	login string
 }
 
-func shareMySQL(cfg config.Channel) sharedMySQL {
+func shareMySQL(cfg config.Endpoint) sharedMySQL {
 	shared.Lock()
 	defer shared.Unlock()
 	login := cfg.Login()
@@ -85,12 +85,12 @@ func (s sharedMySQL) Close() {
 }
 
 // do may repeat its work, since a server closes connections that are idle.
-func (m *mySQL) do(ctx context.Context, work func(*cluster.Session) error) error {
+func (m *mySQL) do(ctx context.Context, work func(*conn.Session) error) error {
 	select {
 	case m.turn <- struct{}{}:
 		defer func() { <-m.turn }()
 	case <-ctx.Done():
-		return fmt.Errorf("the server at %s is slow to answer: %w", m.cfg.Source(), ctx.Err())
+		return fmt.Errorf("the server at %s is slow to answer: %w", m.cfg.Address(), ctx.Err())
 	}
 	for {
 		old := m.session != nil
@@ -101,26 +101,26 @@ func (m *mySQL) do(ctx context.Context, work func(*cluster.Session) error) error
 		switch {
 		case err != nil && m.session == nil && m.pinned:
 			return fmt.Errorf("%w: %w", errLapsed, err)
-		case err == nil, ctx.Err() != nil, !cluster.Busy(err) && (!old || m.session != nil):
+		case err == nil, ctx.Err() != nil, !conn.Busy(err) && (!old || m.session != nil):
 			return err
 		}
 	}
 }
 
-func (m *mySQL) attempt(ctx context.Context, work func(*cluster.Session) error) (err error) {
+func (m *mySQL) attempt(ctx context.Context, work func(*conn.Session) error) (err error) {
 	var life context.Context
 	if m.session == nil {
 		life, m.hangUp = context.WithCancel(context.Background())
 	}
 	stop := context.AfterFunc(ctx, m.hangUp)
 	if m.session == nil {
-		m.session, err = cluster.Connect(life, m.cfg)
+		m.session, err = conn.Connect(life, m.cfg)
 	}
 	if err == nil {
 		err = work(m.session)
 	}
 	const idleTooLong = 4031 // the last words of a server from 8.0.24 on
-	if !stop() || m.session == nil || m.session.Broken || cluster.Failed(err, idleTooLong, mysql.ER_SERVER_SHUTDOWN) {
+	if !stop() || m.session == nil || m.session.Broken || conn.Failed(err, idleTooLong, mysql.ER_SERVER_SHUTDOWN) {
 		m.hangUp()
 		m.session = nil
 	}
@@ -139,7 +139,7 @@ func (m *mySQL) Close() {
 
 // pairs reads names and values from a table that may not exist.
 func (m *mySQL) pairs(ctx context.Context, query string) (all map[string][]byte, err error) {
-	err = m.do(ctx, func(s *cluster.Session) error {
+	err = m.do(ctx, func(s *conn.Session) error {
 		all = map[string][]byte{}
 		return unlessGone(s.Stream(query, func(cells [][]byte) error {
 			all[string(cells[0])] = slices.Clone(cells[1])
@@ -150,7 +150,7 @@ func (m *mySQL) pairs(ctx context.Context, query string) (all map[string][]byte,
 }
 
 func unlessGone(err error) error {
-	if cluster.Gone(err) {
+	if conn.Gone(err) {
 		return nil
 	}
 	return err
@@ -167,25 +167,25 @@ func (m *mySQL) List(ctx context.Context, folder string) (map[string][]byte, err
 }
 
 // withState runs a statement, and makes what it finds missing. Even IF NOT EXISTS is logged.
-func withState(s *cluster.Session, statement string) error {
+func withState(s *conn.Session, statement string) error {
 	err := s.Exec(statement)
-	if !cluster.Gone(err) {
+	if !conn.Gone(err) {
 		return err
 	}
-	if err = s.Exec(createState, statement); cluster.Gone(err) {
+	if err = s.Exec(createState, statement); conn.Gone(err) {
 		err = s.Exec("CREATE DATABASE IF NOT EXISTS moray", createState, statement)
 	}
 	return err
 }
 
 func (m *mySQL) Put(ctx context.Context, key string, value []byte) error {
-	return m.do(ctx, func(s *cluster.Session) error {
+	return m.do(ctx, func(s *conn.Session) error {
 		return withState(s, fmt.Sprintf("INSERT INTO moray.state VALUES (x'%x', x'%x') ON DUPLICATE KEY UPDATE value = VALUES(value)", key, value))
 	})
 }
 
 func (m *mySQL) Delete(ctx context.Context, key string) error {
-	return m.do(ctx, func(s *cluster.Session) error {
+	return m.do(ctx, func(s *conn.Session) error {
 		return unlessGone(s.Exec(fmt.Sprintf("DELETE FROM moray.state WHERE name = x'%x'", key)))
 	})
 }
@@ -197,12 +197,12 @@ func (m *mySQL) holders(ctx context.Context) (map[string][]byte, error) {
 // join has the server itself drop a connection that falls silent, and so its locks.
 func (m *mySQL) join(ctx context.Context, length time.Duration) (lease, time.Duration, error) {
 	own := newMySQL(m.cfg)
-	err := own.do(ctx, func(s *cluster.Session) error {
+	err := own.do(ctx, func(s *conn.Session) error {
 		if err := withState(s, "SELECT 1 FROM moray.state LIMIT 1"); err != nil {
 			return err
 		}
 		err := s.Exec("SET sql_log_bin = 0")
-		if cluster.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
+		if conn.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
 			return fmt.Errorf("%s does not let %s keep the flows' status out of its binlog; grant it SESSION_VARIABLES_ADMIN, or on 5.7 SUPER", s, s.Account)
 		}
 		return errors.Join(err, s.Exec(fmt.Sprintf("SET wait_timeout = %d", length/time.Second), createHolds, "DELETE FROM moray.holds WHERE NOT ("+isHeld+")"))
@@ -224,11 +224,11 @@ func lockName(name string) string {
 }
 
 func (l mySQLLease) renew(ctx context.Context) error {
-	return l.do(ctx, func(s *cluster.Session) error { return s.Exec("DO 0") })
+	return l.do(ctx, func(s *conn.Session) error { return s.Exec("DO 0") })
 }
 
 func (l mySQLLease) hold(ctx context.Context, name string, note []byte) (held bool, err error) {
-	err = l.do(ctx, func(s *cluster.Session) error {
+	err = l.do(ctx, func(s *conn.Session) error {
 		lock := lockName(name)
 		// A lock that is taken twice would need releasing twice.
 		before, err := s.Value("SELECT IF(IS_USED_LOCK(" + lock + ") = CONNECTION_ID(), 2, GET_LOCK(" + lock + ", 0))")
@@ -245,7 +245,7 @@ func (l mySQLLease) hold(ctx context.Context, name string, note []byte) (held bo
 }
 
 func (l mySQLLease) release(ctx context.Context, name string) error {
-	return l.do(ctx, func(s *cluster.Session) error {
+	return l.do(ctx, func(s *conn.Session) error {
 		return s.Exec(fmt.Sprintf("DELETE FROM moray.holds WHERE name = x'%x' AND connection = CONNECTION_ID()", name), "DO RELEASE_LOCK("+lockName(name)+")")
 	})
 }

@@ -17,7 +17,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // Values is durable values under keys such as flows/NAME/checkpoint. It is safe
@@ -58,7 +59,7 @@ type Store struct {
 func Open(cfg config.Store, dataDir string) *Store {
 	switch cfg.Type {
 	case config.TypeMySQL:
-		return &Store{newMySQL(cfg.MySQL), cfg.Lease}
+		return &Store{newMySQL(cfg.MySQL.Endpoint()), cfg.Lease}
 	case config.TypeEtcd:
 		return &Store{newEtcd(cfg.Ensemble), cfg.Lease}
 	case config.TypeZooKeeper:
@@ -70,7 +71,7 @@ func Open(cfg config.Store, dataDir string) *Store {
 
 // InMySQL returns the values in the table moray.state of a server, which it
 // makes when first written to. All of a process's callers with the same account share one connection.
-func InMySQL(server config.Channel) Values { return &Store{backend: shareMySQL(server)} }
+func InMySQL(server common.Endpoint) Values { return &Store{backend: shareMySQL(server)} }
 
 // InFolder returns the values in a folder.
 func InFolder(dir string) Values { return &Store{backend: folder(dir)} }

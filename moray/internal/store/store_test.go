@@ -13,9 +13,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/internal/testkit/servicetest"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // subject is a kind of store. Only at is set for one without a server.
@@ -27,13 +28,13 @@ type subject struct {
 
 func ensemble(kind string, s *servicetest.Server) subject {
 	return subject{func(port int) config.Store {
-		return config.Store{Type: kind, Lease: 3 * time.Second, Ensemble: config.Etcd{Endpoints: []string{fmt.Sprint(mysqltest.Host, ":", port)}, Prefix: "/test/moray"}}
+		return config.Store{Type: kind, Lease: 3 * time.Second, Ensemble: common.Etcd{Endpoints: []string{fmt.Sprint(mysqltest.Host, ":", port)}, Prefix: "/test/moray"}}
 	}, s.Port, func() error { s.Kill(); s.Start(); return nil }}
 }
 
 func inMySQL(s *mysqltest.Server) subject {
 	return subject{func(port int) config.Store {
-		link := config.DefaultChannel("")
+		link := common.DefaultChannel("")
 		link.Host, link.Port, link.User = mysqltest.Host, port, "root"
 		return config.Store{Type: config.TypeMySQL, Lease: 3 * time.Second, MySQL: link}
 	}, s.Port, func() error { s.Kill(); return s.Restart() }}

@@ -6,8 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/testkit/servicetest"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 func TestZooKeeper(t *testing.T) {
@@ -15,7 +16,7 @@ func TestZooKeeper(t *testing.T) {
 	conform(t, ensemble(config.TypeZooKeeper, server))
 
 	t.Run("account", func(t *testing.T) {
-		as := func(password config.Secret) *Store {
+		as := func(password common.Secret) *Store {
 			cfg := ensemble(config.TypeZooKeeper, server).at(server.Port)
 			cfg.Ensemble.Prefix, cfg.Ensemble.User, cfg.Ensemble.Password = "/private", "moray", password
 			return open(t, cfg, "")

@@ -4,11 +4,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/schema"
 )
 
@@ -24,7 +24,7 @@ type renames struct {
 }
 
 func (r *renames) pattern(x config.Rename) pattern.Patterns {
-	return pattern.Patterns{List: []config.Pattern{x.From}, FoldsCase: r.foldsCase}
+	return pattern.Patterns{List: []pattern.Pattern{x.From}, FoldsCase: r.foldsCase}
 }
 
 // rule returns the index of the first that matches, or -1. A database matches if all its tables do.
@@ -95,7 +95,7 @@ func (r *renames) merges(o sqltext.Object) bool {
 	own, to := r.rule(o), r.object(o)
 	for i, x := range r.list {
 		sameTable := o.Table == "" || x.Table == to.Table || x.Table == "" && (pattern.Patterns{
-			List: []config.Pattern{{DB: "*", Table: x.From.Table}}, FoldsCase: r.foldsCase,
+			List: []pattern.Pattern{{DB: "*", Table: x.From.Table}}, FoldsCase: r.foldsCase,
 		}).Match(to.DB, to.Table)
 		switch {
 		case x.DB != to.DB || !sameTable:

@@ -14,10 +14,10 @@ import (
 
 	lua "github.com/yuin/gopher-lua"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/transform/sandbox"
 )
 

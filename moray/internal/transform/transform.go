@@ -10,9 +10,9 @@ import (
 	"errors"
 	"unsafe"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // Stage changes transactions. It serves one goroutine.

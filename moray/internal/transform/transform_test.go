@@ -10,11 +10,12 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 func must[T any](v T, err error) T {
@@ -76,9 +77,9 @@ func describe(c change.Change) string {
 	return line
 }
 
-func patternOf(text string) config.Pattern {
+func patternOf(text string) pattern.Pattern {
 	db, table, _ := strings.Cut(text, ".")
-	return config.Pattern{DB: db, Table: cmp.Or(table, "*")}
+	return pattern.Pattern{DB: db, Table: cmp.Or(table, "*")}
 }
 
 // transcript plays lines that declare tables, add to a flow, and pass changes and statements through it.
@@ -95,7 +96,7 @@ func (x *transcript) configure(words []string) {
 		db, table, _ := strings.Cut(words[2], ".")
 		x.cfg.Renames = append(x.cfg.Renames, config.Rename{From: patternOf(words[1]), DB: db, Table: table})
 	default:
-		f := config.Filter{Tables: []config.Pattern{patternOf(words[1])}}
+		f := config.Filter{Tables: []pattern.Pattern{patternOf(words[1])}}
 		*map[string]*[]string{"columns": &f.Columns, "skip_columns": &f.SkipColumns, "skip_ops": &f.SkipOps}[words[0]] = words[2:]
 		x.cfg.Filters = append(x.cfg.Filters, f)
 	}
@@ -181,7 +182,7 @@ func TestNothingConfiguredTouchesNothing(t *testing.T) {
 
 func TestChangesKeepWhatIsNotTheScripts(t *testing.T) {
 	cfg := scripted(`c.table = "t" .. c.after.id; c.after.note = ("x"):rep(1000); return c`)
-	cfg.Filters = []config.Filter{{Tables: []config.Pattern{patternOf("D")}, SkipColumns: []string{"secret"}}}
+	cfg.Filters = []config.Filter{{Tables: []pattern.Pattern{patternOf("D")}, SkipColumns: []string{"secret"}}}
 	cfg.Renames = []config.Rename{{From: patternOf("D"), DB: "e"}}
 	stage, table := must(New(cfg, true)), declare("d.t", "secret:int", "id:int:key", "doc:json", "raw:varchar(9)")
 	defer stage.Close()

@@ -21,8 +21,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/roster"
 	"github.com/binweave/binweave/moray/internal/store"

@@ -12,10 +12,10 @@ import (
 
 	"go.uber.org/zap/zaptest"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/internal/testkit/servicetest"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/roster"
 	"github.com/binweave/binweave/moray/internal/store"

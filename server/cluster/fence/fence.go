@@ -15,12 +15,10 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/merge"
-	"github.com/binweave/binweave/server/cluster"
 )
-
-// TriggerPrefix starts the name of every fence trigger.
-const TriggerPrefix = "binweave_fence_"
 
 const firstReadOnlyVersion = 80022
 
@@ -72,16 +70,16 @@ type State struct {
 	Exists, ReadOnly bool
 	Tables           []string
 
-	session *cluster.Session
+	session *conn.Session
 	db      string
 	// triggers holds their names by table and event.
 	triggers map[[2]string][]string
 }
 
 // ReadOnlyDatabases returns the set of those that are.
-func ReadOnlyDatabases(s *cluster.Session) (map[string]bool, error) { return readOnly(s, "TRUE") }
+func ReadOnlyDatabases(s *conn.Session) (map[string]bool, error) { return readOnly(s, "TRUE") }
 
-func readOnly(s *cluster.Session, where string) (map[string]bool, error) {
+func readOnly(s *conn.Session, where string) (map[string]bool, error) {
 	set := map[string]bool{}
 	if s.Version < firstReadOnlyVersion {
 		return set, nil
@@ -94,22 +92,22 @@ func readOnly(s *cluster.Session, where string) (map[string]bool, error) {
 }
 
 // Read looks at a database's fences.
-func Read(s *cluster.Session, db string) (*State, error) {
+func Read(s *conn.Session, db string) (*State, error) {
 	state := &State{session: s, db: db, triggers: map[[2]string][]string{}}
 	var err error
-	if state.Tables, err = s.Tables(db); cluster.Failed(err, mysql.ER_BAD_DB_ERROR, mysql.ER_WRONG_DB_NAME, mysql.ER_TOO_LONG_IDENT) {
+	if state.Tables, err = s.Tables(db); conn.Failed(err, mysql.ER_BAD_DB_ERROR, mysql.ER_WRONG_DB_NAME, mysql.ER_TOO_LONG_IDENT) {
 		return state, nil
 	} else if err != nil {
 		return nil, err
 	}
-	set, err := readOnly(s, "schema_name = "+cluster.Quote(db))
+	set, err := readOnly(s, "schema_name = "+sqltext.Quote(db))
 	if err != nil {
 		return nil, err
 	}
 	state.Exists, state.ReadOnly = true, len(set) > 0
-	err = s.Stream("SELECT trigger_name, event_object_table, event_manipulation FROM information_schema.triggers WHERE event_object_schema = "+cluster.Quote(db),
+	err = s.Stream("SELECT trigger_name, event_object_table, event_manipulation FROM information_schema.triggers WHERE event_object_schema = "+sqltext.Quote(db),
 		func(c [][]byte) error {
-			if name, on := string(c[0]), [2]string{string(c[1]), string(c[2])}; strings.HasPrefix(name, TriggerPrefix) {
+			if name, on := string(c[0]), [2]string{string(c[1]), string(c[2])}; strings.HasPrefix(name, sqltext.FenceTriggerPrefix) {
 				state.triggers[on] = append(state.triggers[on], name)
 			}
 			return nil
@@ -118,7 +116,7 @@ func Read(s *cluster.Session, db string) (*State, error) {
 }
 
 func (f *State) setReadOnly(value int) string {
-	return fmt.Sprintf("ALTER SCHEMA %s READ ONLY = %d", cluster.Name(f.db), value)
+	return fmt.Sprintf("ALTER SCHEMA %s READ ONLY = %d", sqltext.QuoteName(f.db), value)
 }
 
 // Missing returns the statements that add what a rule asks for.
@@ -149,7 +147,7 @@ func (f *State) missingTriggers(r Rule) (statements []string) {
 				// The name says nothing of the table, since a trigger stays with one that is renamed.
 				statements = append(statements, fmt.Sprintf(
 					"CREATE DEFINER = %s TRIGGER %s BEFORE %s ON %s FOR EACH ROW SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'binweave: this node does not own the table'",
-					f.session.Account, cluster.Name(f.db, TriggerPrefix+strings.ToLower(rand.Text())), event, cluster.Name(f.db, table)))
+					f.session.Account, sqltext.QuoteName(f.db, sqltext.FenceTriggerPrefix+strings.ToLower(rand.Text())), event, sqltext.QuoteName(f.db, table)))
 			}
 		}
 	}
@@ -181,7 +179,7 @@ func (f *State) dropTriggers(r Rule) (statements []string) {
 		for _, event := range events {
 			for _, name := range f.triggers[[2]string{table, event}] {
 				if !r.forbids(table) {
-					statements = append(statements, "DROP TRIGGER IF EXISTS "+cluster.Name(f.db, name))
+					statements = append(statements, "DROP TRIGGER IF EXISTS "+sqltext.QuoteName(f.db, name))
 				}
 			}
 		}
@@ -197,7 +195,7 @@ func (f *State) Probe(r Rule) []string {
 	var locks []string
 	for _, table := range f.Tables {
 		if !r.forbids(table) && len(f.triggers[[2]string{table, events[0]}]) > 0 {
-			locks = append(locks, cluster.Name(f.db, table)+" WRITE")
+			locks = append(locks, sqltext.QuoteName(f.db, table)+" WRITE")
 		}
 	}
 	if len(locks) == 0 {
@@ -209,7 +207,7 @@ func (f *State) Probe(r Rule) []string {
 // Raise adds the fences that a rule asks for, and reports whether any were missing.
 // When it returns, no transaction that wrote a fenced table is open, but for a
 // prepared XA transaction on MySQL 5.7.
-func Raise(s *cluster.Session, r Rule) (raised bool, err error) {
+func Raise(s *conn.Session, r Rule) (raised bool, err error) {
 	const rounds = 10
 	for range rounds {
 		f, err := Read(s, r.DB)
@@ -222,7 +220,7 @@ func Raise(s *cluster.Session, r Rule) (raised bool, err error) {
 		}
 		raised, err = true, s.Exec(statements...)
 		mayHaveGrown := err == nil && r.closed && statements[0] != f.setReadOnly(1)
-		if !mayHaveGrown && !cluster.Failed(err, mysql.ER_NO_SUCH_TABLE) {
+		if !mayHaveGrown && !conn.Failed(err, mysql.ER_NO_SUCH_TABLE) {
 			return true, err
 		}
 	}

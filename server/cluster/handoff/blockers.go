@@ -9,10 +9,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // Blocker is something that stands in the way of a move.
@@ -64,8 +65,8 @@ func refusal(mv *move, blockers []Blocker) error {
 }
 
 // whoHolds turns a lock wait that ran out into the sessions that may be to blame.
-func (j *job) whoHolds(s *cluster.Session, unit seqevent.Unit, err error) error {
-	if !cluster.Busy(err) {
+func (j *job) whoHolds(s *conn.Session, unit seqevent.Unit, err error) error {
+	if !conn.Busy(err) {
 		return err
 	}
 	blockers, _, _ := openTransactions(s, unit, 1) // they only add to the message
@@ -83,7 +84,7 @@ const longAge = 2
 // longTransactions lists those that would hold up a fence. Without the
 // performance schema nothing says what a transaction has touched; a move then
 // tries its luck, and a dry run lists them all.
-func (j *job) longTransactions(s *cluster.Session, unit seqevent.Unit, dryRun bool) ([]Blocker, error) {
+func (j *job) longTransactions(s *conn.Session, unit seqevent.Unit, dryRun bool) ([]Blocker, error) {
 	if dryRun {
 		if young, _, err := openTransactions(s, unit, 0); len(young) == 0 || !pause.For(j.ctx, longAge*time.Second) {
 			return nil, err
@@ -96,7 +97,7 @@ func (j *job) longTransactions(s *cluster.Session, unit seqevent.Unit, dryRun bo
 	return blockers, err
 }
 
-func openTransactions(s *cluster.Session, unit seqevent.Unit, age int) (blockers []Blocker, certain bool, err error) {
+func openTransactions(s *conn.Session, unit seqevent.Unit, age int) (blockers []Blocker, certain bool, err error) {
 	tracked, _ := s.Value("SELECT enabled FROM performance_schema.setup_instruments WHERE name = 'wait/lock/metadata/sql/mdl'") // it may be compiled out
 	query, verb := fmt.Sprintf(`SELECT x.trx_mysql_thread_id AS id, TIMESTAMPDIFF(SECOND, x.trx_started, NOW()) AS age, p.user AS user, p.host AS host
 		FROM information_schema.innodb_trx x JOIN information_schema.processlist p ON p.id = x.trx_mysql_thread_id
@@ -104,7 +105,7 @@ func openTransactions(s *cluster.Session, unit seqevent.Unit, age int) (blockers
 	if certain = tracked == "YES"; certain {
 		query, verb = query+fmt.Sprintf(` AND p.id IN (SELECT t.processlist_id
 			FROM performance_schema.metadata_locks l JOIN performance_schema.threads t ON t.thread_id = l.owner_thread_id
-			WHERE l.object_type = 'TABLE' AND l.object_schema = %s AND %s IN ('', l.object_name))`, cluster.Quote(unit.DB), cluster.Quote(unit.Table)), "holds"
+			WHERE l.object_type = 'TABLE' AND l.object_schema = %s AND %s IN ('', l.object_name))`, sqltext.Quote(unit.DB), sqltext.Quote(unit.Table)), "holds"
 	}
 	if err := s.Exec("SET time_zone = 'SYSTEM'"); err != nil { // the zone of trx_started
 		return nil, certain, err
@@ -153,10 +154,10 @@ func (j *job) movesWith(table, unit seqevent.Unit) bool {
 
 // foreignKeys lists those that would join tables of different owners, whose
 // writes then have no order that is right.
-func (j *job) foreignKeys(to *cluster.Session, mv *move) (blockers []Blocker, err error) {
+func (j *job) foreignKeys(to *conn.Session, mv *move) (blockers []Blocker, err error) {
 	rows, err := to.Rows(fmt.Sprintf(`SELECT constraint_name AS name, constraint_schema AS db, table_name AS tbl,
 		unique_constraint_schema AS parent_db, referenced_table_name AS parent
-		FROM information_schema.referential_constraints WHERE %s IN (constraint_schema, unique_constraint_schema)`, cluster.Quote(mv.DB)))
+		FROM information_schema.referential_constraints WHERE %s IN (constraint_schema, unique_constraint_schema)`, sqltext.Quote(mv.DB)))
 	for _, r := range rows {
 		ends := []seqevent.Unit{{DB: r["db"], Table: r["tbl"]}, {DB: r["parent_db"], Table: r["parent"]}}
 		staying := slices.DeleteFunc(slices.Clone(ends), func(end seqevent.Unit) bool { return j.movesWith(end, mv.Unit) })

@@ -12,9 +12,10 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/fence"
 )
 
@@ -22,7 +23,7 @@ import (
 type job struct {
 	*Mover
 	maxPause time.Duration
-	sessions map[string]*cluster.Session
+	sessions map[string]*conn.Session
 	// claimed is the database, if the job holds its mutex and so may change its fences.
 	claimed string
 	// opened is when it last lifted a fence.
@@ -34,13 +35,13 @@ type job struct {
 
 // survey is a node's fences, which hold until they are lifted or DDL is merged.
 type survey struct {
-	session       *cluster.Session
+	session       *conn.Session
 	schemaChanges int64
 	state         *fence.State
 }
 
 func (m *Mover) newJob(maxPause time.Duration) *job {
-	return &job{Mover: m, maxPause: maxPause, sessions: map[string]*cluster.Session{}}
+	return &job{Mover: m, maxPause: maxPause, sessions: map[string]*conn.Session{}}
 }
 
 func (j *job) close() {
@@ -49,7 +50,7 @@ func (j *job) close() {
 	}
 }
 
-func (j *job) session(channel string) (*cluster.Session, error) {
+func (j *job) session(channel string) (*conn.Session, error) {
 	if s := j.sessions[channel]; s != nil && !s.Broken {
 		return s, nil
 	} else if s != nil {
@@ -60,7 +61,7 @@ func (j *job) session(channel string) (*cluster.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := cluster.Connect(j.ctx, node.Channel)
+	s, err := conn.Connect(j.ctx, node.Endpoint())
 	if err != nil {
 		return nil, err
 	}
@@ -78,14 +79,14 @@ func (j *job) session(channel string) (*cluster.Session, error) {
 // killed may still be in the middle of a statement, which must not land later.
 // That also shuts out a deposed server: it still led once it had the lock, so
 // its successor's first job finds the session and ends it.
-func (j *job) supersede(s *cluster.Session) error {
-	if err := cmp.Or(j.cluster.Leads(), s.Require(cluster.ToHandOff...)); err != nil {
+func (j *job) supersede(s *conn.Session) error {
+	if err := cmp.Or(j.cluster.Leads(), s.Require(conn.ToHandOff...)); err != nil {
 		return err
 	}
-	name := cluster.Quote(fmt.Sprintf("binweave %.20x", sha256.Sum256([]byte(j.claimed))))
+	name := sqltext.Quote(fmt.Sprintf("binweave %.20x", sha256.Sum256([]byte(j.claimed))))
 	holder, err := s.Value("SELECT IS_USED_LOCK(" + name + ")")
 	if holder != "" {
-		if err = s.Exec("KILL " + holder); cluster.Failed(err, mysql.ER_NO_SUCH_THREAD) {
+		if err = s.Exec("KILL " + holder); conn.Failed(err, mysql.ER_NO_SUCH_THREAD) {
 			err = nil
 		}
 	}
@@ -108,7 +109,7 @@ func (mv *move) done() merge.Owner     { return merge.Owner{Unit: mv.Unit, Chann
 
 // underlay gives a READ ONLY database the triggers that a rule needs once that
 // is lifted. Making them afterwards would leave the other tables open meanwhile.
-func (j *job) underlay(ctx context.Context, s *cluster.Session, r fence.Rule) (*fence.State, error) {
+func (j *job) underlay(ctx context.Context, s *conn.Session, r fence.Rule) (*fence.State, error) {
 	for seen, sent := int64(-1), false; ; {
 		state, err := fence.Read(s, r.DB)
 		if err != nil {
@@ -135,7 +136,7 @@ func (j *job) underlay(ctx context.Context, s *cluster.Session, r fence.Rule) (*
 }
 
 // send has a node's applier run statements, unless DDL was merged since SchemaChanges returned seen.
-func (j *job) send(ctx context.Context, s *cluster.Session, seen int64, db string, statements []string) error {
+func (j *job) send(ctx context.Context, s *conn.Session, seen int64, db string, statements []string) error {
 	executed, err := s.Executed()
 	if err != nil {
 		return err
@@ -182,7 +183,7 @@ func (j *job) open(channel string, r fence.Rule) error {
 		if err == nil {
 			err = s.Exec(state.Surplus(r)...)
 		}
-		if j.opened = time.Now(); !cluster.Busy(err) {
+		if j.opened = time.Now(); !conn.Busy(err) {
 			return err
 		} else if ctx.Err() != nil {
 			return j.whoHolds(s, seqevent.Unit{DB: r.DB}, err)
@@ -199,7 +200,7 @@ func (j *job) write(channel string, e seqevent.Event) error {
 		return err
 	}
 	err = s.Exec("SET sql_log_bin = 1", fmt.Sprintf("INSERT INTO %s (seq, action, db, tbl, after_seq, note) VALUES (%d, '%s', %s, %s, %d, %s)",
-		sequenceTable, e.Seq, e.Action, cluster.Quote(e.DB), cluster.Quote(e.Table), e.After, cluster.Quote(e.Note)), "SET sql_log_bin = 0")
+		sequenceTable, e.Seq, e.Action, sqltext.Quote(e.DB), sqltext.Quote(e.Table), e.After, sqltext.Quote(e.Note)), "SET sql_log_bin = 0")
 	if err != nil {
 		s.Close() // it may still be logging
 	}
@@ -216,7 +217,7 @@ func (j *job) written(channel string, e seqevent.Event) (bool, error) {
 		return false, err
 	}
 	found, err := s.Value(fmt.Sprintf("SELECT 1 FROM %s WHERE seq = %d AND action = '%s' AND db = %s AND tbl = %s",
-		sequenceTable, e.Seq, e.Action, cluster.Quote(e.DB), cluster.Quote(e.Table)))
+		sequenceTable, e.Seq, e.Action, sqltext.Quote(e.DB), sqltext.Quote(e.Table)))
 	return found != "", err
 }
 
@@ -237,7 +238,7 @@ func (j *job) highestSeq() (uint64, error) {
 			continue
 		}
 		text, err := s.Value("SELECT MAX(seq) FROM " + sequenceTable)
-		if err != nil && !cluster.Gone(err) {
+		if err != nil && !conn.Gone(err) {
 			return 0, err
 		}
 		seq, _ := strconv.ParseUint(text, 10, 64) // an empty table has none

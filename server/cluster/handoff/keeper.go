@@ -11,10 +11,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/fence"
 )
 
@@ -105,7 +106,7 @@ type Gap struct {
 }
 
 // Gaps lists the fences that a node lacks and, if surplus is set, those it should not have.
-func (m *Mover) Gaps(s *cluster.Session, surplus bool) (gaps []Gap, err error) {
+func (m *Mover) Gaps(s *conn.Session, surplus bool) (gaps []Gap, err error) {
 	state := m.journal.read()
 	all, _ := m.cluster.Merger.Owners()
 	owners := map[string][]merge.Owner{}
@@ -141,7 +142,7 @@ func (s journalState) moving(db, channel string) bool {
 }
 
 // Lift frees a node of the fences on what it owns, and returns the statements that did.
-func (m *Mover) Lift(ctx context.Context, node *cluster.Session) (statements []string, _ error) {
+func (m *Mover) Lift(ctx context.Context, node *conn.Session) (statements []string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, DefaultTimeout)
 	defer cancel()
 	gaps, err := m.Gaps(node, true)
@@ -166,7 +167,7 @@ func (m *Mover) Lift(ctx context.Context, node *cluster.Session) (statements []s
 }
 
 // Mend puts back the fences that a node lacks.
-func (m *Mover) Mend(ctx context.Context, node *cluster.Session) error {
+func (m *Mover) Mend(ctx context.Context, node *conn.Session) error {
 	gaps, err := m.Gaps(node, false)
 	for _, gap := range gaps {
 		err = errors.Join(err, m.with(ctx, gap.DB, func(j *job) error {
@@ -195,15 +196,15 @@ func (m *Mover) Mend(ctx context.Context, node *cluster.Session) error {
 // unmergedLocks returns the units of a database that a node holds by a lock which the
 // log has yet to reach. After a restore from a backup, the log's owners are out of date
 // until the channels have caught up, and must not fence a node from what it now owns.
-func (j *job) unmergedLocks(s *cluster.Session, db string) (held []merge.Owner, _ error) {
+func (j *job) unmergedLocks(s *conn.Session, db string) (held []merge.Owner, _ error) {
 	if j.cluster.Merger.Status(s.Name).Halt != nil {
 		return nil, nil // the lock itself may be the violation
 	}
-	rows, err := s.Rows("SELECT tbl, seq, action FROM " + sequenceTable + " WHERE db = " + cluster.Quote(db) + " ORDER BY seq")
-	if cluster.Gone(err) {
+	rows, err := s.Rows("SELECT tbl, seq, action FROM " + sequenceTable + " WHERE db = " + sqltext.Quote(db) + " ORDER BY seq")
+	if conn.Gone(err) {
 		return nil, nil
 	}
-	latest := map[string]cluster.Row{}
+	latest := map[string]conn.Row{}
 	for _, row := range rows {
 		latest[row["tbl"]] = row
 	}

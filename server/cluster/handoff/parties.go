@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/server/cluster"
 )
 
@@ -49,7 +50,7 @@ func (j *job) unfit(channel string, target bool) []Blocker {
 	if err == nil && node.Trouble != "" {
 		err = errors.New(node.Trouble)
 	}
-	var s *cluster.Session
+	var s *conn.Session
 	if err == nil {
 		s, err = j.session(channel)
 	}
@@ -57,7 +58,7 @@ func (j *job) unfit(channel string, target bool) []Blocker {
 		return block(kindLoss, channel, fmt.Errorf("%w; if the owner is lost for good, --force takes over without it", err))
 	}
 	if err == nil {
-		err = s.Require(cluster.ToHandOff...)
+		err = s.Require(conn.ToHandOff...)
 	}
 	if err == nil {
 		err = j.checkSetup(s, target)
@@ -65,7 +66,7 @@ func (j *job) unfit(channel string, target bool) []Blocker {
 	return block(kindSetup, channel, err)
 }
 
-func (j *job) checkSetup(s *cluster.Session, target bool) error {
+func (j *job) checkSetup(s *conn.Session, target bool) error {
 	v, err := s.Row("SELECT @@GLOBAL.gtid_mode AS gtids, @@SESSION.binlog_format AS format, @@GLOBAL.read_only AS ro, @@GLOBAL.super_read_only AS super")
 	switch {
 	case err != nil:
@@ -75,7 +76,7 @@ func (j *job) checkSetup(s *cluster.Session, target bool) error {
 	case v["super"] != "0" || target && v["ro"] != "0":
 		return fmt.Errorf("%s is read-only; run there: SET GLOBAL read_only = OFF", s)
 	}
-	if err = s.Exec("SELECT 1 FROM " + sequenceTable + " LIMIT 0"); cluster.Gone(err) {
+	if err = s.Exec("SELECT 1 FROM " + sequenceTable + " LIMIT 0"); conn.Gone(err) {
 		return fmt.Errorf("%s has no sequence table; run `binweave setup`", s)
 	} else if err != nil || !target {
 		return err
@@ -89,7 +90,7 @@ func (j *job) checkSetup(s *cluster.Session, target bool) error {
 	case link.Stopped:
 		return link.Fault(s)
 	}
-	if err := s.MustApplyAll(link); err != nil {
+	if err := cluster.MustApplyAll(s, link); err != nil {
 		return err
 	}
 	return j.cluster.MustClaimAll(s)
@@ -124,7 +125,7 @@ func (j *job) approach(ctx context.Context, node cluster.Node) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, DefaultTimeout/3) // so that a forced move has time left
 	defer cancel()
-	if err := cmp.Or(s.Require(cluster.ToHandOff...), j.cluster.Drain(ctx, s), j.cluster.MustClaimAll(s)); err != nil {
+	if err := cmp.Or(s.Require(conn.ToHandOff...), j.cluster.Drain(ctx, s), j.cluster.MustClaimAll(s)); err != nil {
 		return err
 	}
 	link, err := j.cluster.Subscription(s)

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/fence"
 )
 
@@ -100,7 +101,7 @@ func (j *job) tablesOfFenced(mv *move) (map[string]string, error) {
 }
 
 // mustHaveAll checks that the new owner has the unit. theirs is from before it caught up.
-func (j *job) mustHaveAll(to *cluster.Session, state *fence.State, mv *move, theirs map[string]string) error {
+func (j *job) mustHaveAll(to *conn.Session, state *fence.State, mv *move, theirs map[string]string) error {
 	for _, table := range state.Tables {
 		delete(theirs, table)
 	}
@@ -109,7 +110,7 @@ func (j *job) mustHaveAll(to *cluster.Session, state *fence.State, mv *move, the
 		for _, table := range sortedKeys(theirs) {
 			if err == nil && still[table] != "" {
 				err = fmt.Errorf("node %s has the table %s, and %s has not: it was made without logging; copy it there with sql_log_bin=0, or drop it",
-					still[table], cluster.Name(mv.DB, table), to)
+					still[table], sqltext.QuoteName(mv.DB, table), to)
 			}
 		}
 		if err != nil {
@@ -119,9 +120,9 @@ func (j *job) mustHaveAll(to *cluster.Session, state *fence.State, mv *move, the
 	switch {
 	case mv.owner.Unit == mv.Unit: // a name keeps its owner after it is dropped
 	case !state.Exists:
-		return fmt.Errorf("%s has no database %s; check the name, in which letter case counts", to, cluster.Name(mv.DB))
+		return fmt.Errorf("%s has no database %s; check the name, in which letter case counts", to, sqltext.QuoteName(mv.DB))
 	case mv.Table != "" && !slices.Contains(state.Tables, mv.Table):
-		return fmt.Errorf("%s has no table %s; check the name, in which letter case counts", to, cluster.Name(mv.DB, mv.Table))
+		return fmt.Errorf("%s has no table %s; check the name, in which letter case counts", to, sqltext.QuoteName(mv.DB, mv.Table))
 	}
 	return nil
 }

@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // Retire takes a node that owns nothing out of the cluster. It makes the node
@@ -30,7 +31,7 @@ func (m *Mover) Retire(ctx context.Context, channel string, remove func(channel 
 	if err := cmp.Or(m.cluster.Leads(), m.cluster.Share()); err != nil {
 		return err
 	}
-	s, err := cluster.Connect(context.WithoutCancel(m.ctx), node.Channel)
+	s, err := conn.Connect(context.WithoutCancel(m.ctx), node.Endpoint())
 	if err != nil {
 		return fmt.Errorf("%w; to give up what it has not delivered, run `binweave channel stop %s` and `binweave channel remove %[2]s`", err, node.Name)
 	}
@@ -53,7 +54,7 @@ func (m *Mover) Retire(ctx context.Context, channel string, remove func(channel 
 	}
 	link, err := m.cluster.Subscription(s)
 	if link != nil {
-		which := " FOR CHANNEL " + cluster.Quote(link.Channel)
+		which := " FOR CHANNEL " + sqltext.Quote(link.Channel)
 		err = s.Exec(s.Spell("STOP REPLICA")+which, s.Spell("RESET REPLICA ALL")+which)
 	}
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/fence"
 )
@@ -137,7 +138,7 @@ func (j *job) take(ctx context.Context, mv *move) error {
 	if mv.From != "" {
 		err = j.awaitMerged(ctx, mv.From, mv.unlock())
 	}
-	var to *cluster.Session
+	var to *conn.Session
 	if err == nil {
 		to, err = j.session(mv.To)
 	}

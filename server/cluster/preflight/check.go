@@ -14,6 +14,8 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/handoff"
 )
@@ -41,7 +43,7 @@ const minRetention = 24 * time.Hour
 // checkup is one node under examination.
 type checkup struct {
 	cluster.Node
-	session   *cluster.Session
+	session   *conn.Session
 	variables map[string]string
 	findings  []Finding
 }
@@ -86,7 +88,7 @@ func (n *checkup) examine(ctx context.Context, c *cluster.Cluster, mover *handof
 	if !fanIn {
 		n.heir(ctx, c)
 	}
-	if n.session, err = cluster.Connect(ctx, n.Channel); err != nil {
+	if n.session, err = conn.Connect(ctx, n.Endpoint()); err != nil {
 		return err
 	}
 	defer n.session.Close()
@@ -98,9 +100,9 @@ func (n *checkup) examine(ctx context.Context, c *cluster.Cluster, mover *handof
 	n.settings(fanIn)
 	n.retention()
 
-	needed := cluster.ToMerge
+	needed := conn.ToMerge
 	if !fanIn {
-		needed = slices.Concat(needed, cluster.ToHandOff, cluster.ToSnapshot, cluster.ToVerify)
+		needed = slices.Concat(needed, conn.ToHandOff, conn.ToSnapshot, conn.ToVerify)
 	}
 	missing, grant, err := n.session.Lacks(needed...)
 	if missing != "" && err == nil {
@@ -169,7 +171,7 @@ func (n *checkup) filters(allowed bool) error {
 		query = "SHOW MASTER STATUS"
 	}
 	status, err := n.session.Row(query)
-	if cluster.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
+	if conn.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
 		n.report(LevelWarning, "filters", "SET sql_log_bin = 0; GRANT REPLICATION CLIENT ON *.* TO "+n.session.Account+";",
 			"without REPLICATION CLIENT, binweave cannot tell whether the binlog leaves databases out")
 		return nil
@@ -190,7 +192,7 @@ func (n *checkup) history(c *cluster.Cluster) error {
 	case !unclaimed.IsEmpty() && n.session.Version < 80000:
 		n.report(LevelError, "gtid", "/* rebuild it from a snapshot of another node */", "MySQL 5.7 cannot learn the GTIDs that were given to its writes from before gtid_mode=ON")
 	case !unclaimed.IsEmpty():
-		n.report(LevelError, "gtid", "SET GLOBAL gtid_purged = "+cluster.Quote("+"+unclaimed.String())+";",
+		n.report(LevelError, "gtid", "SET GLOBAL gtid_purged = "+sqltext.Quote("+"+unclaimed.String())+";",
 			"the node does not know the GTIDs that were given to its writes from before gtid_mode=ON")
 	case c.Log == nil || n.Trouble != "":
 		var file string
@@ -202,10 +204,10 @@ func (n *checkup) history(c *cluster.Cluster) error {
 }
 
 // firstAnonymous names a binlog that starts with a transaction without a GTID. A change of gtid_mode starts a new one.
-func firstAnonymous(s *cluster.Session) (string, error) {
+func firstAnonymous(s *conn.Session) (string, error) {
 	files, err := s.Column("SHOW BINARY LOGS")
 	for _, file := range files {
-		if event, err := s.Row("SHOW BINLOG EVENTS IN " + cluster.Quote(file) + " LIMIT 2, 1"); err != nil {
+		if event, err := s.Row("SHOW BINLOG EVENTS IN " + sqltext.Quote(file) + " LIMIT 2, 1"); err != nil {
 			return "", err
 		} else if event["Event_type"] == "Anonymous_Gtid" {
 			return file, nil
@@ -236,7 +238,7 @@ func (n *checkup) subscription(c *cluster.Cluster) error {
 		n.report(LevelWarning, "setup", runSetup, "the node does not subscribe to the global log, so it cannot become an owner")
 		return nil
 	}
-	which := " FOR CHANNEL " + cluster.Quote(link.Channel) + ";"
+	which := " FOR CHANNEL " + sqltext.Quote(link.Channel) + ";"
 	if link.Stopped || link.Trouble != "" && c.Log != nil {
 		n.report(LevelError, "subscription", s.Spell("START REPLICA")+which, "the node does not apply the global log: %s", link.Trouble)
 	}
@@ -248,7 +250,7 @@ func (n *checkup) subscription(c *cluster.Cluster) error {
 }
 
 func (n *checkup) applier(link *cluster.Subscription) error {
-	faults, err := n.session.ApplierFaults(link)
+	faults, err := cluster.ApplierFaults(n.session, link)
 	for _, f := range faults {
 		fix := "/* take " + f.Options + " out of my.cnf, and restart */"
 		if f.Variable != "" {

@@ -14,6 +14,8 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/handoff"
@@ -35,9 +37,9 @@ var sequenceTable = []string{
 const wantedColumns = "seq, action, db, tbl, after_seq, note"
 
 // sequenceColumns is empty if there is no sequence table.
-func sequenceColumns(s *cluster.Session) (string, error) {
+func sequenceColumns(s *conn.Session) (string, error) {
 	columns, err := s.Column("SHOW COLUMNS FROM binweave.sequence_events")
-	if cluster.Gone(err) {
+	if conn.Gone(err) {
 		err = nil
 	}
 	return strings.ToLower(strings.Join(columns, ", ")), err
@@ -94,7 +96,7 @@ type setup struct {
 	mover     *handoff.Mover
 	user      config.User
 	onlyPrint bool
-	session   *cluster.Session
+	session   *conn.Session
 }
 
 func (n *setup) do(statements ...string) error {
@@ -111,7 +113,7 @@ func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
 	if node.Trouble != "" && !n.onlyPrint {
 		return fmt.Errorf("node %s is not set up, since its channel does not merge: %s", node.Name, node.Trouble)
 	}
-	if n.session, err = cluster.Connect(ctx, node.Channel); err != nil {
+	if n.session, err = conn.Connect(ctx, node.Endpoint()); err != nil {
 		return err
 	}
 	s := n.session
@@ -128,7 +130,7 @@ func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
 		return err
 	}
 	if !n.onlyPrint {
-		if err := s.MustApplyAll(link); err != nil {
+		if err := cluster.MustApplyAll(s, link); err != nil {
 			return err
 		}
 	}
@@ -172,7 +174,7 @@ func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
 	if err != nil {
 		return err
 	}
-	which := " FOR CHANNEL " + cluster.Quote(name)
+	which := " FOR CHANNEL " + sqltext.Quote(name)
 	if old != nil {
 		if err := n.do(s.Spell("STOP REPLICA") + which); err != nil {
 			return err
@@ -186,10 +188,10 @@ func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
 	}
 	change := func(password string) string {
 		return fmt.Sprintf(s.Spell("CHANGE REPLICATION SOURCE TO SOURCE_HOST = %s, SOURCE_PORT = %s, SOURCE_USER = %s, SOURCE_PASSWORD = %s,\n  "+options),
-			cluster.Quote(host), port, cluster.Quote(n.user.Name), cluster.Quote(password)) + which
+			sqltext.Quote(host), port, sqltext.Quote(n.user.Name), sqltext.Quote(password)) + which
 	}
 	if n.Statements = append(n.Statements, change("<password>")); !n.onlyPrint {
-		if err := s.Exec(change(string(n.user.Password))); cluster.Failed(err, mysql.ER_PARSE_ERROR, mysql.ER_WRONG_VALUE) {
+		if err := s.Exec(change(string(n.user.Password))); conn.Failed(err, mysql.ER_PARSE_ERROR, mysql.ER_WRONG_VALUE) {
 			return fmt.Errorf("%s does not take the name or password of user %s; use printable characters only", s, n.user.Name) // its words would quote them
 		} else if err != nil {
 			return err
@@ -197,7 +199,7 @@ func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
 		// MySQL 5.7 shows its filters only now.
 		link, err := n.cluster.Subscription(s)
 		if err == nil {
-			err = s.MustApplyAll(link)
+			err = cluster.MustApplyAll(s, link)
 		}
 		if err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/server/cluster"
 )
@@ -17,7 +18,7 @@ import (
 // heir is a promoted standby that its channel does not read as one yet.
 type heir struct {
 	cluster.Node
-	session *cluster.Session
+	session *conn.Session
 	// behind is set if the log has all that it has, so that its channel may be waiting for it to catch up.
 	behind bool
 	// resolved lists the XA transactions that are prepared there and have ended in the global log.
@@ -35,7 +36,7 @@ func findHeir(ctx context.Context, c *cluster.Cluster, node cluster.Node) (_ *he
 	if h.Channel, found = channel.Promoted(ctx, read, c.Head().Filter(func(s binlog.Series) bool { return s.UUID != c.UUID })); !found || h.Source() == node.Source() && !node.Unpromoted {
 		return nil, nil
 	}
-	if h.session, err = cluster.Connect(ctx, h.Channel); err != nil {
+	if h.session, err = conn.Connect(ctx, h.Endpoint()); err != nil {
 		return nil, err
 	}
 	if err = h.examine(ctx, c); err != nil {
@@ -116,7 +117,7 @@ func (n *setup) adopt(ctx context.Context, node cluster.Node) (_ cluster.Node, e
 	// One that has more is subscribed only once its channel has accepted it.
 	if h.behind {
 		// Under semi-sync its applier would wait for the channel, which waits for it to catch up.
-		var waits []cluster.Row
+		var waits []conn.Row
 		if waits, err = h.session.Rows("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('rpl_semi_sync_source_enabled', 'rpl_semi_sync_master_enabled') AND Value = 'ON'"); err != nil {
 			return node, err
 		}

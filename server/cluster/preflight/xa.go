@@ -11,6 +11,7 @@ import (
 
 	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/logtools/inspect"
 	"github.com/binweave/binweave/storage"
@@ -96,7 +97,7 @@ func preparesEndedIn(ctx context.Context, log *storage.Log, lacks, executed *bin
 }
 
 // preparedXA spells each XID as a binlog does.
-func preparedXA(s *cluster.Session) (xids []string, _ error) {
+func preparedXA(s *conn.Session) (xids []string, _ error) {
 	rows, err := s.Rows("XA RECOVER CONVERT XID")
 	if err != nil && !s.Broken {
 		return nil, fmt.Errorf("%w; from 8.0 on, listing prepared XA transactions needs: GRANT XA_RECOVER_ADMIN ON *.* TO %s", err, s.Account)

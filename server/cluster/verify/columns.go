@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/mysql/table"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // memberText is the type of a second reading of an ENUM or a SET, by its text.
@@ -26,7 +26,7 @@ func withMemberTexts(t *table.Table) *table.Table {
 
 // compared is the expression whose value must be the same on both sides. Large values, which are never part of a key, are hashed.
 func compared(c table.Column) string {
-	name := cluster.Name(c.Name)
+	name := sqltext.QuoteName(c.Name)
 	switch {
 	case c.Type == "json": // a date prints like a string, but JSON_SEARCH finds only strings
 		return fmt.Sprintf("CONCAT_WS(' ', SHA2(%s, 256), JSON_LENGTH(JSON_SEARCH(%[1]s, 'all', '%%')))", name)

@@ -18,6 +18,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/server/cluster"
@@ -66,23 +67,23 @@ type Report struct {
 type verifier struct {
 	cluster *cluster.Cluster
 	sources *cluster.Sources
-	target  *cluster.Session
+	target  *conn.Session
 	limit   int
 	emit    func(Report) error
 	report  Report
 	// holders lists the nodes that have each table.
-	holders map[seqevent.Unit][]*cluster.Session
+	holders map[seqevent.Unit][]*conn.Session
 }
 
 // Run passes on each difference as it is found.
 func Run(ctx context.Context, c *cluster.Cluster, req Request, emit func(Report) error) (err error) {
 	v := &verifier{cluster: c, limit: cmp.Or(req.Limit, DefaultLimit), emit: emit}
 	req.Target.Name = ""
-	if v.target, err = cluster.Connect(ctx, req.Target); err != nil {
+	if v.target, err = conn.Connect(ctx, req.Target.Endpoint()); err != nil {
 		return err
 	}
 	defer v.target.Close()
-	if v.sources, err = c.OpenSources(ctx, cluster.ToVerify); err != nil {
+	if v.sources, err = c.OpenSources(ctx, conn.ToVerify); err != nil {
 		return err
 	}
 	defer v.sources.Close()
@@ -104,7 +105,7 @@ func Run(ctx context.Context, c *cluster.Cluster, req Request, emit func(Report)
 }
 
 // sync waits until the replica has what some nodes have committed so far.
-func (v *verifier) sync(ctx context.Context, nodes []*cluster.Session) error {
+func (v *verifier) sync(ctx context.Context, nodes []*conn.Session) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for _, s := range nodes {
@@ -117,7 +118,7 @@ func (v *verifier) sync(ctx context.Context, nodes []*cluster.Session) error {
 
 // list returns the tables, on the nodes or on the replica, of the databases that a node has or owns.
 func (v *verifier) list(only []string) ([]seqevent.Unit, error) {
-	v.holders = map[seqevent.Unit][]*cluster.Session{}
+	v.holders = map[seqevent.Unit][]*conn.Session{}
 	all := map[seqevent.Unit]bool{}
 	for _, s := range append(slices.Clone(v.sources.Sound), v.target) {
 		contents, err := s.Contents()
@@ -157,10 +158,10 @@ func (v *verifier) list(only []string) ([]seqevent.Unit, error) {
 
 // truth returns the nodes whose rows together are the table's. Where any
 // subscribing node would do, turn picks one, and shared is set.
-func (v *verifier) truth(u seqevent.Unit, turn int) (nodes []*cluster.Session, shared bool, err error) {
+func (v *verifier) truth(u seqevent.Unit, turn int) (nodes []*conn.Session, shared bool, err error) {
 	if owner, ok := v.cluster.Merger.Owner(u); ok && !owner.Unproven {
 		if s := v.sources.Named(owner.Channel); s != nil {
-			return []*cluster.Session{s}, false, nil
+			return []*conn.Session{s}, false, nil
 		}
 		return nil, false, fmt.Errorf("its owner, node %s, cannot be reached", owner.Channel)
 	}
@@ -168,7 +169,7 @@ func (v *verifier) truth(u seqevent.Unit, turn int) (nodes []*cluster.Session, s
 	if len(nodes) == 0 {
 		nodes = v.sources.Sound // it may be new
 	}
-	if copies := slices.DeleteFunc(slices.Clone(nodes), func(s *cluster.Session) bool { return !slices.Contains(v.sources.Subscribed, s) }); len(copies) > 0 {
+	if copies := slices.DeleteFunc(slices.Clone(nodes), func(s *conn.Session) bool { return !slices.Contains(v.sources.Subscribed, s) }); len(copies) > 0 {
 		return copies[turn%len(copies):][:1], true, nil
 	}
 	return nodes, false, nil
@@ -192,7 +193,7 @@ func (v *verifier) table(ctx context.Context, u seqevent.Unit) error {
 		case err == nil && shape != nil:
 			mismatches, err = 0, w.run(ctx, shape)
 		}
-		if n >= attempts || !cluster.Gone(err) && !cluster.Busy(err) && !errors.Is(err, errMoved) && !cluster.Failed(err, mysql.ER_BAD_FIELD_ERROR, mysql.ER_TABLE_DEF_CHANGED) {
+		if n >= attempts || !conn.Gone(err) && !conn.Busy(err) && !errors.Is(err, errMoved) && !conn.Failed(err, mysql.ER_BAD_FIELD_ERROR, mysql.ER_TABLE_DEF_CHANGED) {
 			return err
 		}
 	}
@@ -208,7 +209,7 @@ func (v *verifier) shapes(ctx context.Context, u seqevent.Unit) (*table.Table, *
 	if err != nil {
 		return nil, nil, err
 	}
-	got, err := describe([]*cluster.Session{v.target}, u)
+	got, err := describe([]*conn.Session{v.target}, u)
 	if err != nil || alike(want, got) {
 		return want, nil, err
 	}
@@ -221,7 +222,7 @@ func (v *verifier) shapes(ctx context.Context, u seqevent.Unit) (*table.Table, *
 	if err != nil {
 		return nil, nil, err
 	}
-	gotNow, errTarget := describe([]*cluster.Session{v.target}, u)
+	gotNow, errTarget := describe([]*conn.Session{v.target}, u)
 	wantNow, err := describe(nodes, u)
 	switch err = cmp.Or(err, errTarget); {
 	case err != nil:
@@ -238,9 +239,9 @@ func (v *verifier) shapes(ctx context.Context, u seqevent.Unit) (*table.Table, *
 }
 
 // describe returns the shape on the first server that has the table, or nil.
-func describe(servers []*cluster.Session, u seqevent.Unit) (*table.Table, error) {
+func describe(servers []*conn.Session, u seqevent.Unit) (*table.Table, error) {
 	for _, s := range servers {
-		if t, err := table.Describe(s, u); !cluster.Gone(err) {
+		if t, err := table.Describe(s, u); !conn.Gone(err) {
 			return t, err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/server/cluster"
 )
@@ -48,7 +49,7 @@ func (w *walk) run(ctx context.Context, shape *table.Table) error {
 	}
 	w.shape = withMemberTexts(shape)
 	for {
-		nodes, _, err := w.truth(shape.Unit, 0)
+		nodes, _, err := w.truth(shape.Object, 0)
 		if err != nil {
 			return err
 		}
@@ -65,7 +66,7 @@ func (w *walk) run(ctx context.Context, shape *table.Table) error {
 				return err
 			}
 			if w.differences >= w.limit && shape.Key != nil {
-				return w.found(Difference{Unit: shape.Unit, Kind: kindDiffers, Detail: fmt.Sprintf("the rest was not compared, after %d differences; --limit raises that", w.differences)})
+				return w.found(Difference{Unit: shape.Object, Kind: kindDiffers, Detail: fmt.Sprintf("the rest was not compared, after %d differences; --limit raises that", w.differences)})
 			}
 		}
 		w.after, w.report.Rows = last, w.report.Rows+count
@@ -76,7 +77,7 @@ func (w *walk) run(ctx context.Context, shape *table.Table) error {
 }
 
 // boundary returns a key up to which no side has more than a chunk, or nil for the end.
-func (w *walk) boundary(sides []*cluster.Session) (last table.Key, err error) {
+func (w *walk) boundary(sides []*conn.Session) (last table.Key, err error) {
 	t := w.shape
 	keyOnly := func(i int, c table.Column) string {
 		if slices.Contains(t.Key, i) {
@@ -94,11 +95,11 @@ func (w *walk) boundary(sides []*cluster.Session) (last table.Key, err error) {
 }
 
 // suspects returns the conditions of the rows that differ, also after the replica has caught up.
-func (w *walk) suspects(ctx context.Context, nodes []*cluster.Session, where string) (keys []string, count int64, err error) {
+func (w *walk) suspects(ctx context.Context, nodes []*conn.Session, where string) (keys []string, count int64, err error) {
 	want, err := w.read(nodes, where, "")
 	for round := 0; err == nil; round++ {
 		var got rows
-		if got, err = w.read([]*cluster.Session{w.target}, where, ""); err != nil {
+		if got, err = w.read([]*conn.Session{w.target}, where, ""); err != nil {
 			break
 		}
 		keys = nil
@@ -117,7 +118,7 @@ func (w *walk) suspects(ctx context.Context, nodes []*cluster.Session, where str
 }
 
 // read returns the rows of some servers together.
-func (w *walk) read(servers []*cluster.Session, where, locking string) (all rows, err error) {
+func (w *walk) read(servers []*conn.Session, where, locking string) (all rows, err error) {
 	t := w.shape
 	query := t.Query(func(_ int, c table.Column) string { return compared(c) }, where) + locking
 	all.byKey = map[string][]string{}
@@ -162,7 +163,7 @@ func (w *walk) judge(ctx context.Context, key string, count int64) error {
 		if err == nil {
 			return w.compare(key, want.byKey[key], got.byKey[key])
 		}
-		if !errors.Is(err, errMoved) && !cluster.Busy(err) || time.Now().After(deadline) {
+		if !errors.Is(err, errMoved) && !conn.Busy(err) || time.Now().After(deadline) {
 			return err
 		}
 		if err := w.sync(ctx, w.sources.Sound); err != nil {
@@ -172,8 +173,8 @@ func (w *walk) judge(ctx context.Context, key string, count int64) error {
 }
 
 func (w *walk) atMatchingPositions(ctx context.Context, key string, turn int, lock bool) (want, got rows, err error) {
-	owner, _ := w.cluster.Merger.Owner(w.shape.Unit)
-	nodes, shared, err := w.truth(w.shape.Unit, turn)
+	owner, _ := w.cluster.Merger.Owner(w.shape.Object)
+	nodes, shared, err := w.truth(w.shape.Object, turn)
 	if err != nil {
 		return want, got, err
 	}
@@ -210,10 +211,10 @@ func (w *walk) atMatchingPositions(ctx context.Context, key string, turn int, lo
 	if err := w.cluster.CatchUp(brief, w.target); err != nil {
 		return want, got, late(err)
 	}
-	if got, err = w.read([]*cluster.Session{w.target}, key, ""); err != nil {
+	if got, err = w.read([]*conn.Session{w.target}, key, ""); err != nil {
 		return want, got, err
 	}
-	if now, _ := w.cluster.Merger.Owner(w.shape.Unit); now != owner {
+	if now, _ := w.cluster.Merger.Owner(w.shape.Object); now != owner {
 		return want, got, errMoved
 	}
 	if shared { // another node may have written the row: the lock then holds up this one's applier
@@ -231,7 +232,7 @@ func (w *walk) atMatchingPositions(ctx context.Context, key string, turn int, lo
 	return want, got, nil
 }
 
-func (w *walk) mustBeUnchanged(nodes []*cluster.Session, key string, was rows) error {
+func (w *walk) mustBeUnchanged(nodes []*conn.Session, key string, was rows) error {
 	for _, s := range nodes {
 		if err := s.Exec("ROLLBACK"); err != nil {
 			return err
@@ -252,7 +253,7 @@ var (
 
 // committing returns all that a node has committed. A transaction frees its
 // rows a moment before its GTID passes from gtid_owned to gtid_executed.
-func committing(s *cluster.Session) (*binlog.GTIDSet, error) {
+func committing(s *conn.Session) (*binlog.GTIDSet, error) {
 	owned, err := s.Value("SELECT @@GLOBAL.gtid_owned")
 	if err != nil {
 		return nil, err
@@ -268,7 +269,7 @@ func committing(s *cluster.Session) (*binlog.GTIDSet, error) {
 }
 
 func (w *walk) compare(key string, want, got []string) error {
-	d := Difference{Unit: w.shape.Unit, Key: key, Kind: kindDiffers}
+	d := Difference{Unit: w.shape.Object, Key: key, Kind: kindDiffers}
 	switch {
 	case slices.Equal(want, got):
 		return nil

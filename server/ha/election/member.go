@@ -26,6 +26,7 @@ import (
 
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/etcdlink"
 )
 
 const (
@@ -62,7 +63,8 @@ type State struct {
 
 // Member is one server's part in the elections. It is safe for concurrent use.
 type Member struct {
-	*Link
+	*etcdlink.Link
+	cfg           config.Etcd
 	name, address string
 	alarms        *alarm.Board
 
@@ -73,7 +75,7 @@ type Member struct {
 
 // New returns the member of a name, which peers reach at an address. It connects when first used.
 func New(cfg config.Etcd, name, address string, alarms *alarm.Board) *Member {
-	return &Member{Link: NewLink(cfg), name: name, address: address, alarms: alarms, changed: make(chan struct{})}
+	return &Member{Link: etcdlink.New(cfg), cfg: cfg, name: name, address: address, alarms: alarms, changed: make(chan struct{})}
 }
 
 func (m *Member) recordKey() string { return m.cfg.Prefix + "/record" }
@@ -81,7 +83,7 @@ func (m *Member) leaseKey() string  { return m.cfg.Prefix + "/lease" }
 
 // ask makes one request.
 func ask[T any](ctx context.Context, m *Member, request func(context.Context, *etcd.Client) (T, error)) (T, error) {
-	return Ask(ctx, m.Link, patience, request)
+	return etcdlink.Ask(ctx, m.Link, patience, request)
 }
 
 // Run follows the keys until ctx ends.
@@ -113,7 +115,7 @@ func (m *Member) Run(ctx context.Context) {
 // watch only hastens the next Read. It blocks for as long as etcd is down.
 func (m *Member) watch(ctx context.Context, news chan<- struct{}) {
 	for ctx.Err() == nil {
-		if client, err := m.connect(); err == nil {
+		if client, err := m.Connect(); err == nil {
 			for range client.Watch(ctx, m.cfg.Prefix+"/", etcd.WithPrefix()) {
 				select {
 				case news <- struct{}{}:

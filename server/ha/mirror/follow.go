@@ -37,11 +37,11 @@ var ErrLocal = errors.New("cannot store the copy")
 
 // Follow connects once and copies, until that fails or more, which it calls
 // after each shipment, returns false.
-func (f *Follower) Follow(ctx context.Context, source config.Channel, more func() bool) error {
+func (f *Follower) Follow(ctx context.Context, source config.Endpoint, more func() bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	f.patience = max(f.patience, silence)
-	errSilent := fmt.Errorf("%s sent nothing for %s; check the network and that server", source.Source(), f.patience)
+	errSilent := fmt.Errorf("%s sent nothing for %s; check the network and that server", source.Address(), f.patience)
 	watchdog := time.AfterFunc(f.patience, func() { cancel(errSilent) })
 	defer watchdog.Stop()
 	client, err := control.Connect(ctx, source)

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 )
 

@@ -6,9 +6,9 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // toWrite is what an account needs, on the database moray and on those that it fills.
@@ -19,13 +19,13 @@ var toWrite = []string{
 
 // Check adds what would stop a flow at its target, or weaken a guarantee.
 func Check(ctx context.Context, cfg config.Sink, found *change.Findings) error {
-	s, failure := connect(ctx, cfg.MySQL)
+	s, failure := connect(ctx, cfg.MySQL.Endpoint())
 	if failure == nil {
 		defer s.Close()
-	} else if !cluster.Failed(failure, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
+	} else if !conn.Failed(failure, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
 		return failure
 	}
-	account, err := cluster.Connect(ctx, cfg.MySQL)
+	account, err := conn.Connect(ctx, cfg.MySQL.Endpoint())
 	if err != nil {
 		return err
 	}

@@ -13,10 +13,11 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/progress"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // maxSlots is the control session's slot, those of 64 workers, and that of a transaction that runs alone.
@@ -65,7 +66,7 @@ func (c *claim) seat(s *session, slot int) error {
 // mustHold returns change.ErrDeposed unless a slot's row has this claim's token.
 func (c *claim) mustHold(s *session, slot int) error {
 	rows, err := s.records(fmt.Sprintf("SELECT 1 FROM %s WHERE flow = %s AND slot = %d AND token = %s FOR UPDATE",
-		progress.Name, cluster.Quote(c.flow), slot, cluster.Quote(c.Token)))
+		progress.Name, sqltext.Quote(c.flow), slot, sqltext.Quote(c.Token)))
 	if err == nil && len(rows) == 0 {
 		return change.ErrDeposed
 	}
@@ -73,7 +74,7 @@ func (c *claim) mustHold(s *session, slot int) error {
 }
 
 func (c *claim) rows(s *session, suffix string) ([]record, error) {
-	rows, err := s.records("SELECT slot, token, applied, mark FROM " + progress.Name + " WHERE flow = " + cluster.Quote(c.flow) + " ORDER BY slot" + suffix)
+	rows, err := s.records("SELECT slot, token, applied, mark FROM " + progress.Name + " WHERE flow = " + sqltext.Quote(c.flow) + " ORDER BY slot" + suffix)
 	if len(rows) > 0 && !c.Seize && rows[0]["token"] != c.Token {
 		return nil, change.ErrDeposed
 	}
@@ -83,7 +84,7 @@ func (c *claim) rows(s *session, suffix string) ([]record, error) {
 // take makes s the control session, and the slots up to last this claim's. It returns what is applied.
 func (c *claim) take(s *session, last int) (*binlog.GTIDSet, error) {
 	_, err := c.rows(s, "")
-	if cluster.Gone(err) { // these statements are logged even if they do nothing
+	if conn.Gone(err) { // these statements are logged even if they do nothing
 		err = s.exec("CREATE DATABASE IF NOT EXISTS "+pattern.StateDB, progress.Create)
 	}
 	if err != nil {
@@ -102,10 +103,10 @@ func (c *claim) take(s *session, last int) (*binlog.GTIDSet, error) {
 	}
 	var slots []string
 	for slot := range max(last+1, len(rows)) {
-		slots = append(slots, fmt.Sprintf("(%s, %d, %s, '', '')", cluster.Quote(c.flow), slot, cluster.Quote(c.Token)))
+		slots = append(slots, fmt.Sprintf("(%s, %d, %s, '', '')", sqltext.Quote(c.flow), slot, sqltext.Quote(c.Token)))
 	}
 	return applied, s.exec(
-		"INSERT INTO "+progress.Name+" VALUES "+strings.Join(slots, ", ")+" ON DUPLICATE KEY UPDATE token = "+cluster.Quote(c.Token),
+		"INSERT INTO "+progress.Name+" VALUES "+strings.Join(slots, ", ")+" ON DUPLICATE KEY UPDATE token = "+sqltext.Quote(c.Token),
 		"COMMIT")
 }
 
@@ -126,7 +127,7 @@ func (c *claim) evict(s *session) error {
 			if id == used["own"] {
 				continue
 			}
-			if err := s.exec("KILL " + id); err != nil && !cluster.Failed(err, mysql.ER_NO_SUCH_THREAD) {
+			if err := s.exec("KILL " + id); err != nil && !conn.Failed(err, mysql.ER_NO_SUCH_THREAD) {
 				return halting(err, binlog.GTID{}, "", "another account writes this flow in session "+id+"; stop that process, or grant this one CONNECTION_ADMIN")
 			}
 			waitFor, _ = strconv.Atoi(name)
@@ -186,7 +187,7 @@ func (c *claim) read(s *session, rows []record) (*binlog.GTIDSet, error) {
 // note writes a slot's row. In a transaction it comes first, and its lock keeps a successor waiting for the outcome.
 func (c *claim) note(s *session, slot int, applied *binlog.GTIDSet, mark progress.Mark) error {
 	result, err := s.run(fmt.Sprintf("UPDATE %s SET applied = '%s', mark = %s WHERE flow = %s AND slot = %d AND token = %s",
-		progress.Name, applied, cluster.Quote(string(mark.Encode())), cluster.Quote(c.flow), slot, cluster.Quote(c.Token)))
+		progress.Name, applied, sqltext.Quote(string(mark.Encode())), sqltext.Quote(c.flow), slot, sqltext.Quote(c.Token)))
 	if err != nil {
 		return err
 	}

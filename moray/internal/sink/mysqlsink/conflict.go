@@ -8,10 +8,10 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // Causes and outcomes in the conflict log.
@@ -67,7 +67,7 @@ func (r *resolution) apply() error {
 		}
 	}
 	err := r.send([]edit{*e})
-	if cluster.Failed(err, mysql.ER_KEY_NOT_FOUND) {
+	if conn.Failed(err, mysql.ER_KEY_NOT_FOUND) {
 		switch {
 		case e.policy() == config.ConflictStop:
 			return r.stop(causeMissing, nil)
@@ -82,7 +82,7 @@ func (r *resolution) apply() error {
 		e.op, e.before, e.after = change.Insert, nil, r.whole()
 		err = r.send([]edit{*e})
 	}
-	if cluster.Failed(err, mysql.ER_DUP_ENTRY, mysql.ER_DUP_KEY, mysql.ER_DUP_ENTRY_WITH_KEY_NAME) {
+	if conn.Failed(err, mysql.ER_DUP_ENTRY, mysql.ER_DUP_KEY, mysql.ER_DUP_ENTRY_WITH_KEY_NAME) {
 		return r.makeRoom()
 	}
 	return err
@@ -146,7 +146,7 @@ func (r *resolution) makeRoom() error {
 		note()
 	}
 	for _, blocker := range edits { // one row may have several of the keys
-		if err := r.send([]edit{blocker}); err != nil && !cluster.Failed(err, mysql.ER_KEY_NOT_FOUND) {
+		if err := r.send([]edit{blocker}); err != nil && !conn.Failed(err, mysql.ER_KEY_NOT_FOUND) {
 			return err
 		}
 	}

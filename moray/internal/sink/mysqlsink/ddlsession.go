@@ -6,10 +6,10 @@ import (
 	"regexp"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
-	"github.com/binweave/binweave/internal/sqlsession"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // Bits of sql_mode that one of MySQL 5.7 and 8.0 refuses.
@@ -33,7 +33,7 @@ func sessionOf(st *change.Statement, zone string, version int) string {
 	}
 	sql := fmt.Sprintf("SET sql_mode = %d, time_zone = %s, lc_time_names = %d, foreign_key_checks = %t, explicit_defaults_for_timestamp = %t, "+
 		"auto_increment_increment = %d, auto_increment_offset = %d, timestamp = %d.%06d, lock_wait_timeout = 60, %s",
-		mode, cluster.Quote(zone), from.Locale, !from.NoForeignKeyChecks, !from.ImplicitTimestamps,
+		mode, sqltext.Quote(zone), from.Locale, !from.NoForeignKeyChecks, !from.ImplicitTimestamps,
 		max(from.Increment, 1), max(from.Offset, 1), from.Micros/1e6, from.Micros%1e6, acceptsAnyTable)
 	if version >= 80011 {
 		sql += fmt.Sprint(", default_collation_for_utf8mb4 = ", cmp.Or(from.UTF8MB4, utf8mb4General))
@@ -62,12 +62,12 @@ var convertsTimes = regexp.MustCompile(`(?i)\b(?:timestamp|datetime|modify|chang
 // timeZoneOf returns the time zone in which a statement means on the target what it did on the source.
 // SYSTEM is each server's own, so the source has said which offsets from UTC its own has.
 func timeZoneOf(control *session, st *change.Statement, action schema.Action) (string, error) {
-	theirs := sqlsession.SystemZone(st.Session.SystemZone)
+	theirs := conn.SystemZone(st.Session.SystemZone)
 	if theirs == "" {
 		return cmp.Or(st.Session.TimeZone, "+00:00"), nil
 	}
-	row, err := control.first(sqlsession.SelectSystemZone)
-	if err != nil || sqlsession.SystemZone(row["zone"]) == theirs {
+	row, err := control.first(conn.SelectSystemZone)
+	if err != nil || conn.SystemZone(row["zone"]) == theirs {
 		return st.Session.TimeZone, err
 	}
 	offset, fixed := theirs.Offset()

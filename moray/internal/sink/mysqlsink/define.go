@@ -9,13 +9,13 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/progress"
 	"github.com/binweave/binweave/moray/internal/schema"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // DDL commits by itself, so slot 0 says beforehand how to tell whether it ran:
@@ -79,7 +79,7 @@ func (s definer) define(t *change.Txn, action schema.Action, table string, appli
 // mustHaveOnly halts before a DROP DATABASE that would take tables which are not the flow's.
 func (s definer) mustHaveOnly(t *change.Txn) error {
 	db := s.catalog.fold(t.Statement.Objects[0].DB, "").DB
-	tables, err := s.control.records("SELECT table_name AS name FROM information_schema.tables WHERE table_schema = " + cluster.Quote(db))
+	tables, err := s.control.records("SELECT table_name AS name FROM information_schema.tables WHERE table_schema = " + sqltext.Quote(db))
 	carried := map[sqltext.Object]bool{}
 	for _, name := range t.Statement.Tables {
 		carried[s.catalog.fold(db, name)] = true
@@ -119,7 +119,7 @@ func (s definer) defineOnce(t *change.Txn, action schema.Action, table string, a
 		return err
 	}
 	err = s.runStatement(t.Statement, action, zone, pending.GTID)
-	if action.Verb == "CREATE" && cluster.Failed(err, answersExists...) || s.opts.Shared && cluster.Failed(err, answersDone...) {
+	if action.Verb == "CREATE" && conn.Failed(err, answersExists...) || s.opts.Shared && conn.Failed(err, answersDone...) {
 		return s.log(change.Conflict{GTID: t.ID.String(), Table: table, Op: "ddl", Cause: err.Error(), Outcome: outcomeIgnored, SQL: excerpt(t.Statement.SQL)})
 	} else if refused(err) { // what is changed by hand from now on must not pass for its work
 		return cmp.Or(s.claim.announce(s.control, t, applied, nil), err)
@@ -149,16 +149,16 @@ func (s definer) foretell(st *change.Statement) (*progress.Pending, error) {
 func (s definer) digest(st *change.Statement) (string, error) {
 	sum := sha256.New()
 	for _, o := range st.Objects {
-		in := " WHERE %s_schema = " + cluster.Quote(o.DB) + ")"
-		names, err := s.control.records(fmt.Sprintf("SELECT (SELECT COUNT(*) FROM information_schema.schemata WHERE schema_name = %s) AS a, ", cluster.Quote(o.DB)) +
+		in := " WHERE %s_schema = " + sqltext.Quote(o.DB) + ")"
+		names, err := s.control.records(fmt.Sprintf("SELECT (SELECT COUNT(*) FROM information_schema.schemata WHERE schema_name = %s) AS a, ", sqltext.Quote(o.DB)) +
 			"(SELECT COUNT(*) FROM information_schema.routines" + strings.Replace(in, "%s", "routine", 1) + " AS b, " +
 			"(SELECT COUNT(*) FROM information_schema.triggers" + strings.Replace(in, "%s", "trigger", 1) + " AS c, " +
 			"(SELECT GROUP_CONCAT(event_name ORDER BY 1) FROM information_schema.events" + strings.Replace(in, "%s", "event", 1) + " AS d")
 		create := ""
 		if err == nil && o.Table != "" {
-			create, err = showCreate(s.control, cluster.Name(o.DB, o.Table))
+			create, err = showCreate(s.control, sqltext.QuoteName(o.DB, o.Table))
 		}
-		if err != nil && !cluster.Gone(err) {
+		if err != nil && !conn.Gone(err) {
 			return "", err
 		}
 		fmt.Fprintln(sum, names, create)
@@ -170,8 +170,8 @@ func (s definer) digest(st *change.Statement) (string, error) {
 func (s definer) runStatement(st *change.Statement, action schema.Action, zone string, gtid binlog.GTID) error {
 	c := s.control
 	// The default database need not be carried, unless the statement writes there.
-	err := c.exec("USE " + cluster.Name(cmp.Or(st.DB, pattern.StateDB)))
-	if cluster.Failed(err, mysql.ER_BAD_DB_ERROR, mysql.ER_DBACCESS_DENIED_ERROR) && (action.Noun == "DATABASE" || !writesTo(st, st.DB)) {
+	err := c.exec("USE " + sqltext.QuoteName(cmp.Or(st.DB, pattern.StateDB)))
+	if conn.Failed(err, mysql.ER_BAD_DB_ERROR, mysql.ER_DBACCESS_DENIED_ERROR) && (action.Noun == "DATABASE" || !writesTo(st, st.DB)) {
 		err = c.exec("USE " + pattern.StateDB)
 	}
 	if err == nil {
@@ -210,11 +210,11 @@ func (s *Sink) createLike(t *change.Txn, table *rowcodec.Table) error {
 			return err
 		}
 	}
-	like := "CREATE TABLE IF NOT EXISTS " + cluster.Name(table.DB, table.Name) + " LIKE " + cluster.Name(table.Like.DB, table.Like.Table)
+	like := "CREATE TABLE IF NOT EXISTS " + sqltext.QuoteName(table.DB, table.Name) + " LIKE " + sqltext.QuoteName(table.Like.DB, table.Like.Table)
 	return s.onControl(func(control *session) error {
 		err := control.exec("SET "+acceptsAnyTable, like)
-		if cluster.Failed(err, mysql.ER_BAD_DB_ERROR) && table.DB != table.Like.DB {
-			err = control.exec("CREATE DATABASE IF NOT EXISTS "+cluster.Name(table.DB), like)
+		if conn.Failed(err, mysql.ER_BAD_DB_ERROR) && table.DB != table.Like.DB {
+			err = control.exec("CREATE DATABASE IF NOT EXISTS "+sqltext.QuoteName(table.DB), like)
 		}
 		return err
 	})

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // edit is a change in the columns and types of the target's table.
@@ -66,7 +66,7 @@ func (s *Sink) plan(t *change.Txn, from *rowcodec.Table) (*plan, error) {
 	c := &s.catalog
 	if p := c.plans[from]; p != nil {
 		return p, nil
-	} else if !cluster.IsUsers(from.DB) || c.fold(from.DB, "").DB == pattern.StateDB {
+	} else if !sqltext.IsUserDatabase(from.DB) || c.fold(from.DB, "").DB == pattern.StateDB {
 		return nil, change.Haltf(t.ID, from.String(), "the database is the server's or Moray's own; have the flow name another")
 	}
 	var to *layout
@@ -78,7 +78,7 @@ func (s *Sink) plan(t *change.Txn, from *rowcodec.Table) (*plan, error) {
 		return err
 	}
 	err := s.onControl(readLayout)
-	if cluster.Gone(err) && from.Like.Table != "" {
+	if conn.Gone(err) && from.Like.Table != "" {
 		if err = s.createLike(t, from); err == nil {
 			err = s.onControl(readLayout)
 		}

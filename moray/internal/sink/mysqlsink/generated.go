@@ -6,9 +6,9 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // MySQL 8 computes a stored generated column again whenever a row event sets a column that it stems from,
@@ -76,7 +76,7 @@ func (s *session) send(edits []edit) error {
 		return err
 	}
 	err := s.sendEvents([]edit{update})
-	if cluster.Failed(err, mysql.ER_KEY_NOT_FOUND) {
+	if conn.Failed(err, mysql.ER_KEY_NOT_FOUND) {
 		return errRecomputed
 	}
 	return err

@@ -7,12 +7,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // layout is a table as the target has it. Its Key is that of the first of unique, if that identifies every row.
@@ -59,7 +60,7 @@ var (
 	transactional = regexp.MustCompile(`(?m)^\)(?: /\*.*?\*/)?(?: TABLESPACE \S+)? ENGINE=(?i:InnoDB|RocksDB|ndbcluster|BLACKHOLE)\b`)
 )
 
-func (l *layout) sqlName() string { return cluster.Name(l.DB, l.Name) }
+func (l *layout) sqlName() string { return sqltext.QuoteName(l.DB, l.Name) }
 
 func showCreate(s *session, sqlName string) (string, error) {
 	row, err := s.first("SHOW CREATE TABLE " + sqlName)
@@ -71,7 +72,7 @@ func showCreate(s *session, sqlName string) (string, error) {
 // check fails, as something to try again, if another session has changed the table.
 func (l *layout) check(s *session) error {
 	create, err := showCreate(s, l.sqlName())
-	if cluster.Gone(err) || err == nil && create != l.create {
+	if conn.Gone(err) || err == nil && create != l.create {
 		return fmt.Errorf("another session has changed table %s on the target", l)
 	}
 	return err

@@ -6,10 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // sighting is a row of the target that a change has met.
@@ -27,7 +27,7 @@ type query struct {
 	err error
 }
 
-func (q *query) name(column int) string { return cluster.Name(q.Columns[column].Name) }
+func (q *query) name(column int) string { return sqltext.QuoteName(q.Columns[column].Name) }
 
 func (q *query) literal(column int, v rowcodec.Value) string {
 	text, err := q.Columns[column].AppendLiteral(nil, v)

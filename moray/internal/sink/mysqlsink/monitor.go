@@ -52,7 +52,7 @@ var registry = struct {
 var errUnused = errors.New("no flow writes to the target")
 
 // joinMonitor returns the monitor of a target once it is connected. The caller must leave it.
-func joinMonitor(ctx context.Context, cfg config.Channel) (*monitor, error) {
+func joinMonitor(ctx context.Context, cfg config.Endpoint) (*monitor, error) {
 	key := cfg.Login()
 	registry.Lock()
 	m := registry.monitors[key]
@@ -90,7 +90,7 @@ func (m *monitor) leave() {
 }
 
 // run never returns nil.
-func (m *monitor) run(cfg config.Channel) (err error) {
+func (m *monitor) run(cfg config.Endpoint) (err error) {
 	if m.session, err = connect(m.ctx, cfg); err != nil {
 		return err
 	}

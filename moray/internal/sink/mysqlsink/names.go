@@ -5,11 +5,11 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 const (
@@ -36,8 +36,8 @@ func lower(o sqltext.Object) sqltext.Object {
 }
 
 func readSpellings(control *session, flow string) (*spellings, error) {
-	rows, err := control.records("SELECT db, tbl FROM " + namesTable + " WHERE flow = " + cluster.Quote(flow))
-	if cluster.Gone(err) {
+	rows, err := control.records("SELECT db, tbl FROM " + namesTable + " WHERE flow = " + sqltext.Quote(flow))
+	if conn.Gone(err) {
 		err = control.exec(createNames)
 	}
 	n := &spellings{flow: flow, known: map[sqltext.Object]sqltext.Object{}}
@@ -61,7 +61,7 @@ func (n *spellings) claim(control *session, o sqltext.Object) error {
 		} else if taken {
 			continue
 		}
-		if err := control.exec(fmt.Sprintf("INSERT IGNORE INTO %s VALUES (%s, x'%x', x'%x')", namesTable, cluster.Quote(n.flow), name.DB, name.Table)); err != nil {
+		if err := control.exec(fmt.Sprintf("INSERT IGNORE INTO %s VALUES (%s, x'%x', x'%x')", namesTable, sqltext.Quote(n.flow), name.DB, name.Table)); err != nil {
 			return err
 		}
 		n.known[lower(name)] = name
@@ -71,7 +71,7 @@ func (n *spellings) claim(control *session, o sqltext.Object) error {
 
 // release frees the name of a table, or those of a database and its tables.
 func (n *spellings) release(control *session, o sqltext.Object) error {
-	sql := fmt.Sprintf("DELETE FROM %s WHERE flow = %s AND db = x'%x'", namesTable, cluster.Quote(n.flow), o.DB)
+	sql := fmt.Sprintf("DELETE FROM %s WHERE flow = %s AND db = x'%x'", namesTable, sqltext.Quote(n.flow), o.DB)
 	if o.Table != "" {
 		delete(n.known, lower(o))
 		return control.exec(sql + fmt.Sprintf(" AND tbl = x'%x'", o.Table))

@@ -24,7 +24,7 @@ func TestStringsThatCollideShareAKey(t *testing.T) {
 			server := mysqltest.Start(t, mysqltest.Config{Version: version})
 			cfg := config.DefaultChannel("target")
 			cfg.Host, cfg.Port, cfg.User = mysqltest.Host, server.Port, "root"
-			s, err := connect(t.Context(), cfg)
+			s, err := connect(t.Context(), cfg.Endpoint())
 			if err != nil {
 				t.Fatal(err)
 			}

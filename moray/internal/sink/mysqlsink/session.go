@@ -10,19 +10,17 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
-	"github.com/binweave/binweave/internal/sqlsession"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // settings are a session's, whatever the server's defaults. Without gap locks,
 // workers with different keys seldom wait for each other.
 var settings = append(
-	sqlsession.Settings{SQLMode: "NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES", LockWait: 10 * time.Second, Isolation: sqlsession.ReadCommitted}.SQL(),
-	sqlsession.ServerDefaults+", rbr_exec_mode = 'STRICT' /*!80030 , sql_generate_invisible_primary_key = 0 */",
+	conn.Settings{SQLMode: "NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES", LockWait: 10 * time.Second, Isolation: conn.ReadCommitted}.SQL(),
+	conn.ServerDefaults+", rbr_exec_mode = 'STRICT' /*!80030 , sql_generate_invisible_primary_key = 0 */",
 )
 
 // A row event has its times as instants. What the server computes of them, such as the entries of an index
@@ -50,14 +48,14 @@ type session struct {
 }
 
 // connect logs in. The session ends with ctx at the latest.
-func connect(ctx context.Context, target config.Channel) (*session, error) {
+func connect(ctx context.Context, target config.Endpoint) (*session, error) {
 	ctx, hangUp := context.WithCancel(ctx)
-	conn, err := channel.Dial(ctx, target)
+	conn, err := conn.Dial(ctx, target)
 	if err != nil {
 		hangUp()
 		return nil, fmt.Errorf("target: %w", err)
 	}
-	s := &session{conn: conn, hangUp: hangUp, address: target.Source(), closed: func() {}}
+	s := &session{conn: conn, hangUp: hangUp, address: target.Address(), closed: func() {}}
 	err = mustTakeRowEvents(conn.GetServerVersion(), s.address)
 	if err == nil {
 		err = s.exec(settings...)
@@ -149,7 +147,7 @@ const (
 // refused reports an answer of the server that trying again will not change.
 func refused(err error) bool {
 	_, answered := errors.AsType[*mysql.MyError](err)
-	return answered && !cluster.Busy(err) && !cluster.Failed(err, mysql.ER_SERVER_SHUTDOWN, mysql.ER_QUERY_INTERRUPTED, errSessionKilled,
+	return answered && !conn.Busy(err) && !conn.Failed(err, mysql.ER_SERVER_SHUTDOWN, mysql.ER_QUERY_INTERRUPTED, errSessionKilled,
 		mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_READ_ONLY_MODE, errSchemaReadOnly, mysql.ER_WARN_I_S_SKIPPED_TABLE)
 }
 
@@ -158,7 +156,7 @@ func halting(err error, id binlog.GTID, table, remedy string) error {
 	if change.IsHalt(err) || !refused(err) {
 		return err
 	}
-	if cluster.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR, mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_DBACCESS_DENIED_ERROR) {
+	if conn.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR, mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_DBACCESS_DENIED_ERROR) {
 		remedy = "`binweave moray check` shows the privileges to grant"
 	}
 	return change.Haltf(id, table, "the target refuses: %w; %s", err, remedy)

@@ -22,7 +22,7 @@ func (s *Sink) makePools() {
 
 // openWriter returns a session that can apply rows.
 func (s *Sink) openWriter() (*session, error) {
-	w, err := connect(s.ctx, s.opts.Config.MySQL)
+	w, err := connect(s.ctx, s.opts.Config.MySQL.Endpoint())
 	if err != nil {
 		return nil, err
 	}

@@ -17,10 +17,10 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/connbudget"
 )
 
@@ -68,7 +68,7 @@ func (s *Sink) Open(ctx context.Context, c change.Claim) (held change.Held, err 
 	s.ctx, s.fail = context.WithCancelCause(ctx)
 	s.claim = newClaim(c, s.opts.Config.Name)
 	defer func() { err = halting(s.cause(err), binlog.GTID{}, "", "mend that on the target") }()
-	if s.monitor, err = joinMonitor(s.ctx, s.opts.Config.MySQL); err != nil {
+	if s.monitor, err = joinMonitor(s.ctx, s.opts.Config.MySQL.Endpoint()); err != nil {
 		return held, err
 	}
 	s.running.Go(s.followMonitor)

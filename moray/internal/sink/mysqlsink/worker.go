@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/progress"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // lockRetries is how often a batch gives way to other sessions before the flow reports it.
@@ -73,7 +73,7 @@ func (w *worker) batch(b batch, known *binlog.GTIDSet) error {
 			return nil
 		case halts:
 			jobs, halt = jobs[:n], err
-		case cluster.Busy(err) && retries < lockRetries:
+		case conn.Busy(err) && retries < lockRetries:
 			retries++
 			pause.For(w.ctx, rand.N(time.Millisecond<<(2*retries)))
 		default:

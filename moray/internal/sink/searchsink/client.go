@@ -10,7 +10,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 const (

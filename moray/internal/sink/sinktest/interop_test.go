@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/internal/testkit/servicetest"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/sink/kafkasink"
 	"github.com/binweave/binweave/moray/internal/sink/searchsink"
 )

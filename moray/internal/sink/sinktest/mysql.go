@@ -3,15 +3,16 @@ package sinktest
 import (
 	"testing"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/sink/mysqlsink"
 )
 
 // MySQL empties a server, and returns it as a target.
 func MySQL(t *testing.T, s *mysqltest.Server) Target {
-	cfg := config.Sink{Type: config.TypeMySQL, MySQL: config.DefaultChannel("target"), Workers: 4}
+	cfg := config.Sink{Type: config.TypeMySQL, MySQL: common.DefaultChannel("target"), Workers: 4}
 	cfg.MySQL.Host, cfg.MySQL.Port, cfg.MySQL.User = mysqltest.Host, s.Port, "root"
 	target := Target{
 		New: func() change.Sink {

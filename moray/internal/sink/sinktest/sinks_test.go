@@ -11,10 +11,12 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/internal/testkit/servicetest"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/sink/pluginsink"
 	"github.com/binweave/binweave/moray/internal/sink/redissink"
 	"github.com/binweave/binweave/moray/internal/sink/sqlsink"
@@ -22,7 +24,7 @@ import (
 )
 
 func linkTo(address string) config.Link {
-	return config.Link{Addresses: []string{address}, TLS: config.ChannelTLS{Mode: config.TLSDisabled}}
+	return config.Link{Addresses: []string{address}, TLS: common.ChannelTLS{Mode: common.TLSDisabled}}
 }
 
 // wiped returns a target for each duty, from one that can be wiped.
@@ -48,7 +50,7 @@ func addRow(t *testing.T, rows map[string]string, document []byte) {
 func TestRedis(t *testing.T) {
 	s := servicetest.Redis(t, "")
 	cfg := config.Sink{Link: linkTo(s.Addr()), Redis: config.RedisSink{Database: 2, Keys: []config.KeyRule{
-		{Tables: []config.Pattern{{DB: "*", Table: "*"}}, Key: "t:{id}", Format: config.FormatJSON},
+		{Tables: []pattern.Pattern{{DB: "*", Table: "*"}}, Key: "t:{id}", Format: config.FormatJSON},
 	}}}
 	Run(t, wiped(Target{
 		New: func() change.Sink { return redissink.New(cfg, t.TempDir()) },

@@ -3,8 +3,8 @@ package sqlsink
 import (
 	"context"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 	"github.com/binweave/binweave/moray/internal/sqldb"
 )

@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // Check adds what would stop a flow at its source, or slow it down.
@@ -35,20 +36,20 @@ func Check(ctx context.Context, cfg config.Flow, found *change.Findings) error {
 		found.Addf(change.LevelWarning, "binlog_row_image is %s, so scripts, routes and conflict policies see only part of a row, "+
 			"and tables with several keys are applied by one worker; SET GLOBAL binlog_row_image = FULL", v["binlog_row_image"])
 	}
-	if v["gtid_purged"] != "" && !cfg.Snapshot && server.Start == (config.Start{}) {
+	if v["gtid_purged"] != "" && !cfg.Snapshot && server.Start == (common.Start{}) {
 		found.Addf(change.LevelWarning, "the source has purged its first binlogs, so a new flow carries only what came later; `snapshot: true` copies the rest")
 	}
-	session, err := cluster.Connect(ctx, server)
+	session, err := conn.Connect(ctx, server.Endpoint())
 	if err != nil {
 		return err
 	}
 	defer session.Close()
-	if missing, grant, err := session.Lacks(cluster.ToMerge...); err != nil {
+	if missing, grant, err := session.Lacks(conn.ToMerge...); err != nil {
 		return err
 	} else if missing != "" {
 		found.Addf(change.LevelError, "the account lacks %s; run there: %s", missing, grant)
 	}
-	missing, grant, err := session.Lacks(cluster.ToSnapshot...)
+	missing, grant, err := session.Lacks(conn.ToSnapshot...)
 	if cfg.Snapshot && missing != "" {
 		found.Addf(change.LevelError, "for a snapshot the account lacks %s; run there: %s", missing, grant)
 	}
@@ -60,7 +61,7 @@ func checkReadData(ctx context.Context, cfg config.Flow, found *change.Findings)
 	if !cfg.Snapshot {
 		return nil
 	}
-	session, err := cluster.Connect(ctx, cfg.Source.MySQL)
+	session, err := conn.Connect(ctx, cfg.Source.MySQL.Endpoint())
 	if err != nil {
 		return err
 	}

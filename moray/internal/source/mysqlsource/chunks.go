@@ -8,10 +8,10 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/snapshot"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 const (
@@ -140,7 +140,7 @@ func (p *plan) idOf(group []*source) int64 {
 func (l *layout) indivisible() bool {
 	return l.key == nil || slices.ContainsFunc(l.references, func(r reference) bool {
 		return r.cascades && r.parent == l.name ||
-			r.moves && slices.ContainsFunc(l.key, func(part table.KeyPart) bool { return strings.Contains(r.columns, cluster.Name(part.Name)) })
+			r.moves && slices.ContainsFunc(l.key, func(part table.KeyPart) bool { return strings.Contains(r.columns, sqltext.QuoteName(part.Name)) })
 	})
 }
 

@@ -13,15 +13,14 @@ import (
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/snapshot"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/store"
-	"github.com/binweave/binweave/seqevent"
 )
 
 // copier takes a snapshot, or the rest of one.
@@ -50,7 +49,7 @@ func (s *Source) copy(ctx context.Context, fresh bool, at *position, history *sc
 	s.note(func(state *change.SourceState) { state.Copying = true })
 	defer s.note(func(state *change.SourceState) { *state = change.SourceState{Echoes: state.Echoes} })
 	c := &copier{Source: s, at: at, history: history, out: out}
-	var lock []seqevent.Unit
+	var lock []sqltext.Object
 	for done := false; !done; {
 		var err error
 		if lock, done, err = c.round(ctx, lock); err != nil {
@@ -73,7 +72,7 @@ func (s *Source) note(update func(*change.SourceState)) {
 
 // round copies what one view can give. Tables that keep no earlier state get a
 // view of their own, which stops writes to them, and so it returns those to lock next.
-func (c *copier) round(ctx context.Context, locked []seqevent.Unit) (lock []seqevent.Unit, done bool, err error) {
+func (c *copier) round(ctx context.Context, locked []sqltext.Object) (lock []sqltext.Object, done bool, err error) {
 	if err := c.openView(ctx, locked); err != nil {
 		return nil, false, err
 	}
@@ -121,7 +120,7 @@ func (c *copier) workers() int {
 }
 
 // openView asks the source, or else its standbys.
-func (c *copier) openView(ctx context.Context, lock []seqevent.Unit) error {
+func (c *copier) openView(ctx context.Context, lock []sqltext.Object) error {
 	cfg := c.opts.Flow.Source.MySQL
 	var failures []error
 	for _, address := range cfg.Addresses() {
@@ -137,7 +136,7 @@ func (c *copier) openView(ctx context.Context, lock []seqevent.Unit) error {
 	return fmt.Errorf("snapshot: %w", errors.Join(failures...))
 }
 
-func (c *copier) openViewAt(ctx context.Context, server config.Channel, lock []seqevent.Unit) (*snapshot.View, error) {
+func (c *copier) openViewAt(ctx context.Context, server config.Channel, lock []sqltext.Object) (*snapshot.View, error) {
 	settings, err := variablesAt(ctx, server, []string{"version_comment"})
 	if err != nil {
 		return nil, err
@@ -147,14 +146,14 @@ func (c *copier) openViewAt(ctx context.Context, server config.Channel, lock []s
 		open = snapshot.OpenWeave
 	}
 	// One more session finds the chunks' bounds.
-	return open(ctx, server, snapshot.ViewOptions{Sessions: c.workers() + 1, Lock: lock, Without: c.unwantedDatabases(ctx, server)})
+	return open(ctx, server.Endpoint(), snapshot.ViewOptions{Sessions: c.workers() + 1, Lock: lock, Without: c.unwantedDatabases(ctx, server)})
 }
 
 // unwantedDatabases may miss some, which only makes the view do more. A fault shows when that is opened.
 func (c *copier) unwantedDatabases(ctx context.Context, server config.Channel) []string {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	conn, err := channel.Dial(ctx, server)
+	conn, err := conn.Dial(ctx, server.Endpoint())
 	if err != nil {
 		return nil
 	}

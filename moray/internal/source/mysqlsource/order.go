@@ -9,7 +9,6 @@ import (
 	"github.com/binweave/binweave/internal/mysql/snapshot"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/seqevent"
 )
 
 // A cascade is not in the log. The target repeats it, and so must have every
@@ -65,7 +64,7 @@ type source struct {
 	references []reference
 }
 
-func (t *source) unit() seqevent.Unit { return seqevent.Unit{DB: t.DB, Table: t.Name} }
+func (t *source) unit() sqltext.Object { return sqltext.Object{DB: t.DB, Table: t.Name} }
 
 // survey lists the view's tables, once the plan has caught up with their names.
 func (c *copier) survey() (tables []*source) {

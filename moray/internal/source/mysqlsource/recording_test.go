@@ -11,11 +11,13 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -94,8 +96,8 @@ var (
 
 func newRecording(t *testing.T, server *mysqltest.Server, db string) *recording {
 	r := &recording{t: t, flow: config.DefaultFlow("f"), values: store.InFolder(t.TempDir())}
-	r.flow.Snapshot, r.flow.SnapshotWorkers, r.flow.Include = true, 2, []config.Pattern{{DB: db, Table: "*"}}
-	r.flow.Source.MySQL = config.DefaultChannel("f")
+	r.flow.Snapshot, r.flow.SnapshotWorkers, r.flow.Include = true, 2, []pattern.Pattern{{DB: db, Table: "*"}}
+	r.flow.Source.MySQL = common.DefaultChannel("f")
 	r.flow.Source.MySQL.Host, r.flow.Source.MySQL.Port, r.flow.Source.MySQL.User = mysqltest.Host, server.Port, "root"
 	r.replicas[0].tables, r.replicas[1].tables = map[string]map[string]int{}, map[string]map[string]int{}
 	return r

@@ -9,19 +9,18 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/channel"
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
-	"github.com/binweave/binweave/internal/sqlsession"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 // askTimeout bounds a question to one host.
 const askTimeout = 20 * time.Second
 
 // firstAnswer asks the source, or else its standbys.
-func firstAnswer[T any](cfg config.Channel, ask func(host config.Channel) (T, error)) (answer T, err error) {
+func firstAnswer[T any](cfg common.Channel, ask func(host common.Channel) (T, error)) (answer T, err error) {
 	var failures []error
 	for _, address := range cfg.Addresses() {
 		if answer, err = ask(cfg.At(address)); err == nil {
@@ -33,15 +32,15 @@ func firstAnswer[T any](cfg config.Channel, ask func(host config.Channel) (T, er
 }
 
 // variables returns some of the global variables of the first host that answers.
-func variables(ctx context.Context, cfg config.Channel, names ...string) (map[string]string, error) {
-	return firstAnswer(cfg, func(host config.Channel) (map[string]string, error) { return variablesAt(ctx, host, names) })
+func variables(ctx context.Context, cfg common.Channel, names ...string) (map[string]string, error) {
+	return firstAnswer(cfg, func(host common.Channel) (map[string]string, error) { return variablesAt(ctx, host, names) })
 }
 
 // variablesAt asks only what binweave answers too. The LIMIT overrides sql_select_limit.
-func variablesAt(ctx context.Context, cfg config.Channel, names []string) (map[string]string, error) {
+func variablesAt(ctx context.Context, cfg common.Channel, names []string) (map[string]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	conn, err := channel.Dial(ctx, cfg)
+	conn, err := conn.Dial(ctx, cfg.Endpoint())
 	if err != nil {
 		return nil, err
 	}
@@ -62,12 +61,12 @@ func variablesAt(ctx context.Context, cfg config.Channel, names []string) (map[s
 }
 
 // onSession asks the first host that answers. The source must not be binweave.
-func onSession[T any](ctx context.Context, cfg config.Channel, ask func(*cluster.Session) (T, error)) (T, error) {
-	return firstAnswer(cfg, func(host config.Channel) (none T, _ error) {
+func onSession[T any](ctx context.Context, cfg common.Channel, ask func(*conn.Session) (T, error)) (T, error) {
+	return firstAnswer(cfg, func(host common.Channel) (none T, _ error) {
 		ctx, cancel := context.WithTimeout(ctx, askTimeout)
 		defer cancel()
 		host.Name = ""
-		session, err := cluster.Connect(ctx, host)
+		session, err := conn.Connect(ctx, host.Endpoint())
 		if err != nil {
 			return none, err
 		}
@@ -85,7 +84,7 @@ func mustLogAll(ctx context.Context, cfg config.Source) error {
 		return nil
 	}
 	omission, err := onSession(ctx, cfg.MySQL, findOmission)
-	if cluster.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
+	if conn.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
 		return errFiltersUnknown
 	} else if err != nil || omission == "" {
 		return err
@@ -95,7 +94,7 @@ func mustLogAll(ctx context.Context, cfg config.Source) error {
 
 // findOmission returns a cause and its remedy, or "". MySQL filters DDL by the session's default
 // database, so even a filter that lets the carried databases through can lose a TRUNCATE of their tables.
-func findOmission(s *cluster.Session) (string, error) {
+func findOmission(s *conn.Session) (string, error) {
 	status, err := s.BinlogStatus()
 	if err != nil {
 		return "", err
@@ -126,6 +125,6 @@ func (s *Source) systemZone(ctx context.Context) (string, error) {
 		return s.zone, nil
 	}
 	var err error
-	s.zone, err = onSession(ctx, s.opts.Flow.Source.MySQL, func(session *cluster.Session) (string, error) { return session.Value(sqlsession.SelectSystemZone) })
+	s.zone, err = onSession(ctx, s.opts.Flow.Source.MySQL, func(session *conn.Session) (string, error) { return session.Value(conn.SelectSystemZone) })
 	return s.zone, err
 }

@@ -18,10 +18,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/channel"
-	"github.com/binweave/binweave/internal/config"
+	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/store"
 	"github.com/binweave/binweave/record"
@@ -59,7 +60,7 @@ type Source struct {
 // position is where a source goes on.
 type position struct {
 	// Start is where the stream begins, until it has a Cursor.
-	Start  config.Start   `json:"start,omitzero"`
+	Start  common.Start   `json:"start,omitzero"`
 	Cursor *record.Cursor `json:"cursor,omitempty"`
 	// Schema is the version of the history.
 	Schema int `json:"schema"`
@@ -85,7 +86,7 @@ func Open(ctx context.Context, opts Options) (*Source, error) {
 			return nil, err
 		}
 	}
-	s.selection = pattern.Select(opts.Flow, s.FoldsCase)
+	s.selection = pattern.Select(opts.Flow.Include, opts.Flow.Exclude, s.FoldsCase)
 	return s, nil
 }
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/server/cluster"
 )
 
 // Kinship is what a source and a target have in common.
@@ -57,9 +57,9 @@ func ReadCatalog(ctx context.Context, source config.Channel) (c Catalog, err err
 	} else if v["version_comment"] == "binweave" {
 		return c, ErrNoCatalog
 	}
-	var session *cluster.Session
+	var session *conn.Session
 	for _, address := range source.Addresses() {
-		if session, err = cluster.Connect(ctx, source.At(address)); err == nil {
+		if session, err = conn.Connect(ctx, source.At(address).Endpoint()); err == nil {
 			break
 		}
 	}
@@ -69,7 +69,7 @@ func ReadCatalog(ctx context.Context, source config.Channel) (c Catalog, err err
 	defer session.Close()
 	c = Catalog{FoldsCase: session.FoldsCase, Columns: map[sqltext.Object][]string{}}
 	if err := session.Stream("SELECT table_schema, table_name, column_name FROM information_schema.columns", func(cells [][]byte) error {
-		if o := (sqltext.Object{DB: string(cells[0]), Table: string(cells[1])}); cluster.IsUsers(o.DB) {
+		if o := (sqltext.Object{DB: string(cells[0]), Table: string(cells[1])}); sqltext.IsUserDatabase(o.DB) {
 			c.Columns[o] = append(c.Columns[o], string(cells[2]))
 		}
 		return nil

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/redislink"
 )
 

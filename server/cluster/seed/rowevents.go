@@ -1,0 +1,139 @@
+package seed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/snapshot"
+	"github.com/binweave/binweave/internal/mysql/table"
+)
+
+// An INSERT cannot carry two things. The text of a JSON document does not tell a date from a string,
+// or a decimal from a double. And the server computes generated columns and functional indexes in the
+// loading session, whose time zone must be UTC for the text of a TIMESTAMP to be exact.
+//
+// Such tables are written as row events, which hold values as they are stored, and are applied in the
+// server's own time zone, as its replica thread would apply them. MySQL 8 still computes stored generated
+// columns again, so an update of only those columns then gives them the source's values. If the table
+// has no key without them, that update finds its row only where the server has computed the same
+// value, and otherwise the load stops with error 1032.
+
+func needsRowEvents(d *snapshot.Definition, shape *table.Table) bool {
+	return table.DependsOnSession(d.SQL) || slices.ContainsFunc(shape.Columns, func(c table.Column) bool { return c.Type == "json" })
+}
+
+// eventWriter turns one table's rows into BINLOG statements.
+type eventWriter struct {
+	*writer
+	table    *rowcodec.Table
+	tableMap []byte
+	// preamble is what each transaction begins with.
+	preamble string
+	// recomputed indexes the columns that the update sets, and virtual those by which it cannot find a row.
+	virtual, recomputed []int
+	// indexed is set if the server finds a row to update by a key, and not by one scan for each event.
+	indexed          bool
+	inserts, updates eventList
+}
+
+// eventList is row events, of which the last is still open and begins at last.
+type eventList struct {
+	data []byte
+	last int
+}
+
+func (l *eventList) open(kind binlog.Type, rows binlog.Rows) {
+	if len(l.data) > 0 {
+		l.data = binlog.CloseRows(l.data, l.last, false)
+	}
+	l.last, rows.Flags = len(l.data), binlog.RowsNoForeignKeyChecks
+	l.data = binlog.OpenRows(l.data, eventHeader, kind, tableID, rows)
+}
+
+const tableID = 1
+
+var eventHeader = binlog.Header{Timestamp: 1}
+
+func (w *writer) rowEvents(ctx context.Context, d *snapshot.Definition, shape *table.Table) error {
+	t, err := snapshot.Declare(shape)
+	if err != nil {
+		return fmt.Errorf("cannot copy table %s: %w", shape.Object, err)
+	}
+	e := &eventWriter{writer: w, table: t, preamble: "BEGIN;\n"}
+	e.indexed = strings.Contains(d.SQL, "\n  PRIMARY KEY ") || strings.Contains(d.SQL, "\n  UNIQUE KEY ")
+	var opts rowcodec.MapOptions
+	for i, detail := range shape.Details {
+		opts.Add(&t.Columns[i], detail.Declared, detail.Extra, i == 0 && slices.Index(shape.Key, 0) == 0)
+		if detail.Virtual() {
+			e.virtual = append(e.virtual, i)
+		} else if detail.Generated && table.DependsOnSession(d.SQL) {
+			e.recomputed = append(e.recomputed, i)
+		}
+	}
+	if opts.GeneratedKey { // without a version the server guesses by the number of columns whether rows have that key
+		e.preamble += "/*!80030 SET immediate_server_version = 80030 */;\n"
+	}
+	e.tableMap = t.AppendMap(nil, eventHeader, tableID, opts)
+
+	w.printf("\n-- The rows of %q, as row events.\n", shape.Object.String())
+	w.binlog(binlog.AppendFormat(nil, eventHeader, binlog.FirstEvent))
+	w.printf(";\nSET gtid_next = 'AUTOMATIC';\n%s;\n", conn.ServerDefaults)
+	err = w.eachChunk(ctx, d, shape, func(q snapshot.Query) error { return w.view.PackedRows(ctx, t, q, e.add) })
+	if errors.Is(err, snapshot.ErrBadValue) {
+		return fmt.Errorf("table %s: %w; fix it on the node", shape.Object, err)
+	}
+	e.commit()
+	w.printf("%s", loading)
+	return err
+}
+
+// add gives each row an event of its own: a server that skips an error drops the rest of the event.
+func (e *eventWriter) add(row rowcodec.Row) error {
+	e.inserts.open(binlog.TypeWriteRows, binlog.Rows{Columns: len(row), After: rowcodec.AppendPresent(nil, row)})
+	e.inserts.data = e.table.AppendRow(e.inserts.data, row, false)
+	if e.recomputed != nil {
+		for _, i := range e.virtual {
+			row[i] = rowcodec.Value{}
+		}
+		after := make(rowcodec.Row, len(row))
+		for _, i := range e.recomputed {
+			after[i] = row[i]
+		}
+		// After an event's first row the server counts every column as set, and so computes the values again.
+		if e.indexed || len(e.updates.data) == 0 {
+			e.updates.open(binlog.TypeUpdateRows, binlog.Rows{Columns: len(row), Before: rowcodec.AppendPresent(nil, row), After: rowcodec.AppendPresent(nil, after)})
+		}
+		e.updates.data = e.table.AppendRow(e.table.AppendRow(e.updates.data, row, false), after, false)
+	}
+	e.summary.Rows++
+	if len(e.inserts.data) < pieceSize/2 {
+		return nil
+	}
+	e.commit()
+	return e.flush()
+}
+
+// commit writes the events so far as one transaction.
+func (e *eventWriter) commit() {
+	if len(e.inserts.data) == 0 {
+		return
+	}
+	e.printf("%s", e.preamble)
+	e.binlog(e.tableMap, binlog.CloseRows(e.inserts.data, e.inserts.last, true))
+	e.printf(";\n")
+	if len(e.updates.data) > 0 {
+		e.printf("/*!80000 ")
+		e.binlog(e.tableMap, binlog.CloseRows(e.updates.data, e.updates.last, true))
+		e.printf(" */;\n")
+	}
+	e.printf("COMMIT;\n")
+	e.inserts.data, e.updates.data = e.inserts.data[:0], e.updates.data[:0]
+}
+
+func (w *writer) binlog(events ...[]byte) { w.text = binlog.AppendStatement(w.text, events...) }
