@@ -27,20 +27,25 @@ linters:
   settings:
     depguard:
       rules:
-        # These import nothing of the project.
-        ground:
+        # Imports run one way, as docs/architecture.md draws them.
+        # internal/ lies below the pipeline and both products.
+        shared:
           list-mode: lax
-          files: ["**/internal/mysql/binlog/*.go", "**/internal/mysql/sqltext/*.go", "**/internal/varint/*.go", "**/relay/*.go", "!$test"]
+          files: ["${base-path}/internal/**", "!**/internal/testkit/**", "!$test"]
+          allow:
+            - github.com/binweave/binweave/internal
           deny:
             - pkg: github.com/binweave/binweave
         # The order and the log know no network, configuration or command.
         core:
           list-mode: lax
-          files: ["**/merge/*.go", "**/storage/*.go", "**/seqevent/*.go", "**/record/*.go", "!$test"]
+          files: ["**/relay/*.go", "**/merge/*.go", "**/storage/*.go", "**/seqevent/*.go", "${base-path}/record/*.go", "!$test"]
           allow:
             - github.com/binweave/binweave/internal/mysql/binlog
-            - github.com/binweave/binweave/record
+            - github.com/binweave/binweave/internal/mysql/sqltext
+            - github.com/binweave/binweave/internal/statefile
             - github.com/binweave/binweave/internal/varint
+            - github.com/binweave/binweave/record
             - github.com/binweave/binweave/relay
             - github.com/binweave/binweave/seqevent
             - github.com/binweave/binweave/storage
@@ -49,29 +54,32 @@ linters:
         # Serving reads the log, and knows nothing of how it is made.
         serving:
           list-mode: lax
-          files: ["**/binlogserver/*.go", "**/binlogserver/internal/**", "!$test"]
+          files: ["**/binlogserver/**", "!$test"]
           allow:
             - github.com/binweave/binweave/binlogserver
-            - github.com/binweave/binweave/internal/mysql/binlog
-            - github.com/binweave/binweave/internal/mysql/password
-            - github.com/binweave/binweave/internal/mysql/conn
+            - github.com/binweave/binweave/internal
             - github.com/binweave/binweave/storage
           deny:
             - pkg: github.com/binweave/binweave
-        # A channel fills its relay, and knows nothing of what follows.
+        # A channel fills its relay, and knows nothing of what follows. Nor does Moray, which reads through one.
         reading:
           list-mode: lax
-          files: ["**/channel/*.go", "!$test"]
+          files: ["**/channel/*.go", "**/moray/**", "!$test"]
           deny:
             - pkg: github.com/binweave/binweave/merge
             - pkg: github.com/binweave/binweave/storage
             - pkg: github.com/binweave/binweave/binlogserver
-        # Only the commands use the wiring of a server, or Moray.
+        # Only the commands use the two products.
+        server:
+          list-mode: lax
+          files: ["**/*.go", "!${base-path}/server/**", "!**/cmd/**", "!**/bench/*.go", "!**/internal/testkit/**", "!$test"]
+          deny:
+            - pkg: github.com/binweave/binweave/server
         wiring:
           list-mode: lax
           files: ["**/*.go", "!**/cmd/**", "!**/bench/*.go", "!$test"]
           deny:
-            - pkg: github.com/binweave/binweave/server
+            - pkg: github.com/binweave/binweave/server$
             - pkg: github.com/binweave/binweave/moray$
         # A source, a sink or a transform knows neither the flow that runs it nor the worker.
         ends:
@@ -84,18 +92,22 @@ linters:
         # What starts servers for tests stays out of the program.
         product:
           list-mode: lax
-          files: ["**/*.go", "!**/bench/*.go", "!**/internal/*test/*.go", "!**/internal/testkit/bank/*.go", "!**/internal/testkit/testcluster/*.go", "!**/server/demo/*/*.go", "!**/sinktest/*.go", "!$test"]
+          files: ["**/*.go", "!**/bench/*.go", "!**/internal/testkit/**", "!**/server/demo/cluster/*.go", "!**/server/demo/record/*.go", "!**/sinktest/*.go", "!$test"]
           deny:
-            - pkg: github.com/binweave/binweave/internal/testkit/mysqltest
-            - pkg: github.com/binweave/binweave/internal/testkit/servicetest
-            - pkg: github.com/binweave/binweave/internal/testkit/s3test
-            - pkg: github.com/binweave/binweave/internal/testkit/testcluster
+            - pkg: github.com/binweave/binweave/internal/testkit
     errcheck:
       exclude-functions:
         - (*github.com/go-mysql-org/go-mysql/client.Conn).Quit
     gocritic:
       disabled-checks:
         - ifElseChain
+      enabled-checks:
+        - initClause
+        - ruleguard
+      settings:
+        ruleguard:
+          failOn: all
+          rules: ${base-path}/internal/lintrules/rules.go
   exclusions:
     presets:
       - std-error-handling # Close, Flush, Remove and printing

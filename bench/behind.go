@@ -52,7 +52,8 @@ func (b *bench) behind() error {
 			}
 			time.Sleep(5 * time.Second)
 			size, err := folderSize(filepath.Join(w.dir, "data", "relay"))
-			if left.add(size / 1e6); err != nil || len(left) < b.rounds {
+			left.add(size / 1e6)
+			if err != nil || len(left) < b.rounds {
 				return err
 			}
 			return b.seek(w, held)

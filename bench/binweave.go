@@ -73,7 +73,8 @@ func (b *bench) serving(channels []object, use func(*weave) error) error {
 	if err = w.start(); err == nil {
 		err = use(w)
 	}
-	if w.kill(); err != nil {
+	w.kill()
+	if err != nil {
 		return fmt.Errorf("%w; binweave's log ends:\n%s", err, w.log.Bytes()[max(w.log.Len()-1000, 0):])
 	}
 	return nil

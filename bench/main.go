@@ -68,13 +68,15 @@ func main() {
 	flag.Parse()
 	chosen := strings.Split(*only, ",")
 	unknown := slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(names, name) })
-	if b.size = *megabytes * 1e6; unknown || *megabytes < 20 || b.rounds < 1 || b.handoffs < 1 || b.handoffNodes < 2 || flag.NArg() > 0 {
+	b.size = *megabytes * 1e6
+	if unknown || *megabytes < 20 || b.rounds < 1 || b.handoffs < 1 || b.handoffNodes < 2 || flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
 	log.SetFlags(log.Ltime)
 	err := inScratchFolder(func() error { return b.run(chosen) })
-	if err = errors.Join(err, b.print(os.Stdout)); *chart != "" {
+	err = errors.Join(err, b.print(os.Stdout))
+	if *chart != "" {
 		err = errors.Join(err, os.WriteFile(*chart, b.chart(), 0o644))
 	}
 	if err != nil {

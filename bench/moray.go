@@ -153,7 +153,8 @@ func (b *bench) carry(from *backlog, into *carriage, by func(sink object) (objec
 		return object{"type": "mysql", "host": mysqltest.Host, "port": s.Port, "user": "root", "password": ""}
 	}
 	source, sink := at(from.nodes[0]), at(target.Server)
-	if source["schema"] = "schema.sql"; by != nil {
+	source["schema"] = "schema.sql"
+	if by != nil {
 		if sink, err = by(sink); err != nil {
 			return err
 		}

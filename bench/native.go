@@ -69,7 +69,8 @@ func receive(from *backlog, ports ...int) (_ replica, seconds float64, err error
 			return n == from.transactions, err
 		})
 	}
-	if seconds = time.Since(began).Seconds(); err != nil {
+	seconds = time.Since(began).Seconds()
+	if err != nil {
 		r.Close()
 	}
 	return r, seconds, err

@@ -45,7 +45,8 @@ func cpuOf(work func() error, pids ...int) (seconds float64, err error) {
 			}
 		}
 	}
-	if count(-1); err == nil {
+	count(-1)
+	if err == nil {
 		err = work()
 	}
 	count(1)

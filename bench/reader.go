@@ -57,7 +57,8 @@ func (r *reader) next(kind replication.EventType) (event, error) {
 			return nil, fmt.Errorf("the dump ended: %q", text)
 		}
 		size := 4 + int(le.Uint32(start)&0xffffff)
-		if r.bytes += int64(size - framing); event(start[framing:]).kind() != kind {
+		r.bytes += int64(size - framing)
+		if event(start[framing:]).kind() != kind {
 			_, _ = r.in.Discard(size) // the next Peek reports any error
 			continue
 		} else if size > enough {

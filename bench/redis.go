@@ -54,7 +54,8 @@ func (s redisServer) fill(ctx context.Context) error {
 		pipe.Set(ctx, key("string"), fmt.Sprintf("%064d", dice.Uint64()), 0)
 		pipe.Incr(ctx, key("counter"))
 		pipe.HSet(ctx, key("hash"), dice.IntN(10), dice.Uint32())
-		if pipe.ZAdd(ctx, key("ranking"), redis.Z{Score: float64(n), Member: dice.IntN(10)}); pipe.Len() == 4000 {
+		pipe.ZAdd(ctx, key("ranking"), redis.Z{Score: float64(n), Member: dice.IntN(10)})
+		if pipe.Len() == 4000 {
 			if _, err := pipe.Exec(ctx); err != nil {
 				return err
 			}

@@ -97,7 +97,8 @@ func (r *report) add(figures ...figure) {
 func (r report) print(out io.Writer) (missed error) {
 	fmt.Fprintln(out, "| Measure | Unit | binweave | Against | Ratio | Target |\n|---|---|---|---|---|---|")
 	for _, f := range r {
-		if fmt.Fprintln(out, f.row()); !f.met() {
+		fmt.Fprintln(out, f.row())
+		if !f.met() {
 			missed = errors.Join(missed, fmt.Errorf("%s: %s, and the target is %s", f.measure, short(f.value()), f.target()))
 		}
 	}

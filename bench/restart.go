@@ -91,7 +91,8 @@ func writeHollowLog(dir string, size int64) error {
 		g := binlog.GTIDEvent{GTID: binlog.GTID{Series: binlog.Series{UUID: binlog.UUID{1}}, Number: n}}
 		g.Stamp(n)
 		log.Begin(&g, int64(len(body)), storage.Origin{})
-		if log.Append(body); n%256 == 0 {
+		log.Append(body)
+		if n%256 == 0 {
 			err = log.Commit()
 		}
 	}

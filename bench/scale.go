@@ -72,7 +72,8 @@ func (b *bench) longBacklog(plain *backlog) error {
 		channels = append(channels, object{"name": nodeName(i), "binlog_dir": folder})
 	}
 	long, err := takeCensus(filepath.Join(dir, "*", "*"))
-	if syscall.Sync(); err == nil {
+	syscall.Sync()
+	if err == nil {
 		_, err = b.against("Ten times the backlog: against once, both by direct read", channels, long, plain.direct(), plain.census)
 	}
 	return err
@@ -103,14 +104,16 @@ func repeatBinlog(pattern, folder string, times int) error {
 			case replication.ROTATE_EVENT, replication.PREVIOUS_GTIDS_EVENT, replication.STOP_EVENT:
 				return nil
 			case replication.FORMAT_DESCRIPTION_EVENT:
-				if e[17] = 0; last != nil { // the flags, of which one says that the file is open
+				e[17] = 0
+				if last != nil { // the flags, of which one says that the file is open
 					return nil
 				}
 			}
 			put(e)
 			return nil
 		})
-		if last[4] = byte(replication.ROTATE_EVENT); n < times {
+		last[4] = byte(replication.ROTATE_EVENT)
+		if n < times {
 			put(slices.Concat(last, le.AppendUint64(nil, 4), fmt.Appendf(nil, "binlog.%06d", n+1), make([]byte, 4)))
 		}
 		if err = cmp.Or(err, out.Flush(), file.Close()); err != nil {

@@ -36,7 +36,8 @@ func (o *operator) Channels() []binlogserver.ChannelStatus {
 func (o *operator) note(verb, name string) error {
 	o.Lock()
 	defer o.Unlock()
-	if o.calls = append(o.calls, verb+" "+name); name == "broken" {
+	o.calls = append(o.calls, verb+" "+name)
+	if name == "broken" {
 		return errors.New("channel broken cannot " + verb)
 	}
 	return nil

@@ -254,7 +254,8 @@ func TestDuplicateReplicaIsEvicted(t *testing.T) {
 			older.endsWith(1236, "with the same server_uuid/server_id as this")
 		}
 		s.write(east + ":1")
-		if newer.reaches("e1"); !c.evicted {
+		newer.reaches("e1")
+		if !c.evicted {
 			older.reaches("e1")
 		}
 	}

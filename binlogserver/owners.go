@@ -137,7 +137,8 @@ func newOwnerScope(scope *expression.Scope) *ownerScope {
 }
 
 func (e *ownerScope) value(row *Owner, node ast.ExprNode) (value any) {
-	if e.row = row; e.err == nil {
+	e.row = row
+	if e.err == nil {
 		value, e.err = e.scope.Eval(node)
 	}
 	return value

@@ -128,7 +128,8 @@ func (c *session) onPrepared(ctx context.Context, command byte, body []byte) err
 		return wire.Errorf(mysql.ER_UNKNOWN_STMT_HANDLER, "Unknown prepared statement handler (%d)", id)
 	case command == mysql.COM_STMT_RESET || p.err != nil:
 		err, p.err = p.err, nil
-		if p.Reset(); command == mysql.COM_STMT_EXECUTE {
+		p.Reset()
+		if command == mysql.COM_STMT_EXECUTE {
 			return err
 		}
 		c.conn.WriteOK(c.status(), 0)

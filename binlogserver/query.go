@@ -104,7 +104,8 @@ func (c *session) execute(ctx context.Context, text statement.Text, parsed state
 	case statement.Lock:
 		return refuseSnapshot("'" + text.Name() + "' would lock no more than one node")
 	case statement.Begin:
-		if c.inTransaction = true; s.Snapshot {
+		c.inTransaction = true
+		if s.Snapshot {
 			c.snapshot = "started a consistent snapshot"
 		}
 		return nil

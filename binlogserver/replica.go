@@ -146,7 +146,8 @@ func (c *session) showDump(file string, waiting bool) {
 		state = "Source has sent all binlog to replica; waiting for more updates"
 	}
 	c.show(func(a *activity) {
-		if a.dumpFile, a.state, a.dumpFlow = file, state, c.attributes["binweave_reader"]; waiting {
+		a.dumpFile, a.state, a.dumpFlow = file, state, c.attributes["binweave_reader"]
+		if waiting {
 			a.dumpBehind = time.Time{}
 		} else if a.dumpBehind.IsZero() {
 			a.dumpBehind = time.Now()

@@ -307,7 +307,8 @@ func TestReplicaGetsMySQLsErrors(t *testing.T) {
 			{mysqltest.Source{File: second, Position: 99999}, "", "position > file size"},
 			{mysqltest.Source{File: second, Position: s.head().Offset - 30}, "", "truncated in the middle of event"},
 		} {
-			if c.from.Port = s.port; c.has != "" {
+			c.from.Port = s.port
+			if c.has != "" {
 				replica.MustExec(t, "SET GLOBAL gtid_purged = '"+c.has+"'")
 			}
 			check(t, replica.Follow(c.from))
@@ -413,7 +414,8 @@ func TestReplicaOptions(t *testing.T) {
 			if v == semiSync {
 				equal(t, "semi-sync", replica.MustQuery(t, "SHOW STATUS LIKE 'Rpl_semi_sync_%_status'")[0][1], "OFF")
 			}
-			if replica.MustExec(t, stop); v.after != "" {
+			replica.MustExec(t, stop)
+			if v.after != "" {
 				replica.MustExec(t, v.after)
 			}
 		}

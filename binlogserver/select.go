@@ -44,7 +44,8 @@ func (c *session) selectLocally(ctx context.Context, s *ast.SelectStmt, out wire
 		if value != nil {
 			text = []byte(expression.Text(value))
 		}
-		if size += len(text); size > c.server.opts.MaxStatementSize {
+		size += len(text)
+		if size > c.server.opts.MaxStatementSize {
 			return wire.ErrTooLarge
 		}
 		t.Rows[0] = append(t.Rows[0], text)

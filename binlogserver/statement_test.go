@@ -45,7 +45,8 @@ func whole(result *mysql.Result) string { return fmt.Sprintf("%q %s", columns(re
 // shape prints each column's name, and for numbers their type.
 func shape(result *mysql.Result) (text string) {
 	for _, f := range result.Fields {
-		if text += " " + string(f.Name); f.Type == mysql.MYSQL_TYPE_LONG || f.Type == mysql.MYSQL_TYPE_LONGLONG {
+		text += " " + string(f.Name)
+		if f.Type == mysql.MYSQL_TYPE_LONG || f.Type == mysql.MYSQL_TYPE_LONGLONG {
 			text += fmt.Sprintf("(%d,%d)", f.Type, f.Flag&mysql.UNSIGNED_FLAG)
 		}
 	}
@@ -451,7 +452,8 @@ func TestShell(t *testing.T) {
 		}
 		// The shell of MySQL 9 runs its own commands only on request.
 		out, err := s.tool(version, "mysql", nil, "--loose-commands", "--execute=status")
-		if check(t, err); !strings.Contains(out, binlog.FormatVersion+" binweave") || !strings.Contains(out, "repl@127.0.0.1") {
+		check(t, err)
+		if !strings.Contains(out, binlog.FormatVersion+" binweave") || !strings.Contains(out, "repl@127.0.0.1") {
 			t.Errorf("status printed:\n%s", out)
 		}
 	})

@@ -75,8 +75,10 @@ func (a *assembler) report() {
 	now := time.Now()
 	a.ch.update(func(s *Status) {
 		s.ByGTID, s.Assigned = a.byGTID, a.cursor.Origin.Assigning
-		if a.ch.publish(); a.flowing {
-			if s.Connected, s.Err, s.Heard, s.CaughtUp = true, nil, now, a.caughtUp; a.caughtUp {
+		a.ch.publish()
+		if a.flowing {
+			s.Connected, s.Err, s.Heard, s.CaughtUp = true, nil, now, a.caughtUp
+			if a.caughtUp {
 				a.ch.readUpTo = now
 			}
 		}

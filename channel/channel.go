@@ -23,7 +23,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/alarm"
@@ -218,8 +217,7 @@ func (c *Channel) update(change func(*Status)) {
 // Run reads until ctx ends or, offline, the files do; it then returns nil. An
 // error means that the channel has halted. Run may be called again.
 func (c *Channel) Run(ctx context.Context) error {
-	waits := &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: 5 * time.Second}
-	waits.Reset()
+	waits := pause.Backoff(50*time.Millisecond, 5*time.Second)
 	var doubts int
 	var reported string
 	for {
@@ -323,7 +321,8 @@ func (c *Channel) read(ctx context.Context, chosen *host) error {
 		if n.executed != nil {
 			s.Served = n.executed.Filter(func(series binlog.Series) bool { return series.UUID == c.opts.ServerUUID })
 		}
-		if c.acks = n.acks; chosen != nil {
+		c.acks = n.acks
+		if chosen != nil {
 			c.reading = chosen.cfg
 			c.reading.Unpromoted = !n.Promoted && n.Address != c.opts.Config.Source()
 		}
@@ -383,7 +382,8 @@ func (c *Channel) await(ctx context.Context, pending func(*member) bool, why str
 	for {
 		name, changed := c.opts.Cluster.first(c.name, pending)
 		c.update(func(s *Status) {
-			if s.WaitingFor = ""; name != "" {
+			s.WaitingFor = ""
+			if name != "" {
 				s.WaitingFor = fmt.Sprintf("waits until channel %s has reached its node once, to learn %s; "+
 					"get %[1]s connected and started, or stop and remove it", name, why)
 			}

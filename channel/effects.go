@@ -71,8 +71,11 @@ func (x *effects) tableMap(e binlog.Event) error {
 	from := len(x.names)
 	if string(m.DB) != seqevent.Schema {
 		x.user, x.names = true, x.names.Add(m.DB, m.Table)
-	} else if x.own = true; string(m.Table) == seqevent.Table {
-		x.sequenceMap = slices.Clone(e)
+	} else {
+		x.own = true
+		if string(m.Table) == seqevent.Table {
+			x.sequenceMap = slices.Clone(e)
+		}
 	}
 	x.mapped = append(x.mapped, mappedTable{e.TableID(), from, len(x.names)})
 	return nil
@@ -151,7 +154,8 @@ func (x *effects) statement(step binlog.Step, q binlog.Query) {
 	for _, o := range s.Objects {
 		db, table := x.fold(o.DB), x.fold(o.Table)
 		if db != seqevent.Schema {
-			if x.user = true; s.Kind != sqltext.Harmless {
+			x.user = true
+			if s.Kind != sqltext.Harmless {
 				x.write(record.Writes(nil).Add([]byte(db), []byte(table)))
 			}
 			continue

@@ -69,7 +69,8 @@ func (c *Channel) alert(s *standing, best *host, hosts []*host) {
 		if best.rank() == rankPrimary {
 			state, next = "promoted", "run `binweave setup`, and make the standby the channel's host"
 		}
-		if moved = []string{"the channel reads standby " + best.cfg.Source() + ", which is " + state}; first.unfit != nil {
+		moved = []string{"the channel reads standby " + best.cfg.Source() + ", which is " + state}
+		if first.unfit != nil {
 			moved = append(moved, first.cfg.Source()+": "+first.unfit.Error())
 		}
 	}

@@ -142,14 +142,16 @@ type identitySeeker struct {
 }
 
 func (s *identitySeeker) enter(_ binlog.Position, f fileHeader) error {
-	if s.entered, s.node.ServerID = true, f.ServerID; s.node.UUID != (binlog.UUID{}) {
+	s.entered, s.node.ServerID = true, f.ServerID
+	if s.node.UUID != (binlog.UUID{}) {
 		return errFound
 	}
 	return nil
 }
 
 func (s *identitySeeker) begin(_ binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
-	if s.opening = *g; g.GTID.Number == 0 {
+	s.opening = *g
+	if g.GTID.Number == 0 {
 		return errFound // a node without GTIDs
 	}
 	return nil

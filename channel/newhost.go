@@ -57,7 +57,8 @@ func (s *twinSeeker) begin(_ binlog.Position, _ binlog.Event, g *binlog.GTIDEven
 }
 
 func (s *twinSeeker) end(_ int64, hash uint64, _ binlog.Step) error {
-	if s.same = hash == s.want.Hash; s.found {
+	s.same = hash == s.want.Hash
+	if s.found {
 		return errFound
 	}
 	return nil

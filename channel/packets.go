@@ -81,7 +81,8 @@ func (p *packets) strip(buf []byte) (n int) {
 			continue
 		}
 		if !p.opened && !p.continued {
-			if p.opened = true; in[0] != mysql.OK_HEADER {
+			p.opened = true
+			if in[0] != mysql.OK_HEADER {
 				p.final = []byte{in[0]}
 			} else if p.secure != nil {
 				p.marks = semiSyncBytes
@@ -89,16 +90,21 @@ func (p *packets) strip(buf []byte) (n int) {
 			in, p.left = in[1:], p.left-1
 		}
 		for ; p.marks > 0 && len(in) > 0 && p.left > 0; in, p.left, p.marks = in[1:], p.left-1, p.marks-1 {
-			if p.asking = in[0] == semiSyncAsks; p.marks == semiSyncBytes && in[0] != semiSyncMark {
+			p.asking = in[0] == semiSyncAsks
+			if p.marks == semiSyncBytes && in[0] != semiSyncMark {
 				p.err = errors.New("the node sends no semi-sync dump, though it had the plugin")
 				return n
 			}
 		}
 		k := min(len(in), p.left)
-		if p.left -= k; p.final == nil {
+		p.left -= k
+		if p.final == nil {
 			n += copy(buf[n:], in[:k])
-		} else if p.final = append(p.final, in[:k]...); p.left == 0 {
-			p.err = finalError(p.final)
+		} else {
+			p.final = append(p.final, in[:k]...)
+			if p.left == 0 {
+				p.err = finalError(p.final)
+			}
 		}
 		in = in[k:]
 		p.close()

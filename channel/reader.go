@@ -176,7 +176,8 @@ func (r *reader) describe(e binlog.Event) (err error) {
 	start := r.at
 	header := fileHeader{Format: r.format, created: e.Timestamp(), announced: r.rotated != 0 && r.rotated == e.Timestamp()}
 	r.closed, r.rotated, r.unclosed = false, 0, binlog.Position{}
-	if r.described = true; r.at.Offset == binlog.FirstEvent {
+	r.described = true
+	if r.at.Offset == binlog.FirstEvent {
 		r.at.Offset += int64(len(e))
 	}
 	return r.visitor.enter(start, header)

@@ -22,10 +22,12 @@ func TestAnAcknowledgementIsAskedOnlyAfterItsWholeEvent(t *testing.T) {
 				got = append(got, piece[:p.strip(piece)]...)
 			}
 		}
-		if feed(asking[:len(asking)-1]); p.asked {
+		feed(asking[:len(asking)-1])
+		if p.asked {
 			t.Errorf("%d bytes: asked before the event's end", size)
 		}
-		if feed(asking[len(asking)-1:]); !p.asked {
+		feed(asking[len(asking)-1:])
+		if !p.asked {
 			t.Errorf("%d bytes: not asked", size)
 		}
 		feed(frame([]byte("\x00\xef\x00next"))) // its sequence number is 1 again

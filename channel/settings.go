@@ -62,7 +62,8 @@ func (l *dumpLink) settings(n *node) error {
 		return nil
 	}
 	enabled, installed := v["rpl_semi_sync_source_enabled"]
-	switch n.acks = installed; {
+	n.acks = installed
+	switch {
 	case !installed && n.version < 80026:
 		n.unacknowledged = lacksPlugin("master")
 	case !installed:

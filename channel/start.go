@@ -247,7 +247,8 @@ type surveyor struct {
 
 func (s *surveyor) enter(at binlog.Position, f fileHeader) error {
 	s.created[at.File] = f.created
-	if s.fileServerID = f.ServerID; s.origin.Position.File == "" {
+	s.fileServerID = f.ServerID
+	if s.origin.Position.File == "" {
 		s.origin.Position, s.first = at, &binlog.GTIDSet{}
 	} else if s.target.File != "" && !s.reached {
 		// Only a start between the last transaction and the file's end remains possible.
@@ -269,7 +270,8 @@ func (s *surveyor) previous(at binlog.Position, set *binlog.GTIDSet) error {
 	if at.File != s.origin.Position.File {
 		return nil
 	}
-	if s.first = set; !s.origin.ByGTID {
+	s.first = set
+	if !s.origin.ByGTID {
 		s.origin.Given.AddSet(set)
 	}
 	return nil
@@ -283,7 +285,8 @@ func (s *surveyor) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDEvent
 		s.earlier = s.origin.Given.Contains(g.GTID)
 		s.reached = s.reached || !s.earlier && g.ServerID == s.fileServerID
 	} else if s.earlier = !s.reached && s.target.File != "" && at.Offset < s.target.Offset; !s.earlier && !s.reached {
-		if s.reached = true; s.target.File != "" {
+		s.reached = true
+		if s.target.File != "" {
 			s.target = at
 		}
 	}
@@ -308,7 +311,8 @@ func (s *surveyor) end(offset int64, hash uint64, step binlog.Step) error {
 	s.start.Offset = offset
 	for _, e := range s.effects.events {
 		delete(s.unseen, e.Seq)
-		if delete(s.before, e.Seq); own && s.earlier {
+		delete(s.before, e.Seq)
+		if own && s.earlier {
 			s.before[e.Seq] = e
 		} else if own {
 			s.ahead[e.Seq] = true

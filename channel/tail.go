@@ -96,7 +96,8 @@ func (t *tail) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := t.file.ReadAt(p, t.offset)
-	if t.offset += int64(n); n > 0 {
+	t.offset += int64(n)
+	if n > 0 {
 		t.poll = 0
 		return n, nil
 	}
@@ -167,7 +168,8 @@ func (t *tail) atEnd(insideEvent bool) error {
 		case <-time.After(t.poll):
 		}
 	}
-	if t.poll = min(t.poll+t.poll/4+shortestPoll, longestPoll); !insideEvent {
+	t.poll = min(t.poll+t.poll/4+shortestPoll, longestPoll)
+	if !insideEvent {
 		t.announce = binlog.AppendHeartbeat(nil, 0, here, true)
 	}
 	return nil

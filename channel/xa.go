@@ -38,7 +38,8 @@ func (a *assembler) endXA(step binlog.Step) error {
 	r := &a.record
 	p, known := a.cursor.Prepared[a.xid]
 	if step == binlog.StepXAPrepare {
-		if r.Kind = record.Respool; a.treatment != respool {
+		r.Kind = record.Respool
+		if a.treatment != respool {
 			if known {
 				return haltAt(a.start, "XA transaction %s is prepared again, and the binlog does not say how it ended the first time, at %s; "+
 					"reseed the replicas from the node, and add it under a new channel name with a start that matches", a.xid, p.Start)

@@ -166,7 +166,8 @@ func archiveOutageCostsNothing(t *testing.T, a *archived) {
 	wantWords(t, a.awaitAlarmNamed("retention"), "until they are archived")
 	wantSameRows(t, tail, a.node, "shop")
 	wantWords(t, a.refused("inspect", "transactions"), "cannot use the archive")
-	if must(t, late.ReplicationError()); len(a.files()) != 3 {
+	must(t, late.ReplicationError())
+	if len(a.files()) != 3 {
 		t.Fatalf("the disk has %v", a.files())
 	}
 

@@ -186,11 +186,13 @@ func (m *managed) crashDuring(wire *tripwire, c crash, from *server, args []stri
 		}
 	})
 	out := run(m.t, args...)
-	if wire.arm(false, nil, nil); victim.Load() == nil {
+	wire.arm(false, nil, nil)
+	if victim.Load() == nil {
 		m.t.Logf("%v did not reach %+v: %s%s", args[:4], c, out.stdout, out.stderr)
 		return false
 	}
-	if <-died; c.node {
+	<-died
+	if c.node {
 		must(m.t, victim.Load().Restart())
 	} else {
 		m.start()

@@ -44,7 +44,8 @@ func (s site) want(status int, user, request, body string, headers ...string) st
 	method, path, _ := strings.Cut(request, " ")
 	r, err := http.NewRequest(method, s.url+path, strings.NewReader(body))
 	must(s.t, err)
-	if r.Header.Set("Content-Type", "application/json"); user != "" {
+	r.Header.Set("Content-Type", "application/json")
+	if user != "" {
 		r.SetBasicAuth(user, consolePassword)
 	}
 	for i := 0; i < len(headers); i += 2 {
@@ -54,7 +55,8 @@ func (s site) want(status int, user, request, body string, headers ...string) st
 	must(s.t, err)
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
-	if must(s.t, err); response.StatusCode != status {
+	must(s.t, err)
+	if response.StatusCode != status {
 		s.t.Fatalf("%s as %q gives %s, want %d: %s", request, user, response.Status, status, answer)
 	}
 	return string(answer)
@@ -110,7 +112,8 @@ func spawn(t *testing.T, cmd *exec.Cmd) (process *mysqltest.Process, printed fun
 	must(t, err)
 	printed = func() string { return string(readFile(t, out.Name())) }
 	t.Cleanup(func() {
-		if process.Kill(); t.Failed() {
+		process.Kill()
+		if t.Failed() {
 			t.Logf("%s has printed:\n%.3000s", cmd.Args, printed())
 		}
 	})

@@ -78,7 +78,8 @@ func TestExportRecoversToBeforeABadDeleteDespiteALaggingChannel(t *testing.T) {
 	before := "--stop-before=" + stop.Format(time.DateTime)
 	wantWords(t, w.refused("export", "--out", t.TempDir(), before), "channel west may not have merged", "--allow-incomplete")
 	_, report := exportWith(t, config, before, "--allow-incomplete")
-	if wantWords(t, fmt.Sprint(report.Warnings), "channel west may not have merged"); len(report.Warnings) != 1 {
+	wantWords(t, fmt.Sprint(report.Warnings), "channel west may not have merged")
+	if len(report.Warnings) != 1 {
 		t.Fatalf("warnings: %q", report.Warnings)
 	}
 	w.command("channel", "start", "west")

@@ -123,7 +123,8 @@ func TestSkippingAMixedTransactionKeepsItsUnlock(t *testing.T) {
 		fail(t, "resolve", "east", "--accept", "--config", w.configFile()),
 		fail(t, "merge", "--out", t.TempDir(), "--on-violation", "warn", "east="+east.DataDir),
 	} {
-		if wantWords(t, message, "mixes user data", "--skip"); strings.Contains(message, "--accept") || strings.Contains(message, "violation warn") {
+		wantWords(t, message, "mixes user data", "--skip")
+		if strings.Contains(message, "--accept") || strings.Contains(message, "violation warn") {
 			t.Errorf("a remedy that does not work is offered: %s", message)
 		}
 	}

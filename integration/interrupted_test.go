@@ -132,7 +132,8 @@ func TestForceFencesANodeThatTookItsUnitBack(t *testing.T) {
 	during := "the lock was not seen"
 	wire.watch("forced, without", func() { during = m.writers("shop.t") })
 	wantWords(t, m.command("handoff", "shop", "--to", "rw2", "--force"), "by force")
-	if wire.arm(false, nil, nil); during != "" {
+	wire.arm(false, nil, nil)
+	if during != "" {
 		t.Errorf("as the lock was written, these took writes: %s", during)
 	}
 	m.wantWriters("shop.t", "rw2")

@@ -239,7 +239,8 @@ func TestFsckReportsEachDamageWithItsPlace(t *testing.T) {
 	w.rewrite("channels.json", func(b []byte) []byte { return b[:len(b)/2] })
 	var got []string
 	for _, f := range w.fsck().Findings {
-		if got = append(got, f.Level+" "+f.File); f.Remedy == "" || f.File == first && f.Offset == 0 {
+		got = append(got, f.Level+" "+f.File)
+		if f.Remedy == "" || f.File == first && f.Offset == 0 {
 			t.Errorf("%+v", f)
 		}
 	}

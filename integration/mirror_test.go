@@ -51,7 +51,8 @@ func TestMirrorServesAndTakesOverFromADeadSource(t *testing.T) {
 	link.Close()
 	wantWords(t, mirror.awaitAlarmNamed("source"), loopback(link.Port))
 	out := run(t, "promote", "--config", mirror.configFile())
-	if wantWords(t, out.stderr, "may have served more"); out.exit != 0 {
+	wantWords(t, out.stderr, "may have served more")
+	if out.exit != 0 {
 		t.Fatalf("promote: %+v", out)
 	}
 	east.MustExec(t, "XA COMMIT 'open'", unlock(2, "shop"))

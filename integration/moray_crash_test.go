@@ -255,7 +255,8 @@ func TestMorayPutsFourShardsIntoTwoThroughKills(t *testing.T) {
 			}
 			got := target.MustQuery(t, "SELECT * FROM bank."+table)
 			slices.SortFunc(got, slices.Compare)
-			if slices.SortFunc(want, slices.Compare); !slices.EqualFunc(got, want, slices.Equal) {
+			slices.SortFunc(want, slices.Compare)
+			if !slices.EqualFunc(got, want, slices.Equal) {
 				t.Errorf("target %d has %d rows of %s that differ from its share of %d", i, len(got), table, len(want))
 			}
 		}

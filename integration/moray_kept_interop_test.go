@@ -102,7 +102,8 @@ func keptJava(t *testing.T) *keptScene {
 			func() users {
 				rows, all := map[string]*json.RawMessage{}, users{}
 				for _, r := range kafka.Committed(topic) {
-					if rows[string(r.Key)] = nil; r.Value != nil {
+					rows[string(r.Key)] = nil
+					if r.Value != nil {
 						rows[string(r.Key)] = decode[struct{ After *json.RawMessage }](t, string(r.Value)).After
 					}
 				}

@@ -78,7 +78,8 @@ func (s *keptScene) record() {
 		return append(text, '\n')
 	}
 	for file, server := range s.servers {
-		if files[file] = server.save(); server.port != 0 {
+		files[file] = server.save()
+		if server.port != 0 {
 			answers.Ports[file] = server.port
 		}
 	}

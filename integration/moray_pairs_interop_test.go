@@ -39,7 +39,8 @@ func TestInteropMorayJoinsEverySourceToKafkaAndOpenSearch(t *testing.T) {
 				if last, has := rows[string(r.Key)]; once && (has != (event.Before != nil) || has && !bytes.Equal(last, *event.Before)) {
 					t.Fatalf("flow %s: %s follows %s", flow, r.Value, last)
 				}
-				if delete(rows, string(r.Key)); event.After != nil {
+				delete(rows, string(r.Key))
+				if event.After != nil {
 					rows[string(r.Key)] = *event.After
 				}
 			}

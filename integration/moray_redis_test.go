@@ -111,7 +111,8 @@ func TestMorayCarriesEveryRedisType(t *testing.T) {
 	for name, settings := range map[string][]string{"": {"repl-diskless-sync yes", "user moray on >s3cret ~* &* +@all"}, "6.2": nil} {
 		source, target := servicetest.Redis(t, name, settings...), servicetest.Redis(t, "")
 		flow, newest := redisFlow(source.Port, target.Port).withSource("copy", "always"), name == ""
-		if source.Do(everyType("copied:", newest)...); newest {
+		source.Do(everyType("copied:", newest)...)
+		if newest {
 			flow = flow.withSource("user", "moray").withSource("password", "s3cret")
 			must(t, source.Client.FunctionLoad(t.Context(), "#!lua name=lib\nredis.register_function('one', function() return 1 end)").Err())
 		}

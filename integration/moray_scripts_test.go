@@ -33,7 +33,8 @@ func TestMorayCarriesScriptsByStreamAndBySnapshot(t *testing.T) {
 				for _, image := range []string{"full", "minimal", "noblob"} {
 					db := strings.TrimSuffix(filepath.Base(file), ".sql") + "_" + image
 					text := fmt.Sprintf("SET NAMES utf8mb4, binlog_row_image = %s; CREATE DATABASE %s CHARSET utf8mb4; USE %[2]s; %s", image, db, script)
-					if dbs = append(dbs, db); source.Is57() {
+					dbs = append(dbs, db)
+					if source.Is57() {
 						text = createdBySelect.ReplaceAllString(text, "")
 					}
 					if err := source.Script(strings.NewReader(text)); err != nil {
@@ -89,7 +90,8 @@ func TestMorayCarriesRandomSchemasAndValues(t *testing.T) {
 			}
 			const steps = 600
 			for step := range steps {
-				switch play[step%len(play)](); step {
+				play[step%len(play)]()
+				switch step {
 				case steps / 3:
 					w.kill()
 				case steps / 2:

@@ -80,7 +80,8 @@ func (w *worker) killWhileCopying(p *mysqltest.Proxy, least int, meanwhile func(
 		disturbed := make(chan error, 1)
 		for half := range 2 {
 			p.Release()
-			if p.HoldAfter(1<<20 + rnd.Int64N(int64(kills+2)<<19)); half == 0 {
+			p.HoldAfter(1<<20 + rnd.Int64N(int64(kills+2)<<19))
+			if half == 0 {
 				w.start()
 			} else {
 				go func() { disturbed <- meanwhile(kills) }() // it may wait for a read that is held
@@ -94,7 +95,8 @@ func (w *worker) killWhileCopying(p *mysqltest.Proxy, least int, meanwhile func(
 			p.Cut()
 		}
 		p.Release()
-		if must(w.t, <-disturbed); done {
+		must(w.t, <-disturbed)
+		if done {
 			break
 		}
 	}

@@ -92,7 +92,8 @@ func TestMorayPollsWithoutLosingARow(t *testing.T) {
 
 	pg.Exec("ALTER TABLE copy.t ADD CHECK (v <> -7)", "UPDATE live.t SET v = -7, at = "+now+" WHERE id = 5")
 	refusal := w.waitForFlow("poll", "halting", func(f flowStatus) bool { return strings.Contains(f.Error, "the target refuses a change") }).Error
-	if wantWords(t, refusal, "or change the row at the source"); strings.Contains(refusal, "skip") {
+	wantWords(t, refusal, "or change the row at the source")
+	if strings.Contains(refusal, "skip") {
 		t.Errorf("a flow that cannot skip says: %s", refusal)
 	}
 	pg.Exec("UPDATE live.t SET v = 7, at = " + now + " WHERE id = 5")

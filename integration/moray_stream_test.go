@@ -186,7 +186,8 @@ func TestMorayCarriesBetweenVersions(t *testing.T) {
 	var chain []*server
 	var flows []object
 	for i, version := range []string{mysqltest.V57, mysqltest.V96, mysqltest.V57} {
-		if chain = append(chain, startServer(t, version)); i > 0 {
+		chain = append(chain, startServer(t, version))
+		if i > 0 {
 			flows = append(flows, flowOf(fmt.Sprint("hop", i), chain[i-1], chain[i]))
 		}
 	}

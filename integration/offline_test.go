@@ -44,7 +44,8 @@ func changes(text string) (lines []string) {
 	var open string
 	for line := range strings.SplitSeq(text, "\n") {
 		if xa := xaStatement.FindStringSubmatch(line); xa != nil {
-			switch open = ""; xa[1] {
+			open = ""
+			switch xa[1] {
 			case "START":
 				open, prepared[xa[2]] = xa[2], nil
 			case "COMMIT":
@@ -52,10 +53,13 @@ func changes(text string) (lines []string) {
 			}
 		} else if framing.MatchString(line) {
 			continue
-		} else if line = loadFile.ReplaceAllString(line, "INFILE"); open != "" {
-			prepared[open] = append(prepared[open], line)
 		} else {
-			lines = append(lines, line)
+			line = loadFile.ReplaceAllString(line, "INFILE")
+			if open != "" {
+				prepared[open] = append(prepared[open], line)
+			} else {
+				lines = append(lines, line)
+			}
 		}
 	}
 	return lines
@@ -90,8 +94,11 @@ func TestRecordedLogsMerge(t *testing.T) {
 			txns := transactions(t, merged)
 			if anonymous := strings.Count(source, "GTID_NEXT= 'ANONYMOUS'"); anonymous == 0 {
 				wantEachOnce(t, txns, gtidsOf(transactions(t, sources)))
-			} else if wantEachOnce(t, txns, gtidsOf(txns)); len(txns) != anonymous {
-				t.Errorf("%d transactions became %d", anonymous, len(txns))
+			} else {
+				wantEachOnce(t, txns, gtidsOf(txns))
+				if len(txns) != anonymous {
+					t.Errorf("%d transactions became %d", anonymous, len(txns))
+				}
 			}
 		})
 	}

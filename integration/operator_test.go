@@ -64,7 +64,8 @@ func TestChannelsAreRunBySQL(t *testing.T) {
 	w.waitForState("west", "stopped")
 	w.wantUnmerged(lastGTID(t, west))
 	info, err := os.Stat(filepath.Join(w.dir, "data", "channels.json"))
-	if must(t, err); info.Mode().Perm() != 0o600 {
+	must(t, err)
+	if info.Mode().Perm() != 0o600 {
 		t.Errorf("the file with the channels' passwords has mode %v", info.Mode())
 	}
 

@@ -213,7 +213,8 @@ func (e *electorate) settled() (leader *weave) {
 		mirrors := 0
 		for _, w := range e.servers {
 			s := w.standing()
-			if said = append(said, fmt.Sprintf("%d: %+v", w.port, s)); s.Role == "mirror" {
+			said = append(said, fmt.Sprintf("%d: %+v", w.port, s))
+			if s.Role == "mirror" {
 				mirrors++
 			} else if s.Role == "active" && s.inSync() == len(e.servers)-1 {
 				leader = w

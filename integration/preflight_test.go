@@ -59,7 +59,8 @@ func TestCheckSaysHowToMendEachFinding(t *testing.T) {
 			wantTopics(t, topics, "rw1 setup", "rw2 setup")
 
 			printed := m.command("setup", "--print")
-			if wantWords(t, printed, "-- on rw2", "CREATE TABLE", "AUTO_POSITION = 1"); strings.Contains(printed, mysqltest.ReplPassword) {
+			wantWords(t, printed, "-- on rw2", "CREATE TABLE", "AUTO_POSITION = 1")
+			if strings.Contains(printed, mysqltest.ReplPassword) {
 				t.Errorf("it shows the password:\n%s", printed)
 			}
 			wantValue(t, a, "SELECT COUNT(*) FROM information_schema.schemata WHERE schema_name = 'binweave'", "0")

@@ -186,7 +186,8 @@ func TestDDLDuringASnapshotMakesItStartAgain(t *testing.T) {
 				return false
 			}, nil)
 			replica := w.feed(w.seed(borrowServer(t)))
-			if wire.arm(false, nil, nil); !done || errDDL != nil {
+			wire.arm(false, nil, nil)
+			if !done || errDDL != nil {
 				t.Fatalf("the DDL ran: %v, %v", done, errDDL)
 			}
 			wantSameRows(t, replica, node, "shop")

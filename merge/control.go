@@ -56,7 +56,8 @@ func (m *Merger) Add(ctx context.Context, in *Input) error {
 }
 
 func (m *Merger) add(in *Input) {
-	if m.inputs = append(m.inputs, in); !in.Paused {
+	m.inputs = append(m.inputs, in)
+	if !in.Paused {
 		m.starving = append(m.starving, in)
 	}
 }
@@ -65,7 +66,8 @@ func (m *Merger) add(in *Input) {
 func (m *Merger) SetPaused(ctx context.Context, channel string, paused bool) error {
 	return m.doWith(ctx, channel, func(in *Input) error {
 		m.leaveOut(in)
-		if in.Paused = paused; !paused {
+		in.Paused = paused
+		if !paused {
 			in.halt = nil // it is judged again
 			m.starving = append(m.starving, in)
 		}
@@ -93,7 +95,8 @@ func (m *Merger) Remove(ctx context.Context, channel string, forget bool) error 
 		m.inputs = slices.DeleteFunc(m.inputs, func(other *Input) bool { return other == in })
 		if origin := in.front.Origin; forget {
 			m.log.Put(keyCursor+channel, nil)
-			if m.dirty = true; origin != nil {
+			m.dirty = true
+			if origin != nil {
 				m.log.Put(keyFormer+origin.Assigning.String(), in.front)
 			}
 		}

@@ -171,7 +171,8 @@ func (m *Merger) steps(n int) error {
 		if found, err := m.advance(in); err != nil {
 			return err
 		} else if !found {
-			if m.starving = append(m.starving, in); m.opts.Offline {
+			m.starving = append(m.starving, in)
+			if m.opts.Offline {
 				return nil
 			}
 		}
@@ -212,7 +213,8 @@ func (m *Merger) take(in *Input) error {
 		return nil
 	case (decided || m.opts.WarnOnly) && !v.skipOnly:
 		m.opts.Logger.Warn("merged a violation", zap.String("violation", v.Error()))
-		if in.violations++; decided {
+		in.violations++
+		if decided {
 			in.decision.done = append(in.decision.done, v)
 		}
 		return m.emit(in, r)

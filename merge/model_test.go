@@ -93,7 +93,8 @@ func (d *driver) drain(emit func(channel string, t txn)) {
 				l.halt = cause
 				continue
 			}
-			if l.accepted = false; t.gtid.Number != 0 {
+			l.accepted = false
+			if t.gtid.Number != 0 {
 				d.order.merged.Add(t.gtid)
 				d.order.appended(t.gtid)
 			}

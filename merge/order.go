@@ -119,7 +119,8 @@ func (o *order) waiting(h *head) (what, from string) {
 		return fmt.Sprintf("its copy of transaction %s waits for the original", h.copyOf), ""
 	}
 	e := h.awaited()
-	if what = fmt.Sprintf("%s waits for unlock %d", e, e.After); e.Action == seqevent.Unlock {
+	what = fmt.Sprintf("%s waits for unlock %d", e, e.After)
+	if e.Action == seqevent.Unlock {
 		what = fmt.Sprintf("%s, from before the channel's start, waits for the earlier events of its chain", e)
 	}
 	if c := o.owners.deciding(e.Unit); c != nil && !c.Released && c.Channel != h.channel {

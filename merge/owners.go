@@ -70,7 +70,8 @@ func (o *owners) replace(u seqevent.Unit, next *Owner) {
 		delete(o.latest, was.Seq)
 	}
 	if next == nil {
-		if delete(o.chains[u.DB], u.Table); len(o.chains[u.DB]) == 0 {
+		delete(o.chains[u.DB], u.Table)
+		if len(o.chains[u.DB]) == 0 {
 			delete(o.chains, u.DB)
 		}
 		return

@@ -86,7 +86,8 @@ func (c *cluster) step() {
 			anyone = database
 		}
 		c.event(anyone, seqevent.Lock, u, c.unlocked[u])
-		if c.holder[u], c.unlocked[u] = anyone, 0; anyone == database {
+		c.holder[u], c.unlocked[u] = anyone, 0
+		if anyone == database {
 			delete(c.holder, u)
 		}
 	}

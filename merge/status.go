@@ -56,7 +56,8 @@ func (m *Merger) publish(changed []Owner) {
 		}
 		p.channels[in.name] = s
 	}
-	if p.seq, p.schema = m.counters.Seq, m.schemaChanges; len(changed) > 0 {
+	p.seq, p.schema = m.counters.Seq, m.schemaChanges
+	if len(changed) > 0 {
 		for _, c := range changed {
 			p.owners[c.Unit] = c
 		}

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/seqevent"
 )
@@ -156,14 +157,5 @@ func (m *Merger) writeFile(in *Input, dir, path string) error {
 	if err = errors.Join(err, out.Flush(), file.Sync()); err != nil {
 		return err
 	}
-	for _, name := range []string{dir, fs.PathDir(dir), fs.PathDir(fs.PathDir(dir))} {
-		folder, err := fs.OpenDir(name)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(folder.Sync(), folder.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
+	return statefile.SyncDirs(fs, dir, fs.PathDir(dir), fs.PathDir(fs.PathDir(dir)))
 }

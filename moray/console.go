@@ -79,7 +79,8 @@ func (w *web) look(ctx context.Context) console.Overview {
 	}
 	for _, worker := range r.Workers {
 		raised := slices.ContainsFunc(o.Alarms, func(a alarm.Alarm) bool { return a.Subject == worker.Name })
-		if o.Ready = o.Ready || worker.Name == w.cfg.Worker; worker.Error != "" && !raised {
+		o.Ready = o.Ready || worker.Name == w.cfg.Worker
+		if worker.Error != "" && !raised {
 			o.Alarms = append(o.Alarms, alarm.Alarm{Name: "configuration", Subject: worker.Name, Message: "it is not in effect: " + worker.Error})
 		}
 	}
@@ -94,7 +95,8 @@ func (w *web) look(ctx context.Context) console.Overview {
 		for _, sink := range cfg.Sinks {
 			sinks = append(sinks, sink.String())
 		}
-		if p.To = strings.Join(sinks, ", "); s.HaltedAt.Number != 0 {
+		p.To = strings.Join(sinks, ", ")
+		if s.HaltedAt.Number != 0 {
 			p.HaltedAt = s.HaltedAt.String()
 		}
 		o.Parts = append(o.Parts, p)

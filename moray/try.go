@@ -49,7 +49,8 @@ func Try(ctx context.Context, trial Trial) error {
 	defer stage.Close()
 	n := 0
 	for t, err := range sample.Read(withoutBOM(trial.Samples)) {
-		if n++; err == nil {
+		n++
+		if err == nil {
 			err = stage.Apply(ctx, t)
 		}
 		if err != nil {

@@ -125,7 +125,8 @@ func (c *Cursor) take(r *Record) {
 	} else {
 		c.Taken.Add(r.Opening.GTID)
 	}
-	if c.LastTaken = c.LastRead; c.FirstTaken.Start.File == "" {
+	c.LastTaken = c.LastRead
+	if c.FirstTaken.Start.File == "" {
 		c.FirstTaken = c.LastRead
 	}
 }

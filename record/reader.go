@@ -42,7 +42,8 @@ func (r *Reader) Next() (*Record, error) {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		}
-		if r.n += n; n == 0 {
+		r.n += n
+		if n == 0 {
 			return nil, nil
 		}
 	}

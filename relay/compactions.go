@@ -49,7 +49,8 @@ func (c *compactions) Done() {
 		c.mu.Unlock() // Schedule takes a lock under which TrySchedule is called
 		started := c.db.Schedule(again{c})
 		c.granting.Done()
-		if c.mu.Lock(); started {
+		c.mu.Lock()
+		if started {
 			return
 		}
 	}

@@ -149,7 +149,8 @@ func TestDiskIsGivenBack(t *testing.T) {
 			defer r.Close()
 			q, _ := reopen(t, r, "east")
 			var s Spool
-			if q.stall(); how == "drop spool" {
+			q.stall()
+			if how == "drop spool" {
 				s = spool(t, q, make([]byte, size))
 			} else {
 				check(t, q.Append(make([]byte, size)))

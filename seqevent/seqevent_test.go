@@ -181,7 +181,8 @@ func testServer(t *testing.T, node *mysqltest.Server) {
 		check(t, err)
 		selected = append(selected, e)
 	}
-	if want[1].Note = ""; !slices.Equal(selected, want[1:]) {
+	want[1].Note = ""
+	if !slices.Equal(selected, want[1:]) {
 		t.Errorf("SelectAll gives %#v", selected)
 	}
 

@@ -12,6 +12,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/internal/statefile"
@@ -83,7 +85,7 @@ func (s *server) quarantineRelay() error {
 	if err := os.Rename(filepath.Join(s.cfg.DataDir, relayDir), to); err != nil {
 		return err
 	}
-	return errors.Join(statefile.SyncDir(filepath.Dir(to)), statefile.SyncDir(s.cfg.DataDir))
+	return statefile.SyncDirs(vfs.Default, filepath.Dir(to), s.cfg.DataDir)
 }
 
 // preserveDamagedRelay links the files of a relay into the folder unmerged, if opening the relay would delete some.
@@ -102,7 +104,7 @@ func (s *server) preserveDamagedRelay() error {
 	for _, f := range files {
 		err = errors.Join(err, os.Link(filepath.Join(dir, f.Name()), filepath.Join(to, f.Name())))
 	}
-	return errors.Join(err, statefile.SyncDir(to), statefile.SyncDir(filepath.Dir(to)), statefile.SyncDir(s.cfg.DataDir))
+	return errors.Join(err, statefile.SyncDirs(vfs.Default, to, filepath.Dir(to), s.cfg.DataDir))
 }
 
 // deleteRelay renames the folder first, so that a crash leaves all of the relay or none.
@@ -115,7 +117,7 @@ func (s *server) deleteRelay() error {
 	if err := os.Rename(dir, doomed); err != nil {
 		return err
 	}
-	if err := statefile.SyncDir(s.cfg.DataDir); err != nil {
+	if err := statefile.SyncDirs(vfs.Default, s.cfg.DataDir); err != nil {
 		return err
 	}
 	return os.RemoveAll(doomed)
@@ -163,7 +165,7 @@ func (p *pipeline) adoptKeptRelay() error {
 	if err := os.Remove(file.Path); err != nil {
 		return err
 	}
-	return statefile.SyncDir(filepath.Dir(file.Path))
+	return statefile.SyncDirs(vfs.Default, filepath.Dir(file.Path))
 }
 
 // watchUnmergedDir keeps an alarm raised while that folder holds anything, until ctx ends.

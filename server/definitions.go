@@ -125,10 +125,12 @@ func (d *definitions) all() (all []config.Channel) {
 // amend changes what is kept of a channel, durably or not at all.
 func (d *definitions) amend(name string, change func(*amendment)) error {
 	next, a := maps.Clone(d.amended), d.amended[name]
-	if change(&a); a.Channel != nil || a.Removed {
+	change(&a)
+	if a.Channel != nil || a.Removed {
 		a.Replaces = d.digest(name)
 	}
-	if next[name] = a; a == (amendment{}) || a.Removed && a.Replaces == "" {
+	next[name] = a
+	if a == (amendment{}) || a.Removed && a.Replaces == "" {
 		delete(next, name)
 	}
 	if err := d.file.Save(next); err != nil {

@@ -118,7 +118,8 @@ func (s *server) withIntake(ctx context.Context, request func(context.Context, *
 // share has mirrors fetch the papers anew, and waits for those that may be elected.
 func (in *intake) share() error {
 	s := in.server
-	if s.papers.expire(); s.member == nil && len(s.source.Mirrors()) == 0 {
+	s.papers.expire()
+	if s.member == nil && len(s.source.Mirrors()) == 0 {
 		return nil
 	}
 	return in.merger.Commit(in.ctx)

@@ -118,7 +118,8 @@ func bytesRead(channels []offlineChannel) (done, total int64) {
 	for _, c := range channels {
 		at := c.Status().Position
 		for _, f := range c.files {
-			if total += f.Size; f.Name == at.File {
+			total += f.Size
+			if f.Name == at.File {
 				done += min(at.Offset, f.Size)
 			} else if at.Compare(binlog.Position{File: f.Name}) > 0 {
 				done += f.Size

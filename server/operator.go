@@ -72,7 +72,8 @@ func edit(change binlogserver.ChannelChange) func(*config.Channel, bool) error {
 			if change.LogFile != nil {
 				c.Start = config.Start{File: *change.LogFile, Position: binlog.FirstEvent}
 			}
-			if set(&c.Start.Position, change.LogPos); c.Start.File == "" && c.Start.Position <= binlog.FirstEvent {
+			set(&c.Start.Position, change.LogPos)
+			if c.Start.File == "" && c.Start.Position <= binlog.FirstEvent {
 				c.Start = config.Start{} // the oldest binlog
 			}
 			c.AutoPosition = false

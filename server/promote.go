@@ -84,7 +84,8 @@ func (s *server) promoteElected(ctx context.Context, p *Promotion, force bool) e
 	if err != nil {
 		return err
 	}
-	if p.From = state.Address; state.Held && state.Leader != s.name() {
+	p.From = state.Address
+	if state.Held && state.Leader != s.name() {
 		if state, err = s.succeed(ctx, state); err != nil {
 			return fmt.Errorf("cannot take over from %s, which holds the lease: %w; if that server is stopped, a mirror is elected by itself", p.From, err)
 		}
@@ -169,7 +170,8 @@ func (s *server) yieldTo(ctx context.Context, next successor) (last int64, err e
 		if err := s.reopen(); err != nil {
 			return err
 		}
-		if last, s.yielded = s.log.Commits(), time.Now(); s.member != nil {
+		last, s.yielded = s.log.Commits(), time.Now()
+		if s.member != nil {
 			return nil
 		}
 		return s.reseat(func(to *seat) { to.Follows = next.Address })

@@ -65,7 +65,8 @@ func (s *server) name() string { return s.cfg.PeerAddress() + "/" + s.currentSea
 func (s *server) reseat(change func(*seat)) error {
 	was := s.currentSeat()
 	next := was
-	if change(&next); next == was {
+	change(&next)
+	if next == was {
 		return nil
 	}
 	if err := seatFile(s.cfg).Save(next); err != nil {

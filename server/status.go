@@ -93,7 +93,8 @@ func (s *server) status() Status {
 		out.Role, out.Channels, out.Handoffs = RoleActive, in.channelStatuses(in.channels.list()), in.mover.Unfinished()
 		return out
 	}
-	if out.Channels = s.idleStatuses(s.roster()); out.Source != "" {
+	out.Channels = s.idleStatuses(s.roster())
+	if out.Source != "" {
 		out.Role = RoleMirror
 	}
 	return out
@@ -107,7 +108,8 @@ func (s *server) idleStatuses(r *roster) []ChannelStatus {
 	}
 	for _, c := range r.channels {
 		status := ChannelStatus{Name: c.Name, State: StateWaiting, Source: c.Source(), Read: c.merged, Merged: c.merged, errorTime: time.Now()}
-		if status.Error = s.whyIdle(); c.stopped {
+		status.Error = s.whyIdle()
+		if c.stopped {
 			status.State = StateStopped
 		}
 		for _, a := range s.alarms.List() {

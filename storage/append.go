@@ -7,6 +7,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/statefile"
 )
 
 const (
@@ -85,7 +86,8 @@ func (w *writer) write(e binlog.Event) {
 		return
 	}
 	w.try(w.binlog.flushBehind)
-	if w.binlog.buf = w.binlog.buf[:0]; len(e) < writeBufferSize/4 {
+	w.binlog.buf = w.binlog.buf[:0]
+	if len(e) < writeBufferSize/4 {
 		w.binlog.buf = append(w.binlog.buf, e...)
 	} else {
 		w.try(func() error { return w.binlog.writeThrough(e) })
@@ -152,7 +154,7 @@ func (l *Log) createFiles(number int) {
 	create(&w.binlog, l.binlogPath(number))
 	create(&w.marks, l.indexPath(w.head.file+marksSuffix))
 	create(&w.origins, l.indexPath(w.head.file+originsSuffix))
-	w.try(func() error { return syncDir(fs, l.opts.Dir) }, func() error { return syncDir(fs, l.opts.IndexDir) })
+	w.try(func() error { return statefile.SyncDirs(fs, l.opts.Dir) }, func() error { return statefile.SyncDirs(fs, l.opts.IndexDir) })
 }
 
 func (l *Log) startFile(number int) {

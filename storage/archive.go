@@ -156,7 +156,8 @@ func (v view) closedFile(number int) (File, bool) {
 // An empty key takes that back.
 func (l *Log) SetArchived(name, key string) error {
 	return l.amend(name, func(f *File) error {
-		if f.Archived = key; f.Evicted {
+		f.Archived = key
+		if f.Evicted {
 			return fmt.Errorf("%s lies only in the archive", name)
 		}
 		return nil
@@ -166,7 +167,8 @@ func (l *Log) SetArchived(name, key string) error {
 // Evict deletes an archived file from this disk, but for its marks. It stays a file of the log.
 func (l *Log) Evict(name string) error {
 	err := l.amend(name, func(f *File) error {
-		if f.Evicted = true; f.Archived == "" {
+		f.Evicted = true
+		if f.Archived == "" {
 			return fmt.Errorf("%s is not archived", name)
 		}
 		return nil

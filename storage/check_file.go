@@ -32,7 +32,8 @@ type fileCheck struct {
 
 func (c *checker) file(file File, newest bool) {
 	f := &fileCheck{checker: c, File: file, number: fileNumber(file.Name), newest: newest}
-	if f.readMarks(); f.Evicted {
+	f.readMarks()
+	if f.Evicted {
 		c.note(f.path(), 0, "none", "it lies only in the archive, as %s, and was not checked", f.Archived)
 		c.exact = false
 		return
@@ -151,7 +152,8 @@ func (f *fileCheck) opening(size int64) error {
 	}
 	if f.exact {
 		// A channel's baseline enters between two files.
-		if f.executed.AddSet(previous.Minus(previous.Minus(f.view.baseline))); !equalSets(previous, f.executed) {
+		f.executed.AddSet(previous.Minus(previous.Minus(f.view.baseline)))
+		if !equalSets(previous, f.executed) {
 			f.fault(f.at, "its PREVIOUS_GTIDS is not the sum of the log before it: %s", difference(previous, f.executed))
 		}
 	}

@@ -167,7 +167,8 @@ func (f *fileCheck) missingMark(at int64) {
 
 // atEnd checks that the indexes tell of no more than the file holds.
 func (f *fileCheck) atEnd(at int64) {
-	if f.atBoundary(at); !f.sound {
+	f.atBoundary(at)
+	if !f.sound {
 		return
 	}
 	if f.nextMark < len(f.marks) {

@@ -29,7 +29,8 @@ func (l *Log) Commit() error {
 	executed := w.executed.Encode(nil)
 	w.putJSON(keyHead, &w.head)
 	w.record.add(opPut, keyExecuted, executed)
-	if l.hold(executed, w.confirm != nil); w.failed == nil && w.confirm != nil {
+	l.hold(executed, w.confirm != nil)
+	if w.failed == nil && w.confirm != nil {
 		if err := w.confirm(w.head.Commit); err != nil {
 			w.failed = fmt.Errorf("%w: %w", ErrUnconfirmed, err)
 			return w.failed
@@ -53,7 +54,8 @@ func (l *Log) hold(executed []byte, undoable bool) {
 	w.try(func() error {
 		return l.journal.commitNumbered(w.record, w.head.Commit, l.current().head.Commit, undoable)
 	})
-	if w.record = w.record[:0]; w.failed != nil {
+	w.record = w.record[:0]
+	if w.failed != nil {
 		return
 	}
 	w.held = view{closed: append(w.held.closed, w.closed...), head: w.head, executed: executed, baseline: w.baseline}

@@ -67,7 +67,8 @@ func (c *peers) look() {
 
 // restart ends a server's role: by itself, or by a crash.
 func (c *peers) restart(p *peer) {
-	if p.disk.Heal(); rapid.Bool().Draw(c.t, "crashes") {
+	p.disk.Heal()
+	if rapid.Bool().Draw(c.t, "crashes") {
 		p.disk = crash(c.t, p.disk, p.log)
 		p.log = mustOpen(c.t, options(p.disk, 16<<10))
 	} else {
@@ -86,7 +87,8 @@ func (c *peers) copy(p *peer) {
 		p.disk.FailOnce(rapid.IntRange(0, 40).Draw(c.t, "failing operation"))
 	}
 	err := ship(c.leader.log, p.copier, breakAfter)
-	if p.disk.Heal(); p.copier.Failed() != nil || errors.Is(err, faultfs.ErrInjected) {
+	p.disk.Heal()
+	if p.copier.Failed() != nil || errors.Is(err, faultfs.ErrInjected) {
 		c.restart(p)
 	} else if breakAfter < 0 {
 		check(c.t, err)
@@ -129,7 +131,8 @@ func (c *peers) commit() {
 		write(l, rapid.SampledFrom([]int{0, 100, 3000, 9000}).Draw(c.t, "size"))
 	}
 	key := fmt.Sprint("key", rapid.IntRange(0, 3).Draw(c.t, "key"))
-	if l.Put(key, nil); rapid.Bool().Draw(c.t, "kept") {
+	l.Put(key, nil)
+	if rapid.Bool().Draw(c.t, "kept") {
 		l.Put(key, l.Count())
 	}
 	// A large entry is synced, not quoted.

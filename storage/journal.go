@@ -11,6 +11,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/internal/varint"
 )
 
@@ -184,7 +185,7 @@ func (j *journal) settle() error {
 			return err
 		}
 	}
-	return syncDir(j.fs, j.dir)
+	return statefile.SyncDirs(j.fs, j.dir)
 }
 
 // commit makes r durable.
@@ -271,7 +272,7 @@ func (j *journal) writeSnapshot() error {
 	if err := j.fs.Rename(path+".new", path); err != nil {
 		return err
 	}
-	return syncDir(j.fs, j.dir)
+	return statefile.SyncDirs(j.fs, j.dir)
 }
 
 // replace goes on as another journal of the same file, which has just been opened.
@@ -295,11 +296,3 @@ func (j *journal) close() error {
 }
 
 var errClosed = errors.New("the global log is closed")
-
-func syncDir(fs vfs.FS, path string) error {
-	dir, err := fs.OpenDir(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}

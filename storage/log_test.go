@@ -249,7 +249,8 @@ func TestReadersFollowCommits(t *testing.T) {
 					_, changed := l.Tail()
 					size, closed := r.Size()
 					more, err := io.ReadAll(io.NewSectionReader(r, int64(len(*b)), size-int64(len(*b))))
-					if *b = append(*b, more...); err != nil {
+					*b = append(*b, more...)
+					if err != nil {
 						return err
 					}
 					if _, err := collect(l.Entries(NearTime(1 << 62))); err != nil {
@@ -328,7 +329,8 @@ func BenchmarkAppend(b *testing.B) {
 	b.SetBytes(size)
 	b.ReportAllocs()
 	for i := 1; b.Loop(); i++ {
-		if next(); i%10000 == 0 {
+		next()
+		if i%10000 == 0 {
 			check(b, l.Commit())
 		}
 	}

@@ -224,7 +224,8 @@ func (c *Copier) commit(m *manifest) error {
 		l.journal.mu.Unlock()
 	}
 	eachChange(m.Changes, w.record.add)
-	if w.head = next.head; changed[keyBaseline] != nil {
+	w.head = next.head
+	if changed[keyBaseline] != nil {
 		w.baseline = next.baseline
 	}
 	if w.unsynced {

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/statefile"
 )
 
 // Open opens the log for writing, making it if there is none, and takes it
@@ -197,7 +198,7 @@ func makeDir(disk FS, dir string) error {
 	}
 	for dir = disk.PathJoin(dir); disk.PathDir(dir) != dir; {
 		dir = disk.PathDir(dir)
-		err := syncDir(disk, dir)
+		err := statefile.SyncDirs(disk, dir)
 		// A folder that we may not read, or whose filesystem takes no sync, has nothing new of ours.
 		if err != nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.EROFS) && !errors.Is(err, errors.ErrUnsupported) {
 			return err

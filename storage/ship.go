@@ -125,7 +125,8 @@ func (l *Log) Ship(out io.Writer, want Want) error {
 		send(p.Number, marksSuffix, p.Marks)
 		send(p.Number, originsSuffix, p.Origins)
 	}
-	if send(0, historyName, m.History); err != nil {
+	send(0, historyName, m.History)
+	if err != nil {
 		return err
 	}
 	if reopened%2 != 0 || l.reopened.Load() != reopened {

@@ -103,7 +103,8 @@ func (l *Log) undo(source []term, last int64) (undone bool, err error) {
 func (s state) confirmed() state {
 	before := maps.Clone(s)
 	eachChange(s[keyUndo], func(op int, key string, value []byte) {
-		if before[key] = value; op == opDelete {
+		before[key] = value
+		if op == opDelete {
 			delete(before, key)
 		}
 	})

@@ -33,7 +33,8 @@ func TestFullDiskServesOnlyWhatIsDurable(t *testing.T) {
 			}
 			return faultfs.None
 		})
-		if write(l, 10); l.Commit() == nil {
+		write(l, 10)
+		if l.Commit() == nil {
 			t.Fatal("the commit has not failed")
 		}
 		check(t, l.Close())

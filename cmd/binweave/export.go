@@ -51,7 +51,8 @@ func (a *app) exportCommand() *cobra.Command {
 		return (&inspector{a, dir}).read(ctx, func(ctx context.Context, log control.Caller, _ []string) error {
 			bar := newBar("exporting", progress.UnitsBytes)
 			report, err := export.Save(ctx, log, req, out, bar.update)
-			if bar.finish(err); err != nil && ctx.Err() != nil {
+			bar.finish(err)
+			if err != nil && ctx.Err() != nil {
 				return errors.New("interrupted; nothing was written")
 			} else if err != nil {
 				return err

@@ -27,7 +27,8 @@ func (a *app) fsckCommand() *cobra.Command {
 			}
 			bar := newBar("checking", progress.UnitsBytes)
 			report, err := server.Fsck(ctx, dir, bar.update)
-			if bar.finish(err); errors.Is(err, context.Canceled) {
+			bar.finish(err)
+			if errors.Is(err, context.Canceled) {
 				return errors.New("interrupted")
 			} else if err != nil {
 				return err

@@ -18,7 +18,8 @@ func (a *app) handoffCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "handoff DB[.TABLE] --to CHANNEL", Short: "Give a database or a table its first owner, or a new one", Args: cobra.ExactArgs(1),
 		RunE: action(func(ctx context.Context, args []string) error {
-			if req.Unit = args[0]; req.To == "" {
+			req.Unit = args[0]
+			if req.To == "" {
 				return misusef("name the new owner's channel with --to")
 			} else if req.Timeout <= 0 || req.MaxPause <= 0 {
 				return misusef("--timeout and --max-pause must be above zero")

@@ -54,7 +54,8 @@ func (a *app) morayStatusCommand() *cobra.Command {
 			}
 			var workers []string
 			for _, w := range s.Workers {
-				if workers = append(workers, w.Name); w.Error != "" {
+				workers = append(workers, w.Name)
+				if w.Error != "" {
 					fmt.Printf("\nThe configuration of worker %s is not in effect: %s\n", printable(w.Name), printableSQL(w.Error))
 				}
 			}

@@ -17,7 +17,8 @@ func morayTryCommand() *cobra.Command {
 		Use: "try SCRIPT [SAMPLES]", Short: "Run a Lua script on sample changes, in JSON from a file or standard input", Args: cobra.RangeArgs(1, 2),
 		Example: `  echo '{"op": "insert", "db": "shop", "table": "users", "after": {"id": 1}}' | binweave moray try mask.lua`,
 		RunE: action(func(ctx context.Context, args []string) error {
-			if trial.Script = args[0]; trial.Timeout <= 0 {
+			trial.Script = args[0]
+			if trial.Timeout <= 0 {
 				return misusef("--timeout must be more than 0")
 			} else if len(args) == 1 && term.IsTerminal(int(os.Stdin.Fd())) {
 				return misusef("name a file of samples, or pipe them in")

@@ -25,7 +25,8 @@ func (a *app) resolveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "resolve CHANNEL --accept|--skip", Short: "Merge or set aside the violation that has halted a channel", Args: cobra.ExactArgs(1),
 		RunE: action(func(ctx context.Context, args []string) error {
-			if r.Channel = args[0]; accept == r.Skip {
+			r.Channel = args[0]
+			if accept == r.Skip {
 				return misusef("give either --accept or --skip")
 			}
 			return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error {

@@ -32,8 +32,11 @@ func (a *app) verifyCommand() *cobra.Command {
 		RunE: action(func(ctx context.Context, only []string) (err error) {
 			if req.Target, err = parseTarget(target); err != nil {
 				return err
-			} else if req.Only = only; req.Limit < 1 {
-				return misusef("--limit must be 1 or more")
+			} else {
+				req.Only = only
+				if req.Limit < 1 {
+					return misusef("--limit must be 1 or more")
+				}
 			}
 			return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error { return a.verify(ctx, caller, req) }, nil)
 		}),
@@ -66,7 +69,8 @@ func (a *app) verify(ctx context.Context, caller control.Caller, req verify.Requ
 	differences := []verify.Difference{}
 	bar := newBar("Comparing tables", progress.UnitsDefault)
 	err := server.Verify.Each(ctx, caller, req, func(r verify.Report) error {
-		if last = r; r.Difference != nil {
+		last = r
+		if r.Difference != nil {
 			differences = append(differences, *r.Difference)
 		}
 		bar.update(int64(r.Tables), int64(r.AllTables))

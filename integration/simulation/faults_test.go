@@ -78,7 +78,8 @@ func planFaults(random *rand.Rand, steps int) (first []*fault) {
 		if f.path != "" {
 			within /= 4
 		}
-		if f.skip = random.IntN(within + 1); last != nil && random.IntN(2) == 0 {
+		f.skip = random.IntN(within + 1)
+		if last != nil && random.IntN(2) == 0 {
 			last.next = f
 		} else {
 			first = append(first, f)
@@ -112,7 +113,8 @@ func (s *saboteur) with(change func()) {
 
 func (s *saboteur) rule(op errorfs.Op) faultfs.Fault {
 	var yields bool
-	if s.with(func() { yields = s.random.IntN(8) == 0 }); yields {
+	s.with(func() { yields = s.random.IntN(8) == 0 })
+	if yields {
 		runtime.Gosched() // as a real disk would make it
 	}
 	s.mu.Lock()
@@ -124,7 +126,8 @@ func (s *saboteur) rule(op errorfs.Op) faultfs.Fault {
 		if f.on != nil && !slices.Contains(f.on, op.Kind) || !strings.Contains(op.Path, f.path) {
 			continue
 		}
-		if f.skip--; f.skip < 0 {
+		f.skip--
+		if f.skip < 0 {
 			s.armed = slices.Delete(s.armed, i, i+1)
 			return s.strike(f, op)
 		}

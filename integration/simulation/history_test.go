@@ -91,7 +91,8 @@ func (h *history) advance() {
 	case x < 9:
 		b := branch{xid: fmt.Sprintf("X'%08x',X'',1", h.turn), writes: h.writes(n)}
 		onePhase := h.random.IntN(5) == 0
-		if b.prepare = h.commit(n, n.xaPrepare(b, onePhase)); onePhase {
+		b.prepare = h.commit(n, n.xaPrepare(b, onePhase))
+		if onePhase {
 			b.prepare.writes, n.expected = b.writes, append(n.expected, b.prepare)
 		} else {
 			n.prepared = append(n.prepared, b)
@@ -114,7 +115,8 @@ func (h *history) commit(n *node, body []byte) *transaction {
 func (h *history) endXA(n *node) {
 	i := h.random.IntN(len(n.prepared))
 	b, verb := n.prepared[i], "XA COMMIT "
-	if n.prepared = slices.Delete(n.prepared, i, i+1); h.random.IntN(3) == 0 {
+	n.prepared = slices.Delete(n.prepared, i, i+1)
+	if h.random.IntN(3) == 0 {
 		b.writes, verb = nil, "XA ROLLBACK "
 	}
 	t := h.commit(n, binlog.AppendQuery(nil, n.header, verb+b.xid))
@@ -137,7 +139,8 @@ func (h *history) move(u *unit) {
 	case u.released:
 		n = pick(h.random, h.nodes...)
 		e.Action, e.After = seqevent.Lock, u.unlock
-		if u.holder, u.released = n, false; u.database != nil && u.database.holder == n {
+		u.holder, u.released = n, false
+		if u.database != nil && u.database.holder == n {
 			u.holder = nil
 		}
 	case n == nil:

@@ -74,7 +74,8 @@ func (n *node) log(body []byte, at int) binlog.GTID {
 	g.Stamp(epoch*1e6 + int64(at)*1000 + n.skew)
 	n.write(g.Append(nil, n.end(), int64(len(body))))
 	n.write(body)
-	if n.executed.Add(g.GTID); n.end() > int64(n.fileSize) {
+	n.executed.Add(g.GTID)
+	if n.end() > int64(n.fileSize) {
 		n.write(binlog.AppendRotate(nil, n.header, n.end(), binlog.Position{File: binlog.FileName("binlog", len(n.files)+1), Offset: binlog.FirstEvent}))
 		n.startFile()
 	}

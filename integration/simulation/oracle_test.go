@@ -114,7 +114,8 @@ func judge(nodes []*node, merged []*transaction) error {
 			written[w.table] = want
 		}
 		for _, e := range want.events {
-			if unlocked[e.Seq] = e.Action == seqevent.Unlock; !unlocked[e.After] {
+			unlocked[e.Seq] = e.Action == seqevent.Unlock
+			if !unlocked[e.After] {
 				return fmt.Errorf("wrong order: %s comes before unlock %d", e, e.After)
 			}
 		}

@@ -100,7 +100,8 @@ func (s *schedule) follow(ctx context.Context, log *storage.Log) {
 		_, changed := log.Tail()
 		_, executed := log.Head()
 		if err := c.catchUp(); err != nil {
-			if s.tolerate("reading", err); !pause.For(ctx, retryAfter) {
+			s.tolerate("reading", err)
+			if !pause.For(ctx, retryAfter) {
 				return
 			}
 			continue

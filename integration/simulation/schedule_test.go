@@ -59,7 +59,8 @@ func newSchedule(seed uint64, notes *notes) *schedule {
 	count := 5 + random.IntN(8)
 	for i := range count {
 		for j, n := range h.nodes {
-			if late[j]--; i == 0 || late[j] < 0 {
+			late[j]--
+			if i == 0 || late[j] < 0 {
 				sizes[j] = n.size
 			}
 		}
@@ -125,7 +126,8 @@ func (s *schedule) run(dir string) error {
 	// The last process loses power, too.
 	s.saboteur.with(func() { s.saboteur.fatal = &fault{kind: kinds[0]} })
 	stop()
-	if server.Wait(); s.failure != nil {
+	server.Wait()
+	if s.failure != nil {
 		return s.failure
 	}
 	s.disk = s.disk.Crash(0, 0)
@@ -178,7 +180,8 @@ func (s *schedule) verify() (err error) {
 	}
 	var logged, indexed []seqevent.Event
 	for _, t := range merged {
-		if logged = append(logged, t.events...); len(t.writes) > 3 {
+		logged = append(logged, t.events...)
+		if len(t.writes) > 3 {
 			s.notes.count(spooled)
 		}
 	}

@@ -68,7 +68,8 @@ func (s *schedule) setRecovering(is bool) { s.saboteur.with(func() { s.saboteur.
 func (s *schedule) serve(ctx context.Context) {
 	s.setRecovering(true)
 	log, fault := storage.Open(s.logOptions())
-	if s.tolerate("open", fault); fault != nil {
+	s.tolerate("open", fault)
+	if fault != nil {
 		if log, _ = storage.OpenUnwritable(s.logOptions()); log == nil {
 			return
 		}
@@ -104,7 +105,8 @@ func (s *schedule) runIntake(ctx context.Context, log *storage.Log) (err error) 
 	}
 	defer func() {
 		errClose := store.Close()
-		if s.tolerate("closing the relay", errClose); err == nil {
+		s.tolerate("closing the relay", errClose)
+		if err == nil {
 			err = errClose
 		}
 	}()

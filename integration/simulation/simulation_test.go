@@ -84,7 +84,8 @@ func TestSimulation(t *testing.T) {
 		// The label puts the seed into the stacks of a panic in any other goroutine.
 		pprof.SetGoroutineLabels(pprof.WithLabels(t.Context(), pprof.Labels("rerun", rerun)))
 		synctest.Test(t, func(*testing.T) { err = newSchedule(first+i, notes).run(dir) })
-		if watchdog.Stop(); err != nil {
+		watchdog.Stop()
+		if err != nil {
 			t.Fatalf("schedule %d, seed %d: %v\n%s", i+1, first+i, err, &notes.story)
 		}
 	}
@@ -94,7 +95,8 @@ func TestSimulation(t *testing.T) {
 		names = append(names, k.name)
 	}
 	for _, name := range append(names, inRecovery, inTables, reopened, unwritable, survived, respooled, spooled, waited, purged) {
-		if t.Logf("%8d  %s", notes.counts[name], name); notes.counts[name] == 0 && count >= usualSchedules {
+		t.Logf("%8d  %s", notes.counts[name], name)
+		if notes.counts[name] == 0 && count >= usualSchedules {
 			t.Errorf("never happened in %d schedules: %s", count, name)
 		}
 	}

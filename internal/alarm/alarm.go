@@ -45,7 +45,8 @@ func (b *Board) Set(name, subject string, cause error) {
 	key := [2]string{name, subject}
 	a, raised := b.raised[key]
 	if cause == nil {
-		if delete(b.raised, key); raised {
+		delete(b.raised, key)
+		if raised {
 			b.logger.Info("alarm cleared", zap.String("alarm", name), zap.String("subject", subject))
 		}
 		return

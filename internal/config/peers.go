@@ -150,7 +150,8 @@ func (c *Config) Login(address string) (Endpoint, error) {
 	if login.Host, login.Port, _ = splitAddress(address); net.ParseIP(login.Host).IsUnspecified() {
 		login.Host = "localhost"
 	}
-	if login.User, login.Password = user.Name, user.Password; c.RequireTLS {
+	login.User, login.Password = user.Name, user.Password
+	if c.RequireTLS {
 		login.TLS.Mode = TLSRequired
 	}
 	return login, nil

@@ -40,7 +40,8 @@ func parseSize(s string, least, most int64) (int64, error) {
 		return 0, fmt.Errorf("%s is not a size; write a number and B, KiB, MiB or GiB, as in 512MiB", SafeQuote(s))
 	}
 	n, err := strconv.ParseFloat(m[1], 64)
-	if n *= sizeUnits[m[2]]; err != nil || n < float64(least) || n > float64(most) {
+	n *= sizeUnits[m[2]]
+	if err != nil || n < float64(least) || n > float64(most) {
 		return 0, fmt.Errorf("%s is out of range; write a size from %s to %s", SafeQuote(s), formatSize(least), formatSize(most))
 	}
 	return int64(n), nil

@@ -65,7 +65,8 @@ func (o collector) Collect(out chan<- prometheus.Metric) {
 			add(p.Kind+"_state", "1 for the state that it is in.", flag(p.State == state), p.Kind, p.Name, "state", state)
 		}
 		own("lag_seconds", "The age of the oldest transaction that waits.", p.LagSeconds)
-		if own("transactions_total", "Transactions merged or applied.", float64(p.Transactions)); p.Kind == KindChannel {
+		own("transactions_total", "Transactions merged or applied.", float64(p.Transactions))
+		if p.Kind == KindChannel {
 			own("violations_total", "Violations of ownership merged.", float64(p.Violations))
 			own("relay_bytes", "What is fetched and not merged.", float64(p.RelayBytes))
 		} else {

@@ -5,12 +5,15 @@
 package statefile
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 // File names a document, and the version of its format.
@@ -19,9 +22,36 @@ type File struct {
 	Version int
 }
 
-type envelope struct {
-	Version int             `json:"version"`
-	State   json.RawMessage `json:"state"`
+type envelope[T any] struct {
+	Version int `json:"version"`
+	State   T   `json:"state"`
+}
+
+// ErrNewer marks state that a later release has written.
+var ErrNewer = errors.New("a newer binweave has written this state; use the newer binweave")
+
+// Encode stamps a value with the version of its format, for a file or a store.
+func Encode(version int, state any) []byte {
+	var text bytes.Buffer
+	out := json.NewEncoder(&text)
+	out.SetEscapeHTML(false)
+	if err := out.Encode(envelope[any]{version, state}); err != nil {
+		panic(err) // a type that JSON cannot hold
+	}
+	return bytes.TrimSuffix(text.Bytes(), []byte("\n"))
+}
+
+// Decode is the inverse of Encode. It refuses a newer version with ErrNewer.
+func Decode(data []byte, version int, state any) error {
+	var e envelope[json.RawMessage]
+	err := json.Unmarshal(data, &e)
+	if err == nil && e.Version > version {
+		return fmt.Errorf("format version %d, where this binweave reads %d: %w", e.Version, version, ErrNewer)
+	}
+	if err != nil || e.Version < 1 || json.Unmarshal(e.State, state) != nil {
+		return errors.New("the stored state is damaged, or is not binweave's; restore it from a copy") // the decoder's words could quote a password
+	}
+	return nil
 }
 
 // Load fills state from the file. A missing file leaves it as it is.
@@ -32,45 +62,47 @@ func (f File) Load(state any) error {
 	} else if err != nil {
 		return err
 	}
-	var e envelope
-	if err = json.Unmarshal(text, &e); err == nil && e.Version > f.Version {
-		return fmt.Errorf("%s has format version %d, and this binweave reads version %d; use the newer binweave that wrote it", f.Path, e.Version, f.Version)
-	}
-	if err != nil || json.Unmarshal(e.State, state) != nil {
-		return fmt.Errorf("%s is damaged; restore it from a copy", f.Path) // the decoder's words could quote a password
+	if err := Decode(text, f.Version, state); err != nil {
+		return fmt.Errorf("%s: %w", f.Path, err)
 	}
 	return nil
 }
 
 // Save replaces the file, durably.
 func (f File) Save(state any) error {
-	inner, err := json.Marshal(state)
+	var text bytes.Buffer
+	if err := json.Indent(&text, Encode(f.Version, state), "", "  "); err != nil {
+		return err
+	}
+	return Replace(f.Path, append(text.Bytes(), '\n'), 0o600)
+}
+
+// Replace writes a file durably, so that a crash leaves it either old or new. It has one writer at a time.
+func Replace(path string, content []byte, mode fs.FileMode) error {
+	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
 	if err != nil {
 		return err
 	}
-	text, err := json.MarshalIndent(envelope{f.Version, inner}, "", "  ")
-	if err != nil {
-		return err
-	}
-	file, err := os.OpenFile(f.Path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(append(text, '\n'))
+	_, err = file.Write(content)
 	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(file.Name(), f.Path); err != nil {
+	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}
-	return SyncDir(filepath.Dir(f.Path))
+	return SyncDirs(vfs.Default, filepath.Dir(path))
 }
 
-// SyncDir makes the names in a folder durable.
-func SyncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
+// SyncDirs makes the names in folders durable, in the order given.
+func SyncDirs(disk vfs.FS, paths ...string) error {
+	for _, path := range paths {
+		dir, err := disk.OpenDir(path)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(dir.Sync(), dir.Close()); err != nil {
+			return err
+		}
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return nil
 }

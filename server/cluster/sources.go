@@ -66,7 +66,8 @@ func (c *Cluster) vet(src *Sources, node Node, s *conn.Session) error {
 			return err
 		}
 	}
-	if src.Sound = append(src.Sound, s); link != nil {
+	src.Sound = append(src.Sound, s)
+	if link != nil {
 		src.Subscribed = append(src.Subscribed, s)
 	}
 	return nil

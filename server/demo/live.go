@@ -58,7 +58,8 @@ func Live(ctx context.Context, dir string) (err error) {
 			owner.Insert(items, fmt.Sprint("item ", n, ".", i))
 		}
 		west.Insert(clicks, fmt.Sprint("/page/", n))
-		if err = owner.Flush(); n%round < round-late {
+		err = owner.Flush()
+		if n%round < round-late {
 			err = errors.Join(err, other.Flush())
 		}
 	}

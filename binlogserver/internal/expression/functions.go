@@ -78,7 +78,8 @@ func concat(values []any) (any, error) {
 	const maxResult = 1 << 20
 	var out strings.Builder
 	for _, v := range values {
-		if out.WriteString(Text(v)); out.Len() > maxResult {
+		out.WriteString(Text(v))
+		if out.Len() > maxResult {
 			return nil, wire.Errorf(mysql.ER_WARN_ALLOWED_PACKET_OVERFLOWED, "Result of concat() was larger than %d bytes", maxResult)
 		}
 	}

@@ -36,7 +36,8 @@ type sortKey struct {
 func planMerge(n *ast.SelectStmt) (*merge, error) {
 	m := &merge{distinct: n.Distinct, limit: -1}
 	var finder aggregateFinder
-	if n.Fields.Accept(&finder); bool(finder) || n.GroupBy != nil {
+	n.Fields.Accept(&finder)
+	if bool(finder) || n.GroupBy != nil {
 		return nil, needsOneNode("an aggregate")
 	}
 	if n.Limit != nil {
@@ -95,7 +96,8 @@ func (m *merge) finish() *wire.Table {
 	result := &wire.Table{Head: m.Head[:shown]}
 	seen := map[[sha256.Size]byte]bool{}
 	for _, row := range m.Rows {
-		if row = row[:shown]; m.distinct {
+		row = row[:shown]
+		if m.distinct {
 			key := digest(row)
 			if seen[key] {
 				continue

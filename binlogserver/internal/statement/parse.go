@@ -183,7 +183,8 @@ func (p *parser) show() Statement {
 			s.From = p.integer()
 		}
 		if p.take("LIMIT") {
-			if s.Limit = p.integer(); p.take(",") {
+			s.Limit = p.integer()
+			if p.take(",") {
 				s.Skip, s.Limit = s.Limit, p.integer()
 			} else if p.take("OFFSET") {
 				s.Skip = p.integer()
@@ -301,7 +302,8 @@ func (p *parser) name() string {
 		p.expected("a name")
 		return ""
 	}
-	if p.next++; tok.class == name {
+	p.next++
+	if tok.class == name {
 		return unquote(p.of(tok))
 	}
 	return p.of(tok)

@@ -267,7 +267,8 @@ func (c *Conn) queue(b []byte) {
 		}
 		n := copy(c.batch[c.pending:], b)
 		b = b[n:]
-		if c.pending += n; c.pending == len(c.batch) {
+		c.pending += n
+		if c.pending == len(c.batch) {
 			c.send()
 		}
 	}

@@ -20,7 +20,8 @@ func TestIntactRunAgreesWithIntact(t *testing.T) {
 		}
 		want := 0
 		for e := FirstOf(b); len(e) >= HeaderSize+ChecksumSize; e = FirstOf(b[want:]) {
-			if want += len(e); !e.Intact() {
+			want += len(e)
+			if !e.Intact() {
 				want = 0
 				break
 			}
@@ -72,7 +73,8 @@ func TestPatchKeepsTheChecksum(t *testing.T) {
 		}
 		end, id := rapid.Int64Min(0).Draw(t, "end"), rapid.Uint64Max(1<<48-1).Draw(t, "id")
 		e.SetTableID(id)
-		if e.Place(end); e.Intact() == damaged || e.LogPos() != uint32(end) || e.TableID() != id {
+		e.Place(end)
+		if e.Intact() == damaged || e.LogPos() != uint32(end) || e.TableID() != id {
 			t.Fatalf("intact: %v, end %d, table %d", e.Intact(), e.LogPos(), e.TableID())
 		}
 	})

@@ -126,7 +126,8 @@ func TestTableMapsAndRowsAgreeWithGoMySQL(t *testing.T) {
 			if e.Type() != TypeTableMap {
 				continue
 			}
-			if e.SetTableID(0xa1a2a3a4a5a6); !e.Intact() {
+			e.SetTableID(0xa1a2a3a4a5a6)
+			if !e.Intact() {
 				t.Fatalf("%s: a new table id broke the checksum before %d", path, e.LogPos())
 			}
 			got, err := ParseTableMap(e)

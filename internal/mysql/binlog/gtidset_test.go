@@ -121,7 +121,8 @@ func TestGTIDSetText(t *testing.T) {
 
 func TestGTIDSetLimits(t *testing.T) {
 	var set GTIDSet
-	if set.Add(GTID{}); !set.IsEmpty() {
+	set.Add(GTID{})
+	if !set.IsEmpty() {
 		t.Errorf("the zero GTID made %s", &set)
 	}
 	for _, series := range someSeries {

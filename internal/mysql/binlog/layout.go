@@ -95,7 +95,8 @@ func (l *Layout) readOptional(kind uint64, in *fields) {
 		for len(in.rest) > 0 {
 			column := in.packed()
 			in.short = in.short || column >= uint64(len(l.Columns))
-			if l.Key = append(l.Key, int(column)); kind == 9 {
+			l.Key = append(l.Key, int(column))
+			if kind == 9 {
 				in.packed() // the length of a prefix
 			}
 		}

@@ -119,7 +119,8 @@ func TestRecordedEventsAreWrittenBackUnchanged(t *testing.T) {
 	seen := map[Type]int{}
 	same := func(path string, got, want Event) {
 		t.Helper()
-		if seen[want.Type()]++; !bytes.Equal(got, want) {
+		seen[want.Type()]++
+		if !bytes.Equal(got, want) {
 			t.Fatalf("%s: %s\n got %x\nwant %x", path, want.Type(), got, want)
 		}
 	}

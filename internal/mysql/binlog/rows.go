@@ -86,7 +86,8 @@ func ParseRows(e Event) (r Rows, err error) {
 	if t != TypeDeleteRows && t != TypeDeleteRowsV1 {
 		r.After = in.bytes((columns + 7) / 8)
 	}
-	if r.Columns, r.Images = int(columns), in.rest; in.short {
+	r.Columns, r.Images = int(columns), in.rest
+	if in.short {
 		return Rows{}, malformed(t)
 	}
 	return r, nil

@@ -40,7 +40,8 @@ func TestScannerOverAnySplit(t *testing.T) {
 				errors.Is(err, io.ErrUnexpectedEOF) != (want == nil && at < file.written) {
 				t.Fatalf("at %d of %d: got %x, %v", at, file.written, e, err)
 			}
-			if at += len(e); err == nil {
+			at += len(e)
+			if err == nil {
 				continue
 			}
 			if file.written == len(file.data) {

@@ -126,7 +126,8 @@ func (s *Session) stream(query string, result *mysql.Result, each func(cells [][
 	case answered && refused == nil:
 		return fmt.Errorf("%s: %w", s, answer)
 	}
-	if s.Broken = true; refused != nil {
+	s.Broken = true
+	if refused != nil {
 		return refused
 	}
 	return fmt.Errorf("lost the connection to %s; check that it is up", s)

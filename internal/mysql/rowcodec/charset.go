@@ -192,7 +192,8 @@ func (s *charset) encoder() func(rune) ([]byte, bool) {
 		char := append(out[:0], byte(r))
 		if codec != nil && (r >= 0xa0 || s.wide()) {
 			n, _, err := codec.Transform(out[:], utf8.AppendRune(in[:0], r), true)
-			if char = out[:n]; err != nil {
+			char = out[:n]
+			if err != nil {
 				return nil, false
 			}
 		}

@@ -19,7 +19,8 @@ func checkGeometry(b []byte) error {
 	}
 	r := wkb{rest: b}
 	r.take(4)
-	if r.shape(0, 0); r.bad || len(r.rest) > 0 {
+	r.shape(0, 0)
+	if r.bad || len(r.rest) > 0 {
 		return refuse(b, "is not a shape: an SRID and little-endian WKB")
 	}
 	return nil

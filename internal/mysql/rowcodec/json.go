@@ -123,7 +123,8 @@ func unpackContainer(kind byte, b []byte, depth int, budget *int) (node, error) 
 		if keyEntry > 0 {
 			entry = b[2*word+i*keyEntry:]
 			at, length := littleEndian(entry[:word]), littleEndian(entry[word:keyEntry])
-			if *budget -= int(length); at+length > size || *budget < 0 {
+			*budget -= int(length)
+			if at+length > size || *budget < 0 {
 				return n, errDamaged
 			}
 			n.items[i].key = string(b[at : at+length])
@@ -157,7 +158,8 @@ func (n *node) storedKind() byte {
 func (n *node) measure(depth int) error {
 	if !n.isContainer() {
 		var length [binary.MaxVarintLen64]byte
-		if n.size = len(n.data); n.kind >= jsonString {
+		n.size = len(n.data)
+		if n.kind >= jsonString {
 			n.size += binary.PutUvarint(length[:], uint64(len(n.data)))
 		}
 		if n.kind == jsonOpaque {
@@ -177,7 +179,8 @@ func (n *node) measure(depth int) error {
 	for _, word := range [...]int{2, 4} {
 		n.large, n.size = word == 4, 2*word+len(n.items)*(n.keyEntry(word)+1+word)
 		for i := range n.items {
-			if n.size += len(n.items[i].key); !inlined(n.items[i].kind, word) {
+			n.size += len(n.items[i].key)
+			if !inlined(n.items[i].kind, word) {
 				n.size += n.items[i].size
 			}
 		}

@@ -27,7 +27,8 @@ func PackJSON(text []byte, types func(paths []string) ([]string, error)) ([]byte
 	}
 	p := jsonParser{rest: text}
 	document := p.value(1)
-	if p.space(); len(p.rest) > 0 {
+	p.space()
+	if len(p.rest) > 0 {
 		p.fail()
 	}
 	if p.err != nil {
@@ -175,7 +176,8 @@ func (p *jsonParser) container(kind byte, end string, depth int) node {
 		}
 		key := ""
 		if kind == jsonObject {
-			if key = string(p.string()); !p.token(":") {
+			key = string(p.string())
+			if !p.token(":") {
 				p.fail()
 			}
 		}
@@ -249,7 +251,8 @@ func (p *jsonParser) number() node {
 		}
 		return run
 	}
-	if p.skip("-"); !p.skip("0") {
+	p.skip("-")
+	if !p.skip("0") {
 		digits()
 	}
 	if p.skip(".") {
@@ -268,13 +271,15 @@ func (n *node) settleInteger(name string) bool {
 	u, notUnsigned := strconv.ParseUint(string(n.data), 10, 64)
 	switch {
 	case notSigned == nil && (name == "INTEGER" || name == "" && i <= math.MaxUint32):
-		if n.kind, u = jsonInt64, uint64(i); i == int64(int16(i)) {
+		n.kind, u = jsonInt64, uint64(i)
+		if i == int64(int16(i)) {
 			n.kind = jsonInt16
 		} else if i == int64(int32(i)) {
 			n.kind = jsonInt32
 		}
 	case notUnsigned == nil && (name == "UNSIGNED INTEGER" || name == ""):
-		if n.kind = jsonUint64; u <= math.MaxUint16 {
+		n.kind = jsonUint64
+		if u <= math.MaxUint16 {
 			n.kind = jsonUint16
 		} else if u <= math.MaxUint32 {
 			n.kind = jsonUint32

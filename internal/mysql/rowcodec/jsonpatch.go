@@ -62,7 +62,8 @@ func cutSized(b []byte) (field, rest []byte, ok bool) {
 func (n *node) patch(op byte, path []byte, value node) bool {
 	for len(path) > 0 {
 		key, at, rest, ok := n.step(path)
-		if path = rest; !ok {
+		path = rest
+		if !ok {
 			return false
 		} else if at < 0 {
 			continue
@@ -105,7 +106,8 @@ func (n *node) step(path []byte) (key string, at int, rest []byte, ok bool) {
 		digits, rest := cutDigits(p.rest)
 		at, err := strconv.Atoi("0" + string(digits))
 		rest, ok = bytes.CutPrefix(rest, []byte("]"))
-		if ok = ok && err == nil; n.kind != jsonArray {
+		ok = ok && err == nil
+		if n.kind != jsonArray {
 			return "", -1, rest, ok && at == 0
 		} else if fromEnd {
 			at = max(len(n.items)-1-at, 0)

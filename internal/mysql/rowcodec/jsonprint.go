@@ -85,7 +85,8 @@ func (n *node) appendOpaque(dst []byte) ([]byte, error) {
 		if int64(packed) < 0 {
 			m.negative, packed = true, -packed
 		}
-		if m.micro = packed & (1<<24 - 1); t == Time {
+		m.micro = packed & (1<<24 - 1)
+		if t == Time {
 			m.setClock(packed >> 24)
 		} else {
 			m.setStamp(packed >> 24)

@@ -79,7 +79,8 @@ func parseNumber(text []byte) (n number, ok bool) {
 
 // digit returns the one that stands for 10^place.
 func (n *number) digit(place int) uint64 {
-	if place -= n.exponent; place >= 0 && place < len(n.whole) {
+	place -= n.exponent
+	if place >= 0 && place < len(n.whole) {
 		return uint64(n.whole[len(n.whole)-1-place] - '0')
 	} else if place < 0 && -place <= len(n.fraction) {
 		return uint64(n.fraction[-place-1] - '0')

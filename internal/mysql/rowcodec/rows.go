@@ -82,7 +82,8 @@ func (t *Table) CutRow(row Row, data, present []byte, partial bool) (rest []byte
 		if !isSet(present, i) {
 			continue
 		}
-		if n++; isSet(nulls, n-1) {
+		n++
+		if isSet(nulls, n-1) {
 			row[i].Kind = Null
 			continue
 		}

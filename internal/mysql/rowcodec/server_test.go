@@ -59,7 +59,8 @@ func (o oracle) logged(c Column, sql string) (values []Value) {
 		if errors.Is(err, io.EOF) {
 			return values
 		}
-		if o.must(err); !e.Type().HoldsRows() {
+		o.must(err)
+		if !e.Type().HoldsRows() {
 			continue
 		}
 		r, err := binlog.ParseRows(slices.Clone(e))
@@ -292,7 +293,8 @@ func checkCharsets(o oracle, r *rand.Rand) {
 	}
 	for _, row := range known {
 		c, err := Declare("longtext", row[0])
-		if o.must(err); strconv.Itoa(c.charset().widest) != row[1] {
+		o.must(err)
+		if strconv.Itoa(c.charset().widest) != row[1] {
 			o.Errorf("%s has characters of up to %s bytes", row[0], row[1])
 		} else if c.Charset == Binary {
 			continue
@@ -388,7 +390,8 @@ func checkJSON(o oracle, r *rand.Rand) {
 				break
 			}
 			literal, err := c.AppendLiteral(nil, v)
-			if o.must(err); len(o.query("SELECT 1 FROM t WHERE id = %d AND v = %s", i, literal)) != 1 {
+			o.must(err)
+			if len(o.query("SELECT 1 FROM t WHERE id = %d AND v = %s", i, literal)) != 1 {
 				o.Errorf("%.300s is not found by %.300s", want, literal)
 			}
 		}

@@ -55,7 +55,8 @@ func (t *Table) AppendMap(dst []byte, h binlog.Header, id uint64, opts MapOption
 		case Char, Enum, Set: // two bits of the size hide in the real type
 			kind, metadata = Char, append(metadata, byte(c.Type)^byte(c.Size&0x300>>4), byte(c.Size))
 		}
-		if types = append(types, byte(kind)); c.Nullable {
+		types = append(types, byte(kind))
+		if c.Nullable {
 			nullable[i/8] |= 1 << (i % 8)
 		}
 	}

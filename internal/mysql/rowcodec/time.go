@@ -59,7 +59,8 @@ func (c *Column) appendTime(dst, b []byte) ([]byte, error) {
 		m.year, m.month, m.day = n>>9, n>>5&15, n&31
 		return m.appendText(dst, Date, 0), nil
 	case Time:
-		if n -= 1 << (8*len(b) - 1); int64(n) < 0 {
+		n -= 1 << (8*len(b) - 1)
+		if int64(n) < 0 {
 			m.negative, n = true, -n
 		}
 		m.setClock(n >> (8 * tail))
@@ -97,7 +98,8 @@ func parseMoment(text []byte, t Type) (m moment, ok bool) {
 		m.hour = field("", 1, 3)
 	} else {
 		m.year, m.month, m.day = field("", 4, 4), field("-", 1, 2), field("-", 1, 2)
-		if ok = ok && m.month <= 12 && m.day <= 31; len(text) == 0 {
+		ok = ok && m.month <= 12 && m.day <= 31
+		if len(text) == 0 {
 			return m, ok
 		} else if text[0] == 'T' {
 			text = bytes.TrimSuffix(text, []byte("Z"))
@@ -138,7 +140,8 @@ func (c *Column) packTime(text []byte) ([]byte, error) {
 		if m.clock() > maxClock || m.clock() == maxClock && n > 0 {
 			return nil, refuse(text, "is beyond 838:59:59")
 		}
-		if n |= m.clock() << (8 * tail); m.negative {
+		n |= m.clock() << (8 * tail)
+		if m.negative {
 			n = -n
 		}
 		n += 1 << (8*size - 1)

@@ -73,7 +73,8 @@ func TestRowImagesRoundTrip(t *testing.T) {
 		for i := range row {
 			c := &table.Columns[i]
 			if row[i].Kind = rapid.SampledFrom([]Kind{Packed, Packed, Null, Absent}).Draw(t, "kind"); row[i].Kind == Packed {
-				if row[i] = anyPacked(t, c); partial && c.Type == JSON && rapid.Bool().Draw(t, "patch") {
+				row[i] = anyPacked(t, c)
+				if partial && c.Type == JSON && rapid.Bool().Draw(t, "patch") {
 					row[i].Kind = Patch
 				}
 			}

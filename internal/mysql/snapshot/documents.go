@@ -57,7 +57,8 @@ func (p *packer) readWithJSON(ctx context.Context, q Query) error {
 			err = p.readWindow(ctx, q, windows[i])
 			q.Skip, q.Limit = windows[i].skip+windows[i].rows, 1<<62
 		}
-		if more = cut; err != nil {
+		more = cut
+		if err != nil {
 			return err
 		}
 	}

@@ -280,7 +280,8 @@ func (p *part) readSettings(sessions map[*object]binlog.Session) error {
 	rows, err := p.Rows("SELECT collation_name AS name, id AS id, is_default = 'Yes' AND character_set_name = 'utf8mb4' AS mb4 FROM information_schema.collations")
 	ids, utf8mb4 := map[string]int{}, 0
 	for _, r := range rows {
-		if ids[r["name"]], _ = strconv.Atoi(r["id"]); r["mb4"] == "1" {
+		ids[r["name"]], _ = strconv.Atoi(r["id"])
+		if r["mb4"] == "1" {
 			utf8mb4 = ids[r["name"]]
 		}
 	}

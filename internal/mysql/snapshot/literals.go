@@ -30,7 +30,8 @@ var (
 // restoreLiterals returns a table's definition in full. The session must have no transaction.
 func restoreLiterals(s *conn.Session, o *object) (create string, err error) {
 	t, err := table.DescribeAll(s, sqltext.Object{DB: o.db, Table: o.name})
-	if create = o.create; err == nil && s.Version >= 80000 {
+	create = o.create
+	if err == nil && s.Version >= 80000 {
 		create, err = withExpressions(s, o)
 	}
 	if err != nil {

@@ -91,7 +91,8 @@ func (p *packer) pack(c *rowcodec.Column, cell []byte) ([]byte, error) {
 	case c.Type == rowcodec.Float || c.Type == rowcodec.Double:
 		var f float64
 		f, err = strconv.ParseFloat(string(cell), 64)
-		if bits, size = math.Float64bits(f), 8; c.Type == rowcodec.Float {
+		bits, size = math.Float64bits(f), 8
+		if c.Type == rowcodec.Float {
 			bits, size = uint64(math.Float32bits(float32(f))), 4
 		}
 	case c.Type == rowcodec.Year: // 0000 arrives as 0, which as text is 2000

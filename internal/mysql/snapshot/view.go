@@ -220,7 +220,8 @@ func (v *View) Rows(ctx context.Context, q Query, columns int, each func(cells [
 				if n <= 0 || size > uint64(len(batch)-n+1) {
 					return errBadAnswer
 				}
-				if cells[i], batch = nil, batch[n:]; size > 0 {
+				cells[i], batch = nil, batch[n:]
+				if size > 0 {
 					cells[i], batch = batch[:size-1:size-1], batch[size-1:]
 				}
 			}

@@ -167,9 +167,12 @@ func (r *tokenReader) alterTable() Statement {
 			if r.take("TABLE") { // EXCHANGE PARTITION p WITH TABLE t
 				objects = append(objects, r.table())
 			}
-		} else if r.next(); !r.at("COLUMN", "INDEX", "KEY") {
-			r.take("TO", "AS", "=")
-			objects = append(objects, r.table())
+		} else {
+			r.next()
+			if !r.at("COLUMN", "INDEX", "KEY") {
+				r.take("TO", "AS", "=")
+				objects = append(objects, r.table())
+			}
 		}
 	}
 	return statement(Schema, r.db, objects...)
@@ -239,7 +242,8 @@ func (r *tokenReader) join() (join []joined) {
 func (r *tokenReader) joinedTable() (j joined, ok bool) {
 	for r.at("(", "{", "LATERAL") {
 		start := r.lexer
-		if r.next(); start.at("{") {
+		r.next()
+		if start.at("{") {
 			r.take("OJ")
 		}
 		if r.at("SELECT", "WITH", "VALUES", "TABLE") {

@@ -131,7 +131,8 @@ func (c Column) AppendLiteral(dst, value []byte) []byte {
 	case value == nil:
 		return append(dst, "NULL"...)
 	case c.Type == "float" || c.Type == "double":
-		if dst = append(dst, value...); !slices.Contains(value, 'e') {
+		dst = append(dst, value...)
+		if !slices.Contains(value, 'e') {
 			dst = append(dst, "e0"...)
 		}
 		return dst

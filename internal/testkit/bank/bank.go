@@ -121,7 +121,8 @@ func (c *Client) Transfer(ctx context.Context, table string, receipt int64, xa b
 	work := []string{fmt.Sprintf("INSERT INTO %s (id) VALUES (%d)", table, receipt), fmt.Sprintf(book, -amount, from), fmt.Sprintf(book, amount, to)}
 	inDoubt, tries := false, 0
 	return c.retry(ctx, func() (err error) {
-		if tries++; xa { // the session of the last try may still hold that XID
+		tries++
+		if xa { // the session of the last try may still hold that XID
 			err = c.inXA(ctx, fmt.Sprintf("'%s %d %d'", table, receipt, tries), work)
 		} else if err = c.Exec(append(append([]string{"BEGIN"}, work...), "COMMIT")...); code(err) != 0 {
 			_ = c.Exec("ROLLBACK") // or else the lost connection has done it

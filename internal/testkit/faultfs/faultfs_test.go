@@ -34,7 +34,8 @@ func TestFailedSyncIsNotMadeUpFor(t *testing.T) {
 		for seed := range uint64(20) {
 			disk, file, failNext := start(t, seed)
 			must(file.WriteAt([]byte("new"), 0))
-			if failNext(fault); !errors.Is(file.Sync(), syscall.EIO) || file.Sync() != nil {
+			failNext(fault)
+			if !errors.Is(file.Sync(), syscall.EIO) || file.Sync() != nil {
 				t.Fatal("the first sync must fail, and the second pass")
 			}
 			if string(must(disk.Crash(100, 0).ReadFile("f"))) == "old" {

@@ -29,7 +29,8 @@ func (f *file) Close() error {
 
 func (f *file) Read(p []byte) (int, error) {
 	n, err := f.read(errorfs.OpFileRead, p, f.offset)
-	if f.offset += int64(n); n > 0 {
+	f.offset += int64(n)
+	if n > 0 {
 		return n, nil
 	}
 	return 0, err

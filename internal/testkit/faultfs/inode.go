@@ -28,7 +28,8 @@ type change struct {
 }
 
 func (c change) apply(entries map[string]*inode) {
-	if delete(entries, c.remove); c.add != "" {
+	delete(entries, c.remove)
+	if c.add != "" {
 		entries[c.add] = c.inode
 	}
 }

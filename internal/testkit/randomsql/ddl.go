@@ -67,7 +67,8 @@ func (g *Generator) alter(t *table) []string {
 			// A string that is defined again may get another collation, under which its values collide.
 			if c := take(func(c *column) bool { return !c.pinned && (!c.unique || g.major >= 8) && c.family != lists }); c != nil {
 				old := g.quote(c.name)
-				if c.name = g.columnName(t); g.major >= 8 && (c.unique || g.oneIn(2)) {
+				c.name = g.columnName(t)
+				if g.major >= 8 && (c.unique || g.oneIn(2)) {
 					clauses = append(clauses, "RENAME COLUMN "+old+" TO "+g.quote(c.name))
 				} else {
 					clauses = append(clauses, "CHANGE "+old+" "+g.define(c)+place())

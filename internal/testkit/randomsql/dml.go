@@ -70,7 +70,8 @@ func (g *Generator) insert(t *table, count int) string {
 		for i, c := range columns {
 			values[i] = g.value(c)
 		}
-		if rows = append(rows, "("+strings.Join(values, ", ")+")"); g.oneIn(5) { // twins, where no key forbids them
+		rows = append(rows, "("+strings.Join(values, ", ")+")")
+		if g.oneIn(5) { // twins, where no key forbids them
 			rows = append(rows, rows[len(rows)-1])
 		}
 	}

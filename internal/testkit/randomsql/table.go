@@ -61,7 +61,8 @@ func (t *table) like(name string) *table {
 	for _, c := range t.columns {
 		copied := *c
 		copied.parent, copied.pinned = nil, c.pinned || t.indexed(c)
-		if twin.columns = append(twin.columns, &copied); c == t.id {
+		twin.columns = append(twin.columns, &copied)
+		if c == t.id {
 			twin.id = &copied
 		}
 	}
@@ -124,7 +125,8 @@ func (g *Generator) expression(t *table, once int) string {
 	if base == nil || !g.oneIn(once) {
 		return ""
 	}
-	if base.pinned = true; base.isString() {
+	base.pinned = true
+	if base.isString() {
 		return "LENGTH(" + g.quote(base.name) + ")"
 	}
 	return "SIGN(" + g.quote(base.name) + ")"
@@ -145,7 +147,8 @@ func (g *Generator) keyColumns(t *table, suits func(*column) bool) (columns []*c
 func (g *Generator) parts(columns []*column) string {
 	parts := make([]string, len(columns))
 	for i, c := range columns {
-		if parts[i] = g.quote(c.name); c.length > 64 || c.length > 3 && g.oneIn(3) {
+		parts[i] = g.quote(c.name)
+		if c.length > 64 || c.length > 3 && g.oneIn(3) {
 			parts[i] += fmt.Sprintf("(%d)", g.between(1, 3))
 		}
 	}

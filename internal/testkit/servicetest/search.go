@@ -101,7 +101,8 @@ func (s *SearchServer) Call(method, path, body string) []byte {
 	s.must(err)
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
-	if s.must(err); response.StatusCode/100 != 2 && response.StatusCode != http.StatusNotFound {
+	s.must(err)
+	if response.StatusCode/100 != 2 && response.StatusCode != http.StatusNotFound {
 		s.t.Fatalf("%s %s: %s", method, path, answer)
 	}
 	return answer

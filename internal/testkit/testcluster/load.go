@@ -35,7 +35,8 @@ func (r *Rig) StartLoad(table string, clients int, pace time.Duration) *Load {
 			for tick := time.Tick(pace); !l.stopped.Load(); <-tick {
 				ctx, cancel := context.WithTimeout(context.Background(), mysqltest.Patience)
 				err := c.Transfer(ctx, table, bank.Accounts+l.receipts.Add(1), false)
-				if cancel(); err != nil {
+				cancel()
+				if err != nil {
 					return err
 				}
 				l.committed()

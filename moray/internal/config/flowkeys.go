@@ -126,7 +126,8 @@ func (f *Flow) checkRoutes(n *common.Node) *common.Fault {
 	}
 	for i, r := range f.Routes {
 		for _, name := range r.To {
-			if routed = append(routed, name); !slices.Contains(names, name) {
+			routed = append(routed, name)
+			if !slices.Contains(names, name) {
 				return &common.Fault{Line: n.Find("routes").Items[i].Find("to").Line, Key: "routes.to", Message: fmt.Sprintf("there is no sink %s; write one of %s", common.SafeQuote(name), strings.Join(names, ", "))}
 			}
 		}

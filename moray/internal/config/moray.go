@@ -157,7 +157,8 @@ func (l loader) ensemble(s *Store, port string, known common.Fields) common.Deco
 		}
 		hasPassword, f := common.OnePassword(n)
 		f = cmp.Or(f, common.Section(l.WithPassword(&e.Password, known))(n))
-		switch e.Secure = e.Secure || e.CA+e.Cert != ""; {
+		e.Secure = e.Secure || e.CA+e.Cert != ""
+		switch {
 		case f != nil:
 			return f
 		case len(e.Endpoints) == 0:

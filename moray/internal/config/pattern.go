@@ -69,7 +69,8 @@ func parsePattern(s string) (pattern.Pattern, error) {
 		if !ok || i > 1 {
 			return pattern.Pattern{}, fmt.Errorf("%s is not a pattern; write DB or DB.TABLE, with * for any text and ? for one character (not %% or a regular expression), and backquotes around a name that has a dot or other punctuation", common.SafeQuote(s))
 		}
-		if names[i] = name; quoted {
+		names[i] = name
+		if quoted {
 			names[i] = wildcards.Replace(name)
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 // The conflict log is a line of JSON for each. At conflictLogSize it replaces the older of its two files.
@@ -54,7 +54,8 @@ func (l *conflictLog) add(c change.Conflict) error {
 	if err != nil {
 		return fmt.Errorf("writing the conflict log: %w", err)
 	}
-	if l.logged(); c.Outcome == change.OutcomeStopped {
+	l.logged()
+	if c.Outcome == change.OutcomeStopped {
 		if l.stops == nil {
 			l.stops = map[string]bool{}
 		}
@@ -66,7 +67,8 @@ func (l *conflictLog) add(c change.Conflict) error {
 func (l *conflictLog) write(line []byte) (err error) {
 	path := filepath.Join(l.folder, conflictFile)
 	if l.size >= conflictLogSize {
-		if l.close(); os.Rename(path, filepath.Join(l.folder, olderConflictFile)) == nil {
+		l.close()
+		if os.Rename(path, filepath.Join(l.folder, olderConflictFile)) == nil {
 			l.size = 0
 		}
 	}
@@ -103,7 +105,7 @@ func Conflicts(dataDir, flow string, each func(change.Conflict) error) error {
 		err := eachLine(path, func(n int, text []byte) error {
 			var line conflictLine
 			if err := json.Unmarshal(text, &line); line.Version > conflictVersion {
-				return fmt.Errorf("%s, line %d: %w", path, n, store.ErrNewer)
+				return fmt.Errorf("%s, line %d: %w", path, n, statefile.ErrNewer)
 			} else if err != nil {
 				damage = fmt.Errorf("%s, line %d is damaged: %w", path, n, err)
 				return nil

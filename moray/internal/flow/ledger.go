@@ -11,6 +11,7 @@ import (
 
 	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/store"
@@ -69,7 +70,7 @@ func (l *ledger) load(ctx context.Context, orders Orders) error {
 	if err != nil {
 		return fmt.Errorf("reading the checkpoint: %w", err)
 	} else if data != nil {
-		if err := store.Decode(data, checkpointVersion, &l.stored); err != nil {
+		if err := statefile.Decode(data, checkpointVersion, &l.stored); err != nil {
 			return change.Haltf(binlog.GTID{}, "", "%s/checkpoint: %w", l.folder, err)
 		}
 	}
@@ -82,7 +83,8 @@ func (l *ledger) load(ctx context.Context, orders Orders) error {
 	if !isNew(orders.Rewind.Given, c.Rewound) {
 		return nil
 	}
-	if c.Rewound = orders.Rewind.Given; l.copies {
+	c.Rewound = orders.Rewind.Given
+	if l.copies {
 		// Without a checkpoint there is no telling whether the order was followed long ago.
 		c.point, c.Anew, c.TargetLost = point{}, data != nil, false
 		return nil
@@ -142,7 +144,8 @@ func (l *ledger) advance(ctx context.Context, p point) (err error) {
 	if string(p.Position) != string(c.Position) {
 		c.Anew, c.TargetLost = false, false
 	}
-	if c.point = p; c.Returnable {
+	c.point = p
+	if c.Returnable {
 		if c.Returnable = string(p.Position) == string(l.last.Position); !c.Returnable {
 			err = l.prune(ctx, func(t time.Time) bool { return t.After(l.last.Time) })
 		}
@@ -170,7 +173,7 @@ func (l *ledger) advance(ctx context.Context, p point) (err error) {
 }
 
 func (l *ledger) put(ctx context.Context, key string, value any) error {
-	if err := l.values.Put(ctx, l.folder+"/"+key, store.Encode(checkpointVersion, value)); err != nil {
+	if err := l.values.Put(ctx, l.folder+"/"+key, statefile.Encode(checkpointVersion, value)); err != nil {
 		return fmt.Errorf("storing the checkpoint: %w", err)
 	}
 	return nil
@@ -184,7 +187,7 @@ func (l *ledger) trail(ctx context.Context) (map[string]point, error) {
 	trail := map[string]point{}
 	for key, data := range stored {
 		var p point
-		if err := store.Decode(data, checkpointVersion, &p); err != nil {
+		if err := statefile.Decode(data, checkpointVersion, &p); err != nil {
 			return nil, change.Haltf(binlog.GTID{}, "", "%s/trail/%s: %w", l.folder, key, err)
 		}
 		trail[key] = p

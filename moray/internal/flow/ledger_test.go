@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -86,8 +87,8 @@ func TestTrailKeepsItsStartAndTheLastWeeks(t *testing.T) {
 
 func TestNewerCheckpointHalts(t *testing.T) {
 	l := &ledger{values: store.InFolder(t.TempDir()), folder: "progress/f"}
-	must(t, l.values.Put(t.Context(), "progress/f/checkpoint", store.Encode(checkpointVersion+1, checkpoint{})))
-	if err := l.load(t.Context(), Orders{}); !change.IsHalt(err) || !errors.Is(err, store.ErrNewer) {
+	must(t, l.values.Put(t.Context(), "progress/f/checkpoint", statefile.Encode(checkpointVersion+1, checkpoint{})))
+	if err := l.load(t.Context(), Orders{}); !change.IsHalt(err) || !errors.Is(err, statefile.ErrNewer) {
 		t.Fatalf("got %v", err)
 	}
 }

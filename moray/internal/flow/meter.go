@@ -94,7 +94,8 @@ func (m *meter) status() Status {
 	case halted:
 		s.State, s.HaltedAt = Halted, halt.ID
 	case !source.Connected:
-		if s.State = Connecting; source.Trouble != nil {
+		s.State = Connecting
+		if source.Trouble != nil {
 			trouble = source.Trouble
 		}
 	case source.Copying:

@@ -98,7 +98,8 @@ func take[T any](ctx context.Context, from <-chan T) (value T, err error) {
 func (p *pipeline) Send(txns ...*change.Txn) error {
 	next := parcel{txns: txns}
 	for _, t := range txns {
-		if next.size += int64(t.Size); t.Position != nil {
+		next.size += int64(t.Size)
+		if t.Position != nil {
 			next.copying = p.source.State().Copying
 		}
 	}
@@ -155,7 +156,8 @@ func (p *pipeline) write() error {
 				return err
 			}
 		}
-		if p.room.Release(next.size); next.settled == nil && next.fault == nil {
+		p.room.Release(next.size)
+		if next.settled == nil && next.fault == nil {
 			continue
 		}
 		if err := cmp.Or(p.tally.drain(p.ctx), next.fault); err != nil {

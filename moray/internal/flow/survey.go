@@ -59,7 +59,8 @@ func checkTables(ctx context.Context, cfg config.Flow, found *change.Findings) e
 		checkCascades(cfg, c, err, found)
 	}
 	var slips change.Findings
-	if checkNames(cfg, c, &slips); err != nil && len(slips) > 0 {
+	checkNames(cfg, c, &slips)
+	if err != nil && len(slips) > 0 {
 		found.Addf(change.LevelWarning, "%v, so the flow's patterns and column names are not checked", err)
 	} else {
 		*found = append(*found, slips...)

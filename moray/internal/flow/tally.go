@@ -59,13 +59,15 @@ func (t *tally) enter(txns []*change.Txn, copying bool) []*change.Txn {
 				s.oldest = txn.Time
 			}
 			if !txn.More {
-				if t.written++; matters {
+				t.written++
+				if matters {
 					s.txns, s.rows, t.rows = s.txns+1, s.rows+t.rows, 0
 				}
 			}
 		}
 		if txn.Position != nil || i == len(txns)-1 {
-			if s.end, s.position, s.copying = t.written, txn.Position, copying; txn.More {
+			s.end, s.position, s.copying = t.written, txn.Position, copying
+			if txn.More {
 				s.end++
 			}
 			t.open, s = append(t.open, s), stretch{}
@@ -87,7 +89,8 @@ func (t *tally) pass() {
 	var txns, rows int64
 	for ; len(t.open) > 0 && t.open[0].end <= t.done; t.open = t.open[1:] {
 		s := &t.open[0]
-		if txns, rows = txns+s.txns, rows+s.rows; s.position != nil {
+		txns, rows = txns+s.txns, rows+s.rows
+		if s.position != nil {
 			t.safe.Position, t.safe.Copying = s.position, s.copying
 		}
 		if s.position != nil || s.txns > 0 {

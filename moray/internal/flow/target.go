@@ -11,6 +11,7 @@ import (
 	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/source/mysqlsource"
@@ -53,7 +54,7 @@ func showPatterns(list []pattern.Pattern) string {
 func ownerIn(ctx context.Context, own store.Values, cfg config.Flow) (o owner, err error) {
 	data, err := own.Get(ctx, identityKey(cfg))
 	if data != nil && err == nil {
-		err = store.Decode(data, ownerVersion, &o.Store)
+		err = statefile.Decode(data, ownerVersion, &o.Store)
 	}
 	if err != nil {
 		return o, fmt.Errorf("reading %s in the store: %w", identityKey(cfg), err)
@@ -83,7 +84,7 @@ func (o owner) admit(ctx context.Context, cfg config.Flow, sink config.Sink) (ha
 		return had, fmt.Errorf("reading the flow's progress on the target: %w", err)
 	} else if data == nil {
 		return had, nil
-	} else if err := store.Decode(data, ownerVersion, &had); err != nil {
+	} else if err := statefile.Decode(data, ownerVersion, &had); err != nil {
 		return had, change.Haltf(binlog.GTID{}, "", "%s: %w", key, err)
 	} else if had.Store == o.Store || had.Digest == o.Digest {
 		return had, nil
@@ -124,11 +125,11 @@ func (f *Flow) vetTargets(ctx context.Context, cfg config.Flow, fresh bool) (ado
 	return func() (err error) {
 		if o.Store == "" && len(stale) > 0 {
 			o.Store = rand.Text()
-			err = f.opts.Store.Put(ctx, identityKey(cfg), store.Encode(ownerVersion, o.Store))
+			err = f.opts.Store.Put(ctx, identityKey(cfg), statefile.Encode(ownerVersion, o.Store))
 		}
 		for i := 0; i < len(stale) && err == nil; i++ {
 			values := store.InMySQL(stale[i].MySQL.Endpoint())
-			err = values.Put(ctx, ownerKey(cfg, stale[i]), store.Encode(ownerVersion, o))
+			err = values.Put(ctx, ownerKey(cfg, stale[i]), statefile.Encode(ownerVersion, o))
 			values.Close()
 		}
 		if err != nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 // Create makes the table. Each of a flow's sessions has a slot, and what is applied is the union of their sets.
@@ -56,7 +56,8 @@ type Mark struct {
 func MarkOf(origins iter.Seq[change.Origin]) (m Mark) {
 	count := 0
 	for o := range origins {
-		if count++; count == 1 {
+		count++
+		if count == 1 {
 			m.Origin = o
 		}
 		if i := slices.IndexFunc(m.Bounds, func(g binlog.GTID) bool { return g.Series == o.GTID.Series }); i < 0 {
@@ -99,10 +100,10 @@ type Pending struct {
 }
 
 // Encode returns the column's value.
-func (m Mark) Encode() []byte { return store.Encode(version, m) }
+func (m Mark) Encode() []byte { return statefile.Encode(version, m) }
 
 // Decode is the inverse of Encode.
 func Decode(data []byte) (m Mark, err error) {
-	err = store.Decode(data, version, &m)
+	err = statefile.Decode(data, version, &m)
 	return m, err
 }

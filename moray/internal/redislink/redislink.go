@@ -165,7 +165,8 @@ func Locate(ctx context.Context, link config.Link, group config.Sentinel) (prima
 	for _, address := range group.Addresses {
 		sentinel := newClient(ctx, group.Link, address, sentinelPatience)
 		primary, replicas, err := ask(ctx, sentinel, group.Master)
-		if sentinel.Close(); err == nil {
+		sentinel.Close()
+		if err == nil {
 			return primary, replicas, nil
 		} else if errors.Is(err, redis.Nil) {
 			err = fmt.Errorf("it watches no group %s; correct master", group.Master)

@@ -55,8 +55,11 @@ func Listen(ctx context.Context, flow string, cfg config.Link, refused func(erro
 			conn, err := l.listener.Accept()
 			if err == nil {
 				l.work.Go(func() { l.greet(ctx, conn); <-room })
-			} else if <-room; !pause.For(ctx, 100*time.Millisecond) { // as when the process is out of files
-				return
+			} else {
+				<-room
+				if !pause.For(ctx, 100*time.Millisecond) { // as when the process is out of files
+					return
+				}
 			}
 		}
 	})

@@ -160,7 +160,8 @@ func (s *Sender) began(origin change.Origin) (began bool, err error) {
 		if began, err = s.ask(kind); err != nil {
 			return false, err
 		}
-		if known = (answer{has: -1, lacks: binlog.MaxGTIDNumber, at: time.Now()}); began {
+		known = (answer{has: -1, lacks: binlog.MaxGTIDNumber, at: time.Now()})
+		if began {
 			known.has = binlog.MaxGTIDNumber
 		}
 	}
@@ -213,7 +214,8 @@ func (s *Sender) Done(ctx context.Context, n int64) (change.Progress, error) {
 		failure := context.Cause(s.ctx)
 		s.mu.Lock()
 		p, moved := s.progress, s.moved
-		if s.mu.Unlock(); p.Count > n {
+		s.mu.Unlock()
+		if p.Count > n {
 			return p, nil
 		} else if failure != nil {
 			return p, failure

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -25,18 +26,18 @@ type Run struct {
 
 func (r *Roster) takeOrder(key string, value []byte) {
 	name, kind, _ := strings.Cut(key, ":")
-	e, err := r.Entry(name), store.ErrNewer
+	e, err := r.Entry(name), statefile.ErrNewer
 	_, generation, _ := strings.Cut(kind, "@")
 	switch kind, _, _ = strings.Cut(kind, ":"); kind {
 	case "run":
-		err = store.Decode(value, version, &e.Orders.Run)
+		err = statefile.Decode(value, version, &e.Orders.Run)
 	case "rewind":
-		err = store.Decode(value, version, &e.Orders.Rewind)
+		err = statefile.Decode(value, version, &e.Orders.Rewind)
 	case "retry":
-		err = store.Decode(value, version, &e.Orders.Retry)
+		err = statefile.Decode(value, version, &e.Orders.Retry)
 	case "skip":
 		var id binlog.GTID
-		err = store.Decode(value, version, &id)
+		err = statefile.Decode(value, version, &id)
 		e.Orders.Skips = append(e.Orders.Skips, flow.Skip{GTID: id, Generation: generation})
 	}
 	if err != nil {
@@ -59,11 +60,11 @@ func Give(ctx context.Context, s *store.Store, name string, order any) error {
 	case flow.Retry:
 		key += ":retry"
 	case flow.Skip:
-		return s.Put(ctx, skipKey(name, order), store.Encode(version, order.GTID))
+		return s.Put(ctx, skipKey(name, order), statefile.Encode(version, order.GTID))
 	default:
 		panic(fmt.Sprintf("%T is no order", order))
 	}
-	return s.Put(ctx, key, store.Encode(version, order))
+	return s.Put(ctx, key, statefile.Encode(version, order))
 }
 
 // Unskip takes back the orders to skip some transactions.

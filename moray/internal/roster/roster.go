@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/store"
@@ -72,7 +73,7 @@ func Read(ctx context.Context, s *store.Store) (*Roster, error) {
 	for folder, take := range map[string]func(string, []byte){
 		"flows":  func(name string, value []byte) { r.Entry(name).Definition = value },
 		"orders": r.takeOrder,
-		"last":   func(name string, value []byte) { _ = store.Decode(value, version, &r.Entry(name).Last) }, // nothing depends on it
+		"last":   func(name string, value []byte) { _ = statefile.Decode(value, version, &r.Entry(name).Last) }, // nothing depends on it
 	} {
 		values, err := s.List(ctx, folder)
 		if err != nil {
@@ -86,13 +87,13 @@ func Read(ctx context.Context, s *store.Store) (*Roster, error) {
 	for name, note := range held {
 		if id, ok := strings.CutPrefix(name, workerPrefix); ok {
 			var w Worker
-			if err := store.Decode(note, version, &w); err != nil {
+			if err := statefile.Decode(note, version, &w); err != nil {
 				w.Error = err.Error()
 			}
 			r.Workers[id] = w
 		} else if name, ok := strings.CutPrefix(name, flowPrefix); ok {
 			h := &Holder{}
-			if err := store.Decode(note, version, h); err != nil {
+			if err := statefile.Decode(note, version, h); err != nil {
 				h.Status = flow.Status{State: flow.Connecting, Error: err.Error()}
 			}
 			r.Entry(name).Holder = h
@@ -133,11 +134,11 @@ func (e *Entry) Status() flow.Status {
 type Definition []byte
 
 // Define leaves out the passwords that come from variables or files.
-func Define(f config.Flow) Definition { return store.Encode(version, f.Unresolved()) }
+func Define(f config.Flow) Definition { return statefile.Encode(version, f.Unresolved()) }
 
 // Flow is the inverse of Define, with this process's variables and files.
 func (d Definition) Flow() (f config.Flow, err error) {
-	if err := store.Decode(d, version, &f); err != nil {
+	if err := statefile.Decode(d, version, &f); err != nil {
 		return f, fmt.Errorf("the flow's definition: %w", err)
 	}
 	return f.Resolve()
@@ -148,8 +149,8 @@ func (e *Entry) Publish(ctx context.Context, s *store.Store, name string, d Defi
 	if slices.Equal(e.Definition, d) {
 		return nil
 	}
-	err := store.Decode(e.Definition, version, new(any))
-	if !errors.Is(err, store.ErrNewer) {
+	err := statefile.Decode(e.Definition, version, new(any))
+	if !errors.Is(err, statefile.ErrNewer) {
 		err = e.replace(ctx, s, name, d)
 	}
 	if err != nil {
@@ -162,7 +163,7 @@ func (e *Entry) Publish(ctx context.Context, s *store.Store, name string, d Defi
 // source describes where a flow reads, and is empty if there is no definition.
 func (d Definition) source() string {
 	var f config.Flow
-	if store.Decode(d, version, &f) != nil {
+	if statefile.Decode(d, version, &f) != nil {
 		return ""
 	}
 	return f.Source.String()
@@ -193,14 +194,14 @@ func SetLast(ctx context.Context, s *store.Store, name string, status flow.Statu
 	if status == (flow.Status{}) {
 		return s.Delete(ctx, "last/"+name)
 	}
-	return s.Put(ctx, "last/"+name, store.Encode(version, status))
+	return s.Put(ctx, "last/"+name, statefile.Encode(version, status))
 }
 
 const flowPrefix, workerPrefix = "flow:", "worker:"
 
 // Hold takes a flow or renews its note. It reports false if another has it.
 func Hold(s *store.Session, name string, h Holder) (bool, error) {
-	return s.Hold(flowPrefix+name, store.Encode(version, h))
+	return s.Hold(flowPrefix+name, statefile.Encode(version, h))
 }
 
 // Release gives a flow up.
@@ -208,11 +209,11 @@ func Release(s *store.Session, name string) error { return s.Release(flowPrefix 
 
 // Attend makes a worker known, or renews its note.
 func Attend(s *store.Session, id string, w Worker) (bool, error) {
-	return s.Hold(workerPrefix+id, store.Encode(version, w))
+	return s.Hold(workerPrefix+id, statefile.Encode(version, w))
 }
 
 // Digest tells values apart without showing them.
 func Digest(value any) string {
-	sum := sha256.Sum256(store.Encode(version, value))
+	sum := sha256.Sum256(statefile.Encode(version, value))
 	return fmt.Sprintf("%x", sum[:16])
 }

@@ -72,7 +72,8 @@ func (r *Router) Open(ctx context.Context, claim change.Claim) (change.Held, err
 		if err != nil {
 			return all, t.blame(err)
 		}
-		if r.split.held = append(r.split.held, held); all.All == nil {
+		r.split.held = append(r.split.held, held)
+		if all.All == nil {
 			all.All = held.All
 		}
 		all.All = all.All.Minus(all.All.Minus(held.All))

@@ -184,8 +184,11 @@ func (s *splitter) pick(w way, t *rowcodec.Table, row rowcodec.Row) (sink int, e
 	value, err := strconv.ParseUint(string(digits), 10, 64)
 	if err != nil {
 		return 0, fmt.Errorf("column %s holds something other than an integer of 64 bits; give its route `by: crc32`", w.Key)
-	} else if value %= n; negative {
-		value = (n - value) % n
+	} else {
+		value %= n
+		if negative {
+			value = (n - value) % n
+		}
 	}
 	return w.to[value], nil
 }

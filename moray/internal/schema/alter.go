@@ -53,7 +53,8 @@ func (a *alteration) keepColumns(t *table) (map[string]string, error) {
 	t.Columns = nil
 	for _, c := range old {
 		name := strings.ToLower(c.Name)
-		if delete(missing, name); a.droppedColumns[name] {
+		delete(missing, name)
+		if a.droppedColumns[name] {
 			continue
 		}
 		if clause := replaced[name]; clause != nil {
@@ -194,7 +195,8 @@ func (t *table) settleIndexes() error {
 				return fmt.Errorf("it had no column %s", quote(p.Column))
 			}
 			c := &t.Columns[at]
-			if x.Parts[j].Column = c.Name; c.Type != rowcodec.Blob && c.Type != rowcodec.Geometry && p.Prefix >= c.Length {
+			x.Parts[j].Column = c.Name
+			if c.Type != rowcodec.Blob && c.Type != rowcodec.Geometry && p.Prefix >= c.Length {
 				x.Parts[j].Prefix = 0
 			}
 			c.NotNull = c.NotNull || x.Name == primary

@@ -6,6 +6,7 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
@@ -22,12 +23,12 @@ type entry struct {
 const pieceSize = store.MaxValue / 3 * 2
 
 func (e entry) encode() (values [][]byte) {
-	whole := store.Encode(entryFormat, e)
+	whole := statefile.Encode(entryFormat, e)
 	if len(whole) <= store.MaxValue {
 		return [][]byte{whole}
 	}
 	for piece := range slices.Chunk(whole, pieceSize) {
-		values = append(values, store.Encode(entryFormat, entry{Piece: piece, More: (len(values)+1)*pieceSize < len(whole)}))
+		values = append(values, statefile.Encode(entryFormat, entry{Piece: piece, More: (len(values)+1)*pieceSize < len(whole)}))
 	}
 	return values
 }

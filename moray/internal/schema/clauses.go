@@ -96,7 +96,8 @@ func (a *alteration) readElement() error {
 }
 
 func (a *alteration) readIndex() (x index) {
-	if a.Take("KEY", "INDEX"); !a.At("USING") {
+	a.Take("KEY", "INDEX")
+	if !a.At("USING") {
 		x.Name = a.Name()
 	}
 	a.Seek("(")
@@ -120,7 +121,8 @@ func (a *alteration) readParts() (parts []part) {
 // readReference reads from REFERENCES on, and reports whether the key changes rows.
 func readReference(r *reader) (cascades bool) {
 	r.Take("REFERENCES")
-	if r.table(""); r.At("(") {
+	r.table("")
+	if r.At("(") {
 		r.Skip()
 	}
 	if r.Take("MATCH") {
@@ -167,7 +169,8 @@ func (a *alteration) readAlter() error {
 func (a *alteration) readClause() error {
 	switch {
 	case a.Take("ADD"):
-		if a.Take("COLUMN"); a.At("(") {
+		a.Take("COLUMN")
+		if a.At("(") {
 			return a.readElements()
 		} else if !a.At("PARTITION") {
 			return a.readElement()

@@ -61,7 +61,8 @@ func (a *alteration) readColumn(replaces string) error {
 	r := &a.reader
 	name, word := r.column(), r.Keyword()
 	c := columnClause{column: types[word], replaces: replaces}
-	if c.Name = name; name == "" || c.Type == 0 {
+	c.Name = name
+	if name == "" || c.Type == 0 {
 		return fmt.Errorf("column %s has a type that binweave does not know, %q", quote(name), word)
 	}
 	r.Next()
@@ -88,7 +89,8 @@ func (c *columnClause) readType(r *reader, word string) error {
 		r.Take("CHAR", "CHARACTER")
 	}
 	if c.Type == rowcodec.Char {
-		if c.Length = 1; r.Take("VARYING", "VARCHAR", "VARCHARACTER") {
+		c.Length = 1
+		if r.Take("VARYING", "VARCHAR", "VARCHARACTER") {
 			c.Type = rowcodec.VarChar
 		}
 	}

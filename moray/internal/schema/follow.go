@@ -141,7 +141,8 @@ func (s *step) create(name sqltext.Object) {
 		model := fold(s.other[0].Object, s.folds)
 		t := s.get(model).clone()
 		names = names.inherit(former{Columns: t.Former.Columns})
-		if t.Foreign, t.Triggers, t.Doubtful = nil, nil, t.Doubtful || doubtful; !t.known() {
+		t.Foreign, t.Triggers, t.Doubtful = nil, nil, t.Doubtful || doubtful
+		if !t.known() {
 			t = &table{Lost: fmt.Sprintf("it was made like %s, which is unknown too", model)}
 		}
 		t.Former = names
@@ -152,7 +153,8 @@ func (s *step) create(name sqltext.Object) {
 	err := a.readCreate()
 	if a.charset == "" || a.charset == byDefault {
 		d := s.database(name.DB)
-		if a.charset = d.Charset; d.Presumed {
+		a.charset = d.Charset
+		if d.Presumed {
 			t.Presumed = d.Charset
 		}
 	}

@@ -188,7 +188,8 @@ func (o *outline) readDefinition(r *reader) {
 func (o *outline) readClauses(r reader) {
 	subject := o.subjects[0]
 	if like := r; o.Verb == "CREATE" {
-		if like.Take("("); like.Take("LIKE") {
+		like.Take("(")
+		if like.Take("LIKE") {
 			o.other = []mention{like.table(r.DB)}
 			o.Model = o.other[0].Object
 			return

@@ -190,7 +190,8 @@ func ForTarget(s *change.Statement) *change.Statement {
 	case o.Verb == "CREATE" && o.Noun == "TABLE":
 		for r.Seek("START") {
 			start := r.span()
-			if r.Next(); r.At("TRANSACTION") {
+			r.Next()
+			if r.At("TRANSACTION") {
 				e.put(start, "")
 				e.put(r.span(), "")
 			}

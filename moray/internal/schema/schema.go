@@ -19,6 +19,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/store"
@@ -64,9 +65,9 @@ func Open(ctx context.Context, opts Options, version int) (*History, error) {
 				"restore it, or start a new flow with `snapshot: true`", opts.Folder, n, version)
 		}
 		var e entry
-		err := store.Decode(data, entryFormat, &e)
+		err := statefile.Decode(data, entryFormat, &e)
 		if pieces = append(pieces, e.Piece...); err == nil && pieces != nil && (!e.More || n == version) {
-			err, pieces = store.Decode(pieces, entryFormat, &e), nil
+			err, pieces = statefile.Decode(pieces, entryFormat, &e), nil
 		}
 		if err != nil {
 			return nil, change.Haltf(binlog.GTID{}, "", "schema history %s/%d: %w", opts.Folder, n, err)

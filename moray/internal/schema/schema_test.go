@@ -52,12 +52,14 @@ func followScript(s *site, lines []string) {
 	played := 0
 	for _, line := range lines {
 		if m := onlyOn.FindStringSubmatch(line); m != nil {
-			if line = line[len(m[0]):]; !strings.Contains(m[1], s.server.Version[:1]) {
+			line = line[len(m[0]):]
+			if !strings.Contains(m[1], s.server.Version[:1]) {
 				continue
 			}
 		}
 		before := len(s.logged)
-		if s.exec(strings.ReplaceAll(line, "␤", "\n")); len(s.logged) == before {
+		s.exec(strings.ReplaceAll(line, "␤", "\n"))
+		if len(s.logged) == before {
 			continue
 		}
 		s.check(s.history, "d")
@@ -90,7 +92,8 @@ func followRandom(s *site) {
 			if _, err := s.conn.Execute(sql); err != nil {
 				s.Logf("%v: %s", err, sql)
 			}
-			if s.exec(); s.history.Version() > before || strings.HasPrefix(sql, "ALTER") {
+			s.exec()
+			if s.history.Version() > before || strings.HasPrefix(sql, "ALTER") {
 				s.check(s.history, db)
 			}
 		}

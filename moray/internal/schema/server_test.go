@@ -97,7 +97,8 @@ func newSite(t *testing.T, server *mysqltest.Server) *site {
 }
 
 func (s *site) must(err error) {
-	if s.Helper(); err != nil {
+	s.Helper()
+	if err != nil {
 		s.Fatal(err)
 	}
 }
@@ -136,13 +137,15 @@ func (s *site) last() string { return s.logged[len(s.logged)-1].SQL }
 func (s *site) query(format string, args ...any) (rows [][]string) {
 	s.Helper()
 	result, err := s.observer.Execute(fmt.Sprintf(format, args...))
-	if s.must(err); result.Resultset == nil {
+	s.must(err)
+	if result.Resultset == nil {
 		return nil
 	}
 	for i, values := range result.Values {
 		row := make([]string, len(values))
 		for j := range values {
-			if row[j], _ = result.GetString(i, j); values[j].Value() == nil {
+			row[j], _ = result.GetString(i, j)
+			if values[j].Value() == nil {
 				row[j] = "NULL"
 			}
 		}
@@ -219,13 +222,15 @@ func (s *site) check(h *schema.History, db string) {
 	var tables []sqltext.Object
 	for _, row := range s.query("SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = %s", sqltext.Quote(db)) {
 		o := sqltext.Object{DB: db, Table: row[0]}
-		if names = append(names, o.Table); h.IsView(o) != (row[1] == "VIEW") {
+		names = append(names, o.Table)
+		if h.IsView(o) != (row[1] == "VIEW") {
 			s.Fatalf("after %s: IsView is wrong for the %s %s", s.last(), row[1], o)
 		} else if !h.IsView(o) {
 			tables = append(tables, o)
 		}
 	}
-	if slices.Sort(names); !slices.Equal(h.Tables(db), names) {
+	slices.Sort(names)
+	if !slices.Equal(h.Tables(db), names) {
 		s.Fatalf("after %s: the tables are %q, not %q", s.last(), names, h.Tables(db))
 	}
 	least, full := s.tableMaps(tables...), map[sqltext.Object]binlog.Event{}
@@ -307,7 +312,8 @@ func unchanged(o sqltext.Object) sqltext.Object { return o }
 
 // aside gives every database and table another name.
 func aside(o sqltext.Object) sqltext.Object {
-	if o.DB += " 2"; o.Table != "" {
+	o.DB += " 2"
+	if o.Table != "" {
 		o.Table = "`" + o.Table
 	}
 	return o

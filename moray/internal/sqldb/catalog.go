@@ -74,7 +74,8 @@ func (s *Session) describe(ctx context.Context, schema, name string) (_ *Table, 
 		kind, computed := strings.CutSuffix(strings.ToLower(arguments.ReplaceAllString(strings.TrimSpace(kind), "")), " computed")
 		t.Computed = append(t.Computed, computed)
 		c := s.nearest(kind, precision, scale)
-		if c.Name, c.Nullable = column, place == 0; place > 0 {
+		c.Name, c.Nullable = column, place == 0
+		if place > 0 {
 			t.Key, places[len(t.Columns)] = append(t.Key, len(t.Columns)), place
 		}
 		t.Columns, t.Reads = append(t.Columns, c), append(t.Reads, s.read(&c, kind))

@@ -80,7 +80,8 @@ func startH2(t *testing.T, dialect string) *h2 {
 }
 
 func (h *h2) must(err error) {
-	if h.Helper(); err != nil {
+	h.Helper()
+	if err != nil {
 		h.Fatal(err)
 	}
 }

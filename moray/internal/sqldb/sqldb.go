@@ -72,7 +72,8 @@ func To(link config.Link, db config.Database) Opener {
 		if err != nil {
 			return nil, fmt.Errorf("connecting to %s: %w", Name(link, db), err)
 		}
-		if s.numbered = numbered; s.identity == "" {
+		s.numbered = numbered
+		if s.identity == "" {
 			s.Server = serverOf(Name(link, db) + string(db.ODBC))
 		}
 		return s, nil
@@ -138,7 +139,8 @@ func newConnector(link config.Link, db config.Database) (_ driver.Connector, num
 			return nil, "", err
 		}
 		cfg.Host, cfg.Port, cfg.User, cfg.Password, cfg.Database, cfg.TLSConfig = host, uint16(port), link.User, string(link.Password), db.Name, secure
-		if cfg.Fallbacks, cfg.RuntimeParams = nil, map[string]string{"application_name": "moray", "client_encoding": "UTF8"}; optional {
+		cfg.Fallbacks, cfg.RuntimeParams = nil, map[string]string{"application_name": "moray", "client_encoding": "UTF8"}
+		if optional {
 			cfg.Fallbacks = []*pgconn.FallbackConfig{{Host: host, Port: cfg.Port}}
 		}
 		return stdlib.GetConnector(*cfg), "$", nil

@@ -107,7 +107,8 @@ func (s *Session) upsert(shape *Shape, rows [][]any, texts []int) *statement {
 	if merges {
 		b.WriteString("MERGE INTO " + shape.Table + " USING (SELECT 1 AS MORAY_ONE FROM " + s.oneRow + ") MORAY_ROW ON (")
 		b.list(shape, shape.Key, rows[0], "%s = %s", " AND ")
-		if b.WriteString(")"); others != nil {
+		b.WriteString(")")
+		if others != nil {
 			b.WriteString(" WHEN MATCHED THEN UPDATE SET ")
 			b.list(shape, others, rows[0], "%s = %s", ", ")
 		}
@@ -125,7 +126,8 @@ func (s *Session) upsert(shape *Shape, rows [][]any, texts []int) *statement {
 		opening = "), ("
 		b.list(shape, all, row, "%.0s%s", ", ")
 	}
-	switch b.WriteString(")"); {
+	b.WriteString(")")
+	switch {
 	case merges || len(shape.Key) == 0:
 	case s.Name == config.DialectMySQL:
 		first := shape.Columns[shape.Key[0]]

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/binweave/binweave/internal/statefile"
 )
 
@@ -115,7 +117,7 @@ func replace(path string, content []byte, durably bool) error {
 	if err != nil {
 		_ = os.Remove(file.Name())
 	} else if durably {
-		err = statefile.SyncDir(dir)
+		err = statefile.SyncDirs(vfs.Default, dir)
 	}
 	return err
 }
@@ -131,7 +133,7 @@ func makeDir(dir string) error {
 		return err
 	}
 	inherit(filepath.Dir(dir), func(user, group int) error { return os.Lchown(dir, user, group) })
-	return statefile.SyncDir(filepath.Dir(dir))
+	return statefile.SyncDirs(vfs.Default, filepath.Dir(dir))
 }
 
 // inherit gives what root makes to the owner of its folder, or else the worker could not read an order given under sudo.
@@ -147,7 +149,7 @@ func (f folder) Delete(_ context.Context, key string) error {
 	if err := os.Remove(f.path(key) + valueSuffix); err != nil {
 		return unlessMissing(err)
 	}
-	return statefile.SyncDir(filepath.Dir(f.path(key)))
+	return statefile.SyncDirs(vfs.Default, filepath.Dir(f.path(key)))
 }
 
 func (folder) Close() {}

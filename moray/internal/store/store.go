@@ -10,7 +10,6 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -146,34 +145,3 @@ func (s *Store) Compact(ctx context.Context) error {
 
 // Close implements Values. Sessions are closed first.
 func (s *Store) Close() { s.backend.Close() }
-
-type envelope[T any] struct {
-	Version int `json:"version"`
-	State   T   `json:"state"`
-}
-
-// Encode stamps a value with the version of its format.
-func Encode(version int, value any) []byte {
-	var text strings.Builder
-	out := json.NewEncoder(&text)
-	out.SetEscapeHTML(false)
-	if err := out.Encode(envelope[any]{version, value}); err != nil {
-		panic(err) // a type that JSON cannot hold
-	}
-	return []byte(strings.TrimSuffix(text.String(), "\n"))
-}
-
-// Decode is the inverse of Encode. It refuses a newer version with ErrNewer.
-func Decode(data []byte, version int, value any) error {
-	var e envelope[json.RawMessage]
-	err := json.Unmarshal(data, &e)
-	if err == nil && e.Version > version {
-		return fmt.Errorf("format version %d, where this binweave reads %d: %w", e.Version, version, ErrNewer)
-	} else if err != nil || e.Version < 1 || json.Unmarshal(e.State, value) != nil {
-		return errors.New("the stored state is damaged, or is not Moray's; restore it from a copy") // the decoder's words could quote a password
-	}
-	return nil
-}
-
-// ErrNewer marks state that a later release has written.
-var ErrNewer = errors.New("a newer binweave has written this state; use that one")

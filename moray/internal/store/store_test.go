@@ -14,6 +14,7 @@ import (
 	"time"
 
 	common "github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/internal/testkit/servicetest"
 	"github.com/binweave/binweave/moray/internal/config"
@@ -213,7 +214,8 @@ func testContest(t *testing.T, s *Store) {
 				}
 			})
 		}
-		if all.Wait(); winners.Load() != 1 {
+		all.Wait()
+		if winners.Load() != 1 {
 			t.Fatalf("%d sessions hold one name", winners.Load())
 		}
 	}
@@ -221,14 +223,15 @@ func testContest(t *testing.T, s *Store) {
 
 func TestFormats(t *testing.T) {
 	var got string
-	if must(t, Decode(Encode(1, "<é>"), 2, &got)); got != "<é>" {
+	must(t, statefile.Decode(statefile.Encode(1, "<é>"), 2, &got))
+	if got != "<é>" {
 		t.Errorf("got %q", got)
 	}
-	if err := Decode(Encode(3, "x"), 2, &got); !errors.Is(err, ErrNewer) {
+	if err := statefile.Decode(statefile.Encode(3, "x"), 2, &got); !errors.Is(err, statefile.ErrNewer) {
 		t.Errorf("a newer version gives %v", err)
 	}
 	for _, damaged := range []string{"", "s3cret", `{"state":"s3cret"}`, `{"version":1,"state":["s3cret"]}`, `{"version":1,"state":"s3cret`} {
-		if err := Decode([]byte(damaged), 1, &got); err == nil || strings.Contains(err.Error(), "s3cret") {
+		if err := statefile.Decode([]byte(damaged), 1, &got); err == nil || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%s gives %v", damaged, err)
 		}
 	}
@@ -258,7 +261,8 @@ func must(t *testing.T, err error) {
 func wantValue(t *testing.T, s *Store, key string, want []byte) {
 	t.Helper()
 	got, err := s.Get(t.Context(), key)
-	if must(t, err); !bytes.Equal(got, want) || (got == nil) != (want == nil) {
+	must(t, err)
+	if !bytes.Equal(got, want) || (got == nil) != (want == nil) {
 		t.Errorf("%.40q has %#.40v, want %#.40v", key, got, want)
 	}
 }
@@ -277,7 +281,8 @@ func wantHolders(t *testing.T, s *Store, want map[string]string) {
 
 func wantAll(t *testing.T, got map[string][]byte, err error, want map[string]string) {
 	t.Helper()
-	if must(t, err); !maps.EqualFunc(got, want, func(a []byte, b string) bool { return string(a) == b }) {
+	must(t, err)
+	if !maps.EqualFunc(got, want, func(a []byte, b string) bool { return string(a) == b }) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
@@ -285,7 +290,8 @@ func wantAll(t *testing.T, got map[string][]byte, err error, want map[string]str
 func wantHold(t *testing.T, s *Session, name, note string, want bool) {
 	t.Helper()
 	got, err := s.Hold(name, []byte(note))
-	if must(t, err); got != want {
+	must(t, err)
+	if got != want {
 		t.Fatalf("holding %s with note %q gives %v", name, note, got)
 	}
 }

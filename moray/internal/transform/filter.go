@@ -179,7 +179,8 @@ func isShadow(o sqltext.Object) bool { return pattern.Base(o.Table) != o.Table }
 // partitionVerb tells how an ALTER TABLE empties partitions.
 func partitionVerb(s *change.Statement) string {
 	for tokens := sqltext.NewTokens([]byte(s.SQL), s.Session.SQLMode); tokens.Seek("TRUNCATE"); {
-		if tokens.Next(); tokens.At("PARTITION") {
+		tokens.Next()
+		if tokens.At("PARTITION") {
 			return "truncate"
 		}
 	}

@@ -63,7 +63,8 @@ func Renamed(cfg config.Flow, foldsCase bool, o sqltext.Object) sqltext.Object {
 
 func (r *renames) table(from *rowcodec.Table) *rowcodec.Table {
 	to, name := *from, r.object(sqltext.Object{DB: from.DB, Table: from.Name})
-	if to.DB, to.Name = name.DB, name.Table; from.Like.Table != "" {
+	to.DB, to.Name = name.DB, name.Table
+	if from.Like.Table != "" {
 		to.Like = r.object(from.Like)
 	}
 	to.Former = nil // a receiver's filters know the table by these names too

@@ -114,7 +114,8 @@ func (s *script) take(t *change.Txn, returned *lua.LTable) error {
 	t.Size += changeSize
 	for _, row := range r.rows {
 		for _, v := range row {
-			if t.Size += valueSize; v.Kind == rowcodec.Text {
+			t.Size += valueSize
+			if v.Kind == rowcodec.Text {
 				t.Size += len(v.Bytes)
 			}
 		}
@@ -221,7 +222,8 @@ func (r *result) fromLua(v lua.LValue, floating bool) (rowcodec.Value, error) {
 	case lua.LString:
 		text = string(v)
 	case lua.LBool:
-		if text = "0"; v {
+		text = "0"
+		if v {
 			text = "1"
 		}
 	case lua.LNumber:
@@ -316,7 +318,8 @@ func (r *result) table(db, name string) *rowcodec.Table {
 	}
 	return r.shapes.get(shape{from, db, name, string(described)}, func() *rowcodec.Table {
 		to := *from
-		if to.DB, to.Name = db, name; renamed {
+		to.DB, to.Name = db, name
+		if renamed {
 			to.Like = sqltext.Object{DB: from.DB, Table: from.Name}
 		}
 		if columns != nil {

@@ -161,7 +161,8 @@ func (s *script) show(t *change.Txn, c *change.Change) *lua.LTable {
 	}
 	for which, row := range [...]rowcodec.Row{before: c.Before, after: c.After} {
 		shown := &s.shown[which]
-		if *shown = (image{row: row, values: shown.values[:0]}); row == nil {
+		*shown = (image{row: row, values: shown.values[:0]})
+		if row == nil {
 			continue
 		}
 		shown.table = s.State().CreateTable(0, len(row))

@@ -32,7 +32,8 @@ func declare(name string, columns ...string) *rowcodec.Table {
 	for i, text := range columns {
 		parts := append(strings.Split(text, ":"), "")
 		c := must(rowcodec.Declare(strings.ReplaceAll(parts[1], "+", " "), "utf8mb4"))
-		if c.Name, c.Generated = parts[0], parts[2] == "generated"; parts[2] == "key" {
+		c.Name, c.Generated = parts[0], parts[2] == "generated"
+		if parts[2] == "key" {
 			t.Key = append(t.Key, i)
 		}
 		t.Columns = append(t.Columns, c)
@@ -112,7 +113,8 @@ func (x *transcript) transaction(line string) *change.Txn {
 		return t
 	}
 	model, name, _ := strings.Cut(words[1], "@")
-	if c.Table = declare(cmp.Or(name, model), x.columns[model]...); c.Op != change.Insert {
+	c.Table = declare(cmp.Or(name, model), x.columns[model]...)
+	if c.Op != change.Insert {
 		c.Before = pack(c.Table, words[2])
 	}
 	if c.Op != change.Delete {

@@ -28,7 +28,8 @@ func (d *Decoder) Decode(data []byte) (txns []*change.Txn, _ error) {
 	for d.rest = data; len(d.rest) > 0; {
 		txns = append(txns, d.txn())
 	}
-	if d.rest = nil; d.failed {
+	d.rest = nil
+	if d.failed {
 		return nil, ErrMalformed
 	}
 	return txns, nil
@@ -89,7 +90,8 @@ func (d *Decoder) txn() *change.Txn {
 	if flags&newSeries != 0 {
 		d.id.Series = d.series()
 	}
-	if d.id.Number += d.signed(); flags&newServer != 0 {
+	d.id.Number += d.signed()
+	if flags&newServer != 0 {
 		d.server = d.uuid()
 	}
 	t := &change.Txn{ID: d.id, Server: d.server, More: flags&more != 0, Copy: flags&copied != 0}
@@ -97,7 +99,8 @@ func (d *Decoder) txn() *change.Txn {
 		d.micros += d.signed()
 		t.Time = time.UnixMicro(d.micros)
 	}
-	if t.Size = int(min(d.unsigned(), 1<<40)); flags&hasSweep != 0 {
+	t.Size = int(min(d.unsigned(), 1<<40))
+	if flags&hasSweep != 0 {
 		t.Sweep = change.Sweep(d.take(1)[0])
 	}
 	if flags&hasStatement != 0 {
@@ -115,7 +118,8 @@ func (d *Decoder) txn() *change.Txn {
 		for i := range c.Args {
 			c.Args[i] = d.bytes()
 		}
-		if t.Commands = append(t.Commands, c); len(c.Args) == 0 {
+		t.Commands = append(t.Commands, c)
+		if len(c.Args) == 0 {
 			d.fail()
 		}
 	}
@@ -137,7 +141,8 @@ func (d *Decoder) change(c *change.Change) {
 		d.fail()
 		return
 	}
-	if c.Table = d.tables[place-1]; flags&needs != 0 {
+	c.Table = d.tables[place-1]
+	if flags&needs != 0 {
 		c.Needs = &binlog.GTID{Series: d.series(), Number: d.signed()}
 	}
 	if c.Op != change.Insert {

@@ -44,16 +44,20 @@ func appendRare(dst []byte, value any) []byte {
 func (e *Encoder) Append(dst []byte, t *change.Txn) []byte {
 	flags := bit(t.More, more) | bit(t.Copy, copied) | bit(t.ID.Series != e.id.Series, newSeries) | bit(t.Server != e.server, newServer) |
 		bit(t.Sweep != 0, hasSweep) | bit(t.Statement != nil, hasStatement) | bit(t.Time.IsZero(), timeless)
-	if dst = append(dst, flags); flags&newSeries != 0 {
+	dst = append(dst, flags)
+	if flags&newSeries != 0 {
 		dst = appendSeries(dst, t.ID.Series)
 	}
-	if dst = binary.AppendVarint(dst, t.ID.Number-e.id.Number); flags&newServer != 0 {
+	dst = binary.AppendVarint(dst, t.ID.Number-e.id.Number)
+	if flags&newServer != 0 {
 		dst = append(dst, t.Server[:]...)
 	}
-	if e.id, e.server = t.ID, t.Server; flags&timeless == 0 {
+	e.id, e.server = t.ID, t.Server
+	if flags&timeless == 0 {
 		dst, e.micros = binary.AppendVarint(dst, t.Time.UnixMicro()-e.micros), t.Time.UnixMicro()
 	}
-	if dst = binary.AppendUvarint(dst, uint64(t.Size)); t.Sweep != 0 {
+	dst = binary.AppendUvarint(dst, uint64(t.Size))
+	if t.Sweep != 0 {
 		dst = append(dst, byte(t.Sweep))
 	}
 	if t.Statement != nil {

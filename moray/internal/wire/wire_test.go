@@ -44,7 +44,8 @@ func drawTxn(t *rapid.T) *change.Txn {
 			}
 			return row
 		}
-		if c.Before, c.After = row(c.Op != change.Insert), row(c.Op != change.Delete); flag() {
+		c.Before, c.After = row(c.Op != change.Insert), row(c.Op != change.Delete)
+		if flag() {
 			c.Needs = new(id())
 		}
 		txn.Changes = append(txn.Changes, c)

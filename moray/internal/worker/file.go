@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/roster"
 	"github.com/binweave/binweave/moray/internal/store"
@@ -47,7 +48,7 @@ func newFile(ctx context.Context, opts Options) (*file, error) {
 	f := &file{Options: opts, seen: opts.Config, unsent: map[string]bool{}, own: store.InFolder(dir)}
 	data, err := f.own.Get(context.WithoutCancel(ctx), listedKey)
 	if data != nil && err == nil {
-		err = store.Decode(data, listedVersion, &f.listed)
+		err = statefile.Decode(data, listedVersion, &f.listed)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)
@@ -67,10 +68,14 @@ func (f *file) reload() {
 	cfg, err := config.LoadMoray(f.File)
 	f.due = time.Now().Add(min(max(500*time.Millisecond, 50*time.Since(began)), 3*time.Second))
 	steady := reflect.DeepEqual(cfg, f.seen) && fmt.Sprint(err) == fmt.Sprint(f.seenErr)
-	if f.seen, f.seenErr = cfg, err; !steady {
+	f.seen, f.seenErr = cfg, err
+	if !steady {
 		return
-	} else if f.unread = err; err == nil {
-		f.adopt(cfg)
+	} else {
+		f.unread = err
+		if err == nil {
+			f.adopt(cfg)
+		}
 	}
 }
 
@@ -82,8 +87,10 @@ func (f *file) adopt(cfg *config.Moray) {
 	defined := map[string]roster.Definition{}
 	for _, flow := range cfg.Flows {
 		d := roster.Define(flow)
-		if defined[flow.Name] = d; !slices.Equal(d, f.defined[flow.Name]) {
-			if f.unsent[flow.Name] = true; f.defined != nil {
+		defined[flow.Name] = d
+		if !slices.Equal(d, f.defined[flow.Name]) {
+			f.unsent[flow.Name] = true
+			if f.defined != nil {
 				f.Logger.Info("the configuration has changed", zap.String("flow", flow.Name))
 			}
 		}
@@ -98,7 +105,8 @@ func (f *file) publish(ctx context.Context, s *store.Store, r *roster.Roster) {
 		problem = err.Error()
 	}
 	if problem != f.problem && ctx.Err() == nil {
-		if f.problem = problem; problem != "" {
+		f.problem = problem
+		if problem != "" {
 			f.Logger.Error("the configuration is not in effect, and the flows go on as they were: " + problem)
 		}
 	}
@@ -116,7 +124,7 @@ func (f *file) send(ctx context.Context, s *store.Store, r *roster.Roster) (fail
 		}
 	}
 	if names := slices.Sorted(maps.Keys(f.defined)); !slices.Equal(names, f.listed) {
-		if err := f.own.Put(ctx, listedKey, store.Encode(listedVersion, names)); err != nil {
+		if err := f.own.Put(ctx, listedKey, statefile.Encode(listedVersion, names)); err != nil {
 			return err
 		}
 		f.listed = names

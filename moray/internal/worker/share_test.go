@@ -22,7 +22,8 @@ func TestSharingComesToRest(t *testing.T) {
 		}
 		for i, holder := range rapid.SliceOfN(rapid.SampledFrom(append([]string{""}, ids...)), 0, 12).Draw(t, "holders") {
 			e := r.Entry(fmt.Sprint("f", i))
-			if e.Definition = []byte("{}"); holder != "" {
+			e.Definition = []byte("{}")
+			if holder != "" {
 				e.Holder = &roster.Holder{ID: holder}
 			}
 		}
@@ -41,7 +42,8 @@ func TestSharingComesToRest(t *testing.T) {
 		least, odd, mustMove, moved := len(r.Flows)/len(ids), len(r.Flows)%len(ids), 0, 0
 		for _, n := range count() {
 			if n > least {
-				if mustMove += n - least; odd > 0 {
+				mustMove += n - least
+				if odd > 0 {
 					mustMove, odd = mustMove-1, odd-1
 				}
 			}

@@ -64,7 +64,8 @@ func (h *tenure) tend(e *roster.Entry, leave bool) (gone bool, err error) {
 	if h.run != nil && (leave || lost || plan != h.plan) {
 		h.run.stop()
 	}
-	switch h.reap(); {
+	h.reap()
+	switch {
 	case h.run != nil && lost:
 		return false, nil
 	case h.run != nil:
@@ -138,7 +139,8 @@ func (h *tenure) follow(plan string, cfg config.Flow, orders roster.Orders, unfi
 }
 
 func (h *tenure) fail(err error) {
-	if h.fault = err; err != nil {
+	h.fault = err
+	if err != nil {
 		h.log.Error("halted", zap.Error(err))
 	}
 }
@@ -154,7 +156,8 @@ func (h *tenure) reap() {
 		return
 	}
 	err := h.run.err
-	if h.run = nil; err == nil {
+	h.run = nil
+	if err == nil {
 		return
 	}
 	h.engine = nil

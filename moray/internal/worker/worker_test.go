@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap/zaptest"
 
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/internal/testkit/servicetest"
 	"github.com/binweave/binweave/moray/internal/change"
@@ -216,7 +217,8 @@ func TestFileThatIsBeingWrittenIsNotTaken(t *testing.T) {
 	}{{half, 2}, {twoFlows, 2}, {half, 2}, {half, 1}} {
 		s.write(s.file, step.text)
 		f.due = time.Time{}
-		if f.reload(); len(f.defined) != step.flows {
+		f.reload()
+		if len(f.defined) != step.flows {
 			t.Fatalf("reading %d leaves %d flows", i, len(f.defined))
 		}
 	}
@@ -225,9 +227,9 @@ func TestFileThatIsBeingWrittenIsNotTaken(t *testing.T) {
 func TestNewerFormatsHaltOneFlow(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, twoFlows+flowText("c", "password: one"))
-	newer := store.Encode(99, "?")
+	newer := statefile.Encode(99, "?")
 	s.must(s.store.Put(t.Context(), "flows/a", newer))
-	s.must(s.store.Put(t.Context(), "orders/b:dance", store.Encode(1, true)))
+	s.must(s.store.Put(t.Context(), "orders/b:dance", statefile.Encode(1, true)))
 	s.start()
 	s.want("b", "halted", "newer binweave")
 	s.want("c", "streaming")

@@ -177,13 +177,15 @@ func (j *job) open(channel string, r fence.Rule) error {
 	for {
 		known := j.surveyed
 		state := known.state
-		if j.surveyed, err = (survey{}), nil; known.session != s || known.schemaChanges != j.cluster.Merger.SchemaChanges() || len(state.Beneath(r)) > 0 {
+		j.surveyed, err = (survey{}), nil
+		if known.session != s || known.schemaChanges != j.cluster.Merger.SchemaChanges() || len(state.Beneath(r)) > 0 {
 			state, err = j.underlay(ctx, s, r)
 		}
 		if err == nil {
 			err = s.Exec(state.Surplus(r)...)
 		}
-		if j.opened = time.Now(); !conn.Busy(err) {
+		j.opened = time.Now()
+		if !conn.Busy(err) {
 			return err
 		} else if ctx.Err() != nil {
 			return j.whoHolds(s, seqevent.Unit{DB: r.DB}, err)

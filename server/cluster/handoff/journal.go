@@ -120,7 +120,8 @@ func (j *journal) save(edit func(*journalState)) error {
 // begin records a move, and gives its events numbers above floor.
 func (j *journal) begin(mv *move, floor uint64) error {
 	return j.change(func(s *journalState) {
-		if s.Seq = max(s.Seq, floor) + 1; mv.From != "" {
+		s.Seq = max(s.Seq, floor) + 1
+		if mv.From != "" {
 			mv.Unlock, s.Seq = s.Seq, s.Seq+1
 		}
 		mv.Lock, mv.Adopts, mv.Began = s.Seq, !s.Kept[mv.DB], time.Now().UTC()
@@ -134,7 +135,8 @@ func (j *journal) update(mv move) error {
 
 func (j *journal) end(mv *move, undone bool) error {
 	return j.change(func(s *journalState) {
-		if delete(s.Moves, mv.DB); undone && mv.Adopts {
+		delete(s.Moves, mv.DB)
+		if undone && mv.Adopts {
 			delete(s.Kept, mv.DB)
 		}
 	})

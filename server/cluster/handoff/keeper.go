@@ -87,7 +87,8 @@ func (m *Mover) watch(channel string) {
 		}
 		ctx, cancel := context.WithTimeout(m.ctx, interval)
 		err := m.Mend(ctx, s)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			last = ""
 		} else if err.Error() != last && !s.Broken && !errors.Is(err, context.DeadlineExceeded) && m.ctx.Err() == nil {
 			last = err.Error()

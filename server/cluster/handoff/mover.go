@@ -127,7 +127,8 @@ func (m *Mover) Move(ctx context.Context, req Request) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if unit = to.Fold(unit); req.DryRun {
+	unit = to.Fold(unit)
+	if req.DryRun {
 		return j.rehearse(ctx, unit, req)
 	}
 

@@ -39,7 +39,8 @@ func (j *job) involve(ctx context.Context, mv *move, force bool) (blockers []Blo
 
 // abandon gives up what a node has not delivered. It is fenced all the same, if only its channel is lost.
 func (j *job) abandon(mv *move, channel string) {
-	if mv.Abandoned = append(mv.Abandoned, channel); j.sessions[channel] != nil && !j.sessions[channel].Broken {
+	mv.Abandoned = append(mv.Abandoned, channel)
+	if j.sessions[channel] != nil && !j.sessions[channel].Broken {
 		mv.Others = append(mv.Others, channel)
 	}
 }

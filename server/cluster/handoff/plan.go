@@ -28,7 +28,8 @@ func (j *job) plan(ctx context.Context, unit seqevent.Unit, req Request) (*move,
 		return mv, block(kindLag, mv.To, err), nil
 	}
 	owner, owned := j.cluster.Merger.Owner(unit)
-	switch mv.owner = owner; {
+	mv.owner = owner
+	switch {
 	case owned && owner.Released && owner.Unit != unit:
 		return nil, nil, fmt.Errorf("database %s lies released; hand it off as a whole first", unit.DB)
 	case owned && owner.Released:
@@ -72,7 +73,8 @@ func (j *job) plan(ctx context.Context, unit seqevent.Unit, req Request) (*move,
 			return nil, nil, errSession
 		}
 		open, errOpen := j.longTransactions(s, scope(unit, j.rule(channel, unit.DB, mv.released()).ForbidsAll()), req.DryRun)
-		if blockers, err = append(blockers, open...), errors.Join(err, errOpen); !mv.abandons(channel) {
+		blockers, err = append(blockers, open...), errors.Join(err, errOpen)
+		if !mv.abandons(channel) {
 			blockers = append(blockers, j.preparedXA(ctx, channel, unit)...)
 		}
 	}

@@ -47,14 +47,16 @@ func (j *job) attempt(mv *move) (Result, error) {
 			unsettled = j.finish(mv)
 		}
 	}
-	if j.note(mv, unsettled); unsettled != nil {
+	j.note(mv, unsettled)
+	if unsettled != nil {
 		// Not wrapped: whatever the cause, no further attempt may begin.
 		return Result{}, fmt.Errorf("the handoff of %s is unfinished, and it may have no writable owner: %s; "+
 			"binweave keeps trying, and `binweave status` shows how that goes", mv.Unit, unsettled.Error())
 	}
 	if mv.To == wanted && j.merged(mv.lock()) {
 		result := mv.result()
-		if result.PauseSeconds = j.opened.Sub(began).Seconds(); j.hookErr != nil {
+		result.PauseSeconds = j.opened.Sub(began).Seconds()
+		if j.hookErr != nil {
 			result.HookError = j.hookErr.Error()
 		}
 		return result, nil

@@ -100,7 +100,8 @@ type setup struct {
 }
 
 func (n *setup) do(statements ...string) error {
-	if n.Statements = append(n.Statements, statements...); n.onlyPrint {
+	n.Statements = append(n.Statements, statements...)
+	if n.onlyPrint {
 		return nil
 	}
 	return n.session.Exec(statements...)
@@ -190,7 +191,8 @@ func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
 		return fmt.Sprintf(s.Spell("CHANGE REPLICATION SOURCE TO SOURCE_HOST = %s, SOURCE_PORT = %s, SOURCE_USER = %s, SOURCE_PASSWORD = %s,\n  "+options),
 			sqltext.Quote(host), port, sqltext.Quote(n.user.Name), sqltext.Quote(password)) + which
 	}
-	if n.Statements = append(n.Statements, change("<password>")); !n.onlyPrint {
+	n.Statements = append(n.Statements, change("<password>"))
+	if !n.onlyPrint {
 		if err := s.Exec(change(string(n.user.Password))); conn.Failed(err, mysql.ER_PARSE_ERROR, mysql.ER_WRONG_VALUE) {
 			return fmt.Errorf("%s does not take the name or password of user %s; use printable characters only", s, n.user.Name) // its words would quote them
 		} else if err != nil {

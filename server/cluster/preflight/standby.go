@@ -64,7 +64,8 @@ func (h *heir) examine(ctx context.Context, c *cluster.Cluster) error {
 		if p.GTID.Number == 0 {
 			continue
 		}
-		if merged.Add(p.GTID); !executed.Contains(p.GTID) {
+		merged.Add(p.GTID)
+		if !executed.Contains(p.GTID) {
 			return fmt.Errorf("standby %s lacks the XA PREPARE of %s, GTID %s, and the global log cannot supply one that has not ended; see docs/failover.md", h.Source(), xid, p.GTID)
 		}
 	}

@@ -186,7 +186,8 @@ func (v *verifier) table(ctx context.Context, u seqevent.Unit) error {
 		shape, difference, err := v.shapes(ctx, u)
 		switch {
 		case err == nil && difference != nil:
-			if mismatches++; mismatches == confirmations {
+			mismatches++
+			if mismatches == confirmations {
 				return v.found(*difference)
 			}
 			continue

@@ -131,7 +131,8 @@ func (w *walk) read(servers []*conn.Session, where, locking string) (all rows, e
 				text = c.AppendLiteral(text[:0], cells[i])
 				values[i] = string(text)
 			}
-			if all.count++; t.Key == nil {
+			all.count++
+			if t.Key == nil {
 				sum := sha256.Sum256([]byte(strings.Join(values, ",")))
 				digest += binary.LittleEndian.Uint64(sum[:]) // a sum, so that order does not count and repeats do
 				return nil

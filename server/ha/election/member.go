@@ -94,7 +94,8 @@ func (m *Member) Run(ctx context.Context) {
 	watch := sync.OnceFunc(func() { watching.Go(func() { m.watch(ctx, news) }) })
 	for failures := 0; ctx.Err() == nil; {
 		_, err := m.Read(ctx)
-		if failures++; err == nil {
+		failures++
+		if err == nil {
 			failures = 0
 			m.alarms.Set("etcd", "", nil)
 			watch()
@@ -140,7 +141,8 @@ func (m *Member) Read(ctx context.Context) (s State, err error) {
 	}
 	s.Held = len(got.Responses[1].GetResponseRange().Kvs) > 0
 	for _, kv := range got.Responses[0].GetResponseRange().Kvs {
-		if s.revision = kv.ModRevision; json.Unmarshal(kv.Value, &s.Record) != nil || s.Leader == "" {
+		s.revision = kv.ModRevision
+		if json.Unmarshal(kv.Value, &s.Record) != nil || s.Leader == "" {
 			return s, fmt.Errorf("etcd's key %s is not binweave's; give this log a prefix of its own", m.recordKey())
 		} else if s.Version > recordVersion {
 			return s, fmt.Errorf("etcd's key %s has format version %d, and this binweave reads version %d; upgrade it", m.recordKey(), s.Version, recordVersion)
@@ -149,7 +151,8 @@ func (m *Member) Read(ctx context.Context) (s State, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	old := cmp.Or(m.state, &State{revision: -1})
-	if s.Since = old.Since; old.revision != s.revision || old.Held != s.Held {
+	s.Since = old.Since
+	if old.revision != s.revision || old.Held != s.Held {
 		s.Since = time.Now()
 		close(m.changed)
 		m.changed = make(chan struct{})

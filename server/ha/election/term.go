@@ -68,7 +68,8 @@ func (t *Term) write(ctx context.Context, seen State) error {
 	case !done.Succeeded:
 		return errors.New("etcd's record of the leader has just changed")
 	}
-	if t.lease = lease; ttl > 0 {
+	t.lease = lease
+	if ttl > 0 {
 		t.until.Store(new(asked.Add(ttl)))
 	}
 	return nil

@@ -50,7 +50,8 @@ func (f *Follower) Follow(ctx context.Context, source config.Endpoint, more func
 	}
 	for wait := false; err == nil; wait = true { // a promotion needs the first answer at once
 		if err = f.fetch(ctx, client, watchdog, wait); err == nil {
-			if f.patience = silence; !more() {
+			f.patience = silence
+			if !more() {
 				return nil
 			}
 		}

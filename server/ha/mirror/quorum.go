@@ -70,7 +70,8 @@ func (q *Quorum) hear(f *follower) {
 		s = &seat{address: f.Address}
 		q.seats[f.Name] = s
 	}
-	if s.synced = synced; synced >= q.confirmed && !s.wanted && !s.leaving {
+	s.synced = synced
+	if synced >= q.confirmed && !s.wanted && !s.leaving {
 		s.wanted = true
 		signal(q.outdated)
 	}
@@ -87,7 +88,8 @@ func (q *Quorum) Confirm(ctx context.Context, commit int64) error {
 		} else if late {
 			q.source.alarms.Set("publishing", "", lack)
 		}
-		if late = false; overdue == nil {
+		late = false
+		if overdue == nil {
 			overdue = time.After(patience)
 		}
 		select {

@@ -132,7 +132,8 @@ func TestStore(t *testing.T) {
 	key := put(t, s, log)
 	weed.Kill()
 	_, err := s.Open(key, "")
-	if wantRetryable(t, err, "refused"); !s.Failed() {
+	wantRetryable(t, err, "refused")
+	if !s.Failed() {
 		t.Error("the failure is not noted")
 	}
 	weed.Restart()
@@ -146,7 +147,8 @@ func objectsAreTheFiles(t *testing.T, weed *s3test.Store) {
 	log, dir := closedLog(t, 1, 20<<20) // more than one piece of an upload
 	key, whole := put(t, open(t, weed.Address), log), sha256.New()
 	for _, suffix := range storage.Parts() {
-		if whole.Write(local(t, dir, suffix)); !bytes.Equal(weed.Get(key+suffix), local(t, dir, suffix)) {
+		whole.Write(local(t, dir, suffix))
+		if !bytes.Equal(weed.Get(key+suffix), local(t, dir, suffix)) {
 			t.Errorf("%s differs", key+suffix)
 		}
 	}
@@ -242,7 +244,8 @@ func brokenLinks(t *testing.T, weed *s3test.Store) {
 	part, err := patient.Open(key, "")
 	must(t, err)
 	defer part.Close()
-	if wantRange(t, part, file, 0, len(file)); link.Cuts() != 1 {
+	wantRange(t, part, file, 0, len(file))
+	if link.Cuts() != 1 {
 		t.Error("the link was not cut")
 	}
 

@@ -94,7 +94,8 @@ func (o *object) fill() error {
 		if err != nil {
 			return err
 		}
-		if o.body = body; rest != o.size-o.end {
+		o.body = body
+		if rest != o.size-o.end {
 			o.hangUp()
 			return o.store.explain(o.key, fmt.Errorf("it offers %d bytes of %s from offset %d, and had %d in all", rest, o.key, o.end, o.size))
 		}
@@ -102,8 +103,10 @@ func (o *object) fill() error {
 	into := o.slice(o.end, min(o.end+step, o.size))
 	o.start = max(o.start, o.end+int64(len(into)-len(o.ring)))
 	n, err := io.ReadAtLeast(o.body, into, 1)
-	if o.end += int64(n); err != nil {
-		if o.hangUp(); isNew {
+	o.end += int64(n)
+	if err != nil {
+		o.hangUp()
+		if isNew {
 			return o.store.explain(o.key, err)
 		}
 	}

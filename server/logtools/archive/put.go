@@ -133,7 +133,8 @@ func (s *Store) Check(log *storage.Log, f storage.File) error {
 				return err
 			}
 			want, err = part.Size()
-			if part.Close(); err != nil {
+			part.Close()
+			if err != nil {
 				return err
 			}
 		}

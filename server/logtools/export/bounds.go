@@ -72,7 +72,8 @@ func (j *job) placeStop(ctx context.Context, end binlog.Position) error {
 	if stop == nil {
 		return nil
 	} else if !stop.Time.IsZero() {
-		if j.limit = stop.Time.UnixMicro(); !j.req.Inclusive {
+		j.limit = stop.Time.UnixMicro()
+		if !j.req.Inclusive {
 			j.limit--
 		}
 		return nil
@@ -94,7 +95,8 @@ func (j *job) placeStop(ctx context.Context, end binlog.Position) error {
 	}
 	// It may be the damage that the export is to stop before.
 	if t, err := inspect.Describe(j.log, entry); err == nil {
-		if j.report.Stop = &t; !j.req.Inclusive && j.have.Contains(t.GTID) {
+		j.report.Stop = &t
+		if !j.req.Inclusive && j.have.Contains(t.GTID) {
 			return errPastStop(t.GTID.String())
 		}
 	}

@@ -142,7 +142,8 @@ func TestACutByTimeIsTheLargestConsistentSet(t *testing.T) {
 				if had[x] {
 					start.Add(x.gtid)
 				} else if in[x] {
-					if want = append(want, x); i > 0 && !in[merged[i-1]] {
+					want = append(want, x)
+					if i > 0 && !in[merged[i-1]] {
 						noPrefix++
 					}
 				} else if x.time <= limit {
@@ -195,10 +196,13 @@ func TestWhatSkewedClocksCannotBreak(t *testing.T) {
 				must(t, err)
 				if trust || !c.held {
 					wantFiles(t, files, setOf(), []*txn{&c.next, rest})
-				} else if wantFiles(t, files, setOf(), nil); len(report.HeldBack) != 1 {
-					t.Fatalf("held back: %+v", report.HeldBack)
 				} else {
-					wantWords(t, report.HeldBack[0].Reason, c.late.gtid.String(), "--trust-clocks")
+					wantFiles(t, files, setOf(), nil)
+					if len(report.HeldBack) != 1 {
+						t.Fatalf("held back: %+v", report.HeldBack)
+					} else {
+						wantWords(t, report.HeldBack[0].Reason, c.late.gtid.String(), "--trust-clocks")
+					}
 				}
 			}
 		})

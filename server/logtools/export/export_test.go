@@ -39,7 +39,8 @@ func sample(t *testing.T) (*testLog, []*txn) {
 		case 4:
 			x.rows = ""
 		}
-		if log.add(t, x); i%3 == 2 {
+		log.add(t, x)
+		if i%3 == 2 {
 			log.Rotate()
 		}
 		all = append(all, x)
@@ -107,7 +108,8 @@ func TestAHoleOrAStartPastTheStopIsRefused(t *testing.T) {
 	wantFiles(t, files, backup, all[5:])
 	_, report, err := log.export(t, Request{From: byGTID(all[5])})
 	must(t, err)
-	if backup.AddSet(baseline); report.Needs.String() != backup.String() {
+	backup.AddSet(baseline)
+	if report.Needs.String() != backup.String() {
 		t.Fatalf("it needs %s, want %s", report.Needs, backup)
 	}
 }
@@ -134,7 +136,8 @@ func TestAChannelThatMayLagIsRefused(t *testing.T) {
 		}
 		_, report, err := log.export(t, Request{Stop: at(c.stop), AllowIncomplete: true}, channels...)
 		must(t, err)
-		if wantWords(t, report.Warnings, c.want...); len(report.Warnings) != len(c.want) {
+		wantWords(t, report.Warnings, c.want...)
+		if len(report.Warnings) != len(c.want) {
 			t.Errorf("%+v: %q", c, report.Warnings)
 		}
 	}

@@ -167,7 +167,8 @@ func (j *job) scan(ctx context.Context) error {
 			return j.settle(j.isWaiting && j.in.examine(entry, j.current, func() bool { return false }) == nil)
 		}
 		if entry.Start.File != file {
-			if file = entry.Start.File; j.isOver() {
+			file = entry.Start.File
+			if j.isOver() {
 				break
 			} else if err := j.enterFile(entry.Start); err != nil {
 				return err
@@ -177,11 +178,13 @@ func (j *job) scan(ctx context.Context) error {
 			return err
 		}
 		if t := j.current; t.late && !j.far[t.gtid.UUID] && t.committed()-j.limit > lookAhead {
-			if j.far[t.gtid.UUID] = true; j.isOver() {
+			j.far[t.gtid.UUID] = true
+			if j.isOver() {
 				break
 			}
 		}
-		if done += entry.Length; done-told > 4<<20 {
+		done += entry.Length
+		if done-told > 4<<20 {
 			if err := j.out.send(rowProgress, progress{done, total}); err != nil {
 				return err
 			}
@@ -224,7 +227,8 @@ func (j *job) enterFile(first binlog.Position) error {
 	} else if err := j.settle(false); err != nil {
 		return err
 	}
-	if j.seen.AddSet(baseline); j.req.After != nil {
+	j.seen.AddSet(baseline)
+	if j.req.After != nil {
 		j.hole.AddSet(baseline.Minus(j.have))
 	} else {
 		j.out.previous.AddSet(baseline)
@@ -244,7 +248,8 @@ func (j *job) step(entry storage.Entry) error {
 	j.seen.Add(t.gtid)
 	j.latest = max(j.latest, t.committed())
 	if entry.Start.Compare(j.from) < 0 || j.have.Contains(t.gtid) {
-		if j.out.previous.Add(t.gtid); t.late {
+		j.out.previous.Add(t.gtid)
+		if t.late {
 			return errPastStop(fmt.Sprintf("%s, stamped %s", t.gtid, formatTime(t.committed())))
 		}
 		return j.settle(false)

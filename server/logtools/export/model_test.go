@@ -76,7 +76,8 @@ func (x *txn) body(h binlog.Header) (b []byte) {
 	if x.sql != "" {
 		return binlog.AppendQuery(b, h, x.sql)
 	}
-	if b = binlog.AppendQuery(b, h, "BEGIN"); x.event != nil {
+	b = binlog.AppendQuery(b, h, "BEGIN")
+	if x.event != nil {
 		b = x.event.AppendMarker(b, h)
 	}
 	if x.rows == "" {
@@ -105,7 +106,8 @@ func (l *testLog) add(t tester, all ...*txn) {
 		}
 		x.number, x.lastCommitted = l.Count()+1, max(l.Count()-x.slack, 0)
 		g := binlog.GTIDEvent{GTID: x.gtid, LastCommitted: x.lastCommitted}
-		if g.Timestamp, g.CommitTime = uint32((epoch+x.time)/1e6), epoch+x.time; !x.mysql57 {
+		g.Timestamp, g.CommitTime = uint32((epoch+x.time)/1e6), epoch+x.time
+		if !x.mysql57 {
 			g.Stamp(epoch + x.time)
 		}
 		body := x.body(g.Header)
@@ -164,7 +166,8 @@ func wantFiles(t tester, files [][]byte, start *binlog.GTIDSet, want []*txn) {
 		at := binlog.FirstEvent
 		next := func() binlog.Event {
 			e := binlog.FirstOf(b[at:])
-			if at += len(e); e == nil || !e.Intact() || int(e.LogPos()) != at {
+			at += len(e)
+			if e == nil || !e.Intact() || int(e.LogPos()) != at {
 				t.Fatalf("file %d has a bad event before %d", i, at)
 			}
 			return e
@@ -178,7 +181,8 @@ func wantFiles(t tester, files [][]byte, start *binlog.GTIDSet, want []*txn) {
 		e := next()
 		for ; e.Type().OpensTransaction(); e = next() {
 			var g binlog.GTIDEvent
-			if must(t, g.Parse(e)); len(want) == 0 || g.GTID != want[0].gtid {
+			must(t, g.Parse(e))
+			if len(want) == 0 || g.GTID != want[0].gtid {
 				t.Fatalf("got %s, while %s is to come", g.GTID, setOf(want...))
 			}
 			x, begin, waitsFor := want[0], at-len(e), int64(0)

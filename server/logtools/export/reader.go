@@ -115,7 +115,8 @@ func (r *reader) examine(entry storage.Entry, t *transaction, opened func() bool
 			return fmt.Errorf("%w: the index has a transaction's start elsewhere", binlog.ErrMalformed)
 		} else if first {
 			err = t.opening.Parse(t.bytes)
-			if t.gtid = t.opening.GTID; opened() {
+			t.gtid = t.opening.GTID
+			if opened() {
 				t.uses = map[sqltext.Object]bool{}
 			}
 			return err

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/statefile"
@@ -48,13 +50,13 @@ func Save(ctx context.Context, log control.Caller, req Request, dir string, onPr
 	}
 	if exists {
 		err = d.moveFiles(dir)
-	} else if err = statefile.SyncDir(d.dir); err == nil {
+	} else if err = statefile.SyncDirs(vfs.Default, d.dir); err == nil {
 		err = os.Rename(d.dir, dir)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return d.report, statefile.SyncDir(beside)
+	return d.report, statefile.SyncDirs(vfs.Default, beside)
 }
 
 // draft is the files under a hidden name.
@@ -88,7 +90,8 @@ func (d *draft) receive(row []byte) (err error) {
 
 func (d *draft) closeFile() error {
 	file := d.file
-	if d.file = nil; file == nil {
+	d.file = nil
+	if file == nil {
 		return nil
 	}
 	return errors.Join(file.Sync(), file.Close())

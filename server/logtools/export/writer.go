@@ -78,7 +78,8 @@ func (w *writer) endFile(last []byte) error {
 
 func (w *writer) copy(in *reader, t *transaction) error {
 	g := t.opening
-	if w.header = g.Header; t.entry.Start.File != w.source {
+	w.header = g.Header
+	if t.entry.Start.File != w.source {
 		w.source = t.entry.Start.File
 		if err := w.nextFile(); err != nil {
 			return err

@@ -51,7 +51,8 @@ func (c *check) history(log *storage.Log, files markers) {
 		unmatched[m]++
 	}
 	for _, m := range files.all {
-		if unmatched[m]--; unmatched[m] < 0 {
+		unmatched[m]--
+		if unmatched[m] < 0 {
 			c.atMarker(m, "the history lacks "+m.String(), remedyAll)
 		}
 	}

@@ -83,7 +83,8 @@ func (k *Keeper) runUploads(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if k.Alarms.Set(alarmArchive, "", err); err == nil {
+		k.Alarms.Set(alarmArchive, "", err)
+		if err == nil {
 			worked = time.Now()
 		}
 		if !more { // an attempt may read a whole file, so they grow rare

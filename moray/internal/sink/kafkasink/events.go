@@ -55,7 +55,8 @@ func (e *events) shape(table *rowcodec.Table) (*shape, error) {
 	s := &shape{object: rowformat.NewObject(table)}
 	s.names = fmt.Appendf(nil, `"version":"moray","connector":"mysql","name":%s,"db":%s,"table":%s,"server_id":0,"file":"","pos":0`,
 		mustMarshal(e.flow), mustMarshal(table.DB), mustMarshal(table.Name))
-	if s.object.Value = e.appendValue; !e.cfg.Schemas {
+	s.object.Value = e.appendValue
+	if !e.cfg.Schemas {
 		return s, nil
 	}
 	name := e.flow + "." + table.String()
@@ -108,7 +109,8 @@ func (e *events) value(s *shape, t *change.Txn, op string, before, after rowcode
 
 // of returns a change's messages. A new key is a delete and an insert, each with the other's key in a header.
 func (e *events) of(t *change.Txn, c *change.Change) (records []*kgo.Record, _ error) {
-	if e.row++; e.id != t.ID {
+	e.row++
+	if e.id != t.ID {
 		e.id, e.row = t.ID, 0
 	}
 	s, _ := e.shapes.Get(c.Table, e.shape)
@@ -119,7 +121,8 @@ func (e *events) of(t *change.Txn, c *change.Change) (records []*kgo.Record, _ e
 		if other != nil {
 			r.Headers = []kgo.RecordHeader{{Key: header, Value: other}}
 		}
-		if records = append(records, r); err == nil {
+		records = append(records, r)
+		if err == nil {
 			r.Value, err = e.value(s, t, op, before, after)
 		}
 	}
@@ -130,7 +133,8 @@ func (e *events) of(t *change.Txn, c *change.Change) (records []*kgo.Record, _ e
 		return records, err
 	}
 	if c.Before != nil {
-		if add("d", old, c.Before, nil, "__debezium.newkey", key); e.cfg.Tombstones && old != nil {
+		add("d", old, c.Before, nil, "__debezium.newkey", key)
+		if e.cfg.Tombstones && old != nil {
 			records = append(records, &kgo.Record{Key: old})
 		}
 	}

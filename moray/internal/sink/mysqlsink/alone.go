@@ -45,7 +45,8 @@ func (s *Sink) applyAlone(j *job, more bool) (err error) {
 	if err := s.applyFinal(j.txn, final); err != nil {
 		return err
 	}
-	if j.edits, j.size = nil, 0; more {
+	j.edits, j.size = nil, 0
+	if more {
 		return a.report()
 	}
 	if err := a.commit(); err != nil {

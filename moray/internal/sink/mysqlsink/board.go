@@ -93,7 +93,8 @@ func (b *board) post(jobs []*job) error {
 	}
 	b.change(func() {
 		for _, j := range jobs {
-			if b.enter(j, len(j.edits) == 0); len(j.edits) > 0 {
+			b.enter(j, len(j.edits) == 0)
+			if len(j.edits) > 0 {
 				b.schedule.add(j)
 				b.pending.add(load{len(j.edits), j.size})
 			}

@@ -142,7 +142,8 @@ func (c *catalog) readForeignKeys(control *session) error {
 		k := byName[id]
 		if k == nil {
 			k = &foreignKey{name: r["name"], child: c.fold(r["db"], r["tbl"]), parent: c.fold(r["parent_db"], r["parent"])}
-			if byName[id], byTable[k.child] = k, append(byTable[k.child], k); k.parent != k.child {
+			byName[id], byTable[k.child] = k, append(byTable[k.child], k)
+			if k.parent != k.child {
 				byTable[k.parent] = append(byTable[k.parent], k)
 			}
 		}

@@ -50,7 +50,8 @@ func Check(ctx context.Context, cfg config.Sink, found *change.Findings) error {
 	if err != nil {
 		return err
 	}
-	if s.maxPacket = t.maxPacket; v["closed"] == "1" {
+	s.maxPacket = t.maxPacket
+	if v["closed"] == "1" {
 		found.Addf(change.LevelError, "the target has super_read_only set; read_only alone keeps applications out, and lets an account with SUPER write")
 	} else if err := s.sendFormat(); refused(err) || refused(s.exec("SET pseudo_thread_id = 1")) {
 		return needsSuper

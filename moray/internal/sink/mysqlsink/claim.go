@@ -136,7 +136,8 @@ func (c *claim) evict(s *session) error {
 			return nil
 		}
 		taken, err := c.lock(s, waitFor)
-		if seated = seated || taken && waitFor == 0; taken && waitFor != 0 {
+		seated = seated || taken && waitFor == 0
+		if taken && waitFor != 0 {
 			err = s.exec("DO RELEASE_LOCK(" + c.lockName(waitFor) + ")")
 		}
 		if err != nil {
@@ -160,7 +161,8 @@ func (c *claim) read(s *session, rows []record) (*binlog.GTIDSet, error) {
 		if err != nil {
 			return nil, change.Haltf(binlog.GTID{}, progress.Name, "cannot read slot %s: %w", row["slot"], err)
 		}
-		if applied.AddSet(set); mark.Thread != 0 {
+		applied.AddSet(set)
+		if mark.Thread != 0 {
 			c.mark = mark
 		}
 	}
@@ -169,7 +171,8 @@ func (c *claim) read(s *session, rows []record) (*binlog.GTIDSet, error) {
 		if err != nil {
 			return nil, err
 		}
-		if c.mark.Pending = nil; executed.Contains(p.GTID) {
+		c.mark.Pending = nil
+		if executed.Contains(p.GTID) {
 			applied.Add(c.mark.Origin.GTID)
 		}
 	}

@@ -137,7 +137,8 @@ func (s *shape) set(e *edit, sought rowcodec.Row) {
 	s.before, s.after = rowcodec.AppendPresent(s.before[:0], sought), rowcodec.AppendPresent(s.after[:0], e.after)
 	s.bare, s.size = e.op == change.Insert, 0
 	for _, v := range e.after {
-		if s.bare, s.size = s.bare && v.Kind == rowcodec.Absent, s.size+len(v.Bytes); v.Kind == rowcodec.Patch {
+		s.bare, s.size = s.bare && v.Kind == rowcodec.Absent, s.size+len(v.Bytes)
+		if v.Kind == rowcodec.Patch {
 			s.kind = binlog.TypePartialUpdateRows
 		}
 	}

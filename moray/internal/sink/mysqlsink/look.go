@@ -112,7 +112,8 @@ func (r *resolution) look(x *index, row, own rowcodec.Row) (*sighting, error) {
 	s := &sighting{shown: map[string]*string{}, unchanged: found["unchanged"] == "1"}
 	s.order, _ = strconv.Atoi(found["ord"]) // absent is as 0
 	for i, c := range q.Columns {
-		if s.shown[c.Name] = nil; hasKey(found, "c"+strconv.Itoa(i)) {
+		s.shown[c.Name] = nil
+		if hasKey(found, "c"+strconv.Itoa(i)) {
 			s.shown[c.Name] = new(found["c"+strconv.Itoa(i)])
 		}
 	}

@@ -77,7 +77,8 @@ func (w weighing) appendSQL(sql []byte) []byte {
 	chars, room := len(w.value), 2
 	wide := w.charset == "ucs2" || strings.HasPrefix(w.charset, "utf16") || w.charset == "utf32"
 	for _, b := range w.value {
-		if room += 2; wide || b >= utf8.RuneSelf { // such a character has two bytes at least
+		room += 2
+		if wide || b >= utf8.RuneSelf { // such a character has two bytes at least
 			room += maxWeights / 2
 		}
 	}

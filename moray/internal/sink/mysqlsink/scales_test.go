@@ -78,7 +78,8 @@ func checkCollation(t *testing.T, s *session, charset, collation string, prefix 
 	for _, row := range rows {
 		members := strings.Split(row["members"], ",")
 		for _, m := range members[1:] {
-			if collisions++; jobs[m].keys[0] != jobs[members[0]].keys[0] {
+			collisions++
+			if jobs[m].keys[0] != jobs[members[0]].keys[0] {
 				t.Errorf("%s, prefix %d: x'%s' and x'%s' collide, and have different keys", collation, prefix, encoded[members[0]], encoded[m])
 			}
 		}

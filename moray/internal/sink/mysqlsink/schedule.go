@@ -138,7 +138,8 @@ func (s *schedule) next() (b batch) {
 		b.add(g.load)
 		return true
 	})
-	if s.queued.add(load{-b.rows, -b.size}); b.groups != nil {
+	s.queued.add(load{-b.rows, -b.size})
+	if b.groups != nil {
 		s.running++
 	}
 	slices.SortFunc(b.jobs, func(x, y *job) int { return cmp.Compare(x.seq, y.seq) })

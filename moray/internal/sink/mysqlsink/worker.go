@@ -97,7 +97,8 @@ func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
 		edits = append(edits, j.edits...)
 	}
 	defer func() { clear(edits); w.edits = edits }()
-	if w.touch(edits); !slices.ContainsFunc(edits, edit.compared) {
+	w.touch(edits)
+	if !slices.ContainsFunc(edits, edit.compared) {
 		err := w.send(edits)
 		if err == nil {
 			return 0, w.commit()
@@ -133,7 +134,8 @@ func (w *worker) begin(stored *binlog.GTIDSet, jobs ...*job) error {
 
 // carefully applies one transaction's edits, and halves them until it has found those that do not fit.
 func (w *worker) carefully(t *change.Txn, edits []edit) error {
-	if w.touch(edits); len(edits) == 0 {
+	w.touch(edits)
+	if len(edits) == 0 {
 		return nil
 	} else if len(edits) == 1 {
 		return w.resolve(t, edits[0])

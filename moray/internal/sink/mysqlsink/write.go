@@ -38,7 +38,8 @@ func (s *Sink) write(t *change.Txn) error {
 	if j == nil {
 		j = &job{txn: t}
 	}
-	if s.gathered = nil; t.More {
+	s.gathered = nil
+	if t.More {
 		s.gathered = j
 	}
 	switch own := s.ownTable(t); {
@@ -95,7 +96,8 @@ func (s *Sink) ownTable(t *change.Txn) string {
 // post hands the lined jobs to the workers.
 func (s *Sink) post() error {
 	jobs := s.lined
-	if s.lined = nil; len(jobs) == 0 {
+	s.lined = nil
+	if len(jobs) == 0 {
 		return nil
 	}
 	if len(s.scales.pending) > 0 {

@@ -103,7 +103,8 @@ func (s *script) addWords(db int, words ...string) {
 
 // addOwn adds a command that is not one of the transaction's.
 func (s *script) addOwn(db int, words ...string) {
-	if s.addWords(db, words...); len(s.spans) > 0 {
+	s.addWords(db, words...)
+	if len(s.spans) > 0 {
 		last := &s.spans[len(s.spans)-1]
 		last.own = append(last.own, last.sent-1)
 	}
@@ -121,7 +122,8 @@ func (s *script) add(db int, args ...[]byte) {
 	for _, arg := range args {
 		s.packed = msgp.AppendStringFromBytes(s.packed, arg)
 	}
-	if s.count, s.words = s.count+1, s.words+1+len(args); len(s.spans) > 0 {
+	s.count, s.words = s.count+1, s.words+1+len(args)
+	if len(s.spans) > 0 {
 		s.spans[len(s.spans)-1].sent++
 	}
 	s.direct = s.direct || len(args) > maxArgs || len(s.packed) > maxScript ||

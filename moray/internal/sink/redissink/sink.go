@@ -155,7 +155,8 @@ func (t *target) apply(ctx context.Context, b serial.Batch) error {
 		if err != nil {
 			return err
 		}
-		switch t.script.begin(txn); {
+		t.script.begin(txn)
+		switch {
 		case txn.Sweep != 0:
 			err = t.sweep(ctx, txn)
 			if halt, halts := errors.AsType[*change.HaltError](err); halts { // no part of a copy can be skipped

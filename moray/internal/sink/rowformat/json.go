@@ -69,10 +69,13 @@ func (o *Object) Append(dst []byte, row rowcodec.Row) (_ []byte, err error) {
 		c := &o.table.Columns[i]
 		if v.Kind == rowcodec.Absent {
 			continue
-		} else if dst = append(dst, o.names[i]...); v.Kind == rowcodec.Null {
-			dst = append(dst, "null"...)
-		} else if o.text, err = c.AppendText(o.text[:0], v); err == nil {
-			dst, err = o.Value(dst, c, o.text)
+		} else {
+			dst = append(dst, o.names[i]...)
+			if v.Kind == rowcodec.Null {
+				dst = append(dst, "null"...)
+			} else if o.text, err = c.AppendText(o.text[:0], v); err == nil {
+				dst, err = o.Value(dst, c, o.text)
+			}
 		}
 		if err != nil {
 			return nil, RefuseValue(c, err)
@@ -103,7 +106,8 @@ func appendValue(dst []byte, c *rowcodec.Column, text []byte) ([]byte, error) {
 	case rowcodec.DateTime, rowcodec.Timestamp:
 		const date = len("2006-01-02")
 		if len(text) > date && text[date] == ' ' {
-			if text[date] = 'T'; c.Type == rowcodec.Timestamp {
+			text[date] = 'T'
+			if c.Type == rowcodec.Timestamp {
 				text = append(text, 'Z')
 			}
 		}

@@ -94,7 +94,8 @@ func (c *client) call(ctx context.Context, patience time.Duration, method, path 
 	if err != nil {
 		return err
 	}
-	if request.Header.Set("Content-Type", "application/json"); c.link.User != "" {
+	request.Header.Set("Content-Type", "application/json")
+	if c.link.User != "" {
 		request.SetBasicAuth(c.link.User, string(c.link.Password))
 	} else if c.link.Password != "" {
 		request.Header.Set("Authorization", "ApiKey "+string(c.link.Password))

@@ -57,7 +57,8 @@ func (l *line) when(ctx context.Context, through func() bool) error {
 	for {
 		l.mu.Lock()
 		ok, changed := through(), l.changed
-		if l.mu.Unlock(); ok {
+		l.mu.Unlock()
+		if ok {
 			return nil
 		}
 		select {
@@ -96,7 +97,8 @@ func (l *line) add(ctx context.Context, txns []*change.Txn, held *binlog.GTIDSet
 			return false
 		}
 		for _, p := range whole {
-			if l.size, l.count = l.size+p.txn.Size, l.count+p.count(); p.spool != nil {
+			l.size, l.count = l.size+p.txn.Size, l.count+p.count()
+			if p.spool != nil {
 				l.size += l.opts.Size
 			}
 		}
@@ -104,7 +106,8 @@ func (l *line) add(ctx context.Context, txns []*change.Txn, held *binlog.GTIDSet
 		l.announce()
 		return true
 	})
-	if discard(whole); err != nil {
+	discard(whole)
+	if err != nil {
 		return err
 	}
 	return failure
@@ -140,7 +143,8 @@ func (l *line) take(ctx context.Context) (batch []piece, err error) {
 		n, size, count := 0, 0, 0
 		for n < len(l.waiting) && (n == 0 || l.waiting[n-1].txn.More || !l.alone(l.waiting[n].txn)) {
 			p := l.waiting[n]
-			if n, size, count = n+1, size+p.txn.Size, count+p.count(); p.spool != nil {
+			n, size, count = n+1, size+p.txn.Size, count+p.count()
+			if p.spool != nil {
 				size += l.opts.Size
 			}
 			if !p.txn.More && (size >= l.opts.Size || count >= l.opts.Count || l.alone(l.waiting[0].txn)) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/moray/internal/store"
+	"github.com/binweave/binweave/internal/statefile"
 )
 
 // NamePages is the number of pages that a Names is stored in. They are numbered from 0.
@@ -37,7 +37,7 @@ func loadNames(pages [][]byte) (*Names, error) {
 	n := &Names{owners: map[string]sqltext.Object{}}
 	for _, data := range pages {
 		var page namePage
-		if err := store.Decode(data, namesVersion, &page); err != nil {
+		if err := statefile.Decode(data, namesVersion, &page); err != nil {
 			return nil, err
 		}
 		for name, owner := range page {
@@ -107,7 +107,7 @@ func (n *Names) Unsaved() map[int][]byte {
 	encoded := map[int][]byte{}
 	for number, page := range pages {
 		if page != nil {
-			encoded[number] = store.Encode(namesVersion, page)
+			encoded[number] = statefile.Encode(namesVersion, page)
 		}
 	}
 	n.unsaved = [NamePages]bool{}

@@ -38,8 +38,8 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/panics"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 // Target is what a sink writes. It serves one goroutine.
@@ -176,7 +176,7 @@ func (s *Sink) claim(ctx context.Context, claim change.Claim) error {
 	}
 	r, promised := record{Applied: &binlog.GTIDSet{}, Unused: found.Record == nil}, receipt{Stored: &binlog.GTIDSet{}}
 	if found.Record != nil {
-		if err := store.Decode(found.Record, recordVersion, &r); err != nil || r.Applied == nil {
+		if err := statefile.Decode(found.Record, recordVersion, &r); err != nil || r.Applied == nil {
 			return change.Haltf(binlog.GTID{}, "", "the flow's progress at %s: %w", s.opts.Name, cmp.Or(err, errors.New("it is damaged")))
 		} else if !claim.Seize && r.Token != claim.Token {
 			return change.ErrDeposed
@@ -210,7 +210,7 @@ func (s *Sink) claim(ctx context.Context, claim change.Claim) error {
 func (s *Sink) store(ctx context.Context, r record, b Batch) error {
 	b.First = r.Unused
 	r.Unused = r.Unused && b.Origins == nil
-	b.Old, b.New, b.Names = s.raw, store.Encode(recordVersion, r), s.names
+	b.Old, b.New, b.Names = s.raw, statefile.Encode(recordVersion, r), s.names
 	if err := s.target.Apply(ctx, b); err != nil {
 		s.names.rollBack()
 		if change.IsHalt(err) {
@@ -231,7 +231,8 @@ func (s *Sink) run(ctx context.Context) error {
 			return err
 		}
 		err = s.applyUpToHalt(ctx, batch)
-		if discard(batch); err != nil {
+		discard(batch)
+		if err != nil {
 			return err
 		}
 	}
@@ -241,7 +242,8 @@ func (s *Sink) apply(ctx context.Context, batch []piece) error {
 	next, copies, count, matters := s.record, &binlog.GTIDSet{}, int64(0), false
 	next.Applied = next.Applied.Clone()
 	for _, p := range batch {
-		if matters = matters || p.matters(); p.txn.Copy {
+		matters = matters || p.matters()
+		if p.txn.Copy {
 			copies.Add(p.txn.ID)
 		}
 		if !p.txn.More {

@@ -32,7 +32,8 @@ func newSpool(dir string) (*spool, error) {
 
 func (s *spool) add(t *change.Txn) error {
 	n, err := s.file.Write(s.encoder.Append(nil, t))
-	if s.sizes = append(s.sizes, n); err != nil {
+	s.sizes = append(s.sizes, n)
+	if err != nil {
 		return fmt.Errorf("setting a large transaction aside: %w; make room in data_dir", err)
 	}
 	return nil
@@ -46,7 +47,8 @@ func (s *spool) each(yield func(*change.Txn, error) bool) bool {
 		var txns []*change.Txn
 		data := make([]byte, size)
 		_, err := s.file.ReadAt(data, offset)
-		if offset += int64(size); err == nil {
+		offset += int64(size)
+		if err == nil {
 			txns, err = decoder.Decode(data)
 		}
 		if err != nil {

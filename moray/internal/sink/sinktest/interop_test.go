@@ -67,7 +67,8 @@ func TestInteropKafka(t *testing.T) {
 				} else if v, has := rows[key.ID.String()]; has != (event.Before != nil) || has && v != event.Before.V {
 					t.Fatalf("%s follows the value %q", r.Value, v)
 				}
-				if delete(rows, key.ID.String()); event.After != nil {
+				delete(rows, key.ID.String())
+				if event.After != nil {
 					rows[key.ID.String()] = event.After.V
 				}
 			}

@@ -54,7 +54,8 @@ type trial struct {
 }
 
 func (t *trial) must(err error) {
-	if t.Helper(); err != nil {
+	t.Helper()
+	if err != nil {
 		t.Fatal(err)
 	}
 }
@@ -96,14 +97,16 @@ func (t *trial) apply(sink change.Sink, l *log) change.Progress {
 		t.must(sink.Write(t.Context(), rest[:min(7, len(rest))]))
 	}
 	done, err := t.await(sink, l.count)
-	if t.must(err); done.Count != int64(l.count) {
+	t.must(err)
+	if done.Count != int64(l.count) {
 		t.Fatalf("Done gives %d for %d transactions", done.Count, l.count)
 	}
 	return done
 }
 
 func (t *trial) wantRows(l *log) {
-	if t.Helper(); !maps.Equal(t.Rows(), l.rows) {
+	t.Helper()
+	if !maps.Equal(t.Rows(), l.rows) {
 		t.Fatalf("the target has %v, want %v", t.Rows(), l.rows)
 	}
 }
@@ -145,13 +148,15 @@ func newLog(n int) *log {
 			c := insert(key, v)
 			if _, taken := l.rows[other]; exists {
 				c.Op, c.Before = change.Update, row(key, old)
-				if delete(l.rows, key); dice.IntN(4) == 0 {
+				delete(l.rows, key)
+				if dice.IntN(4) == 0 {
 					c.Op, c.After = change.Delete, nil
 				} else if !taken && dice.IntN(3) == 0 {
 					key, c.After = other, row(other, v)
 				}
 			}
-			if changes = append(changes, c); c.After != nil {
+			changes = append(changes, c)
+			if c.After != nil {
 				l.rows[key] = v
 			}
 		}
@@ -178,7 +183,8 @@ func resumes(t *trial) {
 		claim.Seize, claim.Receipt = false, done.Receipt
 	}
 	sink, held, err := t.open(claim)
-	if t.must(err); held.Any.IsEmpty() || held.Any.Contains(id(551)) || !held.All.Minus(held.Any).IsEmpty() {
+	t.must(err)
+	if held.Any.IsEmpty() || held.Any.Contains(id(551)) || !held.All.Minus(held.Any).IsEmpty() {
 		t.Fatalf("after 550 transactions at most, all targets have %s, and some have %s", held.All, held.Any)
 	}
 	t.apply(sink, newLog(600))
@@ -212,7 +218,8 @@ func haltsInPlace(t *trial) {
 	if !errors.As(err, &halt) || halt.ID != id(301) || halt.Table != Table.String() || done.Count != 300 {
 		t.Fatalf("Done gives %d and then %v, want 300 and a halt at the next", done.Count, err)
 	}
-	if sink.Close(); t.Loose {
+	sink.Close()
+	if t.Loose {
 		l.rows["100"] = "fit"
 	}
 	t.wantRows(l)
@@ -227,7 +234,8 @@ func deposes(t *trial) {
 	if err == nil {
 		_, err = t.await(first, l.count)
 	}
-	if first.Close(); err == nil {
+	first.Close()
+	if err == nil {
 		t.Fatal("the earlier writer can still write")
 	}
 	if _, _, err := t.open(change.Claim{Token: "a"}); !errors.Is(err, change.ErrDeposed) {

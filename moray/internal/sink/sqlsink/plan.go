@@ -115,7 +115,8 @@ func (p *plan) values(row rowcodec.Row, whole bool) (values []any, size int, _ e
 			continue
 		}
 		text, err := c.AppendText([]byte{}, v)
-		switch size += len(text); {
+		size += len(text)
+		switch {
 		case err != nil:
 			return nil, 0, rowformat.RefuseValue(c, err)
 		case rowformat.IsBinary(p.shape.Types[n]) && len(text) > 0: // ODBC takes no bytes for NULL

@@ -144,7 +144,8 @@ func (u *catchUp) follow(st *change.Statement, runs bool) error {
 
 func (p *plan) move(from, to sqltext.Object) {
 	t := p.named[from]
-	if p.drop(from); t != nil {
+	p.drop(from)
+	if t != nil {
 		p.named[to], p.Names[t.number] = t, to
 		if p.Parents[from.String()] {
 			p.Parents[to.String()] = true

@@ -149,10 +149,12 @@ func (p *planner) divide(ctx context.Context, next span, planned bool) (err erro
 	t := next.source
 	for i := 0; planned && i < len(t.chunks); i++ {
 		c := t.chunks[i]
-		if next.Last = c.Last; !p.plan.all.Contains(p.plan.id(c.ID)) {
+		next.Last = c.Last
+		if !p.plan.all.Contains(p.plan.id(c.ID)) {
 			err = p.offer(ctx, job{c.ID, []span{next}})
 		}
-		if next.After = c.Last; err != nil || c.Last == nil {
+		next.After = c.Last
+		if err != nil || c.Last == nil {
 			return err
 		}
 	}
@@ -168,7 +170,8 @@ func (p *planner) divide(ctx context.Context, next span, planned bool) (err erro
 		if c.Last == nil {
 			c.Rows = t.Rows % c.Rows
 		}
-		if next.Last = c.Last; next.After == nil {
+		next.Last = c.Last
+		if next.After == nil {
 			c.First, c.Key = true, next.key
 		}
 		p.record(c)

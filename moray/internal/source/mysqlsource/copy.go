@@ -18,9 +18,9 @@ import (
 	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/snapshot"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 // copier takes a snapshot, or the rest of one.
@@ -97,8 +97,11 @@ func (c *copier) round(ctx context.Context, locked []sqltext.Object) (lock []sql
 	for _, t := range tables {
 		if !t.Volatile || c.plan.finished(t.planned) {
 			continue
-		} else if lock = append(lock, t.unit()); slices.Contains(locked, t.unit()) {
-			now = append(now, []*source{t})
+		} else {
+			lock = append(lock, t.unit())
+			if slices.Contains(locked, t.unit()) {
+				now = append(now, []*source{t})
+			}
 		}
 	}
 	switch {
@@ -189,7 +192,8 @@ func (c *copier) begin(ctx context.Context) error {
 			continue
 		}
 		st := &change.Statement{SQL: d.SQL, DB: name.DB, Session: d.Session}
-		if st.Session.Micros = time.Now().UnixMicro(); d.Kind == "DATABASE" {
+		st.Session.Micros = time.Now().UnixMicro()
+		if d.Kind == "DATABASE" {
 			st.SQL = strings.Replace(st.SQL, "CREATE DATABASE", "CREATE DATABASE IF NOT EXISTS", 1)
 		}
 		st.Objects = reader.Read([]byte(st.SQL), st.DB, st.Session.SQLMode).Objects
@@ -199,10 +203,12 @@ func (c *copier) begin(ctx context.Context) error {
 		} else if carried == nil {
 			continue
 		}
-		if pg.Statements = append(pg.Statements, carried); d.Kind == "TABLE" {
+		pg.Statements = append(pg.Statements, carried)
+		if d.Kind == "TABLE" {
 			pg.Tables = append(pg.Tables, name)
 		}
-		if size += len(carried.SQL) + txnSize; size >= pageSize {
+		size += len(carried.SQL) + txnSize
+		if size >= pageSize {
 			if err := p.write(ctx, pg); err != nil {
 				return err
 			}
@@ -232,7 +238,7 @@ func (c *copier) start() config.Start {
 
 // checkpoint returns once the targets have all that was sent, and the position is stored.
 func (c *copier) checkpoint() error {
-	if err := c.out.Send(&change.Txn{Position: store.Encode(positionVersion, c.at)}); err != nil {
+	if err := c.out.Send(&change.Txn{Position: statefile.Encode(positionVersion, c.at)}); err != nil {
 		return err
 	}
 	return c.out.Settle()

@@ -76,7 +76,8 @@ func (c *copier) survey() (tables []*source) {
 			continue
 		}
 		t := &source{d, c.plan.named[name], name, c.references(d.SQL, d.DB)}
-		if tables = append(tables, t); t.planned == nil {
+		tables = append(tables, t)
+		if t.planned == nil {
 			t.planned = c.plan.create(name)
 		}
 		if len(d.Nodes) == 0 { // its engine shows other tables' rows, or none
@@ -175,7 +176,8 @@ func (c *copier) waves(tables []*source) (waves [][][]*source) {
 		for _, m := range stack[base:] {
 			m.placed, m.wave = true, n.wave
 		}
-		if stack = stack[:base]; n.wave == len(waves) {
+		stack = stack[:base]
+		if n.wave == len(waves) {
 			waves = append(waves, nil)
 		}
 		waves[n.wave] = append(waves[n.wave], group)

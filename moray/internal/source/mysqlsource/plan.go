@@ -10,6 +10,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/mysql/table"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/store"
 )
@@ -95,7 +96,7 @@ func (s *Source) readPlan(ctx context.Context, state *copying) (*plan, error) {
 		var pg page
 		if data := stored[pageName(p.pages)]; data == nil {
 			return nil, change.Haltf(binlog.GTID{}, "", "the checkpoint lies in a snapshot whose plan is gone; rewind to a time after the snapshot, or %s", remedyRecopy)
-		} else if err := store.Decode(data, planVersion, &pg); err != nil {
+		} else if err := statefile.Decode(data, planVersion, &pg); err != nil {
 			return nil, change.Haltf(binlog.GTID{}, "", "cannot read the snapshot's plan: %w", err)
 		}
 		for _, name := range pg.Tables {
@@ -109,7 +110,8 @@ func (s *Source) readPlan(ctx context.Context, state *copying) (*plan, error) {
 	p.lastID = max(p.lastID, int64(len(p.statements)))
 	maps.Copy(names, state.Names)
 	for number, name := range names {
-		if p.nextTable = max(p.nextTable, number+1); name != (sqltext.Object{}) {
+		p.nextTable = max(p.nextTable, number+1)
+		if name != (sqltext.Object{}) {
 			p.named[name] = p.table(number)
 		}
 	}
@@ -122,7 +124,7 @@ func pageName(n int) string { return fmt.Sprintf("%08d", n) }
 
 func (p *plan) write(ctx context.Context, pg page) error {
 	p.pages++
-	return p.values.Put(ctx, p.folder+"/"+pageName(p.pages-1), store.Encode(planVersion, pg))
+	return p.values.Put(ctx, p.folder+"/"+pageName(p.pages-1), statefile.Encode(planVersion, pg))
 }
 
 // deletePlan goes from the first page on, so that what a crash leaves is not taken for a plan.

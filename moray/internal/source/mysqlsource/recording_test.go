@@ -15,6 +15,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
@@ -61,7 +62,8 @@ func (r *replica) apply(parts []*change.Txn) error {
 			}
 			rows := r.tables[c.Table.String()]
 			if old := image(c.Table, c.Before); c.Before != nil {
-				if rows[old]--; rows[old] < 0 {
+				rows[old]--
+				if rows[old] < 0 {
 					return fmt.Errorf("%s of a row that %s lacks: %s", c.Op, c.Table, old)
 				} else if rows[old] == 0 {
 					delete(rows, old)
@@ -117,8 +119,11 @@ func (r *recording) Send(txns ...*change.Txn) error {
 		}
 		if t.ID.Number == 0 {
 			continue
-		} else if r.parts = append(r.parts, t); t.More {
-			continue
+		} else {
+			r.parts = append(r.parts, t)
+			if t.More {
+				continue
+			}
 		}
 		parts := r.parts
 		r.parts = nil
@@ -126,7 +131,8 @@ func (r *recording) Send(txns ...*change.Txn) error {
 			if err := r.replicas[i].apply(parts); err != nil {
 				return err
 			} else if t.Copy && i == 0 {
-				if r.chunks--; r.chunks < 0 {
+				r.chunks--
+				if r.chunks < 0 {
 					return errCrash
 				}
 			}
@@ -140,7 +146,7 @@ func (r *recording) Send(txns ...*change.Txn) error {
 
 func (r *recording) Settle() error {
 	var at position
-	if err := store.Decode(r.position, positionVersion, &at); err != nil || at.Copy != nil || r.until != "" {
+	if err := statefile.Decode(r.position, positionVersion, &at); err != nil || at.Copy != nil || r.until != "" {
 		return err
 	}
 	return errDone

@@ -10,9 +10,9 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/progress"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 // mappedTable is what a table map stands for.
@@ -112,7 +112,7 @@ func (s *stream) readMarks(e binlog.Event) error {
 	}
 	if err == nil || s.txn.unwanted {
 		return nil
-	} else if !errors.Is(err, store.ErrNewer) {
+	} else if !errors.Is(err, statefile.ErrNewer) {
 		err = errors.New("its row there is not Moray's; apply by hand what else it writes, and `binweave moray skip` it")
 	}
 	return change.Haltf(binlog.GTID{}, progress.Name, "cannot tell whether the transaction is an echo: %w", err)

@@ -21,6 +21,7 @@ import (
 	common "github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/schema"
@@ -95,7 +96,7 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) error 
 	at := &position{}
 	if from == nil {
 		at.Start = s.opts.Flow.Source.MySQL.Start
-	} else if err := store.Decode(from, positionVersion, at); err != nil {
+	} else if err := statefile.Decode(from, positionVersion, at); err != nil {
 		return change.Haltf(binlog.GTID{}, "", "cannot read the checkpoint: %w", err)
 	}
 	history, err := schema.Open(ctx, schema.Options{
@@ -125,7 +126,7 @@ func (s *Source) State() change.SourceState {
 // Show implements change.Source.
 func (*Source) Show(data []byte) string {
 	var at position
-	if store.Decode(data, positionVersion, &at) != nil {
+	if statefile.Decode(data, positionVersion, &at) != nil {
 		return ""
 	}
 	c := at.Cursor

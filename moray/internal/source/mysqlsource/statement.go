@@ -38,7 +38,8 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 			return err
 		}
 	}
-	if clear(s.tables); carried == nil && refusal == nil && schema.CreatesFromQuery(st) {
+	clear(s.tables)
+	if carried == nil && refusal == nil && schema.CreatesFromQuery(st) {
 		return s.refuseStatement(text, q, read)
 	} else if t.unwanted || carried == nil && refusal == nil {
 		return nil

@@ -13,9 +13,9 @@ import (
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/panics"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
-	"github.com/binweave/binweave/moray/internal/store"
 	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/relay"
 )
@@ -191,11 +191,12 @@ func (s *stream) add(t *change.Txn) {
 // send hands over what is read, and with it the position if that is wanted and new.
 func (s *stream) send(positioned bool) error {
 	if positioned && s.moved && !s.txn.parted {
-		s.add(&change.Txn{Position: store.Encode(positionVersion, s.at)})
+		s.add(&change.Txn{Position: statefile.Encode(positionVersion, s.at)})
 		s.moved, s.positioned = false, time.Now()
 	}
 	txns := s.unsent
-	if s.unsent, s.unsentSize = nil, 0; len(txns) == 0 {
+	s.unsent, s.unsentSize = nil, 0
+	if len(txns) == 0 {
 		return nil
 	}
 	return s.out.Send(txns...)

@@ -133,7 +133,8 @@ func (s *stream) event(ctx context.Context, r *record.Record, e binlog.Event) er
 		t.undone, err = s.findUndone(r)
 	case step == binlog.StepCommit && string(q.SQL) == "ROLLBACK" && (t.parted || len(t.part.Changes) > 0):
 		// Rows that cannot be rolled back are logged in a transaction of their own.
-		if t.part.Changes = nil; t.parted {
+		t.part.Changes = nil
+		if t.parted {
 			return change.Haltf(t.part.ID, "", "a large transaction is logged with its rollback; `binweave moray skip` it")
 		}
 	}
@@ -146,7 +147,8 @@ func (s *stream) cameFrom(mark progress.Mark) (err error) {
 		if t.echo = s.opts.Flow.Echo == config.EchoAll; !t.echo {
 			t.echo, err = mark.IsEcho(s.opts.Held.Began)
 		}
-		if t.unwanted = t.echo; change.IsHalt(err) {
+		t.unwanted = t.echo
+		if change.IsHalt(err) {
 			t.doubt, err = err, nil
 		}
 	}

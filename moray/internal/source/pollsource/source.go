@@ -18,11 +18,11 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/source/rowindex"
 	"github.com/binweave/binweave/moray/internal/sqldb"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 const positionVersion = 1
@@ -69,7 +69,7 @@ func (s *Source) update(do func(*change.SourceState)) {
 // Show implements change.Source. It gives the earliest of the tables' marks.
 func (s *Source) Show(data []byte) string {
 	var p position
-	if store.Decode(data, positionVersion, &p) != nil {
+	if statefile.Decode(data, positionVersion, &p) != nil {
 		return ""
 	}
 	marks := slices.DeleteFunc(slices.Collect(maps.Values(p.Marks)), time.Time.IsZero)
@@ -95,7 +95,7 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 	r := &run{Source: s, out: out, last: binlog.GTID{Series: series, Number: s.start.Held.Any.Last(series)}}
 	if from == nil {
 		r.at = position{Marks: map[string]time.Time{}, Forgot: !s.start.Held.Any.IsEmpty()}
-	} else if err := store.Decode(from, positionVersion, &r.at); err != nil {
+	} else if err := statefile.Decode(from, positionVersion, &r.at); err != nil {
 		return change.Haltf(binlog.GTID{}, "", "the checkpoint: %w", err)
 	} else if r.at.Marks == nil {
 		return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
@@ -104,7 +104,8 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 		return err
 	}
 	defer r.book.Close()
-	if r.at.Forgot = r.at.Forgot || r.book.Lost; r.book.Lost && cfg.Compare > 0 {
+	r.at.Forgot = r.at.Forgot || r.book.Lost
+	if r.book.Lost && cfg.Compare > 0 {
 		return &change.HaltError{Err: r.book.Loss()}
 	}
 	if r.book.Stale && !r.book.Lost {
@@ -118,7 +119,8 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 	var tables []*table
 	for _, polled := range cfg.Tables {
 		t := newTable(r, polled)
-		if tables = append(tables, t); t.copied {
+		tables = append(tables, t)
+		if t.copied {
 			marks[t.name] = t.mark
 		}
 	}
@@ -157,7 +159,7 @@ func (r *run) tell() error {
 		return err
 	}
 	r.at.Book = r.book.Mark()
-	return r.out.Send(&change.Txn{Position: store.Encode(positionVersion, r.at)})
+	return r.out.Send(&change.Txn{Position: statefile.Encode(positionVersion, r.at)})
 }
 
 // Check adds what would stop a flow at its source, or weaken a guarantee.

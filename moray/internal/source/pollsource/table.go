@@ -142,7 +142,8 @@ func (t *table) visit(ctx context.Context) error {
 	} else if newest.After(now) {
 		now, t.anchor, t.anchored = newest, newest, time.Now()
 	}
-	if t.recent = now; deep {
+	t.recent = now
+	if deep {
 		t.copied, t.deepened, t.mark, t.at.Marks[t.name] = true, began, now, now
 	}
 	if err := t.commit(); err != nil {
@@ -179,9 +180,12 @@ func (t *table) scan(ctx context.Context, from, clock time.Time, seen *rowindex.
 		}
 		if t.isDeleted(row) {
 			err = t.book.Delete(t.name, key, t.rows, row, t.at.Forgot)
-		} else if err = t.book.Put(t.name, key, t.rows, row, t.book.Digest(row[t.stamp])); seen != nil {
-			seen.Add(key)
-			t.update(func(s *change.SourceState) { s.Copied++ })
+		} else {
+			err = t.book.Put(t.name, key, t.rows, row, t.book.Digest(row[t.stamp]))
+			if seen != nil {
+				seen.Add(key)
+				t.update(func(s *change.SourceState) { s.Copied++ })
+			}
 		}
 		if err == nil && t.book.Full() {
 			err = t.commit()

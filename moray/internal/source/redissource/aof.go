@@ -101,7 +101,8 @@ func listAOF(path string) (files []aofFile, err error) {
 		}
 		if m[3] == "i" {
 			f.Seq, _ = strconv.Atoi(m[2]) // the pattern has checked it
-			if f.Next = f.Seq + 1; len(files) > 0 {
+			f.Next = f.Seq + 1
+			if len(files) > 0 {
 				files[len(files)-1].Next = f.Seq
 			}
 		}

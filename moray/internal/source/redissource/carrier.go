@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/redislink"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 // A parcel for the flow ends at either of these.
@@ -81,10 +81,11 @@ func (c *carrier) full() bool { return len(c.parcel) >= parcelCount || c.size >=
 // post sends the parcel, and after it a position if that is news.
 func (c *carrier) post(at position) error {
 	if at != c.told {
-		c.parcel, c.told = append(c.parcel, &change.Txn{Position: store.Encode(positionVersion, at)}), at
+		c.parcel, c.told = append(c.parcel, &change.Txn{Position: statefile.Encode(positionVersion, at)}), at
 	}
 	parcel := c.parcel
-	if c.parcel, c.size = make([]*change.Txn, 0, len(parcel)), 0; len(parcel) == 0 {
+	c.parcel, c.size = make([]*change.Txn, 0, len(parcel)), 0
+	if len(parcel) == 0 {
 		return nil
 	}
 	return c.out.Send(parcel...)
@@ -200,7 +201,8 @@ func withoutProducer(args [][]byte) [][]byte {
 		case "IDMPAUTO":
 			return slices.Delete(args, i, i+2)
 		case "MAXLEN", "MINID", "LIMIT":
-			if i++; string(args[i]) == "=" || string(args[i]) == "~" {
+			i++
+			if string(args[i]) == "=" || string(args[i]) == "~" {
 				i++
 			}
 		case "NOMKSTREAM", "KEEPREF", "DELREF", "ACKED":
@@ -220,7 +222,8 @@ func (c *carrier) follow(ctx context.Context, in *reader, admit func(end int64) 
 		if err != nil {
 			return err
 		}
-		switch toUpper(args[0]); string(args[0]) {
+		toUpper(args[0])
+		switch string(args[0]) {
 		case "MULTI":
 			inside = true
 		case "EXEC":
@@ -246,7 +249,8 @@ func (c *carrier) follow(ctx context.Context, in *reader, admit func(end int64) 
 			}
 		}
 		commands, c.at.Offset, c.at.DB = commands[:0], in.offset, db
-		if c.mender.inject(); c.full() || c.rows.full() {
+		c.mender.inject()
+		if c.full() || c.rows.full() {
 			if err := c.flush(ctx, false); err != nil {
 				return err
 			}

@@ -32,7 +32,8 @@ func look(ctx context.Context, link config.Link, address string) (s server, err 
 	defer cancel()
 	client := redislink.New(ctx, link, address)
 	defer client.Close()
-	if s.info, err = client.Describe(ctx); ctx.Err() != nil {
+	s.info, err = client.Describe(ctx)
+	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	s.address = address

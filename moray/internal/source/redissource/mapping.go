@@ -42,7 +42,8 @@ func newMappings(tables []config.KeyTable) (all []mapping) {
 	for _, t := range tables {
 		form, table := "^", &rowcodec.Table{DB: t.DB, Name: t.Table}
 		for _, p := range t.Keys.Pieces() {
-			if form += regexp.QuoteMeta(p.Text); p.Blank != "" {
+			form += regexp.QuoteMeta(p.Text)
+			if p.Blank != "" {
 				form, table.Key, table.Columns = form+"([^:]+)", append(table.Key, len(table.Key)), append(table.Columns, keyColumn(p.Blank))
 			}
 		}
@@ -127,7 +128,8 @@ func fetch(ctx context.Context, client *redislink.Client, history binlog.UUID, k
 	values := make([]value, len(replies))
 	for i, reply := range replies {
 		parts := reply.([]any)
-		if values[i] = (value{kind: parts[0].(string), content: parts[2]}); parts[1].(int64) >= 0 {
+		values[i] = (value{kind: parts[0].(string), content: parts[2]})
+		if parts[1].(int64) >= 0 {
 			values[i].expires = time.Now().Add(time.Duration(min(parts[1].(int64), 1<<42)) * time.Millisecond).Round(time.Second)
 		}
 	}
@@ -143,7 +145,8 @@ func (m *mapping) fill(row rowcodec.Row, v value) error {
 		}
 		fields := pairs(v.content)
 		for i, name := range m.Fields {
-			if rest[i].Kind = rowcodec.Null; fields[name] != nil {
+			rest[i].Kind = rowcodec.Null
+			if fields[name] != nil {
 				rest[i] = text(fields[name].(string))
 			}
 		}
@@ -152,8 +155,11 @@ func (m *mapping) fill(row rowcodec.Row, v value) error {
 	whole, err := v.whole()
 	if m.form != nil {
 		rest[0] = text(whole)
-	} else if rest[0], rest[1], rest[2].Kind = text(v.kind), text(whole), rowcodec.Null; !v.expires.IsZero() {
-		rest[2] = text(v.expires.UTC().Format(time.DateTime))
+	} else {
+		rest[0], rest[1], rest[2].Kind = text(v.kind), text(whole), rowcodec.Null
+		if !v.expires.IsZero() {
+			rest[2] = text(v.expires.UTC().Format(time.DateTime))
+		}
 	}
 	return err
 }

@@ -218,7 +218,8 @@ func (m *mender) flush(ctx context.Context) error {
 	}
 	for size, reading := 0, len(m.waiting) == 0; reading && len(m.unread) > 0 && size < mendSize; {
 		n, err := m.read(ctx)
-		if size += n; err != nil {
+		size += n
+		if err != nil {
 			return err
 		}
 	}

@@ -274,7 +274,8 @@ func (f *rdb) text() []byte {
 func expand(in []byte) (out []byte) {
 	for len(in) > 1 {
 		control := int(in[0])
-		if in = in[1:]; control < 32 {
+		in = in[1:]
+		if control < 32 {
 			n := min(control+1, len(in))
 			out, in = append(out, in[:n]...), in[n:]
 			continue

@@ -13,7 +13,8 @@ func (f *rdb) skipValue(kind byte) bool {
 		f.strings(f.length())
 	case 3: // sorted set with scores in text, whose length is 253 or more for NaN and the infinities
 		f.each(func() {
-			if f.stored(); f.err == nil {
+			f.stored()
+			if f.err == nil {
 				if n := f.byte(); n < 253 {
 					f.take(int(n))
 				}
@@ -70,18 +71,21 @@ func (f *rdb) stream(kind byte) {
 	const idSize, timeSize = 16, 8
 	ids := func() { f.each(func() { f.take(idSize) }) }
 	f.strings(2 * f.length())
-	if f.lengths(3); kind >= 19 { // the length and the last id, then the first id, the last deleted and the number added
+	f.lengths(3)
+	if kind >= 19 { // the length and the last id, then the first id, the last deleted and the number added
 		f.lengths(5)
 	}
 	f.each(func() { // groups
 		f.stored()
-		if f.lengths(2); kind >= 19 {
+		f.lengths(2)
+		if kind >= 19 {
 			f.length()
 		}
 		f.each(func() { f.take(idSize + timeSize); f.length() }) // pending entries
 		f.each(func() {                                          // consumers
 			f.stored()
-			if f.take(timeSize); kind >= 21 {
+			f.take(timeSize)
+			if kind >= 21 {
 				f.take(timeSize)
 			}
 			ids()

@@ -252,7 +252,8 @@ func (r *replica) run(ctx context.Context, answer []string, fresh bool, source r
 		// It may have to stay at an earlier offset, which the two histories share.
 		r.at.History = history
 		shared := r.told
-		if shared.History = history; r.mender != nil {
+		shared.History = history
+		if r.mender != nil {
 			r.mender.from.History = history
 		}
 		if err := r.post(shared); err != nil {

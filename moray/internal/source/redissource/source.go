@@ -19,10 +19,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/source/rowindex"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 const positionVersion = 1
@@ -92,7 +92,7 @@ func (s *Source) update(do func(*change.SourceState)) {
 // Show implements change.Source.
 func (s *Source) Show(data []byte) string {
 	var p position
-	if store.Decode(data, positionVersion, &p) != nil {
+	if statefile.Decode(data, positionVersion, &p) != nil {
 		return ""
 	}
 	return fmt.Sprintf("%s%s:%d", p.History, p.File.Name, p.Offset)
@@ -107,7 +107,7 @@ func (e staleError) Error() string { return string(e) }
 func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err error) {
 	c := &carrier{Source: s, out: out, held: s.start.Held.Any.Last(s.series)}
 	if from != nil {
-		if err := store.Decode(from, positionVersion, &c.at); err != nil {
+		if err := statefile.Decode(from, positionVersion, &c.at); err != nil {
 			return change.Haltf(binlog.GTID{}, "", "the checkpoint: %w", err)
 		} else if c.at.History == "" && c.at.File.Name == "" || s.flow.CarriesCommands() != (c.at.Book == rowindex.Mark{}) {
 			return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
@@ -129,7 +129,8 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 	if !fresh && s.opts.TargetLost {
 		err = staleError("the target has lost commands that it had applied")
 	} else if beyond := (&binlog.GTIDSet{}); !fresh && c.rows == nil {
-		if beyond.AddRange(s.series, c.at.Number+1, c.held); !s.start.Held.Any.ContainsSet(beyond) {
+		beyond.AddRange(s.series, c.at.Number+1, c.held)
+		if !s.start.Held.Any.ContainsSet(beyond) {
 			err = staleError("a full copy has broken off")
 		}
 	}

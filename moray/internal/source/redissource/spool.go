@@ -71,7 +71,8 @@ func (s *spool) fill(from io.Reader, stop <-chan struct{}) {
 			n, err = 0, fmt.Errorf("keeping the stream: %w; make room in data_dir", failure)
 		}
 		s.mu.Lock()
-		if s.written += int64(n); n > 0 && s.written%segmentSize == 0 {
+		s.written += int64(n)
+		if n > 0 && s.written%segmentSize == 0 {
 			file = nil
 		}
 		s.mu.Unlock()
@@ -122,7 +123,8 @@ func (s *spool) take(file *os.File, p []byte) (int, error) {
 	n, err := file.ReadAt(p, s.read%segmentSize)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.read += int64(n); n > 0 && s.read%segmentSize == 0 {
+	s.read += int64(n)
+	if n > 0 && s.read%segmentSize == 0 {
 		s.files, err = s.files[1:], file.Close()
 	}
 	signal(s.drained)

@@ -25,9 +25,9 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 const (
@@ -79,22 +79,23 @@ func Open(flow config.Flow, start change.Start, expected Mark) (*Book, error) {
 	given, failure := b.get(givenKey)
 	data, err := b.get(markKey)
 	if data != nil {
-		err = store.Decode(data, version, &b.mark)
+		err = statefile.Decode(data, version, &b.mark)
 	}
 	if err = errors.Join(err, failure); err != nil {
 		b.Close()
 		return nil, change.Haltf(binlog.GTID{}, "", "%s: %w", b.dir, err)
 	}
 	last, none := binlog.ParseGTID(string(given))
-	recipe := xxhash.Sum64(store.Encode(version, []any{flow.Source.Redis.Tables, flow.Filters, flow.Lua.Text, flow.Renames, flow.Routes}))
+	recipe := xxhash.Sum64(statefile.Encode(version, []any{flow.Source.Redis.Tables, flow.Filters, flow.Lua.Text, flow.Renames, flow.Routes}))
 	// A new edition is made before the position can name it, so a crash in between must not look like a loss.
 	same := b.mark.Edition == expected.Edition && b.mark.Turn >= expected.Turn || b.mark.Follows == expected.Edition
 	b.Lost = expected != Mark{} && (!same || none == nil && !start.Held.All.Contains(last))
 	if b.Stale = expected.Recipe != recipe || b.mark.Edition != expected.Edition; b.Lost || b.Stale {
-		if b.mark = (Mark{Edition: rand.Text(), Recipe: recipe}); !b.Lost {
+		b.mark = (Mark{Edition: rand.Text(), Recipe: recipe})
+		if !b.Lost {
 			b.mark.Follows = expected.Edition
 		}
-		if err := errors.Join(b.db.Set(markKey, store.Encode(version, b.mark), nil), b.db.Delete(givenKey, nil)); err != nil {
+		if err := errors.Join(b.db.Set(markKey, statefile.Encode(version, b.mark), nil), b.db.Delete(givenKey, nil)); err != nil {
 			b.Close()
 			return nil, fmt.Errorf("%s: %w", b.dir, err)
 		}
@@ -206,9 +207,10 @@ func (b *Book) Commit(out change.Outlet, next func() *change.Txn) error {
 	defer unsure.Close()
 	defer sure.Close()
 	// A batch without an index takes anything.
-	_ = unsure.Set(markKey, store.Encode(version, b.mark), nil)
+	_ = unsure.Set(markKey, statefile.Encode(version, b.mark), nil)
 	for key, entry := range b.staged {
-		if _ = unsure.Set([]byte(key), make([]byte, 16), nil); entry == nil {
+		_ = unsure.Set([]byte(key), make([]byte, 16), nil)
+		if entry == nil {
 			_ = sure.Delete([]byte(key), nil)
 		} else {
 			_ = sure.Set([]byte(key), entry, nil)

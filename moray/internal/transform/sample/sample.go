@@ -145,7 +145,8 @@ func (s *sample) declare(t *rowcodec.Table) error {
 		t.Key, t.Columns = []int{len(t.Columns)}, append(t.Columns, rowcodec.Column{Generated: true})
 	}
 	for _, name := range s.Key {
-		if t.Key = append(t.Key, t.Find(name)); t.Find(name) < 0 {
+		t.Key = append(t.Key, t.Find(name))
+		if t.Find(name) < 0 {
 			return fmt.Errorf("key names %q, which its rows lack", name)
 		}
 	}

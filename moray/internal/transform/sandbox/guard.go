@@ -85,7 +85,8 @@ func (g *guard) abort(err error) {
 
 // charge is told of a string before it is made.
 func (g *guard) charge(size int) {
-	if g.made += min(size, g.room+1); g.made > MaxMemory/2 {
+	g.made += min(size, g.room+1)
+	if g.made > MaxMemory/2 {
 		g.measure(size)
 	}
 	g.poll()

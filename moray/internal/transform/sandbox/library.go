@@ -102,7 +102,8 @@ func (s *Script) checkFormat(l *lua.LState) {
 		}
 		verb := item[len(item)-1]
 		rest = rest[len(item):]
-		if n++; verb == 's' || verb == 'q' {
+		n++
+		if verb == 's' || verb == 'q' {
 			l.Replace(n, l.ToStringMeta(l.CheckAny(n)))
 		} else if text, ok := l.Get(n).(lua.LString); !ok {
 			l.CheckNumber(n)
@@ -138,7 +139,8 @@ func (s *Script) concatList(l *lua.LState) int {
 
 // guardSort gives sort an order that the guard can interrupt.
 func (s *Script) guardSort(l *lua.LState) {
-	if l.CheckTable(1); l.Get(2) == lua.LNil {
+	l.CheckTable(1)
+	if l.Get(2) == lua.LNil {
 		l.SetTop(1)
 		l.Push(l.NewFunction(func(l *lua.LState) int {
 			s.guard.poll()
@@ -167,7 +169,8 @@ func (s *Script) dateInUTC(l *lua.LState) {
 func timeInUTC(l *lua.LState) int {
 	date := l.CheckTable(1)
 	field := func(name string, otherwise int) int {
-		if l.SetTop(1); date.RawGetString(name) != lua.LNil {
+		l.SetTop(1)
+		if date.RawGetString(name) != lua.LNil {
 			l.Push(date.RawGetString(name))
 			_, n := operand(l, 2)
 			return int(n)
@@ -218,7 +221,8 @@ func rows(l *lua.LState) int {
 		images = images[1:]
 	}
 	l.Push(l.NewFunction(func(l *lua.LState) int {
-		if l.Push(images[0]); len(images) > 1 {
+		l.Push(images[0])
+		if len(images) > 1 {
 			images = images[1:]
 		}
 		return 1

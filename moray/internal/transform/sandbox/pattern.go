@@ -266,7 +266,8 @@ func (s *search) balance(it *item, at int) int {
 	for at++; at < len(s.text); at++ {
 		switch s.text[at] {
 		case it.right:
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return at + 1
 			}
 		case it.left:

@@ -133,7 +133,8 @@ func (s *search) replace(l *lua.LState, with lua.LValue, write func(string)) {
 	default:
 		for rest := with.String(); rest != ""; {
 			plain, after, _ := strings.Cut(rest, "%")
-			switch write(plain); {
+			write(plain)
+			switch {
 			case after == "":
 				return
 			case after[0] == '0':
