@@ -7,7 +7,9 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/expression"
 	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/status"
 )
 
 // Codes that a MySQL replica shows for the same conditions.
@@ -20,7 +22,7 @@ const (
 var oldSpelling = strings.NewReplacer("Get_Source", "Get_master", "Source", "Master", "Replica_", "Slave_")
 
 func (c *session) showChannels(show statement.ShowChannels, out wire.Sink) error {
-	var channels []ChannelStatus
+	var channels []status.Part
 	if o := c.server.opts.Operator; o != nil {
 		channels = o.Channels()
 	}
@@ -32,7 +34,7 @@ func (c *session) showChannels(show statement.ShowChannels, out wire.Sink) error
 		return err
 	}
 	var t wire.Table
-	for _, f := range statusFields(ChannelStatus{}, "") {
+	for _, f := range statusFields(status.Part{}, "") {
 		if show.Old {
 			f.name = oldSpelling.Replace(f.name)
 		}
@@ -57,45 +59,47 @@ type statusField struct {
 
 // statusFields gives MySQL 8.4's columns. Fetching is shown as the receiver
 // thread, and merging as the applier.
-func statusFields(ch ChannelStatus, executed string) []statusField {
+func statusFields(ch status.Part, executed string) []statusField {
 	var ioState, sqlState, ioError, ioTime, sqlError, sqlTime, uuid string
 	var ioErrno, sqlErrno, autoPosition int
 	var lag any
 	ioRunning, sqlRunning := "No", "No"
 	switch ch.State {
-	case "connecting":
+	case status.Connecting:
 		ioRunning, sqlRunning, ioState = "Connecting", "Yes", "Connecting to source"
-	case "streaming", "waiting":
+	case status.Streaming, status.Waiting:
 		ioRunning, sqlRunning, ioState = "Yes", "Yes", "Waiting for source to send event"
-		lag = int64(max(ch.Lag, 0).Seconds())
+		lag = int64(ch.LagSeconds)
 	}
 	if sqlRunning == "Yes" {
-		sqlState = cmp.Or(ch.Detail, "Merging")
+		sqlState = cmp.Or(ch.WaitingFor, "Merging")
 	}
 	if ch.Error != "" {
 		when := ""
 		if !ch.ErrorTime.IsZero() {
 			when = ch.ErrorTime.Format("060102 15:04:05")
 		}
-		if ch.State == "connecting" {
+		if ch.State == status.Connecting {
 			ioErrno, ioError, ioTime = erCannotConnect, ch.Error, when
 		} else {
 			sqlErrno, sqlError, sqlTime = erReplicaFatal, ch.Error, when
 		}
 	}
-	if ch.UUID != (binlog.UUID{}) {
-		uuid = ch.UUID.String()
+	node := ch.Node
+	requiresTLS := node.TLS.Mode != "" && node.TLS.Mode != config.TLSDisabled && node.TLS.Mode != config.TLSPreferred
+	if node.UUID != (binlog.UUID{}) {
+		uuid = node.UUID.String()
 	}
-	if ch.AutoPosition {
+	if node.AutoPosition {
 		autoPosition = 1
 	}
 	yes := map[bool]string{true: "Yes", false: "No"}
 	text, u32, u64 := wire.Text, wire.Uint32, wire.Uint64
 	return []statusField{
 		{"Replica_IO_State", text, ioState},
-		{"Source_Host", text, ch.Host},
-		{"Source_User", text, ch.User},
-		{"Source_Port", u32, ch.Port},
+		{"Source_Host", text, node.Host},
+		{"Source_User", text, node.User},
+		{"Source_Port", u32, node.Port},
 		{"Connect_Retry", u32, 0},
 		{"Source_Log_File", text, ch.Read.File},
 		{"Read_Source_Log_Pos", u64, ch.Read.Offset},
@@ -118,20 +122,20 @@ func statusFields(ch ChannelStatus, executed string) []statusField {
 		{"Until_Condition", text, "None"},
 		{"Until_Log_File", text, ""},
 		{"Until_Log_Pos", u64, 0},
-		{"Source_SSL_Allowed", text, yes[ch.SSL]},
-		{"Source_SSL_CA_File", text, ch.SSLCA},
+		{"Source_SSL_Allowed", text, yes[requiresTLS]},
+		{"Source_SSL_CA_File", text, node.TLS.CA},
 		{"Source_SSL_CA_Path", text, ""},
-		{"Source_SSL_Cert", text, ch.SSLCert},
+		{"Source_SSL_Cert", text, node.TLS.Cert},
 		{"Source_SSL_Cipher", text, ""},
-		{"Source_SSL_Key", text, ch.SSLKey},
+		{"Source_SSL_Key", text, node.TLS.Key},
 		{"Seconds_Behind_Source", u64, lag},
-		{"Source_SSL_Verify_Server_Cert", text, yes[ch.SSLVerifyServerCert]},
+		{"Source_SSL_Verify_Server_Cert", text, yes[node.TLS.Mode == config.TLSVerifyIdentity]},
 		{"Last_IO_Errno", u32, ioErrno},
 		{"Last_IO_Error", text, ioError},
 		{"Last_SQL_Errno", u32, sqlErrno},
 		{"Last_SQL_Error", text, sqlError},
 		{"Replicate_Ignore_Server_Ids", text, ""},
-		{"Source_Server_Id", u32, ch.ServerID},
+		{"Source_Server_Id", u32, node.ServerID},
 		{"Source_UUID", text, uuid},
 		{"Source_Info_File", text, ""},
 		{"SQL_Delay", u32, 0},
@@ -143,7 +147,7 @@ func statusFields(ch ChannelStatus, executed string) []statusField {
 		{"Last_SQL_Error_Timestamp", text, sqlTime},
 		{"Source_SSL_Crl", text, ""},
 		{"Source_SSL_Crlpath", text, ""},
-		{"Retrieved_Gtid_Set", text, expression.FormatSet(cmp.Or(ch.Retrieved, &binlog.GTIDSet{}))},
+		{"Retrieved_Gtid_Set", text, expression.FormatSet(cmp.Or(node.Retrieved, &binlog.GTIDSet{}))},
 		{"Executed_Gtid_Set", text, executed},
 		{"Auto_Position", u32, autoPosition},
 		{"Replicate_Rewrite_DB", text, ""},

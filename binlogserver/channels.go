@@ -12,6 +12,7 @@ import (
 
 	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/status"
 )
 
 // defaultChannel stands for MySQL's channel without a name.
@@ -41,14 +42,14 @@ func (c *session) operate(do func(Operator) error) error {
 }
 
 // pick returns the channel that FOR CHANNEL names, or without that, all.
-func pick(all []ChannelStatus, name *string) ([]ChannelStatus, error) {
+func pick(all []status.Part, name *string) ([]status.Part, error) {
 	if name == nil {
 		return all, nil
 	}
 	want := channelName(name)
-	i := slices.IndexFunc(all, func(ch ChannelStatus) bool { return ch.Name == *name })
+	i := slices.IndexFunc(all, func(ch status.Part) bool { return ch.Name == *name })
 	if i < 0 {
-		i = slices.IndexFunc(all, func(ch ChannelStatus) bool { return strings.EqualFold(ch.Name, want) })
+		i = slices.IndexFunc(all, func(ch status.Part) bool { return strings.EqualFold(ch.Name, want) })
 	}
 	if i < 0 {
 		return nil, wire.Errorf(erChannelDoesNotExist, "Replica channel '%.64s' does not exist.", want)
@@ -63,8 +64,8 @@ func channelName(typed *string) string {
 	return strings.ToLower(*typed)
 }
 
-func mustBeStopped(ch ChannelStatus) error {
-	if ch.State == "stopped" {
+func mustBeStopped(ch status.Part) error {
+	if ch.State == status.Stopped {
 		return nil
 	}
 	return wire.Errorf(erChannelMustStop,
@@ -78,7 +79,7 @@ func (c *session) changeChannel(ctx context.Context, o Operator, s statement.Cha
 		AutoPosition: s.AutoPosition, LogFile: s.LogFile, LogPos: s.LogPos, Heartbeat: s.Heartbeat,
 		SSL: s.SSL, SSLVerifyServerCert: s.SSLVerifyServerCert, SSLCA: s.SSLCA, SSLCert: s.SSLCert, SSLKey: s.SSLKey,
 	}
-	if s.Channel == nil && slices.ContainsFunc(all, func(ch ChannelStatus) bool { return ch.Name != defaultChannel }) {
+	if s.Channel == nil && slices.ContainsFunc(all, func(ch status.Part) bool { return ch.Name != defaultChannel }) {
 		return wire.Errorf(erMultipleChannels, "Multiple channels exist on the replica. Please provide channel name as an argument.")
 	}
 	if len(change.Name) > 64 {
@@ -89,7 +90,7 @@ func (c *session) changeChannel(ctx context.Context, o Operator, s statement.Cha
 		if err := mustBeStopped(found[0]); err != nil {
 			return err
 		}
-		change.Name, byGTID = found[0].Name, found[0].AutoPosition
+		change.Name, byGTID = found[0].Name, found[0].Node.AutoPosition
 	}
 	if s.AutoPosition != nil {
 		byGTID = *s.AutoPosition
@@ -120,14 +121,14 @@ func (c *session) controlChannels(ctx context.Context, o Operator, s statement.C
 	// One channel's failure does not keep the others from their turn.
 	var failures []error
 	for _, ch := range channels {
-		switch stopped := ch.State == "stopped"; {
+		switch stopped := ch.State == status.Stopped; {
 		case s.Verb == "RESET":
 			failures = append(failures, o.ResetChannel(ctx, ch.Name, s.All))
 		case s.Verb == "STOP" && stopped:
 			c.warn("Note", wire.Errorf(erChannelWasNotRunning, "Replication thread(s) for channel '%s' are already stopped.", ch.Name))
 		case s.Verb == "STOP":
 			failures = append(failures, o.StopChannel(ctx, ch.Name))
-		case stopped || ch.State == "halted":
+		case stopped || ch.State == status.Halted:
 			failures = append(failures, o.StartChannel(ctx, ch.Name))
 		default:
 			c.warn("Note", wire.Errorf(erChannelWasRunning, "Replication thread(s) for channel '%s' are already running.", ch.Name))

@@ -16,18 +16,19 @@ import (
 
 	"github.com/binweave/binweave/binlogserver"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	partstatus "github.com/binweave/binweave/internal/status"
 )
 
 // operator notes what it is asked to do. The channel "broken" refuses it all.
 type operator struct {
 	sync.Mutex
-	channels []binlogserver.ChannelStatus
+	channels []partstatus.Part
 	calls    []string
 }
 
 func (o *operator) plug(opts *binlogserver.Options) { opts.Operator = o }
 
-func (o *operator) Channels() []binlogserver.ChannelStatus {
+func (o *operator) Channels() []partstatus.Part {
 	o.Lock()
 	defer o.Unlock()
 	return slices.Clone(o.channels)
@@ -50,8 +51,8 @@ func (o *operator) ChangeChannel(_ context.Context, change binlogserver.ChannelC
 	}
 	maps.DeleteFunc(given, func(key string, value any) bool { return value == nil || key == "Name" })
 	o.Lock()
-	if !slices.ContainsFunc(o.channels, func(ch binlogserver.ChannelStatus) bool { return ch.Name == change.Name }) {
-		o.channels = append(o.channels, binlogserver.ChannelStatus{Name: change.Name, State: "stopped", AutoPosition: given["AutoPosition"] == true})
+	if !slices.ContainsFunc(o.channels, func(ch partstatus.Part) bool { return ch.Name == change.Name }) {
+		o.channels = append(o.channels, partstatus.Part{Name: change.Name, State: "stopped", Node: partstatus.Node{AutoPosition: given["AutoPosition"] == true}})
 	}
 	o.Unlock()
 	return o.note(fmt.Sprint("change ", given), change.Name)
@@ -76,7 +77,7 @@ func (o *operator) asked() string {
 func states(pairs ...string) *operator {
 	o := &operator{}
 	for pair := range slices.Chunk(pairs, 2) {
-		o.channels = append(o.channels, binlogserver.ChannelStatus{Name: pair[0], State: pair[1]})
+		o.channels = append(o.channels, partstatus.Part{Name: pair[0], State: pair[1]})
 	}
 	return o
 }
@@ -159,10 +160,13 @@ func TestOperatingMistakes(t *testing.T) {
 func TestShowReplicaStatus(t *testing.T) {
 	t.Parallel()
 	when := time.Date(2026, 3, 4, 5, 6, 7, 0, time.Local)
-	s := serve(t, (&operator{channels: []binlogserver.ChannelStatus{
+	s := serve(t, (&operator{channels: []partstatus.Part{
 		{
-			Name: "a", State: "waiting", Detail: "waits for unlock 7", Host: "db1", Port: 3306, User: "u", AutoPosition: true,
-			ServerID: eastID, UUID: must(binlog.ParseUUID(east)), Retrieved: must(binlog.ParseGTIDSet(east + ":1-5")), Lag: 3500 * time.Millisecond,
+			Name: "a", State: "waiting", WaitingFor: "waits for unlock 7", LagSeconds: 3.5,
+			Node: partstatus.Node{
+				Host: "db1", Port: 3306, User: "u", AutoPosition: true,
+				ServerID: eastID, UUID: must(binlog.ParseUUID(east)), Retrieved: must(binlog.ParseGTIDSet(east + ":1-5")),
+			},
 			Read: binlog.Position{File: "b.000002", Offset: 5 << 30}, Merged: binlog.Position{File: "b.000001", Offset: 700}, RelayBytes: 42,
 		},
 		{Name: "b", State: "connecting", Error: "refused", ErrorTime: when},

@@ -8,6 +8,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/status"
 )
 
 // The server calls these interfaces from many goroutines at once. A context
@@ -50,7 +51,7 @@ type Commander interface {
 // channel. It asks to change or reset only a channel that Channels has just
 // shown as stopped; another caller may have started it since.
 type Operator interface {
-	Channels() []ChannelStatus
+	Channels() []status.Part
 	// ChangeChannel changes a channel, or creates it in the stopped state.
 	ChangeChannel(ctx context.Context, change ChannelChange) error
 	// StartChannel starts a channel that is stopped or halted.
@@ -82,36 +83,6 @@ type ChannelChange struct {
 
 	SSL, SSLVerifyServerCert *bool
 	SSLCA, SSLCert, SSLKey   *string
-}
-
-// ChannelStatus is a row of SHOW REPLICA STATUS.
-type ChannelStatus struct {
-	Name string
-	// State is connecting, streaming, waiting, stopped or halted.
-	State string
-	// Detail says in words what a waiting channel waits for.
-	Detail string
-	// Error is why the channel has halted or cannot connect, since ErrorTime.
-	Error     string
-	ErrorTime time.Time
-
-	Host, User   string
-	Port         uint16
-	AutoPosition bool
-
-	SSL, SSLVerifyServerCert bool
-	SSLCA, SSLCert, SSLKey   string
-
-	// ServerID and UUID are the node's, once known.
-	ServerID uint32
-	UUID     binlog.UUID
-	// Read and Merged are how far the node's binlog is fetched and merged.
-	Read, Merged binlog.Position
-	// Retrieved is the GTID set fetched from the node. It may be nil.
-	Retrieved *binlog.GTIDSet
-	// RelayBytes is the size of what is fetched and not merged.
-	RelayBytes int64
-	Lag        time.Duration
 }
 
 type noNodes struct{}

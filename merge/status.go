@@ -20,7 +20,9 @@ type Status struct {
 	// WaitingFor says in words what that waits for, and Awaited names the
 	// channel that should bring it, if that is known.
 	WaitingFor, Awaited string
-	Halt                *Violation
+	// AwaitsUnlock is set if what waits is a lock, and its unlock is missing.
+	AwaitsUnlock bool
+	Halt         *Violation
 	// These count what was merged since the server started.
 	Transactions, Violations int64
 	// Prepared holds its XA transactions that are prepared and not ended, by XID.
@@ -53,6 +55,7 @@ func (m *Merger) publish(changed []Owner) {
 		}
 		if slices.Contains(m.order.parked, &in.head) {
 			s.WaitingFor, s.Awaited = m.order.waiting(&in.head)
+			s.AwaitsUnlock = in.head.copyOf.Number == 0 && in.head.awaited().Action != seqevent.Unlock
 		}
 		p.channels[in.name] = s
 	}

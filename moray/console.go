@@ -14,6 +14,7 @@ import (
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/console"
 	"github.com/binweave/binweave/internal/release"
+	"github.com/binweave/binweave/internal/status"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/roster"
@@ -70,7 +71,7 @@ func (w *web) overview(ctx context.Context) console.Overview {
 }
 
 func (w *web) look(ctx context.Context) console.Overview {
-	o := console.Overview{Program: console.ProgramMoray, Version: release.Version(), Name: w.cfg.Worker, Parts: []console.Part{}, Alarms: []alarm.Alarm{}}
+	o := console.Overview{Program: console.ProgramMoray, Version: release.Version(), Name: w.cfg.Worker, Parts: []status.Part{}, Alarms: []alarm.Alarm{}}
 	r, err := roster.Read(ctx, w.store)
 	if err != nil {
 		o.Alarms = append(o.Alarms, alarm.Alarm{Name: "store", Message: err.Error() + "; the flows are shown as they last were"})
@@ -87,8 +88,8 @@ func (w *web) look(ctx context.Context) console.Overview {
 	slices.SortFunc(o.Alarms, func(a, b alarm.Alarm) int { return cmp.Compare(a.Subject, b.Subject) })
 	for _, name := range w.names(r) {
 		s, cfg := describe(name, r.Entry(name)), definition(r.Entry(name))
-		p := console.Part{
-			Kind: console.KindFlow, Name: name, State: s.State, From: cfg.Source.String(), Worker: s.Worker, Position: s.Position, LagSeconds: s.LagSeconds,
+		p := status.Part{
+			Kind: status.KindFlow, Name: name, State: s.State, From: cfg.Source.String(), Worker: s.Worker, Position: s.Position, LagSeconds: s.LagSeconds,
 			Error: s.Error, Transactions: s.Transactions, Rows: s.Rows, Conflicts: s.Conflicts,
 		}
 		var sinks []string

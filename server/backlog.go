@@ -14,6 +14,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/internal/statefile"
@@ -25,7 +26,6 @@ import (
 // hold the only copy of a commit. merge/backlog.go says why, and how it is merged later.
 
 const (
-	alarmUnmerged = "unmerged"
 	// backlogGrace is how long the new active server has to fetch a backlog before that is an alarm.
 	backlogGrace = 5 * time.Second
 )
@@ -128,7 +128,7 @@ func (s *server) deleteRelay() error {
 func (s *server) watchBacklogs(ctx context.Context, backlogs []merge.Backlog) {
 	defer func() {
 		for _, b := range backlogs {
-			s.alarms.Set(alarmUnmerged, b.Front.Channel, nil)
+			s.alarms.Set(alarm.Unmerged, b.Front.Channel, nil)
 		}
 	}()
 	began := time.Now()
@@ -147,7 +147,7 @@ func (s *server) watchBacklogs(ctx context.Context, backlogs []merge.Backlog) {
 				cause = fmt.Errorf("this server's relay holds %.200s, which it fetched while it was active and which the global log lacks; "+
 					"if the channel's node is lost this may be the only copy: run `binweave promote` here, and it is merged", missing)
 			}
-			s.alarms.Set(alarmUnmerged, b.Front.Channel, cause)
+			s.alarms.Set(alarm.Unmerged, b.Front.Channel, cause)
 		}
 	}
 }
@@ -177,6 +177,6 @@ func (s *server) watchUnmergedDir(ctx context.Context) {
 			cause = fmt.Errorf("%s holds what this server fetched while it was active and could not merge, which may be the only copy of commits; "+
 				"see docs/recovery.md, and then move the folder away", dir)
 		}
-		s.alarms.Set(alarmUnmerged, "", cause)
+		s.alarms.Set(alarm.Unmerged, "", cause)
 	}
 }

@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	alarmDisk = "disk"
 	// reserveSize is the room that is given up when the disk is full, so that the log can be reopened and purged.
 	reserveSize = 16 << 20
 	// retryAfter is the pause between two attempts to write, and calmAfter how long one must last to count.
@@ -34,7 +33,7 @@ func isDiskFault(err error) bool {
 func (s *server) mend(ctx context.Context) bool {
 	for ctx.Err() == nil {
 		if s.fault != nil {
-			s.alarms.Set(alarmDisk, "", fmt.Errorf("intake has stopped: %w; readers go on, and it resumes by itself: "+
+			s.alarms.Set(alarm.Disk, "", fmt.Errorf("intake has stopped: %w; readers go on, and it resumes by itself: "+
 				"make room, as with `binweave purge`, or mend the disk", s.fault))
 			s.start()
 			_ = os.Remove(s.reservePath()) // it may be gone
@@ -81,13 +80,10 @@ func (s *server) reserve(size int64) error {
 	return nil
 }
 
-// whyIdle says why a server neither merges nor copies.
-func (s *server) whyIdle() string {
-	alarms := s.alarms.List()
-	for _, name := range []string{alarmDisk, "publishing", alarmNoLeader, "etcd"} {
-		if i := slices.IndexFunc(alarms, func(a alarm.Alarm) bool { return a.Name == name }); i >= 0 {
-			return alarms[i].Message
-		}
+// whyIdle returns the alarm that says why a server neither merges nor copies, or else a stand-in for one.
+func whyIdle(alarms *alarm.Board) alarm.Alarm {
+	if cause, raised := alarms.First(alarm.Disk, alarm.Publishing, alarm.NoLeader, alarm.Etcd); raised {
+		return cause
 	}
-	return "the server is changing its role, or waiting for an election; try again in a moment"
+	return alarm.Alarm{Message: "the server is changing its role, or waiting for an election; try again in a moment", Since: time.Now()}
 }

@@ -9,11 +9,10 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/server/ha/election"
 )
-
-const alarmNoLeader = "no_leader"
 
 // yieldTime is how long a server that has made way for another stays out of elections.
 const yieldTime = 10 * time.Second
@@ -71,7 +70,7 @@ func (s *server) takePart(ctx context.Context) error {
 func (s *server) plan() (source string, stand *election.State) {
 	state, _ := s.member.State()
 	var leaderless error
-	defer func() { s.alarms.Set(alarmNoLeader, "", leaderless) }()
+	defer func() { s.alarms.Set(alarm.NoLeader, "", leaderless) }()
 	switch seat := s.currentSeat(); {
 	case state == nil:
 		return "", nil
@@ -102,7 +101,7 @@ var errYielding = errors.New("a mirror is being promoted")
 func (s *server) serveTerm(role context.Context, term *election.Term) error {
 	defer term.Resign()
 	s.logger.Info("elected the active server")
-	s.alarms.Set(alarmNoLeader, "", nil)
+	s.alarms.Set(alarm.NoLeader, "", nil)
 	quorum := s.source.Lead(term, s.cfg.Etcd.MinMirrors)
 	g, ctx := errgroup.WithContext(role)
 	g.Go(func() error { return term.Keep(ctx) })

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/server/ha/mirror"
@@ -16,7 +17,6 @@ import (
 )
 
 const (
-	alarmSource = "source"
 	// sourceGrace is how long a source may be out of reach before that is an alarm. An election takes less.
 	sourceGrace = time.Second
 )
@@ -40,13 +40,13 @@ func (s *server) follow(ctx context.Context, address string) error {
 	}
 	s.setFollowing(address)
 	defer s.setFollowing("")
-	defer s.alarms.Set(alarmSource, "", nil)
+	defer s.alarms.Set(alarm.Source, "", nil)
 	s.logger.Info("a mirror", zap.String("of", address))
 	s.start()
 	for heard := time.Now(); ; {
 		err := f.Follow(ctx, login, func() bool {
 			heard = time.Now()
-			s.alarms.Set(alarmSource, "", nil)
+			s.alarms.Set(alarm.Source, "", nil)
 			return true
 		})
 		switch {
@@ -59,7 +59,7 @@ func (s *server) follow(ctx context.Context, address string) error {
 				"keep them until that log has their GTIDs, since a node that is lost cannot supply them", err, address)
 		}
 		if time.Since(heard) > sourceGrace {
-			s.alarms.Set(alarmSource, "", fmt.Errorf("cannot copy %s: %w", address, err))
+			s.alarms.Set(alarm.Source, "", fmt.Errorf("cannot copy %s: %w", address, err))
 		}
 		pause.For(ctx, min(50*time.Millisecond+time.Since(heard)/4, time.Second))
 	}

@@ -103,7 +103,7 @@ func (s *server) withIntake(ctx context.Context, request func(context.Context, *
 	case in == nil && following != "":
 		return fmt.Errorf("%w: it is a mirror of %s; run this there, or `binweave promote` here", errNotActive, following)
 	case in == nil:
-		return errors.New(s.whyIdle() + "; see `binweave status`")
+		return errors.New(whyIdle(s.alarms).Message + "; see `binweave status`")
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

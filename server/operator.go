@@ -3,48 +3,17 @@ package server
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/binweave/binweave/binlogserver"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/status"
 )
 
 // operator carries out the statements of a multi-source replica.
 type operator struct{ *server }
 
-func (o operator) Channels() []binlogserver.ChannelStatus {
-	in := o.running()
-	if in == nil {
-		return o.idleChannels()
-	}
-	members := in.channels.list()
-	rows := make([]binlogserver.ChannelStatus, len(members))
-	for i, s := range in.channelStatuses(members) {
-		cfg, fetched := members[i].channel.Config(), members[i].channel.Status()
-		rows[i] = binlogserver.ChannelStatus{
-			Name: s.Name, State: s.State, Detail: s.WaitingFor, Error: s.Error, ErrorTime: s.errorTime,
-			Host: cfg.Host + cfg.BinlogDir, Port: uint16(cfg.Port), User: cfg.User, AutoPosition: cfg.AutoPosition,
-			SSL: cfg.TLS.Mode != config.TLSDisabled && cfg.TLS.Mode != config.TLSPreferred, SSLVerifyServerCert: cfg.TLS.Mode == config.TLSVerifyIdentity,
-			SSLCA: cfg.TLS.CA, SSLCert: cfg.TLS.Cert, SSLKey: cfg.TLS.Key,
-			ServerID: fetched.Node.ServerID, UUID: fetched.Node.UUID, Read: s.Read, Merged: s.Merged,
-			Retrieved: members[i].channel.Taken(), RelayBytes: s.RelayBytes, Lag: time.Duration(s.LagSeconds * float64(time.Second)),
-		}
-	}
-	return rows
-}
-
-func (o operator) idleChannels() (rows []binlogserver.ChannelStatus) {
-	r := o.roster()
-	for i, s := range o.idleStatuses(r) {
-		c := r.channels[i]
-		rows = append(rows, binlogserver.ChannelStatus{
-			Name: s.Name, State: s.State, Detail: s.WaitingFor, Error: s.Error, ErrorTime: s.errorTime,
-			Host: c.Host + c.BinlogDir, Port: uint16(c.Port), User: c.User, AutoPosition: c.AutoPosition, Read: s.Read, Merged: s.Merged,
-		})
-	}
-	return rows
-}
+func (o operator) Channels() []status.Part { return o.channelStatuses(o.running()) }
 
 func (o operator) change(ctx context.Context, do func(*channelSet) error) error {
 	return o.withIntake(ctx, func(_ context.Context, in *intake) error { return do(&in.channels) })

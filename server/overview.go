@@ -11,6 +11,7 @@ import (
 	"github.com/binweave/binweave/internal/console"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/release"
+	"github.com/binweave/binweave/internal/status"
 )
 
 // mirrorSilence is how long a mirror may take between two requests.
@@ -18,42 +19,37 @@ const mirrorSilence = 2 * time.Second
 
 func (w *web) overview(context.Context) console.Overview {
 	s := w.server
-	status := s.status()
-	end, cutOff := binlog.Position{File: status.Global.File, Offset: status.Global.Position}, slices.ContainsFunc(status.Alarms, func(a alarm.Alarm) bool { return a.Name == alarmSource })
+	now := s.status()
+	end := binlog.Position{File: now.Global.File, Offset: now.Global.Position}
+	_, cutOff := s.alarms.First(alarm.Source)
 	o := console.Overview{
-		Program: console.ProgramServer, Version: release.Version(), Name: s.cfg.Advertise, Role: status.Role, Source: status.Source,
-		Ready: s.serving.Load() && status.Role != RoleIdle && !cutOff, Position: end.String(), Parts: []console.Part{}, Alarms: status.Alarms,
+		Program: console.ProgramServer, Version: release.Version(), Name: s.cfg.Advertise, Role: now.Role, Source: now.Source,
+		Ready: s.serving.Load() && now.Role != RoleIdle && !cutOff, Position: end.String(), Parts: now.Channels, Alarms: now.Alarms,
 	}
 	for _, f := range s.log.Files() {
 		if !f.Evicted {
 			o.LogBytes += f.Size
 		}
 	}
-	for _, h := range status.Handoffs {
+	for _, h := range now.Handoffs {
 		if h.Error != "" {
-			o.Alarms = append(o.Alarms, alarm.Alarm{Name: "handoff", Subject: h.String(), Message: fmt.Sprintf("its move to %s is unfinished: %s", h.To, h.Error), Since: h.Began})
+			o.Alarms = append(o.Alarms, alarm.Alarm{Name: alarm.Handoff, Subject: h.String(), Message: fmt.Sprintf("its move to %s is unfinished: %s", h.To, h.Error), Since: h.Began})
 		}
 	}
-	for _, c := range status.Channels {
-		o.Parts = append(o.Parts, console.Part{
-			Kind: console.KindChannel, Name: c.Name, State: c.State, From: c.Source, Position: c.Merged.String(), LagSeconds: c.LagSeconds, Error: c.Error,
-			WaitingFor: c.WaitingFor, HaltedAt: c.HaltedAt, Transactions: c.Transactions, Violations: c.Violations, RelayBytes: c.RelayBytes,
-		})
-	}
-	for _, m := range status.Mirrors {
+	for _, m := range now.Mirrors {
 		at := binlog.Position{File: m.File, Offset: m.Position}
-		mirror := console.Part{Kind: console.KindMirror, Name: m.Address, State: StateStreaming, To: m.Address, Position: at.String(), LagSeconds: seconds(w.ends.since(at))}
+		mirror := status.Part{Kind: status.KindMirror, Name: m.Address, State: status.Streaming, To: m.Address, Position: at.String(), LagSeconds: status.Seconds(w.ends.since(at))}
 		if m.SilentSeconds > mirrorSilence.Seconds() {
-			mirror.State, mirror.Error = StateConnecting, fmt.Sprintf("it has been silent for %.0f seconds", m.SilentSeconds)
+			mirror.State, mirror.Error = status.Connecting, fmt.Sprintf("it has been silent for %.0f seconds", m.SilentSeconds)
 		}
 		o.Parts = append(o.Parts, mirror)
 	}
 	w.ends.note(end)
 	if s.serving.Load() {
 		for _, d := range s.front.Dumps() {
-			reader := console.Part{Kind: console.KindReplica, Name: d.User, State: StateStreaming, To: d.Address, Position: d.File, LagSeconds: seconds(d.Behind)}
+			reader := status.Part{Kind: status.KindReplica, Name: d.User, State: status.Streaming, To: d.Address, Position: d.File, LagSeconds: status.Seconds(d.Behind)}
 			if d.Flow != "" {
-				reader.Kind, reader.Name = console.KindFlowReader, d.Flow
+				reader.Kind, reader.Name = status.KindFlowReader, d.Flow
 			}
 			o.Parts = append(o.Parts, reader)
 		}

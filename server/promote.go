@@ -58,7 +58,7 @@ func (s *server) promote(ctx context.Context, force bool) (Promotion, error) {
 	}
 	for began := time.Now(); s.running() == nil; {
 		if !pause.For(ctx, 10*time.Millisecond) || time.Since(began) > 2*sourcePatience {
-			return p, errors.New("this server is promoted, and does not merge yet: " + s.whyIdle())
+			return p, errors.New("this server is promoted, and does not merge yet: " + whyIdle(s.alarms).Message)
 		}
 	}
 	p.Global = s.globalStatus()

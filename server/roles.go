@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/server/ha/election"
 	"github.com/binweave/binweave/storage"
 )
@@ -75,7 +76,7 @@ func (s *server) runRoles(ctx context.Context) error {
 // since readers can go on, unless the server has yet to start.
 func (s *server) play(ctx context.Context) error {
 	for s.mend(ctx) {
-		calm := time.AfterFunc(calmAfter, func() { s.alarms.Set(alarmDisk, "", nil) })
+		calm := time.AfterFunc(calmAfter, func() { s.alarms.Set(alarm.Disk, "", nil) })
 		var err error
 		if s.member != nil {
 			s.start()
@@ -107,8 +108,8 @@ func (s *server) play(ctx context.Context) error {
 }
 
 func (s *server) awaitPromotion(ctx context.Context) {
-	s.alarms.Set(alarmNoLeader, "", errors.New("this server's log is a copy, and its configuration names no source; give it mirror or etcd, or run `binweave promote`"))
-	defer s.alarms.Set(alarmNoLeader, "", nil)
+	s.alarms.Set(alarm.NoLeader, "", errors.New("this server's log is a copy, and its configuration names no source; give it mirror or etcd, or run `binweave promote`"))
+	defer s.alarms.Set(alarm.NoLeader, "", nil)
 	s.start()
 	<-ctx.Done()
 }

@@ -3,22 +3,16 @@ package server
 import (
 	"fmt"
 	"runtime"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/binweave/binweave/internal/alarm"
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/status"
+	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/server/cluster/handoff"
 	"github.com/binweave/binweave/server/ha/mirror"
-)
-
-// The states of a channel.
-const (
-	StateConnecting = "connecting"
-	StateStreaming  = "streaming"
-	StateWaiting    = "waiting"
-	StateStopped    = "stopped"
-	StateHalted     = "halted"
 )
 
 // The roles of a server. One that is idle neither merges nor copies, and its alarms say why.
@@ -32,9 +26,9 @@ const (
 type Status struct {
 	Role string `json:"role"`
 	// Source is the server that a mirror copies.
-	Source   string          `json:"source"`
-	Global   GlobalStatus    `json:"global"`
-	Channels []ChannelStatus `json:"channels"`
+	Source   string        `json:"source"`
+	Global   GlobalStatus  `json:"global"`
+	Channels []status.Part `json:"channels"`
 	// Handoffs lists those that have begun and not ended.
 	Handoffs []handoff.Unfinished `json:"handoffs"`
 	Mirrors  []mirror.Status      `json:"mirrors"`
@@ -54,104 +48,90 @@ type GlobalStatus struct {
 	GTIDSet  *binlog.GTIDSet `json:"gtid_set"`
 }
 
-// ChannelStatus is how a channel is doing.
-type ChannelStatus struct {
-	Name  string `json:"name"`
-	State string `json:"state"`
-	// Error is why it has halted or cannot connect.
-	Error string `json:"error"`
-	// LagSeconds is the age of its oldest unmerged transaction or, without a
-	// link to its node, the time since that was last heard.
-	LagSeconds float64 `json:"lag_seconds"`
-	WaitingFor string  `json:"waiting_for"`
-	// Source is the node's address or folder.
-	Source string `json:"source"`
-	// Read and Merged are positions in the node's binlog.
-	Read       binlog.Position `json:"read"`
-	Merged     binlog.Position `json:"merged"`
-	RelayBytes int64           `json:"relay_bytes"`
-	// These count what was merged since the server started.
-	Transactions int64 `json:"transactions"`
-	Violations   int64 `json:"violations"`
-	// HaltedAt is the GTID of the violation that has halted it.
-	HaltedAt string `json:"halted_at,omitempty"`
-
-	errorTime time.Time
-}
-
 func (s *server) globalStatus() GlobalStatus {
 	end, executed := s.log.Head()
 	return GlobalStatus{end.File, end.Offset, executed}
 }
 
 func (s *server) status() Status {
+	in := s.running()
 	out := Status{
-		Role: RoleIdle, Source: s.followed(), Global: s.globalStatus(),
+		Role: RoleIdle, Source: s.followed(), Global: s.globalStatus(), Channels: s.channelStatuses(in),
 		Handoffs: []handoff.Unfinished{}, Mirrors: s.source.Mirrors(), Alarms: s.alarms.List(), Process: Process{runtime.NumGoroutine()},
 	}
-	if in := s.running(); in != nil {
-		out.Role, out.Channels, out.Handoffs = RoleActive, in.channelStatuses(in.channels.list()), in.mover.Unfinished()
-		return out
-	}
-	out.Channels = s.idleStatuses(s.roster())
-	if out.Source != "" {
+	if in != nil {
+		out.Role, out.Handoffs = RoleActive, in.mover.Unfinished()
+	} else if out.Source != "" {
 		out.Role = RoleMirror
 	}
 	return out
 }
 
-// idleStatuses is the channels of a server that does not merge. A mirror has none of its own.
-func (s *server) idleStatuses(r *roster) []ChannelStatus {
-	all := []ChannelStatus{}
+// channelStatuses takes nil for a server that does not merge. A mirror has no channels of its own.
+func (s *server) channelStatuses(in *intake) []status.Part {
+	if in != nil {
+		return in.channelStatuses()
+	}
+	all := []status.Part{}
 	if s.followed() != "" {
 		return all
 	}
-	for _, c := range r.channels {
-		status := ChannelStatus{Name: c.Name, State: StateWaiting, Source: c.Source(), Read: c.merged, Merged: c.merged, errorTime: time.Now()}
-		status.Error = s.whyIdle()
+	cause := whyIdle(s.alarms)
+	for _, c := range s.roster().channels {
+		part := describeChannel(c.Channel, c.merged, c.merged)
+		part.State, part.Error, part.ErrorTime, part.LagSeconds = status.Waiting, cause.Message, cause.Since, status.Seconds(time.Since(cause.Since))
 		if c.stopped {
-			status.State = StateStopped
+			part.State = status.Stopped
 		}
-		for _, a := range s.alarms.List() {
-			if a.Message == status.Error {
-				status.LagSeconds, status.errorTime = seconds(time.Since(a.Since)), a.Since
-			}
-		}
-		all = append(all, status)
+		all = append(all, part)
 	}
 	return all
 }
 
-func seconds(d time.Duration) float64 { return float64(max(d, 0).Milliseconds()) / 1000 }
+func describeChannel(c config.Channel, read, merged binlog.Position) status.Part {
+	return status.Part{
+		Kind: status.KindChannel, Name: c.Name, From: c.Source(), Position: merged.String(), Read: read, Merged: merged,
+		Node: status.Node{Host: c.Host + c.BinlogDir, Port: uint16(c.Port), User: c.User, AutoPosition: c.AutoPosition, TLS: c.TLS},
+	}
+}
 
-func (in *intake) channelStatuses(members []member) []ChannelStatus {
-	all, awaited, states := make([]ChannelStatus, len(members)), make([]string, len(members)), map[string]string{}
+func (in *intake) channelStatuses() []status.Part {
+	members := in.channels.list()
+	all, merged := make([]status.Part, len(members)), make([]merge.Status, len(members))
 	for i, m := range members {
-		all[i], awaited[i] = in.channelStatus(m)
-		states[m.cfg.Name] = all[i].State
+		merged[i] = in.merger.Status(m.cfg.Name)
+		all[i] = m.status(merged[i])
 	}
-	for i, name := range awaited {
-		if state, ok := states[name]; ok {
-			all[i].WaitingFor += fmt.Sprintf(" from channel %s, which is %s", name, state)
-		} else if name != "" {
-			all[i].WaitingFor += fmt.Sprintf(" from channel %s, which was removed", name)
-		} else if strings.Contains(all[i].WaitingFor, "waits for unlock") {
-			for _, other := range all {
-				if other.State != StateStreaming && other.State != StateWaiting {
-					all[i].WaitingFor += fmt.Sprintf("; channel %s, which is %s, may have it", other.Name, other.State)
-				}
-			}
+	for i := range all {
+		if all[i].State == status.Waiting {
+			all[i].WaitingFor += explainWait(merged[i], all)
 		}
 	}
 	return all
 }
 
-func (in *intake) channelStatus(m member) (_ ChannelStatus, awaited string) {
-	fetched, merged := m.channel.Status(), in.merger.Status(m.cfg.Name)
-	out := ChannelStatus{
-		Name: m.cfg.Name, State: StateStreaming, Source: m.channel.Config().Source(), Read: fetched.Position, Merged: merged.Position,
-		RelayBytes: m.input.Queue.Size(), Transactions: merged.Transactions, Violations: merged.Violations, errorTime: m.since,
+// explainWait names the channels that may have what the merger waits for.
+func explainWait(merged merge.Status, channels []status.Part) (text string) {
+	if merged.Awaited != "" {
+		if i := slices.IndexFunc(channels, func(c status.Part) bool { return c.Name == merged.Awaited }); i >= 0 {
+			return fmt.Sprintf(" from channel %s, which is %s", merged.Awaited, channels[i].State)
+		}
+		return fmt.Sprintf(" from channel %s, which was removed", merged.Awaited)
 	}
+	for _, c := range channels {
+		if merged.AwaitsUnlock && c.State != status.Streaming && c.State != status.Waiting {
+			text += fmt.Sprintf("; channel %s, which is %s, may have it", c.Name, c.State)
+		}
+	}
+	return text
+}
+
+func (m member) status(merged merge.Status) status.Part {
+	fetched := m.channel.Status()
+	out := describeChannel(m.channel.Config(), fetched.Position, merged.Position)
+	out.State, out.ErrorTime, out.RelayBytes = status.Streaming, m.since, m.input.Queue.Size()
+	out.Transactions, out.Violations = merged.Transactions, merged.Violations
+	out.Node.ServerID, out.Node.UUID, out.Node.Retrieved = fetched.Node.ServerID, fetched.Node.UUID, m.channel.Taken()
 	if fetched.Err != nil && !m.stopped {
 		out.Error = fetched.Err.Error()
 	}
@@ -159,19 +139,19 @@ func (in *intake) channelStatus(m member) (_ ChannelStatus, awaited string) {
 		out.Error = m.halt.Error()
 	}
 	if merged.Halt != nil {
-		out.Error, out.HaltedAt, out.errorTime = merged.Halt.WithRemedy(), merged.Halt.GTID.String(), merged.Halt.Time
+		out.Error, out.HaltedAt, out.ErrorTime = merged.Halt.WithRemedy(), merged.Halt.GTID.String(), merged.Halt.Time
 	}
 	switch {
 	case m.stopped:
-		out.State = StateStopped
+		out.State = status.Stopped
 	case m.halt != nil || merged.Halt != nil:
-		out.State = StateHalted
+		out.State = status.Halted
 	case merged.WaitingFor != "":
-		out.State, out.WaitingFor, awaited = StateWaiting, merged.WaitingFor, merged.Awaited
+		out.State, out.WaitingFor = status.Waiting, merged.WaitingFor
 	case fetched.WaitingFor != "":
-		out.State, out.WaitingFor = StateWaiting, fetched.WaitingFor
+		out.State, out.WaitingFor = status.Waiting, fetched.WaitingFor
 	case !fetched.Connected:
-		out.State = StateConnecting
+		out.State = status.Connecting
 	}
 
 	var lag time.Duration
@@ -185,6 +165,6 @@ func (in *intake) channelStatus(m member) (_ ChannelStatus, awaited string) {
 	case !fetched.CaughtUp:
 		lag = fetched.Delay
 	}
-	out.LagSeconds = seconds(lag)
-	return out, awaited
+	out.LagSeconds = status.Seconds(lag)
+	return out
 }

@@ -11,16 +11,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/status"
 	"github.com/binweave/binweave/server"
 	"github.com/binweave/binweave/server/ha/mirror"
 )
 
-var channelColumns = columns[server.ChannelStatus]{
+var channelColumns = columns[status.Part]{
 	table.Row{"channel", "state", "source", "lag", "read", "merged", "relay"},
-	func(c server.ChannelStatus) table.Row {
+	func(c status.Part) table.Row {
 		lag := time.Duration(c.LagSeconds * float64(time.Second)).Round(100 * time.Millisecond)
 		return table.Row{
-			c.Name, c.State, c.Source, lag,
+			c.Name, c.State, c.From, lag,
 			formatPosition(c.Read.File, c.Read.Offset), formatPosition(c.Merged.File, c.Merged.Offset), formatSize(c.RelayBytes),
 		}
 	},
@@ -66,7 +67,7 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 // printChannels leaves out their errors unless they are their own, and not the server's.
-func printChannels(channels []server.ChannelStatus, own bool) error {
+func printChannels(channels []status.Part, own bool) error {
 	err := channelColumns.print(channels)
 	for _, c := range channels {
 		if c.WaitingFor != "" {

@@ -14,6 +14,22 @@ import (
 	"go.uber.org/zap"
 )
 
+// The names of a server's own alarms. Package channel has those about one channel.
+const (
+	Disk          = "disk"
+	Unmerged      = "unmerged"
+	Handoff       = "handoff"
+	Source        = "source"
+	Etcd          = "etcd"
+	NoLeader      = "no_leader"
+	NoMirror      = "no_mirror"
+	Publishing    = "publishing"
+	Retention     = "retention"
+	RetentionHeld = "retention_held"
+	Archive       = "archive"
+	ArchiveLost   = "archive_lost"
+)
+
 // Alarm is one condition.
 type Alarm struct {
 	// Name is its kind, and Subject the channel or mirror that it is about, if any.
@@ -57,6 +73,18 @@ func (b *Board) Set(name, subject string, cause error) {
 	}
 	a.Message = cause.Error()
 	b.raised[key] = a
+}
+
+// First returns a raised alarm of the first of the names that has one, and that is about no subject.
+func (b *Board) First(names ...string) (Alarm, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, name := range names {
+		if a, raised := b.raised[[2]string{name, ""}]; raised {
+			return a, true
+		}
+	}
+	return Alarm{}, false
 }
 
 // List returns the alarms, by name and subject. It is never nil.

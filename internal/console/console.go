@@ -76,15 +76,7 @@ func New(opts Options) *Console {
 	c.routes.HandleFunc("POST /api/session", c.door.logIn)
 	c.routes.HandleFunc("DELETE /api/session", c.door.logOut)
 	c.Handle("GET /api/session", func(r *Request) (any, error) { return r.Account, nil })
-	c.Handle("GET /api/overview", func(r *Request) (any, error) {
-		o := c.history.rated(opts.Look(r.Context()))
-		for i, p := range o.Parts {
-			if p.Kind == KindFlow {
-				o.Parts[i].Error = r.Confide(p.Error)
-			}
-		}
-		return o, nil
-	})
+	c.Handle("GET /api/overview", c.overview)
 	c.Handle("GET /api/history", func(r *Request) (any, error) {
 		after, err := time.Parse(time.RFC3339, cmp.Or(r.URL.Query().Get("after"), time.Time{}.Format(time.RFC3339)))
 		return c.history.after(after), Invalid(err)

@@ -8,18 +8,20 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/binweave/binweave/internal/status"
 )
 
 // states lists those of each kind of part, so that each has a series even while it is 0.
 var states = map[string][]string{
-	KindChannel: {"connecting", "streaming", "waiting", "stopped", "halted"},
-	KindFlow:    {"connecting", "copying", "streaming", "paused", "stopped", "halted"},
+	status.KindChannel: {status.Connecting, status.Streaming, status.Waiting, status.Stopped, status.Halted},
+	status.KindFlow:    {"connecting", "copying", "streaming", "paused", "stopped", "halted"},
 }
 
-func metrics(look func(context.Context) Overview) http.Handler {
+func metrics(overview func(context.Context) Overview) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		registry := prometheus.NewRegistry()
-		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(look(r.Context())))
+		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collector(overview(r.Context())))
 		// A compressor would take a megabyte for each client, and these need no account.
 		promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true}).ServeHTTP(w, r)
 	})
@@ -56,7 +58,7 @@ func (o collector) Collect(out chan<- prometheus.Metric) {
 	}
 	readers, furthest := 0, 0.0
 	for _, p := range o.Parts {
-		if !p.counts() {
+		if !hasCounters(p) {
 			readers, furthest = readers+1, max(furthest, p.LagSeconds)
 			continue
 		}
@@ -66,7 +68,7 @@ func (o collector) Collect(out chan<- prometheus.Metric) {
 		}
 		own("lag_seconds", "The age of the oldest transaction that waits.", p.LagSeconds)
 		own("transactions_total", "Transactions merged or applied.", float64(p.Transactions))
-		if p.Kind == KindChannel {
+		if p.Kind == status.KindChannel {
 			own("violations_total", "Violations of ownership merged.", float64(p.Violations))
 			own("relay_bytes", "What is fetched and not merged.", float64(p.RelayBytes))
 		} else {

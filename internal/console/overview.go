@@ -2,28 +2,20 @@ package console
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/internal/status"
 )
 
 // Values of Overview.Program.
 const (
 	ProgramServer = "server"
 	ProgramMoray  = "moray"
-)
-
-// Values of Part.Kind.
-const (
-	KindChannel = "channel"
-	KindFlow    = "flow"
-	// These read a server's log. A KindFlowReader is a flow as that server sees it.
-	KindReplica    = "replica"
-	KindFlowReader = "flow_reader"
-	KindMirror     = "mirror"
 )
 
 // Overview is how a program is doing.
@@ -40,35 +32,46 @@ type Overview struct {
 	// Position and LogBytes are those of the global log.
 	Position string        `json:"position,omitempty"`
 	LogBytes int64         `json:"log_bytes,omitempty"`
-	Parts    []Part        `json:"parts"`
+	Parts    []status.Part `json:"-"`
 	Alarms   []alarm.Alarm `json:"alarms"`
 }
 
-// Part is a channel, a flow, or a reader of the global log.
-type Part struct {
-	Kind  string `json:"kind"`
-	Name  string `json:"name"`
-	State string `json:"state"`
-	// From and To are what it reads and writes, as far as they are known. Worker holds a flow.
-	From       string  `json:"from,omitempty"`
-	To         string  `json:"to,omitempty"`
-	Worker     string  `json:"worker,omitempty"`
-	Position   string  `json:"position"`
-	LagSeconds float64 `json:"lag_seconds"`
-	Error      string  `json:"error,omitempty"`
-	WaitingFor string  `json:"waiting_for,omitempty"`
-	// HaltedAt is the transaction that an operator may accept or skip.
-	HaltedAt string `json:"halted_at,omitempty"`
-	// These count since the process took the part on. Rate is of transactions, per second.
-	Transactions int64   `json:"transactions"`
-	Rate         float64 `json:"rate"`
-	Rows         int64   `json:"rows,omitempty"`
-	Conflicts    int64   `json:"conflicts,omitempty"`
-	Violations   int64   `json:"violations,omitempty"`
-	RelayBytes   int64   `json:"relay_bytes,omitempty"`
+// hasCounters tells channels and flows from the readers of a log.
+func hasCounters(p status.Part) bool {
+	return p.Kind == status.KindChannel || p.Kind == status.KindFlow
 }
 
-func (p Part) counts() bool { return p.Kind == KindChannel || p.Kind == KindFlow }
+// partJSON returns a part as GET /api/overview shows it. rate is of transactions, per second.
+func partJSON(p status.Part, rate float64) map[string]any {
+	fields := map[string]any{
+		"from": p.From, "to": p.To, "worker": p.Worker, "error": p.Error, "waiting_for": p.WaitingFor, "halted_at": p.HaltedAt,
+		"rows": p.Rows, "conflicts": p.Conflicts, "violations": p.Violations, "relay_bytes": p.RelayBytes,
+	}
+	maps.DeleteFunc(fields, func(_ string, value any) bool { return value == "" || value == int64(0) })
+	maps.Copy(fields, map[string]any{
+		"kind": p.Kind, "name": p.Name, "state": p.State, "position": p.Position, "lag_seconds": p.LagSeconds, "transactions": p.Transactions, "rate": rate,
+	})
+	return fields
+}
+
+// overview answers GET /api/overview.
+func (c *Console) overview(r *Request) (any, error) {
+	o, rates, parts := c.opts.Look(r.Context()), c.history.latest().Parts, []map[string]any{}
+	for _, p := range o.Parts {
+		rate := 0.0
+		if hasCounters(p) {
+			rate = rates[p.Name][0]
+		}
+		if p.Kind == status.KindFlow {
+			p.Error = r.Confide(p.Error)
+		}
+		parts = append(parts, partJSON(p, rate))
+	}
+	return struct {
+		Overview
+		Parts []map[string]any `json:"parts"`
+	}{o, parts}, nil
+}
 
 const sampleEvery, historyLength = 2 * time.Second, 15 * time.Minute
 
@@ -80,25 +83,23 @@ type sample struct {
 	counts map[string]int64
 }
 
-// history is the recent samples, oldest first.
+// history is the recent samples, oldest first. One goroutine adds to it.
 type history struct {
 	mu      sync.Mutex
 	samples []sample
 }
 
 // record returns when ctx ends.
-func (h *history) record(ctx context.Context, look func(context.Context) Overview) {
+func (h *history) record(ctx context.Context, overview func(context.Context) Overview) {
 	for going := true; going; going = pause.For(ctx, sampleEvery) {
-		h.add(look(ctx), time.Now())
+		h.add(overview(ctx), time.Now())
 	}
 }
 
 func (h *history) add(o Overview, now time.Time) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	next, last := sample{now, map[string][2]float64{}, map[string]int64{}}, h.last()
+	next, last := sample{now, map[string][2]float64{}, map[string]int64{}}, h.latest()
 	for _, p := range o.Parts {
-		if !p.counts() {
+		if !hasCounters(p) {
 			continue
 		}
 		rate := 0.0
@@ -107,10 +108,14 @@ func (h *history) add(o Overview, now time.Time) {
 		}
 		next.Parts[p.Name], next.counts[p.Name] = [2]float64{rate, p.LagSeconds}, p.Transactions
 	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	h.samples = append(h.samples[max(len(h.samples)+1-int(historyLength/sampleEvery), 0):], next)
 }
 
-func (h *history) last() sample {
+func (h *history) latest() sample {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	if len(h.samples) == 0 {
 		return sample{}
 	}
@@ -121,16 +126,4 @@ func (h *history) after(t time.Time) []sample {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.DeleteFunc(append([]sample{}, h.samples...), func(s sample) bool { return !s.Time.After(t) })
-}
-
-// rated gives the parts their latest rates.
-func (h *history) rated(o Overview) Overview {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for i, p := range o.Parts {
-		if p.counts() {
-			o.Parts[i].Rate = h.last().Parts[p.Name][0]
-		}
-	}
-	return o
 }

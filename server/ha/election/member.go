@@ -97,10 +97,10 @@ func (m *Member) Run(ctx context.Context) {
 		failures++
 		if err == nil {
 			failures = 0
-			m.alarms.Set("etcd", "", nil)
+			m.alarms.Set(alarm.Etcd, "", nil)
 			watch()
 		} else if failures > 1 && ctx.Err() == nil {
-			m.alarms.Set("etcd", "", fmt.Errorf("%w; until it answers, nobody is elected and nothing is handed off: check etcd, and its keys in the configuration", err))
+			m.alarms.Set(alarm.Etcd, "", fmt.Errorf("%w; until it answers, nobody is elected and nothing is handed off: check etcd, and its keys in the configuration", err))
 		}
 		if failures%4 == 3 {
 			m.Close() // after a restart of etcd, a client may keep offering its old token

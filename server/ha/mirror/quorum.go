@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/binweave/binweave/internal/alarm"
 )
 
 // patience is how long a commit waits for a mirror before that is unlisted.
@@ -83,10 +85,10 @@ func (q *Quorum) Confirm(ctx context.Context, commit int64) error {
 	var overdue <-chan time.Time
 	for late := false; ; {
 		if confirmed, lack := q.tally(commit, late); confirmed {
-			q.source.alarms.Set("publishing", "", nil)
+			q.source.alarms.Set(alarm.Publishing, "", nil)
 			return nil
 		} else if late {
-			q.source.alarms.Set("publishing", "", lack)
+			q.source.alarms.Set(alarm.Publishing, "", lack)
 		}
 		late = false
 		if overdue == nil {
@@ -97,7 +99,7 @@ func (q *Quorum) Confirm(ctx context.Context, commit int64) error {
 		case <-overdue:
 			late, overdue = true, nil
 		case <-ctx.Done():
-			q.source.alarms.Set("publishing", "", nil)
+			q.source.alarms.Set(alarm.Publishing, "", nil)
 			return context.Cause(ctx)
 		}
 	}
@@ -136,7 +138,7 @@ var errAlone = errors.New("no mirror is in sync, so what is served lies on this 
 // Run keeps the register up to date, and ends the term with ctx.
 func (q *Quorum) Run(ctx context.Context) {
 	source := q.source
-	defer source.alarms.Set("no_mirror", "", nil)
+	defer source.alarms.Set(alarm.NoMirror, "", nil)
 	defer source.update(func() { source.quorum = nil })
 	for stale := false; ; {
 		wait := patience
@@ -151,7 +153,7 @@ func (q *Quorum) Run(ctx context.Context) {
 			if !slices.ContainsFunc(source.Mirrors(), func(m Status) bool { return m.InSync && m.SilentSeconds < patience.Seconds() }) {
 				alone = errAlone
 			}
-			source.alarms.Set("no_mirror", "", alone)
+			source.alarms.Set(alarm.NoMirror, "", alone)
 		case <-ctx.Done():
 			return
 		}

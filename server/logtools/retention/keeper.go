@@ -21,10 +21,6 @@ import (
 )
 
 const (
-	alarmArchive   = "archive"
-	alarmLost      = "archive_lost"
-	alarmRetention = "retention"
-	alarmHeld      = "retention_held"
 
 	// tick is the pause between two looks at the log, and probeEvery that between two at an idle store.
 	tick       = 500 * time.Millisecond
@@ -62,7 +58,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		k.readers[unknown] = sighting{files[0].Name, time.Now()}
 	}
 	for err := k.trim(time.Now()); ctx.Err() == nil; err = k.trim(time.Now()) {
-		k.Alarms.Set(alarmRetention, "", err)
+		k.Alarms.Set(alarm.Retention, "", err)
 		pause.For(ctx, tick)
 	}
 }
@@ -83,7 +79,7 @@ func (k *Keeper) runUploads(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		k.Alarms.Set(alarmArchive, "", err)
+		k.Alarms.Set(alarm.Archive, "", err)
 		if err == nil {
 			worked = time.Now()
 		}
@@ -102,7 +98,7 @@ func (k *Keeper) checkEvicted() {
 			missing = fmt.Errorf("%w; check archive.bucket and its lifecycle rule, and put the object back or purge past it", err)
 		}
 	}
-	k.Alarms.Set(alarmLost, "", missing)
+	k.Alarms.Set(alarm.ArchiveLost, "", missing)
 }
 
 // uploadNext archives the oldest closed file that is not, and reports whether it did.
@@ -155,7 +151,7 @@ func (k *Keeper) trim(now time.Time) error {
 		held = fmt.Errorf("%d files are kept past their limit for %s, which needs %s; let it catch up or end it, or they go once the grace is used up",
 			do.held, who, files[needed].Name)
 	}
-	k.Alarms.Set(alarmHeld, "", held)
+	k.Alarms.Set(alarm.RetentionHeld, "", held)
 
 	if do.purge > 0 {
 		before := files[do.purge].Name
