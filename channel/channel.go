@@ -125,7 +125,7 @@ type source interface {
 // link is one conversation. It carries at most one stream of events.
 type link interface {
 	stream(ctx context.Context, req request) (events, error)
-	close()
+	Close()
 }
 
 // request says which part of a binlog to send.
@@ -303,7 +303,7 @@ func (c *Channel) read(ctx context.Context, chosen *host) error {
 	if err != nil {
 		return err
 	}
-	defer link.close()
+	defer link.Close()
 	if chosen != nil && chosen.UUID != n.UUID {
 		return errors.New("another server has just taken the address " + n.Address)
 	}
@@ -311,7 +311,7 @@ func (c *Channel) read(ctx context.Context, chosen *host) error {
 		return err
 	}
 	if dump, ok := link.(*dumpLink); ok && c.opts.RefuseFilters {
-		if err := dump.refuseFilters(n); err != nil {
+		if err := dump.refuseFilters(); err != nil {
 			return err
 		}
 	}

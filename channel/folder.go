@@ -54,7 +54,7 @@ func (f *folder) connect(ctx context.Context) (link, *node, error) {
 	}
 	n, err := f.identify(ctx, l)
 	if err != nil {
-		l.close()
+		l.Close()
 		return nil, nil, err
 	}
 	return l, n, nil
@@ -172,7 +172,7 @@ func changesData(e binlog.Event, step binlog.Step) bool {
 }
 
 func (l *folderLink) stream(ctx context.Context, req request) (events, error) {
-	l.close()
+	l.Close()
 	if req.from.File == "" {
 		req.from.File = l.names[0]
 	} else if !slices.Contains(l.names, req.from.File) {
@@ -182,7 +182,7 @@ func (l *folderLink) stream(ctx context.Context, req request) (events, error) {
 	return l.tail, l.tail.open(req.from)
 }
 
-func (l *folderLink) close() {
+func (l *folderLink) Close() {
 	if l.tail != nil {
 		l.tail.close()
 	}

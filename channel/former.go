@@ -61,7 +61,7 @@ func (c *Channel) holds(ctx context.Context, w record.Witness) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	defer l.close()
+	defer l.Close()
 	seeker := &witnessSeeker{want: w}
 	err = (&reader{visitor: seeker}).run(ctx, l, request{from: askable(w.Start)})
 	// In another node's binlog, the position may lie anywhere or nowhere.

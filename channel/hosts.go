@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -28,7 +27,7 @@ type host struct {
 	// follows is set if it replicates from another host of the channel.
 	follows bool
 	// faults are those of its replication from other servers.
-	faults []ApplierFault
+	faults []conn.ApplierFault
 }
 
 // The ranks of a host.
@@ -86,37 +85,28 @@ func (h *host) look(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer l.quit()
-	status, replicas, words := "SHOW REPLICA STATUS", "SHOW REPLICAS", strings.NewReplacer()
-	if n.version < 80022 {
-		status, replicas, words = "SHOW SLAVE STATUS", "SHOW SLAVE HOSTS", strings.NewReplacer("Source", "Master", "Replica", "Slave")
-	}
-	// Only an account with REPLICATION CLIENT may ask the first.
-	rows, err := l.rows(status)
+	defer l.Close()
+	// Only an account with REPLICATION CLIENT may ask for the status.
+	rows, err := l.ReplicaStatus()
 	if err == nil {
 		h.sources = []binlog.UUID{}
-	} else if conn.ErrorCode(err) == 0 {
+	} else if l.Broken {
 		return err
 	}
-	variables, err := l.variables(ShowApplierVariables)
-	if err != nil {
+	if h.faults, err = l.ApplierFaults(rows...); err != nil {
 		return err
 	}
-	h.faults = ApplierFaults(variables, nil)
 	for _, row := range rows {
-		if faults := ApplierFaults(variables, row); len(faults) > len(h.faults) {
-			h.faults = faults
-		}
-		running := row[words.Replace("Replica_IO_Running")] != "No" || row[words.Replace("Replica_SQL_Running")] != "No"
-		if uuid, err := binlog.ParseUUID(row[words.Replace("Source_UUID")]); err == nil && running {
+		running := row["Replica_IO_Running"] != "No" || row["Replica_SQL_Running"] != "No"
+		if uuid, err := binlog.ParseUUID(row["Source_UUID"]); err == nil && running {
 			h.sources = append(h.sources, uuid)
 		}
 	}
-	if rows, err = l.rows(replicas); err != nil && conn.ErrorCode(err) == 0 {
+	if rows, err = l.Replicas(); l.Broken {
 		return err
 	}
 	for _, row := range rows {
-		if uuid, err := binlog.ParseUUID(row[words.Replace("Replica_UUID")]); err == nil {
+		if uuid, err := binlog.ParseUUID(row["Replica_UUID"]); err == nil {
 			h.replicas = append(h.replicas, uuid)
 		}
 	}

@@ -37,7 +37,7 @@ func CheckMerged(ctx context.Context, cfg config.Channel, cursor *record.Cursor,
 	if err != nil {
 		return err
 	}
-	defer l.close()
+	defer l.Close()
 
 	req := request{from: askable(cursor.Position)}
 	if n.gtids && cursor.LastRead.GTID.Number != 0 {

@@ -25,7 +25,7 @@ func (c *Channel) recognise(ctx context.Context, w record.Witness) error {
 	if err != nil {
 		return err
 	}
-	defer l.close()
+	defer l.Close()
 	if n.purged.Contains(w.GTID) || w.Original == 0 && w.Host != n.UUID {
 		return nil
 	}
@@ -77,7 +77,7 @@ func (c *Channel) refuseStray(ctx context.Context, h *host) error {
 	if err != nil {
 		return err
 	}
-	defer l.close()
+	defer l.Close()
 	asked.Add(last)
 	first := &firstSeeker{}
 	if err := (&reader{visitor: first}).run(ctx, l, request{have: n.executed.Minus(asked)}); !errors.Is(err, errFound) {

@@ -16,7 +16,7 @@ func PreparedXIDs(ctx context.Context, cfg config.Channel, gtids *binlog.GTIDSet
 	if err != nil {
 		return nil, nil, err
 	}
-	defer l.close()
+	defer l.Close()
 	wanted := gtids.Minus(n.purged)
 	purged = gtids.Minus(wanted)
 	if wanted.IsEmpty() {

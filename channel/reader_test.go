@@ -30,7 +30,7 @@ func (o *offsets) end(offset int64, _ uint64, _ binlog.Step) error {
 // canned is a link that sends these events, whatever it is asked.
 type canned []byte
 
-func (canned) close() {}
+func (canned) Close() {}
 func (c canned) stream(context.Context, request) (events, error) {
 	return binlog.NewScanner(bytes.NewReader(c), 1<<10), nil
 }

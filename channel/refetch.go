@@ -42,7 +42,7 @@ func (c *Channel) checkNodeHas(ctx context.Context, queued *binlog.GTIDSet, anon
 	if err != nil {
 		return err
 	}
-	defer l.close()
+	defer l.Close()
 	if n.executed != nil && !anonymous {
 		if missing := queued.Minus(n.executed.Minus(n.purged)); !missing.IsEmpty() {
 			return fmt.Errorf("the node's binlog lacks %.200s", missing)

@@ -192,7 +192,7 @@ func (c *Channel) readHeader(ctx context.Context, name string) (*headerSeeker, e
 	if err != nil {
 		return nil, err
 	}
-	defer l.close()
+	defer l.Close()
 	seeker := &headerSeeker{before: &binlog.GTIDSet{}, purged: n.purged}
 	err = (&reader{visitor: seeker}).run(ctx, l, request{from: binlog.Position{File: name, Offset: binlog.FirstEvent}})
 	switch {
@@ -255,14 +255,14 @@ func (c *Channel) hasShrunk(ctx context.Context, cfg config.Channel, s Status) b
 	if err != nil {
 		return false
 	}
-	defer l.quit()
+	defer l.Close()
 	if n.isWeave || n.UUID != s.Node.UUID {
 		return false
 	}
 	if !n.executed.ContainsSet(held) {
 		return true
 	}
-	status, err := l.binlogStatus(n)
+	status, err := l.BinlogStatus()
 	if err != nil {
 		return false
 	}

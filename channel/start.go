@@ -115,7 +115,7 @@ func (c *Channel) findStartWitness(ctx context.Context, n *node, given *binlog.G
 	if err != nil {
 		return record.Witness{}, err
 	}
-	defer l.close()
+	defer l.Close()
 	wanted := &binlog.GTIDSet{}
 	wanted.Add(last)
 	finder := &witnessFinder{want: last}

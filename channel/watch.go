@@ -84,7 +84,7 @@ func (c *Channel) look(ctx context.Context) {
 	if err != nil {
 		return // the channel's status tells
 	}
-	defer l.quit()
+	defer l.Close()
 	c.learn(n)
 	c.mu.Lock()
 	defer c.mu.Unlock()

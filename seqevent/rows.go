@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -13,7 +14,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
-// SelectAll lists a node's sequence table, in the columns that FromRow takes.
+// SelectAll lists a node's sequence table, in the columns that FromSelected takes.
 const SelectAll = "SELECT seq, action+0, db, tbl, after_seq FROM " + Schema + "." + Table + " ORDER BY seq"
 
 // Columns of the sequence table, which a binlog identifies by position.
@@ -70,7 +71,7 @@ func Decode(tableMap, rows binlog.Event) (events []Event, err error) {
 		return nil, errColumns
 	}
 	for _, row := range decoded.Rows {
-		e, err := FromRow(row)
+		e, err := fromRow(row)
 		if err != nil {
 			return nil, err
 		}
@@ -89,9 +90,22 @@ func namesFit(table *replication.TableMapEvent) bool {
 		starts(table.EnumStrValueMap()[columnAction], string(Lock), string(Unlock))
 }
 
-// FromRow reads one row of the sequence table, with the action as its ENUM
+// FromSelected reads one row of SelectAll, as text with nil for NULL.
+func FromSelected(cells [][]byte) (Event, error) {
+	row := make([]any, len(cells))
+	for i, cell := range cells {
+		if n, err := strconv.ParseUint(string(cell), 10, 64); err == nil && i != columnDB && i != columnTable {
+			row[i] = n
+		} else if cell != nil {
+			row[i] = cell
+		}
+	}
+	return fromRow(row)
+}
+
+// fromRow reads one row of the sequence table, with the action as its ENUM
 // index. A nil is a column that a minimal row image left at its default.
-func FromRow(row []any) (Event, error) {
+func fromRow(row []any) (Event, error) {
 	ok := len(row) > columnAfter
 	if !ok {
 		return Event{}, errColumns
@@ -102,8 +116,6 @@ func FromRow(row []any) (Event, error) {
 			return uint64(v)
 		case uint64:
 			return v
-		case float64: // MySQL computes action+0 as a double
-			return uint64(v)
 		}
 		ok = ok && row[column] == nil
 		return 0

@@ -173,11 +173,15 @@ func testServer(t *testing.T, node *mysqltest.Server) {
 	check(t, err)
 	var selected []seqevent.Event
 	for _, values := range result.Values {
-		var row []any
+		var cells [][]byte
 		for _, v := range values {
-			row = append(row, v.Value())
+			cell := v.AsString()
+			if _, isText := v.Value().([]byte); !isText && v.Value() != nil {
+				cell = fmt.Append(nil, v.Value())
+			}
+			cells = append(cells, cell)
 		}
-		e, err := seqevent.FromRow(row)
+		e, err := seqevent.FromSelected(cells)
 		check(t, err)
 		selected = append(selected, e)
 	}

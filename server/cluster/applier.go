@@ -4,21 +4,12 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
 // ApplierFaults lists the settings under which a server leaves out part of the global
 // log without an error. link is its subscription, or nil if it has none yet.
-func ApplierFaults(s *conn.Session, link *Subscription) ([]channel.ApplierFault, error) {
-	variables := map[string]string{}
-	err := s.Stream(channel.ShowApplierVariables, func(c [][]byte) error {
-		variables[string(c[0])] = string(c[1])
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
+func ApplierFaults(s *conn.Session, link *Subscription) ([]conn.ApplierFault, error) {
 	var status conn.Row
 	if link != nil {
 		status = link.Status
@@ -27,7 +18,7 @@ func ApplierFaults(s *conn.Session, link *Subscription) ([]channel.ApplierFault,
 		rule, _ := s.Value("SELECT filter_rule FROM performance_schema.replication_applier_global_filters WHERE filter_rule <> ''")
 		status = conn.Row{"Replicate_Global": rule}
 	}
-	return channel.ApplierFaults(variables, status), nil
+	return s.ApplierFaults(status)
 }
 
 // MustApplyAll is ApplierFaults as an error.

@@ -82,19 +82,3 @@ func (c charged) Row(row wire.Row) error {
 	}
 	return c.Table.Row(row)
 }
-
-// leasedPacket collects a packet from a node, and fails once its lease cannot grow.
-type leasedPacket struct {
-	lease *memory.Lease
-	data  []byte
-	// refused is the lease's error, which go-mysql would turn into text.
-	refused error
-}
-
-func (p *leasedPacket) Write(b []byte) (int, error) {
-	if p.refused = p.lease.Grow(costPerPacketByte * len(b)); p.refused != nil {
-		return 0, p.refused
-	}
-	p.data = append(p.data, b...)
-	return len(b), nil
-}

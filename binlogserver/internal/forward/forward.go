@@ -67,7 +67,8 @@ func (s *Session) Close() {
 
 // Run sends the query's result to out.
 func (s *Session) Run(ctx context.Context, q *Query, out wire.Sink) error {
-	if s.reading = q.Reads != ""; !s.reading {
+	s.reading = q.Reads != ""
+	if !s.reading {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, schemaTimeout, fmt.Errorf("no answer within %s", schemaTimeout))
 		defer cancel()
@@ -98,12 +99,8 @@ func (s *Session) Columns(ctx context.Context, q *Query) (columns []wire.Column,
 			if err := l.use(q); err != nil {
 				return err
 			}
-			prepared, err := l.Prepare(q.text.SQL())
-			if err != nil {
-				return err
-			}
-			columns, err = prepared.GetColumnFields()
-			return errors.Join(err, prepared.Close())
+			columns, err = l.Describe(q.text.SQL())
+			return err
 		})
 	})
 	return columns, err
@@ -164,20 +161,27 @@ func (s *Session) first(objects []object, try func(channel string) error) error 
 
 // each calls try until a node neither lacks what is asked for nor is out of reach.
 func (s *Session) each(channels []string, try func(channel string) error) error {
-	var unreachable, noTable, noDB error
+	// The answer is the first node's that could not be asked, or else the most specific of the others.
+	var unreachable error
+	missing := ErrNoNode
 	for _, channel := range channels {
 		switch err := try(channel); {
 		case errors.Is(err, errUnreachable), isDenied(err):
-			unreachable = cmp.Or(unreachable, err)
+			if unreachable == nil {
+				unreachable = err
+			}
 		case wire.Code(err) == mysql.ER_NO_SUCH_TABLE, wire.Code(err) == mysql.ER_SP_DOES_NOT_EXIST:
-			noTable = err
-		case wire.Code(err) == mysql.ER_BAD_DB_ERROR:
-			noDB = err
-		default:
+			missing = err
+		case wire.Code(err) != mysql.ER_BAD_DB_ERROR:
 			return err
+		case errors.Is(missing, ErrNoNode), wire.Code(missing) == mysql.ER_BAD_DB_ERROR:
+			missing = err
 		}
 	}
-	return cmp.Or(unreachable, noTable, noDB, ErrNoNode)
+	if unreachable != nil {
+		return unreachable
+	}
+	return missing
 }
 
 func isDenied(err error) bool {
@@ -198,7 +202,7 @@ func (s *Session) ask(ctx context.Context, channel string, q *Query, sql string,
 func (s *Session) runList(ctx context.Context, q *Query, out wire.Sink) error {
 	members := s.Nodes.Members()
 	var all wire.Table
-	var absent error
+	absent := ErrNoNode
 	seen := map[object]bool{{db: OwnDB}: true}
 	for _, channel := range members {
 		var answer wire.Table
@@ -225,7 +229,7 @@ func (s *Session) runList(ctx context.Context, q *Query, out wire.Sink) error {
 		}
 	}
 	if all.Head == nil {
-		return cmp.Or(absent, ErrNoNode)
+		return absent
 	}
 	slices.SortFunc(all.Rows, func(a, b wire.Row) int { return slices.Compare(a[0], b[0]) })
 	return all.SendTo(out)

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/binlogserver/internal/memory"
@@ -25,7 +24,7 @@ var errUnreachable = errors.New("cannot reach the node")
 
 // link is a session on a node.
 type link struct {
-	*client.Conn
+	*conn.Session
 	address  string
 	settings string
 	ready    bool
@@ -47,7 +46,7 @@ func (s *Session) on(ctx context.Context, channel string, work func(*link) error
 	if !kept {
 		dialing, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
-		conn, err := s.Nodes.Dial(dialing, channel)
+		c, err := s.Nodes.Dial(dialing, channel)
 		if err != nil {
 			// The node's own code, such as 1045, would mislead the client.
 			return fmt.Errorf("%w of channel %s: %s", errUnreachable, channel, err.Error())
@@ -55,14 +54,14 @@ func (s *Session) on(ctx context.Context, channel string, work func(*link) error
 		if s.open == nil {
 			s.open = map[string]*link{}
 		}
-		l = &link{Conn: conn, address: address, packets: &s.packets}
+		l = &link{Session: conn.Adopt(c), address: address, packets: &s.packets}
 		s.open[channel] = l
 	}
 
-	socket, id, ended := l.Conn.Conn.Conn, l.GetConnectionID(), make(chan struct{})
+	id, ended := l.ConnectionID(), make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(ended)
-		socket.Close()
+		l.Abort()
 		if s.Nodes.Address(channel) == address {
 			s.kill(context.WithoutCancel(ctx), channel, id)
 		}
@@ -76,7 +75,7 @@ func (s *Session) on(ctx context.Context, channel string, work func(*link) error
 	if interrupted {
 		<-ended
 	}
-	if refusal, ok := errors.AsType[*mysql.MyError](err); ok && !interrupted && !endsSession(refusal.Code) {
+	if refusal, ok := errors.AsType[*mysql.MyError](err); ok && !l.Broken && !interrupted && !endsSession(refusal.Code) {
 		if isDenied(refusal) {
 			return wire.Errorf(refusal.Code, "%s; channel %s uses this account, so grant it SELECT and SHOW VIEW on its node", refusal.Message, channel)
 		}
@@ -105,15 +104,14 @@ func (s *Session) on(ctx context.Context, channel string, work func(*link) error
 func (s *Session) kill(ctx context.Context, channel string, id uint32) {
 	ctx, cancel := context.WithTimeout(ctx, killTimeout)
 	defer cancel()
-	conn, err := s.Nodes.Dial(ctx, channel)
+	c, err := s.Nodes.Dial(ctx, channel)
 	if err != nil {
 		return
 	}
-	socket := conn.Conn.Conn
-	defer socket.Close()
-	defer context.AfterFunc(ctx, func() { socket.Close() })()
-	_, _ = conn.Execute(fmt.Sprint("KILL QUERY ", id))
-	_ = conn.Quit()
+	killer := conn.Adopt(c)
+	defer context.AfterFunc(ctx, killer.Abort)()
+	defer killer.Close()
+	_ = killer.Exec(fmt.Sprint("KILL QUERY ", id))
 }
 
 func endsSession(code uint16) bool {
@@ -122,9 +120,7 @@ func endsSession(code uint16) bool {
 }
 
 func (s *Session) drop(channel string) {
-	if l := s.open[channel]; l.Quit() != nil {
-		l.Close()
-	}
+	s.open[channel].Close()
 	delete(s.open, channel)
 }
 
@@ -151,97 +147,49 @@ func (l *link) configure(settings string) error {
 	if settings != "" {
 		statements = append(statements, "SET "+settings)
 	}
-	l.ready = false
-	for _, sql := range statements {
-		if _, err := l.Execute(sql); err != nil {
-			return err
-		}
-	}
-	l.ready, l.settings = true, settings
-	return nil
+	err := l.Exec(statements...)
+	l.ready, l.settings = err == nil, settings
+	return err
 }
 
 func (l *link) use(q *Query) error {
 	if !q.needsDB {
 		return nil
 	}
-	// UseDB would trust its memory of a database that may have been dropped.
-	l.ResetSequence()
-	if err := l.WritePacket(append([]byte{0, 0, 0, 0, mysql.COM_INIT_DB}, q.db...)); err != nil {
-		return err
-	}
-	_, err := l.ReadOKPacket()
-	return err
+	return l.Use(q.db)
 }
 
-// query passes an answer on as it arrives. The client's own streaming call
-// would convert each value, and so change how numbers are written.
+// query passes an answer on as it arrives.
 func (l *link) query(sql string, out wire.Sink) error {
 	defer l.packets.ShrinkTo(l.packets.Size())
-	agreed := l.CapabilityString()
-	command := []byte{0, 0, 0, 0, mysql.COM_QUERY}
-	if strings.Contains(agreed, mysql.CapNames[mysql.CLIENT_QUERY_ATTRIBUTES]) {
-		command = append(command, 0, 1) // none, in one set
-	}
-	l.ResetSequence()
-	if err := l.WritePacket(append(command, sql...)); err != nil {
-		return err
-	}
-	packet, err := l.read()
+	return l.StreamPackets(sql, &answer{link: l, out: out})
+}
+
+// answer is the conn.PacketSink that leases memory for a node's packets, and hands their rows to out.
+type answer struct {
+	link  *link
+	out   wire.Sink
+	width int
+	// forColumns is the size of the lease while it covers no row.
+	forColumns int
+}
+
+func (a *answer) Reserve(n int) error {
+	a.link.rejected = a.link.packets.Grow(costPerPacketByte * n)
+	return a.link.rejected
+}
+
+func (a *answer) Columns(columns []wire.Column) {
+	a.link.answering, a.width, a.forColumns = true, len(columns), a.link.packets.Size()
+	a.out.Columns(columns)
+}
+
+func (a *answer) Row(packet []byte) error {
+	defer a.link.packets.ShrinkTo(a.forColumns)
+	row, err := wire.ParseRow(packet, a.width)
 	if err != nil {
 		return err
 	}
-	count, _, _ := mysql.LengthEncodedInt(packet)
-	if count == 0 {
-		return errors.New("the node sent no result set")
-	}
-	var columns []wire.Column
-	for range count {
-		if packet, err = l.read(); err != nil {
-			return err
-		}
-		column, err := mysql.FieldData(packet).Parse()
-		if err != nil {
-			return err
-		}
-		columns = append(columns, column)
-	}
-	if !strings.Contains(agreed, mysql.CapNames[mysql.CLIENT_DEPRECATE_EOF]) {
-		if _, err := l.read(); err != nil {
-			return err
-		}
-	}
-	l.answering = true
-	out.Columns(columns)
-	for forColumns := l.packets.Size(); ; l.packets.ShrinkTo(forColumns) {
-		if packet, err = l.read(); err != nil || packet[0] == mysql.EOF_HEADER && len(packet) < mysql.MaxPayloadLen {
-			return err
-		}
-		row, err := wire.ParseRow(packet, len(columns))
-		if err == nil {
-			err = out.Row(row)
-			l.rejected = err
-		}
-		if err != nil {
-			return errors.New(err.Error()) // no refusal by the node, and the session is out of step
-		}
-	}
-}
-
-func (l *link) read() ([]byte, error) {
-	into := leasedPacket{lease: l.packets}
-	err := l.ReadPacketTo(&into)
-	packet := into.data
-	switch {
-	case into.refused != nil:
-		l.rejected = into.refused
-		return nil, err
-	case err != nil:
-		return nil, err
-	case len(packet) == 0:
-		return nil, mysql.ErrMalformPacket
-	case packet[0] == mysql.ERR_HEADER:
-		return nil, l.HandleErrorPacket(packet)
-	}
-	return packet, nil
+	a.link.rejected = a.out.Row(row)
+	return a.link.rejected
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -101,7 +102,7 @@ func (s *Session) catalog(ctx context.Context, channel string, only object, tabl
 	for _, row := range answer.Rows {
 		db, dbErr := hex.DecodeString(string(row[0]))
 		table, tableErr := hex.DecodeString(string(row[1]))
-		if err := cmp.Or(dbErr, tableErr); err != nil {
+		if err := errors.Join(dbErr, tableErr); err != nil {
 			return nil, fmt.Errorf("the list of tables of channel %s: %w", channel, err)
 		}
 		if string(db) != OwnDB {

@@ -93,7 +93,7 @@ func lacksTLS(err error) bool {
 
 // ServerError strips go-mysql's own call names from a server's error.
 func ServerError(err error) error {
-	if e := (*mysql.MyError)(nil); errors.As(err, &e) {
+	if e, ok := errors.AsType[*mysql.MyError](err); ok {
 		return e
 	}
 	return err
@@ -101,7 +101,7 @@ func ServerError(err error) error {
 
 // ErrorCode returns the number of a server's error, and 0 for any other error.
 func ErrorCode(err error) uint16 {
-	if e := (*mysql.MyError)(nil); errors.As(err, &e) {
+	if e, ok := errors.AsType[*mysql.MyError](err); ok {
 		return e.Code
 	}
 	return 0

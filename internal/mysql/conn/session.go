@@ -1,7 +1,8 @@
 // Package conn is the MySQL client of binweave and Moray.
 //
 //   - Dial logs in, with the TLS that the endpoint asks for.
-//   - A Session runs SQL on such a connection, with known settings, on MySQL 5.7 and later.
+//   - A Session runs SQL on such a connection, with known settings, on MySQL 5.7 and later,
+//     or asks for a binlog dump. It hides that older servers say master and slave.
 //
 // A connection closes when its context ends. It serves one goroutine at a time.
 package conn
@@ -10,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -22,11 +24,10 @@ import (
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
-// silence is how long a server may say nothing before it counts as gone.
+// silence is the usual Timeout.
 const silence = 30 * time.Second
 
-// Session is a connection to a MySQL server. It has the settings of
-// type Settings, and waits a second at most for a lock.
+// Session is a connection to a MySQL server. Only Connect fills in UUID, Account and FoldsCase.
 type Session struct {
 	// Name is that of the node's channel, and empty for any other server.
 	Name    string
@@ -38,23 +39,45 @@ type Session struct {
 	FoldsCase bool
 	// Broken is set once the connection is lost.
 	Broken bool
+	// Timeout is how long the server may say nothing before it counts as gone. 0 is for ever.
+	Timeout time.Duration
 
 	address string
 	conn    *client.Conn
+	socket  net.Conn
 	end     context.CancelFunc
 }
 
-// Connect logs in. The session ends with ctx.
+// Adopt takes over a connection that has logged in. The session has no Timeout.
+func Adopt(c *client.Conn) *Session {
+	socket := c.Conn.Conn
+	return &Session{
+		Version: binlog.VersionNumber(c.GetServerVersion()),
+		address: socket.RemoteAddr().String(), conn: c, socket: socket, end: func() { _ = socket.Close() },
+	}
+}
+
+// Login logs in and sends nothing more, so the caller must apply its Settings. The session ends with ctx.
+func Login(ctx context.Context, cfg config.Endpoint) (*Session, error) {
+	ctx, end := context.WithCancel(ctx)
+	c, err := Dial(ctx, cfg)
+	if err != nil {
+		end()
+		return nil, err
+	}
+	s := Adopt(c)
+	s.Name, s.Timeout, s.address, s.end = cfg.Name, silence, cfg.Address(), end
+	return s, nil
+}
+
+// Connect logs in, and applies Settings that wait a second at most for a lock. The session ends with ctx.
 func Connect(ctx context.Context, cfg config.Endpoint) (*Session, error) {
 	if cfg.Host == "" {
 		return nil, fmt.Errorf("channel %s reads files, and has no connection to its node", cfg.Name)
 	}
-	ctx, end := context.WithCancel(ctx)
-	s := &Session{Name: cfg.Name, address: cfg.Address(), end: end}
-	var err error
-	if s.conn, err = Dial(ctx, cfg); err != nil {
-		end()
-		return nil, fmt.Errorf("%s: %w", s, err)
+	s, err := Login(ctx, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", &Session{Name: cfg.Name, address: cfg.Address()}, err)
 	}
 	var row Row
 	if err = s.Exec(Settings{LockWait: time.Second}.SQL()...); err == nil {
@@ -79,6 +102,15 @@ func (s *Session) Close() {
 	s.Broken = true
 	s.end()
 }
+
+// Abort closes the socket, so that a running statement fails. Any goroutine may call it.
+func (s *Session) Abort() { s.end() }
+
+// ConnectionID is the session's number on its server, as KILL takes it.
+func (s *Session) ConnectionID() uint32 { return s.conn.GetConnectionID() }
+
+// ServerVersion is the version that the server announced at the login.
+func (s *Session) ServerVersion() string { return s.conn.GetServerVersion() }
 
 func (s *Session) String() string {
 	if s.Name == "" {
@@ -105,7 +137,7 @@ func (s *Session) Stream(query string, each func(cells [][]byte) error) error {
 func (s *Session) stream(query string, result *mysql.Result, each func(cells [][]byte) error) error {
 	var refused error
 	var cells [][]byte
-	_ = s.conn.SetDeadline(time.Now().Add(silence)) // a closed socket fails the query too
+	s.extendDeadline()
 	err := s.conn.ExecuteSelectStreaming(query, result, func(row []mysql.FieldValue) error {
 		cells = cells[:0]
 		for i := range row {
@@ -114,23 +146,35 @@ func (s *Session) stream(query string, result *mysql.Result, each func(cells [][
 		if each != nil {
 			refused = each(cells)
 		}
-		_ = s.conn.SetDeadline(time.Now().Add(silence))
+		s.extendDeadline()
 		return refused
 	}, nil)
-	answer, answered := errors.AsType[*mysql.MyError](err)
-	switch {
+	if refused != nil {
+		s.Broken = true
+		return refused
+	}
+	return s.explain(err)
+}
+
+func (s *Session) extendDeadline() {
+	if s.Timeout > 0 {
+		_ = s.socket.SetDeadline(time.Now().Add(s.Timeout)) // a closed socket fails the query too
+	}
+}
+
+// explain names the server in an error of go-mysql, which never quotes the statement.
+// Any error but the server's own answer leaves the connection out of step, and so breaks the session.
+func (s *Session) explain(err error) error {
+	switch answer, answered := errors.AsType[*mysql.MyError](err); {
 	case err == nil:
 		return nil
-	case answered && refused == nil && slices.Contains(denials, answer.Code):
+	case answered && slices.Contains(denials, answer.Code):
 		return fmt.Errorf("%s: %w; `binweave check` shows the privileges to grant", s, answer)
-	case answered && refused == nil:
+	case answered:
 		return fmt.Errorf("%s: %w", s, answer)
 	}
 	s.Broken = true
-	if refused != nil {
-		return refused
-	}
-	return fmt.Errorf("lost the connection to %s; check that it is up", s)
+	return fmt.Errorf("lost the connection to %s (%w); check that it is up", s, err)
 }
 
 var denials = []uint16{
@@ -202,19 +246,8 @@ func (s *Session) Executed() (*binlog.GTIDSet, error) {
 	return binlog.ParseGTIDSet(set)
 }
 
-// BinlogStatus returns the end of the server's binlog and its filters, or nil if it writes none.
-func (s *Session) BinlogStatus() (Row, error) {
-	if s.Version < 80200 {
-		return s.Row("SHOW MASTER STATUS")
-	}
-	return s.Row("SHOW BINARY LOG STATUS")
-}
-
 // Failed reports whether a server answered with one of the error codes.
-func Failed(err error, codes ...uint16) bool {
-	answer, ok := errors.AsType[*mysql.MyError](err)
-	return ok && slices.Contains(codes, answer.Code)
-}
+func Failed(err error, codes ...uint16) bool { return slices.Contains(codes, ErrorCode(err)) }
 
 // Gone reports a table that does not exist, or whose database does not.
 func Gone(err error) bool { return Failed(err, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR) }
