@@ -93,3 +93,33 @@ INSERT INTO t WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WH
 	wantSameAnswers(t, node, w.seed(borrowServer(t)),
 		"SELECT COUNT(*), SUM(CRC32(j)), SUM(JSON_TYPE(JSON_EXTRACT(j, CONCAT('$.k', id % 700))) = 'DECIMAL') FROM d.t")
 }
+
+func TestSnapshotKeepsMembersThatAreNoText(t *testing.T) {
+	t.Parallel()
+	node := borrowServer(t)
+	playScript(t, node, `CREATE DATABASE d; USE d;
+CREATE TABLE t (id INT PRIMARY KEY, j JSON, e ENUM('a', 0xff) CHARSET binary, s ENUM(0xfe00, 0xfe0102) CHARSET binary);
+INSERT INTO t VALUES (1, '1', 2, 1), (2, '2', 1, 2);`)
+	w := serve(t, asRoot("rw1", node.Port))
+	replica := w.feed(w.seed(borrowServer(t)))
+	wantSameAnswers(t, node, replica, "SELECT id, HEX(e), HEX(s) FROM d.t ORDER BY id")
+	wantDifferences(t, w.differences(replica))
+}
+
+func TestVerifyTakesKeysThatAreNoValidDates(t *testing.T) {
+	t.Parallel()
+	node := borrowServer(t)
+	// Every chunk of the first table ends on such a date.
+	playScript(t, node, `CREATE DATABASE d; USE d; SET sql_mode = 'ALLOW_INVALID_DATES', cte_max_recursion_depth = 5000;
+CREATE TABLE days (day DATE, n INT, v INT, PRIMARY KEY (day, n));
+INSERT INTO days WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 4500) SELECT '2024-02-31', i, 0 FROM n;
+CREATE TABLE times (at DATETIME PRIMARY KEY, v INT);
+INSERT INTO times VALUES (0, 0), ('2024-00-10 01:00:00', 0), ('2024-04-31 01:00:00', 0), ('2024-05-01 01:00:00', 0);`)
+	w := serve(t, asRoot("rw1", node.Port))
+	replica := w.feed(w.seed(borrowServer(t)))
+	wantDifferences(t, w.differences(replica))
+
+	replica.MustExec(t, "UPDATE d.days SET v = 1 WHERE n = 2001", "UPDATE d.times SET v = 1 ORDER BY at LIMIT 3")
+	wantDifferences(t, w.differences(replica), "days `day` = '2024-02-31' AND `n` = 2001 differs",
+		"times `at` = '0000-00-00 00:00:00' differs", "times `at` = '2024-00-10 01:00:00' differs", "times `at` = '2024-04-31 01:00:00' differs")
+}

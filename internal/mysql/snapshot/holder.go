@@ -16,6 +16,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/internal/panics"
 )
 
@@ -231,7 +232,7 @@ func (f *Holder) define() (all []Definition, err error) {
 			if given != nil && o.hasRows() {
 				d.Nodes, d.Rows, d.RowSize = append(d.Nodes, n), d.Rows+given.n, max(d.RowSize, given.rowSize)
 			}
-			if given != nil && o.kind == KindTable && strings.Contains(o.create, "?") {
+			if given != nil && o.kind == KindTable && table.MayBeInexact(o.create) {
 				if err := f.parts[n].complete(&d, given, given == o); err != nil {
 					return nil, err
 				}

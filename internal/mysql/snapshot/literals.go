@@ -14,7 +14,7 @@ import (
 )
 
 // SHOW CREATE TABLE prints ? for what utf8mb3 cannot hold, such as an emoji or
-// a stray byte. So where a definition has one, its literals are asked for apart.
+// a stray byte, and it drops digits from a member in hex. So where a definition has either, its literals are asked for apart.
 
 const quoted = `'(?:[^'\\]|''|\\.)*'`
 
@@ -51,7 +51,7 @@ func restoreLiterals(s *conn.Session, o *object) (create string, err error) {
 			}
 			line = m[1] + value + line[len(m[0]):]
 		}
-		if strings.Contains(c.Members, "?") {
+		if table.MayBeInexact(c.Members) {
 			var numbers []string
 			for i := range literal.FindAllString(c.Members, -1) {
 				numbers = append(numbers, fmt.Sprintf("(%d)", map[string]uint64{"enum": uint64(i + 1), "set": 1 << i}[c.Type]))
@@ -99,7 +99,7 @@ func readBack(s *conn.Session, o *object, c table.Column, rows []string) (string
 		needs, statements = append(needs, "SUPER"), []string{"SET sql_log_bin = 0"}
 	}
 	if err := require(s, needs...); err != nil {
-		return "", fmt.Errorf("a ? in the definition of column %s may stand for any emoji, and to find out which, %w", c.Name, err)
+		return "", fmt.Errorf("the definition of column %s has a ? that may stand for any emoji, or inexact hex, and to read it in full, %w", c.Name, err)
 	}
 	scratch := sqltext.QuoteName(o.db, "binweave literals")
 	if err := s.Exec(append(statements, "CREATE TEMPORARY TABLE "+scratch+" ENGINE=InnoDB SELECT "+sqltext.QuoteName(c.Name)+" AS v FROM "+o.sqlName()+" LIMIT 0",

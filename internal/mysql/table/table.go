@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/hex"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -30,6 +31,12 @@ type Column struct {
 func (c Column) String() string {
 	return strings.TrimSpace(c.Name + " " + c.Type + c.Members + " " + c.Charset)
 }
+
+// inexactMember finds a ?, which may stand for any emoji, or a member in hex, which MySQL prints without each byte's leading zero.
+var inexactMember = regexp.MustCompile(`\?|[(,]x'`)
+
+// MayBeInexact reports whether a definition, or a column's Members, may not be printed as it is.
+func MayBeInexact(definition string) bool { return inexactMember.MatchString(definition) }
 
 // Table is a table's shape.
 type Table struct {
@@ -115,8 +122,9 @@ func (c Column) Select() string {
 
 // Stream is Session.Stream with text as it is stored. Not every character survives the
 // way to UTF-8 and back, and CAST AS BINARY gives NULL for more than max_allowed_packet.
+// It leaves the session with ALLOW_INVALID_DATES, since a key may be a date that does not exist.
 func Stream(s *conn.Session, query string, each func([][]byte) error) error {
-	if err := s.Exec("SET character_set_results = NULL"); err != nil {
+	if err := s.Exec("SET character_set_results = NULL, sql_mode = 'ALLOW_INVALID_DATES'"); err != nil {
 		return err
 	}
 	err := s.Stream(query, each)

@@ -35,8 +35,9 @@ type eventWriter struct {
 	tableMap []byte
 	// preamble is what each transaction begins with.
 	preamble string
-	// recomputed indexes the columns that the update sets, and virtual those by which it cannot find a row.
-	virtual, recomputed []int
+	// corrections has the columns that each update sets, and virtual those by which an update cannot find a row.
+	corrections [][]int
+	virtual     []int
 	// indexed is set if the server finds a row to update by a key, and not by one scan for each event.
 	indexed          bool
 	inserts, updates eventList
@@ -61,19 +62,21 @@ const tableID = 1
 var eventHeader = binlog.Header{Timestamp: 1}
 
 func (w *writer) rowEvents(ctx context.Context, d *snapshot.Definition, shape *table.Table) error {
+	for i, detail := range shape.Details {
+		// MySQL prints a binary member in inexact hex, which Declare refuses. Here only its number counts, so any text will do.
+		shape.Details[i].Declared = strings.ReplaceAll(detail.Declared, "x'", "'")
+	}
 	t, err := snapshot.Declare(shape)
 	if err != nil {
 		return fmt.Errorf("cannot copy table %s: %w", shape.Object, err)
 	}
-	e := &eventWriter{writer: w, table: t, preamble: "BEGIN;\n"}
+	e := &eventWriter{writer: w, table: t, preamble: "BEGIN;\n", corrections: table.CorrectionSteps(d.SQL)}
 	e.indexed = strings.Contains(d.SQL, "\n  PRIMARY KEY ") || strings.Contains(d.SQL, "\n  UNIQUE KEY ")
 	var opts rowcodec.MapOptions
 	for i, detail := range shape.Details {
 		opts.Add(&t.Columns[i], detail.Declared, detail.Extra, i == 0 && slices.Index(shape.Key, 0) == 0)
 		if detail.Virtual() {
 			e.virtual = append(e.virtual, i)
-		} else if detail.Generated && table.DependsOnSession(d.SQL) {
-			e.recomputed = append(e.recomputed, i)
 		}
 	}
 	if opts.GeneratedKey { // without a version the server guesses by the number of columns whether rows have that key
@@ -97,12 +100,12 @@ func (w *writer) rowEvents(ctx context.Context, d *snapshot.Definition, shape *t
 func (e *eventWriter) add(row rowcodec.Row) error {
 	e.inserts.open(binlog.TypeWriteRows, binlog.Rows{Columns: len(row), After: rowcodec.AppendPresent(nil, row)})
 	e.inserts.data = e.table.AppendRow(e.inserts.data, row, false)
-	if e.recomputed != nil {
-		for _, i := range e.virtual {
-			row[i] = rowcodec.Value{}
-		}
+	for _, i := range e.virtual {
+		row[i] = rowcodec.Value{}
+	}
+	for _, columns := range e.corrections {
 		after := make(rowcodec.Row, len(row))
-		for _, i := range e.recomputed {
+		for _, i := range columns {
 			after[i] = row[i]
 		}
 		// After an event's first row the server counts every column as set, and so computes the values again.

@@ -17,7 +17,7 @@ func withMemberTexts(t *table.Table) *table.Table {
 	extended := *t
 	extended.Columns = slices.Clone(t.Columns)
 	for _, c := range t.Columns {
-		if strings.Contains(c.Members, "?") {
+		if table.MayBeInexact(c.Members) {
 			extended.Columns = append(extended.Columns, table.Column{Name: c.Name, Type: memberText})
 		}
 	}

@@ -13,22 +13,29 @@ import (
 
 // MySQL 8 computes a stored generated column again whenever a row event sets a column that it stems from,
 // whatever value the event has for it. Where the expression depends on the session, as DATE(ts) does on the
-// time zone, the result can differ from the source's. So each such edit is followed by an update that sets
-// only the generated columns, whose values the server then takes as they are.
+// time zone, the result can differ from the source's. So each such edit is followed by updates that set
+// only generated columns, whose values the server then takes as they are. See table.CorrectionSteps.
 //
-// That update finds its row by the key. If the table has none, or the generated column is part of it, the
+// Such an update finds its row by the key. If the table has none, or the generated column is part of it, the
 // update finds the row only if the server has computed the same value, and otherwise the flow halts.
 
 var errRecomputed = errors.New("the target computes another value for a stored generated column than the source did, " +
 	"and the table has no key without that column by which to correct it")
 
-// correction returns the update that gives the row of an edit the source's generated values, if it needs one.
-func (e *edit) correction() (update edit, needed bool) {
-	l := e.layout
-	if e.after == nil || !slices.ContainsFunc(l.recomputed, func(i int) bool { return present(e.after[i]) }) {
-		return update, false
+// appendCorrections appends the updates that give the row of an edit the source's generated values.
+func (e *edit) appendCorrections(updates []edit) []edit {
+	for _, columns := range e.layout.recomputed {
+		if e.after != nil && slices.ContainsFunc(columns, func(i int) bool { return present(e.after[i]) }) {
+			updates = append(updates, e.correction(columns))
+		}
 	}
-	update = edit{op: change.Update, unchecked: e.unchecked, layout: l, before: make(rowcodec.Row, len(e.after)), after: make(rowcodec.Row, len(e.after))}
+	return updates
+}
+
+// correction returns the update that sets some columns to the values that an edit has for them.
+func (e *edit) correction(columns []int) edit {
+	l := e.layout
+	update := edit{op: change.Update, unchecked: e.unchecked, layout: l, before: make(rowcodec.Row, len(e.after)), after: make(rowcodec.Row, len(e.after))}
 	// After an event's first row the server counts every column as set. Without a key nothing is changed, and one event is one scan.
 	update.ownEvent = l.Key != nil
 	for i := range e.after {
@@ -41,13 +48,13 @@ func (e *edit) correction() (update edit, needed bool) {
 			update.before[i] = e.before[i]
 		}
 	}
-	for _, i := range l.recomputed {
+	for _, i := range columns {
 		update.after[i] = e.after[i]
 	}
-	return update, true
+	return update
 }
 
-// withCorrections puts each edit's correction after it. Those of a run of inserts come together, and so can share an event.
+// withCorrections puts each edit's corrections after it. Those of a run of inserts come together, and so can share an event.
 func withCorrections(edits []edit) []edit {
 	all := make([]edit, 0, 2*len(edits))
 	var waiting []edit
@@ -57,9 +64,7 @@ func withCorrections(edits []edit) []edit {
 			all, waiting = append(all, waiting...), waiting[:0]
 		}
 		all = append(all, *e)
-		if update, needed := e.correction(); needed {
-			waiting = append(waiting, update)
-		}
+		waiting = e.appendCorrections(waiting)
 	}
 	return append(all, waiting...)
 }
@@ -71,11 +76,11 @@ func (s *session) send(edits []edit) error {
 	} else if len(edits) > 1 {
 		return s.sendEvents(withCorrections(edits))
 	}
-	update, needed := edits[0].correction()
-	if err := s.sendEvents(edits); err != nil || !needed {
+	updates := edits[0].appendCorrections(nil)
+	if err := s.sendEvents(edits); err != nil || updates == nil {
 		return err
 	}
-	err := s.sendEvents([]edit{update})
+	err := s.sendEvents(updates)
 	if conn.Failed(err, mysql.ER_KEY_NOT_FOUND) {
 		return errRecomputed
 	}

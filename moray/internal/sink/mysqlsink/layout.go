@@ -28,8 +28,8 @@ type layout struct {
 	primary bool
 	// opaque is set if a unique key is on an expression.
 	opaque bool
-	// recomputed indexes the stored generated columns, if the server may compute them otherwise than the source did.
-	recomputed []int
+	// recomputed indexes the stored generated columns in steps, if the server may compute them otherwise than the source did.
+	recomputed [][]int
 	// transactional is set if a rollback undoes its rows.
 	transactional bool
 	policy        config.Conflict
@@ -91,7 +91,9 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 	if err != nil {
 		return nil, err
 	}
-	recomputes := s.version() >= 80000 && table.DependsOnSession(l.create)
+	if s.version() >= 80000 {
+		l.recomputed = table.CorrectionSteps(l.create)
+	}
 	for i, row := range columns {
 		charset, _, _ := strings.Cut(row["Collation"], "_")
 		c, err := rowcodec.Declare(row["Type"], charset)
@@ -101,9 +103,6 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 		extra := row["Extra"]
 		c.Name, c.Nullable = row["Field"], row["Null"] == "YES"
 		c.Generated = strings.Contains(extra, "VIRTUAL GENERATED") || strings.Contains(extra, "STORED GENERATED")
-		if recomputes && strings.Contains(extra, "STORED GENERATED") {
-			l.recomputed = append(l.recomputed, i)
-		}
 		l.Columns, l.collations = append(l.Columns, c), append(l.collations, row["Collation"])
 		l.mapOptions.Add(&c, row["Type"], extra, i == 0 && row["Key"] == "PRI")
 	}
