@@ -99,7 +99,7 @@ func (f *Flow) newTarget(cfg config.Flow, s config.Sink, conflict func(change.Co
 	case config.TypeRemote:
 		return remote.NewSender(s.Link)
 	}
-	return mysqlsink.New(mysqlsink.Options{Config: s, Shared: cfg.DDL == config.DDLShared, Reads: reads, Conflict: conflict})
+	return mysqlsink.New(mysqlsink.Options{Config: s, Flow: cfg, Shared: cfg.DDL == config.DDLShared, Reads: reads, Conflict: conflict})
 }
 
 func checkSink(ctx context.Context, own store.Values, cfg config.Flow, s config.Sink, found *change.Findings) error {

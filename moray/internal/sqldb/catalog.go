@@ -5,21 +5,36 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/config"
 )
 
-// Table is one that a database has, with the nearest of MySQL's types for each column.
+// Table is a table that a database has, with the nearest of MySQL's types for each column.
 type Table struct {
 	rowcodec.Table
-	// Reads has the expression that gives each column as text or as bytes.
-	Reads []string
-	// Computed is set for each column that takes no value.
-	Computed []bool
+	// Details has an entry for each column.
+	Details []Detail
 	// ID is the same for two spellings that the database takes for one table.
 	ID string
+	// Inherited is set for a PostgreSQL table whose queries include other tables' rows, which its key does not cover.
+	Inherited bool
+}
+
+// Detail is what a rowcodec.Column cannot say of a column.
+type Detail struct {
+	// Read is the expression that gives the column as text or as bytes.
+	Read string
+	// Computed is set if the column takes no value.
+	Computed bool
+	// ID stays the same when the column is renamed. Only PostgreSQL has one.
+	ID string
+
+	// kind, precision and scale are the declared type. A string's precision is its length, and 0 is no limit.
+	kind             string
+	precision, scale int
 }
 
 // Describe returns nil if there is no table of a name, either as it is written or as it would be without quotes.
@@ -56,39 +71,52 @@ func (s *Session) describe(ctx context.Context, schema, name string) (_ *Table, 
 	if name, err = s.StoredName(ctx, name); err != nil {
 		return nil, err
 	}
-	rows, err := s.QueryContext(ctx, s.Bind(s.catalog), schema, name)
+	rows, err := s.Rows(ctx, s.catalog, schema, name)
 	if err != nil {
 		return nil, fmt.Errorf("reading the columns of %s.%s: %w", schema, name, err)
 	}
-	defer rows.Close()
 	t, places := &Table{Table: rowcodec.Table{DB: schema, Name: name}, ID: s.Quote(schema, name)}, map[int]int{}
 	if s.foldsCase {
 		t.ID = strings.ToLower(t.ID)
 	}
-	for rows.Next() {
-		var column, kind string
-		var precision, scale, place int
-		if err := rows.Scan(&column, &kind, &precision, &scale, &place); err != nil {
-			return nil, err
+	for i, row := range rows {
+		var d Detail
+		d.kind, d.Computed = strings.CutSuffix(strings.ToLower(arguments.ReplaceAllString(strings.TrimSpace(row[1]), "")), " computed")
+		d.precision, d.scale, places[i] = integer(row[2]), integer(row[3]), integer(row[4])
+		if s.Name == config.DialectPostgres {
+			d.ID, t.Inherited = row[5], row[6] == "1"
 		}
-		kind, computed := strings.CutSuffix(strings.ToLower(arguments.ReplaceAllString(strings.TrimSpace(kind), "")), " computed")
-		t.Computed = append(t.Computed, computed)
-		c := s.nearest(kind, precision, scale)
-		c.Name, c.Nullable = column, place == 0
-		if place > 0 {
-			t.Key, places[len(t.Columns)] = append(t.Key, len(t.Columns)), place
+		c := s.nearest(d.kind, d.precision, d.scale)
+		c.Name, c.Nullable = row[0], places[i] == 0
+		if places[i] > 0 {
+			t.Key = append(t.Key, i)
 		}
-		t.Columns, t.Reads = append(t.Columns, c), append(t.Reads, s.read(&c, kind))
+		d.Read = s.read(&c, d.kind)
+		t.Columns, t.Details = append(t.Columns, c), append(t.Details, d)
 	}
 	slices.SortFunc(t.Key, func(a, b int) int { return places[a] - places[b] })
-	return t, rows.Err()
+	return t, nil
+}
+
+// integer reads a number of the catalog, which some drivers give as a decimal or a float. NULL is 0.
+func integer(text string) int {
+	number, _ := strconv.ParseFloat(text, 64)
+	return int(number)
+}
+
+// The widest DECIMAL of MySQL stands for any number, since other databases have wider ones.
+const mostDigits, mostScale = 65, 30
+
+// IsAnyNumber reports a column whose values, if they were polled, may have more digits than its type says.
+func IsAnyNumber(c *rowcodec.Column) bool {
+	return c.Type == rowcodec.Decimal && c.Size == mostDigits && c.Scale == mostScale
 }
 
 var arguments = regexp.MustCompile(`\(\d+\)`)
 
 // nearest takes the name of a type in lower case, without its arguments. What it does not know is text.
 func (d *Dialect) nearest(kind string, precision, scale int) rowcodec.Column {
-	const mostDigits, mostScale, micros = 65, 30, 6
+	const micros = 6
 	switch kind {
 	case "boolean":
 		return rowcodec.Column{Type: rowcodec.TinyInt}

@@ -15,8 +15,8 @@ import (
 
 var plainName = regexp.MustCompile(`^[A-Za-z]\w*$`)
 
-// usual returns a name for something new, such that people can write it without quotes where capitals are the custom.
-func (d *Dialect) usual(name string) string {
+// customary returns a name for something new, such that people can write it without quotes where capitals are the custom.
+func (d *Dialect) customary(name string) string {
 	if d.oneRow != "" && plainName.MatchString(name) {
 		return d.fold(name)
 	}
@@ -31,7 +31,7 @@ const noPadCollation = "utf8mb4_0900_bin"
 func (s *Session) Create(ctx context.Context, t *rowcodec.Table, verbatim bool) error {
 	var parts, key []string
 	for i := range t.Columns {
-		part := s.Quote(s.usual(t.Columns[i].Name)) + " " + s.typeFor(&t.Columns[i], slices.Contains(t.Key, i))
+		part := s.Quote(s.customary(t.Columns[i].Name)) + " " + s.typeFor(&t.Columns[i], slices.Contains(t.Key, i))
 		if slices.Contains(t.Key, i) {
 			part += " NOT NULL"
 		}
@@ -39,16 +39,16 @@ func (s *Session) Create(ctx context.Context, t *rowcodec.Table, verbatim bool) 
 	}
 	prefixes := s.keyPrefixes(t)
 	for _, i := range t.Key {
-		key = append(key, s.Quote(s.usual(t.Columns[i].Name))+prefixes[i])
+		key = append(key, s.Quote(s.customary(t.Columns[i].Name))+prefixes[i])
 	}
 	if key != nil {
 		parts = append(parts, "PRIMARY KEY ("+strings.Join(key, ", ")+")")
 	}
 	name := t.Name
 	if !verbatim {
-		name = s.usual(name)
+		name = s.customary(name)
 	}
-	create := "CREATE TABLE " + s.Quote(s.usual(t.DB), name) + " (" + strings.Join(parts, ", ") + ")"
+	create := "CREATE TABLE " + s.Quote(s.customary(t.DB), name) + " (" + strings.Join(parts, ", ") + ")"
 	if s.Name == config.DialectMySQL { // the server's default may have no transactions, or short keys
 		create += " ENGINE=InnoDB ROW_FORMAT=DYNAMIC"
 	}
@@ -57,7 +57,7 @@ func (s *Session) Create(ctx context.Context, t *rowcodec.Table, verbatim bool) 
 		return err
 	}
 	// If this fails, another flow may have made the schema meanwhile.
-	_, failure := s.ExecContext(ctx, fmt.Sprintf(s.createSchema, s.Quote(s.usual(t.DB))))
+	_, failure := s.ExecContext(ctx, fmt.Sprintf(s.createSchema, s.Quote(s.customary(t.DB))))
 	if _, err = s.ExecContext(ctx, create); err == nil {
 		return nil
 	}
@@ -116,7 +116,7 @@ func (s *Session) mysqlKeyType(c *rowcodec.Column) string {
 
 // typeFor returns the type for a column's values.
 func (s *Session) typeFor(c *rowcodec.Column, key bool) string {
-	pick := func(postgres, mysql, db2, oracle string) string {
+	byDialect := func(postgres, mysql, db2, oracle string) string {
 		return map[string]string{config.DialectPostgres: postgres, config.DialectMySQL: mysql, config.DialectDb2: db2, config.DialectOracle: oracle}[s.Name]
 	}
 	decimal := func(digits, scale int) string {
@@ -124,12 +124,12 @@ func (s *Session) typeFor(c *rowcodec.Column, key bool) string {
 		switch {
 		case digits <= 31:
 			return exact
-		case digits == 65 && scale == 30: // it stands for any number
-			return pick("NUMERIC", exact, "VARCHAR(200)", "NUMBER")
+		case IsAnyNumber(c):
+			return byDialect("NUMERIC", exact, "VARCHAR(200)", "NUMBER")
 		case digits <= 38:
-			return pick(exact, exact, "VARCHAR(200)", exact)
+			return byDialect(exact, exact, "VARCHAR(200)", exact)
 		}
-		return pick(exact, exact, "VARCHAR(200)", "VARCHAR2(200)")
+		return byDialect(exact, exact, "VARCHAR(200)", "VARCHAR2(200)")
 	}
 	switch c.Type {
 	case rowcodec.TinyInt, rowcodec.SmallInt, rowcodec.MediumInt, rowcodec.Year:
@@ -138,21 +138,21 @@ func (s *Session) typeFor(c *rowcodec.Column, key bool) string {
 		if c.Type == rowcodec.Bit || c.Type == rowcodec.BigInt && c.Unsigned {
 			return decimal(20, 0)
 		}
-		return pick("BIGINT", "BIGINT", "BIGINT", "NUMBER(19)")
+		return byDialect("BIGINT", "BIGINT", "BIGINT", "NUMBER(19)")
 	case rowcodec.Decimal:
 		return decimal(c.Size, c.Scale)
 	case rowcodec.Float, rowcodec.Double:
-		return pick("DOUBLE PRECISION", "DOUBLE", "DOUBLE", "BINARY_DOUBLE")
+		return byDialect("DOUBLE PRECISION", "DOUBLE", "DOUBLE", "BINARY_DOUBLE")
 	case rowcodec.Date:
 		return "DATE"
 	case rowcodec.Time: // MySQL's may be negative, and longer than a day
-		return pick("INTERVAL", "TIME(6)", "VARCHAR(17)", "VARCHAR2(17)")
+		return byDialect("INTERVAL", "TIME(6)", "VARCHAR(17)", "VARCHAR2(17)")
 	case rowcodec.DateTime:
-		return pick("TIMESTAMP", "DATETIME(6)", "TIMESTAMP", "TIMESTAMP")
+		return byDialect("TIMESTAMP", "DATETIME(6)", "TIMESTAMP", "TIMESTAMP")
 	case rowcodec.Timestamp:
-		return pick("TIMESTAMPTZ", "DATETIME(6)", "TIMESTAMP", "TIMESTAMP")
+		return byDialect("TIMESTAMPTZ", "DATETIME(6)", "TIMESTAMP", "TIMESTAMP")
 	case rowcodec.JSON:
-		return pick("JSONB", "JSON", "CLOB(1G)", "CLOB")
+		return byDialect("JSONB", "JSON", "CLOB(1G)", "CLOB")
 	}
 	if key && s.Name == config.DialectMySQL {
 		return s.mysqlKeyType(c)
@@ -163,17 +163,18 @@ func (s *Session) typeFor(c *rowcodec.Column, key bool) string {
 	if key && (!short || size > 3*keySize) {
 		size = keySize
 	}
-	switch short = key || short && size <= shortSize; {
+	short = key || short && size <= shortSize
+	switch {
 	case c.Charset == rowcodec.Binary && short:
-		return pick("BYTEA", fmt.Sprintf("VARBINARY(%d)", size), fmt.Sprintf("VARCHAR(%d) FOR BIT DATA", size), fmt.Sprintf("RAW(%d)", size))
+		return byDialect("BYTEA", fmt.Sprintf("VARBINARY(%d)", size), fmt.Sprintf("VARCHAR(%d) FOR BIT DATA", size), fmt.Sprintf("RAW(%d)", size))
 	case c.Charset == rowcodec.Binary || c.Type == rowcodec.Geometry || c.Type == rowcodec.Vector:
-		return pick("BYTEA", "LONGBLOB", "BLOB(1G)", "BLOB")
+		return byDialect("BYTEA", "LONGBLOB", "BLOB(1G)", "BLOB")
 	case short:
 		bytes := size
 		if !strings.HasPrefix(c.Charset, "utf8") {
 			bytes *= 3
 		}
-		return pick("TEXT", fmt.Sprintf("VARCHAR(%d) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin", size), fmt.Sprintf("VARCHAR(%d)", bytes), fmt.Sprintf("VARCHAR2(%d CHAR)", size))
+		return byDialect("TEXT", fmt.Sprintf("VARCHAR(%d) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin", size), fmt.Sprintf("VARCHAR(%d)", bytes), fmt.Sprintf("VARCHAR2(%d CHAR)", size))
 	}
-	return pick("TEXT", "LONGTEXT CHARACTER SET utf8mb4", "CLOB(1G)", "CLOB")
+	return byDialect("TEXT", "LONGTEXT CHARACTER SET utf8mb4", "CLOB(1G)", "CLOB")
 }

@@ -17,7 +17,7 @@ type Dialect struct {
 	// settings begin a session.
 	settings []string
 	// catalog takes a schema and a table. For each column it gives the name, type, precision, scale, and place in the primary key or 0.
-	// The type of a generated column ends in "computed".
+	// The type of a generated column ends in "computed". PostgreSQL's adds Detail.ID, and Table.Inherited as 0 or 1.
 	catalog string
 	// triggers takes the same, and is described in effects.go.
 	triggers string
@@ -52,11 +52,14 @@ var dialects = map[string]*Dialect{
 	config.DialectPostgres: {
 		Name: config.DialectPostgres, quote: `"`, fold: strings.ToLower,
 		settings: postgresSettings, triggers: postgresTriggers,
+		// A negative scale shows as its 11 bits without a sign.
 		catalog: `SELECT c.column_name::text, c.data_type::text || CASE c.is_generated WHEN 'ALWAYS' THEN ' computed' ELSE '' END,
-  COALESCE(c.numeric_precision, 0)::int, COALESCE(c.numeric_scale, 0)::int,
-  COALESCE((SELECT array_position(k.conkey, c.ordinal_position::smallint) FROM pg_constraint k
-    WHERE k.contype = 'p' AND k.conrelid = format('%I.%I', c.table_schema, c.table_name)::regclass), 0)
-FROM information_schema.columns c WHERE c.table_schema = ? AND c.table_name = ? ORDER BY c.ordinal_position`,
+  COALESCE(c.numeric_precision, c.character_maximum_length, 0)::int,
+  COALESCE((c.numeric_scale # 1024) - 1024, c.datetime_precision, 0)::int,
+  COALESCE((SELECT array_position(k.conkey, c.ordinal_position::smallint) FROM pg_constraint k WHERE k.contype = 'p' AND k.conrelid = t.oid), 0),
+  t.oid::text || '.' || c.ordinal_position::text, (t.relkind <> 'p' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = t.oid))::int
+FROM information_schema.columns c JOIN pg_namespace n ON n.nspname = c.table_schema JOIN pg_class t ON t.relnamespace = n.oid AND t.relname = c.table_name
+WHERE c.table_schema = ? AND c.table_name = ? ORDER BY c.ordinal_position`,
 		identity: "SELECT pg_postmaster_start_time()::text || current_database(), 0, 0, (current_setting('session_replication_role') = 'replica')::int",
 		Clock:    "SELECT LOCALTIMESTAMP::text", createSchema: "CREATE SCHEMA %s", Progress: [2]string{"moray", "progress"},
 	},
@@ -64,7 +67,7 @@ FROM information_schema.columns c WHERE c.table_schema = ? AND c.table_name = ? 
 		Name: config.DialectMySQL, quote: "`", fold: strings.ToLower,
 		settings: conn.Settings{SQLMode: "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION", LockWait: 15 * time.Second}.SQL(), triggers: mysqlTriggers,
 		catalog: `SELECT c.column_name, CONCAT(c.data_type, IF(c.data_type LIKE '%int' AND c.column_type LIKE '%unsigned%', ' unsigned', ''), IF(c.extra LIKE '% GENERATED%', ' computed', '')),
-  COALESCE(c.numeric_precision, 0), COALESCE(c.numeric_scale, 0),
+  COALESCE(c.numeric_precision, c.character_maximum_length, 0), COALESCE(c.numeric_scale, c.datetime_precision, 0),
   COALESCE((SELECT k.ordinal_position FROM information_schema.key_column_usage k WHERE k.constraint_name = 'PRIMARY'
     AND k.table_schema = c.table_schema AND k.table_name = c.table_name AND k.column_name = c.column_name), 0)
 FROM information_schema.columns c WHERE c.table_schema = ? AND c.table_name = ? ORDER BY c.ordinal_position`,

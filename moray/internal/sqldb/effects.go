@@ -2,7 +2,6 @@ package sqldb
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"regexp"
 	"strings"
@@ -11,52 +10,65 @@ import (
 	"github.com/binweave/binweave/moray/internal/config"
 )
 
-// What a write can set off on a target: triggers, and the actions of foreign keys.
+// What a write can set off on a target: triggers, PostgreSQL's rules, and the actions of foreign keys.
 
-// The queries give a trigger's name and its events as words, for the triggers that fire in this session.
+// The queries for triggers give the word "trigger" or "rule", the name, the events as words, and when it is enabled.
+// That is PostgreSQL's letter: O in an ordinary session, R under Dialect.Bypass, and A in both.
 const (
-	postgresEvents   = `concat_ws(' ', CASE WHEN t.tgtype & 4 > 0 THEN 'INSERT' END, CASE WHEN t.tgtype & 8 > 0 THEN 'DELETE' END, CASE WHEN t.tgtype & 16 > 0 THEN 'UPDATE' END)`
-	postgresTable    = `format('%I.%I', CAST(? AS text), CAST(? AS text))::regclass::oid`
+	postgresTable = `format('%I.%I', CAST(? AS text), CAST(? AS text))::regclass::oid`
+	// postgresHooks is the triggers and rules of all tables.
+	postgresHooks = `(SELECT tgrelid, 'trigger', tgname::text,
+  concat(CASE WHEN tgtype & 4 > 0 THEN 'insert ' END, CASE WHEN tgtype & 8 > 0 THEN 'delete ' END, CASE WHEN tgtype & 16 > 0 THEN 'update' END), tgenabled::text
+  FROM pg_trigger WHERE NOT tgisinternal
+  UNION ALL SELECT ev_class, 'rule', rulename::text, CASE ev_type WHEN '2' THEN 'update' WHEN '3' THEN 'insert' WHEN '4' THEN 'delete' END, ev_enabled::text
+  FROM pg_rewrite) AS hook(rel, kind, name, events, enabled)`
 	postgresTriggers = `WITH RECURSIVE part(id) AS (SELECT ` + postgresTable + ` UNION SELECT inhrelid FROM pg_inherits JOIN part ON inhparent = id)
-SELECT t.tgname::text, ` + postgresEvents + ` FROM pg_trigger t JOIN part ON t.tgrelid = id WHERE t.tgenabled = 'O' AND NOT t.tgisinternal`
-	mysqlTriggers = `SELECT trigger_name, event_manipulation FROM information_schema.triggers WHERE event_object_schema = ? AND event_object_table = ?`
-	db2Triggers   = `SELECT TRIGNAME, CASE TRIGEVENT WHEN 'I' THEN 'INSERT' WHEN 'U' THEN 'UPDATE' WHEN 'D' THEN 'DELETE' ELSE 'INSERT UPDATE DELETE' END
+SELECT kind, name, events, enabled FROM part JOIN ` + postgresHooks + ` ON rel = id`
+	mysqlTriggers = `SELECT 'trigger', trigger_name, event_manipulation, 'O' FROM information_schema.triggers WHERE event_object_schema = ? AND event_object_table = ?`
+	db2Triggers   = `SELECT 'trigger', TRIGNAME, CASE TRIGEVENT WHEN 'I' THEN 'INSERT' WHEN 'U' THEN 'UPDATE' WHEN 'D' THEN 'DELETE' ELSE 'INSERT UPDATE DELETE' END, 'O'
 FROM SYSCAT.TRIGGERS WHERE TABSCHEMA = ? AND TABNAME = ?`
-	oracleTriggers = `SELECT TRIGGER_NAME, TRIGGERING_EVENT FROM ALL_TRIGGERS WHERE TABLE_OWNER = ? AND TABLE_NAME = ? AND STATUS = 'ENABLED'`
+	oracleTriggers = `SELECT 'trigger', TRIGGER_NAME, TRIGGERING_EVENT, 'O' FROM ALL_TRIGGERS WHERE TABLE_OWNER = ? AND TABLE_NAME = ? AND STATUS = 'ENABLED'`
 
-	// postgresCascades gives a row for each table that a delete ('d') or an update of the key can change, with any trigger that it has for that.
+	// postgresCascades gives a row for each table or partition that a delete or an update of the key can change, with any trigger or rule that it has for that.
 	postgresCascades = `WITH RECURSIVE reached(id, op, child) AS (SELECT ` + postgresTable + `, CAST(? AS text), false
-  UNION SELECT k.conrelid, CASE WHEN op = 'd' AND k.confdeltype = 'c' THEN 'd' ELSE 'u' END, true
+  UNION SELECT k.conrelid, CASE WHEN op = 'delete' AND k.confdeltype = 'c' THEN 'delete' ELSE 'update' END, true
   FROM reached JOIN pg_trigger f ON f.tgrelid = id JOIN pg_constraint k ON k.oid = f.tgconstraint AND k.confrelid = id
-  WHERE CASE op WHEN 'd' THEN k.confdeltype ELSE k.confupdtype END IN ('c', 'n', 'd'))
-SELECT COALESCE(t.tgname::text, ''), '' FROM reached
-LEFT JOIN pg_trigger t ON t.tgrelid = id AND t.tgenabled = 'O' AND NOT t.tgisinternal AND t.tgtype & CASE op WHEN 'd' THEN 8 ELSE 16 END > 0 WHERE child`
+  WHERE CASE op WHEN 'delete' THEN k.confdeltype ELSE k.confupdtype END IN ('c', 'n', 'd')),
+part(id, op) AS (SELECT id, op FROM reached WHERE child UNION SELECT inhrelid, op FROM pg_inherits JOIN part ON inhparent = id)
+SELECT kind || ' ' || name FROM part LEFT JOIN ` + postgresHooks + ` ON rel = id AND enabled IN ('O', 'A') AND strpos(events, op) > 0`
 )
 
-// Triggers names, for each operation, one trigger that it fires, or "".
-type Triggers [change.Delete + 1]string
+// Triggers names, for each operation, one trigger or rule that it fires, such as "trigger audit", or "".
+type Triggers struct {
+	// Ordinary fire unless Dialect.Bypass is on, and Bypassed fire if it is. In PostgreSQL a trigger can be both.
+	Ordinary, Bypassed [change.Delete + 1]string
+}
 
-// Triggers returns those of a table. MySQL shows them only to an account for which SeesTriggers is true.
-func (s *Session) Triggers(ctx context.Context, t *Table) (found Triggers, err error) {
-	if s.Replica {
-		return found, nil
-	}
-	err = s.eachPair(ctx, s.triggers, []any{t.DB, t.Name}, func(name, events string) {
-		for op := change.Insert; op <= change.Delete; op++ {
-			if strings.Contains(strings.ToLower(events), op.String()) {
-				found[op] = name
-			}
-		}
-	})
+// Triggers returns those of a table. An insert is an upsert, and so fires those of an update too.
+// MySQL shows triggers only to an account for which SeesTriggers is true.
+func (s *Session) Triggers(ctx context.Context, t *Table) (found Triggers, _ error) {
+	rows, err := s.Rows(ctx, s.triggers, t.DB, t.Name)
 	if err != nil {
 		return found, fmt.Errorf("reading the triggers of %s: %w", &t.Table, err)
+	}
+	for _, row := range rows {
+		name, events, enabled := row[0]+" "+row[1], strings.ToLower(row[2]), row[3]
+		for op := change.Insert; op <= change.Delete; op++ {
+			fires := strings.Contains(events, op.String()) || op == change.Insert && strings.Contains(events, "update")
+			if fires && (enabled == "O" || enabled == "A") && !s.Replica {
+				found.Ordinary[op] = name
+			}
+			if fires && (enabled == "R" || enabled == "A") {
+				found.Bypassed[op] = name
+			}
+		}
 	}
 	return found, nil
 }
 
 // Cascade is what PostgreSQL's foreign keys do on a delete, or an update of the key.
 type Cascade struct {
-	// Acts is set if they change other rows, and Trigger names one that those rows then fire.
+	// Acts is set if they change other rows, and Trigger names a trigger or rule that those rows then fire.
 	Acts    bool
 	Trigger string
 }
@@ -66,9 +78,10 @@ func (s *Session) Cascade(ctx context.Context, t *Table, op change.Op) (c Cascad
 	if s.Name != config.DialectPostgres || s.Replica {
 		return c, nil
 	}
-	err = s.eachPair(ctx, postgresCascades, []any{t.DB, t.Name, op.String()[:1]}, func(trigger, _ string) {
-		c.Acts, c.Trigger = true, max(c.Trigger, trigger)
-	})
+	rows, err := s.Rows(ctx, postgresCascades, t.DB, t.Name, op.String())
+	for _, row := range rows {
+		c.Acts, c.Trigger = true, max(c.Trigger, row[0])
+	}
 	return c, err
 }
 
@@ -79,26 +92,18 @@ func (s *Session) SeesTriggers(ctx context.Context, t *Table) (sees bool, _ erro
 	if s.Name != config.DialectMySQL {
 		return true, nil
 	}
-	rows, err := s.QueryContext(ctx, "SHOW GRANTS")
-	if err != nil {
-		return false, err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var grant string
-		if err := rows.Scan(&grant); err != nil {
-			return false, err
-		}
-		if m := triggerGrant.FindStringSubmatch(grant); m != nil {
+	grants, err := s.Rows(ctx, "SHOW GRANTS")
+	for _, grant := range grants {
+		if m := triggerGrant.FindStringSubmatch(grant[0]); m != nil {
 			on := strings.ReplaceAll(m[1], `\_`, "_")
 			sees = sees || on == "*.*" || on == s.Quote(t.DB)+".*" || on == s.Quote(t.DB, t.Name)
 		}
 	}
-	return sees, rows.Err()
+	return sees, err
 }
 
 // Bypass returns the statement that turns a transaction's foreign keys off or on again, or "" if there is none.
-// In PostgreSQL it does the same to triggers, and needs a superuser or the right to set session_replication_role.
+// In PostgreSQL it does the same to ordinary triggers and rules, and needs a superuser or the right to set session_replication_role.
 func (d *Dialect) Bypass(on bool) string {
 	switch {
 	case d.Name == config.DialectMySQL:
@@ -109,20 +114,4 @@ func (d *Dialect) Bypass(on bool) string {
 		return "SET LOCAL session_replication_role = origin"
 	}
 	return ""
-}
-
-func (s *Session) eachPair(ctx context.Context, query string, args []any, visit func(a, b string)) error {
-	rows, err := s.QueryContext(ctx, s.Bind(query), args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var a, b sql.NullString
-		if err := rows.Scan(&a, &b); err != nil {
-			return err
-		}
-		visit(a.String, b.String)
-	}
-	return rows.Err()
 }

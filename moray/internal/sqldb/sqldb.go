@@ -84,9 +84,10 @@ func To(link config.Link, db config.Database) Opener {
 func Open(ctx context.Context, connector driver.Connector, dialect string) (s *Session, err error) {
 	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
 	defer cancel()
-	if s = (&Session{Dialect: dialects[dialect], pool: sql.OpenDB(connector)}); s.Dialect == nil {
+	if dialects[dialect] == nil {
 		return nil, change.Haltf(binlog.GTID{}, "", "this binweave does not know the dialect %s; upgrade it", dialect)
 	}
+	s = &Session{Dialect: dialects[dialect], pool: sql.OpenDB(connector)}
 	s.Conn, err = s.pool.Conn(ctx)
 	for i := 0; i < len(s.settings) && err == nil; i++ {
 		_, err = s.ExecContext(ctx, s.settings[i])
@@ -175,10 +176,38 @@ func (s *Session) Bind(statement string) string {
 	return strings.Join(parts, "")
 }
 
+// Rows runs a small query of Moray's own, with question marks, and returns its rows as text. NULL reads as empty.
+func (s *Session) Rows(ctx context.Context, query string, args ...any) (all [][]string, _ error) {
+	rows, err := s.QueryContext(ctx, s.Bind(query), args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	names, err := rows.Columns()
+	if err != nil {
+		return nil, err
+	}
+	cells := make([]any, len(names))
+	for i := range cells {
+		cells[i] = new(sql.NullString)
+	}
+	for rows.Next() {
+		if err := rows.Scan(cells...); err != nil {
+			return nil, err
+		}
+		row := make([]string, len(cells))
+		for i, cell := range cells {
+			row[i] = cell.(*sql.NullString).String
+		}
+		all = append(all, row)
+	}
+	return all, rows.Err()
+}
+
 // Refused reports an error with which the server has turned a statement down, and would again.
 func Refused(err error) bool {
 	state := odbcState(err)
-	if e, ok := errors.AsType[stated](err); ok {
+	if e, ok := errors.AsType[sqlStateError](err); ok {
 		state = e.SQLState()
 	} else if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
 		// Lock waits, deadlocks, a read-only or stopping server, and a killed statement or session.
@@ -191,13 +220,16 @@ func Refused(err error) bool {
 	return len(state) == 5 && !slices.Contains([]string{"08", "25", "40", "53", "55", "57", "58", "HY"}, state[:2])
 }
 
-// Denied reports a statement that the account lacks a privilege for, by the SQL standard's code.
+// Denied reports a statement that the account lacks a privilege for.
 func Denied(err error) bool {
-	e, ok := errors.AsType[stated](err)
-	return ok && e.SQLState() == "42501"
+	if e, ok := errors.AsType[*mysql.MySQLError](err); ok {
+		return e.Number == 1142 || e.Number == 1143 // on a table, on a column
+	}
+	e, ok := errors.AsType[sqlStateError](err)
+	return ok && e.SQLState() == "42501" || odbcState(err) == "42501"
 }
 
-type stated interface {
+type sqlStateError interface {
 	error
 	SQLState() string
 }

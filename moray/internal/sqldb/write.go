@@ -20,7 +20,14 @@ type Shape struct {
 	// Key indexes Columns, and is empty for a table without one.
 	Key []int
 	// Types has the type of each column on the target.
-	Types []*rowcodec.Column
+	Types   []*rowcodec.Column
+	details []*Detail
+}
+
+// AddColumn appends one of a table's columns to a shape.
+func (s *Session) AddColumn(shape *Shape, t *Table, column int) {
+	shape.Columns = append(shape.Columns, s.Quote(t.Columns[column].Name))
+	shape.Types, shape.details = append(shape.Types, &t.Columns[column]), append(shape.details, &t.Details[column])
 }
 
 func (shape *Shape) all() (columns []int) {
@@ -66,6 +73,25 @@ func (b *statement) list(shape *Shape, columns []int, row []any, format, separat
 	}
 }
 
+// whereKey finds the row with a key, and not one whose key the target's collation merely takes for the same.
+func (b *statement) whereKey(shape *Shape, row []any) {
+	b.WriteString(" WHERE ")
+	b.list(shape, shape.Key, row, "%s = %s", " AND ")
+	for _, i := range shape.Key {
+		switch d := shape.details[i]; {
+		case !shape.isText(i):
+		case b.Name == config.DialectPostgres: // COALESCE gives the parameter the column's type, so that a UUID is spelt as it is stored
+			b.list(shape, []int{i}, row, ` AND %s::text COLLATE "C" = COALESCE(%s, %[1]s)::text COLLATE "C"`, "")
+		case b.Name == config.DialectMySQL && d.kind != "enum" && d.kind != "set":
+			value := "%s"
+			if d.isPadded() {
+				value = "RTRIM(%s)"
+			}
+			b.list(shape, []int{i}, row, " AND CAST(CONVERT(%s USING utf8mb4) AS BINARY) = CAST("+value+" AS BINARY)", "")
+		}
+	}
+}
+
 // ErrKeyClash marks a row that has met one with another key. The target's key ignores letter case,
 // trailing spaces or some of the source's columns, or MySQL has matched another unique index.
 var ErrKeyClash = errors.New("a row would take the place of one with another key")
@@ -89,7 +115,7 @@ func (s *Session) Upsert(ctx context.Context, shape *Shape, rows [][]any) error 
 	_, err := s.ExecContext(ctx, b.String(), b.args...)
 	if e, ok := errors.AsType[*mysql.MySQLError](err); ok && e.Number == errOverflow {
 		return ErrKeyClash
-	} else if e, ok := errors.AsType[stated](err); ok && len(texts) > 0 && (e.SQLState() == stateDivisionByZero || e.SQLState() == stateCardinality) {
+	} else if e, ok := errors.AsType[sqlStateError](err); ok && len(texts) > 0 && (e.SQLState() == stateDivisionByZero || e.SQLState() == stateCardinality) {
 		return ErrKeyClash
 	}
 	return err
@@ -159,8 +185,7 @@ func (s *Session) Update(ctx context.Context, shape *Shape, old, row []any) (boo
 	b := &statement{Session: s}
 	b.WriteString("UPDATE " + shape.Table + " SET ")
 	b.list(shape, shape.all(), row, "%s = %s", ", ")
-	b.WriteString(" WHERE ")
-	b.list(shape, shape.Key, old, "%s = %s", " AND ")
+	b.whereKey(shape, old)
 	result, err := s.ExecContext(ctx, b.String(), b.args...)
 	if err != nil {
 		return false, err
@@ -172,8 +197,8 @@ func (s *Session) Update(ctx context.Context, shape *Shape, old, row []any) (boo
 // Delete removes the row with another's key.
 func (s *Session) Delete(ctx context.Context, shape *Shape, row []any) error {
 	b := &statement{Session: s}
-	b.WriteString("DELETE FROM " + shape.Table + " WHERE ")
-	b.list(shape, shape.Key, row, "%s = %s", " AND ")
+	b.WriteString("DELETE FROM " + shape.Table)
+	b.whereKey(shape, row)
 	_, err := s.ExecContext(ctx, b.String(), b.args...)
 	return err
 }

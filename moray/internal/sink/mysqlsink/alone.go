@@ -31,7 +31,7 @@ func (s *Sink) drain() (*binlog.GTIDSet, error) {
 // applyAlone takes the edits that a job has so far.
 func (s *Sink) applyAlone(j *job, more bool) (err error) {
 	a := &s.alone
-	defer func() { err = halting(err, j.txn.ID, "", "mend that on the target") }()
+	defer func() { err = halting(err, j.txn.ID, "", "fix that on the target") }()
 	if a.stored == nil {
 		if err := s.beginAlone(j); err != nil {
 			return err
@@ -97,7 +97,10 @@ func (w *worker) sendFinal(t *change.Txn, edits []edit) error {
 			return err
 		}
 	}
-	if !slices.ContainsFunc(edits, func(e edit) bool { return e.layout.policy.Policy != config.ConflictStop || e.layout.recomputed != nil }) {
+	needsResolving := func(e edit) bool {
+		return e.policy() != config.ConflictStop || e.layout.recomputed != nil
+	}
+	if !slices.ContainsFunc(edits, needsResolving) {
 		return halting(w.send(edits), t.ID, edits[0].layout.String(), "the table has no transactions, so part of this one may be applied")
 	}
 	for _, e := range edits {

@@ -1,7 +1,6 @@
 package mysqlsink
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -88,8 +87,10 @@ func (b *board) post(jobs []*job) error {
 		halt = b.halt
 		return halt != nil || b.pending.rows < windowRows && b.pending.size < windowSize
 	})
-	if err != nil || halt != nil {
-		return cmp.Or(halt, err)
+	if err != nil {
+		return err
+	} else if halt != nil {
+		return halt
 	}
 	b.change(func() {
 		for _, j := range jobs {
@@ -106,12 +107,16 @@ func (b *board) post(jobs []*job) error {
 // drain returns once all that is posted is applied, with the set to store next.
 func (b *board) drain() (known *binlog.GTIDSet, halt error) {
 	err := b.until(func() bool {
-		if halt = b.halt; halt == nil && len(b.open) == 0 {
+		halt = b.halt
+		if halt == nil && len(b.open) == 0 {
 			known = b.known.Clone()
 		}
 		return halt != nil || known != nil
 	})
-	return known, cmp.Or(halt, err)
+	if err != nil {
+		return nil, err
+	}
+	return known, halt
 }
 
 // record notes a job that the writer has applied itself, on a drained board.
@@ -136,7 +141,8 @@ func (b *board) haltAt(seq int64, halt error) {
 // take waits for a worker's next batch.
 func (b *board) take() (next batch, err error) {
 	err = b.until(func() bool {
-		if next = b.schedule.next(); next.groups == nil {
+		next = b.schedule.next()
+		if next.groups == nil {
 			return false
 		}
 		next.jobs = slices.DeleteFunc(next.jobs, func(j *job) bool { return j.seq >= b.haltSeq })
@@ -184,5 +190,8 @@ func (b *board) await(ctx context.Context, n int64) (count int64, stored string,
 		}
 		return count > 0 || halt != nil
 	})
-	return count, stored, cmp.Or(halt, err)
+	if err != nil {
+		return 0, "", err
+	}
+	return count, stored, halt
 }

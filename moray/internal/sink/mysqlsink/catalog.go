@@ -6,10 +6,10 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
-	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 )
 
 // catalog is what the sink has read of the target's schema since its last DDL.
@@ -18,7 +18,7 @@ type catalog struct {
 	foldsCase bool
 
 	layouts map[sqltext.Object]*layout
-	plans   map[*rowcodec.Table]*plan
+	plans   rowformat.Cache[*plan]
 	// foreignKeys is nil until read, and lists each under both of its tables.
 	foreignKeys map[sqltext.Object][]*foreignKey
 	families    map[sqltext.Object]*family
@@ -92,7 +92,8 @@ func (c *catalog) choosePolicy(l *layout) error {
 	}); i >= 0 {
 		l.policy = c.conflicts[i]
 	}
-	if l.version = l.Find(l.policy.Column); l.policy.Policy == config.ConflictNewest && (l.version < 0 || l.Key == nil) {
+	l.version = l.Find(l.policy.Column)
+	if l.policy.Policy == config.ConflictNewest && (l.version < 0 || l.Key == nil) {
 		return change.Haltf(binlog.GTID{}, l.String(), "the policy newest needs a key and the column %s; give the table another policy under conflicts", l.policy.Column)
 	}
 	return nil

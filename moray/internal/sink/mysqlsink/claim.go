@@ -90,7 +90,9 @@ func (c *claim) take(s *session, last int) (*binlog.GTIDSet, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(c.evict(s), s.exec("BEGIN")); err != nil {
+	if err := c.evict(s); err != nil {
+		return nil, err
+	} else if err := s.exec("BEGIN"); err != nil {
 		return nil, err
 	}
 	rows, err := c.rows(s, " FOR UPDATE")
@@ -117,7 +119,7 @@ func (c *claim) evict(s *session) error {
 	for slot := range maxSlots {
 		holders = append(holders, fmt.Sprintf("IS_USED_LOCK(%s) AS `%d`", c.lockName(slot), slot))
 	}
-	for seated := false; ; {
+	for hasControl := false; ; {
 		used, err := s.first("SELECT CONNECTION_ID() AS own, " + strings.Join(holders, ", "))
 		if err != nil {
 			return err
@@ -132,11 +134,11 @@ func (c *claim) evict(s *session) error {
 			}
 			waitFor, _ = strconv.Atoi(name)
 		}
-		if seated && waitFor == 0 {
+		if hasControl && waitFor == 0 {
 			return nil
 		}
 		taken, err := c.lock(s, waitFor)
-		seated = seated || taken && waitFor == 0
+		hasControl = hasControl || taken && waitFor == 0
 		if taken && waitFor != 0 {
 			err = s.exec("DO RELEASE_LOCK(" + c.lockName(waitFor) + ")")
 		}

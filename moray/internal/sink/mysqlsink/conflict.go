@@ -2,7 +2,6 @@ package mysqlsink
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"slices"
 
@@ -16,9 +15,10 @@ import (
 
 // Causes and outcomes in the conflict log.
 const (
-	causeExists  = "a row has this key already"
-	causeMissing = "the row is not there"
-	causeChanged = "the row was changed on the target"
+	causeExists   = "a row has this key already"
+	causeMissing  = "the row is not there"
+	causeChanged  = "the row was changed on the target"
+	causeOtherKey = "the target takes another row's key for this one"
 
 	outcomeIgnored     = "ignored"
 	outcomeKept        = "kept the newer row"
@@ -44,15 +44,27 @@ func (w *worker) resolve(t *change.Txn, e edit) error {
 		err = change.Haltf(t.ID, e.layout.String(), "%w; give the target the time_zone and lc_time_names of the session that wrote the row, "+
 			"or make the column an ordinary one there", err)
 	}
-	err = halting(err, t.ID, e.layout.String(), "mend that on the target"+change.OrSkip)
+	err = halting(err, t.ID, e.layout.String(), "fix that on the target"+change.OrSkip)
 	if change.IsHalt(err) {
-		return cmp.Or(e.layout.check(w.session), change.AtRow(err, e.from))
+		if changed := e.layout.check(w.session); changed != nil {
+			return changed
+		}
 	}
-	return err
+	return change.AtRow(err, e.from)
 }
 
 func (r *resolution) apply() error {
 	e, l := &r.edit, r.edit.layout
+	clash, err := r.keyClash([]edit{*e})
+	if err != nil || clash && e.op == change.Delete { // the row to delete is not there
+		return err
+	} else if clash {
+		found, err := r.look(&l.unique[0], e.sourceKey(), nil)
+		if err != nil {
+			return err
+		}
+		return r.stop(causeOtherKey, found)
+	}
 	if e.compared() {
 		found, err := r.look(&l.unique[0], e.before, nil)
 		if err != nil {
@@ -66,7 +78,7 @@ func (r *resolution) apply() error {
 			r.note(causeChanged, outcomeOverwritten, found)
 		}
 	}
-	err := r.send([]edit{*e})
+	err = r.send([]edit{*e})
 	if conn.Failed(err, mysql.ER_KEY_NOT_FOUND) {
 		switch {
 		case e.policy() == config.ConflictStop:
@@ -77,6 +89,8 @@ func (r *resolution) apply() error {
 		}
 		if e.partial {
 			return r.stop(causeMissing+", and the log has only part of it", nil)
+		} else if e.plan.unfilled != nil {
+			return change.Haltf(r.txn.ID, l.String(), "%w", e.plan.unfilled)
 		}
 		r.note(causeMissing, outcomeInserted, nil)
 		e.op, e.before, e.after = change.Insert, nil, r.whole()
@@ -200,6 +214,10 @@ func (r *resolution) stop(cause string, found *sighting) error {
 			key[i] = rowcodec.Value{}
 		}
 	}
-	return change.Haltf(r.txn.ID, e.layout.String(), "conflict in the %s of %s: %s; `binweave moray conflicts` shows it; "+
-		"mend the target's rows, set on_conflict"+change.OrSkip, e.op, describe(e.layout, key), cause)
+	remedy := "fix the target's rows, set on_conflict"
+	if cause == causeOtherKey {
+		remedy = "give the target's table the source's key, under a collation that compares all bytes (utf8mb4_0900_bin, or VARBINARY)"
+	}
+	return change.Haltf(r.txn.ID, e.layout.String(), "conflict in the %s of %s: %s; `binweave moray conflicts` shows it; %s"+change.OrSkip,
+		e.op, describe(e.layout, key), cause, remedy)
 }

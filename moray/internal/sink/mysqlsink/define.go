@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -46,7 +47,7 @@ func (s *Sink) define(j *job) error {
 		err = s.onControl(func(control *session) error { return definer{s, control}.define(t, action, table, applied) })
 	}
 	if err != nil {
-		return halting(locate(err, t.ID), t.ID, table, "mend that on the target, or `binweave moray skip` the statement: "+excerpt(st.SQL))
+		return halting(locate(err, t.ID), t.ID, table, "fix that on the target, or `binweave moray skip` the statement: "+excerpt(st.SQL))
 	}
 	s.catalog.forget(st.SQL)
 	s.board.record(j, applied)
@@ -121,8 +122,10 @@ func (s definer) defineOnce(t *change.Txn, action schema.Action, table string, a
 	err = s.runStatement(t.Statement, action, zone, pending.GTID)
 	if action.Verb == "CREATE" && conn.Failed(err, answersExists...) || s.opts.Shared && conn.Failed(err, answersDone...) {
 		return s.log(change.Conflict{GTID: t.ID.String(), Table: table, Op: "ddl", Cause: err.Error(), Outcome: outcomeIgnored, SQL: excerpt(t.Statement.SQL)})
-	} else if refused(err) { // what is changed by hand from now on must not pass for its work
-		return cmp.Or(s.claim.announce(s.control, t, applied, nil), err)
+	} else if refused(err) { // what is changed by hand from now on must not be taken for its work
+		if failed := s.claim.announce(s.control, t, applied, nil); failed != nil {
+			return failed
+		}
 	}
 	return err
 }
@@ -139,7 +142,7 @@ func (s definer) foretell(st *change.Statement) (*progress.Pending, error) {
 	}
 	next := binlog.GTID{Series: binlog.Series{UUID: s.claim.mark.Series}}
 	next.Number = executed.Filter(func(x binlog.Series) bool { return x == next.Series }).Count() + 1
-	for executed.Contains(next) { // the server would pass the statement over
+	for executed.Contains(next) { // the server would skip the statement
 		next.Number++
 	}
 	return &progress.Pending{GTID: next}, nil
@@ -169,9 +172,10 @@ func (s definer) digest(st *change.Statement) (string, error) {
 // runStatement runs DDL as its own session did, and under a GTID if one is given.
 func (s definer) runStatement(st *change.Statement, action schema.Action, zone string, gtid binlog.GTID) error {
 	c := s.control
+	writesThere := slices.ContainsFunc(st.Objects, func(o sqltext.Object) bool { return o.DB == st.DB })
 	// The default database need not be carried, unless the statement writes there.
 	err := c.exec("USE " + sqltext.QuoteName(cmp.Or(st.DB, pattern.StateDB)))
-	if conn.Failed(err, mysql.ER_BAD_DB_ERROR, mysql.ER_DBACCESS_DENIED_ERROR) && (action.Noun == "DATABASE" || !writesTo(st, st.DB)) {
+	if conn.Failed(err, mysql.ER_BAD_DB_ERROR, mysql.ER_DBACCESS_DENIED_ERROR) && (action.Noun == "DATABASE" || !writesThere) {
 		err = c.exec("USE " + pattern.StateDB)
 	}
 	if err == nil {
@@ -187,15 +191,6 @@ func (s definer) runStatement(st *change.Statement, action schema.Action, zone s
 		return fmt.Errorf("after DDL: %s", failed.Error()) // no verdict on the statement
 	}
 	return err
-}
-
-func writesTo(st *change.Statement, db string) bool {
-	for _, o := range st.Objects {
-		if o.DB == db {
-			return true
-		}
-	}
-	return false
 }
 
 // createLike makes a table that a script has named. Doing so twice does no harm.

@@ -2,7 +2,6 @@ package mysqlsink
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -47,7 +46,10 @@ func (s *session) binlog(parts ...[]byte) error {
 	}
 	// A table that the statement opens has its expressions read in this character set, and binary leaves their UTF-8 as it is.
 	err := s.exec("SET character_set_client = binary", text)
-	return cmp.Or(s.exec("SET character_set_client = utf8mb4"), err)
+	if failed := s.exec("SET character_set_client = utf8mb4"); failed != nil {
+		return failed // it comes first, since the session is of no more use
+	}
+	return err
 }
 
 // sendEvents applies edits in their order, by as few statements and events as it can.
@@ -113,7 +115,8 @@ func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
 			rows = e.layout.AppendRow(rows, e.after, open.kind == binlog.TypePartialUpdateRows)
 		}
 	}
-	if rows = binlog.CloseRows(rows, start, true); cap(rows) <= 4*statementSize {
+	rows = binlog.CloseRows(rows, start, true)
+	if cap(rows) <= 4*statementSize {
 		s.events = rows
 	}
 	return maps, rows, n

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/conn"
@@ -26,19 +27,20 @@ type edit struct {
 	ownEvent      bool
 	layout        *layout
 	before, after rowcodec.Row
-	// from is the change that it is made of.
+	// from is the change that it is made of, by plan.
 	from *change.Change
+	plan *plan
 }
 
 // final reports an edit that no rollback takes back.
 func (e edit) final() bool { return !e.layout.transactional }
 
-// compared reports an edit for which the target's row must be looked at first.
+// compared reports an edit for which the target's row must be read first.
 func (e edit) compared() bool {
 	return e.op != change.Insert && e.layout.policy.Policy == config.ConflictNewest
 }
 
-// expected reports an edit whose conflicts are overwritten without a word.
+// expected reports an edit whose conflicts are overwritten and not logged.
 func (e edit) expected() bool { return e.blind && e.layout.policy.Policy == config.ConflictStop }
 
 func (e edit) policy() string {
@@ -57,16 +59,15 @@ type plan struct {
 	taken  []bool
 	// same is set if all columns are taken in their places.
 	same bool
+	// looseKey is set if the target's key may take two of the source's keys for one.
+	looseKey bool
+	// unfilled, if set, is why no row can be inserted.
+	unfilled error
 }
 
-// maxPlans bounds the cache, to which each version of a table and each table of a script adds.
-const maxPlans = 1 << 16
-
-func (s *Sink) plan(t *change.Txn, from *rowcodec.Table) (*plan, error) {
+func (s *Sink) newPlan(t *change.Txn, from *rowcodec.Table) (*plan, error) {
 	c := &s.catalog
-	if p := c.plans[from]; p != nil {
-		return p, nil
-	} else if !sqltext.IsUserDatabase(from.DB) || c.fold(from.DB, "").DB == pattern.StateDB {
+	if !sqltext.IsUserDatabase(from.DB) || c.fold(from.DB, "").DB == pattern.StateDB {
 		return nil, change.Haltf(t.ID, from.String(), "the database is the server's or Moray's own; have the flow name another")
 	}
 	var to *layout
@@ -96,13 +97,33 @@ func (s *Sink) plan(t *change.Txn, from *rowcodec.Table) (*plan, error) {
 		} else if place < 0 && column.Generated {
 			place = computed
 		}
+		if twin := slices.Index(p.places, place); place >= 0 && twin >= 0 {
+			return nil, change.Haltf(t.ID, from.String(), "the columns %s and %s would become one on the target, which ignores letter case; "+
+				"rename one on the source, or poll a view that names them apart", from.Columns[twin].Name, column.Name)
+		}
 		p.places, p.taken, p.same = append(p.places, place), append(p.taken, taken), p.same && taken && place == i
 	}
-	if c.plans == nil || len(c.plans) >= maxPlans {
-		c.plans = map[*rowcodec.Table]*plan{}
+	p.looseKey = to.Key != nil && (slices.ContainsFunc(to.unique[0].parts, func(k part) bool { return k.prefix > 0 || isText(&to.Columns[k.column]) }) ||
+		slices.ContainsFunc(from.Key, func(i int) bool { return p.places[i] >= 0 && !slices.Contains(to.Key, p.places[i]) }))
+	for _, i := range to.required {
+		if name := to.Columns[i].Name; from.Find(name) < 0 && !s.mayLack(from, name) {
+			p.unfilled = fmt.Errorf("column %s of the target is NOT NULL and has no default, and the source's rows lack it; give it a default there, or a value with a script", name)
+		}
 	}
-	c.plans[from] = p
 	return p, nil
+}
+
+func isText(c *rowcodec.Column) bool { return c.Charset != "" && c.Charset != rowcodec.Binary }
+
+// mayLack reports a column for which zero or the empty string is what the user has asked for. Either a filter hides it, or
+// another flow has added it to a shared table, and this flow's source will give its rows the same value when it follows.
+func (s *Sink) mayLack(t *rowcodec.Table, column string) bool {
+	flow, named := &s.opts.Flow, func(name string) bool { return strings.EqualFold(name, column) }
+	return s.opts.Shared || slices.ContainsFunc(flow.Filters, func(f config.Filter) bool {
+		renamed := len(flow.Renames) > 0 || t.Like.Table != "" // a filter has the source's name of the table
+		applies := renamed || pattern.Patterns{List: f.Tables, FoldsCase: true}.Match(t.DB, t.Name)
+		return applies && (slices.ContainsFunc(f.SkipColumns, named) || len(f.Columns) > 0 && !slices.ContainsFunc(f.Columns, named))
+	})
 }
 
 // computed is the place of a column whose values the target needs not be given.
@@ -116,16 +137,20 @@ func (s *Sink) fit(j *job, t *change.Txn) error {
 		c := &t.Changes[i]
 		var err error
 		if p == nil || p.from != c.Table {
-			if p, err = s.plan(t, c.Table); err != nil {
+			p, err = s.catalog.plans.Get(c.Table, func(from *rowcodec.Table) (*plan, error) { return s.newPlan(t, from) })
+			if err != nil {
 				return locate(err, t.ID)
 			}
 		}
-		e := edit{op: c.Op, unchecked: c.Unchecked, partial: c.Partial, blind: c.Blind, layout: p.to, from: c}
+		e := edit{op: c.Op, unchecked: c.Unchecked, partial: c.Partial, blind: c.Blind, layout: p.to, from: c, plan: p}
 		if e.before, err = p.row(c.Before); err == nil {
 			e.after, err = p.row(c.After)
 		}
 		if err == nil && e.before != nil && !slices.ContainsFunc(e.before, present) {
 			err = errors.New("no column is left by which to find the row; keep its key in the flow's filters and script")
+		}
+		if err == nil && e.op == change.Insert {
+			err = p.unfilled
 		}
 		if err != nil {
 			if changed := s.onControl(p.to.check); changed != nil {

@@ -30,6 +30,8 @@ type layout struct {
 	opaque bool
 	// recomputed indexes the stored generated columns in steps, if the server may compute them otherwise than the source did.
 	recomputed [][]int
+	// required indexes the columns that are NOT NULL and have no default. A row event that lacks one gives it zero or ''.
+	required []int
 	// transactional is set if a rollback undoes its rows.
 	transactional bool
 	policy        config.Conflict
@@ -103,6 +105,10 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 		extra := row["Extra"]
 		c.Name, c.Nullable = row["Field"], row["Null"] == "YES"
 		c.Generated = strings.Contains(extra, "VIRTUAL GENERATED") || strings.Contains(extra, "STORED GENERATED")
+		// An ENUM's default is its first member.
+		if _, hasDefault := row["Default"]; !hasDefault && !c.Nullable && !c.Generated && c.Type != rowcodec.Enum && !strings.Contains(extra, "auto_increment") {
+			l.required = append(l.required, i)
+		}
 		l.Columns, l.collations = append(l.Columns, c), append(l.collations, row["Collation"])
 		l.mapOptions.Add(&c, row["Type"], extra, i == 0 && row["Key"] == "PRI")
 	}

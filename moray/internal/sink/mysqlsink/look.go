@@ -10,6 +10,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
+	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 )
 
 // sighting is a row of the target that a change has met.
@@ -60,7 +61,7 @@ func (q *query) equal(row rowcodec.Row) string {
 		c := &q.Columns[i]
 		switch {
 		case v.Kind != rowcodec.Packed && v.Kind != rowcodec.Null || c.Generated:
-		case v.Kind == rowcodec.Packed && (c.Type == rowcodec.Geometry || c.Type == rowcodec.Vector || c.Charset != "" && c.Charset != rowcodec.Binary):
+		case v.Kind == rowcodec.Packed && (c.Type == rowcodec.Geometry || c.Type == rowcodec.Vector || isText(c)):
 			terms = append(terms, fmt.Sprintf("CAST(%s AS BINARY) <=> x'%x'", q.name(i), v.Bytes))
 		default:
 			terms = append(terms, q.name(i)+" <=> "+q.literal(i, v))
@@ -75,7 +76,7 @@ func (r *resolution) look(x *index, row, own rowcodec.Row) (*sighting, error) {
 	var list []string
 	for i, c := range q.Columns {
 		format := "LEFT(CAST(%s AS CHAR), 200) AS c%d"
-		if c.Charset == rowcodec.Binary || c.Type == rowcodec.Geometry || c.Type == rowcodec.Vector {
+		if rowformat.IsBinary(&c) {
 			format = "CONCAT('0x', HEX(LEFT(%s, 100))) AS c%d"
 		} else if c.Type == rowcodec.Bit {
 			format = "%s + 0 AS c%d"
@@ -103,9 +104,9 @@ func (r *resolution) look(x *index, row, own rowcodec.Row) (*sighting, error) {
 		where += " AND NOT (" + q.equal(own) + ")"
 	}
 	if q.err != nil {
-		return nil, change.Haltf(r.txn.ID, q.String(), "cannot look for the row of a conflict: %w; `binweave moray skip` the transaction", q.err)
+		return nil, change.Haltf(r.txn.ID, q.String(), "cannot search for the row of a conflict: %w; `binweave moray skip` the transaction", q.err)
 	}
-	found, err := r.firstInUTC("SELECT " + strings.Join(list, ", ") + " FROM " + q.sqlName() + " WHERE " + where + " LIMIT 1 FOR UPDATE")
+	found, err := r.firstInUTC(q.layout, "SELECT "+strings.Join(list, ", ")+" FROM "+q.sqlName()+" WHERE "+where+" LIMIT 1 FOR UPDATE")
 	if found == nil {
 		return nil, err
 	}
@@ -113,29 +114,27 @@ func (r *resolution) look(x *index, row, own rowcodec.Row) (*sighting, error) {
 	s.order, _ = strconv.Atoi(found["ord"]) // absent is as 0
 	for i, c := range q.Columns {
 		s.shown[c.Name] = nil
-		if hasKey(found, "c"+strconv.Itoa(i)) {
-			s.shown[c.Name] = new(found["c"+strconv.Itoa(i)])
+		if value, ok := found["c"+strconv.Itoa(i)]; ok {
+			s.shown[c.Name] = &value
 		}
 	}
 	return s, nil
 }
 
-// firstInUTC runs a query about the edit's table. Literals and the conflict log have a TIMESTAMP in UTC.
-func (r *resolution) firstInUTC(sql string) (record, error) {
-	if !slices.ContainsFunc(r.edit.layout.Columns, func(c rowcodec.Column) bool { return c.Type == rowcodec.Timestamp }) {
-		return r.first(sql)
+// firstInUTC runs a query about a table. Literals and the conflict log have a TIMESTAMP in UTC.
+func (s *session) firstInUTC(l *layout, sql string) (record, error) {
+	if !slices.ContainsFunc(l.Columns, func(c rowcodec.Column) bool { return c.Type == rowcodec.Timestamp }) {
+		return s.first(sql)
 	}
-	if err := r.exec(useUTC); err != nil {
+	if err := s.exec(useUTC); err != nil {
 		return nil, err
 	}
-	found, err := r.first(sql)
-	if failed := r.exec(useServerZone); failed != nil {
+	found, err := s.first(sql)
+	if failed := s.exec(useServerZone); failed != nil {
 		return nil, failed
 	}
 	return found, err
 }
-
-func hasKey(r record, key string) bool { _, ok := r[key]; return ok }
 
 // describe names a row by its first few values.
 func describe(l *layout, row rowcodec.Row) string {

@@ -29,6 +29,8 @@ type Options struct {
 	Config config.Sink
 	// Shared is set if other flows fill the same tables.
 	Shared bool
+	// Flow has the filters, which tell a column that is left out on purpose from one that the source lacks.
+	Flow config.Flow
 	// Reads, if set, reports whether the flow's source carries a table or, for "", any of a database.
 	Reads func(db, table string, foldsCase bool) bool
 	// Conflict logs one, before its outcome is committed. Any goroutine may call it.
@@ -67,7 +69,7 @@ func New(opts Options) *Sink { return &Sink{opts: opts, fail: func(error) {}} }
 func (s *Sink) Open(ctx context.Context, c change.Claim) (held change.Held, err error) {
 	s.ctx, s.fail = context.WithCancelCause(ctx)
 	s.claim = newClaim(c, s.opts.Config.Name)
-	defer func() { err = halting(s.cause(err), binlog.GTID{}, "", "mend that on the target") }()
+	defer func() { err = halting(s.cause(err), binlog.GTID{}, "", "fix that on the target") }()
 	if s.monitor, err = joinMonitor(s.ctx, s.opts.Config.MySQL.Endpoint()); err != nil {
 		return held, err
 	}

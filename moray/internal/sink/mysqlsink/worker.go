@@ -3,7 +3,6 @@ package mysqlsink
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -59,23 +58,24 @@ func (w *worker) applyOnSession(b batch) (err error) {
 func (w *worker) batch(b batch, known *binlog.GTIDSet) error {
 	jobs := b.jobs
 	var halt error
+	waits := pause.Backoff(2*time.Millisecond, time.Second)
+	waits.Multiplier, waits.RandomizationFactor = 4, 1 // so that two workers that have deadlocked do not meet again
 	for retries := 0; len(jobs) > 0; {
 		stored := known.Clone()
 		for _, j := range jobs {
 			stored.Add(j.txn.ID)
 		}
 		n, err := w.attempt(jobs, stored)
-		err = halting(err, jobs[n].txn.ID, "", "mend that on the target")
-		halts := change.IsHalt(err)
+		err = halting(err, jobs[n].txn.ID, "", "fix that on the target")
 		switch {
 		case err == nil:
 			w.board.finish(b, len(jobs), stored, halt)
 			return nil
-		case halts:
+		case change.IsHalt(err):
 			jobs, halt = jobs[:n], err
 		case conn.Busy(err) && retries < lockRetries:
 			retries++
-			pause.For(w.ctx, rand.N(time.Millisecond<<(2*retries)))
+			pause.For(w.ctx, waits.NextBackOff())
 		default:
 			return fmt.Errorf("at %s: %w", jobs[n].txn.ID, err)
 		}
@@ -99,13 +99,15 @@ func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
 	defer func() { clear(edits); w.edits = edits }()
 	w.touch(edits)
 	if !slices.ContainsFunc(edits, edit.compared) {
-		err := w.send(edits)
+		err := w.sendChecked(edits)
 		if err == nil {
 			return 0, w.commit()
 		} else if !misfits(err) {
 			return 0, err
 		}
-		if err := errors.Join(w.exec("ROLLBACK"), w.begin(stored, jobs...)); err != nil {
+		if err := w.exec("ROLLBACK"); err != nil {
+			return 0, err
+		} else if err := w.begin(stored, jobs...); err != nil {
 			return 0, err
 		}
 	}
@@ -145,7 +147,7 @@ func (w *worker) carefully(t *change.Txn, edits []edit) error {
 		if err := w.exec("SAVEPOINT edits"); err != nil {
 			return err
 		}
-		if err := w.send(edits); !misfits(err) {
+		if err := w.sendChecked(edits); !misfits(err) {
 			return err
 		}
 		if err := w.exec("ROLLBACK TO edits"); err != nil {
@@ -209,5 +211,5 @@ func (s *Sink) log(c change.Conflict) error {
 
 // misfits reports an error of send that one of the edits has caused.
 func misfits(err error) bool {
-	return refused(err) || errors.Is(err, errTooLarge) || errors.Is(err, errRecomputed)
+	return refused(err) || errors.Is(err, errTooLarge) || errors.Is(err, errRecomputed) || errors.Is(err, errKeyClash)
 }

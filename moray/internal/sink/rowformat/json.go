@@ -69,13 +69,12 @@ func (o *Object) Append(dst []byte, row rowcodec.Row) (_ []byte, err error) {
 		c := &o.table.Columns[i]
 		if v.Kind == rowcodec.Absent {
 			continue
-		} else {
-			dst = append(dst, o.names[i]...)
-			if v.Kind == rowcodec.Null {
-				dst = append(dst, "null"...)
-			} else if o.text, err = c.AppendText(o.text[:0], v); err == nil {
-				dst, err = o.Value(dst, c, o.text)
-			}
+		}
+		dst = append(dst, o.names[i]...)
+		if v.Kind == rowcodec.Null {
+			dst = append(dst, "null"...)
+		} else if o.text, err = c.AppendText(o.text[:0], v); err == nil {
+			dst, err = o.Value(dst, c, o.text)
 		}
 		if err != nil {
 			return nil, RefuseValue(c, err)

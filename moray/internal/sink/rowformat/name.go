@@ -100,6 +100,9 @@ func (n *Namer) Append(dst []byte, row rowcodec.Row) (_ []byte, err error) {
 			return nil, Refusef("column %s, which is in the row's name, is NULL; name it by other columns, or change the value with a script", c.Name)
 		} else if dst, err = c.AppendText(dst, v); err != nil {
 			return nil, Refusef("column %s: %w", c.Name, err)
+		} else if hasTwin(c, v, dst[start:]) {
+			return nil, Refusef("column %s, which is in the row's name, has 0x%x, and character set %s has other bytes for the same text %q, so two rows could become one; "+
+				"convert the column to utf8mb4 on the source, or change the value with a script", c.Name, v.Bytes, c.Charset, dst[start:])
 		}
 		if text := dst[start:]; IsBinary(c) {
 			dst = hex.AppendEncode(dst[:start], bytes.Clone(text))
@@ -109,6 +112,29 @@ func (n *Namer) Append(dst []byte, row rowcodec.Row) (_ []byte, err error) {
 		dst = append(dst, n.texts[i+1]...)
 	}
 	return dst, nil
+}
+
+// hasTwin reports a string that does not convert back from its text. Some character sets have two
+// codes for one character, as cp932 has 0x8790 and 0x81e0. Only one of them may stand for the text.
+func hasTwin(c *rowcodec.Column, v rowcodec.Value, text []byte) bool {
+	if v.Kind != rowcodec.Packed || c.Charset == "" || IsBinary(c) || bytes.Equal(text, v.Bytes) {
+		return false
+	}
+	back, err := c.Pack(text)
+	if err != nil || c.Charset != "cp932" || len(back) != len(v.Bytes) {
+		return err == nil && !bytes.Equal(back, v.Bytes)
+	}
+	// Pack writes IBM's kanji in NEC's copy of them, under 0xed and 0xee. MySQL and Windows write IBM's own codes, so those count.
+	for i := 0; i < len(back); i++ {
+		if lead := back[i]; lead > 0x80 && lead < 0xa0 || lead >= 0xe0 {
+			isCopy, same := lead == 0xed || lead == 0xee, bytes.Equal(back[i:i+2], v.Bytes[i:i+2])
+			if isCopy == same {
+				return true
+			}
+			i++
+		}
+	}
+	return false
 }
 
 // Both returns the names of a change's two rows. old is nil unless that name is left without a row.

@@ -20,7 +20,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/schema"
 )
 
-func isScaffold(table string) bool {
+// isShadowTable reports a table that gh-ost or pt-online-schema-change works on.
+func isShadowTable(table string) bool {
 	return strings.HasPrefix(table, "_") && (pattern.Base(table) != table || strings.HasSuffix(table, "_ghc"))
 }
 
@@ -35,10 +36,12 @@ type Handler struct {
 // refusalError is a fault in what a transaction holds.
 type refusalError struct{ error }
 
+func (e refusalError) Unwrap() error { return e.error }
+
 // Refusef returns a refusal whose text gives the cause and the remedy.
 func Refusef(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
 
-func halting(err error, id binlog.GTID, table string) error {
+func asHalt(err error, id binlog.GTID, table string) error {
 	if refusal, ok := errors.AsType[refusalError](err); ok {
 		return &change.HaltError{ID: id, Table: table, Err: refusal.error}
 	}
@@ -53,7 +56,7 @@ func (h Handler) Walk(t *change.Txn) error {
 		return h.statement(t)
 	}
 	for _, c := range t.Changes {
-		if isScaffold(c.Table.Name) {
+		if isShadowTable(c.Table.Name) {
 			continue
 		} else if c.Partial {
 			return change.Haltf(t.ID, c.Table.String(), "the log has only part of a row, and this sink takes whole ones; set binlog_row_image=FULL "+
@@ -69,7 +72,7 @@ func (h Handler) Walk(t *change.Txn) error {
 		}
 		err := h.Row(&c)
 		if _, refused := errors.AsType[refusalError](err); refused { // any other halt may be of rows that the sink has held back
-			return change.AtRow(halting(err, t.ID, c.Table.String()), &c)
+			return change.AtRow(asHalt(err, t.ID, c.Table.String()), &c)
 		} else if err != nil {
 			return err
 		}
@@ -89,7 +92,7 @@ func (h Handler) statement(t *change.Txn) error {
 			return change.Haltf(t.ID, from.String(), "it is renamed to %s, and this sink cannot move rows; %s", to, ByHand)
 		}
 	}
-	emptied := slices.DeleteFunc(slices.Clone(st.Objects), func(o sqltext.Object) bool { return isScaffold(o.Table) })
+	emptied := slices.DeleteFunc(slices.Clone(st.Objects), func(o sqltext.Object) bool { return isShadowTable(o.Table) })
 	switch {
 	case len(emptied) == 0 || !action.Empties && !action.Exchanges:
 		return nil
@@ -104,7 +107,7 @@ func (h Handler) statement(t *change.Txn) error {
 	}
 	for _, o := range emptied {
 		if err := h.Empty(o); err != nil {
-			return halting(err, t.ID, o.String())
+			return asHalt(err, t.ID, o.String())
 		}
 	}
 	return nil

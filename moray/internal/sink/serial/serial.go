@@ -176,8 +176,10 @@ func (s *Sink) claim(ctx context.Context, claim change.Claim) error {
 	}
 	r, promised := record{Applied: &binlog.GTIDSet{}, Unused: found.Record == nil}, receipt{Stored: &binlog.GTIDSet{}}
 	if found.Record != nil {
-		if err := statefile.Decode(found.Record, recordVersion, &r); err != nil || r.Applied == nil {
-			return change.Haltf(binlog.GTID{}, "", "the flow's progress at %s: %w", s.opts.Name, cmp.Or(err, errors.New("it is damaged")))
+		if err := statefile.Decode(found.Record, recordVersion, &r); err != nil {
+			return change.Haltf(binlog.GTID{}, "", "the flow's progress at %s: %w", s.opts.Name, err)
+		} else if r.Applied == nil {
+			return change.Haltf(binlog.GTID{}, "", "the flow's progress at %s: it is damaged", s.opts.Name)
 		} else if !claim.Seize && r.Token != claim.Token {
 			return change.ErrDeposed
 		}

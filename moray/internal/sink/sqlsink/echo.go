@@ -13,14 +13,14 @@ import (
 
 // A flow may read a MySQL target's binlog, so each batch begins there with a mark, as those of the sink mysql do.
 
-// kin is a MySQL target's own transactions. A failover ends the session, so what it had at the start is enough.
-type kin struct {
+// ownTransactions is a MySQL target's own transactions. A failover ends the session, so what it had at the start is enough.
+type ownTransactions struct {
 	server   binlog.UUID
 	executed *binlog.GTIDSet
 }
 
 func (t *target) began(o change.Origin) (bool, error) {
-	return t.kin != nil && (o.MadeOn(t.kin.server) || t.kin.executed.Contains(o.GTID)), nil
+	return t.own != nil && (o.MadeOn(t.own.server) || t.own.executed.Contains(o.GTID)), nil
 }
 
 // markKey is no flow's name, since those have no spaces.
@@ -35,7 +35,7 @@ func (t *target) prepareMarks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.kin = &kin{t.session.Server, set}
+	t.own = &ownTransactions{t.session.Server, set}
 	const insert = "INSERT IGNORE INTO " + progress.Name + " VALUES (?, 1, '', '', '')"
 	if _, err = t.session.ExecContext(ctx, insert, t.markKey()); sqldb.Refused(err) {
 		if _, err = t.session.ExecContext(ctx, progress.Create); err == nil {
@@ -50,7 +50,7 @@ func (t *target) prepareMarks(ctx context.Context) error {
 
 // mark sets the token too, since a row that stays as it was is not logged.
 func (t *target) mark(ctx context.Context, tx *sql.Tx, b serial.Batch) error {
-	if t.kin == nil || b.Origins == nil {
+	if t.own == nil || b.Origins == nil {
 		return nil
 	}
 	_, err := tx.ExecContext(ctx, "UPDATE "+progress.Name+" SET token = ?, mark = ? WHERE flow = ? AND slot = 1",

@@ -34,23 +34,21 @@ func (w *writer) readEffects(ctx context.Context, to *sqldb.Table) (_ *effects, 
 	return e, nil
 }
 
-// prepare sets the session up for the next statement: an upsert, an update of a key, or a delete.
+// prepareSession sets the session up for the next statement: an upsert, an update of a key, or a delete.
 // unchecked is set if the source's foreign keys did not act on it.
-func (w *writer) prepare(ctx context.Context, to *sqldb.Table, op change.Op, unchecked bool) error {
+func (w *writer) prepareSession(ctx context.Context, to *sqldb.Table, op change.Op, unchecked bool) error {
 	e, err := w.readEffects(ctx, to)
 	if err != nil {
 		return err
 	}
-	trigger := e.triggers[op]
-	if op == change.Insert {
-		trigger = max(trigger, e.triggers[change.Update])
-	}
+	trigger := e.triggers.Ordinary[op]
 	if w.session.Name != config.DialectPostgres {
 		if trigger != "" {
 			return refuseTrigger(to, trigger, "drop it there")
 		}
 		return w.bypass(ctx, unchecked)
 	}
+	const disable = "run ALTER TABLE … DISABLE TRIGGER or DISABLE RULE there"
 	cascade, known := e.cascades[op]
 	if !known && op != change.Insert {
 		if cascade, err = w.session.Cascade(ctx, to, op); err != nil {
@@ -58,24 +56,27 @@ func (w *writer) prepare(ctx context.Context, to *sqldb.Table, op change.Op, unc
 		}
 		e.cascades[op] = cascade
 	}
-	if !w.opts.FireTriggers {
-		trigger = max(trigger, cascade.Trigger)
+	if cascade.Acts && !unchecked && !w.opts.FireTriggers {
+		if fired := max(trigger, cascade.Trigger); fired != "" {
+			return refuseTrigger(to, fired, "PostgreSQL cannot turn it off and still let a foreign key cascade, so "+disable)
+		}
 	}
-	if trigger != "" && cascade.Acts && !unchecked {
-		return refuseTrigger(to, trigger, "PostgreSQL cannot turn it off and still let a foreign key cascade, so run ALTER TABLE … DISABLE TRIGGER there")
+	bypass := trigger != "" || cascade.Acts && unchecked
+	if fired := e.triggers.Bypassed[op]; fired != "" && (bypass || w.session.Replica) {
+		return refuseTrigger(to, fired, "it is enabled ALWAYS or for REPLICA, so session_replication_role does not suppress it; "+disable)
 	}
-	err = w.bypass(ctx, trigger != "" || cascade.Acts && unchecked)
+	err = w.bypass(ctx, bypass)
 	const grant = "run there, with the flow's role: GRANT SET ON PARAMETER session_replication_role TO …"
 	if !sqldb.Refused(err) {
 		return err
 	} else if trigger != "" {
-		return refuseTrigger(to, trigger, grant+", or disable the trigger")
+		return refuseTrigger(to, trigger, grant+", or disable it")
 	}
 	return serial.TargetFaultf(to.String(), "the source has changed rows with its foreign keys off, and the target's would change the rows that refer to them; %s", grant)
 }
 
 func refuseTrigger(to *sqldb.Table, trigger, remedy string) error {
-	return serial.TargetFaultf(to.String(), "the target's trigger %s would fire on rows that are only copied, and could change them or do again what the source has done; "+
+	return serial.TargetFaultf(to.String(), "the target's %s would fire on rows that are only copied, and could change them or do again what the source has done; "+
 		"%s, or give the sink triggers: fire", trigger, remedy)
 }
 

@@ -14,19 +14,11 @@ import (
 func (t *target) namesDigest() string { return digest([]byte("names " + t.flow)) }
 
 func (t *target) loadNames(ctx context.Context) (pages [][]byte, _ error) {
-	rows, err := t.session.QueryContext(ctx, t.session.Bind("SELECT state FROM "+t.progress+" WHERE digest = ?"), t.namesDigest())
-	if err != nil {
-		return nil, err
+	rows, err := t.session.Rows(ctx, "SELECT state FROM "+t.progress+" WHERE digest = ?", t.namesDigest())
+	for _, row := range rows {
+		pages = append(pages, []byte(row[0]))
 	}
-	defer rows.Close()
-	for rows.Next() {
-		var page []byte
-		if err := rows.Scan(&page); err != nil {
-			return nil, err
-		}
-		pages = append(pages, page)
-	}
-	return pages, rows.Err()
+	return pages, err
 }
 
 // storeNames asks first whether a page is there: an UPDATE that finds no row would lock a gap, in which other flows insert theirs.

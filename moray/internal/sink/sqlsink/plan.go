@@ -2,6 +2,7 @@ package sqlsink
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
@@ -17,8 +18,8 @@ type plan struct {
 	from  *rowcodec.Table
 	to    *sqldb.Table
 	shape sqldb.Shape
-	// places has the source's index for each of the shape's columns.
-	places []int
+	// sources and targets have, for each of the shape's columns, its index in from and in to.
+	sources, targets []int
 	// namer is nil for a table without a key.
 	namer *rowformat.Namer
 	// readsBack is set if the table may have triggers that the account cannot see.
@@ -26,36 +27,36 @@ type plan struct {
 }
 
 // find returns the target's table for one of the source, or nil. Letter case and long names can lead two
-// tables to one, so it passes over those that belong to another, and returns the last such owner.
-func (t *target) find(ctx context.Context, names *serial.Names, name sqltext.Object) (to *sqldb.Table, rival sqltext.Object, err error) {
+// tables to one, so it skips those that belong to another, and returns the last such owner.
+func (t *target) find(ctx context.Context, names *serial.Names, name sqltext.Object) (to *sqldb.Table, otherOwner sqltext.Object, err error) {
 	to, err = t.session.DescribeIf(ctx, name.DB, name.Table, func(candidate *sqldb.Table) bool {
 		owner, taken := names.Owner(candidate.ID)
 		if taken && owner != name {
-			rival = owner
+			otherOwner = owner
 		}
 		return !taken || owner == name
 	})
-	return to, rival, err
+	return to, otherOwner, err
 }
 
-func refuseClash(name, rival sqltext.Object) error {
+func refuseClash(name, otherOwner sqltext.Object) error {
 	return serial.TargetFaultf(name.String(), "it and %s would become one table on the target, which ignores letter case or cuts long names; "+
-		"give one of them another name with rename, or exclude it", rival)
+		"give one of them another name with rename, or exclude it", otherOwner)
 }
 
 func (t *target) findOrCreate(ctx context.Context, names *serial.Names, from *rowcodec.Table) (*sqldb.Table, error) {
 	name := sqltext.Object{DB: from.DB, Table: from.Name}
-	to, rival, err := t.find(ctx, names, name)
+	to, otherOwner, err := t.find(ctx, names, name)
 	if to != nil || err != nil {
 		return to, err
 	}
-	failure := t.session.Create(ctx, from, rival != sqltext.Object{})
-	to, rival, err = t.find(ctx, names, name)
+	failure := t.session.Create(ctx, from, otherOwner != sqltext.Object{})
+	to, otherOwner, err = t.find(ctx, names, name)
 	switch {
 	case to != nil || err != nil:
 		return to, err
-	case rival != sqltext.Object{}:
-		return nil, refuseClash(name, rival)
+	case otherOwner != sqltext.Object{}:
+		return nil, refuseClash(name, otherOwner)
 	case !sqldb.Refused(failure) && failure != nil:
 		return nil, failure
 	}
@@ -79,7 +80,7 @@ func (t *target) plan(ctx context.Context, names *serial.Names, from *rowcodec.T
 			place = to.Find(name)
 		}
 		switch inKey := slices.Contains(from.Key, i); {
-		case (place < 0 && c.Generated || place >= 0 && to.Computed[place]) && !inKey:
+		case (place < 0 && c.Generated || place >= 0 && to.Details[place].Computed) && !inKey:
 			continue
 		case place < 0:
 			return nil, rowformat.Refusef("the target lacks the column %s; add it there, with the values that the source's rows got, or leave it out with skip_columns", c.Name)
@@ -87,10 +88,10 @@ func (t *target) plan(ctx context.Context, names *serial.Names, from *rowcodec.T
 			return nil, rowformat.Refusef("the columns %s and %s would become one on the target, %s; leave one out with skip_columns, or rename it with a script",
 				filledBy[place], c.Name, to.Columns[place].Name)
 		case inKey:
-			p.shape.Key = append(p.shape.Key, len(p.places))
+			p.shape.Key = append(p.shape.Key, len(p.sources))
 		}
-		filledBy[place], p.places = c.Name, append(p.places, i)
-		p.shape.Columns, p.shape.Types = append(p.shape.Columns, t.session.Quote(to.Columns[place].Name)), append(p.shape.Types, &to.Columns[place])
+		filledBy[place], p.sources, p.targets = c.Name, append(p.sources, i), append(p.targets, place)
+		t.session.AddColumn(&p.shape, to, place)
 	}
 	if len(from.Key) == 0 {
 		return p, nil
@@ -106,12 +107,14 @@ func (t *target) plan(ctx context.Context, names *serial.Names, from *rowcodec.T
 	return p, err
 }
 
+var errKeyRounded = errors.New("the target would round or cut a key, so two rows could become one")
+
 // values returns a row as parameters. Only the key counts unless whole is set.
 func (p *plan) values(row rowcodec.Row, whole bool) (values []any, size int, _ error) {
-	values = make([]any, len(p.places))
-	for n, i := range p.places {
-		c, v := &p.from.Columns[i], row[i]
-		if v.Kind <= rowcodec.Null || !whole && !slices.Contains(p.shape.Key, n) {
+	values = make([]any, len(p.sources))
+	for n, i := range p.sources {
+		c, v, inKey := &p.from.Columns[i], row[i], slices.Contains(p.shape.Key, n)
+		if v.Kind <= rowcodec.Null || !whole && !inKey {
 			continue
 		}
 		text, err := c.AppendText([]byte{}, v)
@@ -119,6 +122,11 @@ func (p *plan) values(row rowcodec.Row, whole bool) (values []any, size int, _ e
 		switch {
 		case err != nil:
 			return nil, 0, rowformat.RefuseValue(c, err)
+		case inKey && !p.to.Holds(p.targets[n], string(text), c):
+			return nil, 0, rowformat.Refusef("%w: %q in column %s; give that column the source's type there", errKeyRounded, text, c.Name)
+		case sqldb.IsAnyNumber(c) && sqldb.IsAnyNumber(p.shape.Types[n]) && !p.to.Holds(p.targets[n], string(text), c):
+			return nil, 0, rowformat.Refusef("column %s: %s has more decimals than the target's column, which would round it; "+
+				"make the column a text there, or round the value with a script", c.Name, text)
 		case rowformat.IsBinary(p.shape.Types[n]) && len(text) > 0: // ODBC takes no bytes for NULL
 			values[n] = text
 		case !rowformat.IsZeroDate(c, text):

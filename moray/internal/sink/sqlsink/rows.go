@@ -112,7 +112,7 @@ func (w *writer) empty(ctx context.Context, o sqltext.Object) error {
 		return err
 	} else if err := w.flush(ctx); err != nil {
 		return err
-	} else if err := w.prepare(ctx, to, change.Delete, true); err != nil {
+	} else if err := w.prepareSession(ctx, to, change.Delete, true); err != nil {
 		return err
 	}
 	if schema.Describe(w.txn.Statement).Verb == "DROP" {
@@ -145,7 +145,7 @@ func (w *writer) row(ctx context.Context, c *change.Change) error {
 	}
 	w.plan, w.unchecked = p, unchecked
 	if c.After == nil {
-		return w.remove(ctx, c.Before)
+		return w.remove(ctx, c)
 	}
 	values, size, err := p.values(c.After, true)
 	if err != nil {
@@ -163,11 +163,13 @@ func (w *writer) row(ctx context.Context, c *change.Change) error {
 	return nil
 }
 
-func (w *writer) remove(ctx context.Context, row rowcodec.Row) error {
-	key, _, err := w.plan.values(row, false)
-	if err != nil {
+func (w *writer) remove(ctx context.Context, c *change.Change) error {
+	key, _, err := w.plan.values(c.Before, false)
+	if errors.Is(err, errKeyRounded) && c.Blind { // the flow has halted at this row, and the user has removed it from the source
+		return nil
+	} else if err != nil {
 		return err
-	} else if err := w.prepare(ctx, w.plan.to, change.Delete, w.unchecked); err != nil {
+	} else if err := w.prepareSession(ctx, w.plan.to, change.Delete, w.unchecked); err != nil {
 		return err
 	}
 	return refusal(w.session.Delete(ctx, &w.plan.shape, key), w.plan.from.String())
@@ -179,7 +181,7 @@ func (w *writer) changeKey(ctx context.Context, before rowcodec.Row, values []an
 	key, _, err := w.plan.values(before, false)
 	if err != nil {
 		return false, err
-	} else if err := w.prepare(ctx, w.plan.to, change.Update, w.unchecked); err != nil {
+	} else if err := w.prepareSession(ctx, w.plan.to, change.Update, w.unchecked); err != nil {
 		return false, err
 	}
 	moved, err := w.session.Update(ctx, &w.plan.shape, key, values)
@@ -196,7 +198,7 @@ func (w *writer) flush(ctx context.Context) error {
 	rows, table := w.rows, w.plan.from.String()
 	w.rows, w.size = w.rows[:0], 0
 	clear(w.keys)
-	if err := w.prepare(ctx, w.plan.to, change.Insert, w.unchecked); err != nil {
+	if err := w.prepareSession(ctx, w.plan.to, change.Insert, w.unchecked); err != nil {
 		return err
 	}
 	err := w.session.Upsert(ctx, &w.plan.shape, rows)
@@ -209,7 +211,7 @@ func (w *writer) flush(ctx context.Context) error {
 	return refusal(err, table)
 }
 
-// readBack stands in for the look at a table's triggers, where the account may not see them.
+// readBack stands in for the check of a table's triggers, where the account may not see them.
 func (w *writer) readBack(ctx context.Context, rows [][]any) error {
 	if !w.plan.readsBack {
 		return nil

@@ -47,8 +47,8 @@ type Options struct {
 type target struct {
 	open sqldb.Opener
 	opts Options
-	// kin is set for a MySQL.
-	kin *kin
+	// own is set for a MySQL.
+	own *ownTransactions
 	// session runs the statements of a batch too, which its one connection makes part of the transaction.
 	session *sqldb.Session
 	// bypassing is set while the session has Dialect.Bypass on.
@@ -165,7 +165,7 @@ func (t *target) replaceRecord(ctx context.Context, tx *sql.Tx, b serial.Batch) 
 // refusal makes a halt of an error that would come again.
 func refusal(err error, table string) error {
 	if sqldb.Refused(err) {
-		return change.Haltf(binlog.GTID{}, table, "the target refuses a change: %w; mend that there, change the value with a script"+change.OrSkip, err)
+		return change.Haltf(binlog.GTID{}, table, "the target refuses a change: %w; fix that there, change the value with a script"+change.OrSkip, err)
 	}
 	return err
 }

@@ -5,26 +5,63 @@ import (
 	"context"
 	"database/sql"
 	"encoding/binary"
+	"errors"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 )
+
+func (t *table) sqlName() string { return t.session.Quote(t.found.DB, t.found.Name) }
+
+// readNothing runs a query that finds no row, but takes the locks and needs the privileges of one that does.
+func (t *table) readNothing(ctx context.Context, from string) error {
+	err := t.session.QueryRowContext(ctx, "SELECT 1 FROM "+from+" WHERE 1 = 0").Scan(new(int))
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil
+	}
+	return err
+}
+
+var errAltered = errors.New("the table was altered")
+
+// lockDefinition keeps DDL off the table until the transaction ends, and returns errAltered unless the table is
+// as it was described. Otherwise a column that has taken another's name meanwhile would be read as that other.
+func (t *table) lockDefinition(ctx context.Context) error {
+	if err := t.readNothing(ctx, t.sqlName()); err != nil {
+		return err
+	}
+	found, err := t.session.Describe(ctx, t.cfg.Schema, t.cfg.Name)
+	if err == nil && !reflect.DeepEqual(found, t.found) {
+		return errAltered
+	}
+	return err
+}
 
 // each reads the key and the wanted columns of some rows.
 func (t *table) each(ctx context.Context, where string, wanted func(column int) bool, visit func(key []byte, row rowcodec.Row) error) error {
 	var reads []string
 	var places []int
 	var cells []any
-	for i, read := range t.found.Reads {
+	for i, detail := range t.found.Details {
 		if wanted(i) || slices.Contains(t.rows.Key, i) {
-			reads, places, cells = append(reads, read), append(places, i), append(cells, new(sql.Null[string]))
+			reads, places, cells = append(reads, detail.Read), append(places, i), append(cells, new(sql.Null[string]))
 		}
 	}
-	rows, err := t.session.QueryContext(ctx, "SELECT "+strings.Join(reads, ", ")+" FROM "+t.session.Quote(t.found.DB, t.found.Name)+where)
+	if t.session.Name == config.DialectPostgres {
+		tx, err := t.session.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }() // it only reads
+		if err := t.lockDefinition(ctx); err != nil {
+			return err
+		}
+	}
+	rows, err := t.session.QueryContext(ctx, "SELECT "+strings.Join(reads, ", ")+" FROM "+t.sqlName()+where)
 	if err != nil {
 		return err
 	}
@@ -40,7 +77,7 @@ func (t *table) each(ctx context.Context, where string, wanted func(column int) 
 		var key []byte
 		for _, i := range t.rows.Key {
 			if row[i].Kind == rowcodec.Null {
-				return change.Haltf(binlog.GTID{}, t.name, "a row has NULL in %s, which is in its key; give it a value, or name another key", t.rows.Columns[i].Name)
+				return t.haltf("a row has NULL in %s, which is in its key; give it a value, or name another key", t.rows.Columns[i].Name)
 			}
 			key = append(binary.AppendUvarint(key, uint64(len(row[i].Bytes))), row[i].Bytes...)
 		}

@@ -1,6 +1,6 @@
 // Package pollsource reads tables whose log is closed, by a timestamp column.
 //
-//   - A scan reaches back by the overlap, and the book leaves out the rows that
+//   - A scan reaches back by the overlap, and the row index leaves out the rows that
 //     the target has. So equal timestamps and late commits lose and repeat nothing.
 //   - Time is told by the rows, as far as the database's clock agrees, and never by this machine's.
 //   - A comparison of all keys finds deletes, and rows that came later than the overlap allows.
@@ -28,13 +28,13 @@ import (
 const positionVersion = 1
 
 type position struct {
-	Book rowindex.Mark `json:"book"`
+	Index rowindex.Mark `json:"book"`
 	// Marks has, for each table that is copied, a time that its writers' clocks had reached before its last deep scan.
 	Marks map[string]time.Time `json:"marks"`
 	// Columns has each table's, as the flow last saw them.
 	Columns map[string][]seenColumn `json:"columns,omitempty"`
-	// Forgot is set if the target may have rows that the book never had.
-	Forgot bool `json:"forgot,omitempty"`
+	// Unindexed is set if the target may have rows that the row index never had.
+	Unindexed bool `json:"forgot,omitempty"`
 }
 
 // Source is a change.Source.
@@ -84,7 +84,7 @@ type run struct {
 	*Source
 	out     change.Outlet
 	session *sqldb.Session
-	book    *rowindex.Book
+	index   *rowindex.Book
 	at      position
 	last    binlog.GTID
 }
@@ -94,21 +94,21 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 	cfg, series := s.flow.Source.Poll, change.Series(s.flow.Name, config.TypePoll)
 	r := &run{Source: s, out: out, last: binlog.GTID{Series: series, Number: s.start.Held.Any.Last(series)}}
 	if from == nil {
-		r.at = position{Marks: map[string]time.Time{}, Forgot: !s.start.Held.Any.IsEmpty()}
+		r.at = position{Marks: map[string]time.Time{}, Unindexed: !s.start.Held.Any.IsEmpty()}
 	} else if err := statefile.Decode(from, positionVersion, &r.at); err != nil {
 		return change.Haltf(binlog.GTID{}, "", "the checkpoint: %w", err)
 	} else if r.at.Marks == nil {
 		return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
 	}
-	if r.book, err = rowindex.Open(s.flow, s.start, r.at.Book); err != nil {
+	if r.index, err = rowindex.Open(s.flow, s.start, r.at.Index); err != nil {
 		return err
 	}
-	defer r.book.Close()
-	r.at.Forgot = r.at.Forgot || r.book.Lost
-	if r.book.Lost && cfg.Compare > 0 {
-		return &change.HaltError{Err: r.book.Loss()}
+	defer r.index.Close()
+	r.at.Unindexed = r.at.Unindexed || r.index.Lost
+	if r.index.Lost && cfg.Compare > 0 {
+		return &change.HaltError{Err: r.index.Loss()}
 	}
-	if r.book.Stale && !r.book.Lost {
+	if r.index.Stale && !r.index.Lost {
 		clear(r.at.Marks)
 	}
 	if r.session, err = s.open(ctx); err != nil {
@@ -128,12 +128,13 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 		r.at.Columns = map[string][]seenColumn{}
 	}
 	r.at.Marks = marks // a table that comes back is copied again
-	for s.update(func(s *change.SourceState) { s.Connected = true }); ; {
+	s.update(func(s *change.SourceState) { s.Connected = true })
+	for {
 		began := time.Now()
 		s.update(func(s *change.SourceState) { s.Copying = len(marks) < len(tables) })
 		for _, t := range tables {
-			if err := t.visit(ctx); sqldb.Refused(err) {
-				return t.refusal(err)
+			if err := t.poll(ctx); change.IsHalt(err) {
+				return err
 			} else if err != nil {
 				return fmt.Errorf("table %s: %w", t.name, err)
 			}
@@ -147,18 +148,18 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 
 // commit applies the rows that are staged.
 func (r *run) commit() error {
-	return r.book.Commit(r.out, func() *change.Txn {
+	return r.index.Commit(r.out, func() *change.Txn {
 		r.last.Number++
 		return &change.Txn{ID: r.last, Server: r.session.Server, Time: time.Now()}
 	})
 }
 
-// tell commits, and sends the position.
-func (r *run) tell() error {
+// sendPosition commits, and sends the position.
+func (r *run) sendPosition() error {
 	if err := r.commit(); err != nil {
 		return err
 	}
-	r.at.Book = r.book.Mark()
+	r.at.Index = r.index.Mark()
 	return r.out.Send(&change.Txn{Position: statefile.Encode(positionVersion, r.at)})
 }
 
@@ -170,11 +171,11 @@ func Check(ctx context.Context, flow config.Flow, open sqldb.Opener, found *chan
 	}
 	defer session.Close()
 	for _, polled := range flow.Source.Poll.Tables {
-		t := newTable(&run{session: session, at: position{Columns: map[string][]seenColumn{}}}, polled)
+		t := newTable(&run{Source: &Source{flow: flow}, session: session, at: position{Columns: map[string][]seenColumn{}}}, polled)
 		if err := t.describe(ctx); err != nil {
 			found.Addf(change.LevelError, "%v", err)
 		} else if err := t.each(ctx, " WHERE 1 = 0", func(int) bool { return true }, nil); err != nil {
-			found.Addf(change.LevelError, "%v", t.refusal(err))
+			found.Addf(change.LevelError, "%v", t.asHalt(err))
 		} else if polled.Deleted == "" && flow.Source.Poll.Compare == 0 {
 			found.Addf(change.LevelWarning, "table %s has no deleted column and compare is off, so no delete is carried", t.name)
 		}

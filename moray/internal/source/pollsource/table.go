@@ -1,7 +1,11 @@
 package pollsource
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
+	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -10,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
@@ -31,13 +36,16 @@ type table struct {
 	rows        *rowcodec.Table
 	stamp, flag int
 
+	// partlyGranted is set if the account cannot see some columns, which may be part of the key.
+	partlyGranted bool
+
 	copied, warned bool
 	// mark is as in the position, and recent is the same for the last scan of any kind.
 	mark, recent time.Time
 	// The writers' clocks had reached anchor when this machine's was at anchored.
 	anchor, anchored time.Time
 	// These are when the last deep scan and the last comparison began.
-	deepened, compared time.Time
+	deepScanned, compared time.Time
 }
 
 func newTable(r *run, cfg config.PolledTable) *table {
@@ -47,19 +55,23 @@ func newTable(r *run, cfg config.PolledTable) *table {
 	return t
 }
 
+func (t *table) haltf(format string, args ...any) error {
+	return change.Haltf(binlog.GTID{}, t.name, format, args...)
+}
+
 func (t *table) describe(ctx context.Context) error {
 	found, err := t.session.Describe(ctx, t.cfg.Schema, t.cfg.Name)
-	if err != nil || found != nil && reflect.DeepEqual(found, t.found) {
+	if err != nil {
 		return err
-	}
-	halt := func(format string, args ...any) error { return change.Haltf(binlog.GTID{}, t.name, format, args...) }
-	if found == nil {
-		return halt("the source has no such table that the account may read; correct its name, or grant SELECT")
+	} else if found == nil {
+		return t.haltf("the source has no such table that the account may read; correct its name, or grant SELECT")
+	} else if err := t.checkGrants(ctx, found); err != nil || reflect.DeepEqual(found, t.found) {
+		return err
 	}
 	rows := &rowcodec.Table{DB: t.cfg.Schema, Name: t.cfg.Name, Columns: slices.Clone(found.Columns), Key: found.Key}
 	for _, name := range append([]string{t.cfg.Timestamp, t.cfg.Deleted}, t.cfg.Key...) {
 		if name != "" && rows.Find(name) < 0 {
-			return halt("it has no column %s; correct the name", name)
+			return t.haltf("it has no column %s; correct the name", name)
 		}
 	}
 	if len(t.cfg.Key) > 0 {
@@ -70,21 +82,47 @@ func (t *table) describe(ctx context.Context) error {
 	}
 	t.stamp, t.flag = rows.Find(t.cfg.Timestamp), rows.Find(t.cfg.Deleted)
 	if kind := rows.Columns[t.stamp].Type; kind != rowcodec.DateTime && kind != rowcodec.Timestamp {
-		return halt("column %s does not hold a date with a time; name one that does as timestamp", t.cfg.Timestamp)
+		return t.haltf("column %s does not hold a date with a time; name one that does as timestamp", t.cfg.Timestamp)
 	} else if len(rows.Key) == 0 {
-		return halt("it has no primary key; name the columns that tell its rows apart as key")
+		return t.haltf("it has no primary key; name the columns that tell its rows apart as key")
 	}
-	t.at.Columns[t.name] = followRenames(t.at.Columns[t.name], rows.Columns)
-	t.found, t.rows = found, rows
+	columns := make([]seenColumn, len(rows.Columns))
+	for i, c := range rows.Columns {
+		columns[i] = seenColumn{Name: strings.ToLower(c.Name), ID: found.Details[i].ID}
+	}
+	followRenames(t.at.Columns[t.name], columns)
+	for i, c := range columns {
+		rows.Columns[i].Former = c.Former
+	}
+	t.found, t.rows, t.at.Columns[t.name] = found, rows, columns
 	return nil
 }
 
-func (t *table) refusal(err error) error {
-	remedy := "mend that there, or in the source's tables"
-	if sqldb.Denied(err) {
-		remedy = "let the flow's account read every row and column, with BYPASSRLS if the table has row-level security, since a hidden row would be taken for deleted"
+// checkGrants halts if the account may read only some columns, unless a filter lists the columns to carry and the
+// account sees them all. The catalog shows no column without a privilege, so only SELECT * tells that there are more.
+func (t *table) checkGrants(ctx context.Context, found *sqldb.Table) error {
+	err := t.readNothing(ctx, "(SELECT * FROM "+t.session.Quote(found.DB, found.Name)+") moray_all")
+	t.partlyGranted = sqldb.Denied(err)
+	if t.partlyGranted && slices.ContainsFunc(t.flow.Filters, func(f config.Filter) bool {
+		return pattern.Patterns{List: f.Tables}.Match(t.cfg.Schema, t.cfg.Name) &&
+			len(f.Columns) > 0 && !slices.ContainsFunc(f.Columns, func(name string) bool { return found.Find(name) < 0 })
+	}) {
+		return nil
 	}
-	return change.Haltf(binlog.GTID{}, t.name, "the source refuses to read it: %w; %s", err, remedy)
+	return t.asHalt(err)
+}
+
+// asHalt makes a halt of the source's refusal, and passes any other error on.
+func (t *table) asHalt(err error) error {
+	if change.IsHalt(err) || !sqldb.Refused(err) {
+		return err
+	}
+	remedy := "fix that there, or in the source's tables"
+	if sqldb.Denied(err) {
+		remedy = "let the flow's account read every column, or list those that it may read under columns in a filter; " +
+			"if the table has row-level security, give the account BYPASSRLS, since a hidden row would be taken for deleted"
+	}
+	return t.haltf("the source refuses to read it: %w; %s", err, remedy)
 }
 
 // now returns a time that the writers' clocks have reached, given the database's. It is zero until a row has told one.
@@ -102,10 +140,20 @@ func earlier(a, b time.Time) time.Time {
 	return b
 }
 
-// visit takes the table's next turn.
-func (t *table) visit(ctx context.Context) error {
-	cfg, began, turn := t.flow.Source.Poll, time.Now(), t.book.Mark()
-	deep := !t.copied || began.Sub(t.deepened) >= cfg.Overlap/deepScans
+// poll carries the table's latest changes.
+func (t *table) poll(ctx context.Context) error {
+	for {
+		err := t.tryPoll(ctx)
+		if !errors.Is(err, errAltered) {
+			return t.asHalt(err)
+		}
+		t.deepScanned = time.Time{} // a deep scan describes the table again
+	}
+}
+
+func (t *table) tryPoll(ctx context.Context) error {
+	cfg, began, before := t.flow.Source.Poll, time.Now(), t.index.Mark()
+	deep := !t.copied || began.Sub(t.deepScanned) >= cfg.Overlap/deepScans
 	if deep {
 		if err := t.describe(ctx); err != nil {
 			return err
@@ -133,7 +181,7 @@ func (t *table) visit(ctx context.Context) error {
 	var newest time.Time
 	if t.copied {
 		newest, err = t.scan(ctx, earlier(from, now), clock, nil)
-	} else if err = t.tell(); err == nil { // with the book's mark in the checkpoint, a copy that breaks off need not send its rows again
+	} else if err = t.sendPosition(); err == nil { // with the row index's mark in the checkpoint, a copy that breaks off need not send its rows again
 		newest, err = t.scanAll(ctx, clock)
 		t.compared = began
 	}
@@ -144,13 +192,13 @@ func (t *table) visit(ctx context.Context) error {
 	}
 	t.recent = now
 	if deep {
-		t.copied, t.deepened, t.mark, t.at.Marks[t.name] = true, began, now, now
+		t.copied, t.deepScanned, t.mark, t.at.Marks[t.name] = true, began, now, now
 	}
 	if err := t.commit(); err != nil {
 		return err
 	}
-	if deep || turn != t.book.Mark() {
-		return t.tell()
+	if deep || before != t.index.Mark() {
+		return t.sendPosition()
 	}
 	return nil
 }
@@ -171,6 +219,9 @@ func (t *table) scan(ctx context.Context, from, clock time.Time, seen *rowindex.
 	if from.Year() > 1 {
 		where = " WHERE " + t.session.Quote(t.rows.Columns[t.stamp].Name) + " >= TIMESTAMP '" + from.Format(time.DateTime) + "'"
 	}
+	if err := t.checkInheritedKeys(ctx, where); err != nil {
+		return newest, err
+	}
 	err := t.each(ctx, where, func(int) bool { return true }, func(key []byte, row rowcodec.Row) (err error) {
 		if stamp := t.stampOf(row); stamp.After(newest) && !stamp.After(clock) {
 			newest = stamp
@@ -179,20 +230,41 @@ func (t *table) scan(ctx context.Context, from, clock time.Time, seen *rowindex.
 			t.log.Warn("timestamps are ahead of the database's clock in UTC, so their rows are read at every scan; store them in UTC or with a zone", zap.String("table", t.name))
 		}
 		if t.isDeleted(row) {
-			err = t.book.Delete(t.name, key, t.rows, row, t.at.Forgot)
+			err = t.index.Delete(t.name, key, t.rows, row, t.at.Unindexed)
 		} else {
-			err = t.book.Put(t.name, key, t.rows, row, t.book.Digest(row[t.stamp]))
+			err = t.index.Put(t.name, key, t.rows, row, t.index.Digest(row[t.stamp]))
 			if seen != nil {
 				seen.Add(key)
 				t.update(func(s *change.SourceState) { s.Copied++ })
 			}
 		}
-		if err == nil && t.book.Full() {
+		if err == nil && t.index.Full() {
 			err = t.commit()
 		}
 		return err
 	})
 	return newest, err
+}
+
+// checkInheritedKeys halts if one of the rows that are about to be read shares its key with another.
+// PostgreSQL enforces a key within each table, and not across the tables that inherit from it.
+func (t *table) checkInheritedKeys(ctx context.Context, where string) error {
+	if !t.found.Inherited {
+		return nil
+	}
+	var names []string
+	for _, i := range t.rows.Key {
+		names = append(names, t.session.Quote(t.rows.Columns[i].Name))
+	}
+	var repeated string
+	err := t.session.QueryRowContext(ctx, fmt.Sprintf("SELECT ROW(%s)::text FROM %s WHERE (%[1]s) IN (SELECT %[1]s FROM %[2]s%[3]s) GROUP BY %[1]s HAVING count(*) > 1 LIMIT 1",
+		strings.Join(names, ", "), t.sqlName(), where)).Scan(&repeated)
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return t.haltf("with the tables that inherit from it, it has two rows with the key %s, which would become one; change one of them, or name columns that are unique as key", repeated)
 }
 
 // compare reads every key with its timestamp.
@@ -204,7 +276,7 @@ func (t *table) compare(ctx context.Context, clock time.Time) error {
 			return nil
 		}
 		seen.Add(key)
-		has, err := t.book.Has(t.name, key, t.book.Digest(row[t.stamp]))
+		has, err := t.index.Has(t.name, key, t.index.Digest(row[t.stamp]))
 		if !has && (t.stampOf(row).Before(reach) || row[t.stamp].Kind == rowcodec.Null) {
 			missed++
 		}
@@ -216,24 +288,24 @@ func (t *table) compare(ctx context.Context, clock time.Time) error {
 	if err != nil || missed == 0 {
 		return err
 	}
-	t.log.Warn("rows have come with timestamps older than the overlap, so the whole table is read again; raise overlap, or mend the writers' clocks",
+	t.log.Warn("rows have come with timestamps older than the overlap, so the whole table is read again; raise overlap, or fix the writers' clocks",
 		zap.String("table", t.name), zap.Int("rows", missed))
 	_, err = t.scanAll(ctx, clock)
 	return err
 }
 
 func (t *table) removeUnseen(seen *rowindex.Seen) error {
-	if len(t.cfg.Key) > 0 && seen.Repeats() {
-		return change.Haltf(binlog.GTID{}, t.name, "two of its rows have the same %s, and would become one; name columns that are unique as key", strings.Join(t.cfg.Key, ", "))
+	if (len(t.cfg.Key) > 0 || t.partlyGranted) && seen.Repeats() { // otherwise the source enforces the key
+		return t.haltf("two of its rows have the same %s, and would become one; name columns that are unique as key", cmp.Or(strings.Join(t.cfg.Key, ", "), "key"))
 	} else if err := t.commit(); err != nil {
 		return err
 	}
-	return t.book.Unseen(t.name, seen, func(keys [][]byte) error {
+	return t.index.Unseen(t.name, seen, func(keys [][]byte) error {
 		for _, key := range keys {
 			row, fits := t.rowOf(key)
 			if !fits {
-				return change.Haltf(binlog.GTID{}, t.name, "its key has other columns than the flow began with; put that back, or give the flow a new name and empty the target's table")
-			} else if err := t.book.Delete(t.name, key, t.rows, row, false); err != nil {
+				return t.haltf("its key has other columns than the flow began with; put that back, or give the flow a new name and empty the target's table")
+			} else if err := t.index.Delete(t.name, key, t.rows, row, false); err != nil {
 				return err
 			}
 		}

@@ -1,15 +1,15 @@
 // Package rowindex remembers which rows a flow has given its target, for a source
 // that sees rows as they are and not what happened to them.
 //
-//   - The book has every key that the target may have: a key is synced to it before it is sent.
+//   - The index has every key that the target may have: a key is synced to it before it is sent.
 //   - A row counts as given only once the target has confirmed it.
-//   - A book that is not the checkpoint's keeps its keys, and vouches for no row.
+//   - An index that is not the checkpoint's keeps its keys, and vouches for no row.
 //
 // It is a Pebble database in the folder "book":
 //
 //	"mark"                   the Mark, as stamped JSON
 //	"given"                  the GTID of the last transaction that the target confirmed
-//	0, section, 0, row's key digest of the row (8), digest of its timestamp (8); zeros if unsure
+//	0, section, 0, row's key digest of the row (8), digest of its timestamp (8); zeros until the target confirms it
 package rowindex
 
 import (
@@ -38,7 +38,7 @@ const (
 
 var markKey, givenKey = []byte("mark"), []byte("given")
 
-// Mark is a state of a book, for a position to name.
+// Mark is a state of an index, for a position to name.
 type Mark struct {
 	// Edition salts the digests, and Turn counts the commits.
 	Edition string `json:"edition"`
@@ -49,9 +49,9 @@ type Mark struct {
 	Recipe uint64 `json:"recipe"`
 }
 
-// Book serves one goroutine.
+// Book is a flow's row index. It serves one goroutine.
 type Book struct {
-	// Lost is set if the position names a book, and this one lacks some of it or is ahead of the target.
+	// Lost is set if the position names an index, and this one lacks some of it or is ahead of the target.
 	Lost bool
 	// Stale is set if the flow makes other rows than it did, so that all must be read again.
 	Stale bool
@@ -65,65 +65,66 @@ type Book struct {
 	size    int
 }
 
-type silent struct{ pebble.Logger }
+type quietLogger struct{ pebble.Logger }
 
-func (silent) Infof(string, ...any) {}
+func (quietLogger) Infof(string, ...any) {}
 
-// Open opens a flow's book, given the mark of its position if it has one.
+// Open opens a flow's index, given the mark of its position if it has one.
 func Open(flow config.Flow, start change.Start, expected Mark) (*Book, error) {
-	b := &Book{dir: filepath.Join(start.Dir, "book"), staged: map[string][]byte{}}
+	x := &Book{dir: filepath.Join(start.Dir, "book"), staged: map[string][]byte{}}
 	var err error
-	if b.db, err = pebble.Open(b.dir, &pebble.Options{Logger: silent{pebble.DefaultLogger}}); err != nil {
-		return nil, fmt.Errorf("%s: %w", b.dir, err)
+	if x.db, err = pebble.Open(x.dir, &pebble.Options{Logger: quietLogger{pebble.DefaultLogger}}); err != nil {
+		return nil, fmt.Errorf("%s: %w", x.dir, err)
 	}
-	given, failure := b.get(givenKey)
-	data, err := b.get(markKey)
+	given, failure := x.get(givenKey)
+	data, err := x.get(markKey)
 	if data != nil {
-		err = statefile.Decode(data, version, &b.mark)
+		err = statefile.Decode(data, version, &x.mark)
 	}
 	if err = errors.Join(err, failure); err != nil {
-		b.Close()
-		return nil, change.Haltf(binlog.GTID{}, "", "%s: %w", b.dir, err)
+		x.Close()
+		return nil, change.Haltf(binlog.GTID{}, "", "%s: %w", x.dir, err)
 	}
-	last, none := binlog.ParseGTID(string(given))
+	last, unparsed := binlog.ParseGTID(string(given))
 	recipe := xxhash.Sum64(statefile.Encode(version, []any{flow.Source.Redis.Tables, flow.Filters, flow.Lua.Text, flow.Renames, flow.Routes}))
 	// A new edition is made before the position can name it, so a crash in between must not look like a loss.
-	same := b.mark.Edition == expected.Edition && b.mark.Turn >= expected.Turn || b.mark.Follows == expected.Edition
-	b.Lost = expected != Mark{} && (!same || none == nil && !start.Held.All.Contains(last))
-	if b.Stale = expected.Recipe != recipe || b.mark.Edition != expected.Edition; b.Lost || b.Stale {
-		b.mark = (Mark{Edition: rand.Text(), Recipe: recipe})
-		if !b.Lost {
-			b.mark.Follows = expected.Edition
+	same := x.mark.Edition == expected.Edition && x.mark.Turn >= expected.Turn || x.mark.Follows == expected.Edition
+	x.Lost = expected != Mark{} && (!same || unparsed == nil && !start.Held.All.Contains(last))
+	x.Stale = expected.Recipe != recipe || x.mark.Edition != expected.Edition
+	if x.Lost || x.Stale {
+		x.mark = Mark{Edition: rand.Text(), Recipe: recipe}
+		if !x.Lost {
+			x.mark.Follows = expected.Edition
 		}
-		if err := errors.Join(b.db.Set(markKey, statefile.Encode(version, b.mark), nil), b.db.Delete(givenKey, nil)); err != nil {
-			b.Close()
-			return nil, fmt.Errorf("%s: %w", b.dir, err)
+		if err := errors.Join(x.db.Set(markKey, statefile.Encode(version, x.mark), nil), x.db.Delete(givenKey, nil)); err != nil {
+			x.Close()
+			return nil, fmt.Errorf("%s: %w", x.dir, err)
 		}
 	}
-	return b, nil
+	return x, nil
 }
 
-// Loss says what a lost book means, and what to do.
-func (b *Book) Loss() error {
+// Loss says what a lost index means, and what to do.
+func (x *Book) Loss() error {
 	return fmt.Errorf("%s is not the record of the target's rows, as after a move to another machine or a restore of the target, so rows deleted meanwhile cannot be told; "+
-		"bring that folder from where the flow ran, or `binweave moray rewind` the flow, which copies anew and may leave those rows on the target", b.dir)
+		"bring that folder from where the flow ran, or `binweave moray rewind` the flow, which copies anew and may leave those rows on the target", x.dir)
 }
 
 // Mark returns the state after the last Commit.
-func (b *Book) Mark() Mark { return b.mark }
+func (x *Book) Mark() Mark { return x.mark }
 
 // Close drops what is staged.
-func (b *Book) Close() { _ = b.db.Close() } // what matters is synced
+func (x *Book) Close() { _ = x.db.Close() } // what matters is synced
 
-func (b *Book) get(key []byte) ([]byte, error) {
-	if entry, ok := b.staged[string(key)]; ok {
+func (x *Book) get(key []byte) ([]byte, error) {
+	if entry, ok := x.staged[string(key)]; ok {
 		return entry, nil
 	}
-	entry, closer, err := b.db.Get(key)
+	entry, closer, err := x.db.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
 		return nil, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w", b.dir, err)
+		return nil, fmt.Errorf("%s: %w", x.dir, err)
 	}
 	defer closer.Close()
 	return slices.Clone(entry), nil
@@ -133,10 +134,10 @@ func entryKey(section string, key []byte) []byte {
 	return slices.Concat([]byte("\x00"+section+"\x00"), key)
 }
 
-// Digest stands for some values in this book. It is never 0.
-func (b *Book) Digest(values ...rowcodec.Value) uint64 {
+// Digest stands for some values in this index. It is never 0.
+func (x *Book) Digest(values ...rowcodec.Value) uint64 {
 	sum := xxhash.New()
-	_, _ = sum.WriteString(b.mark.Edition) // it cannot fail
+	_, _ = sum.WriteString(x.mark.Edition) // it cannot fail
 	for _, v := range values {
 		_, _ = sum.Write(binary.AppendUvarint([]byte{byte(v.Kind)}, uint64(len(v.Bytes))))
 		_, _ = sum.Write(v.Bytes)
@@ -145,16 +146,16 @@ func (b *Book) Digest(values ...rowcodec.Value) uint64 {
 }
 
 // Has reports whether the target has a row with a timestamp, given by its Digest.
-func (b *Book) Has(section string, key []byte, stamp uint64) (bool, error) {
-	entry, err := b.get(entryKey(section, key))
+func (x *Book) Has(section string, key []byte, stamp uint64) (bool, error) {
+	entry, err := x.get(entryKey(section, key))
 	return entry != nil && binary.LittleEndian.Uint64(entry[8:]) == stamp, err
 }
 
 // Put stages a row, unless the target has it as it is.
-func (b *Book) Put(section string, key []byte, table *rowcodec.Table, row rowcodec.Row, stamp uint64) error {
+func (x *Book) Put(section string, key []byte, table *rowcodec.Table, row rowcodec.Row, stamp uint64) error {
 	key = entryKey(section, key)
-	old, err := b.get(key)
-	entry := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, b.Digest(row...)), stamp)
+	old, err := x.get(key)
+	entry := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, x.Digest(row...)), stamp)
 	if err != nil || slices.Equal(old, entry) {
 		return err
 	}
@@ -162,16 +163,16 @@ func (b *Book) Put(section string, key []byte, table *rowcodec.Table, row rowcod
 	if old != nil {
 		c.Op, c.Before = change.Update, keyOnly(table, row)
 	}
-	b.stage(key, entry, c)
+	x.stage(key, entry, c)
 	return nil
 }
 
 // Delete stages the end of a row, of which only the key counts. Unless always is set, the target must have been given it.
-func (b *Book) Delete(section string, key []byte, table *rowcodec.Table, row rowcodec.Row, always bool) error {
+func (x *Book) Delete(section string, key []byte, table *rowcodec.Table, row rowcodec.Row, always bool) error {
 	key = entryKey(section, key)
-	old, err := b.get(key)
+	old, err := x.get(key)
 	if err == nil && (old != nil || always) {
-		b.stage(key, nil, change.Change{Op: change.Delete, Table: table, Before: keyOnly(table, row)})
+		x.stage(key, nil, change.Change{Op: change.Delete, Table: table, Before: keyOnly(table, row)})
 	}
 	return err
 }
@@ -184,54 +185,54 @@ func keyOnly(table *rowcodec.Table, row rowcodec.Row) rowcodec.Row {
 	return key
 }
 
-func (b *Book) stage(key, entry []byte, c change.Change) {
+func (x *Book) stage(key, entry []byte, c change.Change) {
 	const valueSize = 32
 	// The rows come in no order that foreign keys could rely on.
 	c.Blind, c.Unchecked = true, true
-	b.staged[string(key)], b.changes, b.size = entry, append(b.changes, c), b.size+len(key)+2*valueSize*len(c.Table.Columns)
+	x.staged[string(key)], x.changes, x.size = entry, append(x.changes, c), x.size+len(key)+2*valueSize*len(c.Table.Columns)
 	for _, v := range c.After {
-		b.size += len(v.Bytes)
+		x.size += len(v.Bytes)
 	}
 }
 
 // Full reports that it is time to Commit.
-func (b *Book) Full() bool { return len(b.changes) >= fullCount || b.size >= fullSize }
+func (x *Book) Full() bool { return len(x.changes) >= fullCount || x.size >= fullSize }
 
 // Commit applies what is staged as a transaction that next makes, and waits for the target.
-func (b *Book) Commit(out change.Outlet, next func() *change.Txn) error {
-	if len(b.changes) == 0 {
+func (x *Book) Commit(out change.Outlet, next func() *change.Txn) error {
+	if len(x.changes) == 0 {
 		return nil
 	}
-	b.mark.Turn++
-	unsure, sure := b.db.NewBatch(), b.db.NewBatch()
-	defer unsure.Close()
-	defer sure.Close()
-	// A batch without an index takes anything.
-	_ = unsure.Set(markKey, statefile.Encode(version, b.mark), nil)
-	for key, entry := range b.staged {
-		_ = unsure.Set([]byte(key), make([]byte, 16), nil)
+	x.mark.Turn++
+	pending, confirmed := x.db.NewBatch(), x.db.NewBatch()
+	defer pending.Close()
+	defer confirmed.Close()
+	// Writes to a plain Pebble batch cannot fail.
+	_ = pending.Set(markKey, statefile.Encode(version, x.mark), nil)
+	for key, entry := range x.staged {
+		_ = pending.Set([]byte(key), make([]byte, 16), nil)
 		if entry == nil {
-			_ = sure.Delete([]byte(key), nil)
+			_ = confirmed.Delete([]byte(key), nil)
 		} else {
-			_ = sure.Set([]byte(key), entry, nil)
+			_ = confirmed.Set([]byte(key), entry, nil)
 		}
 	}
-	if err := unsure.Commit(pebble.Sync); err != nil {
-		return fmt.Errorf("%s: %w", b.dir, err)
+	if err := pending.Commit(pebble.Sync); err != nil {
+		return fmt.Errorf("%s: %w", x.dir, err)
 	}
 	t := next()
-	t.Changes, t.Size = b.changes, b.size
-	_ = sure.Set(givenKey, []byte(t.ID.String()), nil)
-	b.staged, b.changes, b.size = map[string][]byte{}, nil, 0
+	t.Changes, t.Size = x.changes, x.size
+	_ = confirmed.Set(givenKey, []byte(t.ID.String()), nil)
+	x.staged, x.changes, x.size = map[string][]byte{}, nil, 0
 	if err := out.Send(t); err != nil {
 		return err
 	} else if err := out.Settle(); err != nil {
 		return err
 	}
-	return sure.Commit(pebble.NoSync)
+	return confirmed.Commit(pebble.NoSync)
 }
 
-// Seen is the keys that a look at a whole table has found, in eight bytes each.
+// Seen is the keys that a scan of a whole table has found, in eight bytes each.
 type Seen struct{ hashes []uint64 }
 
 // Add adds one.
@@ -246,10 +247,10 @@ func (s *Seen) Repeats() bool {
 }
 
 // Unseen visits, some at a time, the keys of a section that were committed and not seen.
-func (b *Book) Unseen(section string, seen *Seen, visit func(keys [][]byte) error) error {
+func (x *Book) Unseen(section string, seen *Seen, visit func(keys [][]byte) error) error {
 	slices.Sort(seen.hashes)
 	prefix := entryKey(section, nil)
-	entries, err := b.db.NewIter(&pebble.IterOptions{LowerBound: prefix, UpperBound: append(slices.Clone(prefix[:len(prefix)-1]), 1)})
+	entries, err := x.db.NewIter(&pebble.IterOptions{LowerBound: prefix, UpperBound: append(slices.Clone(prefix[:len(prefix)-1]), 1)})
 	if err != nil {
 		return err
 	}
@@ -259,7 +260,8 @@ func (b *Book) Unseen(section string, seen *Seen, visit func(keys [][]byte) erro
 		if _, found := slices.BinarySearch(seen.hashes, xxhash.Sum64(key)); !found {
 			keys = append(keys, slices.Clone(key))
 		}
-		if ok = entries.Next(); len(keys) == fullCount || !ok && len(keys) > 0 {
+		ok = entries.Next()
+		if len(keys) == fullCount || !ok && len(keys) > 0 {
 			keys, err = nil, visit(keys)
 		}
 	}
