@@ -3,6 +3,7 @@ package channel
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -24,23 +25,25 @@ const (
 
 // assembler is the visitor that turns one session's transactions into records.
 type assembler struct {
-	resumption
+	dumpPlan
 	ctx    context.Context
 	ch     *Channel
 	cursor *record.Cursor
 	node   *node
-	from   binlog.Position
 	out    batch
+	// stoppedBy is set if the assembler has ended the reading itself.
+	stoppedBy resumeEvent
 	// file is the one being read. The server with fileServerID began it at fileCreated.
 	file         string
 	fileCreated  uint32
 	fileServerID uint32
-	flowing      bool
-	caughtUp     bool
-	newest       int64
+	// flowing is set once the session has entered a file, and caughtUp while the node has nothing more.
+	flowing, caughtUp bool
+	// newest is the commit time of the last transaction read, until report has published it.
+	newest int64
 	// whole is the end of the last transaction read, or else where the file was entered.
 	whole binlog.Position
-	// claimedFile is the last of which the cluster knows that this channel takes it.
+	// claimedFile is the last file that this channel has claimed in the cluster.
 	claimedFile string
 
 	// The transaction being read.
@@ -48,16 +51,16 @@ type assembler struct {
 	start      binlog.Position
 	record     record.Record
 	sourceGTID binlog.GTID
-	isWitness  bool
+	isCompared bool // it is the plan's compare
 	xid        string
 	onePhase   bool
 	effects    effects
 	scratch    []byte
 }
 
-func newAssembler(ctx context.Context, c *Channel, n *node) *assembler {
+func newAssembler(ctx context.Context, c *Channel, n *node, plan *dumpPlan) *assembler {
 	return &assembler{
-		ctx: ctx, ch: c, cursor: c.cursor, node: n,
+		dumpPlan: *plan, ctx: ctx, ch: c, cursor: c.cursor, node: n,
 		out: batch{queue: c.opts.Queue, cursor: c.cursor}, effects: effects{foldsCase: n.foldsCase},
 	}
 }
@@ -74,7 +77,7 @@ func (a *assembler) flush() error {
 func (a *assembler) report() {
 	now := time.Now()
 	a.ch.update(func(s *Status) {
-		s.ByGTID, s.Assigned = a.byGTID, a.cursor.Origin.Assigning
+		s.ByGTID, s.Assigned = a.byGTID(), a.cursor.Origin.Assigning
 		a.ch.publish()
 		if a.flowing {
 			s.Connected, s.Err, s.Heard, s.CaughtUp = true, nil, now, a.caughtUp
@@ -98,8 +101,8 @@ func (a *assembler) close() error {
 }
 
 func (a *assembler) idle() error {
-	if a.witness.Start.File != "" {
-		return doubtAt(binlog.Position{}, "the node's binlog ends without the transaction last taken from it, at %s; %s", a.witness.Start, remedyDiverged)
+	if a.isComparing() {
+		return suspectAt(binlog.Position{}, "the node's binlog ends without the transaction last taken from it, at %s; %s", a.compare.Start, remedyDiverged)
 	}
 	a.caughtUp = true
 	return nil
@@ -111,14 +114,13 @@ func (a *assembler) enter(at binlog.Position, f fileHeader) error {
 	}
 	a.file, a.fileCreated = at.File, f.created
 	if !a.flowing {
-		if a.jumps(at) {
-			a.ch.detour, a.ch.astray = detour{to: at}, false
-			return errAgain
+		if a.skipsFiles(at) {
+			return a.stop(resumeEvent{kind: filesSkipped, file: at})
 		}
 		a.flowing = true
-		a.ch.log.Info("reading", zap.Stringer("from", at), zap.Bool("by_gtid", a.byGTID), zap.String("version", f.Version))
+		a.ch.log.Info("reading", zap.Stringer("from", at), zap.Bool("by_gtid", a.byGTID()), zap.String("version", f.Version))
 		// Noted at once, so that a restart knows the host, though it may write nothing for long.
-		if was := a.cursor.Node; a.byGTID && was.UUID != a.node.UUID && was.UUID != (binlog.UUID{}) {
+		if was := a.cursor.Node; a.byGTID() && was.UUID != a.node.UUID && was.UUID != (binlog.UUID{}) {
 			a.noteSource(at)
 		} else if a.node.executed != nil && was.UUID == a.node.UUID && was != a.node.Node {
 			a.noteSource(a.cursor.Position)
@@ -135,15 +137,21 @@ func (a *assembler) enter(at binlog.Position, f fileHeader) error {
 		a.noteSource(a.cursor.Position)
 	}
 	// Noting a file before it holds a transaction lets the node purge the last one.
-	if at.File != a.cursor.Position.File && at.Compare(a.cursor.Position) > 0 && a.witness.Start.File == "" && len(a.lost) == 0 {
-		a.until = binlog.Position{}
+	if at.File != a.cursor.Position.File && at.Compare(a.cursor.Position) > 0 && !a.isComparing() && len(a.lost) == 0 {
+		a.skipUntil = binlog.Position{}
 		a.noteSource(at)
 	}
-	if to := a.ch.detour.to; to.File != "" && a.cursor.Position.Compare(to) >= 0 {
-		a.ch.detour = detour{}
-		return errAgain
+	if a.backfillTo.File != "" && a.cursor.Position.Compare(a.backfillTo) >= 0 {
+		return a.stop(resumeEvent{kind: backfilled})
 	}
-	return a.located()
+	return a.stopIfLocated()
+}
+
+// skipsFiles reports whether a dump's first file lies beyond the cursor's, on the same host.
+func (a *assembler) skipsFiles(first binlog.Position) bool {
+	c := a.cursor
+	// A lost prepare may have its position on a former host.
+	return a.byGTID() && c.Node.UUID == a.node.UUID && (len(a.lost) == 0 || len(c.Homes) == 1) && first.File != c.Position.File && first.Compare(c.Position) > 0
 }
 
 func (a *assembler) noteSource(at binlog.Position) {
@@ -167,8 +175,7 @@ func (a *assembler) previous(at binlog.Position, set *binlog.GTIDSet) error {
 
 func (a *assembler) begin(at binlog.Position, e binlog.Event, g *binlog.GTIDEvent) (err error) {
 	a.start, a.sourceGTID, a.xid, a.onePhase, a.caughtUp = at, g.GTID, "", false, false
-	a.record = record.Record{Start: at.Offset, Original: g.OriginalTime()}
-	a.record.Opening.GTID, a.record.Opening.Header, a.record.Opening.CommitTime, a.newest = g.GTID, g.Header, g.CommitTime, g.CommitTime
+	a.record, a.newest = record.Record{Start: at.Offset, Opening: *g}, g.CommitTime
 	if a.treatment, err = a.classify(at, g); err != nil || a.treatment == skip {
 		return err
 	}
@@ -188,8 +195,8 @@ func (a *assembler) begin(at binlog.Position, e binlog.Event, g *binlog.GTIDEven
 }
 
 func (a *assembler) classify(at binlog.Position, g *binlog.GTIDEvent) (treatment, error) {
-	c, w := a.cursor, &a.witness
-	a.isWitness = w.Start.File != "" && a.key(w.GTID, w.Start) == a.key(g.GTID, at)
+	c, w := a.cursor, &a.compare
+	a.isCompared = w.Start.File != "" && a.key(w.GTID, w.Start) == a.key(g.GTID, at)
 	if len(a.lost) > 0 {
 		if xid, ok := a.lost[a.key(g.GTID, at)]; ok {
 			delete(a.lost, a.key(g.GTID, at))
@@ -197,14 +204,14 @@ func (a *assembler) classify(at binlog.Position, g *binlog.GTIDEvent) (treatment
 			return respool, nil
 		}
 	}
-	if a.until.File != "" && at.Compare(a.until) >= 0 {
-		a.until = binlog.Position{}
+	if a.skipUntil.File != "" && at.Compare(a.skipUntil) >= 0 {
+		a.skipUntil = binlog.Position{}
 	}
-	if a.isWitness || a.until.File != "" {
+	if a.isCompared || a.skipUntil.File != "" {
 		return skip, nil
 	}
-	if w.Start.File != "" && !a.byGTID {
-		return skip, a.checkWitness(at, ^w.Hash) // no transaction starts where it did
+	if w.Start.File != "" && !a.byGTID() {
+		return skip, a.reusedAt(at) // no transaction starts where it did
 	}
 
 	if g.GTID.Number != 0 && a.node.owns(g.GTID.Series) {
@@ -222,7 +229,7 @@ func (a *assembler) classify(at binlog.Position, g *binlog.GTIDEvent) (treatment
 		return take, nil
 	case c.Origin.Given.Contains(g.GTID):
 		return skip, nil
-	case c.Taken.Contains(g.GTID) && !a.byGTID && len(c.Homes) > 1:
+	case c.Taken.Contains(g.GTID) && !a.byGTID() && len(c.Homes) > 1:
 		return skip, nil // it came from another host
 	case c.Taken.Contains(g.GTID):
 		return skip, haltAt(at, "GTID %s comes a second time; %s", g.GTID, remedyDiverged)
@@ -288,14 +295,15 @@ func (a *assembler) end(offset int64, hash uint64, step binlog.Step) error {
 		return err
 	}
 	a.whole.Offset = offset
-	return a.located()
+	return a.stopIfLocated()
 }
 
 func (a *assembler) finish(offset int64, hash uint64, step binlog.Step) error {
-	if a.isWitness {
-		if err := a.checkWitness(a.start, hash); err != nil {
-			return err
+	if a.isCompared {
+		if hash != a.compare.Hash {
+			return a.reusedAt(a.start)
 		}
+		a.compare = record.TxnFingerprint{}
 	}
 	r := &a.record
 	if r.Flags&record.Assigned != 0 && a.claimedFile != a.start.File {
@@ -336,18 +344,27 @@ func (a *assembler) finish(offset int64, hash uint64, step binlog.Step) error {
 	return err
 }
 
+// reusedAt is the fault of a node that has another transaction in place of the one to compare.
+func (a *assembler) reusedAt(start binlog.Position) error {
+	what := "the transaction here"
+	if g := a.compare.GTID; g.Number != 0 {
+		what = "transaction " + g.String()
+	}
+	a.compare = record.TxnFingerprint{}
+	return haltAt(start, "%s is not the one that this channel took before, so the node has reused its GTIDs or positions; %s", what, remedyDiverged)
+}
+
 func (a *assembler) endCopy(step binlog.Step) error {
 	a.record.Kind = record.Copy
 	if step == binlog.StepXAPrepare {
 		// The original reaches the global log only with its commit, which may
 		// depend on what follows here.
-		a.record.Kind = record.Pass
+		a.record.Kind = record.CopiedPrepare
 	}
 	a.out.close(&a.record)
 	s := a.sourceGTID.Series
-	if a.node.gtids && !a.node.acks && a.ch.opts.Config.AutoPosition && !a.claimed[s] && a.ch.opts.Cluster.elsewhere(a.ch.name)(s) && !a.ch.reclaimed[s] && a.copiesAreMerged() {
-		a.ch.reclaimed[s] = true
-		return errAgain // asked by GTID, the node leaves such copies out
+	if a.mayUseGTIDs() && !a.node.acks && !slices.Contains(a.excluded, s) && a.ch.opts.Cluster.elsewhere(a.ch.name)(s) && a.copiesAreMerged() {
+		return a.stop(resumeEvent{kind: copyReceived, series: s})
 	}
 	return nil
 }

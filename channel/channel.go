@@ -9,17 +9,17 @@
 //     in the same binlog.
 //   - It moves to a standby only if that holds all it has taken, and acknowledges
 //     a transaction only once that is durable here.
-//   - A fault that may pass is retried. Any other halts the channel, with the
+//   - An error that may pass is retried. A fault halts the channel, with the
 //     position, the cause and the remedy.
+//
+// resume.go and failover.go explain and decide how a channel goes on after a break.
 //
 // One goroutine runs a channel. Any may ask for its status.
 package channel
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
@@ -28,7 +28,6 @@ import (
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
-	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/relay"
 )
@@ -63,7 +62,7 @@ type Options struct {
 type Status struct {
 	// Connected is set while events can flow.
 	Connected bool
-	// Err is the last fault. It is cleared once events flow again.
+	// Err is the last error. It is cleared once events flow again.
 	Err error
 	// WaitingFor says in words what holds the channel up, if anything does.
 	WaitingFor string
@@ -92,28 +91,21 @@ type Channel struct {
 	cursor *record.Cursor
 	source source
 	log    *zap.Logger
-	// purgedWitness is a transaction that cannot be read again, as its file is gone.
-	purgedWitness record.Witness
-	// detour is a stretch of files that a dump by GTID would pass over.
-	detour detour
-	// reclaimed holds the series whose copies have made the channel connect again.
-	reclaimed map[binlog.Series]bool
-	// astray is set if a channel that acknowledges must find its position by GTID.
-	astray bool
+	state  resumeState
 
 	mu     sync.Mutex
 	status Status
 	// reading is the settings for the host being read.
 	reading config.Channel
-	// These follow the cursor, for other goroutines.
+	// These follow the cursor, for other goroutines. See history.
 	taken, given *binlog.GTIDSet
 	movable      bool
 	// readUpTo is a time before which the node has written nothing that is unread.
 	readUpTo  time.Time
 	retention time.Duration
-	// again ends the session, and acks is its node's.
-	again context.CancelCauseFunc
-	acks  bool
+	// interrupt ends the running session with the event nodeChanged. acks is that session's node.acks.
+	interrupt func()
+	acks      bool
 }
 
 // source is a node's binlog: its dump or its folder.
@@ -124,7 +116,7 @@ type source interface {
 
 // link is one conversation. It carries at most one stream of events.
 type link interface {
-	stream(ctx context.Context, req request) (events, error)
+	stream(ctx context.Context, req request) (eventStream, error)
 	Close()
 }
 
@@ -138,13 +130,13 @@ type request struct {
 	follow bool
 	// beforeRead is called whenever the stream may be about to block.
 	beforeRead func() error
-	// secure, if set, asks for a semi-sync dump. It returns what may be acknowledged.
-	secure func() (binlog.Position, error)
+	// beforeAck, if set, asks for a semi-sync dump. It returns what may be acknowledged.
+	beforeAck func() (binlog.Position, error)
 }
 
-// events yields what a dump does: an artificial rotation and a format
+// eventStream yields what a dump does: an artificial rotation and a format
 // description for each file, its events, and heartbeats when idle.
-type events interface {
+type eventStream interface {
 	Next() (binlog.Event, error)
 	// Intact verifies the latest event, which is not artificial.
 	Intact(binlog.Event) bool
@@ -152,7 +144,8 @@ type events interface {
 
 // New returns a channel that has joined its cluster and is ready to run.
 func New(opts Options) *Channel {
-	c := &Channel{opts: opts, name: opts.Config.Name, cursor: opts.Cursor, reclaimed: map[binlog.Series]bool{}}
+	c := &Channel{opts: opts, name: opts.Config.Name, cursor: opts.Cursor, taken: &binlog.GTIDSet{}}
+	c.state = resumeState{offline: opts.Offline, autoPosition: opts.Config.AutoPosition}
 	c.log = opts.Logger.With(zap.String("channel", c.name))
 	c.reading = opts.Config.At(c.cursor.Node.Address)
 	if opts.Config.BinlogDir != "" {
@@ -168,7 +161,6 @@ func New(opts Options) *Channel {
 			c.cursor.Prepared[xid] = p
 		}
 	}
-	c.taken = &binlog.GTIDSet{}
 	c.publish()
 	opts.Cluster.Join(c.name, c.cursor)
 	return c
@@ -212,168 +204,6 @@ func (c *Channel) update(change func(*Status)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	change(&c.status)
-}
-
-// Run reads until ctx ends or, offline, the files do; it then returns nil. An
-// error means that the channel has halted. Run may be called again.
-func (c *Channel) Run(ctx context.Context) error {
-	waits := pause.Backoff(50*time.Millisecond, 5*time.Second)
-	var doubts int
-	var reported string
-	for {
-		began, offset := time.Now(), c.cursor.Offset
-		err := c.session(ctx)
-		c.update(func(s *Status) { s.Connected, s.CaughtUp, s.WaitingFor = false, false, "" })
-		if ctx.Err() != nil || err == nil {
-			return nil
-		}
-		if errors.Is(err, errAgain) {
-			continue
-		}
-		if c.cursor.Offset != offset || time.Since(began) > time.Minute {
-			waits.Reset()
-			doubts, reported = 0, ""
-		}
-		var f *fault
-		isFault := errors.As(err, &f)
-		if isFault && f.doubtful {
-			doubts++
-		}
-		err = c.describe(err)
-		c.update(func(s *Status) { s.Err = err })
-		if c.opts.Offline || isFault && (!f.doubtful || doubts > maxDoubts) {
-			return err
-		}
-		if err.Error() != reported {
-			reported = err.Error()
-			c.log.Warn("will connect again", zap.Error(err))
-		}
-		wait := waits.NextBackOff()
-		if len(c.opts.Config.Standbys) > 0 {
-			wait = min(wait, time.Second) // a promotion may come at any moment
-		}
-		if !pause.For(ctx, wait) {
-			return nil
-		}
-	}
-}
-
-// describe puts the channel and position before an error.
-func (c *Channel) describe(err error) error {
-	at := c.cursor.Position
-	if f := (*fault)(nil); errors.As(err, &f) && f.at.File != "" {
-		at = f.at
-	}
-	if at.File == "" {
-		return fmt.Errorf("channel %s, before its first transaction: %w", c.name, err)
-	}
-	return fmt.Errorf("channel %s at %s: %w", c.name, at, err)
-}
-
-// session connects once and reads for as long as it can.
-func (c *Channel) session(ctx context.Context) error {
-	var helper sync.WaitGroup
-	defer helper.Wait()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	c.update(func(*Status) { c.again = cancel; c.publish() })
-
-	// A new channel starts on its own host, since a standby's binlog may begin elsewhere.
-	var chosen *host
-	var err error
-	if d, ok := c.source.(*dumper); ok && len(d.cfg.Standbys) > 0 && c.cursor.Origin != nil {
-		if chosen, err = c.elect(ctx, d); err != nil {
-			return err
-		}
-		helper.Go(func() { c.reconsider(ctx, chosen); cancel(errAgain) })
-	}
-	if d, ok := c.source.(*dumper); ok {
-		cfg := d.cfg
-		helper.Go(func() { c.awaitReset(ctx, cfg); cancel(errAgain) })
-	}
-	if err = c.read(ctx, chosen); errors.Is(context.Cause(ctx), errAgain) && !errors.As(err, new(*fault)) {
-		return errAgain
-	}
-	return err
-}
-
-// read is a session, on the host that was chosen if there are several.
-func (c *Channel) read(ctx context.Context, chosen *host) error {
-	link, n, err := c.source.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer link.Close()
-	if chosen != nil && chosen.UUID != n.UUID {
-		return errors.New("another server has just taken the address " + n.Address)
-	}
-	if err := c.opts.Cluster.identify(c.name, n.Node); err != nil {
-		return err
-	}
-	if dump, ok := link.(*dumpLink); ok && c.opts.RefuseFilters {
-		if err := dump.refuseFilters(); err != nil {
-			return err
-		}
-	}
-	n.Promoted = chosen != nil && chosen.rank() == rankPrimary
-	c.learn(n)
-	c.update(func(s *Status) {
-		if n.executed != nil {
-			s.Served = n.executed.Filter(func(series binlog.Series) bool { return series.UUID == c.opts.ServerUUID })
-		}
-		c.acks = n.acks
-		if chosen != nil {
-			c.reading = chosen.cfg
-			c.reading.Unpromoted = !n.Promoted && n.Address != c.opts.Config.Source()
-		}
-	})
-	if c.cursor.Origin == nil {
-		if err := c.start(ctx, link, n); err != nil {
-			return err
-		}
-		return errAgain
-	}
-
-	a := newAssembler(ctx, c, n)
-	req, err := a.resume()
-	if err != nil {
-		return err
-	}
-	req.follow, req.beforeRead = !c.opts.Offline, a.flush
-	if n.acks && !a.byGTID {
-		req.secure = a.secure
-		if _, err := a.secure(); err != nil {
-			return err
-		}
-	}
-	r := reader{visitor: a, crashed: func(end binlog.Position) {
-		c.log.Warn("a file ends without a rotation or a stop; unless the node crashed there, it is cut short", zap.Stringer("position", end))
-	}}
-	err = r.run(ctx, link, req)
-	if closeErr := a.close(); closeErr != nil {
-		return closeErr
-	}
-	if c.opts.Offline && isEnd(err) {
-		return c.finish(&r, err)
-	}
-	return a.explain(err)
-}
-
-// finish judges the end of an offline channel's files.
-func (c *Channel) finish(r *reader, err error) error {
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		if !r.format.InUse {
-			return haltAt(r.at, "the file ends inside a transaction, though its server had closed it; copy it again")
-		}
-		c.log.Warn("left out the unfinished transaction at the end of a file that was still being written", zap.Stringer("position", c.cursor.Position))
-	} else if !r.format.InUse && !r.closed {
-		c.log.Warn("the last file is marked closed and ends without a rotation or a stop; "+
-			"unless the node crashed there or mysqlbinlog --raw saved it unfinished, it is cut short: copy it again", zap.Stringer("position", r.at))
-	}
-	for xid, p := range c.cursor.Prepared {
-		c.log.Warn("left out an XA transaction that is prepared and not yet committed", zap.String("xid", xid), zap.Stringer("position", p.Start))
-	}
-	return nil
 }
 
 // await blocks until the cluster names no channel for a condition, and says

@@ -9,9 +9,9 @@ import (
 	"github.com/binweave/binweave/record"
 )
 
-// Cluster is what the channels of one global log know of each other: above
-// all, which is the home of which UUID. The zero value is ready, and all
-// methods are safe for concurrent use.
+// Cluster is what the channels of one global log know of each other: above all,
+// the home of each UUID, which is the one channel that supplies its transactions.
+// The zero value is ready, and all methods are safe for concurrent use.
 type Cluster struct {
 	mu      sync.RWMutex
 	members map[string]*member
@@ -31,14 +31,14 @@ type member struct {
 	// identified is set once the channel has reached its node.
 	identified bool
 	serverID   uint32
-	// surveyed is set once the channel knows what lies before its start. ahead
+	// knowsStart is set once the channel knows what lies before its start. ahead
 	// then holds those of its node's sequence events that lie after.
-	surveyed bool
-	ahead    map[uint64]bool
+	knowsStart bool
+	ahead      map[uint64]bool
 }
 
 func unidentified(m *member) bool { return !m.identified }
-func unsurveyed(m *member) bool   { return !m.surveyed }
+func lacksStart(m *member) bool   { return !m.knowsStart }
 
 // change runs f under the lock, and wakes whoever waits on the cluster.
 func (c *Cluster) change(f func()) {
@@ -58,7 +58,7 @@ func (c *Cluster) change(f func()) {
 func (c *Cluster) Join(name string, cursor *record.Cursor) {
 	c.change(func() {
 		if c.members[name] == nil {
-			c.members[name] = &member{identified: cursor.Origin != nil, serverID: cursor.Node.ServerID, surveyed: cursor.Origin != nil}
+			c.members[name] = &member{identified: cursor.Origin != nil, serverID: cursor.Node.ServerID, knowsStart: cursor.Origin != nil}
 		}
 		for _, uuid := range cursor.Homes {
 			c.homes[uuid] = name
@@ -108,8 +108,8 @@ func (c *Cluster) claim(name string, node binlog.UUID, hash uint64) (err error) 
 	return err
 }
 
-func (c *Cluster) survey(name string, ahead map[uint64]bool) {
-	c.change(func() { c.members[name].surveyed, c.members[name].ahead = true, ahead })
+func (c *Cluster) noteStart(name string, ahead map[uint64]bool) {
+	c.change(func() { c.members[name].knowsStart, c.members[name].ahead = true, ahead })
 }
 
 // isAhead reports whether some channel will deliver a sequence event itself.
@@ -144,6 +144,19 @@ func (c *Cluster) Home(uuid binlog.UUID) string {
 	return c.homes[uuid]
 }
 
+// peers takes a snapshot. It comes after the node was asked for its sets, so
+// that merged has all that the node may have applied and purged.
+func (c *Channel) peers() peers {
+	cluster := c.opts.Cluster
+	// Asked first: if all channels were identified then, the homes are complete.
+	unknown, _ := cluster.first(c.name, unidentified)
+	cluster.mu.RLock()
+	homes := maps.Clone(cluster.homes)
+	cluster.mu.RUnlock()
+	maps.DeleteFunc(homes, func(_ binlog.UUID, home string) bool { return home == c.name })
+	return peers{homes: homes, unidentified: unknown, merged: c.opts.Merged()}
+}
+
 // elsewhere returns a test for the series that channels other than self supply.
 func (c *Cluster) elsewhere(self string) func(binlog.Series) bool {
 	return func(s binlog.Series) bool {
@@ -152,14 +165,15 @@ func (c *Cluster) elsewhere(self string) func(binlog.Series) bool {
 	}
 }
 
-func (c *Cluster) uuids(match func(home string) bool) []binlog.UUID {
+// uuids lists the UUIDs whose home is a channel.
+func (c *Cluster) uuids(name string) []binlog.UUID {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return slices.DeleteFunc(slices.Collect(maps.Keys(c.homes)), func(u binlog.UUID) bool { return !match(c.homes[u]) })
+	return slices.DeleteFunc(slices.Collect(maps.Keys(c.homes)), func(u binlog.UUID) bool { return c.homes[u] != name })
 }
 
 // NodeWithServerID names the channel whose node has a server id, and that node's UUIDs.
 func (c *Cluster) NodeWithServerID(id uint32) (channel string, uuids []binlog.UUID, ok bool) {
 	channel, _ = c.first("", func(m *member) bool { return m.serverID == id && id != 0 })
-	return channel, c.uuids(func(home string) bool { return home == channel }), channel != ""
+	return channel, c.uuids(channel), channel != ""
 }

@@ -26,7 +26,7 @@ type dumper struct {
 	cfg  config.Channel
 	opts *Options
 	// silences counts the links in a row that timed out. Each doubles the next
-	// one's patience, since a node sends nothing while it reads a huge event.
+	// one's timeout, since a node sends nothing while it reads a huge event.
 	silences int
 }
 
@@ -133,20 +133,20 @@ func (l *dumpLink) sequence() (all []seqevent.Event, _ error) {
 	return all, nil
 }
 
-func (l *dumpLink) stream(_ context.Context, req request) (events, error) {
+func (l *dumpLink) stream(_ context.Context, req request) (eventStream, error) {
 	socket, err := l.StartDump(conn.Dump{
 		ServerID: l.opts.ServerID, ServerUUID: l.opts.ServerUUID, Have: req.have, From: req.from,
-		Follow: req.follow, Heartbeat: l.cfg.Heartbeat, SemiSync: req.secure != nil,
+		Follow: req.follow, Heartbeat: l.cfg.Heartbeat, SemiSync: req.beforeAck != nil,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot ask for the dump: %w", err)
 	}
 	in := &packets{
-		socket: socket, beforeRead: req.beforeRead, secure: req.secure, sequence: 1,
-		patience: missedHeartbeats * l.cfg.Heartbeat << min(l.silences, 4),
+		socket: socket, beforeRead: req.beforeRead, beforeAck: req.beforeAck, sequence: 1,
+		timeout: missedHeartbeats * l.cfg.Heartbeat << min(l.silences, 4),
 	}
 	if !req.follow {
-		in.patience = max(in.patience, time.Minute)
+		in.timeout = max(in.timeout, time.Minute)
 	}
 	return &dumpEvents{Scanner: binlog.NewScanner(in, 128<<10), dumper: l.dumper}, nil
 }
@@ -168,6 +168,7 @@ func (d *dumpEvents) Next() (binlog.Event, error) {
 	if errors.Is(err, errSilent) {
 		d.dumper.silences++
 	}
+	// MySQL has one code for all that can end a dump, so only its text tells the causes apart.
 	says := func(text string) bool { return strings.Contains(err.Error(), text) }
 	switch code := conn.ErrorCode(err); {
 	case code == mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR:
@@ -180,12 +181,12 @@ func (d *dumpEvents) Next() (binlog.Event, error) {
 		return nil, halt("%w; %s", err, remedyDiverged)
 	case says("purged"):
 		// The node may have applied, and so purged, more of the global log since it was asked.
-		return nil, doubtAt(binlog.Position{}, "%w; %s", err, remedyPurged)
+		return nil, suspectAt(binlog.Position{}, "%w; %s", err, remedyPurged)
 	case says("anonymous"), says("GTID_MODE"):
-		return nil, doubtAt(binlog.Position{}, "%w; set gtid_mode=ON_PERMISSIVE on the node until the channel has caught up, or read its binlog_dir", err)
+		return nil, suspectAt(binlog.Position{}, "%w; set gtid_mode=ON_PERMISSIVE on the node until the channel has caught up, or read its binlog_dir", err)
 	case says("same server_uuid/server_id"):
 		return nil, fmt.Errorf("%w; a copy of this data directory may be running elsewhere", err)
 	default:
-		return nil, doubtAt(binlog.Position{}, "the node cannot read its binlog: %w; %s", err, remedyDamaged)
+		return nil, suspectAt(binlog.Position{}, "the node cannot read its binlog: %w; %s", err, remedyDamaged)
 	}
 }

@@ -11,12 +11,14 @@ import (
 type fault struct {
 	error
 	at binlog.Position // zero for the cursor's
-	// doubtful faults may come of a bad read or a race, and halt only if they
-	// recur more than maxDoubts times with no progress between.
-	doubtful bool
+	// An unconfirmed fault may come of a bad read or a race. It halts the channel
+	// only if faults recur more than maxRepeats times with no progress between.
+	unconfirmed bool
 }
 
-const maxDoubts = 2
+const maxRepeats = 2
+
+func isFault(err error) bool { return errors.As(err, new(*fault)) }
 
 func (f *fault) Unwrap() error { return f.error }
 
@@ -26,13 +28,14 @@ func haltAt(at binlog.Position, format string, args ...any) error {
 	return &fault{error: fmt.Errorf(format, args...), at: at}
 }
 
-func doubtAt(at binlog.Position, format string, args ...any) error {
-	return &fault{error: fmt.Errorf(format, args...), at: at, doubtful: true}
+// suspectAt returns an unconfirmed fault.
+func suspectAt(at binlog.Position, format string, args ...any) error {
+	return &fault{error: fmt.Errorf(format, args...), at: at, unconfirmed: true}
 }
 
 var (
-	// errAgain ends a session that should be followed by another at once.
-	errAgain = errors.New("connect again")
+	// errStop is a visitor's answer once it has read enough, as fs.SkipAll is in a walk.
+	errStop = errors.New("stop reading")
 	// errNoFile marks a request for a file that the node does not have.
 	errNoFile = errors.New("the node no longer has this binlog")
 )

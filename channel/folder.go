@@ -107,17 +107,17 @@ var autoConf = regexp.MustCompile(`(?m)^server-uuid\s*=\s*(\S+)`)
 // UUID, so that comes from auto.cnf beside it or else from the first
 // transaction that the server wrote itself.
 func (f *folder) identify(ctx context.Context, l *folderLink) (*node, error) {
-	seeker := &identitySeeker{node: f.cursor.Node}
+	finder := &identityFinder{node: f.cursor.Node}
 	text, _ := os.ReadFile(filepath.Join(l.dir, "auto.cnf")) // it need not be there
 	if match := autoConf.FindSubmatch(text); match != nil {
 		if uuid, err := binlog.ParseUUID(string(match[1])); err == nil {
-			seeker.node.UUID = uuid
+			finder.node.UUID = uuid
 		}
 	}
 	if f.cursor.Origin == nil {
-		r := reader{visitor: seeker}
+		r := reader{visitor: finder}
 		err := r.run(ctx, l, request{from: binlog.Position{File: f.start.File, Offset: binlog.FirstEvent}})
-		if !seeker.entered {
+		if !finder.entered {
 			if isEnd(err) {
 				err = fmt.Errorf("%s ends before its first event; if it is a copy, copy it again", filepath.Join(l.dir, r.at.File))
 			}
@@ -125,42 +125,39 @@ func (f *folder) identify(ctx context.Context, l *folderLink) (*node, error) {
 		}
 		// Any other fault is met again, after the transactions that precede it.
 	}
-	return &node{Node: seeker.node}, nil
+	return &node{Node: finder.node}, nil
 }
-
-// errFound ends a scan that has what it was looking for.
-var errFound = errors.New("found")
 
 // isEnd reports that a stream which does not follow has no more.
 func isEnd(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
 
-type identitySeeker struct {
-	bystander
+type identityFinder struct {
+	nopVisitor
 	node    record.Node
 	entered bool
 	opening binlog.GTIDEvent
 }
 
-func (s *identitySeeker) enter(_ binlog.Position, f fileHeader) error {
+func (s *identityFinder) enter(_ binlog.Position, f fileHeader) error {
 	s.entered, s.node.ServerID = true, f.ServerID
 	if s.node.UUID != (binlog.UUID{}) {
-		return errFound
+		return errStop
 	}
 	return nil
 }
 
-func (s *identitySeeker) begin(_ binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
+func (s *identityFinder) begin(_ binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
 	s.opening = *g
 	if g.GTID.Number == 0 {
-		return errFound // a node without GTIDs
+		return errStop // a node without GTIDs
 	}
 	return nil
 }
 
-func (s *identitySeeker) event(e binlog.Event, step binlog.Step, _ binlog.Query) error {
+func (s *identityFinder) event(e binlog.Event, step binlog.Step, _ binlog.Query) error {
 	if s.opening.ServerID == s.node.ServerID && changesData(e, step) {
 		s.node.UUID = s.opening.GTID.UUID
-		return errFound
+		return errStop
 	}
 	return nil
 }
@@ -171,7 +168,7 @@ func changesData(e binlog.Event, step binlog.Step) bool {
 	return e.Type() == binlog.TypeTableMap || step == binlog.StepAlone || step == binlog.StepStatement
 }
 
-func (l *folderLink) stream(ctx context.Context, req request) (events, error) {
+func (l *folderLink) stream(ctx context.Context, req request) (eventStream, error) {
 	l.Close()
 	if req.from.File == "" {
 		req.from.File = l.names[0]

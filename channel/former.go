@@ -2,8 +2,6 @@ package channel
 
 import (
 	"context"
-	"errors"
-	"math"
 
 	"go.uber.org/zap"
 
@@ -55,52 +53,8 @@ func (c *Channel) isNodeOf(ctx context.Context, n *node, other *record.Cursor) (
 	return c.holds(ctx, other.FirstTaken)
 }
 
-// holds reports whether the node's binlog has a transaction in its place.
-func (c *Channel) holds(ctx context.Context, w record.Witness) (bool, error) {
-	l, _, err := c.connectAside(ctx)
-	if err != nil {
-		return false, err
-	}
-	defer l.Close()
-	seeker := &witnessSeeker{want: w}
-	err = (&reader{visitor: seeker}).run(ctx, l, request{from: askable(w.Start)})
-	// In another node's binlog, the position may lie anywhere or nowhere.
-	if errors.Is(err, errFound) || isEnd(err) || errors.As(err, new(*fault)) {
-		err = nil
-	}
-	return seeker.found, err
-}
-
-// askable is at or, since a request has only 32 bits for it, the start of its file.
-func askable(at binlog.Position) binlog.Position {
-	if at.Offset > math.MaxUint32 {
-		at.Offset = binlog.FirstEvent
-	}
-	return at
-}
-
-type witnessSeeker struct {
-	bystander
-	want  record.Witness
-	start binlog.Position
-	found bool
-}
-
-func (s *witnessSeeker) begin(at binlog.Position, _ binlog.Event, _ *binlog.GTIDEvent) error {
-	s.start = at
-	return nil
-}
-
-func (s *witnessSeeker) end(_ int64, hash uint64, _ binlog.Step) error {
-	if s.start.Compare(s.want.Start) < 0 {
-		return nil
-	}
-	s.found = hash == s.want.Hash
-	return errFound
-}
-
-// resume goes on where a former channel ended, and so with all its checks.
-func (c *Channel) resume(ctx context.Context, former *record.Cursor) error {
+// continueFormer goes on where a former channel ended, and so with all its checks.
+func (c *Channel) continueFormer(ctx context.Context, former *record.Cursor) error {
 	// The merger discards the former channel's queue.
 	end, err := c.opts.QueueEnd(former)
 	if err != nil {
@@ -108,7 +62,7 @@ func (c *Channel) resume(ctx context.Context, former *record.Cursor) error {
 	}
 	if end != former {
 		if err := c.checkRefetch(ctx, former, end); err != nil {
-			return doubtAt(binlog.Position{}, "%s; give the channel its former name again until those are merged", err.Error())
+			return suspectAt(binlog.Position{}, "%s; give the channel its former name again until those are merged", err.Error())
 		}
 	}
 	for xid, p := range former.Prepared {
@@ -117,7 +71,7 @@ func (c *Channel) resume(ctx context.Context, former *record.Cursor) error {
 	}
 	out := batch{queue: c.opts.Queue, cursor: c.cursor}
 	out.add(&record.Record{Kind: record.Resume, Detail: &record.Detail{Former: former}})
-	c.opts.Cluster.survey(c.name, nil)
+	c.opts.Cluster.noteStart(c.name, nil)
 	c.opts.Cluster.Join(c.name, c.cursor)
 	c.log.Info("goes on where a former channel ended", zap.Stringer("at", former.Position))
 	return out.flush()

@@ -9,49 +9,13 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
-	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // probeTimeout is how long a host has to answer before the others are judged without it.
 const probeTimeout = 3 * time.Second
 
-// host is a channel's configured host or one of its standbys, as of one look.
-type host struct {
-	cfg config.Channel
-	// node is nil if it could not be reached.
-	*node
-	// unfit says why it cannot be read.
-	unfit error
-	// sources and replicas hold the UUIDs that it replicates from and to.
-	sources, replicas []binlog.UUID
-	// follows is set if it replicates from another host of the channel.
-	follows bool
-	// faults are those of its replication from other servers.
-	faults []conn.ApplierFault
-}
-
-// The ranks of a host.
-const (
-	rankReadOnly = iota
-	rankFollows
-	rankPrimary
-)
-
-func (h *host) rank() int {
-	switch {
-	case h.node == nil || h.readOnly:
-		return rankReadOnly
-	case h.follows:
-		return rankFollows
-	default:
-		return rankPrimary
-	}
-}
-
-// own returns the transactions that began on the host.
-func (h *host) own() *binlog.GTIDSet { return h.executed.Filter(h.owns) }
-
-// probe looks at all of a channel's hosts at once. homes are those it has read before.
+// probe asks all of a channel's hosts at once. homes are those it has read before.
 func probe(ctx context.Context, cfg config.Channel, homes []binlog.UUID) []*host {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -61,8 +25,9 @@ func probe(ctx context.Context, cfg config.Channel, homes []binlog.UUID) []*host
 		h := &host{cfg: cfg.At(address)}
 		hosts = append(hosts, h)
 		probes.Go(func() {
-			if h.unfit = h.look(ctx); h.unfit != nil && ctx.Err() != nil {
-				h.unfit = fmt.Errorf("it does not answer within %s", probeTimeout)
+			h.ineligible = h.query(ctx)
+			if h.ineligible != nil && ctx.Err() != nil {
+				h.ineligible = fmt.Errorf("it does not answer within %s", probeTimeout)
 			}
 		})
 	}
@@ -80,7 +45,7 @@ func probe(ctx context.Context, cfg config.Channel, homes []binlog.UUID) []*host
 	return hosts
 }
 
-func (h *host) look(ctx context.Context) error {
+func (h *host) query(ctx context.Context) error {
 	l, n, err := (&dumper{cfg: h.cfg}).open(ctx)
 	if err != nil {
 		return err
@@ -131,4 +96,78 @@ func Promoted(ctx context.Context, cfg config.Channel, merged *binlog.GTIDSet) (
 		return cfg, false
 	}
 	return found[0], true
+}
+
+// history returns what the hosts are checked against.
+func (c *Channel) history() history {
+	homes := c.opts.Cluster.uuids(c.name)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := history{node: c.status.Node, homes: homes, has: c.taken.Clone(), required: c.taken.Clone(), movable: c.movable}
+	if c.given != nil {
+		s.has.AddSet(c.given)
+		s.required.AddSet(c.given.Filter(s.isHome))
+	}
+	return s
+}
+
+// stepHosts probes all hosts, and raises or clears the alarms about them.
+func (c *Channel) stepHosts(ctx context.Context, s hostState) (hostState, hostAction) {
+	past := c.history() // before the probe, so that a host cannot seem to lack what was taken meanwhile
+	hosts := probe(ctx, c.opts.Config, past.homes)
+	if ctx.Err() != nil {
+		return s, hostAction{kind: actRefuse, err: ctx.Err()}
+	}
+	s, act := s.next(probeResult{past, hosts, c.peers()})
+	for name, cause := range act.alarms {
+		c.opts.Alarms.Set(name, c.name, cause)
+	}
+	return s, act
+}
+
+// chooseHost turns the dumper to the host that is to be read.
+func (c *Channel) chooseHost(ctx context.Context, d *dumper) (hostState, error) {
+	s, act := c.stepHosts(ctx, hostState{})
+	if act.kind == actRefuse {
+		return s, act.err
+	}
+	h := s.host
+	if d.cfg.Source() != h.cfg.Source() {
+		d.cfg, d.silences = h.cfg, 0
+	}
+	past := c.history()
+	for _, check := range past.checksOf(h, c.cursor) {
+		if err := c.runCheck(ctx, h, check); err != nil {
+			return s, err
+		}
+	}
+	return s, nil
+}
+
+func (c *Channel) runCheck(ctx context.Context, h *host, check hostCheck) error {
+	l, n, err := c.connect(ctx, h)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	f, wanted := txnFinder{}, setOf(check.txn.GTID)
+	if check.unread != nil {
+		wanted.AddSet(check.unread)
+	} else {
+		f.gtid, f.wantsHash = check.txn.GTID, check.txn.Host == h.UUID
+	}
+	if err := f.find(ctx, l, n.only(wanted)); err != nil {
+		// Not wrapped: a host that cannot be checked halts nothing, since another may yet be promoted.
+		return fmt.Errorf("cannot read %s again on %s: %s", check.txn.GTID, n.Address, err.Error())
+	}
+	return check.verdict(h, f.found)
+}
+
+// awaitBetterHost returns once the channel is to choose again, or ctx has ended.
+func (c *Channel) awaitBetterHost(ctx context.Context, s hostState) {
+	for pause.For(ctx, min(max(c.opts.Config.Heartbeat, 250*time.Millisecond), 2*time.Second)) {
+		if _, act := c.stepHosts(ctx, s); act.kind != actStay {
+			return
+		}
+	}
 }

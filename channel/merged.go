@@ -46,19 +46,18 @@ func CheckMerged(ctx context.Context, cfg config.Channel, cursor *record.Cursor,
 		if missing.IsEmpty() {
 			return nil
 		}
-		req = request{have: n.executed.Minus(missing)}
+		req = n.only(missing)
 	} else if n.executed != nil && n.UUID != cursor.Node.UUID {
 		return errors.New("its host is not the one that it has read")
 	}
-	next := &timeSeeker{}
+	var next txnFinder
 	if req.have == nil {
 		next.from = cursor.Position
 	}
-	err = (&reader{visitor: next}).run(ctx, l, req)
-	switch {
-	case errors.Is(err, errFound) && next.committed <= until.UnixMicro():
+	switch err := next.find(ctx, l, req); {
+	case err == nil && next.committed <= until.UnixMicro():
 		return ErrUnmerged
-	case errors.Is(err, errFound), isEnd(err):
+	case err == nil, isEnd(err):
 		return nil
 	default:
 		return fmt.Errorf("cannot read its node's binlog: %w", err)
@@ -68,24 +67,7 @@ func CheckMerged(ctx context.Context, cfg config.Channel, cursor *record.Cursor,
 func preparedGTIDs(cursor *record.Cursor) *binlog.GTIDSet {
 	set := &binlog.GTIDSet{}
 	for _, p := range cursor.Prepared {
-		if p.GTID.Number != 0 {
-			set.Add(p.GTID)
-		}
+		set.Add(p.GTID)
 	}
 	return set
-}
-
-// timeSeeker is the visitor that finds when the first transaction from a position on was committed.
-type timeSeeker struct {
-	bystander
-	from      binlog.Position
-	committed int64
-}
-
-func (s *timeSeeker) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
-	if s.from.File != "" && at.Compare(s.from) < 0 {
-		return nil
-	}
-	s.committed, _ = g.FirstCommit()
-	return errFound
 }

@@ -31,3 +31,15 @@ type node struct {
 const firstTaggedVersion = 80300
 
 func (n *node) owns(s binlog.Series) bool { return s.UUID == n.UUID }
+
+// hasPurged reports whether a node with GTIDs has purged a transaction.
+func (n *node) hasPurged(g binlog.GTID) bool { return n.gtids && n.purged.Contains(g) }
+
+// only asks a node for some of its transactions.
+func (n *node) only(wanted *binlog.GTIDSet) request { return request{have: n.executed.Minus(wanted)} }
+
+func setOf(g binlog.GTID) *binlog.GTIDSet {
+	set := &binlog.GTIDSet{}
+	set.Add(g)
+	return set
+}

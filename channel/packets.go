@@ -25,9 +25,9 @@ var errSilent = errors.New("the node sent nothing, not even a heartbeat")
 // an acknowledgement, after which the sequence starts again at 1.
 type packets struct {
 	socket     net.Conn
-	patience   time.Duration
+	timeout    time.Duration
 	beforeRead func() error
-	secure     func() (binlog.Position, error)
+	beforeAck  func() (binlog.Position, error)
 
 	header    [4]byte
 	inHeader  int  // bytes of header read
@@ -45,7 +45,7 @@ type packets struct {
 
 func (p *packets) Read(buf []byte) (int, error) {
 	for p.err == nil {
-		if err := p.answer(); err != nil {
+		if err := p.acknowledge(); err != nil {
 			return 0, err
 		}
 		if p.beforeRead != nil {
@@ -53,11 +53,11 @@ func (p *packets) Read(buf []byte) (int, error) {
 				return 0, err
 			}
 		}
-		_ = p.socket.SetReadDeadline(time.Now().Add(p.patience)) // on a closed socket, Read fails too
+		_ = p.socket.SetReadDeadline(time.Now().Add(p.timeout)) // on a closed socket, Read fails too
 		n, err := p.socket.Read(buf)
 		n = p.strip(buf[:n])
 		if errors.Is(err, os.ErrDeadlineExceeded) && p.err == nil {
-			p.err = fmt.Errorf("%w, for %s; check the network and the node", errSilent, p.patience)
+			p.err = fmt.Errorf("%w, for %s; check the network and the node", errSilent, p.timeout)
 		} else if err != nil && p.err == nil {
 			// Not wrapped: io.EOF is to mean that a dump ended in good order.
 			p.err = fmt.Errorf("lost the connection to the node (%s); check the network and the node", err.Error())
@@ -84,7 +84,7 @@ func (p *packets) strip(buf []byte) (n int) {
 			p.opened = true
 			if in[0] != mysql.OK_HEADER {
 				p.final = []byte{in[0]}
-			} else if p.secure != nil {
+			} else if p.beforeAck != nil {
 				p.marks = semiSyncBytes
 			}
 			in, p.left = in[1:], p.left-1

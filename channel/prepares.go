@@ -23,8 +23,8 @@ func PreparedXIDs(ctx context.Context, cfg config.Channel, gtids *binlog.GTIDSet
 		return nil, purged, nil
 	}
 	finder := &xidFinder{wanted: wanted, left: wanted.Count()}
-	err = (&reader{visitor: finder}).run(ctx, l, request{have: n.executed.Minus(wanted)})
-	if !errors.Is(err, errFound) {
+	err = (&reader{visitor: finder}).run(ctx, l, n.only(wanted))
+	if !errors.Is(err, errStop) {
 		return nil, nil, fmt.Errorf("cannot read %s in the binlog of %s: %w", wanted, cfg.Source(), err)
 	}
 	return finder.xids, purged, nil
@@ -32,7 +32,7 @@ func PreparedXIDs(ctx context.Context, cfg config.Channel, gtids *binlog.GTIDSet
 
 // xidFinder is the visitor that collects the XIDs of the wanted transactions.
 type xidFinder struct {
-	bystander
+	nopVisitor
 	wanted *binlog.GTIDSet
 	// left counts the wanted transactions that have not been read.
 	left     int64
@@ -61,7 +61,7 @@ func (f *xidFinder) end(int64, uint64, binlog.Step) error {
 		f.left--
 	}
 	if f.left == 0 {
-		return errFound
+		return errStop
 	}
 	return nil
 }

@@ -32,21 +32,21 @@ type fileHeader struct {
 	announced bool
 }
 
-// bystander is a visitor that does nothing, for others to embed.
-type bystander struct{}
+// nopVisitor is a visitor that does nothing, for others to embed.
+type nopVisitor struct{}
 
-func (bystander) enter(binlog.Position, fileHeader) error                      { return nil }
-func (bystander) previous(binlog.Position, *binlog.GTIDSet) error              { return nil }
-func (bystander) begin(binlog.Position, binlog.Event, *binlog.GTIDEvent) error { return nil }
-func (bystander) event(binlog.Event, binlog.Step, binlog.Query) error          { return nil }
-func (bystander) end(int64, uint64, binlog.Step) error                         { return nil }
-func (bystander) idle() error                                                  { return nil }
+func (nopVisitor) enter(binlog.Position, fileHeader) error                      { return nil }
+func (nopVisitor) previous(binlog.Position, *binlog.GTIDSet) error              { return nil }
+func (nopVisitor) begin(binlog.Position, binlog.Event, *binlog.GTIDEvent) error { return nil }
+func (nopVisitor) event(binlog.Event, binlog.Step, binlog.Query) error          { return nil }
+func (nopVisitor) end(int64, uint64, binlog.Step) error                         { return nil }
+func (nopVisitor) idle() error                                                  { return nil }
 
 // reader verifies a stream's events, counts their offsets, unpacks them, and
 // finds where transactions begin and end.
 type reader struct {
 	visitor visitor
-	in      events
+	in      eventStream
 	// at is where the next event starts. It is counted, since log_pos wraps.
 	at        binlog.Position
 	format    binlog.Format
@@ -85,7 +85,7 @@ func (r *reader) run(ctx context.Context, l link, req request) error {
 	case errors.Is(err, binlog.ErrUnsupported):
 		return haltAt(r.at, "%w; give the channel a MySQL node's binlog", err)
 	case errors.Is(err, binlog.ErrChecksum), errors.Is(err, binlog.ErrMalformed):
-		return doubtAt(r.at, "%w; %s", err, remedyDamaged)
+		return suspectAt(r.at, "%w; %s", err, remedyDamaged)
 	case errors.Is(err, io.EOF) && r.inside:
 		return io.ErrUnexpectedEOF
 	default:
@@ -142,7 +142,7 @@ func (r *reader) artificial(e binlog.Event) (err error) {
 	}
 	switch {
 	case e.Type() == binlog.TypeRotate && r.inside:
-		return doubtAt(r.at, "the file ends inside a transaction, though a later file exists; %s", remedyDamaged)
+		return suspectAt(r.at, "the file ends inside a transaction, though a later file exists; %s", remedyDamaged)
 	case e.Type() == binlog.TypeRotate:
 		if r.described && !r.closed && !r.byGTID {
 			r.unclosed = r.at
@@ -169,7 +169,7 @@ func (r *reader) describe(e binlog.Event) (err error) {
 		return err
 	}
 	if end := r.unclosed; end.File != "" && !followsStart(e) {
-		return doubtAt(end, "the file ends without a rotation, though its server went on to %s, so it is cut short; %s", r.at.File, remedyDamaged)
+		return suspectAt(end, "the file ends without a rotation, though its server went on to %s, so it is cut short; %s", r.at.File, remedyDamaged)
 	} else if end.File != "" && r.crashed != nil {
 		r.crashed(end)
 	}
@@ -201,7 +201,7 @@ func (r *reader) between(e binlog.Event) error {
 	case t == binlog.TypePreviousGTIDs:
 		set, err := binlog.DecodeGTIDSet(e.Body())
 		if err != nil {
-			return doubtAt(r.at, "%w; %s", err, remedyDamaged)
+			return suspectAt(r.at, "%w; %s", err, remedyDamaged)
 		}
 		return r.visitor.previous(r.at, set)
 	case t == binlog.TypeRotate:

@@ -13,7 +13,7 @@ import (
 )
 
 type offsets struct {
-	bystander
+	nopVisitor
 	seen []int64
 }
 
@@ -31,7 +31,7 @@ func (o *offsets) end(offset int64, _ uint64, _ binlog.Step) error {
 type canned []byte
 
 func (canned) Close() {}
-func (c canned) stream(context.Context, request) (events, error) {
+func (c canned) stream(context.Context, request) (eventStream, error) {
 	return binlog.NewScanner(bytes.NewReader(c), 1<<10), nil
 }
 
@@ -58,9 +58,9 @@ func TestOffsetsCountPastFourGiB(t *testing.T) {
 	// A request has 32 bits for its position, so the file is read from its start.
 	cursor := record.NewCursor()
 	cursor.Position = binlog.Position{File: start.File, Offset: want[3]}
-	a := assembler{ch: &Channel{}, cursor: cursor, node: &node{}}
-	req, err := a.resumeByPosition()
-	if err != nil || req.from.Offset != binlog.FirstEvent || a.until != cursor.Position {
-		t.Fatalf("asks from %s and skips until %s: %v", req.from, a.until, err)
+	var plan dumpPlan
+	err := plan.askByPosition(resumeState{}, cursor, &node{})
+	if err != nil || plan.from.Offset != binlog.FirstEvent || plan.skipUntil != cursor.Position {
+		t.Fatalf("asks from %s and skips until %s: %v", plan.from, plan.skipUntil, err)
 	}
 }

@@ -2,7 +2,6 @@ package channel
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -20,7 +19,7 @@ func (c *Channel) CheckRefetch(ctx context.Context, front *record.Cursor) error 
 func (c *Channel) checkRefetch(ctx context.Context, front, end *record.Cursor) error {
 	queued := end.Taken.Minus(front.Taken)
 	for _, p := range end.Prepared {
-		if p.GTID.Number != 0 && p.Spool.ID != 0 {
+		if p.Spool.ID != 0 {
 			queued.Add(p.GTID)
 		}
 	}
@@ -49,8 +48,7 @@ func (c *Channel) checkNodeHas(ctx context.Context, queued *binlog.GTIDSet, anon
 		}
 	} else {
 		first := binlog.Position{File: front.Position.File, Offset: binlog.FirstEvent}
-		err := (&reader{visitor: &firstSeeker{}}).run(ctx, l, request{from: first})
-		if !errors.Is(err, errFound) && !isEnd(err) {
+		if err := new(txnFinder).find(ctx, l, request{from: first}); err != nil && !isEnd(err) {
 			return fmt.Errorf("the node cannot supply %s", first.File)
 		}
 	}

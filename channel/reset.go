@@ -18,7 +18,7 @@ import (
 // again, and neither kind of dump reports that. A session proves that it reads the
 // same binlog as the last one did by the first of these that is still there:
 //
-//  1. The last transaction taken, which the session itself reads again (resume.go).
+//  1. The last transaction taken, which the session itself reads again (dumpPlan.compare).
 //  2. The last transaction before the channel's start, and the time at which the
 //     cursor's file was created.
 //  3. An oldest file that is newer than the cursor's, with the last transaction
@@ -44,9 +44,9 @@ func (a *assembler) checkFile(at binlog.Position, f fileHeader) error {
 	switch {
 	case inCursorFile && c.FileCreated != 0 && f.created != c.FileCreated:
 		return a.checkBinlog()
-	case a.witness.Start.File != "" || f.announced:
+	case a.isComparing() || f.announced:
 		return nil
-	case inCursorFile && a.startWitness().Start.File == "":
+	case inCursorFile && a.lastBeforeStart().Start.File == "":
 		return nil
 	default:
 		return a.checkBinlog()
@@ -67,18 +67,13 @@ func (a *assembler) comparesFiles() bool {
 	}
 }
 
-// startWitness returns the last transaction before the start, for as long as no later one can prove more.
-func (a *assembler) startWitness() record.Witness {
-	w := a.cursor.Origin.Witness
-	if a.cursor.LastTaken.Start.File != "" || w.Host != a.node.UUID || a.isPurged(w) {
-		return record.Witness{}
+// lastBeforeStart returns the last transaction before the start, for as long as no later one can prove more.
+func (a *assembler) lastBeforeStart() record.TxnFingerprint {
+	w := a.cursor.Origin.LastBefore
+	if a.cursor.LastTaken.Start.File != "" || w.Host != a.node.UUID || a.mayUseGTIDs() && a.node.hasPurged(w.GTID) {
+		return record.TxnFingerprint{}
 	}
 	return w
-}
-
-// isPurged reports whether gtid_purged has a transaction, for a channel that may go by GTID.
-func (a *assembler) isPurged(w record.Witness) bool {
-	return a.mayUseGTIDs() && w.GTID.Number != 0 && a.node.purged.Contains(w.GTID)
 }
 
 func (a *assembler) mayUseGTIDs() bool { return a.node.gtids && a.ch.opts.Config.AutoPosition }
@@ -93,20 +88,20 @@ func (a *assembler) checkBinlog() error {
 	if err != nil && !filePurged {
 		return err
 	}
-	if w := a.startWitness(); w.Start.File != "" {
+	if w := a.lastBeforeStart(); w.Start.File != "" {
 		held, err := a.ch.holds(a.ctx, w)
 		if held || err != nil {
 			return err
 		}
 		if _, err := a.ch.readHeader(a.ctx, w.Start.File); !errors.Is(err, errNoFile) {
-			return doubtAt(w.Start, "the last transaction before the channel's start is no longer there; %s", remedyDiverged)
+			return suspectAt(w.Start, "the last transaction before the channel's start is no longer there; %s", remedyDiverged)
 		}
 	}
-	if !filePurged || !a.byGTID {
+	if !filePurged || !a.byGTID() {
 		return nil
 	}
 	if unpurged := a.lastKnown().Minus(oldest.purged); !unpurged.IsEmpty() {
-		return doubtAt(binlog.Position{}, "%w: %s is gone, but gtid_purged lacks %s, which was logged no later; %s",
+		return suspectAt(binlog.Position{}, "%w: %s is gone, but gtid_purged lacks %s, which was logged no later; %s",
 			errReplaced, a.cursor.Position.File, unpurged, remedyDiverged)
 	}
 	return nil
@@ -114,7 +109,7 @@ func (a *assembler) checkBinlog() error {
 
 // checkCursorFile returns nil if the node has the cursor's file. With errReplaced
 // and errPurgedFile it also returns the node's oldest file.
-func (a *assembler) checkCursorFile() (*headerSeeker, error) {
+func (a *assembler) checkCursorFile() (*headerFinder, error) {
 	c := a.cursor
 	current, err := a.ch.readHeader(a.ctx, c.Position.File)
 	missing := errors.Is(err, errNoFile)
@@ -143,16 +138,12 @@ func (a *assembler) lastKnown() *binlog.GTIDSet {
 	if last.Start.File == "" {
 		return a.cursor.Origin.Given.Filter(a.node.owns)
 	}
-	set := &binlog.GTIDSet{}
-	if last.GTID.Number != 0 {
-		set.Add(last.GTID)
-	}
-	return set
+	return setOf(last.GTID)
 }
 
 // keepsGTIDs reports whether a new binlog began with SET gtid_purged to all that the channel
 // has, as after a restore. No GTID is then used twice, and a replica would go on too.
-func (a *assembler) keepsGTIDs(oldest *headerSeeker) bool {
+func (a *assembler) keepsGTIDs(oldest *headerFinder) bool {
 	c := a.cursor
 	lastHadNoGTID := c.LastRead.Start.File != "" && c.LastRead.GTID.Number == 0
 	if !a.mayUseGTIDs() || lastHadNoGTID {
@@ -160,19 +151,18 @@ func (a *assembler) keepsGTIDs(oldest *headerSeeker) bool {
 	}
 	// Previous GTIDs lists only what was logged, and not what gtid_purged was set to.
 	restored := oldest.purged.Minus(oldest.before)
-	return !restored.IsEmpty() && restored.ContainsSet(a.heldGTIDs())
+	return !restored.IsEmpty() && restored.ContainsSet(requiredGTIDs(c, a.node))
 }
 
 // moveTo puts the cursor at the start of a new binlog, and ends the session.
-func (a *assembler) moveTo(oldest *headerSeeker) error {
+func (a *assembler) moveTo(oldest *headerFinder) error {
 	a.ch.log.Info("the node has begun a new binlog, and has kept its GTIDs", zap.Stringer("at", oldest.start))
-	a.ch.detour = detour{}
 	a.file, a.fileCreated = oldest.start.File, oldest.created
 	a.noteSource(oldest.start)
 	if err := a.out.flush(); err != nil {
 		return err
 	}
-	return errAgain
+	return a.stop(resumeEvent{kind: newBinlog})
 }
 
 // connectAside opens a link whose dump does not end the session's, as one with the same UUID would.
@@ -185,7 +175,7 @@ func (c *Channel) connectAside(ctx context.Context) (link, *node, error) {
 }
 
 // readHeader reads the opening events of one of the node's files, or of its oldest if name is empty.
-func (c *Channel) readHeader(ctx context.Context, name string) (*headerSeeker, error) {
+func (c *Channel) readHeader(ctx context.Context, name string) (*headerFinder, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	l, n, err := c.connectAside(ctx)
@@ -193,11 +183,11 @@ func (c *Channel) readHeader(ctx context.Context, name string) (*headerSeeker, e
 		return nil, err
 	}
 	defer l.Close()
-	seeker := &headerSeeker{before: &binlog.GTIDSet{}, purged: n.purged}
-	err = (&reader{visitor: seeker}).run(ctx, l, request{from: binlog.Position{File: name, Offset: binlog.FirstEvent}})
+	finder := &headerFinder{before: &binlog.GTIDSet{}, purged: n.purged}
+	err = (&reader{visitor: finder}).run(ctx, l, request{from: binlog.Position{File: name, Offset: binlog.FirstEvent}})
 	switch {
-	case errors.Is(err, errFound), isEnd(err) && seeker.start.File != "":
-		return seeker, nil
+	case errors.Is(err, errStop), isEnd(err) && finder.start.File != "":
+		return finder, nil
 	case isEnd(err):
 		return nil, fmt.Errorf("the node sent no header of %q", name)
 	default:
@@ -205,35 +195,35 @@ func (c *Channel) readHeader(ctx context.Context, name string) (*headerSeeker, e
 	}
 }
 
-// headerSeeker is the visitor that reads one file up to its first transaction.
-type headerSeeker struct {
-	bystander
+// headerFinder is the visitor that reads one file up to its first transaction.
+type headerFinder struct {
+	nopVisitor
 	start   binlog.Position
 	created uint32
 	// before is the file's Previous GTIDs, and purged the node's gtid_purged: nil for a folder.
 	before, purged *binlog.GTIDSet
 }
 
-func (s *headerSeeker) enter(at binlog.Position, f fileHeader) error {
+func (s *headerFinder) enter(at binlog.Position, f fileHeader) error {
 	if s.start.File != "" {
-		return errFound
+		return errStop
 	}
 	s.start, s.created = at, f.created
 	return nil
 }
 
-func (s *headerSeeker) previous(_ binlog.Position, set *binlog.GTIDSet) error {
+func (s *headerFinder) previous(_ binlog.Position, set *binlog.GTIDSet) error {
 	s.before = set
-	return errFound
+	return errStop
 }
 
-func (s *headerSeeker) begin(binlog.Position, binlog.Event, *binlog.GTIDEvent) error { return errFound }
+func (s *headerFinder) begin(binlog.Position, binlog.Event, *binlog.GTIDEvent) error { return errStop }
 
 // awaitReset returns once an idle node's binlog has become shorter than what was
 // read, or ctx has ended. The next session then finds the cause.
 func (c *Channel) awaitReset(ctx context.Context, cfg config.Channel) {
 	var before binlog.Position
-	for pause.For(ctx, lookSoon*cfg.Heartbeat/2) {
+	for pause.For(ctx, pollSoon*cfg.Heartbeat/2) {
 		s := c.Status()
 		if !s.Connected || !s.CaughtUp || s.Position != before {
 			before = s.Position
@@ -250,7 +240,7 @@ func (c *Channel) awaitReset(ctx context.Context, cfg config.Channel) {
 func (c *Channel) hasShrunk(ctx context.Context, cfg config.Channel, s Status) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	held := c.standing().held
+	required := c.history().required
 	l, n, err := (&dumper{cfg: cfg}).open(ctx)
 	if err != nil {
 		return false
@@ -259,7 +249,7 @@ func (c *Channel) hasShrunk(ctx context.Context, cfg config.Channel, s Status) b
 	if n.isWeave || n.UUID != s.Node.UUID {
 		return false
 	}
-	if !n.executed.ContainsSet(held) {
+	if !n.executed.ContainsSet(required) {
 		return true
 	}
 	status, err := l.BinlogStatus()

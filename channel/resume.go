@@ -9,221 +9,362 @@ import (
 	"github.com/binweave/binweave/record"
 )
 
-// resumption is how one session picks up where the cursor stands.
-type resumption struct {
-	byGTID bool
-	// mayLocate is set if the session goes by position only in order to acknowledge.
-	mayLocate bool
-	// claimed holds the series that the node was told to leave out.
-	claimed map[binlog.Series]bool
-	// unmerged holds the node's copies of transactions that the global log lacked on connecting.
-	unmerged *binlog.GTIDSet
-	// witness is a transaction taken before, which is read again and must be unchanged.
-	witness record.Witness
-	// until, in a session by position, is where new transactions begin. It is
-	// zero once that is passed.
-	until binlog.Position
+// How a channel resumes
+//
+// A session is one connection to the node, and carries one dump. Each session must go on
+// exactly after the cursor, and must prove that the node still has the history that the
+// cursor was made on. MySQL proves little of that itself: after a crash or a reset it
+// serves other transactions under the same GTIDs and positions. So a session
+//
+//  1. checks that gtid_executed has all that the channel has taken;
+//  2. asks for the last transaction again, and compares that with the cursor's fingerprint;
+//  3. if that transaction is purged, compares the node's files with the cursor (reset.go).
+//
+// A dump goes by GTID if it can, since that survives a purge and a change of host, and
+// lets the node leave out other channels' transactions. Two cases need positions:
+//
+//   - A semi-sync node takes each transaction that it leaves out of a dump by GTID for
+//     acknowledged (semisync.go). So a channel that acknowledges goes by position. If that
+//     position's file is purged, the channel is locating: it reads by GTID until it has a
+//     position again.
+//   - A node starts a dump by GTID at the last file that it can, though earlier files may
+//     hold transactions without GTIDs. If the dump starts beyond the cursor's file, the
+//     channel is backfilling: it reads the files between by position.
+//
+// Either change takes a new dump, and so a new session:
+//
+//	            file-missing                  files-skipped                  file-missing
+//	locating <--------------- direct ---------------------> backfilling ---------------> backfilling-from-oldest
+//	         --------------->        <---------------------
+//	             located              backfilled, new-binlog, or another host
+//
+// This file decides, and has no I/O or clock. session.go connects and reports events.
+// testdata/resume holds its transcripts.
+
+// resumeMode is how the next session finds its place.
+type resumeMode int
+
+const (
+	direct resumeMode = iota
+	locating
+	backfilling
+	// backfillingFromOldest follows when the cursor's file is purged. No GTID went
+	// with that file, or the node would have refused the dump by GTID.
+	backfillingFromOldest
+)
+
+// resumeState is all that one session leaves to the next, apart from the cursor. It is
+// not saved: after a restart the same events lead to it again.
+type resumeState struct {
+	// offline and autoPosition are the channel's settings.
+	offline, autoPosition bool
+
+	mode resumeMode
+	// backfillTo is the start of the file at which backfilling ends, and
+	// purgedCursor is where the cursor stood when its file was found purged.
+	backfillTo, purgedCursor binlog.Position
+	// purgedTxn cannot be read again for a comparison, since its file is purged.
+	purgedTxn record.TxnFingerprint
+	// reconnectedFor holds the series whose copies have ended a session, which each may do once.
+	reconnectedFor []binlog.Series
+	// repeats counts the unconfirmed faults since the channel last made progress.
+	repeats int
+}
+
+type eventKind string
+
+const (
+	// connected begins a session. All other events end one.
+	connected eventKind = "connected"
+	// started: a new channel has looked for its start (start.go).
+	started eventKind = "started"
+	// filesSkipped: a dump by GTID has begun beyond the cursor's file.
+	filesSkipped eventKind = "files-skipped"
+	// backfilled: the cursor has reached backfillTo.
+	backfilled eventKind = "backfilled"
+	// located: a dump by GTID has given a position to a channel that acknowledges.
+	located eventKind = "located"
+	// fileMissing: the node lacks the file that was asked for, and shows no sign of a reset.
+	fileMissing eventKind = "file-missing"
+	// newBinlog: the node was reset and has kept its GTIDs, and the cursor has moved to its new binlog.
+	newBinlog eventKind = "new-binlog"
+	// copyReceived: the node has sent another channel's transaction, which a new dump would leave out.
+	copyReceived eventKind = "copy-received"
+	// nodeChanged: a check beside the dump has found a better host, a shorter binlog or other semi-sync settings.
+	nodeChanged eventKind = "node-changed"
+	failed      eventKind = "failed"
+	// stopped: the channel was told to stop or, offline, has read all its files.
+	stopped eventKind = "stopped"
+)
+
+// resumeEvent has the fields that its kind needs.
+type resumeEvent struct {
+	kind   eventKind
+	cursor *record.Cursor  // connected, fileMissing
+	node   *node           // connected
+	peers  peers           // connected
+	plan   *dumpPlan       // fileMissing: what is left of the session's
+	file   binlog.Position // filesSkipped: where the dump began
+	series binlog.Series   // copyReceived
+	err    error           // failed, fileMissing
+	// progressed is set if the session has moved the cursor, or has lasted long.
+	progressed bool
+}
+
+func failure(err error) resumeEvent { return resumeEvent{kind: failed, err: err} }
+
+type actionKind string
+
+const (
+	actDump      actionKind = "dump"      // follow the plan
+	actConnect   actionKind = "connect"   // to the chosen host
+	actStay      actionKind = "stay"      // on the host being read
+	actRefuse    actionKind = "refuse"    // fail the session with err
+	actReconnect actionKind = "reconnect" // at once
+	actRetry     actionKind = "retry"     // report err, and reconnect after a wait
+	actHalt      actionKind = "halt"      // with err
+	actStop      actionKind = "stop"
+)
+
+type resumeAction struct {
+	kind actionKind
+	plan *dumpPlan
+	err  error
+}
+
+// next is the state machine's step. It changes nothing that it is given.
+func (s resumeState) next(e resumeEvent) (resumeState, resumeAction) {
+	switch e.kind {
+	case connected:
+		if e.cursor.Node.UUID != e.node.UUID {
+			s = s.endBackfill() // its positions were another host's
+		}
+		plan, err := s.plan(e.cursor, e.node, e.peers)
+		if err != nil {
+			return s, resumeAction{kind: actRefuse, err: err}
+		}
+		return s, resumeAction{kind: actDump, plan: plan}
+	case filesSkipped:
+		s.mode, s.backfillTo = backfilling, e.file
+	case backfilled, newBinlog:
+		s = s.endBackfill()
+	case located:
+		s.mode = direct
+	case copyReceived:
+		s.reconnectedFor = append(slices.Clip(s.reconnectedFor), e.series)
+	case fileMissing:
+		switch p, at := e.plan, e.cursor.Position; {
+		case p.isComparing() && p.from == p.compare.Start && p.from.File != at.File:
+			s.purgedTxn = p.compare // nothing that is still needed was in that file
+		case s.mode >= backfilling && p.from.File == at.File:
+			s.mode, s.purgedCursor = backfillingFromOldest, at
+		case p.mayLocate:
+			s.mode = locating
+		default:
+			return s.fail(e)
+		}
+	case failed:
+		return s.fail(e)
+	case stopped:
+		s.repeats = 0
+		return s, resumeAction{kind: actStop}
+	}
+	return s, resumeAction{kind: actReconnect}
+}
+
+func (s resumeState) endBackfill() resumeState {
+	if s.mode >= backfilling {
+		s.mode, s.backfillTo, s.purgedCursor = direct, binlog.Position{}, binlog.Position{}
+	}
+	return s
+}
+
+func (s resumeState) fail(e resumeEvent) (resumeState, resumeAction) {
+	if e.progressed {
+		s.repeats = 0
+	}
+	f, isFault := errors.AsType[*fault](e.err)
+	if isFault && f.unconfirmed {
+		s.repeats++
+	}
+	if s.offline || isFault && (!f.unconfirmed || s.repeats > maxRepeats) {
+		s.repeats = 0
+		return s, resumeAction{kind: actHalt, err: e.err}
+	}
+	return s, resumeAction{kind: actRetry, err: e.err}
+}
+
+// dumpPlan is what one session asks of the node, and what it must find before it takes
+// anything new. The assembler clears compare, skipUntil and lost as it meets them.
+type dumpPlan struct {
+	// have is set for a dump by GTID. Otherwise the dump begins at from.
+	have *binlog.GTIDSet
+	from binlog.Position
+	// compare is a transaction taken before, which is read again and must be unchanged.
+	compare record.TxnFingerprint
+	// skipUntil, in a dump by position, is where new transactions begin.
+	skipUntil binlog.Position
 	// lost holds the XIDs of prepared transactions whose rows must be read again.
-	lost map[lostKey]string
+	lost map[txnKey]string
+	// backfillTo, if set, is where the session ends.
+	backfillTo binlog.Position
+	// mayLocate is set if the dump goes by position only in order to acknowledge.
+	mayLocate bool
+	// excluded holds the series that the node is told to leave out, or has been told before.
+	excluded []binlog.Series
+	// unmerged holds the node's copies of transactions that the global log lacks.
+	unmerged *binlog.GTIDSet
 }
 
-// detour makes a channel go by position. A node starts a dump by GTID at the
-// last file that it can, though earlier ones may hold transactions without GTIDs.
-type detour struct {
-	// to is the start of that file. It is zero once that is reached.
-	to binlog.Position
-	// purged is the cursor's position if its file is gone. The node has shown, by
-	// accepting the dump, that no GTID went with it.
-	purged binlog.Position
-}
+func (p *dumpPlan) byGTID() bool      { return p.have != nil }
+func (p *dumpPlan) isComparing() bool { return p.compare.Start.File != "" }
 
-// jumps reports whether a session's first file lies beyond the cursor's, on the same host.
-func (a *assembler) jumps(first binlog.Position) bool {
-	c := a.cursor
-	// A lost prepare may have its position on a former host.
-	return a.byGTID && c.Node.UUID == a.node.UUID && (len(a.lost) == 0 || len(c.Homes) == 1) && first.File != c.Position.File && first.Compare(c.Position) > 0
-}
-
-// lostKey finds a prepare by GTID or by position, as the session goes.
-type lostKey struct {
+// txnKey finds a transaction by GTID or by position, as the dump goes.
+type txnKey struct {
 	gtid  binlog.GTID
 	start binlog.Position
 }
 
-func (s *resumption) key(gtid binlog.GTID, start binlog.Position) lostKey {
-	if s.byGTID {
-		return lostKey{gtid: gtid}
+func (p *dumpPlan) key(gtid binlog.GTID, start binlog.Position) txnKey {
+	if p.byGTID() {
+		return txnKey{gtid: gtid}
 	}
-	return lostKey{start: start}
+	return txnKey{start: start}
 }
 
-// resume checks the node against the cursor, and says what to ask of it.
-func (a *assembler) resume() (request, error) {
-	c, n := a.cursor, a.node
-	a.unmerged = a.ch.unmergedCopies(n)
-	moved := c.Node.UUID != n.UUID
-	if moved {
-		a.ch.detour = detour{} // its positions were another host's
-	}
+// plan checks a node against the cursor, and says what to ask of it.
+func (s resumeState) plan(c *record.Cursor, n *node, others peers) (*dumpPlan, error) {
 	if n.executed != nil {
-		if missing := a.heldGTIDs().Minus(n.executed); !missing.IsEmpty() {
-			return request{}, halt("the node lacks %s, which this channel has already taken from it; %s", missing, remedyDiverged)
+		if missing := requiredGTIDs(c, n).Minus(n.executed); !missing.IsEmpty() {
+			return nil, halt("the node lacks %s, which this channel has already taken from it; %s", missing, remedyDiverged)
 		}
 	}
-	// A dump by GTID would pass over files that hold only anonymous transactions,
+	// A dump by GTID would skip files that hold only anonymous transactions,
 	// so a channel goes by position until it has met a GTID.
-	a.byGTID = n.gtids && a.ch.opts.Config.AutoPosition && a.ch.detour.to.File == "" &&
-		(c.LastRead.GTID.Number != 0 || c.LastRead.Start.File == "" && (c.Origin.ByGTID || moved && n.Address != ""))
-	needsGTIDs := !n.acks || moved || a.ch.astray
-	for _, p := range c.Prepared {
-		a.byGTID = a.byGTID && (p.Spool.ID != 0 || p.GTID.Number != 0)
-		needsGTIDs = needsGTIDs || p.Spool.ID == 0 && len(c.Homes) > 1
-	}
-	a.mayLocate, a.byGTID = a.byGTID && !needsGTIDs, a.byGTID && needsGTIDs
-	a.lost = map[lostKey]string{}
-	for xid, p := range c.Prepared {
-		if p.Spool.ID == 0 {
-			a.lost[a.key(p.GTID, p.Start)] = xid
+	moved := c.Node.UUID != n.UUID
+	metGTID := c.LastRead.GTID.Number != 0 || c.LastRead.Start.File == "" && (c.Origin.ByGTID || moved && n.Address != "")
+	canUseGTIDs := n.gtids && s.autoPosition && s.mode < backfilling && metGTID
+	wantsGTIDs := !n.acks || moved || s.mode == locating
+	for _, prepared := range c.Prepared {
+		if prepared.Spool.ID == 0 {
+			canUseGTIDs = canUseGTIDs && prepared.GTID.Number != 0
+			wantsGTIDs = wantsGTIDs || len(c.Homes) > 1 // its position may be a former host's
 		}
 	}
-	if a.byGTID {
-		return a.resumeByGTID()
+	p := &dumpPlan{
+		lost: map[txnKey]string{}, backfillTo: s.backfillTo, mayLocate: canUseGTIDs && !wantsGTIDs,
+		excluded: s.reconnectedFor, unmerged: others.unmergedCopies(n),
 	}
-	return a.resumeByPosition()
+	if canUseGTIDs && wantsGTIDs {
+		return p, p.askByGTID(c, n, others)
+	}
+	return p, p.askByPosition(s, c, n)
 }
 
-// heldGTIDs returns what the node must have executed: all that the channel has taken,
+// requiredGTIDs returns what a node must have executed: all that the channel has taken,
 // and what this host or a former one wrote before the start.
-func (a *assembler) heldGTIDs() *binlog.GTIDSet {
-	c := a.cursor
-	held := c.Origin.Given.Filter(func(s binlog.Series) bool { return a.node.owns(s) || slices.Contains(c.Homes, s.UUID) })
-	held.AddSet(c.Taken)
-	return held
+func requiredGTIDs(c *record.Cursor, n *node) *binlog.GTIDSet {
+	required := c.Origin.Given.Filter(func(s binlog.Series) bool { return n.owns(s) || slices.Contains(c.Homes, s.UUID) })
+	required.AddSet(c.Taken)
+	return required
 }
 
-func (a *assembler) resumeByGTID() (request, error) {
-	c, n := a.cursor, a.node
+func (p *dumpPlan) askByGTID(c *record.Cursor, n *node, others peers) error {
 	again := &binlog.GTIDSet{}
-	for key := range a.lost {
-		again.Add(key.gtid)
+	for xid, prepared := range c.Prepared {
+		if prepared.Spool.ID == 0 {
+			p.lost[txnKey{gtid: prepared.GTID}] = xid
+			again.Add(prepared.GTID)
+		}
 	}
-	if w := c.LastTaken; w.Host == n.UUID && w.GTID.Number != 0 && !n.purged.Contains(w.GTID) {
-		a.witness = w
-		again.Add(w.GTID)
+	if last := c.LastTaken; last.Host == n.UUID && last.GTID.Number != 0 && !n.purged.Contains(last.GTID) {
+		p.compare = last
+		again.Add(last.GTID)
 	}
-	have := c.Taken.Clone()
-	have.AddSet(c.Origin.Given)
-	have, claimed, err := a.ch.complete(n, have, again)
-	a.claimed = claimed
-	return request{have: have}, err
+	taken := c.Taken.Clone()
+	taken.AddSet(c.Origin.Given)
+	have, excluded, err := others.dumpSet(n, taken, again)
+	p.have, p.excluded = have, slices.Concat(p.excluded, excluded)
+	return err
 }
+
+func (p *dumpPlan) askByPosition(s resumeState, c *record.Cursor, n *node) error {
+	if n.executed != nil && c.Node.UUID != (binlog.UUID{}) && c.Node.UUID != n.UUID {
+		return halt("the host is now %s, not %s, and a position in one server's binlog means nothing in another's; "+
+			"point the channel at its node, or turn GTIDs on and leave auto_position on", n.UUID, c.Node.UUID)
+	}
+	p.from, p.skipUntil = c.Position, c.Position
+	last := c.LastRead
+	isPurged := last == s.purgedTxn || s.autoPosition && n.hasPurged(last.GTID)
+	isOnThisHost := len(c.Homes) < 2 || last.Host == n.UUID && last.Start.Compare(c.Position) < 0
+	fromOldest := s.mode == backfillingFromOldest && c.Position == s.purgedCursor
+	if last.Start.File != "" && !isPurged && isOnThisHost && !fromOldest {
+		p.compare, p.from = last, last.Start
+	}
+	for xid, prepared := range c.Prepared {
+		if prepared.Spool.ID == 0 {
+			p.lost[txnKey{start: prepared.Start}] = xid
+			if prepared.Start.Compare(p.from) < 0 {
+				p.from = prepared.Start
+			}
+		}
+	}
+	p.from = askable(p.from)
+	if fromOldest {
+		p.from = binlog.Position{Offset: binlog.FirstEvent}
+	}
+	return nil
+}
+
+// peers is what a channel knows of the other channels and the global log at one moment.
+type peers struct {
+	// homes names the other channel that supplies each UUID.
+	homes map[binlog.UUID]string
+	// unidentified names a channel that has not reached its node yet, so that homes may be incomplete.
+	unidentified string
+	merged       *binlog.GTIDSet
+}
+
+func (p peers) supply(s binlog.Series) bool { return p.homes[s.UUID] != "" }
 
 // unmergedCopies returns the other channels' transactions that a node's binlog holds and
 // the global log lacks. A node that subscribes to the log has none, unless the log was restored.
-func (c *Channel) unmergedCopies(n *node) *binlog.GTIDSet {
+func (p peers) unmergedCopies(n *node) *binlog.GTIDSet {
 	if n.executed == nil {
 		return &binlog.GTIDSet{}
 	}
-	return n.executed.Minus(n.purged).Filter(c.opts.Cluster.elsewhere(c.name)).Minus(c.opts.Merged())
+	return n.executed.Minus(n.purged).Filter(p.supply).Minus(p.merged)
 }
 
-// complete turns what a channel has into a request for exactly what it lacks:
-// others' transactions count as had, and those in again do not. It returns the
-// series that were claimed in full.
+// dumpSet returns the GTID set with which a node sends exactly what a channel lacks: all
+// but taken and other channels' transactions, and also those in again. It fails if the
+// node has purged any of that. excluded lists the series that are left out in full.
 //
-// None is claimed while the node has unmerged copies. What the node wrote after a
-// copy may depend on the original, and only the copy makes it wait for that.
-func (c *Channel) complete(n *node, have, again *binlog.GTIDSet) (*binlog.GTIDSet, map[binlog.Series]bool, error) {
-	cluster, claimed := c.opts.Cluster, map[binlog.Series]bool{}
-	// Asked first: if all were known then, the claims below are complete.
-	unknown, _ := cluster.first(c.name, unidentified)
-	for _, s := range n.executed.Filter(cluster.elsewhere(c.name)).Series() {
-		claimed[s] = true
+// None is excluded while the node has unmerged copies. What the node wrote after a
+// copy may depend on the original, and only the copy makes the merger wait for that.
+func (p peers) dumpSet(n *node, taken, again *binlog.GTIDSet) (have *binlog.GTIDSet, excluded []binlog.Series, _ error) {
+	have = taken.Clone()
+	if p.unmergedCopies(n).IsEmpty() {
+		excluded = n.executed.Filter(p.supply).Series()
+		for uuid := range p.homes {
+			excluded = append(excluded, binlog.Series{UUID: uuid})
+		}
+	} else {
+		have.AddSet(n.purged.Filter(p.supply))
 	}
-	for _, uuid := range cluster.uuids(func(home string) bool { return home != c.name }) {
-		claimed[binlog.Series{UUID: uuid}] = true
-	}
-	if !c.unmergedCopies(n).IsEmpty() {
-		clear(claimed)
-		have.AddSet(n.purged.Filter(cluster.elsewhere(c.name)))
-	}
-	for s := range claimed {
+	for _, s := range excluded {
 		have.AddRange(s, 1, binlog.MaxGTIDNumber)
 	}
-	have.AddSet(c.opts.Merged().Filter(func(s binlog.Series) bool { return !n.owns(s) }))
+	have.AddSet(p.merged.Filter(func(s binlog.Series) bool { return !n.owns(s) }))
 	have = have.Minus(again).Filter(func(s binlog.Series) bool { return s.Tag == "" || n.version >= firstTaggedVersion })
 
 	switch missing := n.purged.Minus(have); {
 	case missing.IsEmpty():
-		return have, claimed, nil
-	case unknown != "" && missing.Filter(n.owns).IsEmpty():
+		return have, excluded, nil
+	case p.unidentified != "" && missing.Filter(n.owns).IsEmpty():
 		return nil, nil, fmt.Errorf("the node has purged %s, which channel %s may supply once it has reached its own node; "+
-			"get %[2]s connected and started, or stop and remove it", missing, unknown)
+			"get %[2]s connected and started, or stop and remove it", missing, p.unidentified)
 	default:
 		return nil, nil, halt("the node has purged %s, which this channel has not read; %s", missing, remedyPurged)
 	}
-}
-
-func (a *assembler) resumeByPosition() (request, error) {
-	c, none := a.cursor, binlog.UUID{}
-	if a.node.executed != nil && c.Node.UUID != none && c.Node.UUID != a.node.UUID {
-		return request{}, halt("the host is now %s, not %s, and a position in one server's binlog means nothing in another's; "+
-			"point the channel at its node, or turn GTIDs on and leave auto_position on", a.node.UUID, c.Node.UUID)
-	}
-	a.until = c.Position
-	from := c.Position
-	if from == a.ch.detour.purged {
-		return request{from: binlog.Position{Offset: binlog.FirstEvent}}, nil
-	}
-	if w := c.LastRead; w.Start.File != "" && w != a.ch.purgedWitness && !a.isPurged(w) && (len(c.Homes) < 2 || w.Host == a.node.UUID && w.Start.Compare(from) < 0) {
-		a.witness, from = w, w.Start
-	}
-	for key := range a.lost {
-		if key.start.Compare(from) < 0 {
-			from = key.start
-		}
-	}
-	a.from = askable(from)
-	return request{from: a.from}, nil
-}
-
-// explain turns the end of a session that should have gone on into its cause.
-func (a *assembler) explain(err error) error {
-	witnessed := a.witness.Start.File != ""
-	if errors.Is(err, errNoFile) && a.comparesFiles() {
-		if cause := a.checkBinlog(); errors.Is(cause, errReplaced) || errors.Is(cause, errAgain) {
-			return cause
-		}
-	}
-	var f *fault
-	switch {
-	case errors.Is(err, errNoFile) && witnessed && a.from == a.witness.Start && a.from.File != a.cursor.Position.File:
-		a.ch.purgedWitness = a.witness // nothing that is needed was in that file
-		return errAgain
-	case errors.Is(err, errNoFile) && a.ch.detour.to.File != "" && a.from.File == a.cursor.Position.File:
-		a.ch.detour.purged = a.cursor.Position
-		return errAgain
-	case errors.Is(err, errNoFile) && a.mayLocate:
-		a.ch.astray = true
-		return errAgain
-	case isEnd(err):
-		return errors.New("the node ended the dump, as it does when it shuts down")
-	case witnessed && !a.byGTID && errors.As(err, &f) && (f.doubtful || f.at == a.witness.Start) && !errors.Is(err, errNoFile):
-		f.error = fmt.Errorf("cannot read again the transaction last taken, at %s; unless the file is damaged, %s (%w)", a.witness.Start, remedyDiverged, f.error)
-	}
-	return err
-}
-
-// checkWitness compares a transaction read again with what was taken.
-func (a *assembler) checkWitness(start binlog.Position, hash uint64) error {
-	w := a.witness
-	a.witness = record.Witness{}
-	if hash == w.Hash {
-		return nil
-	}
-	what := "the transaction here"
-	if w.GTID.Number != 0 {
-		what = "transaction " + w.GTID.String()
-	}
-	return haltAt(start, "%s is not the one that this channel took before, so the node has reused its GTIDs or positions; %s", what, remedyDiverged)
 }

@@ -1,7 +1,6 @@
 package channel
 
 import (
-	"cmp"
 	"encoding/binary"
 	"fmt"
 	"time"
@@ -21,41 +20,43 @@ const (
 	semiSyncBytes = 2
 )
 
-// answer acknowledges what has been read, if the node has asked since the last time.
-func (p *packets) answer() error {
+// acknowledge confirms what has been read, if the node has asked since the last time.
+func (p *packets) acknowledge() error {
 	if !p.asked {
 		return nil
 	}
 	p.asked = false
-	at, err := p.secure()
+	at, err := p.beforeAck()
 	if err != nil {
 		return err
 	}
 	b := append(binary.LittleEndian.AppendUint64([]byte{4: semiSyncMark}, uint64(at.Offset)), at.File...)
-	binary.LittleEndian.PutUint16(b, uint16(len(b)-4))        // its sequence number is always 0
-	_ = p.socket.SetWriteDeadline(time.Now().Add(p.patience)) // on a closed socket, Write fails too
+	binary.LittleEndian.PutUint16(b, uint16(len(b)-4))       // its sequence number is always 0
+	_ = p.socket.SetWriteDeadline(time.Now().Add(p.timeout)) // on a closed socket, Write fails too
 	if _, err := p.socket.Write(b); err != nil {
 		return fmt.Errorf("cannot acknowledge to the node: %w; check the network and the node", err)
 	}
 	return nil
 }
 
-// secure makes all whole transactions read so far durable, and returns their end.
-func (a *assembler) secure() (binlog.Position, error) {
+// syncRelay makes all whole transactions read so far durable, and returns their end.
+func (a *assembler) syncRelay() (binlog.Position, error) {
 	if err := a.out.flush(); err != nil {
 		return binlog.Position{}, err
 	}
 	if err := a.out.queue.Sync(a.ctx); err != nil {
-		return binlog.Position{}, cmp.Or(a.ctx.Err(), relayFault(err))
+		if a.ctx.Err() != nil {
+			return binlog.Position{}, a.ctx.Err()
+		}
+		return binlog.Position{}, relayFault(err)
 	}
 	return a.whole, nil
 }
 
-// located ends a dump by GTID once one that acknowledges can take over.
-func (a *assembler) located() error {
-	if !a.node.acks || !a.byGTID || a.whole.File != a.cursor.Position.File || a.witness.Start.File != "" || len(a.lost) > 0 {
+// stopIfLocated ends a dump by GTID once a dump that acknowledges can take over.
+func (a *assembler) stopIfLocated() error {
+	if !a.node.acks || !a.byGTID() || a.whole.File != a.cursor.Position.File || a.isComparing() || len(a.lost) > 0 {
 		return nil
 	}
-	a.ch.astray = false
-	return errAgain
+	return a.stop(resumeEvent{kind: located})
 }

@@ -15,7 +15,7 @@ func TestAnAcknowledgementIsAskedOnlyAfterItsWholeEvent(t *testing.T) {
 	for size, read := range map[int]int{30: 1, mysql.MaxPayloadLen - 3: 64 << 10, mysql.MaxPayloadLen: 64 << 10} {
 		event := bytes.Repeat([]byte{semiSyncAsks}, size)
 		asking := frame([]byte("\x00\xef\x00one"), append([]byte("\x00\xef\x01"), event...))
-		p := packets{sequence: 1, secure: func() (binlog.Position, error) { return binlog.Position{}, nil }}
+		p := packets{sequence: 1, beforeAck: func() (binlog.Position, error) { return binlog.Position{}, nil }}
 		var got []byte
 		feed := func(wire []byte) {
 			for piece := range slices.Chunk(wire, read) {

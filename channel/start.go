@@ -28,9 +28,9 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 		return err
 	}
 	if former != nil && c.opts.Config.Start == (config.Start{}) {
-		return c.resume(ctx, former)
+		return c.continueFormer(ctx, former)
 	}
-	s, req, err := c.plan(n)
+	s, req, err := c.planStartScan(n)
 	if err != nil {
 		return err
 	}
@@ -42,8 +42,8 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 		return errors.New("the node sent no binlog")
 	case isEnd(err) && !s.reached && s.target.Compare(r.at) > 0:
 		return haltAt(s.target, "the channel's start lies past the end of the binlog, at %s; correct it", r.at)
-	case isEnd(err), errors.Is(err, errFound):
-	case errors.As(err, new(*fault)) && s.reached && n.sequence == nil:
+	case isEnd(err), errors.Is(err, errStop):
+	case isFault(err) && s.reached && n.sequence == nil:
 		// The fault is met again, after the transactions that precede it.
 	default:
 		return err
@@ -54,17 +54,17 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 	}
 	o.FileCreated = s.created[o.Position.File]
 	if req.have != nil {
-		if o.Witness, err = c.findStartWitness(ctx, n, o.Given); err != nil {
+		if o.LastBefore, err = c.findLastBeforeStart(ctx, n, o.Given); err != nil {
 			return err
 		}
 	}
-	o.Witness.Host = n.UUID
-	if !c.opts.Offline && !n.isWeave && !s.metTransaction && o.Witness.Start.File == "" && int64(o.FileCreated) == time.Now().Unix() {
+	o.LastBefore.Host = n.UUID
+	if !c.opts.Offline && !n.isWeave && !s.metTransaction && o.LastBefore.Start.File == "" && int64(o.FileCreated) == time.Now().Unix() {
 		// Only its time would tell this empty file from one that a reset makes, so that second must pass first.
 		pause.For(ctx, 50*time.Millisecond)
 		return nil
 	}
-	cluster.survey(c.name, s.ahead)
+	cluster.noteStart(c.name, s.ahead)
 
 	if n.purged != nil && !o.ByGTID {
 		o.Given.AddSet(n.purged) // it holds what the node applied or restored without logging
@@ -104,63 +104,37 @@ func (c *Channel) start(ctx context.Context, l link, n *node) error {
 	return out.flush()
 }
 
-// findStartWitness reads the node's last own transaction in a start's GTID set, which a survey by GTID is not sent.
-func (c *Channel) findStartWitness(ctx context.Context, n *node, given *binlog.GTIDSet) (record.Witness, error) {
+// findLastBeforeStart reads the node's last own transaction in a start's GTID set, which a dump by GTID leaves out.
+func (c *Channel) findLastBeforeStart(ctx context.Context, n *node, given *binlog.GTIDSet) (record.TxnFingerprint, error) {
 	own := binlog.Series{UUID: n.UUID}
 	last := binlog.GTID{Series: own, Number: given.Last(own)}
 	if last.Number == 0 || n.isWeave || n.purged.Contains(last) {
-		return record.Witness{}, nil
+		return record.TxnFingerprint{}, nil
 	}
 	l, n, err := c.connectAside(ctx)
 	if err != nil {
-		return record.Witness{}, err
+		return record.TxnFingerprint{}, err
 	}
 	defer l.Close()
-	wanted := &binlog.GTIDSet{}
-	wanted.Add(last)
-	finder := &witnessFinder{want: last}
-	err = (&reader{visitor: finder}).run(ctx, l, request{have: n.executed.Minus(wanted)})
-	switch {
-	case errors.Is(err, errFound):
-		return finder.found, nil
-	case isEnd(err), errors.As(err, new(*fault)):
+	f := txnFinder{gtid: last, wantsHash: true}
+	err = f.find(ctx, l, n.only(setOf(last)))
+	if isEnd(err) || isFault(err) {
 		// The transaction was never logged, or its file cannot be read. The channel does not need that file.
-		return record.Witness{}, nil
-	default:
-		return record.Witness{}, err
+		return record.TxnFingerprint{}, nil
 	}
-}
-
-// witnessFinder is the visitor that fingerprints the transaction with a given GTID.
-type witnessFinder struct {
-	bystander
-	want  binlog.GTID
-	found record.Witness
-}
-
-func (f *witnessFinder) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
-	f.found = record.Witness{GTID: g.GTID, Start: at, Original: g.OriginalTime()}
-	return nil
-}
-
-func (f *witnessFinder) end(_ int64, hash uint64, _ binlog.Step) error {
-	if f.found.GTID != f.want {
-		return nil
-	}
-	f.found.Hash = hash
-	return errFound
+	return f.found, err
 }
 
 // awaitOthers waits for what only the other channels can tell. A node that has
 // applied others' transactions may hold their GTIDs in its past, and their rows
 // in its sequence table; neither must count as lying before the start.
-func (c *Channel) awaitOthers(ctx context.Context, n *node, s *surveyor) error {
+func (c *Channel) awaitOthers(ctx context.Context, n *node, s *startScanner) error {
 	foreign := func(set *binlog.GTIDSet) bool {
 		return set != nil && !set.Filter(func(s binlog.Series) bool { return !n.owns(s) }).IsEmpty()
 	}
 	switch {
 	case len(s.before) > 0 && foreign(n.executed):
-		return c.await(ctx, unsurveyed, "which rows of this node's sequence table are copies of its own")
+		return c.await(ctx, lacksStart, "which rows of this node's sequence table are copies of its own")
 	case foreign(s.origin.Given) || foreign(s.first):
 		return c.await(ctx, unidentified, "which of the GTIDs before this channel's start are its own")
 	default:
@@ -168,10 +142,10 @@ func (c *Channel) awaitOthers(ctx context.Context, n *node, s *surveyor) error {
 	}
 }
 
-// plan says what a survey is to read.
-func (c *Channel) plan(n *node) (s *surveyor, req request, err error) {
+// planStartScan returns the scanner of a new channel, and what it is to read.
+func (c *Channel) planStartScan(n *node) (s *startScanner, req request, err error) {
 	start := c.opts.Config.Start
-	s = &surveyor{
+	s = &startScanner{
 		target: binlog.Position{File: start.File, Offset: max(start.Position, binlog.FirstEvent)},
 		before: map[uint64]seqevent.Event{}, ahead: map[uint64]bool{}, unseen: map[uint64]bool{},
 		created: map[string]uint32{}, effects: effects{foldsCase: n.foldsCase},
@@ -199,7 +173,7 @@ func (c *Channel) plan(n *node) (s *surveyor, req request, err error) {
 			return nil, req, halt("the channel's start includes %s, which the node has not executed; correct it", ahead)
 		}
 		if n.gtids && c.opts.Config.AutoPosition {
-			req.have, _, err = c.complete(n, s.origin.Given.Clone(), &binlog.GTIDSet{})
+			req.have, _, err = c.peers().dumpSet(n, s.origin.Given, &binlog.GTIDSet{})
 		}
 	}
 	return s, req, err
@@ -218,10 +192,10 @@ func assigningUUID(channel string, start binlog.Position, merged *binlog.GTIDSet
 	return u
 }
 
-// surveyor is the visitor that reads from the beginning of a channel's first
+// startScanner is the visitor that reads from the beginning of a channel's first
 // file to its start, and on until it has met every row of the sequence table.
-type surveyor struct {
-	bystander
+type startScanner struct {
+	nopVisitor
 	target binlog.Position // its File is empty unless a position was given
 	origin record.Origin
 	// first is what precedes the first file read.
@@ -233,6 +207,8 @@ type surveyor struct {
 	// firstHash is that of the first transaction without a GTID before the start.
 	firstHash uint64
 
+	// The node's sequence events, by number: those before the start, its own after
+	// the start, and the rows of its table that the binlog has not brought yet.
 	before        map[uint64]seqevent.Event
 	ahead, unseen map[uint64]bool
 
@@ -245,7 +221,7 @@ type surveyor struct {
 	effects      effects
 }
 
-func (s *surveyor) enter(at binlog.Position, f fileHeader) error {
+func (s *startScanner) enter(at binlog.Position, f fileHeader) error {
 	s.created[at.File] = f.created
 	s.fileServerID = f.ServerID
 	if s.origin.Position.File == "" {
@@ -266,7 +242,7 @@ func (s *surveyor) enter(at binlog.Position, f fileHeader) error {
 // closingSize is more than the events take that open or close a file.
 const closingSize = 1 << 10
 
-func (s *surveyor) previous(at binlog.Position, set *binlog.GTIDSet) error {
+func (s *startScanner) previous(at binlog.Position, set *binlog.GTIDSet) error {
 	if at.File != s.origin.Position.File {
 		return nil
 	}
@@ -277,26 +253,28 @@ func (s *surveyor) previous(at binlog.Position, set *binlog.GTIDSet) error {
 	return nil
 }
 
-func (s *surveyor) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
+func (s *startScanner) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
 	s.start, s.opening, s.xid, s.onePhase = at, *g, "", false
 	s.metTransaction = true
 	s.effects.reset()
 	if s.origin.ByGTID {
 		s.earlier = s.origin.Given.Contains(g.GTID)
 		s.reached = s.reached || !s.earlier && g.ServerID == s.fileServerID
-	} else if s.earlier = !s.reached && s.target.File != "" && at.Offset < s.target.Offset; !s.earlier && !s.reached {
-		s.reached = true
-		if s.target.File != "" {
+	} else {
+		hasTarget := s.target.File != ""
+		s.earlier = !s.reached && hasTarget && at.Offset < s.target.Offset
+		if hasTarget && !s.earlier && !s.reached {
 			s.target = at
 		}
+		s.reached = !s.earlier
 	}
 	if s.reached && len(s.unseen) == 0 {
-		return errFound
+		return errStop
 	}
 	return nil
 }
 
-func (s *surveyor) event(e binlog.Event, step binlog.Step, q binlog.Query) error {
+func (s *startScanner) event(e binlog.Event, step binlog.Step, q binlog.Query) error {
 	switch step {
 	case binlog.StepXAStart, binlog.StepXACommit, binlog.StepXARollback:
 		s.xid = q.XID()
@@ -306,7 +284,7 @@ func (s *surveyor) event(e binlog.Event, step binlog.Step, q binlog.Query) error
 	return s.effects.see(e, step, q)
 }
 
-func (s *surveyor) end(offset int64, hash uint64, step binlog.Step) error {
+func (s *startScanner) end(offset int64, hash uint64, step binlog.Step) error {
 	start, own := s.start, s.opening.ServerID == s.fileServerID
 	s.start.Offset = offset
 	for _, e := range s.effects.events {
@@ -324,7 +302,7 @@ func (s *surveyor) end(offset int64, hash uint64, step binlog.Step) error {
 	if !s.origin.ByGTID && offset > s.target.Offset {
 		return haltAt(s.target, "the channel's start lies inside the transaction from %d to %d; use one of those positions", start.Offset, offset)
 	}
-	s.origin.Witness = record.Witness{GTID: s.opening.GTID, Start: start, Hash: hash, Original: s.opening.OriginalTime()}
+	s.origin.LastBefore = record.TxnFingerprint{GTID: s.opening.GTID, Start: start, Hash: hash, Original: s.opening.OriginalTime()}
 	if s.opening.GTID.Number != 0 {
 		s.origin.Given.Add(s.opening.GTID)
 	} else if s.firstHash == 0 {

@@ -9,7 +9,10 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // Shared storage tells of no changes, so a tail polls: often after a write,
@@ -41,8 +44,10 @@ type tail struct {
 	skipTo int64
 	// final is set if the next file existed before this one was last read, so
 	// that its end is really the end.
-	final  bool
-	poll   time.Duration
+	final bool
+	// idle is set once a poll has found nothing, and polls gives the waits from then on.
+	idle   bool
+	polls  backoff.ExponentialBackOff
 	listed time.Time
 }
 
@@ -63,12 +68,12 @@ func (t *tail) open(at binlog.Position) error {
 	case errors.Is(err, binlog.ErrNotBinlog):
 		return haltAt(start, "%s is %w: it does not begin with a binlog's magic number; name the node's binlog, not an index, an archive or a text dump of it", file.Name(), err)
 	case isEnd(err):
-		return doubtAt(start, "%s is %w: it is empty; if it is a copy, copy it again", file.Name(), binlog.ErrNotBinlog)
+		return suspectAt(start, "%s is %w: it is empty; if it is a copy, copy it again", file.Name(), binlog.ErrNotBinlog)
 	case err != nil:
 		return err
 	}
 	if info, err := file.Stat(); err == nil && info.Size() < at.Offset {
-		return doubtAt(at, "the file has only %d bytes; %s", info.Size(), remedyDiverged)
+		return suspectAt(at, "the file has only %d bytes; %s", info.Size(), remedyDiverged)
 	}
 	if t.scanner == nil {
 		t.scanner = binlog.NewScanner(t, 128<<10)
@@ -98,7 +103,7 @@ func (t *tail) Read(p []byte) (int, error) {
 	n, err := t.file.ReadAt(p, t.offset)
 	t.offset += int64(n)
 	if n > 0 {
-		t.poll = 0
+		t.idle = false
 		return n, nil
 	}
 	return 0, err
@@ -145,7 +150,7 @@ func (t *tail) atEnd(insideEvent bool) error {
 	next := t.successor()
 	switch {
 	case t.final && insideEvent:
-		return doubtAt(here, "the file ends inside an event, though a later file exists; %s", remedyDamaged)
+		return suspectAt(here, "the file ends inside an event, though a later file exists; %s", remedyDamaged)
 	case t.final && next != "":
 		return t.open(binlog.Position{File: next, Offset: binlog.FirstEvent})
 	case next != "":
@@ -161,14 +166,11 @@ func (t *tail) atEnd(insideEvent bool) error {
 		}
 		return io.EOF
 	}
-	if t.poll > 0 {
-		select {
-		case <-t.ctx.Done():
-			return t.ctx.Err()
-		case <-time.After(t.poll):
-		}
+	if !t.idle {
+		t.idle, t.polls = true, backoff.ExponentialBackOff{InitialInterval: shortestPoll, Multiplier: 1.25, MaxInterval: longestPoll}
+	} else if !pause.For(t.ctx, t.polls.NextBackOff()) {
+		return t.ctx.Err()
 	}
-	t.poll = min(t.poll+t.poll/4+shortestPoll, longestPoll)
 	if !insideEvent {
 		t.announce = binlog.AppendHeartbeat(nil, 0, here, true)
 	}
@@ -231,7 +233,7 @@ func (t *tail) checkGap(here binlog.Position) error {
 	if names := series[base]; len(names) > 0 && t.successor() == "" {
 		last := names[len(names)-1]
 		if _, highest, _ := binlog.SplitFileName(last); highest > number+1 {
-			return doubtAt(here, "%s is missing or empty, though %s exists; restore it", t.path(binlog.FileName(base, number+1)), last)
+			return suspectAt(here, "%s is missing or empty, though %s exists; restore it", t.path(binlog.FileName(base, number+1)), last)
 		}
 	}
 	return err

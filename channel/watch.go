@@ -21,8 +21,8 @@ const (
 
 // The node is asked for its settings after this many heartbeats while they matter, and at the latest.
 const (
-	lookSoon = 5
-	lookLate = 300
+	pollSoon = 5
+	pollLate = 300
 )
 
 // Watch keeps the alarms that matter also while the channel is halted. Once ctx
@@ -35,7 +35,7 @@ func (c *Channel) Watch(ctx context.Context, ran <-chan struct{}) {
 		}
 	}()
 	cfg, began := c.opts.Config, time.Now()
-	looked, wasFull := began, false
+	polled, wasFull := began, false
 	for pause.For(ctx, min(cfg.Heartbeat, time.Second)) {
 		// A large transaction passes the quota for a moment.
 		full := c.opts.Queue.Full()
@@ -47,11 +47,11 @@ func (c *Channel) Watch(ctx context.Context, ran <-chan struct{}) {
 		c.opts.Alarms.Set(alarmQuota, c.name, cause)
 
 		s := c.Status()
-		behind := !s.Connected || full || s.WaitingFor != "" || !s.CaughtUp && time.Since(s.Newest) > lookSoon*cfg.Heartbeat
-		due := time.Since(looked) / cfg.Heartbeat
-		if cfg.Host != "" && s.Node.ServerID != 0 && (due >= lookLate || due >= lookSoon && (behind || cfg.SemiSync)) {
-			c.look(ctx)
-			looked = time.Now()
+		behind := !s.Connected || full || s.WaitingFor != "" || !s.CaughtUp && time.Since(s.Newest) > pollSoon*cfg.Heartbeat
+		due := time.Since(polled) / cfg.Heartbeat
+		if cfg.Host != "" && s.Node.ServerID != 0 && (due >= pollLate || due >= pollSoon && (behind || cfg.SemiSync)) {
+			c.pollSettings(ctx)
+			polled = time.Now()
 		}
 		c.opts.Alarms.Set(alarmPurge, c.name, c.purgeRisk(behind, began))
 	}
@@ -74,8 +74,8 @@ func (c *Channel) purgeRisk(behind bool, began time.Time) error {
 		since.UTC().Format(time.RFC3339), retention, since.Add(retention).UTC().Format(time.RFC3339))
 }
 
-// look asks the node for the settings that may change while a dump runs.
-func (c *Channel) look(ctx context.Context) {
+// pollSettings asks the node for the settings that may change while a dump runs.
+func (c *Channel) pollSettings(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	cfg := c.Config()
@@ -85,16 +85,16 @@ func (c *Channel) look(ctx context.Context) {
 		return // the channel's status tells
 	}
 	defer l.Close()
-	c.learn(n)
+	c.noteSettings(n)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.status.Connected && n.acks != c.acks {
-		c.again(errAgain)
+		c.interrupt()
 	}
 }
 
-// learn takes note of a node's settings.
-func (c *Channel) learn(n *node) {
+// noteSettings takes note of a node's settings.
+func (c *Channel) noteSettings(n *node) {
 	c.update(func(*Status) { c.retention = n.Retention })
 	if c.opts.Config.SemiSync {
 		c.opts.Alarms.Set(alarmSemiSync, c.name, n.unacknowledged)

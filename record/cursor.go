@@ -33,22 +33,23 @@ type Cursor struct {
 	Assigned int64 `json:"assigned,omitempty"`
 	// LastTaken and LastRead are checked against the host on every connect. The
 	// second may be a copy, which a dump by GTID would not send.
-	LastTaken Witness             `json:"last_taken,omitzero"`
-	LastRead  Witness             `json:"last_read,omitzero"`
+	LastTaken TxnFingerprint      `json:"last_taken,omitzero"`
+	LastRead  TxnFingerprint      `json:"last_read,omitzero"`
 	Prepared  map[string]Prepared `json:"prepared,omitempty"`
 	// EndedXA holds, by XID, the GTID that ended an XA transaction whose prepare the channel
 	// has not read. Nothing in the global log tells that this GTID ended one.
 	EndedXA map[string]binlog.GTID `json:"ended_xa,omitempty"`
 	// FirstTaken helps to recognise the files of a node that has no known UUID.
-	FirstTaken Witness `json:"first_taken,omitzero"`
+	FirstTaken TxnFingerprint `json:"first_taken,omitzero"`
 	// Left holds the last transaction taken from each former host, for when the channel returns there.
-	Left map[binlog.UUID]Witness `json:"left,omitempty"`
+	Left map[binlog.UUID]TxnFingerprint `json:"left,omitempty"`
 	// Newest is when the last transaction read was committed, in microseconds.
 	Newest int64 `json:"newest,omitempty"`
 }
 
-// Witness identifies one transaction as a host once sent it.
-type Witness struct {
+// TxnFingerprint identifies one transaction as a host once sent it, so that a channel can tell
+// whether the host has since put another under the same GTID or position.
+type TxnFingerprint struct {
 	// GTID is zero if it had none.
 	GTID  binlog.GTID     `json:"gtid"`
 	Start binlog.Position `json:"start"`
@@ -77,16 +78,16 @@ func (c *Cursor) Apply(r *Record) {
 	case Start:
 		c.Origin, c.Position, c.Prepared = d.Origin, d.Origin.Position, maps.Clone(d.Origin.Prepared)
 		c.FileCreated = d.Origin.FileCreated
-		c.meet(*d.Node)
+		c.noteHost(*d.Node)
 	case Resume:
 		name, offset := c.Channel, c.Offset
 		*c = *d.Former.Clone()
 		c.Channel, c.Offset = name, offset
 	case Source:
 		c.Position, c.FileCreated = binlog.Position{File: d.File, Offset: r.Start}, d.FileCreated
-		c.meet(*d.Node)
-	case Copy, Pass:
-		c.pass(r)
+		c.noteHost(*d.Node)
+	case Copy, CopiedPrepare:
+		c.noteRead(r)
 	case Transaction:
 		c.take(r)
 		if d.XID != "" {
@@ -100,10 +101,10 @@ func (c *Cursor) Apply(r *Record) {
 	}
 }
 
-func (c *Cursor) meet(n Node) {
+func (c *Cursor) noteHost(n Node) {
 	if old := c.Node.UUID; old != n.UUID && old != (binlog.UUID{}) && c.LastTaken.Host == old {
 		if c.Left == nil {
-			c.Left = map[binlog.UUID]Witness{}
+			c.Left = map[binlog.UUID]TxnFingerprint{}
 		}
 		c.Left[old] = c.LastTaken
 	}
@@ -113,13 +114,13 @@ func (c *Cursor) meet(n Node) {
 	}
 }
 
-func (c *Cursor) pass(r *Record) {
-	c.LastRead = Witness{r.Opening.GTID, binlog.Position{File: c.Position.File, Offset: r.Start}, r.Hash, c.Node.UUID, r.Original}
+func (c *Cursor) noteRead(r *Record) {
+	c.LastRead = TxnFingerprint{r.Opening.GTID, binlog.Position{File: c.Position.File, Offset: r.Start}, r.Hash, c.Node.UUID, r.Opening.OriginalTime()}
 	c.Position.Offset, c.Newest = r.End, r.Opening.CommitTime
 }
 
 func (c *Cursor) take(r *Record) {
-	c.pass(r)
+	c.noteRead(r)
 	if r.Flags&Assigned != 0 {
 		c.Assigned, c.LastRead.GTID = r.Opening.GTID.Number, binlog.GTID{}
 	} else {

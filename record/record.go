@@ -37,8 +37,8 @@ const (
 	// Copy stands for a transaction that another channel supplies. What follows
 	// it waits for the original.
 	Copy
-	// Pass stands for a copy that nothing waits for.
-	Pass
+	// CopiedPrepare stands for the copy of an XA PREPARE, which nothing waits for.
+	CopiedPrepare
 	// Prepare notes an XA transaction whose rows are spooled.
 	Prepare
 	// Respool replaces a prepared transaction's spool, which a crash lost.
@@ -95,8 +95,6 @@ type Record struct {
 	Start, End int64
 	// Hash identifies the transaction as the source wrote it.
 	Hash uint64
-	// Original is Opening's original commit time.
-	Original int64
 	// Opening is GTIDEvent, parsed.
 	Opening   binlog.GTIDEvent
 	GTIDEvent binlog.Event
@@ -150,8 +148,8 @@ type Origin struct {
 	Position binlog.Position `json:"position"`
 	// FileCreated is as in Cursor.
 	FileCreated uint32 `json:"file_created,omitempty"`
-	// Witness is the last transaction before the start. It has no Start if the binlog held none.
-	Witness Witness `json:"witness,omitzero"`
+	// LastBefore is the last transaction before the start. It has no Start if the binlog held none.
+	LastBefore TxnFingerprint `json:"witness,omitzero"`
 	// Given is all that the node had executed before the start.
 	Given *binlog.GTIDSet `json:"given"`
 	// Baseline is the part of Given that no other channel supplies.
@@ -230,9 +228,7 @@ func (r *Record) parse(b []byte) error {
 	r.GTIDEvent, r.Body, r.Writes, r.Detail = b[HeaderSize:body], b[body:writes], b[writes:detail], noDetail
 	var err error
 	if len(r.GTIDEvent) > 0 {
-		if err = r.Opening.Parse(r.GTIDEvent); err == nil {
-			r.Original = r.Opening.OriginalTime()
-		}
+		err = r.Opening.Parse(r.GTIDEvent)
 	}
 	if detail < len(b) && err == nil {
 		r.Detail = &Detail{}

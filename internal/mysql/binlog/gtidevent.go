@@ -16,6 +16,7 @@ type GTIDEvent struct {
 	// Length is that of the whole transaction, or 0 for MySQL 5.7. Append ignores it.
 	Length int64
 
+	original    int64
 	headerFlags uint16
 	flags       byte
 	tagged      bool
@@ -80,10 +81,11 @@ func (g *GTIDEvent) parseClassic(b []byte) bool {
 	}
 	in := fields{rest: b}
 	stamp := in.fixed(7)
-	if stamp&hasOriginalTime != 0 {
-		in.bytes(7)
-	}
 	g.CommitTime = int64(stamp &^ hasOriginalTime)
+	g.original = g.CommitTime
+	if stamp&hasOriginalTime != 0 {
+		g.original = int64(in.fixed(7))
+	}
 	g.times = b[:len(b)-len(in.rest)]
 	g.Length = int64(in.packed())
 	g.trailer = in.rest
@@ -114,8 +116,9 @@ func (g *GTIDEvent) parseTagged(b []byte) bool {
 	times := in.rest
 	expect(fieldCommitTime)
 	g.CommitTime = int64(in.varint())
+	g.original = g.CommitTime
 	if peek := in; peek.varint() == fieldOriginalTime {
-		peek.varint()
+		g.original = int64(peek.varint())
 		in = peek
 	}
 	g.times = times[:len(times)-len(in.rest)]
@@ -185,8 +188,22 @@ func (g *GTIDEvent) appendTagged(dst []byte, bodySize uint64) []byte {
 
 // Stamp gives a new event the layout of MySQL 8.0 and a commit time in microseconds.
 func (g *GTIDEvent) Stamp(commitTime int64) {
-	g.Timestamp, g.CommitTime = uint32(commitTime/1e6), commitTime
+	g.Timestamp, g.CommitTime, g.original = uint32(commitTime/1e6), commitTime, commitTime
 	g.tagged, g.required = false, 0
 	g.times = le.AppendUint64(nil, uint64(commitTime))[:7]
 	g.trailer = le.AppendUint32(nil, formatVersionNumber)
+}
+
+// OriginalTime is when the server that first wrote the transaction committed
+// it, in microseconds. Replication keeps it. It is 0 if MySQL 5.7 has logged it.
+func (g *GTIDEvent) OriginalTime() int64 { return g.original }
+
+// FirstCommit is when the transaction was committed on the server that first wrote it, in
+// microseconds. CommitTime is later if this binlog is that of a replica. exact is false if
+// MySQL 5.7 has logged it on the way: only the event's whole second is then known.
+func (g *GTIDEvent) FirstCommit() (micros int64, exact bool) {
+	if original := g.OriginalTime(); original != 0 {
+		return original, true
+	}
+	return int64(g.Timestamp) * 1e6, false
 }

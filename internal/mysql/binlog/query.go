@@ -26,22 +26,6 @@ func ParseQuery(e Event) (Query, error) {
 	return Query{DB: body[db : sql-1], SQL: body[sql:], status: body[fixed:db]}, nil
 }
 
-// SQLMode returns the sql_mode bits under which the statement ran. The server
-// writes them first, or right after the session's option flags.
-func (q Query) SQLMode() uint64 {
-	const codeFlags, codeSQLMode = 0, 1
-	in := fields{rest: q.status}
-	code := in.fixed(1)
-	if code == codeFlags {
-		in.bytes(4)
-		code = in.fixed(1)
-	}
-	if code != codeSQLMode {
-		return 0
-	}
-	return in.fixed(8)
-}
-
 // AppendQuery appends a statement that needs no session state, such as BEGIN.
 func AppendQuery(dst []byte, h Header, sql string) []byte {
 	start := len(dst)

@@ -29,8 +29,20 @@ func (e Event) ThreadID() uint32 { return le.Uint32(e.Body()) }
 
 // Session reads the settings of the statement of e.
 func (q Query) Session(e Event) Session {
+	s := q.settings()
+	s.Micros += int64(e.Timestamp()) * 1e6
+	return s
+}
+
+// SQLMode returns the sql_mode bits under which the statement ran.
+func (q Query) SQLMode() uint64 { return q.settings().SQLMode }
+
+// ClientCollation returns the id of a collation of the character set in which
+// the statement is written, or 0 if the event does not say.
+func (q Query) ClientCollation() int { return q.settings().Client }
+
+func (q Query) settings() (s Session) {
 	const noForeignKeyChecks, databasesOverflow = 1 << 26, 254
-	s := Session{Micros: int64(e.Timestamp()) * 1e6}
 	in := fields{rest: q.status}
 	// The numbers are those of Query_event_status_vars in MySQL's statement_events.h.
 	for len(in.rest) > 0 && !in.short {

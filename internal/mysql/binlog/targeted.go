@@ -13,18 +13,18 @@ type Errand struct {
 	DB, SQL string
 }
 
-const errandPrefix = "binweave-errand/1 "
+const targetedPrefix = "binweave-errand/1 "
 
-// AppendBody appends all of the errand's transaction but the GTID event.
+// AppendBody appends all of the statement's transaction but the GTID event.
 func (x Errand) AppendBody(dst []byte, h Header) []byte {
 	dst = AppendQuery(dst, h, "BEGIN")
-	dst = AppendEvent(dst, h, TypeIgnorable, FlagIgnorable, 0, []byte(errandPrefix), x.Node[:], []byte(x.DB+"\x00"+x.SQL))
+	dst = AppendEvent(dst, h, TypeIgnorable, FlagIgnorable, 0, []byte(targetedPrefix), x.Node[:], []byte(x.DB+"\x00"+x.SQL))
 	return AppendQuery(dst, h, "COMMIT")
 }
 
-// ParseErrand reads the ignorable event of an errand, and reports false for any other event.
+// ParseErrand reads the ignorable event of a targeted statement, and reports false for any other event.
 func ParseErrand(e Event) (x Errand, ok bool) {
-	rest, ok := bytes.CutPrefix(e.Body(), []byte(errandPrefix))
+	rest, ok := bytes.CutPrefix(e.Body(), []byte(targetedPrefix))
 	if !ok || e.Type() != TypeIgnorable || len(rest) < len(x.Node) {
 		return x, false
 	}
@@ -32,7 +32,7 @@ func ParseErrand(e Event) (x Errand, ok bool) {
 	return Errand{UUID(rest), string(db), string(sql)}, ok
 }
 
-// AppendStatement appends the errand as a statement in UTF-8, with an empty sql_mode.
+// AppendStatement appends a query event in UTF-8, with an empty sql_mode.
 func (x Errand) AppendStatement(dst []byte, h Header) []byte {
 	const codeSQLMode, codeCharset, utf8mb4GeneralCI = 1, 4, 45
 	status := []byte{codeSQLMode, 0, 0, 0, 0, 0, 0, 0, 0, codeCharset, utf8mb4GeneralCI, 0, utf8mb4GeneralCI, 0, utf8mb4GeneralCI, 0}
