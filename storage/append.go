@@ -138,7 +138,7 @@ func (l *Log) rotate(void bool) {
 func (w *writer) noteClosed(f File) {
 	w.try(w.binlog.sync, w.marks.sync, w.origins.sync)
 	w.closed = append(w.closed, f)
-	w.putJSON(keyFile+f.Name, f)
+	w.record.addJSON(keyFile+f.Name, f)
 }
 
 func (l *Log) createFiles(number int) {

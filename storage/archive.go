@@ -60,7 +60,7 @@ func (l *Log) OpenPart(name, suffix string) (Part, error) {
 }
 
 // ReadPart writes a part of a closed file to out, and verifies every checksum in
-// it. What out has taken is sound only if it returns nil.
+// it. What out has taken is intact only if it returns nil.
 func (l *Log) ReadPart(name, suffix string, out io.Writer) error {
 	v, number := l.current(), fileNumber(name)
 	f, closed := v.closedFile(number)
@@ -78,18 +78,18 @@ func (l *Log) ReadPart(name, suffix string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	var sound int64
+	var intact int64
 	if in := io.TeeReader(io.NewSectionReader(part, 0, size), out); suffix != "" {
-		sound, err = soundFrames(in, size)
-	} else if sound, err = soundEvents(in, size); err == nil && size != f.Size {
+		intact, err = verifyFrames(in, size)
+	} else {
+		intact, err = verifyEvents(binlog.NewScanner(nil, verifyBlock), in, span{To: max(size, binlog.FirstEvent)}, nil)
+	}
+	switch {
+	case isDamage(err), endsEarly(err):
+		return fmt.Errorf("%w at %s%s:%d: %s", ErrCorrupt, name, suffix, intact, err.Error())
+	case err == nil && suffix == "" && size != f.Size:
 		return fmt.Errorf("%w: %s ends at %d, but %d bytes were committed", ErrCorrupt, name, size, f.Size)
-	}
-	for _, damage := range []error{binlog.ErrChecksum, binlog.ErrMalformed, binlog.ErrNotBinlog, binlog.ErrEncrypted, errBadFrame, io.EOF, io.ErrUnexpectedEOF} {
-		if errors.Is(err, damage) {
-			return fmt.Errorf("%w at %s%s:%d: %s", ErrCorrupt, name, suffix, sound, err.Error())
-		}
-	}
-	if err != nil || suffix == "" {
+	case err != nil, suffix == "":
 		return err
 	}
 	// Checksums do not show that whole frames are missing.
@@ -100,26 +100,8 @@ func (l *Log) ReadPart(name, suffix string, out io.Writer) error {
 	return err
 }
 
-// soundEvents reads a binlog file, and returns how much of it is sound.
-func soundEvents(in io.Reader, size int64) (at int64, err error) {
-	if err := binlog.ReadMagic(in); err != nil {
-		return 0, err
-	}
-	events := binlog.NewScanner(in, 256<<10)
-	for at = binlog.FirstEvent; at < size; {
-		e, err := events.Next()
-		if err != nil {
-			return at, err
-		} else if !events.Intact(e) || e.LogPos() != uint32(at+int64(len(e))) {
-			return at, binlog.ErrChecksum
-		}
-		at += int64(len(e))
-	}
-	return at, nil
-}
-
-// soundFrames is soundEvents for an index file.
-func soundFrames(in io.Reader, size int64) (at int64, err error) {
+// verifyFrames is verifyEvents for an index file.
+func verifyFrames(in io.Reader, size int64) (at int64, err error) {
 	frames := bufio.NewReader(in)
 	for frame := []byte(nil); at < size; at += int64(len(frame)) {
 		if frame, err = readFrame(frames, frame); err != nil {
@@ -155,7 +137,7 @@ func (v view) closedFile(number int) (File, bool) {
 // SetArchived records that all parts of a closed file are in the archive under a key.
 // An empty key takes that back.
 func (l *Log) SetArchived(name, key string) error {
-	return l.amend(name, func(f *File) error {
+	return l.updateFile(name, func(f *File) error {
 		f.Archived = key
 		if f.Evicted {
 			return fmt.Errorf("%s lies only in the archive", name)
@@ -166,7 +148,7 @@ func (l *Log) SetArchived(name, key string) error {
 
 // Evict deletes an archived file from this disk, but for its marks. It stays a file of the log.
 func (l *Log) Evict(name string) error {
-	err := l.amend(name, func(f *File) error {
+	err := l.updateFile(name, func(f *File) error {
 		f.Evicted = true
 		if f.Archived == "" {
 			return fmt.Errorf("%s is not archived", name)
@@ -179,7 +161,7 @@ func (l *Log) Evict(name string) error {
 	return l.removeParts(name, "", originsSuffix)
 }
 
-func (l *Log) amend(name string, change func(*File) error) error {
+func (l *Log) updateFile(name string, change func(*File) error) error {
 	l.purging.Lock()
 	defer l.purging.Unlock()
 	f, ok := l.current().closedFile(fileNumber(name))

@@ -22,7 +22,7 @@ func shared(key string) bool {
 	return key != keyPurged && key != keyUndo && !strings.HasPrefix(key, keyFile)
 }
 
-// eachChange passes on the puts and deletes of a sound payload.
+// eachChange passes on the puts and deletes of an intact payload.
 func eachChange(payload []byte, visit func(op int, key string, value []byte)) {
 	for in := (varint.Reader{Rest: payload}); len(in.Rest) > 0; {
 		if op, key, value := int(in.Uint()), in.Bytes(), in.Bytes(); op != opExtend {

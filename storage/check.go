@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // Finding is what Check has to say about one place.
 type Finding struct {
-	// Damage is false for what a crash leaves, and for what could not be looked at.
+	// Damage is false for what a crash leaves, and for what could not be checked.
 	Damage          bool
 	Path            string
 	Offset          int64
@@ -24,10 +23,10 @@ type Finding struct {
 // Checker is told what Check meets. All its fields must be set.
 type Checker struct {
 	Found func(Finding)
-	// Ignorable is given each sound event of that type, with its transaction.
+	// Ignorable is given each intact event of that type, with its transaction.
 	Ignorable func(start binlog.Position, g *binlog.GTIDEvent, e binlog.Event)
-	// File is called after each binlog file that was read. sound is set if all its events were.
-	File     func(name string, transactions int64, sound bool)
+	// File is called after each binlog file that was read. intact is set if all its events were.
+	File     func(name string, transactions int64, intact bool)
 	Progress func(done, total int64)
 }
 
@@ -56,7 +55,7 @@ type checker struct {
 // damage. No server may have the log open. It returns the log, open for
 // reading, unless the journal is damaged, and an error only if it cannot judge.
 func Check(ctx context.Context, opts Options, to Checker) (*Log, error) {
-	c := &checker{Checker: to, ctx: ctx, executed: &binlog.GTIDSet{}, events: binlog.NewScanner(nil, 256<<10)}
+	c := &checker{Checker: to, ctx: ctx, executed: &binlog.GTIDSet{}, events: binlog.NewScanner(nil, verifyBlock)}
 	opts.Archive = nil
 	log, err := OpenReadOnly(opts)
 	if errors.Is(err, ErrCorrupt) || errors.Is(err, fs.ErrNotExist) {
@@ -121,7 +120,8 @@ func (c *checker) withoutJournal(cause error) error {
 	case !bytes.HasPrefix(all, []byte(journalMagic)) || int64(len(all)) < firstFrame:
 		c.damage(path, 0, remedyAll, "it does not begin as a journal does")
 	default:
-		c.damage(path, soundUpTo(all), remedyAll, "a commit record is bad, so the log's end is unknown and its index goes unchecked")
+		_, end := lastIntactFrame(all)
+		c.damage(path, end, remedyAll, "a commit record is bad, so the log's end is unknown and its index goes unchecked")
 	}
 	var files []File
 	for _, name := range names {
@@ -136,23 +136,12 @@ func (c *checker) withoutJournal(cause error) error {
 	return c.ctx.Err()
 }
 
-// soundUpTo returns where a journal's run of intact frames ends.
-func soundUpTo(all []byte) int64 {
-	for at := firstFrame; ; {
-		payload, ok := intactFrame(all[at:], at)
-		if !ok {
-			return at
-		}
-		at += int64(frameHeaderSize + len(payload))
-	}
-}
-
 func (c *checker) journalTail() {
 	path := c.log.indexPath(journalName)
 	all, err := readWhole(c.log.opts.FS, path)
 	if err != nil {
 		c.unreadable(path, remedyAll, err)
-	} else if end := soundUpTo(all); len(bytes.Trim(all[end:], "\x00")) > 0 {
+	} else if _, end := lastIntactFrame(all); len(bytes.Trim(all[end:], "\x00")) > 0 {
 		c.note(path, end, remedyNone, "it ends in an unfinished commit record")
 	}
 }
@@ -164,11 +153,9 @@ func (c *checker) strays() {
 		names, _ := disk.List(dir) // its files were missed one by one
 		slices.Sort(names)
 		for _, name := range names {
-			number := fileNumber(strings.TrimSuffix(strings.TrimSuffix(name, marksSuffix), originsSuffix))
-			f, _ := c.view.closedFile(number)
-			if path := disk.PathJoin(dir, name); number > c.view.head.Number {
+			if path := disk.PathJoin(dir, name); partNumber(name) > c.view.head.Number {
 				c.note(path, 0, remedyTail, "it was begun after the last commit")
-			} else if number > 0 && (!c.log.holds(number) || f.Evicted && !strings.HasSuffix(name, marksSuffix)) {
+			} else if c.view.isStray(name) {
 				c.note(path, 0, "none: the next start removes it", "a purge or an eviction has left it behind")
 			}
 		}

@@ -19,9 +19,9 @@ type fileCheck struct {
 	newest bool
 
 	part Part
-	// at is where the next event starts. sound is set until one is bad.
-	at    int64
-	sound bool
+	// at is where the next event starts. intact is set until one is bad.
+	at     int64
+	intact bool
 	// count is of the transactions so far, and sequence the logical clock of the last.
 	count, sequence int64
 
@@ -40,7 +40,7 @@ func (c *checker) file(file File, newest bool) {
 	}
 	f.readOrigins()
 	f.run()
-	if h := c.view.head; newest && f.sound && f.count != h.Count-h.Base {
+	if h := c.view.head; newest && f.intact && f.count != h.Count-h.Base {
 		c.damage(c.log.indexPath(journalName), 0, remedyAll, "it counts %d transactions in %s, which has %d", h.Count-h.Base, f.Name, f.count)
 	}
 }
@@ -74,12 +74,12 @@ func (f *fileCheck) run() {
 		f.damage(f.path(), f.Size, fmt.Sprintf("truncate it to %d bytes", f.Size), "%d bytes follow its rotation", size-f.Size)
 	}
 	f.walk(min(size, f.Size))
-	f.checker.File(f.Name, f.count, f.sound)
+	f.checker.File(f.Name, f.count, f.intact)
 }
 
 // walk reads the events up to size. After a bad one it goes on at the next transaction that it can find.
 func (f *fileCheck) walk(size int64) {
-	f.sound = true
+	f.intact = true
 	f.seek(0, size)
 	err := f.opening(size)
 	for faults := 1; f.ctx.Err() == nil; faults++ {
@@ -88,8 +88,8 @@ func (f *fileCheck) walk(size int64) {
 				return
 			}
 		}
-		f.sound, f.exact = false, false
-		if ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); ended && size == f.Size {
+		f.intact, f.exact = false, false
+		if ended := endsEarly(err); ended && size == f.Size {
 			f.fault(f.at, "an event is missing, or runs past the end of the file")
 		} else if !ended && f.ctx.Err() == nil {
 			f.fault(f.at, "%v", err)
@@ -111,17 +111,6 @@ func (f *fileCheck) seek(to, size int64) {
 	f.events.Reset(io.NewSectionReader(f.part, to, size-to))
 }
 
-// next returns the event at f.at. The caller moves past it once it has judged it.
-func (f *fileCheck) next() (binlog.Event, error) {
-	e, err := f.events.Next()
-	if end := f.at + int64(len(e)); err == nil && (len(e) < binlog.HeaderSize+binlog.ChecksumSize || !f.events.Intact(e)) {
-		err = errors.New("an event has a bad checksum")
-	} else if err == nil && e.LogPos() != uint32(end) {
-		err = fmt.Errorf("an event says that it ends at %d, and ends at %d", e.LogPos(), end)
-	}
-	return e, err
-}
-
 func unexpected(e binlog.Event, want string) error {
 	return fmt.Errorf("an event of type %s stands where %s should", e.Type(), want)
 }
@@ -132,7 +121,7 @@ func (f *fileCheck) opening(size int64) error {
 		return err
 	}
 	f.seek(binlog.FirstEvent, size)
-	e, err := f.next()
+	e, err := nextVerified(f.events, f.at)
 	if err != nil {
 		return err
 	} else if e.Type() != binlog.TypeFormatDescription {
@@ -141,7 +130,7 @@ func (f *fileCheck) opening(size int64) error {
 		return err
 	}
 	f.at += int64(len(e))
-	if e, err = f.next(); err != nil {
+	if e, err = nextVerified(f.events, f.at); err != nil {
 		return err
 	} else if e.Type() != binlog.TypePreviousGTIDs {
 		return unexpected(e, "PREVIOUS_GTIDS")
@@ -175,7 +164,7 @@ func (f *fileCheck) transactions() error {
 			f.Progress(f.done+f.at, f.total)
 			told = f.at
 		}
-		e, err := f.next()
+		e, err := nextVerified(f.events, f.at)
 		switch {
 		case err != nil:
 		case e.Type() == binlog.TypeRotate:
@@ -215,7 +204,7 @@ func (f *fileCheck) transaction(e binlog.Event) (err error) {
 	f.at += int64(len(e))
 	var boundary binlog.Boundary
 	for step := binlog.StepWithin; !step.Ends(); f.at += int64(len(e)) {
-		if e, err = f.next(); err != nil {
+		if e, err = nextVerified(f.events, f.at); err != nil {
 			return err
 		} else if e.Type().OpensTransaction() || e.Type() == binlog.TypeRotate {
 			return fmt.Errorf("transaction %s, from offset %d, has no end", g.GTID, start)
@@ -232,7 +221,7 @@ func (f *fileCheck) transaction(e binlog.Event) (err error) {
 		f.damage(f.path(), start, remedyAll, "transaction %s is in the log twice", g.GTID)
 	case g.Length != 0 && g.Length != length:
 		f.fault(start, "transaction %s says that it has %d bytes, and has %d", g.GTID, g.Length, length)
-	case f.sound && g.Sequence != f.sequence+1 || g.LastCommitted >= g.Sequence:
+	case f.intact && g.Sequence != f.sequence+1 || g.LastCommitted >= g.Sequence:
 		f.fault(start, "transaction %s has the logical clock %d, %d after %d", g.GTID, g.LastCommitted, g.Sequence, f.sequence)
 	}
 	f.atTransaction(start, f.at-start)
@@ -246,7 +235,7 @@ func (f *fileCheck) findTransaction(from, size int64) (int64, bool) {
 	const block, longest = 64 << 10, 512
 	buf := make([]byte, block+longest)
 	for ; from < size && f.ctx.Err() == nil; from += block {
-		n, _ := f.part.ReadAt(buf[:min(int64(len(buf)), size-from)], from) // what cannot be read is passed over
+		n, _ := f.part.ReadAt(buf[:min(int64(len(buf)), size-from)], from) // what cannot be read is skipped
 		for i := 0; i < block && i+binlog.HeaderSize <= n; i++ {
 			if e := binlog.Event(buf[i:n]); e.Type().OpensTransaction() && e.LogPos() == uint32(from+int64(i+e.Size())) {
 				if size := e.Size(); size >= binlog.HeaderSize+binlog.ChecksumSize && size <= len(e) && e[:size].Intact() {

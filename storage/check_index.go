@@ -14,8 +14,8 @@ type placedFrame struct {
 }
 
 // indexFrames returns the frames of an index file as recovery would leave it,
-// and reports whether all are sound. size is what was committed, or wholeFile.
-func (c *checker) indexFrames(name string, size int64, remedy string) (frames []placedFrame, sound bool) {
+// and reports whether all are intact. size is what was committed, or wholeFile.
+func (c *checker) indexFrames(name string, size int64, remedy string) (frames []placedFrame, intact bool) {
 	path := c.log.indexPath(name)
 	all, err := readWhole(c.log.opts.FS, path)
 	q, quoted := c.view.quoted[name]
@@ -58,8 +58,8 @@ func (f *fileCheck) indexPath(suffix string) string { return f.log.indexPath(f.N
 
 func (f *fileCheck) readMarks() {
 	x := f.view.index(f.number, marksSuffix)
-	frames, sound := f.indexFrames(x.name, x.size, remedyFile)
-	if sound && len(frames) == 0 {
+	frames, intact := f.indexFrames(x.name, x.size, remedyFile)
+	if intact && len(frames) == 0 {
 		f.damage(f.indexPath(marksSuffix), 0, remedyFile, "it is empty")
 	}
 	for _, frame := range frames {
@@ -95,7 +95,7 @@ type originsWalk struct {
 
 func (f *fileCheck) readOrigins() {
 	x := f.view.index(f.number, originsSuffix)
-	if frames, sound := f.indexFrames(x.name, x.size, remedyFile); sound {
+	if frames, intact := f.indexFrames(x.name, x.size, remedyFile); intact {
 		f.origins = &originsWalk{frames: frames}
 	}
 }
@@ -105,7 +105,7 @@ func (f *fileCheck) atBoundary(at int64) {
 	for ; f.nextMark < len(f.marks) && f.marks[f.nextMark].offset <= at; f.nextMark++ {
 		m, o := f.marks[f.nextMark], f.origins
 		switch {
-		case !f.sound: // the walk has lost its step
+		case !f.intact: // the walk has lost its step
 		case m.offset != at:
 			f.badMarks(m.frame, "a mark points at offset %d, where no transaction starts", m.offset)
 			return
@@ -124,9 +124,9 @@ func (f *fileCheck) atBoundary(at int64) {
 	}
 }
 
-// atTransaction checks the indexes against a sound transaction.
+// atTransaction checks the indexes against an intact transaction.
 func (f *fileCheck) atTransaction(at, length int64) {
-	if !f.sound {
+	if !f.intact {
 		return
 	}
 	if len(f.marks) > 0 && (f.nextMark == 0 || at-f.marks[f.nextMark-1].offset >= markInterval) {
@@ -168,7 +168,7 @@ func (f *fileCheck) missingMark(at int64) {
 // atEnd checks that the indexes tell of no more than the file holds.
 func (f *fileCheck) atEnd(at int64) {
 	f.atBoundary(at)
-	if !f.sound {
+	if !f.intact {
 		return
 	}
 	if f.nextMark < len(f.marks) {

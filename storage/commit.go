@@ -27,7 +27,7 @@ func (l *Log) Commit() error {
 	w.head.Commit++
 	w.head.Size, w.head.Marks, w.head.Origins, w.head.History = w.binlog.size(), w.marks.size(), w.origins.size(), w.history.size()
 	executed := w.executed.Encode(nil)
-	w.putJSON(keyHead, &w.head)
+	w.record.addJSON(keyHead, &w.head)
 	w.record.add(opPut, keyExecuted, executed)
 	l.hold(executed, w.confirm != nil)
 	if w.failed == nil && w.confirm != nil {
@@ -63,7 +63,7 @@ func (l *Log) hold(executed []byte, undoable bool) {
 	if undoable {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.step()
+		l.wakeShippers()
 	}
 }
 
@@ -96,11 +96,11 @@ func (l *Log) publish() {
 	v.closed = append(slices.Clip(v.closed), held.closed...)
 	v.head, v.executed, v.baseline = held.head, held.executed, held.baseline
 	held.closed = nil
-	l.step()
+	l.wakeShippers()
 }
 
-// step wakes those who ship the log. The caller holds l.mu.
-func (l *Log) step() {
+// wakeShippers wakes those who ship the log. The caller holds l.mu.
+func (l *Log) wakeShippers() {
 	close(l.stepped)
 	l.stepped = make(chan struct{})
 }

@@ -39,7 +39,7 @@ func (l *Log) frames(x index, offset int64) iter.Seq2[[]byte, error] {
 			return
 		case errors.Is(err, fs.ErrNotExist) && x.number > 0 && !l.holds(x.number):
 			err = fmt.Errorf("%q: %w", fileName(x.number), ErrNoFile) // purged meanwhile
-		case errors.Is(err, fs.ErrNotExist), errors.Is(err, errBadFrame), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		case errors.Is(err, fs.ErrNotExist), isDamage(err), endsEarly(err):
 			err = x.damaged()
 		}
 		yield(nil, err)

@@ -139,6 +139,18 @@ func holdsFrame(all []byte, from int64) bool {
 	return false
 }
 
+// lastIntactFrame returns the place of the last in a journal's run of intact frames.
+func lastIntactFrame(all []byte) (start, end int64) {
+	for start, end = firstFrame, firstFrame; end < int64(len(all)); {
+		payload, ok := intactFrame(all[end:], end)
+		if !ok {
+			break
+		}
+		start, end = end, end+int64(frameHeaderSize+len(payload))
+	}
+	return start, end
+}
+
 // journal appends commit records. Its methods are safe for concurrent use.
 type journal struct {
 	fs  vfs.FS
@@ -157,23 +169,16 @@ type journal struct {
 	recentSize int
 }
 
-// settle makes the journal durable as it reads now, and needs no room for that.
+// makeDurable makes the journal durable as it reads now, and needs no room for that.
 // Its last writer may have died before a sync, or after one that failed and
 // that no other makes up for: a record with no frame after it is written again.
-func (j *journal) settle() error {
+func (j *journal) makeDurable() error {
 	path := j.fs.PathJoin(j.dir, journalName)
 	all, err := readWhole(j.fs, path)
 	if err != nil {
 		return err
 	}
-	last, end := firstFrame, firstFrame
-	for end < int64(len(all)) {
-		payload, ok := intactFrame(all[end:], end)
-		if !ok {
-			break
-		}
-		last, end = end, end+int64(frameHeaderSize+len(payload))
-	}
+	last, end := lastIntactFrame(all)
 	// The snapshot was synced before it got its name.
 	if last > firstFrame && end-last > frameHeaderSize {
 		file, err := j.fs.OpenReadWrite(path, vfs.WriteCategoryUnspecified)

@@ -60,10 +60,10 @@ func (l *Log) firstMark(v view, number int) (mark, error) {
 	return mark{}, x.damaged()
 }
 
-// soundMark is firstMark of the first file from a number on that has a sound one, so
+// firstIntactMark is firstMark of the first file from a number on that has an intact one, so
 // that one file's damage spoils no search for another. The oldest file has no stand-in,
 // since nothing earlier could make up for it.
-func (l *Log) soundMark(v view, number int) (mark, error) {
+func (l *Log) firstIntactMark(v view, number int) (mark, error) {
 	m, err := l.firstMark(v, number)
 	for next := number + 1; errors.Is(err, ErrCorrupt) && number > v.oldest() && next <= v.head.Number; next++ {
 		m, err = l.firstMark(v, next)
@@ -95,7 +95,7 @@ func (l *Log) seek(before func(mark) bool) (view, mark, error) {
 		if v.head.Number == 0 {
 			return v, mark{}, ErrNoFile
 		}
-		m, err := search(len(v.closed)+1, func(i int) (mark, error) { return l.soundMark(v, v.oldest()+i) }, before)
+		m, err := search(len(v.closed)+1, func(i int) (mark, error) { return l.firstIntactMark(v, v.oldest()+i) }, before)
 		if err == nil {
 			m, err = l.lastMark(v, m.number, before)
 		}
@@ -124,6 +124,25 @@ func search(n int, load func(int) (mark, error), before func(mark) bool) (mark, 
 // that have lacks. It lies within about a MiB of the first transaction lacking.
 // What was purged does not count: compare have with Purged afterwards.
 func (l *Log) SeekGTID(have *binlog.GTIDSet) (binlog.Position, error) {
-	_, m, err := l.seek(func(m mark) bool { return have.ContainsSet(m.executed) })
+	_, m, err := l.seek(NearLacking(have))
 	return m.position(), err
+}
+
+// Landmark is a transaction boundary, and a summary of all the log before it, purged or not.
+type Landmark struct {
+	Position binlog.Position
+	Executed *binlog.GTIDSet
+	// Latest is the highest commit time, in microseconds.
+	Latest int64
+}
+
+// Landmark returns the place at which Entries would start.
+func (l *Log) Landmark(from Seek) (Landmark, error) {
+	_, m, err := l.seek(from)
+	return Landmark{m.position(), m.executed, m.latest}, err
+}
+
+// NearLacking starts before the first transaction that have lacks.
+func NearLacking(have *binlog.GTIDSet) Seek {
+	return func(m mark) bool { return have.ContainsSet(m.executed) }
 }

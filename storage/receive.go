@@ -20,8 +20,9 @@ type Copier struct {
 	events *binlog.Scanner
 	frame  []byte
 	// staged is the source's term while there are bytes that no commit covers.
-	// They are kept if a shipment breaks off among files that are final.
-	staged         string
+	staged string
+	// kept is set while those bytes are of files that are final, and so outlast a shipment that breaks off.
+	// unquoted is set once index bytes were written that the commit record will not quote.
 	kept, unquoted bool
 	// Ahead, if set, is told the number of the source's newest file before that is copied.
 	Ahead func(sourceFile int) error
@@ -29,7 +30,7 @@ type Copier struct {
 
 // NewCopier takes over a log that has just been opened or reopened.
 func NewCopier(l *Log) *Copier {
-	c := &Copier{log: l, in: bufio.NewReaderSize(nil, 4<<10), events: binlog.NewScanner(nil, 256<<10)}
+	c := &Copier{log: l, in: bufio.NewReaderSize(nil, 4<<10), events: binlog.NewScanner(nil, verifyBlock)}
 	c.reset()
 	return c
 }
@@ -161,30 +162,19 @@ func (c *Copier) stage(p piece) error {
 
 func (c *Copier) stageEvents(s span) error {
 	w := &c.log.w
-	if s.From >= s.To {
-		return nil
-	}
-	in := io.LimitReader(c.in, s.To-s.From)
-	if s.From == 0 {
-		if err := binlog.ReadMagic(in); err != nil {
-			return fmt.Errorf("%s:0: %w", w.head.file, err)
-		}
-		w.binlog.buf = append(w.binlog.buf, binlog.Magic...)
-	}
-	for c.events.Reset(in); w.binlog.size() < s.To && w.failed == nil; {
-		e, err := c.events.Next()
-		if err == nil && (!c.events.Intact(e) || e.LogPos() != uint32(w.binlog.size()+int64(len(e)))) {
-			err = binlog.ErrChecksum
-		}
-		if errors.Is(err, binlog.ErrChecksum) || errors.Is(err, binlog.ErrMalformed) {
-			return fmt.Errorf("the source's log is damaged at %s:%d: %w; restore the file there", w.head.file, w.binlog.size(), err)
-		} else if err != nil {
-			return fmt.Errorf("at %s:%d: %w", w.head.file, w.binlog.size(), err)
-		}
-		w.write(e)
+	at, err := verifyEvents(c.events, io.LimitReader(c.in, s.To-s.From), span{w.binlog.size(), s.To}, func(b []byte) error {
+		w.write(b)
 		w.unsynced = true
+		return w.failed
+	})
+	switch {
+	case err == nil, w.failed != nil:
+		return w.failed
+	case isDamage(err):
+		return fmt.Errorf("the source's log is damaged at %s:%d: %w; restore the file there", w.head.file, at, err)
+	default:
+		return fmt.Errorf("at %s:%d: %w", w.head.file, at, err)
 	}
-	return w.failed
 }
 
 func (c *Copier) stageIndex(f *appendFile, s span) (err error) {
@@ -195,7 +185,8 @@ func (c *Copier) stageIndex(f *appendFile, s span) (err error) {
 		} else if err != nil {
 			return err
 		}
-		if f.buf, s.From = append(f.buf, c.frame...), s.From+int64(len(c.frame)); len(f.buf) > quoteLimit {
+		f.buf, s.From = append(f.buf, c.frame...), s.From+int64(len(c.frame))
+		if len(f.buf) > quoteLimit {
 			w.try(f.flush)
 			c.unquoted = true
 		}

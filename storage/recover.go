@@ -38,7 +38,8 @@ func (l *Log) Reopen() error {
 	defer l.reopened.Add(1)
 	_ = errors.Join(l.w.closeFiles(), l.journal.close()) // they hold nothing that is kept unsynced
 	fresh := newLog(l.opts)
-	if l.w.failed = fresh.recover(); l.w.failed != nil {
+	l.w.failed = fresh.recover()
+	if l.w.failed != nil {
 		fresh.w.failed = l.w.failed
 		return errors.Join(l.w.failed, fresh.Close())
 	}
@@ -66,7 +67,7 @@ func (v view) asOf(earlier view) (_ view, later []File) {
 // OpenUnwritable opens the log of a disk that takes no writes. Readers see what
 // they would after Open, and Reopen may be tried later.
 func OpenUnwritable(opts Options) (*Log, error) {
-	if err := newLog(opts).journal.settle(); err != nil {
+	if err := newLog(opts).journal.makeDurable(); err != nil {
 		return nil, err
 	}
 	l, err := OpenReadOnly(opts)
@@ -256,30 +257,27 @@ func (l *Log) verifyTail() error {
 	}
 	defer r.Close()
 	if from.origins == 0 { // no transaction lies before it, so take in the file's opening events
-		from.offset = binlog.FirstEvent
-		if err := binlog.ReadMagic(io.NewSectionReader(r, 0, h.Size)); errors.Is(err, binlog.ErrNotBinlog) || errors.Is(err, binlog.ErrEncrypted) {
-			return fmt.Errorf("%w at %s:0; restore the file from a copy", ErrCorrupt, h.file)
-		} else if err != nil {
-			return err
-		}
+		from.offset = 0
 	}
-	events := binlog.NewScanner(io.NewSectionReader(r, from.offset, h.Size-from.offset), 256<<10)
-	for at := from.offset; at < h.Size; {
-		e, err := events.Next()
-		if err == nil && !e.Intact() {
-			err = binlog.ErrChecksum
-		}
-		if errors.Is(err, binlog.ErrChecksum) || errors.Is(err, binlog.ErrMalformed) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return fmt.Errorf("%w at %s:%d: %w; restore the file from a copy", ErrCorrupt, h.file, at, err)
-		} else if err != nil {
-			return err
-		}
-		at += int64(len(e))
+	at, err := verifyEvents(binlog.NewScanner(nil, verifyBlock), io.NewSectionReader(r, from.offset, h.Size-from.offset), span{from.offset, h.Size}, nil)
+	if isDamage(err) || endsEarly(err) {
+		return fmt.Errorf("%w at %s:%d: %w; restore the file from a copy", ErrCorrupt, h.file, at, err)
 	}
-	return nil
+	return err
 }
 
-// removeStrays deletes files begun after the last commit, or left by a purge or an eviction.
+// isStray reports a file that was begun after the last commit, or that a purge or an eviction has left.
+func (v view) isStray(name string) bool {
+	number := partNumber(name)
+	f, closed := v.closedFile(number)
+	return number > 0 && (!closed && number != v.head.Number || f.Evicted && !strings.HasSuffix(name, marksSuffix))
+}
+
+// partNumber is fileNumber for the name of a binlog file or of one of its indexes.
+func partNumber(name string) int {
+	return fileNumber(strings.TrimSuffix(strings.TrimSuffix(name, marksSuffix), originsSuffix))
+}
+
 func (l *Log) removeStrays() error {
 	disk := l.opts.FS
 	for _, dir := range []string{l.opts.Dir, l.opts.IndexDir} {
@@ -288,9 +286,7 @@ func (l *Log) removeStrays() error {
 			return err
 		}
 		for _, name := range names {
-			number := fileNumber(strings.TrimSuffix(strings.TrimSuffix(name, marksSuffix), originsSuffix))
-			f, _ := l.view.closedFile(number)
-			if number > 0 && (!l.holds(number) || f.Evicted && !strings.HasSuffix(name, marksSuffix)) {
+			if l.view.isStray(name) {
 				if err := disk.Remove(disk.PathJoin(dir, name)); err != nil {
 					return err
 				}

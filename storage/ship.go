@@ -151,7 +151,7 @@ func (l *Log) copyPart(out io.Writer, number int, suffix string, s span) error {
 
 func (l *Log) plan(want Want) (m manifest, err error) {
 	v := l.current() // before the state, which is then no older
-	h, closed, err := l.survey(&m, v, want)
+	h, closed, err := l.fillManifest(&m, v, want)
 	if err != nil || m.Commit == 0 {
 		return m, err
 	}
@@ -192,19 +192,21 @@ func (l *Log) plan(want Want) (m manifest, err error) {
 	return m, nil
 }
 
-// survey fills in all that must be read from the state at one moment. It
+// fillManifest fills in all that must be read from the state at one moment. It
 // returns the head, and the closed files that the copy may lack.
-func (l *Log) survey(m *manifest, v view, want Want) (h head, closed []File, err error) {
+func (l *Log) fillManifest(m *manifest, v view, want Want) (h head, closed []File, err error) {
 	j := l.journal
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	terms := j.state.terms()
-	if m.Diverged = follows(terms, j.number, want) != nil; m.Diverged || len(terms) == 0 {
+	m.Diverged = follows(terms, j.number, want) != nil
+	if m.Diverged || len(terms) == 0 {
 		m.Terms, m.Last = terms, j.number
 		return h, nil, nil
 	}
 	m.Term, m.Published, m.Final = terms[len(terms)-1].ID, v.head.Commit, v.head.Number
-	if m.Restart = want.Staged != "" && want.Staged != m.Term; m.Restart || want.Commit == j.number {
+	m.Restart = want.Staged != "" && want.Staged != m.Term
+	if m.Restart || want.Commit == j.number {
 		return h, nil, nil
 	}
 	m.Commit = j.number

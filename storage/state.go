@@ -86,11 +86,9 @@ func (l *Log) Put(key string, value any) {
 	if value == nil {
 		l.w.record.add(opDelete, keySaved+key, nil)
 	} else {
-		l.w.putJSON(keySaved+key, value)
+		l.w.record.addJSON(keySaved+key, value)
 	}
 }
-
-func (w *writer) putJSON(key string, value any) { w.record.addJSON(key, value) }
 
 func (r *record) addJSON(key string, value any) {
 	text, err := json.Marshal(value)

@@ -35,7 +35,7 @@ func (l *Log) Lead(server string, confirm func(commit int64) error) { l.lead(ser
 
 func (l *Log) lead(server string, confirm func(int64) error, forced bool) {
 	all := append(l.terms(), term{rand.Text(), server, l.w.head.Commit, forced})
-	l.w.putJSON(keyTerms, all[max(len(all)-maxTerms, 0):])
+	l.w.record.addJSON(keyTerms, all[max(len(all)-maxTerms, 0):])
 	l.w.confirm = confirm
 }
 

@@ -26,7 +26,7 @@ var (
 	}{
 		{"no binlog sync", []edit{{"storage/commit.go", "w.try(w.binlog.sync)", "if w.try(w.binlog.flush); !MUTATED { w.try(w.binlog.sync) }"}}, "damaged|served bytes"},
 		{"no journal sync", []edit{{"storage/journal.go", "if err := j.file.SyncData(); err != nil {", "if err := func() error { if MUTATED { return nil }; return j.file.SyncData() }(); err != nil {"}}, "damaged|served bytes"},
-		{"no folder sync", []edit{{"storage/append.go", "return syncDir(fs, l.opts.Dir)", "if MUTATED { return nil }; return syncDir(fs, l.opts.Dir)"}}, "damaged|served bytes"},
+		{"no folder sync", []edit{{"storage/append.go", "return statefile.SyncDirs(fs, l.opts.Dir)", "if MUTATED { return nil }; return statefile.SyncDirs(fs, l.opts.Dir)"}}, "damaged|served bytes"},
 		{"published before the commit", []edit{{"storage/commit.go", "return l.journal.commitNumbered(", "if MUTATED && w.failed == nil && len(w.closed) == 0 { w.held.head, w.held.executed = w.head, executed; l.publish() }; return l.journal.commitNumbered("}}, "served bytes"},
 		{"a failed sync is tried again", []edit{{"storage/appendfile.go", "return f.file.SyncData()", "if MUTATED { _ = f.file.SyncData() }; return f.file.SyncData()"}}, "damaged|served bytes"},
 		{"locks do not wait", []edit{noWait}, "halted|wrong order"},
