@@ -84,7 +84,7 @@ func TestEveryKindOfViolationHalts(t *testing.T) {
 		{west, []string{"CREATE TRIGGER shop.x BEFORE INSERT ON shop.t FOR EACH ROW SET @x = 1"}, "writes shop.t"},
 		{west, []string{"CREATE TABLE free.mine (id INT)", "RENAME TABLE free.mine TO shop.mine"}, "writes shop.mine"},
 		{west, []string{"XA START 'x'", "INSERT INTO shop.t VALUES (1, '')", "XA END 'x'", "XA PREPARE 'x'", "XA COMMIT 'x'"}, "writes shop.t"},
-		{east, []string{"SET NAMES latin1", "TRUNCATE shop.`caf\xe9`"}, "shop.café lies released"},
+		{east, []string{"SET NAMES latin1", "TRUNCATE shop.`caf\xe9`"}, "shop.café has no owner"},
 		{west, []string{"SET binlog_format = STATEMENT", "INSERT INTO free.t VALUES (1)"}, "statement format"},
 		{west, []string{lock(10, "shop", 0)}, "a first claim"},
 		{west, []string{unlock(11, "shop")}, "unlock 11 of shop, but channel east holds"},

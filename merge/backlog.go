@@ -197,10 +197,10 @@ func (m *Merger) writeBacklog(b Backlog, dir string) error {
 			return err
 		}
 		if in.next.Kind == record.Transaction && !m.order.merged.Contains(in.next.Opening.GTID) {
-			if _, err := m.setAside(in, dir); err != nil {
+			if _, err := m.quarantine(in, dir); err != nil {
 				return fmt.Errorf("channel %s: cannot save transaction %s: %w", in.name, in.next.Opening.GTID, err)
 			}
 		}
-		in.pass()
+		in.consume()
 	}
 }

@@ -43,8 +43,8 @@ func (m *Merger) serve(r request) (failed error) {
 	err := r.work()
 	if errors.As(err, &fatal{}) {
 		failed = err
-	} else if failed = m.commit(); failed != nil {
-		err = failed
+	} else if commitErr := m.commit(); commitErr != nil {
+		err, failed = commitErr, commitErr
 	}
 	r.done <- err
 	return failed
@@ -58,33 +58,33 @@ func (m *Merger) Add(ctx context.Context, in *Input) error {
 func (m *Merger) add(in *Input) {
 	m.inputs = append(m.inputs, in)
 	if !in.Paused {
-		m.starving = append(m.starving, in)
+		m.emptyInputs = append(m.emptyInputs, in)
 	}
 }
 
 // SetPaused stops or resumes the merging of what a channel has queued.
 func (m *Merger) SetPaused(ctx context.Context, channel string, paused bool) error {
 	return m.doWith(ctx, channel, func(in *Input) error {
-		m.leaveOut(in)
+		m.withdraw(in)
 		in.Paused = paused
 		if !paused {
 			in.halt = nil // it is judged again
-			m.starving = append(m.starving, in)
+			m.emptyInputs = append(m.emptyInputs, in)
 		}
 		return nil
 	})
 }
 
-func (m *Merger) leaveOut(in *Input) {
+func (m *Merger) withdraw(in *Input) {
 	m.order.withdraw(&in.head)
-	m.starving = slices.DeleteFunc(m.starving, func(other *Input) bool { return other == in })
+	m.emptyInputs = slices.DeleteFunc(m.emptyInputs, func(other *Input) bool { return other == in })
 }
 
 // Remove drops an input, whose channel has stopped, and all that it has queued.
 // Open finds its position again; with forget, only Cursors does.
 func (m *Merger) Remove(ctx context.Context, channel string, forget bool) error {
 	return m.doWith(ctx, channel, func(in *Input) error {
-		m.leaveOut(in)
+		m.withdraw(in)
 		if err := m.commit(); err != nil {
 			return fatal{err}
 		}

@@ -19,7 +19,7 @@ func (m *Merger) emit(in *Input, r *record.Record) error {
 	g, events, blank := r.Opening, r.Detail.Events, r.Flags&record.Blank != 0
 	// Nothing on the node ties a new owner's writes to the old one's, or one
 	// node's to another's DDL. A folded XA holds its locks from its prepare on.
-	m.tick(in, &g, len(events) > 0 || r.Flags&record.DDL != 0 || r.Detail.XID != "")
+	m.mapClock(in, &g, len(events) > 0 || r.Flags&record.DDL != 0 || r.Detail.XID != "")
 
 	if r.Flags&record.DDL != 0 {
 		m.schemaChanges++
@@ -42,9 +42,9 @@ func (m *Merger) emit(in *Input, r *record.Record) error {
 		}
 	}
 	in.emitted++
-	in.spend(r)
+	in.noteSpoolUsed(r)
 	if len(events) > 0 {
-		m.sequenced(in.name, &g, at, events)
+		m.recordEvents(in.name, &g, at, events)
 	}
 	return nil
 }
@@ -53,8 +53,8 @@ func (in *Input) origin(r *record.Record) storage.Origin {
 	return storage.Origin{Channel: in.name, Start: in.position(), Length: r.End - r.Start}
 }
 
-// tick turns g's clock into that of the global log, for the next transaction.
-func (m *Merger) tick(in *Input, g *binlog.GTIDEvent, barrier bool) {
+// mapClock turns g's clock into that of the global log, for the next transaction.
+func (m *Merger) mapClock(in *Input, g *binlog.GTIDEvent, barrier bool) {
 	number := m.log.Count() + 1
 	if barrier || !in.clock.continues(g.Sequence) {
 		g.LastCommitted, m.barrier = number-1, number
@@ -125,13 +125,18 @@ func appendEmpty(dst []byte, h binlog.Header, events []seqevent.Event) []byte {
 
 func (m *Merger) emitEmpty(g *binlog.GTIDEvent, from storage.Origin, events []seqevent.Event) binlog.Position {
 	m.scratch = appendEmpty(m.scratch[:0], g.Header, events)
+	return m.emitScratch(g, from)
+}
+
+// emitScratch appends a transaction whose body is in m.scratch.
+func (m *Merger) emitScratch(g *binlog.GTIDEvent, from storage.Origin) binlog.Position {
 	at := m.begin(g, int64(len(m.scratch)), from)
 	visitAll(m.scratch, m.log.Append)
 	return at
 }
 
-// sequenced records the sequence events of the transaction just appended.
-func (m *Merger) sequenced(channel string, g *binlog.GTIDEvent, at binlog.Position, events []seqevent.Event) {
+// recordEvents records the sequence events of the transaction just appended.
+func (m *Merger) recordEvents(channel string, g *binlog.GTIDEvent, at binlog.Position, events []seqevent.Event) {
 	for _, e := range events {
 		m.counters.Seq = max(m.counters.Seq, e.Seq)
 		entry := Merged{e, channel, g.GTID, at.File, at.Offset, time.UnixMicro(g.CommitTime), g.GTID.UUID == m.opts.ServerUUID}

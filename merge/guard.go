@@ -12,9 +12,9 @@ import (
 // The guard's functions return what a transaction does wrong, worded to follow
 // its name, or "" if nothing.
 
-// judge checks a channel's transaction against the owners, and changes nothing.
+// checkTxn checks a channel's transaction against the owners, and changes nothing.
 // open holds the channel's XA transactions that are prepared and not ended.
-func (o *owners) judge(channel string, r *record.Record, open map[string]record.Prepared) string {
+func (o *owners) checkTxn(channel string, r *record.Record, open map[string]record.Prepared) string {
 	if r.Detail.Violation != "" {
 		return r.Detail.Violation
 	}
@@ -30,11 +30,11 @@ func (o *owners) judge(channel string, r *record.Record, open map[string]record.
 			}
 		}
 	}
-	return o.judgeEvents(channel, r, open)
+	return o.checkEvents(channel, r, open)
 }
 
-// judgeEvents is judge for the transaction's sequence events alone.
-func (o *owners) judgeEvents(channel string, r *record.Record, open map[string]record.Prepared) string {
+// checkEvents is checkTxn for the transaction's sequence events alone.
+func (o *owners) checkEvents(channel string, r *record.Record, open map[string]record.Prepared) string {
 	if len(r.Detail.Events) == 0 {
 		return ""
 	}
@@ -59,7 +59,7 @@ func (o *owners) judgeEvents(channel string, r *record.Record, open map[string]r
 	return ""
 }
 
-func (o *Owner) bars(channel string) bool {
+func (o *Owner) forbids(channel string) bool {
 	return o != nil && !o.Unproven && (o.Released || o.Channel != channel)
 }
 
@@ -72,14 +72,14 @@ func (o *owners) forbidding(channel string, db, table []byte, flags record.Flags
 		for _, name := range slices.Sorted(maps.Keys(database)) {
 			switch part := database[name]; {
 			case part.Joined:
-			case flags&record.DropsDatabase != 0 && part.bars(channel):
+			case flags&record.DropsDatabase != 0 && part.forbids(channel):
 				return part
-			case flags&record.DropsTrigger != 0 && !part.bars(channel):
+			case flags&record.DropsTrigger != 0 && !part.forbids(channel):
 				return nil // the statement does not say whose trigger it is
 			}
 		}
 	}
-	if c.bars(channel) {
+	if c.forbids(channel) {
 		return c
 	}
 	return nil
@@ -109,7 +109,7 @@ func (o *owners) checkUnlock(channel string, e seqevent.Event) string {
 	switch {
 	case c == nil, own == nil && e.Seq < c.Since:
 		return "" // its lock lies before the channel's start
-	case c.bars(channel):
+	case c.forbids(channel):
 		return "but " + c.describe()
 	case e.Seq <= c.Seq || own != nil && e.Seq <= own.Seq:
 		return "whose seq is not above that of the lock that it ends"

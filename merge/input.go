@@ -40,10 +40,10 @@ type Input struct {
 	// newest is the commit time of the last transaction passed.
 	newest              int64
 	emitted, violations int64
-	// spent holds the spools to drop after the next commit.
-	spent  []relay.Spool
-	clock  clock
-	tables tableIDs
+	// usedSpools holds the spools to drop after the next commit.
+	usedSpools []relay.Spool
+	clock      clock
+	tables     tableIDs
 }
 
 // Open opens a channel's queue where the last commit left it. No input of that
@@ -97,7 +97,7 @@ func (in *Input) position() binlog.Position {
 	return binlog.Position{File: in.front.Position.File, Offset: in.next.Start}
 }
 
-func (in *Input) pass() {
+func (in *Input) consume() {
 	in.front.Apply(in.next)
 	in.next = nil
 }
@@ -105,7 +105,7 @@ func (in *Input) pass() {
 // advance offers an input's next transaction to the order, and reports false
 // if there is none yet. It takes on the way what needs no place in the order.
 func (m *Merger) advance(in *Input) (found bool, err error) {
-	for ; ; in.pass() {
+	for ; ; in.consume() {
 		if in.next == nil {
 			if in.next, err = in.records.Next(); err != nil {
 				return false, fmt.Errorf("channel %s after %s: %w", in.name, in.front.Position, err)
@@ -126,7 +126,7 @@ func (m *Merger) advance(in *Input) (found bool, err error) {
 			}
 			in.head.copyOf = r.Opening.GTID
 		case record.Resume:
-			if err := m.succeed(in, r.Detail.Former); err != nil {
+			if err := m.replaceFormer(in, r.Detail.Former); err != nil {
 				return false, err
 			}
 			continue
@@ -139,8 +139,8 @@ func (m *Merger) advance(in *Input) (found bool, err error) {
 	}
 }
 
-// succeed puts an input in the place of the channel that read its node before.
-func (m *Merger) succeed(in *Input, former *record.Cursor) error {
+// replaceFormer puts an input in the place of the channel that read its node before.
+func (m *Merger) replaceFormer(in *Input, former *record.Cursor) error {
 	m.log.Put(keyFormer+former.Origin.Assigning.String(), nil)
 	if slices.ContainsFunc(m.inputs, func(other *Input) bool { return other.name == former.Channel }) {
 		return nil

@@ -16,9 +16,9 @@ const (
 	// batchLimit is how many bytes are appended before a commit is due, while
 	// there is more to merge.
 	batchLimit = 16 << 20
-	// stride is how many transactions pass between two looks at empty queues.
+	// stride is how many transactions pass between two polls of empty queues.
 	stride = 128
-	// waiverInterval is how often a lock that the user vouched for is looked at.
+	// waiverInterval is how often a lock that the user vouched for is checked.
 	waiverInterval = 50 * time.Millisecond
 )
 
@@ -40,7 +40,7 @@ func (m *Merger) Run(ctx context.Context, inputs []*Input) error {
 			err = m.steps(stride)
 		}
 		if err == nil {
-			err = m.attend(ctx)
+			err = m.commitAndWait(ctx)
 		}
 		if err != nil {
 			return err
@@ -51,8 +51,8 @@ func (m *Merger) Run(ctx context.Context, inputs []*Input) error {
 	}
 }
 
-// attend commits if that is due, takes a request, and waits while there is nothing to do.
-func (m *Merger) attend(ctx context.Context) error {
+// commitAndWait commits if that is due, takes a request, and waits while there is nothing to do.
+func (m *Merger) commitAndWait(ctx context.Context) error {
 	waivable, err := m.waive()
 	if err != nil {
 		return err
@@ -88,13 +88,13 @@ func (m *Merger) attend(ctx context.Context) error {
 func (m *Merger) runOffline(ctx context.Context) error {
 	for ctx.Err() == nil {
 		// One input at a time, so that baselines and copies are met in one order.
-		for len(m.starving) > 0 {
-			in := m.starving[0]
+		for len(m.emptyInputs) > 0 {
+			in := m.emptyInputs[0]
 			ended := in.ended.Load()
 			if found, err := m.advance(in); err != nil {
 				return err
 			} else if found || ended {
-				m.starving = slices.Delete(m.starving, 0, 1)
+				m.emptyInputs = slices.Delete(m.emptyInputs, 0, 1)
 				continue
 			}
 			select {
@@ -144,7 +144,7 @@ func (m *Merger) stalled() error {
 // poll looks for transactions in the queues that had none.
 func (m *Merger) poll() error {
 	var failed error
-	m.starving = slices.DeleteFunc(m.starving, func(in *Input) bool {
+	m.emptyInputs = slices.DeleteFunc(m.emptyInputs, func(in *Input) bool {
 		found, err := m.advance(in)
 		failed = errors.Join(failed, err)
 		return found
@@ -167,11 +167,11 @@ func (m *Merger) steps(n int) error {
 			continue
 		}
 		in.newest = h.time
-		in.pass()
+		in.consume()
 		if found, err := m.advance(in); err != nil {
 			return err
 		} else if !found {
-			m.starving = append(m.starving, in)
+			m.emptyInputs = append(m.emptyInputs, in)
 			if m.opts.Offline {
 				return nil
 			}
@@ -194,12 +194,12 @@ func (m *Merger) take(in *Input) error {
 	repeated := m.order.merged.Contains(r.Opening.GTID)
 	if repeated && r.Flags&record.Home == 0 {
 		m.emitPrepare(in, r)
-		in.spend(r)
+		in.noteSpoolUsed(r)
 		return nil // a UUID without a home: another channel brought it first
 	}
 	cause := "has a GTID that the global log already holds"
 	if !repeated {
-		cause = m.order.owners.judge(in.name, r, in.front.Prepared)
+		cause = m.order.owners.checkTxn(in.name, r, in.front.Prepared)
 	}
 	if cause == "" {
 		return m.emit(in, r)
@@ -219,7 +219,7 @@ func (m *Merger) take(in *Input) error {
 		}
 		return m.emit(in, r)
 	case m.opts.Offline && v.skipOnly:
-		return fmt.Errorf("%s; it cannot be merged: give the files to `binweave serve`, and set it aside with `binweave resolve %s --skip`", v.Error(), in.name)
+		return fmt.Errorf("%s; it cannot be merged: give the files to `binweave serve`, and quarantine it with `binweave resolve %s --skip`", v.Error(), in.name)
 	case m.opts.Offline:
 		return v
 	}
@@ -249,7 +249,7 @@ func (m *Merger) commit() error {
 	m.saved, m.pending, m.dirty = m.counters, 0, false
 	m.publish(changed)
 	for _, in := range m.inputs {
-		in.Queue.SetInLine(!in.Paused && in.halt == nil && !slices.Contains(m.order.parked, &in.head))
+		in.Queue.SetReaderBusy(!in.Paused && in.halt == nil && !slices.Contains(m.order.parked, &in.head))
 		if err := in.release(); err != nil {
 			return fmt.Errorf("channel %s: cannot trim the relay: %w", in.name, err)
 		}
@@ -268,9 +268,9 @@ func (m *Merger) saveOwners() (changed []Owner) {
 	return changed
 }
 
-func (in *Input) spend(r *record.Record) {
+func (in *Input) noteSpoolUsed(r *record.Record) {
 	if r.Detail.Spool.ID != 0 {
-		in.spent = append(in.spent, r.Detail.Spool)
+		in.usedSpools = append(in.usedSpools, r.Detail.Spool)
 	}
 }
 
@@ -280,9 +280,9 @@ func (in *Input) release() error {
 	}
 	in.committed = in.front.Offset
 	err := in.Queue.Trim(in.committed)
-	for _, s := range in.spent {
+	for _, s := range in.usedSpools {
 		err = errors.Join(err, in.Queue.DropSpool(s))
 	}
-	in.spent = nil
+	in.usedSpools = nil
 	return err
 }

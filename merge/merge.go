@@ -1,4 +1,4 @@
-// Package merge weaves the channels' transactions into the global log.
+// Package merge merges the channels' transactions into the global log.
 //
 //   - A transaction is merged whole and once, and a channel keeps its own order.
 //   - A lock is merged only after the unlock that it names. Until then its
@@ -42,7 +42,7 @@ type Options struct {
 	WarnOnly bool
 	// UnlocksBeforeStart is the user's word that no channel will bring these.
 	UnlocksBeforeStart []uint64
-	// SkippedDir, on FS, takes the transactions that an operator sets aside.
+	// SkippedDir, on FS, is the quarantine for the transactions that an operator skips.
 	FS         vfs.FS
 	SkippedDir string
 	Logger     *zap.Logger
@@ -75,11 +75,12 @@ type Merger struct {
 	ended    chan struct{}
 
 	// The loop's own.
-	order    order
-	inputs   []*Input
-	starving []*Input
-	counters counters
-	saved    counters
+	order  order
+	inputs []*Input
+	// emptyInputs holds the running inputs whose queues had no transaction when last polled.
+	emptyInputs []*Input
+	counters    counters
+	saved       counters
 	// barrier is the latest transaction that all later ones wait for on a replica.
 	barrier int64
 	// schemaChanges counts the DDL merged since the server started.

@@ -31,8 +31,8 @@ func (t txn) record() *record.Record {
 	return r
 }
 
-// lane is what has arrived of one channel, and is not merged.
-type lane struct {
+// backlog is what has arrived of one channel, and is not merged.
+type backlog struct {
 	queue    []txn
 	head     *head
 	halt     string
@@ -42,30 +42,30 @@ type lane struct {
 
 // driver feeds the order and the guard as the loop does, with no I/O.
 type driver struct {
-	order order
-	lanes map[string]*lane
+	order    order
+	backlogs map[string]*backlog
 }
 
 func newDriver() *driver {
-	return &driver{order: order{owners: newOwners(), merged: &binlog.GTIDSet{}}, lanes: map[string]*lane{}}
+	return &driver{order: order{owners: newOwners(), merged: &binlog.GTIDSet{}}, backlogs: map[string]*backlog{}}
 }
 
-func (d *driver) lane(channel string) *lane {
-	if d.lanes[channel] == nil {
-		d.lanes[channel] = &lane{prepared: map[string]record.Prepared{}}
+func (d *driver) backlog(channel string) *backlog {
+	if d.backlogs[channel] == nil {
+		d.backlogs[channel] = &backlog{prepared: map[string]record.Prepared{}}
 	}
-	return d.lanes[channel]
+	return d.backlogs[channel]
 }
 
 func (d *driver) arrive(channel string, t txn) {
-	l := d.lane(channel)
+	l := d.backlog(channel)
 	if l.queue = append(l.queue, t); len(l.queue) == 1 {
 		d.offer(channel)
 	}
 }
 
 func (d *driver) offer(channel string) {
-	l := d.lanes[channel]
+	l := d.backlogs[channel]
 	t := l.queue[0]
 	l.head = &head{channel: channel, time: t.time, events: t.events, prior: t.prior}
 	if t.isCopy {
@@ -75,7 +75,7 @@ func (d *driver) offer(channel string) {
 }
 
 func (d *driver) accept(channel string) {
-	l := d.lanes[channel]
+	l := d.backlogs[channel]
 	l.halt, l.accepted = "", true
 	d.offer(channel)
 }
@@ -83,13 +83,13 @@ func (d *driver) accept(channel string) {
 // drain merges all that may be merged.
 func (d *driver) drain(emit func(channel string, t txn)) {
 	for h := d.order.next(); h != nil; h = d.order.next() {
-		l := d.lanes[h.channel]
+		l := d.backlogs[h.channel]
 		switch t := l.queue[0]; {
 		case t.isCopy:
 		case t.prior:
 			d.order.assume(h.channel, t.events[0])
 		default:
-			if cause := d.order.owners.judge(h.channel, t.record(), l.prepared); cause != "" && !l.accepted {
+			if cause := d.order.owners.checkTxn(h.channel, t.record(), l.prepared); cause != "" && !l.accepted {
 				l.halt = cause
 				continue
 			}
@@ -111,8 +111,8 @@ func (d *driver) drain(emit func(channel string, t txn)) {
 
 // stuck says why each channel that has something to merge does not.
 func (d *driver) stuck() (lines []string) {
-	for _, name := range slices.Sorted(maps.Keys(d.lanes)) {
-		if l := d.lanes[name]; l.halt != "" {
+	for _, name := range slices.Sorted(maps.Keys(d.backlogs)) {
+		if l := d.backlogs[name]; l.halt != "" {
 			lines = append(lines, fmt.Sprintf("%s halts: it %s", name, l.halt))
 		} else if len(l.queue) > 0 {
 			what, from := d.order.waiting(l.head)

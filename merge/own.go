@@ -33,7 +33,7 @@ func (m *Merger) ForceUnlock(ctx context.Context, held Owner, unlock seqevent.Ev
 			return fmt.Errorf("the owner of %s has just changed; look at `binweave owners`, and try again", unlock.Unit)
 		}
 		g, events := m.openOwn(), []seqevent.Event{unlock}
-		m.sequenced(held.Channel, &g, m.emitEmpty(&g, storage.Origin{}, events), events)
+		m.recordEvents(held.Channel, &g, m.emitEmpty(&g, storage.Origin{}, events), events)
 		return nil
 	})
 }
@@ -45,22 +45,21 @@ func (m *Merger) SchemaChanges() int64 {
 	return m.published.schema
 }
 
-// ErrSchemaChanged marks errands that were made for tables which may be gone.
+// ErrSchemaChanged marks targeted statements that were made for tables which may be gone.
 var ErrSchemaChanged = errors.New("the nodes keep changing their schemas")
 
-// Send appends errands to the log, unless DDL was merged since SchemaChanges returned seen.
+// Send appends targeted statements to the log, unless DDL was merged since SchemaChanges returned seen.
 // executed is the set of the node that is to run them, which would skip a GTID that it has.
-func (m *Merger) Send(ctx context.Context, seen int64, executed *binlog.GTIDSet, errands []binlog.Errand) error {
+func (m *Merger) Send(ctx context.Context, seen int64, executed *binlog.GTIDSet, statements []binlog.Errand) error {
 	return m.do(ctx, func() error {
 		if m.schemaChanges != seen {
 			return ErrSchemaChanged
 		}
 		m.counters.Own = max(m.counters.Own, executed.Last(m.ownSeries()))
-		for _, errand := range errands {
+		for _, statement := range statements {
 			g := m.openOwn()
-			m.scratch = errand.AppendBody(m.scratch[:0], g.Header)
-			m.begin(&g, int64(len(m.scratch)), storage.Origin{})
-			visitAll(m.scratch, m.log.Append)
+			m.scratch = statement.AppendBody(m.scratch[:0], g.Header)
+			m.emitScratch(&g, storage.Origin{})
 		}
 		return nil
 	})

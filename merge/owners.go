@@ -9,7 +9,7 @@ import (
 // Owner is the latest state of one unit's chain of locks and unlocks.
 type Owner struct {
 	seqevent.Unit
-	// Channel holds the unit or, if it lies released, held it last.
+	// Channel holds the unit or, if it is released, held it last.
 	Channel  string `json:"channel"`
 	Released bool   `json:"released,omitempty"`
 	// Seq is the chain's latest event, and Since the first that was merged.
@@ -24,7 +24,7 @@ type Owner struct {
 
 func (o *Owner) describe() string {
 	if o.Released {
-		return fmt.Sprintf("%s lies released since unlock %d by channel %s", o.Unit, o.Seq, o.Channel)
+		return fmt.Sprintf("%s has no owner since unlock %d by channel %s", o.Unit, o.Seq, o.Channel)
 	}
 	return fmt.Sprintf("channel %s holds %s since lock %d", o.Channel, o.Unit, o.Seq)
 }

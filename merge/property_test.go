@@ -28,7 +28,7 @@ type cluster struct {
 	now      int64
 	seq      uint64
 
-	// holder is "" for what lies released, whose unlock is in unlocked. A table
+	// holder is "" for what has no owner, whose unlock is in unlocked. A table
 	// without an entry goes with its database.
 	holder   map[seqevent.Unit]string
 	unlocked map[seqevent.Unit]uint64
@@ -150,7 +150,7 @@ func TestEveryTableMergesInItsTrueOrder(t *testing.T) {
 				sequenced[e.Seq] = true
 			}
 		}, func() {
-			for channel, l := range d.lanes {
+			for channel, l := range d.backlogs {
 				if len(l.queue) == 0 {
 					continue
 				}

@@ -76,7 +76,7 @@ func (m *Merger) Status(channel string) Status {
 	return m.published.channels[channel]
 }
 
-// Owners lists every unit that has an owner of its own or lies released, by
+// Owners lists every unit that has an owner of its own or is released, by
 // name, and returns a channel that closes when that changes.
 func (m *Merger) Owners() ([]Owner, <-chan struct{}) {
 	m.mu.RLock()

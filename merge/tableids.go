@@ -38,7 +38,7 @@ func (ids tableIDs) rewrite(e binlog.Event, last *uint64) {
 	}
 }
 
-// nextTableID passes over the value by which older clients know a rows event
+// nextTableID skips the value by which older clients know a rows event
 // that has no table.
 func nextTableID(last uint64) uint64 {
 	if last+1 == 1<<24-1 {

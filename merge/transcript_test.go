@@ -81,7 +81,7 @@ func (d *driver) read(t *testing.T, words []string) {
 	switch words[0] {
 	case "prepare":
 		u := unit(words[2])
-		d.lane(channel).prepared[words[1]] = record.Prepared{Writes: txn{writes: []seqevent.Unit{u}}.record().Writes}
+		d.backlog(channel).prepared[words[1]] = record.Prepared{Writes: txn{writes: []seqevent.Unit{u}}.record().Writes}
 		return
 	case "copy":
 		x.isCopy = true

@@ -23,7 +23,7 @@ type Violation struct { //nolint:errname // the manual's word for it
 	GTID     binlog.GTID     `json:"gtid"`
 	// Cause says what the transaction does, as in "writes shop.orders, but …".
 	Cause string `json:"cause"`
-	// File is where it was set aside, if it was.
+	// File is its copy in the quarantine, if it was skipped.
 	File string `json:"file,omitempty"`
 	// Time is when it halted its channel.
 	Time     time.Time `json:"-"`
@@ -40,7 +40,7 @@ func (m *Merger) newViolation(in *Input, cause string, repeated bool) *Violation
 	mixed := r.Flags&record.Mixed != 0
 	v := &Violation{Channel: in.name, Position: in.position(), GTID: r.Opening.GTID, Cause: cause, repeated: repeated, skipOnly: repeated || mixed}
 	if mixed && !repeated {
-		if fault := m.order.owners.judgeEvents(in.name, r, in.front.Prepared); fault != "" {
+		if fault := m.order.owners.checkEvents(in.name, r, in.front.Prepared); fault != "" {
 			v.Cause += ", and its sequence events do not count, since it " + fault
 		} else {
 			v.kept = r.Detail.Events
@@ -56,12 +56,12 @@ func (v *Violation) Error() string {
 // WithRemedy is Error for a running server's operator.
 func (v *Violation) WithRemedy() string {
 	if len(v.kept) > 0 {
-		return fmt.Sprintf("%v; it is not merged: set its rows aside with `binweave resolve %s --skip`, which keeps %v", v, v.Channel, v.kept)
+		return fmt.Sprintf("%v; it is not merged: quarantine its rows with `binweave resolve %s --skip`, which keeps %v", v, v.Channel, v.kept)
 	}
 	if v.skipOnly {
-		return fmt.Sprintf("%v; it is not merged: set it aside with `binweave resolve %s --skip`", v, v.Channel)
+		return fmt.Sprintf("%v; it is not merged: quarantine it with `binweave resolve %s --skip`", v, v.Channel)
 	}
-	return fmt.Sprintf("%v; it is not merged: merge it with `binweave resolve %s --accept`, or set it aside with --skip", v, v.Channel)
+	return fmt.Sprintf("%v; it is not merged: merge it with `binweave resolve %s --accept`, or quarantine it with --skip", v, v.Channel)
 }
 
 // decision is an operator's answer to the violations before an offset of the queue.
@@ -100,29 +100,29 @@ func (m *Merger) Resolve(ctx context.Context, channel string, skip, all bool) (d
 	return done, err
 }
 
-// skip sets a transaction aside, and leaves an empty one under its GTID,
+// skip quarantines a transaction, and leaves an empty one under its GTID,
 // which carries the sequence events that are kept.
 func (m *Merger) skip(in *Input, v *Violation) {
 	r := in.next
 	var err error
-	if v.File, err = m.setAside(in, m.opts.FS.PathJoin(m.opts.SkippedDir, in.name)); err != nil {
+	if v.File, err = m.quarantine(in, m.opts.FS.PathJoin(m.opts.SkippedDir, in.name)); err != nil {
 		v.Time, v.File, in.halt = time.Now(), "", v
-		in.decision.failed = fmt.Errorf("cannot set transaction %s aside, so channel %s stays halted: %w", v.GTID, in.name, err)
+		in.decision.failed = fmt.Errorf("cannot quarantine transaction %s, so channel %s stays halted: %w", v.GTID, in.name, err)
 		return
 	}
 	in.decision.done = append(in.decision.done, v)
-	m.opts.Logger.Warn("set a violation aside", zap.String("violation", v.Error()), zap.String("file", v.File))
+	m.opts.Logger.Warn("quarantined a violation", zap.String("violation", v.Error()), zap.String("file", v.File))
 	m.emitPrepare(in, r)
 	if g := r.Opening; !v.repeated {
-		m.tick(in, &g, len(v.kept) > 0)
-		m.sequenced(in.name, &g, m.emitEmpty(&g, in.origin(r), v.kept), v.kept)
+		m.mapClock(in, &g, len(v.kept) > 0)
+		m.recordEvents(in.name, &g, m.emitEmpty(&g, in.origin(r), v.kept), v.kept)
 	}
-	in.spend(r)
+	in.noteSpoolUsed(r)
 }
 
-// setAside writes an input's next transaction as a binlog file of its own, durably.
+// quarantine writes an input's next transaction as a binlog file of its own, durably.
 // dir is a channel's folder, two levels below the data directory.
-func (m *Merger) setAside(in *Input, dir string) (path string, err error) {
+func (m *Merger) quarantine(in *Input, dir string) (path string, err error) {
 	at := in.position()
 	path = m.opts.FS.PathJoin(dir, fmt.Sprintf("%s-%010d", at.File, at.Offset))
 	return path, m.writeFile(in, dir, path)

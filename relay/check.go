@@ -51,7 +51,7 @@ func Check(dir string) (damage, refusal error) {
 	if err != nil {
 		return err, nil
 	}
-	if err := (&Relay{db: db, dir: dir}).stamp(); !errors.Is(err, pebble.ErrReadOnly) {
+	if err := (&Relay{db: db, dir: dir}).checkVersion(); !errors.Is(err, pebble.ErrReadOnly) {
 		return nil, err
 	}
 	return nil, nil

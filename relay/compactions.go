@@ -47,7 +47,7 @@ func (c *compactions) Done() {
 		c.wanted = false
 		c.granting.Add(1)
 		c.mu.Unlock() // Schedule takes a lock under which TrySchedule is called
-		started := c.db.Schedule(again{c})
+		started := c.db.Schedule(deferredGrant{c})
 		c.granting.Done()
 		c.mu.Lock()
 		if started {
@@ -57,10 +57,11 @@ func (c *compactions) Done() {
 	c.running = false
 }
 
-// again is a grant after which Pebble waits for another, until it has declined one.
-type again struct{ *compactions }
+// deferredGrant is a turn that Done has offered to Pebble, rather than one that Pebble has asked for.
+// Pebble does not ask again until it has declined such an offer, so the end of this turn must make the next one.
+type deferredGrant struct{ *compactions }
 
-func (a again) Done() {
+func (a deferredGrant) Done() {
 	a.mu.Lock()
 	a.wanted = true
 	a.mu.Unlock()

@@ -182,10 +182,10 @@ func TestQueueAgainstASlice(t *testing.T) {
 				m.trimmed = max(m.read-rapid.IntRange(0, pageSize).Draw(t, "short"), m.trimmed)
 				check(t, m.queue.Trim(int64(m.trimmed)))
 			},
-			"tick": func(t *rapid.T) { check(t, m.relay.tend(t.Context())) },
+			"tick": func(t *rapid.T) { check(t, m.relay.maintain(t.Context())) },
 			"two ticks": func(t *rapid.T) {
-				check(t, m.relay.tend(t.Context()))
-				check(t, m.relay.tend(t.Context()))
+				check(t, m.relay.maintain(t.Context()))
+				check(t, m.relay.maintain(t.Context()))
 				m.durable = len(m.bytes)
 			},
 			"spool": func(t *rapid.T) {

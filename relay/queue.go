@@ -14,10 +14,10 @@ const (
 	// Running further would only send bytes through the disk that are read a
 	// moment later.
 	window = 4 * pageSize
-	// patience is how long a reader must stand still before its writer stops waiting.
-	patience = 250 * time.Millisecond
-	// patienceInLine is the same for a reader that is only busy with other queues.
-	patienceInLine = 10 * time.Second
+	// stallTimeout is how long a reader must stand still before its writer stops waiting.
+	stallTimeout = 250 * time.Millisecond
+	// busyStallTimeout is the same for a reader that is only busy with other queues.
+	busyStallTimeout = 10 * time.Second
 )
 
 type page = [pageSize]byte
@@ -40,8 +40,8 @@ type Queue struct {
 	pages []*page
 	// Pebble holds the bytes from page firstStored up to offset stored.
 	firstStored, stored int64
-	stalled             bool             // the reader has stood still for longer than patience
-	inLine              bool             // the reader is only busy with other queues
+	stalled             bool             // the reader has stood still for longer than stallTimeout
+	readerBusy          bool             // the reader is only busy with other queues
 	seen                int64            // written, at the last persistOld
 	spooled             int64            // bytes in live spools
 	spools              map[uint64]int64 // the same, by id
@@ -73,35 +73,35 @@ func (q *Queue) Wait(ctx context.Context) error {
 		if !full && !ahead {
 			return ctx.Err()
 		}
-		var impatient <-chan time.Time
+		var timeout <-chan time.Time
 		if !full {
-			impatient = time.After(patience)
+			timeout = time.After(stallTimeout)
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-q.consumed:
 			still = 0
-		case <-impatient:
-			still += patience
+		case <-timeout:
+			still += stallTimeout
 			q.mu.Lock()
-			q.stalled = !q.inLine || still >= patienceInLine
+			q.stalled = !q.readerBusy || still >= busyStallTimeout
 			q.mu.Unlock()
 		}
 	}
 }
 
-// SetInLine says whether the reader will come to this queue without waiting for
+// SetReaderBusy says whether the reader will come to this queue without waiting for
 // anything. Such a queue stays off the disk for longer, since that slows the reader down.
-func (q *Queue) SetInLine(inLine bool) {
+func (q *Queue) SetReaderBusy(readerBusy bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if inLine && !q.inLine {
+	if readerBusy && !q.readerBusy {
 		q.stalled = false
-	} else if !inLine && q.inLine {
+	} else if !readerBusy && q.readerBusy {
 		signal(q.consumed) // Sync need not wait for the reader
 	}
-	q.inLine = inLine
+	q.readerBusy = readerBusy
 }
 
 // Written returns the offset at which the queue ends.
@@ -214,7 +214,7 @@ func (q *Queue) Size() int64 {
 func (q *Queue) persistOld() (bool, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	old := q.trimmed < q.seen && q.relay.quota > 0 && (!q.inLine || q.stalled)
+	old := q.trimmed < q.seen && q.relay.quota > 0 && (!q.readerBusy || q.stalled)
 	q.seen = q.written
 	if !old {
 		return q.spooled > 0, nil

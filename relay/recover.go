@@ -27,7 +27,7 @@ func (r *Relay) Queue(channel string, offset int64, appended chan<- struct{}, re
 	if end > offset {
 		q.stored = end
 	}
-	if err := errors.Join(q.loadLastPage(), q.sweep(spools)); err != nil {
+	if err := errors.Join(q.loadLastPage(), q.deleteStale(spools)); err != nil {
 		return nil, err
 	}
 	r.mu.Lock()
@@ -38,7 +38,7 @@ func (r *Relay) Queue(channel string, offset int64, appended chan<- struct{}, re
 
 // Stored reads what the disk holds of a channel's queue, from an offset up to the first gap.
 func (r *Relay) Stored(channel string, offset int64) io.Reader {
-	return &survivors{relay: r, keys: keysOf(channel), offset: offset}
+	return &storedReader{relay: r, keys: keysOf(channel), offset: offset}
 }
 
 // Channels lists the channels of which the disk holds any page.
@@ -63,14 +63,14 @@ func (r *Relay) Channels() (names []string, _ error) {
 	return names, nil
 }
 
-// survivors reads stored pages up to the first gap.
-type survivors struct {
+// storedReader reads stored pages up to the first gap.
+type storedReader struct {
 	relay  *Relay
 	keys   keys
 	offset int64
 }
 
-func (s *survivors) Read(p []byte) (int, error) {
+func (s *storedReader) Read(p []byte) (int, error) {
 	n, length, err := s.relay.peek(s.keys.queuePage(s.offset/pageSize), s.offset%pageSize, p)
 	if err == nil && s.offset%pageSize >= length {
 		err = io.EOF
@@ -98,10 +98,10 @@ func (q *Queue) loadLastPage() error {
 	return q.relay.set(key, last[:size])
 }
 
-// sweep deletes the pages that are no longer part of the queue or of a live
+// deleteStale deletes the pages that are no longer part of the queue or of a live
 // spool. That must be durable before anything is appended: after another crash
 // they could pass for the new bytes at the same offsets.
-func (q *Queue) sweep(live []Spool) error {
+func (q *Queue) deleteStale(live []Spool) error {
 	for _, s := range live {
 		q.lastSpool = max(q.lastSpool, s.ID)
 		if whole, err := q.findSpool(s); err != nil {

@@ -73,12 +73,13 @@ type Relay struct {
 
 // Open opens or makes a relay.
 func Open(opts Options) (*Relay, error) {
-	if err := checkMarker(cmp.Or(opts.FS, vfs.Default), opts.Dir); err != nil {
+	opts.FS = cmp.Or(opts.FS, vfs.Default)
+	if err := checkMarker(opts.FS, opts.Dir); err != nil {
 		return nil, fmt.Errorf("cannot open the relay in %s: %w; %s", opts.Dir, err, Remedy)
 	}
 	broken, fail := context.WithCancelCause(context.Background())
 	failWrite := func(err error) { fail(fmt.Errorf("cannot write the relay in %s: %w", opts.Dir, err)) }
-	disk := &freezingFS{FS: cmp.Or(opts.FS, vfs.Default), broken: broken, fail: failWrite}
+	disk := &freezingFS{FS: opts.FS, broken: broken, fail: failWrite}
 	o := &pebble.Options{
 		EventListener: &pebble.EventListener{
 			BackgroundError: failWrite,
@@ -95,12 +96,12 @@ func Open(opts Options) (*Relay, error) {
 		CacheSize:                   8 << 20,
 		// Pages are read once, in order, so many small tables cost little.
 		L0StopWritesThreshold: 1000,
-		// They would be read again without a pause after an error, and tend knows what to compact.
+		// They would be read again without a pause after an error, and maintain knows what to compact.
 		DisableTableStats: true,
 	}
 	// An Open that fails would not wait for a compaction, which would then panic.
-	turns := &compactions{broken: broken, running: true}
-	o.Experimental.CompactionScheduler = turns
+	scheduler := &compactions{broken: broken, running: true}
+	o.Experimental.CompactionScheduler = scheduler
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
 		// Compactions then move keys and never rewrite pages.
@@ -109,18 +110,27 @@ func Open(opts Options) (*Relay, error) {
 	db, err := pebble.Open(opts.Dir, o)
 	if err != nil {
 		disk.closeAll()
-		return nil, cmp.Or(context.Cause(broken), fmt.Errorf("cannot open the relay in %s: %w; %s", opts.Dir, err, Remedy))
+		return nil, causeOr(broken, fmt.Errorf("cannot open the relay in %s: %w; %s", opts.Dir, err, Remedy))
 	}
-	turns.Done()
+	scheduler.Done()
 	r := &Relay{db: db, disk: disk, dir: opts.Dir, quota: opts.Quota, broken: broken, queues: map[string]*Queue{}}
-	if err := cmp.Or(context.Cause(broken), r.stamp()); err != nil {
+	if err := causeOr(broken, r.checkVersion()); err != nil {
 		defer disk.closeAll()
 		return nil, errors.Join(err, db.Close())
 	}
 	return r, nil
 }
 
-func (r *Relay) stamp() error {
+// causeOr prefers the error that has broken the relay to err, which is then only its consequence.
+func causeOr(broken context.Context, err error) error {
+	if broken.Err() != nil {
+		return context.Cause(broken)
+	}
+	return err
+}
+
+// checkVersion refuses a relay of another format, and writes the version into a new one.
+func (r *Relay) checkVersion() error {
 	version, closer, err := r.db.Get(versionKey)
 	if errors.Is(err, pebble.ErrNotFound) {
 		return r.db.Set(versionKey, []byte(formatVersion), pebble.NoSync) // flushed with the first page
@@ -145,13 +155,13 @@ func (r *Relay) Run(ctx context.Context) error {
 		case <-tick.C:
 		case <-r.broken.Done():
 		}
-		if err := r.tend(ctx); err != nil && ctx.Err() == nil {
+		if err := r.maintain(ctx); err != nil && ctx.Err() == nil {
 			return fmt.Errorf("relay: %w", err)
 		}
 	}
 }
 
-func (r *Relay) tend(ctx context.Context) error {
+func (r *Relay) maintain(ctx context.Context) error {
 	queues, waiting := r.all(), false
 	for _, q := range queues {
 		waits, err := q.persistOld()
@@ -198,7 +208,7 @@ func (r *Relay) compact(ctx context.Context, k keys) error {
 		from, to := k.bounds()
 		err = r.db.Compact(ctx, from, to, false)
 	}
-	return cmp.Or(context.Cause(r.broken), err)
+	return causeOr(r.broken, err)
 }
 
 func (r *Relay) all() []*Queue {

@@ -40,21 +40,21 @@ func TestWait(t *testing.T) {
 		check(t, q.Append(make([]byte, window)))
 		waits("within the window", 0)
 		check(t, q.Append(make([]byte, 1)))
-		readAfter(patience / 2)
-		waits("ahead of a reader that moves", patience/2)
+		readAfter(stallTimeout / 2)
+		waits("ahead of a reader that moves", stallTimeout/2)
 		check(t, q.Append(make([]byte, quota-window+1)))
 		waits("past the quota", time.Hour)
 		readAfter(time.Minute)
-		waits("back at the quota, ahead of a reader that stops", time.Minute+patience)
+		waits("back at the quota, ahead of a reader that stops", time.Minute+stallTimeout)
 		waits("stalled", 0)
-		q.SetInLine(true)
-		waits("in line behind other queues", patienceInLine)
-		q.SetInLine(true)
+		q.SetReaderBusy(true)
+		waits("in line behind other queues", busyStallTimeout)
+		q.SetReaderBusy(true)
 		waits("still in line, and stalled", 0)
 		readAfter(0)
 		synctest.Wait()
-		time.AfterFunc(time.Second+patience/2, func() { q.SetInLine(false) })
-		waits("in line, and then held up", time.Second+patience/2+patience) // patience counts from then
+		time.AfterFunc(time.Second+stallTimeout/2, func() { q.SetReaderBusy(false) })
+		waits("in line, and then held up", time.Second+stallTimeout/2+stallTimeout) // stallTimeout counts from then
 	})
 }
 
@@ -119,7 +119,7 @@ func TestWriterReaderAndTendingSideBySide(t *testing.T) {
 	})
 	g.Go(func() (err error) {
 		for ctx.Err() == nil && err == nil {
-			err = r.tend(t.Context())
+			err = r.maintain(t.Context())
 		}
 		return err
 	})
@@ -155,7 +155,7 @@ func TestDiskIsGivenBack(t *testing.T) {
 			} else {
 				check(t, q.Append(make([]byte, size)))
 			}
-			check(t, errors.Join(r.tend(t.Context()), r.tend(t.Context())))
+			check(t, errors.Join(r.maintain(t.Context()), r.maintain(t.Context())))
 			if used := diskUse(t, disk); used < size {
 				t.Fatalf("only %d bytes reached the disk", used)
 			}
@@ -171,7 +171,7 @@ func TestDiskIsGivenBack(t *testing.T) {
 			case "drop channel":
 				check(t, r.Drop("east"))
 			}
-			check(t, r.tend(t.Context()))
+			check(t, r.maintain(t.Context()))
 			// Pebble deletes a file in the background, once its own jobs have let go of it.
 			for deadline := time.Now().Add(20 * time.Second); diskUse(t, disk) > 1<<20; time.Sleep(time.Millisecond) {
 				if time.Now().After(deadline) {
@@ -189,7 +189,7 @@ func TestQueueThatKeepsUpStaysOffTheDisk(t *testing.T) {
 	p := make([]byte, pageSize)
 	for i := range int64(10) {
 		check(t, q.Append(p))
-		check(t, r.tend(t.Context()))
+		check(t, r.maintain(t.Context()))
 		_, err := q.Read(p)
 		check(t, errors.Join(err, q.Trim((i+1)*pageSize)))
 	}
@@ -210,7 +210,7 @@ func TestDropIsDurableAndSparesOtherChannels(t *testing.T) {
 		s = spool(t, q, []byte(name[:3]))
 		check(t, q.Append([]byte(name)))
 	}
-	check(t, errors.Join(r.tend(t.Context()), r.tend(t.Context()), r.Drop("east")))
+	check(t, errors.Join(r.maintain(t.Context()), r.maintain(t.Context()), r.Drop("east")))
 	after := open(t, disk.Crash(0, 0), 1<<30)
 	defer after.Close()
 	for _, name := range names {
@@ -229,10 +229,10 @@ func TestFullDiskIsAnErrorAndNoHang(t *testing.T) {
 		return op.Kind == errorfs.OpFileWrite && (strings.HasSuffix(op.Path, ".sst") || strings.HasSuffix(op.Path, ".blob"))
 	})
 	check(t, q.Append(make([]byte, pageSize)))
-	check(t, r.tend(t.Context()))
-	tend := r.tend(t.Context())
+	check(t, r.maintain(t.Context()))
+	maintain := r.maintain(t.Context())
 	q.stall()
-	for i, err := range []error{tend, q.Append(make([]byte, 64<<20)), r.Drop("west"), r.Close()} {
+	for i, err := range []error{maintain, q.Append(make([]byte, 64<<20)), r.Drop("west"), r.Close()} {
 		if !errors.Is(err, faultfs.ErrInjected) {
 			t.Errorf("step %d: %v", i, err)
 		}

@@ -35,7 +35,8 @@ func (q *Queue) NewSpool() *SpoolWriter {
 func (w *SpoolWriter) Append(p []byte) error {
 	for len(p) > 0 {
 		n := copy(w.page[w.used:], p)
-		if p, w.used = p[n:], w.used+n; w.used == pageSize {
+		p, w.used = p[n:], w.used+n
+		if w.used == pageSize {
 			if err := w.storePage(); err != nil {
 				return err
 			}

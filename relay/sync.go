@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// commitWait is how long Sync gives a reader that is in line to make the bytes
+// commitWait is how long Sync gives a busy reader to make the bytes
 // durable elsewhere, which is cheaper than a flush.
 const commitWait = 25 * time.Millisecond
 
@@ -22,7 +22,7 @@ func (q *Queue) Sync(ctx context.Context) error {
 		for id, size := range q.spools {
 			spooled = spooled || q.syncedSpools[id] != size
 		}
-		waiting = queued && q.inLine
+		waiting = queued && q.readerBusy
 		q.mu.Unlock()
 		if !queued && !spooled {
 			return nil

@@ -37,7 +37,7 @@ func TestSyncOutlastsAPowerCut(t *testing.T) {
 	q, _ := open(disk, 0)
 	var written []byte
 	for i, size := range []int{10, 10, pageSize, 3 * pageSize, 1} {
-		q.SetInLine(i%2 == 0) // a reader that is expected, and never comes
+		q.SetReaderBusy(i%2 == 0) // a reader that is expected, and never comes
 		piece := bytes.Repeat([]byte{byte(i)}, size)
 		written = append(written, piece...)
 		check(errors.Join(q.Append(piece), q.Sync(t.Context())))

@@ -63,7 +63,7 @@ func ReadFields(in *varint.Reader) Event {
 const markerPrefix = "binweave/1 "
 
 // AppendMarker appends the event's form in the global log: an ignorable event,
-// which replicas pass over.
+// which replicas skip.
 func (e Event) AppendMarker(dst []byte, h binlog.Header) []byte {
 	text, _ := json.Marshal(e) // numbers and strings cannot fail
 	return binlog.AppendEvent(dst, h, binlog.TypeIgnorable, binlog.FlagIgnorable, 0, []byte(markerPrefix), text)

@@ -15,15 +15,15 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
 
-// A query on information_schema runs on each node that speaks for something it
-// may cover, with a condition added that keeps only what that node speaks for.
+// A query on information_schema runs on each node that answers for something it
+// may cover, with a condition added that keeps only what that node answers for.
 
-// share is what one node speaks for: whole databases less some tables, and
+// share is what one node answers for: whole databases less some tables, and
 // single tables of other databases.
 type share struct {
-	channel      string
-	databases    []object
-	away, guests []object
+	channel         string
+	databases       []object
+	excluded, extra []object
 }
 
 func (s *Session) runView(ctx context.Context, q *Query, out wire.Sink) error {
@@ -55,7 +55,8 @@ func (s *Session) runView(ctx context.Context, q *Query, out wire.Sink) error {
 		if err := s.ask(ctx, sh.channel, q, rewrite(q.text, m.extraColumns, v.condition(sh)), s.keep(&m.Table)); err != nil {
 			return err
 		}
-		if m.width = cmp.Or(m.width, len(m.Head)); m.width != len(m.Head) {
+		m.width = cmp.Or(m.width, len(m.Head))
+		if m.width != len(m.Head) {
 			return needsOneNode("* when the nodes' versions give different columns")
 		}
 	}
@@ -66,7 +67,7 @@ func needsOneNode(what string) error {
 	return statement.Unsupported("%s over the information_schema of several nodes; add a condition such as TABLE_SCHEMA = 'db' AND TABLE_NAME = 't'", what)
 }
 
-// runOnOne runs a query about one object on the node that speaks for it.
+// runOnOne runs a query about one object on the node that answers for it.
 func (s *Session) runOnOne(ctx context.Context, q *Query, o object, out wire.Sink) error {
 	var lacking string
 	err := s.first([]object{o}, func(channel string) error {
@@ -128,7 +129,7 @@ func (s *Session) divide(ctx context.Context, db string, tables bool) ([]*share,
 	}
 	shares := make([]*share, len(members))
 	catalogs := make([][]object, len(members))
-	speaker := map[object]*share{}
+	answerer := map[object]*share{}
 	for i, channel := range members {
 		var err error
 		if catalogs[i], err = s.catalog(ctx, channel, object{db: db}, tables); err != nil {
@@ -138,25 +139,26 @@ func (s *Session) divide(ctx context.Context, db string, tables bool) ([]*share,
 		for _, o := range catalogs[i] {
 			if owner, err := s.owner(o, members); err != nil {
 				return nil, err
-			} else if speaker[o] == nil && cmp.Or(owner, channel) == channel {
-				speaker[o] = shares[i]
+			} else if answerer[o] == nil && cmp.Or(owner, channel) == channel {
+				answerer[o] = shares[i]
 			}
 		}
 	}
 	for i, sh := range shares {
 		for _, o := range catalogs[i] {
-			switch speaks, home := speaker[o] == sh, speaker[object{db: o.db}] == sh; {
-			case o.table == "" && speaks:
+			switch answers, home := answerer[o] == sh, answerer[object{db: o.db}] == sh; {
+			case o.table == "" && answers:
 				sh.databases = append(sh.databases, o)
-			case home && !speaks:
-				sh.away = append(sh.away, o)
-			case speaks && !home:
-				sh.guests = append(sh.guests, o)
+			case home && !answers:
+				sh.excluded = append(sh.excluded, o)
+			case answers && !home:
+				sh.extra = append(sh.extra, o)
 			}
 		}
 	}
 	first := shares[0]
-	if shares = slices.DeleteFunc(shares, func(sh *share) bool { return len(sh.databases)+len(sh.guests) == 0 }); len(shares) == 0 {
+	shares = slices.DeleteFunc(shares, func(sh *share) bool { return len(sh.databases)+len(sh.extra) == 0 })
+	if len(shares) == 0 {
 		return []*share{first}, nil
 	}
 	return shares, nil
@@ -181,7 +183,7 @@ func (v view) condition(sh *share) string {
 		}
 		return fmt.Sprintf("CONCAT(%s, X'00', %s) IN (%s)", column(v.dbColumn), table, strings.Join(list, ","))
 	}
-	return fmt.Sprintf("(%s AND NOT (%s) OR %s)", among(sh.databases), among(sh.away), among(sh.guests))
+	return fmt.Sprintf("(%s AND NOT (%s) OR %s)", among(sh.databases), among(sh.excluded), among(sh.extra))
 }
 
 // rewrite adds columns and a condition to the outermost SELECT.

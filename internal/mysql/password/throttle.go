@@ -34,11 +34,11 @@ var ErrThrottled = errors.New("too many wrong passwords for this user have come 
 type Throttle struct {
 	mu sync.Mutex
 	// limiters has an entry only while wrong passwords count against it.
-	limiters map[guesser]*rate.Limiter
+	limiters map[loginKey]*rate.Limiter
 	swept    time.Time
 }
 
-type guesser struct {
+type loginKey struct {
 	network netip.Prefix
 	// user is a hash, since a client chooses the name's length.
 	user uint64
@@ -46,12 +46,12 @@ type guesser struct {
 
 var userSeed = maphash.MakeSeed()
 
-// newGuesser takes an IPv6 client for its whole /64, which one host commonly has.
-func newGuesser(address, user string) guesser {
+// newLoginKey takes an IPv6 client for its whole /64, which one host commonly has.
+func newLoginKey(address, user string) loginKey {
 	client, _ := netip.ParseAddrPort(address) // those that are not IP count as one
 	ip := client.Addr().Unmap()
 	network, _ := ip.Prefix(min(ip.BitLen(), 64))
-	return guesser{network, maphash.String(userSeed, user)}
+	return loginKey{network, maphash.String(userSeed, user)}
 }
 
 // Admit returns nil once a client at host:port may be told whether its password is right.
@@ -61,7 +61,7 @@ func newGuesser(address, user string) guesser {
 func (t *Throttle) Admit(ctx context.Context, address, user string, right bool) error {
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
-	who := newGuesser(address, user)
+	who := newLoginKey(address, user)
 	for !t.takeTurn(who, right) {
 		if !pause.For(ctx, rand.N(wrongInterval/2)) {
 			return ErrThrottled
@@ -73,7 +73,7 @@ func (t *Throttle) Admit(ctx context.Context, address, user string, right bool) 
 	return nil
 }
 
-func (t *Throttle) takeTurn(who guesser, right bool) bool {
+func (t *Throttle) takeTurn(who loginKey, right bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	limiter := t.limiters[who]
@@ -91,10 +91,10 @@ func (t *Throttle) takeTurn(who guesser, right bool) bool {
 // sweep forgets, once in a while, those whose wrong passwords no longer count.
 func (t *Throttle) sweep() {
 	if t.limiters == nil {
-		t.limiters = map[guesser]*rate.Limiter{}
+		t.limiters = map[loginKey]*rate.Limiter{}
 	}
 	if time.Since(t.swept) > wrongInterval {
 		t.swept = time.Now()
-		maps.DeleteFunc(t.limiters, func(_ guesser, l *rate.Limiter) bool { return l.Tokens() >= wrongBurst })
+		maps.DeleteFunc(t.limiters, func(_ loginKey, l *rate.Limiter) bool { return l.Tokens() >= wrongBurst })
 	}
 }
