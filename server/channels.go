@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,165 +16,151 @@ import (
 	"github.com/binweave/binweave/server/cluster"
 )
 
-// member is one channel of a running server, as of one moment.
-type member struct {
+// Channel is one channel of a pipeline, as of one moment.
+type Channel struct {
 	cfg     config.Channel
-	input   *merge.Input
-	channel *channel.Channel
+	Input   *merge.Input
+	Reader  *channel.Channel
 	stopped bool
-	// halt is why the channel gave up, and since is when that or its start was.
-	halt  error
+	// Halt is why the channel gave up, and since is when that or its start was.
+	Halt  error
 	since time.Time
 	// cancel ends its goroutine, if it has one, and waits for that.
 	cancel func()
 }
 
 // channelSet runs the channels, and adds, changes and removes them. A change
-// is made under the server's context, since half of one would be worse than all.
+// is made under the pipeline's context, since half of one would be worse than all.
 type channelSet struct {
-	ctx      context.Context
-	pipeline *pipeline
+	pipeline *Pipeline
 	running  sync.WaitGroup
-	// share tells the mirrors of a change.
-	share func() error
 
 	// changing is held throughout a change, and guards definitions.
 	changing    sync.Mutex
 	definitions *definitions
 
-	mu      sync.RWMutex
-	members []member
+	mu       sync.RWMutex
+	channels []Channel
 }
 
 // open makes the channels of the configuration and of earlier changes.
-func (s *channelSet) open(ctx context.Context, p *pipeline, share func() error) (inputs []*merge.Input, err error) {
-	s.ctx, s.pipeline, s.share = ctx, p, share
+func (s *channelSet) open(p *Pipeline) (err error) {
+	s.pipeline = p
 	if s.definitions, err = loadDefinitions(p.cfg, p.logger); err != nil {
-		return nil, err
+		return err
 	}
 	for _, cfg := range s.definitions.all() {
-		m, err := s.newMember(cfg, s.definitions.amended[cfg.Name].Stopped)
+		ch, err := s.newChannel(cfg, s.definitions.amended[cfg.Name].Stopped)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		s.members, inputs = append(s.members, m), append(inputs, m.input)
+		s.channels = append(s.channels, ch)
 	}
-	return inputs, nil
+	return nil
 }
 
-func (s *channelSet) newMember(cfg config.Channel, stopped bool) (member, error) {
-	in, err := s.pipeline.merger.Open(cfg.Name)
+func (s *channelSet) newChannel(cfg config.Channel, stopped bool) (Channel, error) {
+	in, err := s.pipeline.Merger.Open(cfg.Name)
 	if err != nil {
-		return member{}, err
+		return Channel{}, err
 	}
 	in.Paused, in.CaughtUp = stopped, func() bool {
-		m, err := s.find(cfg.Name)
-		return err == nil && m.channel.Status().CaughtUp
+		ch, err := s.find(cfg.Name)
+		return err == nil && ch.Reader.Status().CaughtUp
 	}
-	return member{cfg: cfg, input: in, channel: s.pipeline.newChannel(cfg, in), stopped: stopped, since: time.Now(), cancel: func() {}}, nil
+	return Channel{cfg: cfg, Input: in, Reader: s.pipeline.newChannel(cfg, in), stopped: stopped, since: time.Now(), cancel: func() {}}, nil
 }
 
-func (s *channelSet) list() []member {
+func (s *channelSet) list() []Channel {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return slices.Clone(s.members)
+	return slices.Clone(s.channels)
 }
 
 // find returns a channel by name, in any letter case.
-func (s *channelSet) find(name string) (member, error) {
-	return cluster.FindChannel(s.list(), func(m member) string { return m.cfg.Name }, name)
+func (s *channelSet) find(name string) (Channel, error) {
+	return cluster.FindChannel(s.list(), func(ch Channel) string { return ch.cfg.Name }, name)
 }
 
-func (s *channelSet) update(name string, change func(*member)) {
+func (s *channelSet) update(name string, change func(*Channel)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	change(&s.members[slices.IndexFunc(s.members, func(m member) bool { return m.cfg.Name == name })])
+	change(&s.channels[slices.IndexFunc(s.channels, func(ch Channel) bool { return ch.cfg.Name == name })])
 }
 
-func (s *channelSet) startAll() {
-	for _, m := range s.list() {
-		if !m.stopped {
-			s.launch(m)
-		}
-	}
-}
-
-// wait returns once the channels have ended with the server's context.
-func (s *channelSet) wait() { s.running.Wait() }
-
-func (s *channelSet) launch(m member) {
-	ctx, cancel := context.WithCancel(s.ctx)
+func (s *channelSet) launch(ch Channel) {
+	ctx, cancel := context.WithCancel(s.pipeline.ctx)
 	ended := make(chan struct{})
-	s.update(m.cfg.Name, func(m *member) {
-		m.stopped, m.halt, m.since, m.cancel = false, nil, time.Now(), func() { cancel(); <-ended }
+	s.update(ch.cfg.Name, func(ch *Channel) {
+		ch.stopped, ch.Halt, ch.since, ch.cancel = false, nil, time.Now(), func() { cancel(); <-ended }
 	})
 	ran := make(chan struct{})
 	s.running.Go(func() {
 		defer close(ended)
-		m.channel.Watch(ctx, ran)
+		ch.Reader.Watch(ctx, ran)
 	})
 	s.running.Go(func() {
 		defer close(ran)
-		if err := m.channel.Run(ctx); err != nil {
-			s.pipeline.logger.Error("halted", zap.String("channel", m.cfg.Name), zap.Error(err))
-			s.update(m.cfg.Name, func(m *member) { m.halt, m.since = err, time.Now() })
+		if err := ch.Reader.Run(ctx); err != nil {
+			s.pipeline.logger.Error("halted", zap.String("channel", ch.cfg.Name), zap.Error(err))
+			s.update(ch.cfg.Name, func(ch *Channel) { ch.Halt, ch.since = err, time.Now() })
 		}
 	})
 }
 
 // with runs one change of a channel.
-func (s *channelSet) with(name string, change func(member) error) error {
+func (s *channelSet) with(name string, change func(Channel) error) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	m, err := s.find(name)
+	ch, err := s.find(name)
 	if err == nil {
-		err = change(m)
+		err = change(ch)
 	}
 	if err != nil {
 		return err
 	}
-	return s.share()
+	return s.pipeline.share()
 }
 
 // start starts a channel that is stopped, or tries a halted one again.
 func (s *channelSet) start(name string) error {
-	return s.with(name, func(m member) error {
-		if err := s.definitions.amend(m.cfg.Name, func(a *amendment) { a.Stopped = false }); err != nil {
+	return s.with(name, func(ch Channel) error {
+		if err := s.definitions.amend(ch.cfg.Name, func(a *amendment) { a.Stopped = false }); err != nil {
 			return err
 		}
-		if m.stopped || m.halt != nil {
-			m.cancel()
-			s.launch(m)
+		if ch.stopped || ch.Halt != nil {
+			ch.cancel()
+			s.launch(ch)
 		}
-		return s.pipeline.merger.SetPaused(s.ctx, m.cfg.Name, false)
+		return s.pipeline.Merger.SetPaused(s.pipeline.ctx, ch.cfg.Name, false)
 	})
 }
 
 // stop ends a channel's fetching and its merging.
 func (s *channelSet) stop(name string) error {
-	return s.with(name, func(m member) error {
-		if err := s.definitions.amend(m.cfg.Name, func(a *amendment) { a.Stopped = true }); err != nil {
+	return s.with(name, func(ch Channel) error {
+		if err := s.definitions.amend(ch.cfg.Name, func(a *amendment) { a.Stopped = true }); err != nil {
 			return err
 		}
-		m.cancel()
-		s.update(m.cfg.Name, func(m *member) { m.stopped, m.since = true, time.Now() })
-		return s.pipeline.merger.SetPaused(s.ctx, m.cfg.Name, true)
+		ch.cancel()
+		s.update(ch.cfg.Name, func(ch *Channel) { ch.stopped, ch.since = true, time.Now() })
+		return s.pipeline.Merger.SetPaused(s.pipeline.ctx, ch.cfg.Name, true)
 	})
 }
 
-func (m member) mustBeStopped() error {
-	if m.stopped {
+func (ch Channel) mustBeStopped() error {
+	if ch.stopped {
 		return nil
 	}
-	return fmt.Errorf("channel %s is running; stop it first", m.cfg.Name)
+	return fmt.Errorf("channel %s is running; stop it first", ch.cfg.Name)
 }
 
 // define changes a stopped channel, or makes a new one that is stopped.
 func (s *channelSet) define(name string, edit func(c *config.Channel, exists bool) error) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	m, err := s.find(name)
-	exists, cfg := err == nil, m.cfg
+	ch, err := s.find(name)
+	exists, cfg := err == nil, ch.cfg
 	if !exists {
 		cfg = config.DefaultChannel(name)
 	}
@@ -183,83 +168,88 @@ func (s *channelSet) define(name string, edit func(c *config.Channel, exists boo
 	if err := edit(&cfg, exists); err != nil {
 		return err
 	}
-	if err := errors.Join(cfg.Validate(), clash(cfg, s.definitions.all())); err != nil {
+	if err := errors.Join(cfg.Validate(), checkDistinct(cfg, s.definitions.all())); err != nil {
 		return err
 	}
 	if exists {
-		if err := m.mustBeStopped(); err != nil {
+		if err := ch.mustBeStopped(); err != nil {
 			return err
 		}
-		if at := m.input.Cursor; at.Origin != nil && cfg.Start != m.cfg.Start && cfg.Start != (config.Start{}) &&
+		if at := ch.Input.Cursor; at.Origin != nil && cfg.Start != ch.cfg.Start && cfg.Start != (config.Start{}) &&
 			(cfg.Start.File != at.Position.File || cfg.Start.Position != at.Position.Offset) {
 			return fmt.Errorf("channel %s has read its node up to %s, and another start would repeat or skip transactions; "+
-				"remove the channel and make it again, if that is meant", m.cfg.Name, at.Position)
+				"remove the channel and make it again, if that is meant", ch.cfg.Name, at.Position)
 		}
 	}
 	if err := s.definitions.amend(cfg.Name, func(a *amendment) { *a = amendment{Channel: &cfg, Stopped: true} }); err != nil {
 		return err
 	}
 	if exists {
-		next := s.pipeline.newChannel(cfg, m.input)
-		s.update(cfg.Name, func(m *member) { m.cfg, m.channel, m.halt = cfg, next, nil })
-		return s.share()
+		next := s.pipeline.newChannel(cfg, ch.Input)
+		s.update(cfg.Name, func(ch *Channel) { ch.cfg, ch.Reader, ch.Halt = cfg, next, nil })
+		return s.pipeline.share()
 	}
-	if m, err = s.newMember(cfg, true); err != nil {
+	if ch, err = s.newChannel(cfg, true); err != nil {
 		return err
 	}
 	s.mu.Lock()
-	s.members = append(s.members, m)
+	s.channels = append(s.channels, ch)
 	s.mu.Unlock()
-	return cmp.Or(s.pipeline.merger.Add(s.ctx, m.input), s.share())
+	// The definition is saved by now, so the mirrors are told of it in any case.
+	err = s.pipeline.Merger.Add(s.pipeline.ctx, ch.Input)
+	if errShare := s.pipeline.share(); err == nil {
+		return errShare
+	}
+	return err
 }
 
 // checkDiscard fails unless a channel is stopped and, without force, its node still has what it has queued.
-func (s *channelSet) checkDiscard(m member, force bool) error {
-	if err := m.mustBeStopped(); err != nil || force {
+func (s *channelSet) checkDiscard(ch Channel, force bool) error {
+	if err := ch.mustBeStopped(); err != nil || force {
 		return err
 	}
-	front, err := s.pipeline.merger.Cursor(m.cfg.Name)
+	front, err := s.pipeline.Merger.Cursor(ch.cfg.Name)
 	if err != nil {
 		return err
 	}
-	if err := m.channel.CheckRefetch(s.ctx, front); err != nil {
+	if err := ch.Reader.CheckRefetch(s.pipeline.ctx, front); err != nil {
 		// Not wrapped: a node's error code would mislead an SQL client.
-		return fmt.Errorf("%s; start the channel and let it merge them, or give them up with `binweave channel reset %s --force`", err.Error(), m.cfg.Name)
+		return fmt.Errorf("%s; start the channel and let it merge them, or give them up with `binweave channel reset %s --force`", err.Error(), ch.cfg.Name)
 	}
 	return nil
 }
 
 // reset discards what a stopped channel has fetched and not merged.
 func (s *channelSet) reset(name string, force bool) error {
-	return s.with(name, func(m member) error {
-		if err := s.checkDiscard(m, force); err != nil {
+	return s.with(name, func(ch Channel) error {
+		if err := s.checkDiscard(ch, force); err != nil {
 			return err
 		}
-		if err := s.pipeline.merger.Remove(s.ctx, m.cfg.Name, false); err != nil {
+		if err := s.pipeline.Merger.Remove(s.pipeline.ctx, ch.cfg.Name, false); err != nil {
 			return err
 		}
-		next, err := s.newMember(m.cfg, true)
+		next, err := s.newChannel(ch.cfg, true)
 		if err != nil {
 			return err
 		}
-		s.update(m.cfg.Name, func(m *member) { *m = next })
-		return s.pipeline.merger.Add(s.ctx, next.input)
+		s.update(ch.cfg.Name, func(ch *Channel) { *ch = next })
+		return s.pipeline.Merger.Add(s.pipeline.ctx, next.Input)
 	})
 }
 
 // remove deletes a stopped channel. A later channel on its node goes on where it ended.
 func (s *channelSet) remove(name string, force bool) error {
-	return s.with(name, func(m member) error {
-		if err := s.checkDiscard(m, force); err != nil {
+	return s.with(name, func(ch Channel) error {
+		if err := s.checkDiscard(ch, force); err != nil {
 			return err
 		}
-		if err := s.pipeline.merger.Remove(s.ctx, m.cfg.Name, true); err != nil {
+		if err := s.pipeline.Merger.Remove(s.pipeline.ctx, ch.cfg.Name, true); err != nil {
 			return err
 		}
-		s.pipeline.cluster.Leave(m.cfg.Name)
+		s.pipeline.cluster.Leave(ch.cfg.Name)
 		s.mu.Lock()
-		s.members = slices.DeleteFunc(s.members, func(other member) bool { return other.cfg.Name == m.cfg.Name })
+		s.channels = slices.DeleteFunc(s.channels, func(other Channel) bool { return other.cfg.Name == ch.cfg.Name })
 		s.mu.Unlock()
-		return s.definitions.amend(m.cfg.Name, func(a *amendment) { *a = amendment{Removed: true} })
+		return s.definitions.amend(ch.cfg.Name, func(a *amendment) { *a = amendment{Removed: true} })
 	})
 }

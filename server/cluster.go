@@ -21,7 +21,7 @@ import (
 	"github.com/binweave/binweave/server/cluster/verify"
 )
 
-// The verbs that work on the nodes. Check takes whether the cluster is a plain
+// The commands that work on the nodes. Check takes whether the cluster is a plain
 // fan-in, Setup whether only to print, and Retire a channel's name.
 var (
 	Check    = control.Verb[bool, preflight.Finding]{Name: "check", Admin: true}
@@ -32,37 +32,37 @@ var (
 	Verify   = control.Verb[verify.Request, verify.Report]{Name: "verify", Admin: true}
 )
 
-// openCluster readies the intake to work on its nodes.
-func (in *intake) openCluster(ctx context.Context) (err error) {
-	in.bySQL = &cluster.Cluster{
+// openCluster readies the ingestion to work on its nodes.
+func (in *ingestion) openCluster(ctx context.Context) (err error) {
+	in.nodes = &cluster.Cluster{
 		Config: in.cfg, Nodes: in.listNodes, SkippedDir: filepath.Join(in.cfg.DataDir, skippedDir),
-		Merger: in.merger, Log: in.log, UUID: in.uuid, Leads: in.leads, Share: in.share,
+		Merger: in.Merger, Log: in.log.Log, UUID: in.log.UUID(), Leads: in.leads, Share: in.share,
 	}
-	in.mover, err = handoff.New(ctx, in.bySQL, filepath.Join(in.cfg.DataDir, handoffsFile), in.logger)
+	in.mover, err = handoff.New(ctx, in.nodes, filepath.Join(in.cfg.DataDir, handoffsFile), in.logger)
 	return err
 }
 
-func (in *intake) listNodes() (all []cluster.Node) {
-	for _, m := range in.channels.list() {
-		node := cluster.Node{Channel: m.channel.Config(), Assigned: m.channel.Status().Assigned}
+func (in *ingestion) listNodes() (all []cluster.Node) {
+	for _, m := range in.Channels() {
+		node := cluster.Node{Channel: m.Reader.Config(), Assigned: m.Reader.Status().Assigned}
 		node.Supplies = func(uuid binlog.UUID) bool { return in.cluster.Home(uuid) == m.cfg.Name }
-		switch violation := in.merger.Status(m.cfg.Name).Halt; {
+		switch violation := in.Merger.Status(m.cfg.Name).Halt; {
 		case m.stopped:
 			node.Trouble = fmt.Sprintf("channel %s is stopped; run `binweave channel start %[1]s`", m.cfg.Name)
 		case violation != nil:
 			node.Trouble = violation.WithRemedy()
-		case m.halt != nil:
-			node.Trouble = m.halt.Error()
+		case m.Halt != nil:
+			node.Trouble = m.Halt.Error()
 		}
 		all = append(all, node)
 	}
 	return all
 }
 
-func (in *intake) handleCluster(m control.Mux) {
-	handlePreflight(m, in.bySQL, in.mover)
+func (in *ingestion) handleCluster(m control.Mux) {
+	handlePreflight(m, in.nodes, in.mover)
 	Handoff.HandleOne(m, in.mover.Move)
-	Retire.Handle(m, func(ctx context.Context, name string, _ func(control.None) error) error {
+	Retire.HandleNone(m, func(ctx context.Context, name string) error {
 		return in.mover.Retire(ctx, name, func(name string) error {
 			if err := in.channels.stop(name); err != nil {
 				return err
@@ -71,11 +71,11 @@ func (in *intake) handleCluster(m control.Mux) {
 		})
 	})
 	Snapshot.Handle(m, func(ctx context.Context, r seed.Request, emit func(seed.Piece) error) error {
-		return seed.Take(ctx, in.bySQL, r, emit)
+		return seed.Take(ctx, in.nodes, r, emit)
 	})
-	snapshot.Handle(m, seed.Source(in.bySQL), requireReadData)
+	snapshot.Handle(m, seed.Source(in.nodes), requireReadData)
 	Verify.Handle(m, func(ctx context.Context, r verify.Request, emit func(verify.Report) error) error {
-		return verify.Run(ctx, in.bySQL, r, emit)
+		return verify.Run(ctx, in.nodes, r, emit)
 	})
 }
 
@@ -105,12 +105,12 @@ func WithoutServer(cfg *config.Config) (control.Caller, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	verbs := control.Mux{}
-	handlePreflight(verbs, &cluster.Cluster{Config: cfg, SkippedDir: filepath.Join(cfg.DataDir, skippedDir), Nodes: func() (all []cluster.Node) {
+	commands := control.Mux{}
+	handlePreflight(commands, &cluster.Cluster{Config: cfg, SkippedDir: filepath.Join(cfg.DataDir, skippedDir), Nodes: func() (all []cluster.Node) {
 		for _, c := range d.all() {
 			all = append(all, cluster.Node{Channel: c})
 		}
 		return all
 	}}, nil)
-	return verbs, nil
+	return commands, nil
 }

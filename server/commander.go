@@ -13,19 +13,19 @@ import (
 	"github.com/binweave/binweave/server/logtools/inspect"
 )
 
-// The verbs that every server answers itself.
+// The commands that every server answers itself.
 var (
 	GetStatus = control.Verb[control.None, Status]{Name: "status"}
 	GetOwners = control.Verb[control.None, Owner]{Name: "owners"}
 	PurgeLogs = control.Verb[string, control.None]{Name: "purge", Admin: true}
 )
 
-// passedOn opens the name of a verb that a mirror has sent to its leader. It goes no further.
-const passedOn = "passed on: "
+// forwardedPrefix opens the name of a command that a mirror has sent to its leader. It goes no further.
+const forwardedPrefix = "passed on: "
 
-// commander answers the command line. What needs the intake goes to the leader, if there are elections.
+// commander answers the command line. What needs the ingestion goes to the leader, if there are elections.
 type commander struct {
-	*server
+	reporter
 	own control.Mux
 	// readers has a place for each request that reads the log for a user who is no admin.
 	readers chan struct{}
@@ -35,22 +35,22 @@ type commander struct {
 const maxReaders = 8
 
 func newCommander(s *server) commander {
-	m := control.Mux{}
-	inspect.Handle(m, s.log)
-	export.Handle(m, export.Source{Log: s.log, Channels: s.exportChannels})
+	m, report := control.Mux{}, reporter{s.core}
+	inspect.Handle(m, s.log.Log)
+	export.Handle(m, export.Source{Log: s.log.Log, Channels: report.exportChannels})
 	s.source.Handle(m)
-	GetStatus.HandleOne(m, func(context.Context, control.None) (Status, error) { return s.status(), nil })
-	GetOwners.HandleAll(m, func(context.Context, control.None) ([]Owner, error) { return s.owners(), nil })
-	PurgeLogs.Handle(m, func(_ context.Context, before string, _ func(control.None) error) error { return s.purge(before) })
-	Promote.HandleOne(m, s.promote)
-	yield.HandleOne(m, s.yieldTo)
-	return commander{s, m, make(chan struct{}, maxReaders)}
+	GetStatus.HandleOne(m, func(context.Context, control.None) (Status, error) { return report.status(), nil })
+	GetOwners.HandleAll(m, func(context.Context, control.None) ([]Owner, error) { return report.owners(), nil })
+	PurgeLogs.HandleNone(m, func(_ context.Context, before string) error { return s.purge(before) })
+	Promote.HandleOne(m, s.roles.promote)
+	yieldCommand.HandleOne(m, s.roles.yield)
+	return commander{report, m, make(chan struct{}, maxReaders)}
 }
 
-func (c commander) Command(ctx context.Context, admin bool, verb string, args []byte, emit func([]byte) error) error {
-	verb, passed := strings.CutPrefix(verb, passedOn)
-	if _, own := c.own[verb]; own {
-		if !admin && verb != GetStatus.Name {
+func (c commander) Command(ctx context.Context, admin bool, name string, args []byte, emit func([]byte) error) error {
+	name, forwarded := strings.CutPrefix(name, forwardedPrefix)
+	if _, own := c.own[name]; own {
+		if !admin && name != GetStatus.Name {
 			select {
 			case c.readers <- struct{}{}:
 				defer func() { <-c.readers }()
@@ -58,11 +58,13 @@ func (c commander) Command(ctx context.Context, admin bool, verb string, args []
 				return ctx.Err()
 			}
 		}
-		return c.own.Command(ctx, admin, verb, args, emit)
+		return c.own.Command(ctx, admin, name, args, emit)
 	}
-	err := c.withIntake(ctx, func(ctx context.Context, in *intake) error { return in.verbs.Command(ctx, admin, verb, args, emit) })
-	leader := c.followed()
-	if !errors.Is(err, errNotActive) || c.member == nil || !admin || passed || leader == "" {
+	err := c.withIngestion(ctx, func(ctx context.Context, in *ingestion) error {
+		return in.commands.Command(ctx, admin, name, args, emit)
+	})
+	_, leader := c.activity.get()
+	if !errors.Is(err, errNotActive) || c.cfg.Etcd == nil || !admin || forwarded || leader == "" {
 		return err
 	}
 	login, err := c.cfg.PeerLogin(leader)
@@ -76,7 +78,7 @@ func (c commander) Command(ctx context.Context, admin bool, verb string, args []
 		return fmt.Errorf("cannot pass this on to the active server: %w; try again once another is elected", err)
 	}
 	defer client.Close()
-	return client.Call(ctx, passedOn+verb, args, emit)
+	return client.Call(ctx, forwardedPrefix+name, args, emit)
 }
 
 func (s *server) purge(before string) error {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -19,23 +18,24 @@ import (
 	"github.com/binweave/binweave/server/logtools/inspect"
 )
 
-// web is a server's routes. It changes things by the command line's verbs.
+// web is a server's routes. It changes things by the command line's commands.
 type web struct {
 	commander
+	server *server
 	recent recentEvents
 	ends   pastEnds
 }
 
 // Call implements control.Caller. The console has checked the user's role.
-func (w *web) Call(ctx context.Context, verb string, args []byte, emit func([]byte) error) error {
-	return w.Command(ctx, true, verb, args, emit)
+func (w *web) Call(ctx context.Context, command string, args []byte, emit func([]byte) error) error {
+	return w.Command(ctx, true, command, args, emit)
 }
 
 func (s *server) newConsole() *console.Console {
-	w := &web{commander: newCommander(s)}
+	w := &web{commander: newCommander(s), server: s}
 	c := console.New(console.Options{Users: s.cfg.Users, Throttle: &s.throttle, TLS: s.cfg.HTTPTLS, Look: w.overview, Unknown: cluster.ErrNoChannel, Logger: s.logger})
-	c.Handle("GET /api/status", func(*console.Request) (any, error) { return s.status(), nil })
-	c.Handle("GET /api/owners", func(*console.Request) (any, error) { return s.owners(), nil })
+	c.Handle("GET /api/status", func(*console.Request) (any, error) { return w.status(), nil })
+	c.Handle("GET /api/owners", func(*console.Request) (any, error) { return w.owners(), nil })
 	c.Handle("GET /api/owners/{db}", w.owner)
 	c.Handle("GET /api/owners/{db}/{table}", w.owner)
 	c.Handle("GET /api/sequence", w.sequence)
@@ -74,7 +74,7 @@ func (w *web) sequence(r *console.Request) (any, error) {
 	defer recent.mu.Unlock()
 	if size := w.log.HistorySize(); size != recent.size {
 		var events []merge.Merged
-		for event, err := range merge.History(w.log) {
+		for event, err := range merge.History(w.log.Log) {
 			if err != nil {
 				return nil, err
 			}
@@ -87,8 +87,11 @@ func (w *web) sequence(r *console.Request) (any, error) {
 
 func (w *web) transactions(r *console.Request) (any, error) {
 	from, err := inspect.ParseTarget(r.URL.Query().Get("from"))
-	limit, failure := r.Limit()
-	if err := cmp.Or(console.Invalid(err), failure); err != nil {
+	if err != nil {
+		return nil, console.Invalid(err)
+	}
+	limit, err := r.Limit()
+	if err != nil {
 		return nil, err
 	}
 	found, err := inspect.Transactions.All(r.Context(), w, inspect.Range{From: &from, Limit: limit})
@@ -98,8 +101,8 @@ func (w *web) transactions(r *console.Request) (any, error) {
 	return found, err
 }
 
-func (w *web) onChannel(verb control.Verb[string, control.None]) func(*console.Request) (any, error) {
-	return func(r *console.Request) (any, error) { return verb.One(r.Context(), w, r.PathValue("name")) }
+func (w *web) onChannel(command control.Verb[string, control.None]) func(*console.Request) (any, error) {
+	return func(r *console.Request) (any, error) { return command.One(r.Context(), w, r.PathValue("name")) }
 }
 
 func (w *web) resolve(r *console.Request) (any, error) {
@@ -130,7 +133,8 @@ func (w *web) handOff(r *console.Request) (any, error) {
 	const day = 24 * 60 * 60
 	if err := r.Decode(&asked); err != nil {
 		return nil, err
-	} else if asked.Unit = strings.TrimSpace(asked.Unit); asked.Unit == "" || asked.To == "" {
+	}
+	if asked.Unit = strings.TrimSpace(asked.Unit); asked.Unit == "" || asked.To == "" {
 		return nil, console.Invalid(errors.New("name the database or table as unit, and the new owner's channel as to"))
 	} else if min(asked.Timeout, asked.MaxPause) <= 0 || max(asked.Timeout, asked.MaxPause) > day {
 		return nil, console.Invalid(errors.New("timeout_seconds and max_pause_seconds are above zero, and a day at most"))

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -29,9 +28,16 @@ const (
 	handoffsFile = "handoffs.json"
 	serverFile   = "server.json"
 	reserveFile  = "reserve"
+	// backlogFile lies inside the relay's folder, so that it is moved and deleted with it.
+	// While it exists, the log's cursors do not belong to the relay's queues.
+	backlogFile = relayDir + "/backlog.json"
 	// offlineIndexDir lies among the files of an offline merge.
 	offlineIndexDir = ".index"
 )
+
+func stateFile(dataDir, name string) statefile.File {
+	return statefile.File{Path: filepath.Join(dataDir, name), Version: 1}
+}
 
 // lockDataDir makes the directory if need be, and keeps other servers out.
 func lockDataDir(dir string) (io.Closer, error) {
@@ -59,30 +65,23 @@ func IsMergeOutput(dir string) bool {
 	return err == nil
 }
 
-// OpenLog opens, for reading, the log in a data directory or in the output of an offline merge.
-func OpenLog(dir string) (*storage.Log, error) {
-	opts := storage.Options{Dir: dir, IndexDir: filepath.Join(dir, offlineIndexDir)}
-	if !IsMergeOutput(dir) {
-		opts = storage.Options{Dir: filepath.Join(dir, binlogDir), IndexDir: filepath.Join(dir, indexDir)}
+// storedLog says where the log lies in a data directory, or in the output of an offline merge.
+func storedLog(dir string) storage.Options {
+	if IsMergeOutput(dir) {
+		return storage.Options{Dir: dir, IndexDir: filepath.Join(dir, offlineIndexDir)}
 	}
-	log, err := storage.OpenReadOnly(opts)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s holds no global log; name a data directory, or the output of `binweave merge`", dir)
-	}
-	return log, err
+	return logOptions(&config.Config{DataDir: dir})
 }
 
-const keyUUID = "server_uuid"
+func errNoLog(dir string) error {
+	return fmt.Errorf("%s holds no global log; name a data directory, or the output of `binweave merge`", dir)
+}
 
-// ensureUUID gives a new log its UUID, with the next commit.
-func ensureUUID(log *storage.Log) error {
-	saved, err := storage.Saved[binlog.UUID](log, keyUUID)
-	if len(saved) > 0 || err != nil {
-		return err
+// OpenReadOnly opens the log in a data directory or in the output of an offline merge.
+func OpenReadOnly(dir string) (*storage.Log, error) {
+	log, err := storage.OpenReadOnly(storedLog(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errNoLog(dir)
 	}
-	var uuid binlog.UUID
-	rand.Read(uuid[:])
-	uuid[6], uuid[8] = uuid[6]&0x0f|0x40, uuid[8]&0x3f|0x80 // version 4 of RFC 9562
-	log.Put(keyUUID, uuid)
-	return nil
+	return log, err
 }

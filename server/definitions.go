@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -36,16 +35,9 @@ type definitions struct {
 	outdated bool
 }
 
-func definitionsFile(cfg *config.Config) statefile.File {
-	return statefile.File{Path: filepath.Join(cfg.DataDir, channelsFile), Version: 1}
-}
-
 // readDefinitions changes no file.
 func readDefinitions(cfg *config.Config, logger *zap.Logger) (*definitions, error) {
-	d := &definitions{
-		file:       definitionsFile(cfg),
-		configured: cfg.Channels, amended: map[string]amendment{},
-	}
+	d := &definitions{file: stateFile(cfg.DataDir, channelsFile), configured: cfg.Channels, amended: map[string]amendment{}}
 	if err := d.file.Load(&d.amended); err != nil {
 		return nil, err
 	}
@@ -71,15 +63,15 @@ func loadDefinitions(cfg *config.Config, logger *zap.Logger) (*definitions, erro
 	}
 	all := d.all()
 	for i, c := range all {
-		if err := clash(c, all[:i]); err != nil {
-			return nil, fmt.Errorf("%w; look at their hosts and standbys in the configuration, and in %s", err, d.file.Path)
+		if err := checkDistinct(c, all[:i]); err != nil {
+			return nil, fmt.Errorf("%w; check their hosts and standbys in the configuration, and in %s", err, d.file.Path)
 		}
 	}
 	return d, nil
 }
 
-// clash refuses a channel that cannot stand beside the others.
-func clash(c config.Channel, others []config.Channel) error {
+// checkDistinct refuses a channel that has the name or a node of another.
+func checkDistinct(c config.Channel, others []config.Channel) error {
 	for _, other := range others {
 		shared := slices.ContainsFunc(other.Addresses(), func(address string) bool { return slices.Contains(c.Addresses(), address) })
 		if other.Name != c.Name && (strings.EqualFold(other.Name, c.Name) || shared) {

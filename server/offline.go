@@ -34,12 +34,13 @@ func Merge(ctx context.Context, cfg config.Config, out string, logger *zap.Logge
 		return err
 	}
 	defer os.RemoveAll(cfg.DataDir)
-	p := &pipeline{cfg: &cfg, offline: true, logger: logger}
-	if p.log, err = storage.Open(logOptions(&cfg)); err != nil {
+	log, err := storage.Open(logOptions(&cfg))
+	if err != nil {
 		return err
 	}
+	p := &Pipeline{env: env{cfg: &cfg, logger: logger, log: &Log{Log: log}}, offline: true}
 	if err = p.open(); err == nil {
-		err = errors.Join(p.mergeFiles(ctx, progress), p.relay.Close())
+		err = errors.Join(p.mergeFiles(ctx, progress), p.Close())
 	}
 	if err := errors.Join(err, p.log.Close()); err != nil {
 		return err
@@ -60,15 +61,15 @@ type offlineChannel struct {
 	files []storage.File
 }
 
-func (p *pipeline) mergeFiles(ctx context.Context, progress Progress) error {
+func (p *Pipeline) mergeFiles(ctx context.Context, progress Progress) error {
 	var inputs []*merge.Input
 	var channels []offlineChannel
 	for _, cfg := range p.cfg.Channels {
-		files, err := measure(cfg.BinlogDir)
+		files, err := listFiles(cfg.BinlogDir)
 		if err != nil {
 			return fmt.Errorf("channel %s: %w", cfg.Name, err)
 		}
-		in, err := p.merger.Open(cfg.Name)
+		in, err := p.Merger.Open(cfg.Name)
 		if err != nil {
 			return err
 		}
@@ -90,7 +91,7 @@ func (p *pipeline) mergeFiles(ctx context.Context, progress Progress) error {
 	g.Go(func() error { return p.relay.Run(ctx) })
 	g.Go(func() error {
 		defer finished()
-		return p.merger.Run(ctx, inputs)
+		return p.Merger.Run(ctx, inputs)
 	})
 	for tick := time.Tick(100 * time.Millisecond); ctx.Err() == nil; {
 		select {
@@ -102,7 +103,7 @@ func (p *pipeline) mergeFiles(ctx context.Context, progress Progress) error {
 	return g.Wait()
 }
 
-func measure(path string) (files []storage.File, err error) {
+func listFiles(path string) (files []storage.File, err error) {
 	paths, err := channel.Files(path)
 	for _, path := range paths {
 		info, err := os.Stat(path)

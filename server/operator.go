@@ -11,12 +11,12 @@ import (
 )
 
 // operator carries out the statements of a multi-source replica.
-type operator struct{ *server }
+type operator struct{ reporter }
 
-func (o operator) Channels() []status.Part { return o.channelStatuses(o.running()) }
+func (o operator) Channels() []status.Part { return o.channelStatuses(o.activity.get()) }
 
 func (o operator) change(ctx context.Context, do func(*channelSet) error) error {
-	return o.withIntake(ctx, func(_ context.Context, in *intake) error { return do(&in.channels) })
+	return o.withIngestion(ctx, func(_ context.Context, in *ingestion) error { return do(&in.channels) })
 }
 
 func (o operator) ChangeChannel(ctx context.Context, change binlogserver.ChannelChange) error {
@@ -103,5 +103,5 @@ func (o operator) ResetChannel(ctx context.Context, name string, all bool) error
 }
 
 func (o operator) FlushLogs(ctx context.Context) error {
-	return o.withIntake(ctx, func(ctx context.Context, in *intake) error { return in.merger.Rotate(ctx) })
+	return o.withIngestion(ctx, func(ctx context.Context, in *ingestion) error { return in.Merger.Rotate(ctx) })
 }

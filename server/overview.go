@@ -19,7 +19,7 @@ const mirrorSilence = 2 * time.Second
 
 func (w *web) overview(context.Context) console.Overview {
 	s := w.server
-	now := s.status()
+	now := w.status()
 	end := binlog.Position{File: now.Global.File, Offset: now.Global.Position}
 	_, cutOff := s.alarms.First(alarm.Source)
 	o := console.Overview{
@@ -44,7 +44,7 @@ func (w *web) overview(context.Context) console.Overview {
 		}
 		o.Parts = append(o.Parts, mirror)
 	}
-	w.ends.note(end)
+	w.ends.add(end)
 	if s.serving.Load() {
 		for _, d := range s.front.Dumps() {
 			reader := status.Part{Kind: status.KindReplica, Name: d.User, State: status.Streaming, To: d.Address, Position: d.File, LagSeconds: status.Seconds(d.Behind)}
@@ -68,7 +68,7 @@ type pastEnd struct {
 	seen time.Time
 }
 
-func (p *pastEnds) note(end binlog.Position) {
+func (p *pastEnds) add(end binlog.Position) {
 	const most = 3600
 	p.mu.Lock()
 	defer p.mu.Unlock()

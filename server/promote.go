@@ -12,13 +12,28 @@ import (
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/server/ha/election"
+	"github.com/binweave/binweave/server/ha/role"
 )
+
+// A promotion moves the writing of the log from the active server, A, to a mirror, M:
+//
+//  1. M copies what A has so far, so that the pause will be short.
+//  2. M asks A to yield. A stops merging, and answers with the number of its last commit.
+//     Without etcd, A notes in server.json that it is M's mirror from now on. With etcd, A
+//     takes all mirrors off the in-sync list, so that none is elected by itself, ends its
+//     lease, and stays out of elections for a while.
+//  3. M copies up to that commit, and so has all that was ever served.
+//  4. M notes in server.json that it follows nobody or, with etcd, wins the election.
+//     Its next role is Active.
+//
+// A never writes after step 2, and M never before step 4. If A is lost, M goes straight to step 4.
+// Unless etcd lists M as in sync, its log may then lack an end that clients have seen.
 
 // Promote takes whether to go ahead at the risk of losing the end of the log.
 var Promote = control.Verb[bool, Promotion]{Name: "promote", Admin: true}
 
-// yield asks the active server to stop writing, and answers with its last commit.
-var yield = control.Verb[successor, int64]{Name: "yield", Admin: true}
+// yieldCommand asks the active server to stop writing, and answers with its last commit.
+var yieldCommand = control.Verb[successor, int64]{Name: "yield", Admin: true}
 
 type successor struct {
 	Address   string `json:"address"`
@@ -34,147 +49,147 @@ type Promotion struct {
 	Global   GlobalStatus `json:"global"`
 }
 
-// sourcePatience is how long promote waits for a source that does not answer.
-const sourcePatience = 5 * time.Second
+const (
+	// yieldTimeout is how long the active server may take to stop merging.
+	yieldTimeout = 30 * time.Second
+	// ingestionTimeout is how long promote waits for this server to start merging.
+	ingestionTimeout = 10 * time.Second
+)
 
-func (s *server) promote(ctx context.Context, force bool) (Promotion, error) {
-	p := Promotion{From: s.followed(), Complete: true}
-	if s.running() == nil {
-		if s.log.Commits() == 0 {
+func (r *roleRunner) promote(ctx context.Context, force bool) (Promotion, error) {
+	in, following := r.activity.get()
+	p := Promotion{From: following, Complete: true}
+	if in == nil {
+		if r.log.Commits() == 0 {
 			return p, errors.New("this server has copied nothing yet, so it has no log and no channels to go on with")
 		}
-		err := s.between(ctx, nil, func(ctx context.Context) (err error) {
-			if err := s.reopen(); err != nil {
+		err := r.request(ctx, role.PromoteRequested, func(ctx context.Context) error {
+			if err := r.log.reopenIfDirty(); err != nil {
 				return err
 			}
-			if s.member != nil {
-				return s.promoteElected(ctx, &p, force)
+			if r.member != nil {
+				return r.promoteWithEtcd(ctx, &p, force)
 			}
-			return s.promoteAlone(ctx, &p, force)
+			return r.promoteWithoutEtcd(ctx, &p, force)
 		})
 		if err != nil {
 			return p, err
 		}
 	}
-	for began := time.Now(); s.running() == nil; {
-		if !pause.For(ctx, 10*time.Millisecond) || time.Since(began) > 2*sourcePatience {
-			return p, errors.New("this server is promoted, and does not merge yet: " + whyIdle(s.alarms).Message)
+	for began := time.Now(); in == nil; in, _ = r.activity.get() {
+		if !pause.For(ctx, 10*time.Millisecond) || time.Since(began) > ingestionTimeout {
+			return p, errors.New("this server is promoted, and does not merge yet: " + whyIdle(r.alarms).Message)
 		}
 	}
-	p.Global = s.globalStatus()
+	p.Global = r.log.status()
 	return p, nil
 }
 
-func (s *server) promoteAlone(ctx context.Context, p *Promotion, force bool) error {
-	was := s.currentSeat()
-	if p.From, p.Complete = was.Follows, !was.Copy; p.From != "" {
-		last, err := s.askToYield(ctx, p.From)
+func (r *roleRunner) promoteWithoutEtcd(ctx context.Context, p *Promotion, force bool) error {
+	was := r.saved.Load()
+	p.From, p.Complete = was.Follows, !was.Copy
+	if p.From != "" {
+		last, err := r.askToYield(ctx, p.From)
 		if err == nil {
-			err = s.copyUpTo(ctx, p.From, last)
+			err = r.copyUpTo(ctx, p.From, last)
 		}
-		if p.Complete = err == nil; !p.Complete && !force && !errors.Is(err, control.ErrNoServer) {
-			return fmt.Errorf("cannot take over from %s: %w; mend that, or stop that server and promote again, or use --force", p.From, err)
+		p.Complete = err == nil
+		if err != nil && !force && !errors.Is(err, control.ErrNoServer) {
+			return fmt.Errorf("cannot take over from %s: %w; fix that, or stop that server and promote again, or use --force", p.From, err)
 		}
 	}
-	return s.reseat(func(to *seat) { to.Follows, to.Copy, to.Usurps = "", false, to.Usurps || !p.Complete })
+	return r.save(func(saved *role.Saved) { saved.Promote(p.Complete, false) })
 }
 
-func (s *server) promoteElected(ctx context.Context, p *Promotion, force bool) error {
-	state, err := s.member.Read(ctx)
+func (r *roleRunner) promoteWithEtcd(ctx context.Context, p *Promotion, force bool) error {
+	state, err := r.member.Read(ctx)
 	if err != nil {
 		return err
 	}
 	p.From = state.Address
-	if state.Held && state.Leader != s.name() {
-		if state, err = s.succeed(ctx, state); err != nil {
+	if state.Held && state.Leader != r.self.Name {
+		if state, err = r.takeOver(ctx, state); err != nil {
 			return fmt.Errorf("cannot take over from %s, which holds the lease: %w; if that server is stopped, a mirror is elected by itself", p.From, err)
 		}
-	} else if p.Complete = s.member.MayWin(state, s.log.Commits()); !p.Complete && !force {
+	} else if p.Complete = state.MayWin(r.self.Name, r.log.Commits()); !p.Complete && !force {
 		return errors.New("this mirror was not in sync, and may lack what was served; start the last active server or a mirror that was, or accept the loss with --force")
 	}
-	if err := s.reseat(func(to *seat) { to.Usurps = to.Usurps || !p.Complete }); err != nil {
+	if err := r.save(func(saved *role.Saved) { saved.Promote(p.Complete, true) }); err != nil {
 		return err
 	}
-	s.won, err = s.member.Campaign(ctx, state, s.log.Commits())
+	r.term, err = r.member.Campaign(ctx, state, r.log.Commits())
 	return err
 }
 
-// succeed has the leader resign, copies the rest of its log, and returns the state that it left.
-func (s *server) succeed(ctx context.Context, leading election.State) (election.State, error) {
-	last, err := s.askToYield(ctx, leading.Address)
+// takeOver has the leader resign, copies the rest of its log, and returns the state that it left.
+func (r *roleRunner) takeOver(ctx context.Context, leading election.State) (election.State, error) {
+	last, err := r.askToYield(ctx, leading.Address)
 	if err != nil {
 		return leading, err
 	}
-	left, err := s.member.Read(ctx)
+	left, err := r.member.Read(ctx)
 	if err == nil && (left.Held || left.Term != leading.Term) {
 		err = errors.New("its lease has not ended, or another server was elected first")
 	}
 	if err != nil {
 		return left, err
 	}
-	return left, s.copyUpTo(ctx, leading.Address, last)
+	return left, r.copyUpTo(ctx, leading.Address, last)
 }
 
 // askToYield first copies what there is, so that the pause is short.
-func (s *server) askToYield(ctx context.Context, address string) (last int64, err error) {
-	if err := s.copyUpTo(ctx, address, 0); err != nil {
+func (r *roleRunner) askToYield(ctx context.Context, address string) (last int64, err error) {
+	if err := r.copyUpTo(ctx, address, 0); err != nil {
 		return 0, err
 	}
-	login, err := s.cfg.PeerLogin(address)
+	login, err := r.cfg.PeerLogin(address)
 	if err != nil {
 		return 0, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 6*sourcePatience)
+	ctx, cancel := context.WithTimeout(ctx, yieldTimeout)
 	defer cancel()
 	source, err := control.Connect(ctx, login)
 	if err != nil {
 		return 0, err
 	}
 	defer source.Close()
-	return yield.One(ctx, source, successor{s.cfg.PeerAddress(), s.member != nil})
+	return yieldCommand.One(ctx, source, successor{r.self.Address, r.member != nil})
 }
 
 // copyUpTo takes at least one shipment.
-func (s *server) copyUpTo(ctx context.Context, address string, commit int64) error {
-	login, err := s.cfg.PeerLogin(address)
-	if err == nil {
-		err = s.reopen()
-	}
+func (r *roleRunner) copyUpTo(ctx context.Context, address string, commit int64) error {
+	follower, _, err := r.newFollower(address)
 	if err != nil {
 		return err
 	}
-	f, _, err := s.newFollower()
-	if err != nil {
-		return err
-	}
-	return f.Follow(ctx, login, func() bool { return s.log.Commits() < commit })
+	return follower.Follow(ctx, func() bool { return r.log.Commits() < commit })
 }
 
-// yieldTo stops this server's writing for good, in favour of a mirror.
-func (s *server) yieldTo(ctx context.Context, next successor) (last int64, err error) {
+// yield stops this server's writing for good, in favour of a mirror.
+func (r *roleRunner) yield(ctx context.Context, next successor) (last int64, err error) {
 	host, _, _ := net.SplitHostPort(next.Address)
-	_, errLogin := s.cfg.PeerLogin(next.Address)
+	_, errLogin := r.cfg.PeerLogin(next.Address)
 	switch {
-	case next.Electable != (s.member != nil):
+	case next.Electable != (r.member != nil):
 		return 0, errors.New("only one of the two servers has etcd in its configuration")
-	case net.ParseIP(host).IsUnspecified() || next.Address == s.cfg.PeerAddress():
+	case net.ParseIP(host).IsUnspecified() || next.Address == r.self.Address:
 		return 0, fmt.Errorf("that server could not reach this one at %s, to become its mirror; set advertise", next.Address)
 	case errLogin != nil:
 		return 0, errLogin
 	}
-	err = s.between(ctx, errYielding, func(context.Context) error {
-		if seat := s.currentSeat(); s.member == nil && seat.Follows != next.Address && (seat.Follows != "" || seat.Copy) {
-			return fmt.Errorf("that server is itself a mirror (of %q); point this one at the active server first", seat.Follows)
+	err = r.request(ctx, role.YieldRequested, func(context.Context) error {
+		if saved := r.saved.Load(); r.member == nil && saved.Follows != next.Address && (saved.Follows != "" || saved.Copy) {
+			return fmt.Errorf("that server is itself a mirror (of %q); point this one at the active server first", saved.Follows)
 		}
-		s.logger.Info("makes way for a mirror", zap.String("mirror", next.Address))
-		if err := s.reopen(); err != nil {
+		r.logger.Info("yields to a mirror", zap.String("mirror", next.Address))
+		if err := r.log.reopenIfDirty(); err != nil {
 			return err
 		}
-		last, s.yielded = s.log.Commits(), time.Now()
-		if s.member != nil {
+		last = r.log.Commits()
+		if r.member != nil {
 			return nil
 		}
-		return s.reseat(func(to *seat) { to.Follows = next.Address })
+		return r.save(func(saved *role.Saved) { saved.Follows = next.Address })
 	})
 	return last, err
 }

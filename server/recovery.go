@@ -12,39 +12,38 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/channel"
-	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/server/cluster/handoff"
+	"github.com/binweave/binweave/server/ha/role"
 	"github.com/binweave/binweave/server/logtools/export"
 	"github.com/binweave/binweave/server/logtools/fsck"
-	"github.com/binweave/binweave/storage"
 )
 
 // exportWait is how long an export waits for the channels to merge what their nodes had committed.
 const exportWait = 5 * time.Second
 
 // exportChannels implements export.Channels.
-func (s *server) exportChannels(ctx context.Context, until time.Time) []export.Channel {
+func (s reporter) exportChannels(ctx context.Context, until time.Time) []export.Channel {
 	ctx, cancel := context.WithTimeout(ctx, exportWait)
 	defer cancel()
 	if now := time.Now(); until.After(now) {
 		until = now
 	}
-	r := s.roster()
-	all := make([]export.Channel, len(r.channels))
+	view := s.view()
+	all := make([]export.Channel, len(view.channels))
 	var asking sync.WaitGroup
-	for i, c := range r.channels {
-		asking.Go(func() { all[i] = export.Channel{Name: c.Name, Lag: s.awaitMerged(ctx, r, c, until)} })
+	for i, c := range view.channels {
+		asking.Go(func() { all[i] = export.Channel{Name: c.Name, Lag: s.awaitMerged(ctx, view, c, until)} })
 	}
 	asking.Wait()
 	return all
 }
 
 // awaitMerged returns nil once the log has all that a channel's node committed up to a time.
-func (s *server) awaitMerged(ctx context.Context, r *roster, c listed, until time.Time) error {
+func (s reporter) awaitMerged(ctx context.Context, view *clusterView, c channelView, until time.Time) error {
 	for attempt := 0; ; attempt++ {
-		cursor, err := r.merger.Cursor(c.Name)
+		cursor, err := view.merger.Cursor(c.Name)
 		if err != nil {
 			return err
 		}
@@ -61,16 +60,14 @@ func (s *server) awaitMerged(ctx context.Context, r *roster, c listed, until tim
 
 // Fsck checks a data directory or the output of an offline merge, and changes nothing.
 func Fsck(ctx context.Context, dir string, progress Progress) (*fsck.Report, error) {
-	cfg := config.Default("")
-	cfg.DataDir = dir
-	layout := fsck.Layout{Root: dir, Log: storage.Options{Dir: dir, IndexDir: filepath.Join(dir, offlineIndexDir)}}
+	layout := fsck.Layout{Root: dir, Log: storedLog(dir)}
 	if !IsMergeOutput(dir) {
-		layout.Log, layout.Relay = logOptions(cfg), filepath.Join(dir, relayDir)
+		layout.Relay = filepath.Join(dir, relayDir)
 		layout.States = []fsck.State{
-			{File: definitionsFile(cfg), Into: &map[string]amendment{}, IfLost: "make the changes to the channels again"},
+			{File: stateFile(dir, channelsFile), Into: &map[string]amendment{}, IfLost: "make the changes to the channels again"},
 			{File: handoff.JournalFile(filepath.Join(dir, handoffsFile)), Into: &map[string]any{}, IfLost: "hand each database off again"},
-			{File: seatFile(cfg), Into: &seat{}, IfLost: "check that the configuration gives this server the role that it last had"},
-			{File: backlogFile(cfg), Into: &[]merge.Backlog{}, IfLost: "the rest of the relay folder with it"},
+			{File: stateFile(dir, serverFile), Into: &role.Saved{}, IfLost: "check that the configuration gives this server the role that it last had"},
+			{File: stateFile(dir, backlogFile), Into: &[]merge.Backlog{}, IfLost: "the rest of the relay folder with it"},
 		}
 	}
 	// A shared lock needs no write, and keeps a server from starting meanwhile.
@@ -84,7 +81,7 @@ func Fsck(ctx context.Context, dir string, progress Progress) (*fsck.Report, err
 	}
 	report, err := fsck.Check(ctx, layout, progress)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
-		return nil, fmt.Errorf("%s holds no global log; name a data directory, or the output of `binweave merge`", dir)
+		return nil, errNoLog(dir)
 	}
 	return report, err
 }

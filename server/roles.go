@@ -2,136 +2,179 @@ package server
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
-	"sync"
+	"sync/atomic"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/server/ha/election"
-	"github.com/binweave/binweave/storage"
+	"github.com/binweave/binweave/server/ha/role"
 )
 
-// roles is the state of the one goroutine at a time that writes the log.
-type roles struct {
-	// started closes once clients would find the server as it is going to be.
-	started chan struct{}
-	start   func()
-	orders  chan order
+// roleTick is how often the state machine is told the time.
+const roleTick = 250 * time.Millisecond
 
-	// fault is why the log cannot be written, and used is set if it must be reopened before it is.
-	fault error
-	used  bool
-	// won is a term that has yet to begin, and yielded when this server last gave one up.
-	won     *election.Term
-	yielded time.Time
+// roleRunner carries out what package role decides. It runs one task at a time,
+// and only that task writes the log, server.json and term.
+type roleRunner struct {
+	*core
+	self   role.Self
+	member *election.Member // nil without etcd
+	saved  atomic.Pointer[role.Saved]
+	// term is one that the server has won and has yet to begin.
+	term *election.Term
+
+	// portOpen closes once clients may come.
+	portOpen  chan struct{}
+	taskReady chan struct{}
+	requests  chan roleRequest
 }
 
-func newRoles() roles {
-	started := make(chan struct{})
-	return roles{started: started, start: sync.OnceFunc(func() { close(started) }), orders: make(chan order)}
+// roleRequest asks for the role Promoting or Yielding, and brings its task.
+type roleRequest struct {
+	kind role.Kind
+	task func(context.Context) error
+	done chan error
 }
 
-// order is work to do between two roles.
-type order struct {
-	// cause is why the role ends.
-	cause error
-	run   func(context.Context) error
-	done  chan error
+// newRoleRunner reads server.json, or makes it.
+func newRoleRunner(c *core) (*roleRunner, error) {
+	r := &roleRunner{core: c, portOpen: make(chan struct{}), taskReady: make(chan struct{}), requests: make(chan roleRequest)}
+	r.saved.Store(&role.Saved{})
+	if err := stateFile(c.cfg.DataDir, serverFile).Load(r.saved.Load()); err != nil {
+		return nil, err
+	}
+	configured := ""
+	if c.cfg.Mirror != nil {
+		configured = c.cfg.Mirror.Source()
+	}
+	if err := r.save(func(s *role.Saved) { s.Start(configured, rand.Text(), c.log.Commits() > 0) }); err != nil {
+		return nil, err
+	}
+	// The address in the name tells copies of one data directory apart.
+	r.self = role.Self{Name: c.cfg.PeerAddress() + "/" + r.saved.Load().Disk, Address: c.cfg.PeerAddress()}
+	if c.cfg.Etcd != nil {
+		r.self.Lease, r.member = c.cfg.Etcd.Lease, election.New(*c.cfg.Etcd, r.self.Name, r.self.Address, c.alarms)
+	}
+	return r, nil
 }
 
-// between stops the writing of the log, runs work, and has the server take up its role again.
-func (s *server) between(ctx context.Context, cause error, work func(context.Context) error) error {
-	o := order{cause, work, make(chan error, 1)}
+// save changes server.json, durably.
+func (r *roleRunner) save(change func(*role.Saved)) error {
+	next := *r.saved.Load()
+	change(&next)
+	if next == *r.saved.Load() {
+		return nil
+	}
+	if err := stateFile(r.cfg.DataDir, serverFile).Save(next); err != nil {
+		return err
+	}
+	r.saved.Store(&next)
+	return nil
+}
+
+// errYielding is the cause with which a task is stopped for the role Yielding.
+var errYielding = errors.New("a mirror is being promoted")
+
+// run feeds the state machine until that stops. fault is why the log cannot be written yet, if it cannot.
+func (r *roleRunner) run(ctx context.Context, fault error) error {
+	var (
+		state    = role.State{Self: r.self}
+		event    = role.Event{Kind: role.Started, Err: fault}
+		request  roleRequest
+		stopTask context.CancelCauseFunc
+		ended    = make(chan error)
+		ticks    = time.Tick(roleTick)
+	)
+	for {
+		var etcdChanged <-chan struct{}
+		if r.member != nil {
+			event.Etcd, etcdChanged = r.member.State()
+		}
+		event.Now, event.ShuttingDown, event.Saved, event.Commits = time.Now(), ctx.Err() != nil, *r.saved.Load(), r.log.Commits()
+		var actions []role.Action
+		state, actions = role.Next(state, event)
+		if state.Role == role.Stopped {
+			return state.Fault
+		}
+		r.alarms.Set(alarm.Disk, "", state.DiskAlarm)
+		r.alarms.Set(alarm.NoLeader, "", state.NoLeaderAlarm)
+		for _, action := range actions {
+			switch {
+			case action == role.OpenPort:
+				close(r.portOpen)
+			case action == role.StartTask:
+				stopTask = r.startTask(ctx, state, event.Etcd, request, ended)
+			case action == role.StopTask && state.Requested == role.Yielding:
+				stopTask(errYielding)
+			case action == role.StopTask:
+				stopTask(nil)
+			}
+		}
+
+		requests := r.requests
+		if state.Requested != "" {
+			requests = nil
+		}
+		select {
+		case <-ticks:
+			event = role.Event{Kind: role.Tick}
+		case <-etcdChanged:
+			event = role.Event{Kind: role.Tick}
+		case <-r.taskReady:
+			event = role.Event{Kind: role.TaskReady}
+		case request = <-requests:
+			event = role.Event{Kind: request.kind}
+		case err := <-ended:
+			event = role.Event{Kind: role.TaskEnded, Err: err, DiskFault: isDiskFault(err), Elected: r.term != nil}
+		}
+	}
+}
+
+// startTask runs the task of a state's role, and sends its error to ended. keys are those of etcd that led to the role.
+func (r *roleRunner) startTask(ctx context.Context, state role.State, keys *election.State, request roleRequest, ended chan<- error) context.CancelCauseFunc {
+	ctx, stop := context.WithCancelCause(ctx)
+	go func() {
+		var err error
+		switch state.Role {
+		case role.Reopening:
+			err = r.reopen()
+		case role.DiskFailed:
+			err = r.retryDisk(ctx)
+		case role.Candidate:
+			err = r.campaign(ctx, *keys)
+		case role.Mirror:
+			err = r.follow(ctx, state.Source, keys != nil && keys.Leader != "")
+		case role.Active:
+			err = r.lead(ctx)
+		case role.Promoting, role.Yielding:
+			err = request.task(ctx)
+			request.done <- err
+		default:
+			<-ctx.Done()
+		}
+		stop(nil)
+		ended <- err
+	}()
+	return stop
+}
+
+// request stops the writing of the log, runs a task, and has the server choose its role anew.
+func (r *roleRunner) request(ctx context.Context, kind role.Kind, task func(context.Context) error) error {
+	done := make(chan error, 1)
 	select {
-	case s.orders <- o:
-		return <-o.done
+	case r.requests <- roleRequest{kind, task, done}:
+		return <-done
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// runRoles has the log written until ctx ends.
-func (s *server) runRoles(ctx context.Context) error {
-	for {
-		role, stop := context.WithCancelCause(ctx)
-		ended := make(chan error, 1)
-		go func() { ended <- s.play(role) }()
-		select {
-		case err := <-ended:
-			stop(nil)
-			return err
-		case o := <-s.orders:
-			stop(o.cause)
-			if err := <-ended; err != nil {
-				s.fault = err
-			}
-			o.done <- o.run(ctx)
-		}
+// mayBeBehind reports whether another server may have served more of the log.
+func (r *roleRunner) mayBeBehind() bool {
+	if in, _ := r.activity.get(); in != nil {
+		return in.leads() != nil
 	}
-}
-
-// play takes one role after another. A fault only makes it wait and try again,
-// since readers can go on, unless the server has yet to start.
-func (s *server) play(ctx context.Context) error {
-	for s.mend(ctx) {
-		calm := time.AfterFunc(calmAfter, func() { s.alarms.Set(alarm.Disk, "", nil) })
-		var err error
-		if s.member != nil {
-			s.start()
-			err = s.takePart(ctx)
-		} else if seat := s.currentSeat(); seat.Follows != "" {
-			err = s.follow(ctx, seat.Follows)
-		} else if seat.Copy && s.log.Commits() > 0 {
-			s.awaitPromotion(ctx)
-		} else {
-			err = s.lead(ctx, func() error { return nil }, nil)
-		}
-		calm.Stop()
-		if errors.Is(err, storage.ErrUnconfirmed) {
-			err = nil // the term has ended, for a reason of its own
-		}
-		select {
-		case <-s.started:
-		default:
-			if err != nil && !isDiskFault(err) {
-				return err
-			}
-		}
-		if ctx.Err() != nil {
-			return err
-		}
-		s.fault = err
-	}
-	return nil
-}
-
-func (s *server) awaitPromotion(ctx context.Context) {
-	s.alarms.Set(alarm.NoLeader, "", errors.New("this server's log is a copy, and its configuration names no source; give it mirror or etcd, or run `binweave promote`"))
-	defer s.alarms.Set(alarm.NoLeader, "", nil)
-	s.start()
-	<-ctx.Done()
-}
-
-// lead begins a term, which gives a new log its UUID and first file, and runs the intake.
-func (s *server) lead(ctx context.Context, leads func() error, confirm func(int64) error) error {
-	s.used = true
-	if err := ensureUUID(s.log); err != nil {
-		return err
-	}
-	if seat := s.currentSeat(); seat.Usurps {
-		end, _ := s.log.Tail()
-		s.logger.Warn("this log may lack the end of what was served; the channels fetch that again, perhaps in another order", zap.Stringer("position", end))
-		s.log.Usurp(s.name(), confirm, seat.SourceFile)
-	} else {
-		s.log.Lead(s.name(), confirm)
-	}
-	if err := s.log.Commit(); err != nil {
-		return err
-	}
-	if err := s.reseat(func(to *seat) { to.Copy, to.SourceFile, to.Usurps, to.Elects = false, 0, false, s.member != nil }); err != nil {
-		return err
-	}
-	return s.runIntake(ctx, leads)
+	return r.member != nil || r.saved.Load().Follows != ""
 }

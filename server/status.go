@@ -48,15 +48,13 @@ type GlobalStatus struct {
 	GTIDSet  *binlog.GTIDSet `json:"gtid_set"`
 }
 
-func (s *server) globalStatus() GlobalStatus {
-	end, executed := s.log.Head()
-	return GlobalStatus{end.File, end.Offset, executed}
-}
+// reporter answers questions about a server, whatever its role. It changes nothing.
+type reporter struct{ *core }
 
-func (s *server) status() Status {
-	in := s.running()
+func (s reporter) status() Status {
+	in, following := s.activity.get()
 	out := Status{
-		Role: RoleIdle, Source: s.followed(), Global: s.globalStatus(), Channels: s.channelStatuses(in),
+		Role: RoleIdle, Source: following, Global: s.log.status(), Channels: s.channelStatuses(in, following),
 		Handoffs: []handoff.Unfinished{}, Mirrors: s.source.Mirrors(), Alarms: s.alarms.List(), Process: Process{runtime.NumGoroutine()},
 	}
 	if in != nil {
@@ -67,17 +65,17 @@ func (s *server) status() Status {
 	return out
 }
 
-// channelStatuses takes nil for a server that does not merge. A mirror has no channels of its own.
-func (s *server) channelStatuses(in *intake) []status.Part {
+// channelStatuses takes the server's activity. A mirror has no channels of its own.
+func (s reporter) channelStatuses(in *ingestion, following string) []status.Part {
 	if in != nil {
 		return in.channelStatuses()
 	}
 	all := []status.Part{}
-	if s.followed() != "" {
+	if following != "" {
 		return all
 	}
 	cause := whyIdle(s.alarms)
-	for _, c := range s.roster().channels {
+	for _, c := range s.view().channels {
 		part := describeChannel(c.Channel, c.merged, c.merged)
 		part.State, part.Error, part.ErrorTime, part.LagSeconds = status.Waiting, cause.Message, cause.Since, status.Seconds(time.Since(cause.Since))
 		if c.stopped {
@@ -95,12 +93,12 @@ func describeChannel(c config.Channel, read, merged binlog.Position) status.Part
 	}
 }
 
-func (in *intake) channelStatuses() []status.Part {
-	members := in.channels.list()
-	all, merged := make([]status.Part, len(members)), make([]merge.Status, len(members))
-	for i, m := range members {
-		merged[i] = in.merger.Status(m.cfg.Name)
-		all[i] = m.status(merged[i])
+func (p *Pipeline) channelStatuses() []status.Part {
+	channels := p.Channels()
+	all, merged := make([]status.Part, len(channels)), make([]merge.Status, len(channels))
+	for i, c := range channels {
+		merged[i] = p.Merger.Status(c.cfg.Name)
+		all[i] = c.status(merged[i])
 	}
 	for i := range all {
 		if all[i].State == status.Waiting {
@@ -126,25 +124,25 @@ func explainWait(merged merge.Status, channels []status.Part) (text string) {
 	return text
 }
 
-func (m member) status(merged merge.Status) status.Part {
-	fetched := m.channel.Status()
-	out := describeChannel(m.channel.Config(), fetched.Position, merged.Position)
-	out.State, out.ErrorTime, out.RelayBytes = status.Streaming, m.since, m.input.Queue.Size()
+func (c Channel) status(merged merge.Status) status.Part {
+	fetched := c.Reader.Status()
+	out := describeChannel(c.Reader.Config(), fetched.Position, merged.Position)
+	out.State, out.ErrorTime, out.RelayBytes = status.Streaming, c.since, c.Input.Queue.Size()
 	out.Transactions, out.Violations = merged.Transactions, merged.Violations
-	out.Node.ServerID, out.Node.UUID, out.Node.Retrieved = fetched.Node.ServerID, fetched.Node.UUID, m.channel.Taken()
-	if fetched.Err != nil && !m.stopped {
+	out.Node.ServerID, out.Node.UUID, out.Node.Retrieved = fetched.Node.ServerID, fetched.Node.UUID, c.Reader.Taken()
+	if fetched.Err != nil && !c.stopped {
 		out.Error = fetched.Err.Error()
 	}
-	if m.halt != nil {
-		out.Error = m.halt.Error()
+	if c.Halt != nil {
+		out.Error = c.Halt.Error()
 	}
 	if merged.Halt != nil {
 		out.Error, out.HaltedAt, out.ErrorTime = merged.Halt.WithRemedy(), merged.Halt.GTID.String(), merged.Halt.Time
 	}
 	switch {
-	case m.stopped:
+	case c.stopped:
 		out.State = status.Stopped
-	case m.halt != nil || merged.Halt != nil:
+	case c.Halt != nil || merged.Halt != nil:
 		out.State = status.Halted
 	case merged.WaitingFor != "":
 		out.State, out.WaitingFor = status.Waiting, merged.WaitingFor
@@ -159,7 +157,7 @@ func (m member) status(merged merge.Status) status.Part {
 	case !merged.Oldest.IsZero():
 		lag = time.Since(merged.Oldest)
 	case !fetched.Connected && fetched.Heard.IsZero():
-		lag = time.Since(m.since)
+		lag = time.Since(c.since)
 	case !fetched.Connected:
 		lag = time.Since(fetched.Heard)
 	case !fetched.CaughtUp:
@@ -167,4 +165,17 @@ func (m member) status(merged merge.Status) status.Part {
 	}
 	out.LagSeconds = status.Seconds(lag)
 	return out
+}
+
+// refetching reports whether a channel may still bring what the log lost in a restore.
+func (s reporter) refetching() bool {
+	in, _ := s.activity.get()
+	if in == nil {
+		return true
+	}
+	_, executed := s.log.Head()
+	return slices.ContainsFunc(in.Channels(), func(c Channel) bool {
+		served := c.Reader.Status().Served
+		return c.cfg.Host != "" && (served == nil || !executed.ContainsSet(served))
+	})
 }

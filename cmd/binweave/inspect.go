@@ -151,7 +151,7 @@ func (i *inspector) read(ctx context.Context, body request) error {
 
 // withLog answers the verbs that only read from a folder.
 func withLog(ctx context.Context, dir string, body request) error {
-	log, err := server.OpenLog(dir)
+	log, err := server.OpenReadOnly(dir)
 	if err != nil {
 		return err
 	}

@@ -69,6 +69,11 @@ func (v Verb[A, R]) Handle(m Mux, run func(ctx context.Context, args A, emit fun
 	}}
 }
 
+// HandleNone is Handle for an answer without rows.
+func (v Verb[A, R]) HandleNone(m Mux, run func(ctx context.Context, args A) error) {
+	v.Handle(m, func(ctx context.Context, args A, _ func(R) error) error { return run(ctx, args) })
+}
+
 // HandleOne is Handle for an answer of one row.
 func (v Verb[A, R]) HandleOne(m Mux, run func(ctx context.Context, args A) (R, error)) {
 	v.Handle(m, func(ctx context.Context, args A, emit func(R) error) error {

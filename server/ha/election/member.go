@@ -7,7 +7,7 @@
 //     publish. This rests on no clock.
 //   - The lease only says when to hold an election, and whether a handoff may run.
 //
-// Under the prefix lie:
+// Package role says when a server stands. Under the prefix lie:
 //
 //	/record   JSON: version, leader, address, epoch, term, in_sync, commit
 //	/lease    the leader's name, for as long as its lease lasts
@@ -27,12 +27,14 @@ import (
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/etcdlink"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 const (
-	recordVersion = 1
-	// patience bounds each request, and is how often the keys are read without a cause.
-	patience = time.Second
+	recordVersion  = 1
+	requestTimeout = time.Second
+	// pollInterval is how often the keys are read without a cause.
+	pollInterval = 500 * time.Millisecond
 )
 
 // Record is what the leader has written.
@@ -61,6 +63,12 @@ type State struct {
 	Since time.Time
 }
 
+// MayWin reports whether the named server, with so many commits, may safely succeed the leader now.
+func (s State) MayWin(name string, commits int64) bool {
+	// A lease in its own name is that of an earlier process, which has left the data directory.
+	return (!s.Held || s.Leader == name) && s.Lists(name) && commits >= s.Commit
+}
+
 // Member is one server's part in the elections. It is safe for concurrent use.
 type Member struct {
 	*etcdlink.Link
@@ -83,7 +91,7 @@ func (m *Member) leaseKey() string  { return m.cfg.Prefix + "/lease" }
 
 // ask makes one request.
 func ask[T any](ctx context.Context, m *Member, request func(context.Context, *etcd.Client) (T, error)) (T, error) {
-	return etcdlink.Ask(ctx, m.Link, patience, request)
+	return etcdlink.Ask(ctx, m.Link, requestTimeout, request)
 }
 
 // Run follows the keys until ctx ends.
@@ -107,7 +115,7 @@ func (m *Member) Run(ctx context.Context) {
 		}
 		select {
 		case <-news:
-		case <-time.After(patience / 2):
+		case <-time.After(pollInterval):
 		case <-ctx.Done():
 		}
 	}
@@ -124,10 +132,7 @@ func (m *Member) watch(ctx context.Context, news chan<- struct{}) {
 				}
 			}
 		}
-		select {
-		case <-time.After(patience):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, time.Second)
 	}
 }
 
@@ -166,10 +171,4 @@ func (m *Member) State() (*State, <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.state, m.changed
-}
-
-// MayWin reports whether this server, with so many commits, may safely succeed the leader now.
-func (m *Member) MayWin(s State, commits int64) bool {
-	// Its own lease is that of an earlier process, which has left the data directory.
-	return (!s.Held || s.Leader == m.name) && s.Lists(m.name) && commits >= s.Commit
 }

@@ -14,22 +14,24 @@ import (
 	"github.com/binweave/binweave/storage"
 )
 
-// silence is how long a source may send nothing before the link counts as dead.
-const silence = 5 * heartbeat
+// firstIdleTimeout is how long a source may send nothing before the link counts as dead.
+const firstIdleTimeout = 5 * heartbeat
 
 // Follower copies a log. One goroutine may use it.
 type Follower struct {
+	Source config.Endpoint
 	Copier *storage.Copier
 	// Name, Address and Electable are how this server introduces itself.
 	Name, Address string
 	Electable     bool
-	// Keep stores the source's papers, durably.
-	Keep func(papers []byte) error
+	// Store keeps the source's metadata, durably.
+	Store func(metadata []byte) error
 
-	papers string
-	// patience doubles with each link in a row that timed out, since a source may be reading its archive.
-	patience time.Duration
-	in       *bufio.Reader
+	// digest is that of the metadata last stored.
+	digest string
+	// idleTimeout doubles with each link in a row that timed out, since a source may be reading its archive.
+	idleTimeout time.Duration
+	in          *bufio.Reader
 }
 
 // ErrLocal marks a failure of this server's own disk.
@@ -37,20 +39,20 @@ var ErrLocal = errors.New("cannot store the copy")
 
 // Follow connects once and copies, until that fails or more, which it calls
 // after each shipment, returns false.
-func (f *Follower) Follow(ctx context.Context, source config.Endpoint, more func() bool) error {
+func (f *Follower) Follow(ctx context.Context, more func() bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	f.patience = max(f.patience, silence)
-	errSilent := fmt.Errorf("%s sent nothing for %s; check the network and that server", source.Address(), f.patience)
-	watchdog := time.AfterFunc(f.patience, func() { cancel(errSilent) })
+	f.idleTimeout = max(f.idleTimeout, firstIdleTimeout)
+	errSilent := fmt.Errorf("%s sent nothing for %s; check the network and that server", f.Source.Address(), f.idleTimeout)
+	watchdog := time.AfterFunc(f.idleTimeout, func() { cancel(errSilent) })
 	defer watchdog.Stop()
-	client, err := control.Connect(ctx, source)
+	client, err := control.Connect(ctx, f.Source)
 	if err == nil {
 		defer client.Close()
 	}
 	for wait := false; err == nil; wait = true { // a promotion needs the first answer at once
 		if err = f.fetch(ctx, client, watchdog, wait); err == nil {
-			f.patience = silence
+			f.idleTimeout = firstIdleTimeout
 			if !more() {
 				return nil
 			}
@@ -60,21 +62,21 @@ func (f *Follower) Follow(ctx context.Context, source config.Endpoint, more func
 	case f.Copier.Failed() != nil:
 		return fmt.Errorf("%w: %w", ErrLocal, f.Copier.Failed())
 	case errors.Is(context.Cause(ctx), errSilent):
-		f.patience = min(2*f.patience, time.Minute)
+		f.idleTimeout = min(2*f.idleTimeout, time.Minute)
 		return fmt.Errorf("%w: %w", control.ErrNoServer, errSilent)
 	}
 	return err
 }
 
 func (f *Follower) fetch(ctx context.Context, client *control.Client, watchdog *time.Timer, wait bool) error {
-	args, _ := json.Marshal(request{f.Name, f.Address, f.Electable, f.papers, f.Copier.Want(), wait}) // no field can fail
+	args, _ := json.Marshal(request{f.Name, f.Address, f.Electable, f.digest, f.Copier.Want(), wait}) // no field can fail
 	answer, pipe := io.Pipe()
 	called := make(chan error, 1)
-	watchdog.Reset(f.patience)
+	watchdog.Reset(f.idleTimeout)
 	go func() {
-		err := client.Call(ctx, fetchVerb, args, func(row []byte) error {
+		err := client.Call(ctx, fetchCommand, args, func(row []byte) error {
 			watchdog.Stop() // the time is this disk's
-			defer watchdog.Reset(f.patience)
+			defer watchdog.Reset(f.idleTimeout)
 			_, err := pipe.Write(row)
 			return err
 		})
@@ -82,7 +84,7 @@ func (f *Follower) fetch(ctx context.Context, client *control.Client, watchdog *
 		pipe.CloseWithError(err)
 		called <- err
 	}()
-	err := f.take(answer)
+	err := f.receive(answer)
 	answer.CloseWithError(err)
 	if errCall := <-called; err == nil {
 		return errCall
@@ -90,7 +92,7 @@ func (f *Follower) fetch(ctx context.Context, client *control.Client, watchdog *
 	return err
 }
 
-func (f *Follower) take(answer io.Reader) error {
+func (f *Follower) receive(answer io.Reader) error {
 	if f.in == nil {
 		f.in = bufio.NewReader(nil)
 	}
@@ -99,16 +101,16 @@ func (f *Follower) take(answer io.Reader) error {
 	if err != nil {
 		return err
 	}
-	var n note
+	var n answerHeader
 	if json.Unmarshal(line, &n) != nil {
 		return errors.New("cannot read the source's answer; run the same binweave on both")
 	}
-	// They are kept first, so that a commit is never acknowledged without them.
-	if n.Papers != nil {
-		if err := f.Keep(n.Papers); err != nil {
+	// The metadata is stored first, so that a commit is never acknowledged without it.
+	if n.Metadata != nil {
+		if err := f.Store(n.Metadata); err != nil {
 			return fmt.Errorf("%w: %w", ErrLocal, err)
 		}
-		f.papers = digest(n.Papers)
+		f.digest = digest(n.Metadata)
 	}
 	return f.Copier.Receive(f.in)
 }

@@ -11,41 +11,42 @@ import (
 	"github.com/binweave/binweave/internal/alarm"
 )
 
-// patience is how long a commit waits for a mirror before that is unlisted.
-const patience = 2 * time.Second
+// ackTimeout is how long a commit waits for a mirror before that is unlisted.
+const ackTimeout = 2 * time.Second
 
-// Register is where the mirrors that may be elected are listed.
-type Register interface {
+// InSyncList is where the mirrors that may be elected are listed.
+type InSyncList interface {
 	// List replaces the list. After an error it may yet take effect, until the next succeeds.
 	List(ctx context.Context, mirrors []string, commit int64) error
 }
 
 // Quorum is the mirrors that an elected leader waits for. Whoever may be
-// listed in the register is among them, and has every confirmed commit.
+// on the in-sync list is among them, and has every confirmed commit.
 type Quorum struct {
-	source   *Source
-	register Register
-	least    int
+	source     *Source
+	inSyncList InSyncList
+	minMirrors int
 
 	// The source's mutex guards the rest.
-	seats     map[string]*seat
+	members   map[string]*member
 	confirmed int64
 	// acknowledged tells Confirm of news, and outdated Run.
 	acknowledged, outdated chan struct{}
 }
 
-type seat struct {
+// member is a mirror for which commits wait.
+type member struct {
 	address string
 	synced  int64
-	// wanted says whether the register should list it, and listed that it does.
+	// wanted says whether the mirror should be on the in-sync list, and listed that it is.
 	// With neither, it is still catching up or, if leaving, may yet be listed.
 	wanted, listed, leaving bool
 }
 
 // Lead returns the quorum of a new term, in which at least so many mirrors sync each commit.
-func (s *Source) Lead(register Register, least int) *Quorum {
+func (s *Source) Lead(inSyncList InSyncList, minMirrors int) *Quorum {
 	q := &Quorum{
-		source: s, register: register, least: least, seats: map[string]*seat{}, confirmed: s.log.Commits(),
+		source: s, inSyncList: inSyncList, minMirrors: minMirrors, members: map[string]*member{}, confirmed: s.log.Commits(),
 		acknowledged: make(chan struct{}, 1), outdated: make(chan struct{}, 1),
 	}
 	s.update(func() { s.quorum = q })
@@ -59,18 +60,18 @@ func signal(c chan struct{}) {
 	}
 }
 
-func (q *Quorum) lists(name string) bool { return q.seats[name] != nil && q.seats[name].listed }
+func (q *Quorum) lists(name string) bool { return q.members[name] != nil && q.members[name].listed }
 
-// hear takes a mirror's word of what it has synced. One that is a moment behind is
+// acknowledge takes a mirror's word of what it has synced. One that is a moment behind is
 // waited for, or under a steady load it would never catch up.
-func (q *Quorum) hear(f *follower) {
-	synced, s := f.Want.Commit, q.seats[f.Name]
+func (q *Quorum) acknowledge(f *follower) {
+	synced, s := f.Want.Commit, q.members[f.Name]
 	if s == nil {
-		if synced < q.confirmed && (synced < f.shipped || time.Since(f.shippedAt) > patience/2) {
+		if synced < q.confirmed && (synced < f.shipped || time.Since(f.shippedAt) > ackTimeout/2) {
 			return
 		}
-		s = &seat{address: f.Address}
-		q.seats[f.Name] = s
+		s = &member{address: f.Address}
+		q.members[f.Name] = s
 	}
 	s.synced = synced
 	if synced >= q.confirmed && !s.wanted && !s.leaving {
@@ -84,7 +85,7 @@ func (q *Quorum) hear(f *follower) {
 func (q *Quorum) Confirm(ctx context.Context, commit int64) error {
 	var overdue <-chan time.Time
 	for late := false; ; {
-		if confirmed, lack := q.tally(commit, late); confirmed {
+		if confirmed, lack := q.tryConfirm(commit, late); confirmed {
 			q.source.alarms.Set(alarm.Publishing, "", nil)
 			return nil
 		} else if late {
@@ -92,7 +93,7 @@ func (q *Quorum) Confirm(ctx context.Context, commit int64) error {
 		}
 		late = false
 		if overdue == nil {
-			overdue = time.After(patience)
+			overdue = time.After(ackTimeout)
 		}
 		select {
 		case <-q.acknowledged:
@@ -105,12 +106,12 @@ func (q *Quorum) Confirm(ctx context.Context, commit int64) error {
 	}
 }
 
-// tally confirms a commit if it can. If it is late, it gives up on the mirrors that lack it.
-func (q *Quorum) tally(commit int64, late bool) (confirmed bool, lack error) {
+// tryConfirm confirms a commit if it can. If it is late, it gives up on the mirrors that lack it.
+func (q *Quorum) tryConfirm(commit int64, late bool) (confirmed bool, lack error) {
 	q.source.mu.Lock()
 	defer q.source.mu.Unlock()
 	copies, awaited := 0, false
-	for name, s := range q.seats {
+	for name, s := range q.members {
 		switch {
 		case s.synced >= commit:
 			copies++
@@ -122,26 +123,26 @@ func (q *Quorum) tally(commit int64, late bool) (confirmed bool, lack error) {
 			awaited, s.wanted, s.leaving = true, false, true
 			signal(q.outdated)
 		default:
-			delete(q.seats, name)
+			delete(q.members, name)
 		}
 	}
-	if confirmed = !awaited && copies >= q.least; confirmed {
+	if confirmed = !awaited && copies >= q.minMirrors; confirmed {
 		q.confirmed = commit
 	} else if !awaited && late {
-		lack = fmt.Errorf("nothing new is served: %d mirrors are in sync, and etcd.min_mirrors is %d; start a mirror, or lower that", copies, q.least)
+		lack = fmt.Errorf("nothing new is served: %d mirrors are in sync, and etcd.min_mirrors is %d; start a mirror, or lower that", copies, q.minMirrors)
 	}
 	return confirmed, lack
 }
 
 var errAlone = errors.New("no mirror is in sync, so what is served lies on this disk alone and no other server can be elected; start a mirror, or see its status")
 
-// Run keeps the register up to date, and ends the term with ctx.
+// Run keeps the in-sync list up to date, and ends the term with ctx.
 func (q *Quorum) Run(ctx context.Context) {
 	source := q.source
 	defer source.alarms.Set(alarm.NoMirror, "", nil)
 	defer source.update(func() { source.quorum = nil })
 	for stale := false; ; {
-		wait := patience
+		wait := ackTimeout
 		if stale {
 			wait /= 10
 		}
@@ -150,7 +151,7 @@ func (q *Quorum) Run(ctx context.Context) {
 			stale = true
 		case <-time.After(wait):
 			var alone error
-			if !slices.ContainsFunc(source.Mirrors(), func(m Status) bool { return m.InSync && m.SilentSeconds < patience.Seconds() }) {
+			if !slices.ContainsFunc(source.Mirrors(), func(m Status) bool { return m.InSync && m.SilentSeconds < ackTimeout.Seconds() }) {
 				alone = errAlone
 			}
 			source.alarms.Set(alarm.NoMirror, "", alone)
@@ -166,23 +167,23 @@ func (q *Quorum) list(ctx context.Context) error {
 	var confirmed int64
 	q.source.update(func() {
 		confirmed = q.confirmed
-		for _, name := range slices.Sorted(maps.Keys(q.seats)) {
-			if s := q.seats[name]; s.wanted {
+		for _, name := range slices.Sorted(maps.Keys(q.members)) {
+			if s := q.members[name]; s.wanted {
 				wanted = append(wanted, name)
 			} else if s.leaving {
 				leaving = append(leaving, name)
 			}
 		}
 	})
-	if err := q.register.List(ctx, wanted, confirmed); err != nil {
+	if err := q.inSyncList.List(ctx, wanted, confirmed); err != nil {
 		return err
 	}
 	q.source.update(func() {
 		for _, name := range wanted {
-			q.seats[name].listed = true
+			q.members[name].listed = true
 		}
 		for _, name := range leaving {
-			delete(q.seats, name)
+			delete(q.members, name)
 		}
 	})
 	signal(q.acknowledged)

@@ -16,14 +16,14 @@ import (
 	"github.com/binweave/binweave/storage"
 )
 
-// register stands for etcd. While it is down, a write takes effect and reports an error.
-type register struct {
+// inSyncList stands for etcd. While it is down, a write takes effect and reports an error.
+type inSyncList struct {
 	mu     sync.Mutex
 	listed []string
 	down   bool
 }
 
-func (r *register) List(_ context.Context, mirrors []string, _ int64) error {
+func (r *inSyncList) List(_ context.Context, mirrors []string, _ int64) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.down {
@@ -37,17 +37,17 @@ func (r *register) List(_ context.Context, mirrors []string, _ int64) error {
 type term struct {
 	*testing.T
 	*Quorum
-	register
+	inSyncList
 }
 
-func inTerm(t *testing.T, least int, play func(*term)) {
+func inTerm(t *testing.T, minMirrors int, play func(*term)) {
 	synctest.Test(t, func(t *testing.T) {
 		log, err := storage.Open(storage.Options{FS: faultfs.New(), Dir: "binlog", IndexDir: "index"})
 		if err != nil {
 			t.Fatal(err)
 		}
 		x := &term{T: t}
-		x.Quorum = NewSource(log, nil, alarm.NewBoard(zap.NewNop())).Lead(&x.register, least)
+		x.Quorum = NewSource(log, nil, alarm.NewBoard(zap.NewNop())).Lead(&x.inSyncList, minMirrors)
 		go x.Quorum.Run(t.Context())
 		play(x)
 	})
@@ -55,7 +55,7 @@ func inTerm(t *testing.T, least int, play func(*term)) {
 
 func (x *term) synced(name string, commit, shipped int64) {
 	f := &follower{request: request{Name: name, Address: name, Want: storage.Want{Commit: commit}}, shipped: shipped, shippedAt: time.Now()}
-	x.source.update(func() { x.hear(f) })
+	x.source.update(func() { x.acknowledge(f) })
 	synctest.Wait()
 }
 
@@ -88,7 +88,7 @@ func TestCommitWaitsForEveryListedMirror(t *testing.T) {
 		confirmed := x.commit(2)
 		x.synced("a", 2, 2)
 		x.want(!confirmed(), "it waits for b", "a", "b")
-		time.Sleep(patience + time.Millisecond)
+		time.Sleep(ackTimeout + time.Millisecond)
 		x.want(confirmed(), "it goes on once b is unlisted", "a")
 	})
 }

@@ -2,7 +2,7 @@
 //
 // A mirror asks its source, again and again, for all that it lacks. Each request
 // also says what it has synced, which is what an elected leader waits for. The
-// answer is a line of JSON, the note, and then a shipment of package storage.
+// answer is a line of JSON, the answerHeader, and then a shipment of package storage.
 package mirror
 
 import (
@@ -20,15 +20,16 @@ import (
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/status"
 	"github.com/binweave/binweave/storage"
 )
 
 const (
-	fetchVerb = "mirror"
+	fetchCommand = "mirror"
 	// heartbeat is the longest that a request waits for news.
 	heartbeat = time.Second
-	// memory is how long a silent mirror is shown, and its files are spared.
-	memory = time.Minute
+	// forgetAfter is how long a silent mirror is shown, and its files are spared.
+	forgetAfter = time.Minute
 )
 
 type request struct {
@@ -36,26 +37,26 @@ type request struct {
 	Address string `json:"address"`
 	// Electable is set if it takes part in the source's elections.
 	Electable bool `json:"electable,omitempty"`
-	// Papers is the digest of those that it has.
-	Papers string       `json:"papers"`
-	Want   storage.Want `json:"want"`
+	// MetadataDigest is that of the metadata that the mirror has.
+	MetadataDigest string       `json:"papers"`
+	Want           storage.Want `json:"want"`
 	// Wait lets the answer wait for news.
 	Wait bool `json:"wait,omitempty"`
 }
 
-type note struct {
-	// Papers is left out if the mirror has them, or is of another log.
-	Papers json.RawMessage `json:"papers,omitempty"`
+type answerHeader struct {
+	// Metadata is left out if the mirror has it, or is of another log.
+	Metadata json.RawMessage `json:"papers,omitempty"`
 }
 
-func digest(papers []byte) string { return fmt.Sprintf("%.12x", sha256.Sum256(papers)) }
+func digest(metadata []byte) string { return fmt.Sprintf("%.12x", sha256.Sum256(metadata)) }
 
 // Source answers mirrors. It is safe for concurrent use.
 type Source struct {
 	log *storage.Log
-	// papers returns, as compact JSON, what a mirror needs besides the log to take over.
-	papers func() ([]byte, error)
-	alarms *alarm.Board
+	// metadata returns, as compact JSON, what a mirror needs besides the log to take over.
+	metadata func() ([]byte, error)
+	alarms   *alarm.Board
 
 	mu      sync.Mutex
 	mirrors map[string]*follower
@@ -75,12 +76,12 @@ type follower struct {
 }
 
 // NewSource returns the source of a log.
-func NewSource(log *storage.Log, papers func() ([]byte, error), alarms *alarm.Board) *Source {
-	return &Source{log: log, papers: papers, alarms: alarms, mirrors: map[string]*follower{}}
+func NewSource(log *storage.Log, metadata func() ([]byte, error), alarms *alarm.Board) *Source {
+	return &Source{log: log, metadata: metadata, alarms: alarms, mirrors: map[string]*follower{}}
 }
 
-// Handle adds the verb by which mirrors ask. It needs an admin, since the papers hold the channels' passwords.
-func (s *Source) Handle(m control.Mux) { m.HandleRaw(fetchVerb, true, s.answer) }
+// Handle adds the command by which mirrors ask. It needs an admin, since the metadata holds the channels' passwords.
+func (s *Source) Handle(m control.Mux) { m.HandleRaw(fetchCommand, true, s.answer) }
 
 var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 256<<10) }}
 
@@ -89,7 +90,7 @@ func (s *Source) answer(ctx context.Context, args []byte, emit func([]byte) erro
 	if err := json.Unmarshal(args, &req); err != nil {
 		return errors.New("cannot read the mirror's request; run the same binweave on both")
 	}
-	f, err := s.hear(req)
+	f, err := s.recordRequest(req)
 	if err != nil {
 		return err
 	}
@@ -105,14 +106,17 @@ func (s *Source) answer(ctx context.Context, args []byte, emit func([]byte) erro
 	out := buffers.Get().(*bufio.Writer)
 	defer buffers.Put(out)
 	out.Reset(writerFunc(emit))
-	// The papers are read after the shipment is planned, and so are no older than its commit.
+	// The metadata is read after the shipment is planned, and so is no older than its commit.
 	opened := false
-	err = s.log.Ship(writerFunc(func(p []byte) (err error) {
+	err = s.log.Ship(writerFunc(func(p []byte) error {
 		if !opened {
-			opened, err = true, s.writeNote(out, req.Papers, f == nil)
+			opened = true
+			if err := s.writeHeader(out, req.MetadataDigest, f == nil); err != nil {
+				return err
+			}
 		}
-		_, errWrite := out.Write(p)
-		return cmp.Or(err, errWrite)
+		_, err := out.Write(p)
+		return err
 	}), req.Want)
 	if err != nil {
 		return err
@@ -120,14 +124,14 @@ func (s *Source) answer(ctx context.Context, args []byte, emit func([]byte) erro
 	return out.Flush()
 }
 
-func (s *Source) writeNote(out *bufio.Writer, has string, diverged bool) error {
-	papers, err := s.papers()
+func (s *Source) writeHeader(out *bufio.Writer, has string, diverged bool) error {
+	metadata, err := s.metadata()
 	if err != nil {
 		return err
 	}
-	var n note
-	if digest(papers) != has && !diverged {
-		n.Papers = papers
+	var n answerHeader
+	if digest(metadata) != has && !diverged {
+		n.Metadata = metadata
 	}
 	return json.NewEncoder(out).Encode(n)
 }
@@ -142,8 +146,8 @@ func (s *Source) update(change func()) {
 	change()
 }
 
-// hear notes where a mirror stands. It returns nil for one whose log has diverged.
-func (s *Source) hear(req request) (*follower, error) {
+// recordRequest notes where a mirror stands. It returns nil for one whose log has diverged.
+func (s *Source) recordRequest(req request) (*follower, error) {
 	err := s.log.Check(req.Want)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -164,14 +168,14 @@ func (s *Source) hear(req request) (*follower, error) {
 	}
 	f.request, f.heard, f.busy = req, time.Now(), f.busy+1
 	if req.Electable && s.quorum != nil {
-		s.quorum.hear(f)
+		s.quorum.acknowledge(f)
 	}
 	return f, nil
 }
 
 func (s *Source) forgetSilent() {
 	for name, f := range s.mirrors {
-		if f.busy == 0 && time.Since(f.heard) > memory {
+		if f.busy == 0 && time.Since(f.heard) > forgetAfter {
 			delete(s.mirrors, name)
 		}
 	}
@@ -195,14 +199,14 @@ func (s *Source) Mirrors() []Status {
 	s.forgetSilent()
 	all := []Status{}
 	for name, f := range s.mirrors {
-		status := Status{Address: f.Address, Position: f.Want.Binlog, InSync: s.quorum != nil && s.quorum.lists(name)}
+		m := Status{Address: f.Address, Position: f.Want.Binlog, InSync: s.quorum != nil && s.quorum.lists(name)}
 		if f.Want.File > 0 {
-			status.File = binlog.FileName(storage.BaseName, f.Want.File)
+			m.File = binlog.FileName(storage.BaseName, f.Want.File)
 		}
 		if f.busy == 0 {
-			status.SilentSeconds = float64(time.Since(f.heard).Milliseconds()) / 1000
+			m.SilentSeconds = status.Seconds(time.Since(f.heard))
 		}
-		all = append(all, status)
+		all = append(all, m)
 	}
 	slices.SortFunc(all, func(a, b Status) int { return cmp.Compare(a.Address, b.Address) })
 	return all

@@ -12,7 +12,7 @@ import (
 	"github.com/binweave/binweave/merge"
 )
 
-// The verbs of the active server. Those on one channel take its name.
+// The commands of the active server. Those on one channel take its name.
 var (
 	Resolve       = control.Verb[Resolution, *merge.Violation]{Name: "resolve", Admin: true}
 	DefineChannel = control.Verb[Definition, control.None]{Name: "channel define", Admin: true}
@@ -43,12 +43,10 @@ type Definition struct {
 	Settings json.RawMessage `json:"settings"`
 }
 
-func (in *intake) handle(m control.Mux) {
+func (in *ingestion) handle(m control.Mux) {
 	Resolve.HandleAll(m, in.resolve)
-	DefineChannel.Handle(m, func(_ context.Context, d Definition, _ func(control.None) error) error {
-		return in.channels.define(d.Name, d.apply)
-	})
-	for verb, run := range map[control.Verb[string, control.None]]func(string) error{
+	DefineChannel.HandleNone(m, func(_ context.Context, d Definition) error { return in.channels.define(d.Name, d.apply) })
+	for command, run := range map[control.Verb[string, control.None]]func(string) error{
 		StartChannel:       in.channels.start,
 		StopChannel:        in.channels.stop,
 		ResetChannel:       func(name string) error { return in.channels.reset(name, false) },
@@ -56,11 +54,11 @@ func (in *intake) handle(m control.Mux) {
 		RemoveChannel:      func(name string) error { return in.channels.remove(name, false) },
 		ForceRemoveChannel: func(name string) error { return in.channels.remove(name, true) },
 	} {
-		verb.Handle(m, func(_ context.Context, name string, _ func(control.None) error) error { return run(name) })
+		command.HandleNone(m, func(_ context.Context, name string) error { return run(name) })
 	}
 	FlushLogs.HandleOne(m, func(ctx context.Context, _ control.None) (GlobalStatus, error) {
-		err := in.merger.Rotate(ctx)
-		return in.server.globalStatus(), err
+		err := in.Merger.Rotate(ctx)
+		return in.log.status(), err
 	})
 }
 
@@ -76,16 +74,16 @@ func (d Definition) apply(c *config.Channel, exists bool) error {
 	return nil
 }
 
-func (in *intake) resolve(ctx context.Context, r Resolution) ([]*merge.Violation, error) {
+func (in *ingestion) resolve(ctx context.Context, r Resolution) ([]*merge.Violation, error) {
 	m, err := in.channels.find(r.Channel)
 	if err != nil {
 		return nil, err
 	}
-	if halt := in.merger.Status(m.cfg.Name).Halt; halt != nil && r.GTID.Number != 0 && halt.GTID != r.GTID {
-		return nil, fmt.Errorf("channel %s is halted at %s now, not at %s; look at it again", m.cfg.Name, halt.GTID, r.GTID)
-	} else if m.halt != nil && halt == nil {
-		return nil, fmt.Errorf("there is no transaction to accept or skip; mend the cause, and run `binweave channel start %s`: %w", m.cfg.Name, m.halt)
+	if halt := in.Merger.Status(m.cfg.Name).Halt; halt != nil && r.GTID.Number != 0 && halt.GTID != r.GTID {
+		return nil, fmt.Errorf("channel %s is halted at %s now, not at %s; check it again", m.cfg.Name, halt.GTID, r.GTID)
+	} else if m.Halt != nil && halt == nil {
+		return nil, fmt.Errorf("there is no transaction to accept or skip; fix the cause, and run `binweave channel start %s`: %w", m.cfg.Name, m.Halt)
 	}
-	done, err := in.merger.Resolve(ctx, m.cfg.Name, r.Skip, r.All)
+	done, err := in.Merger.Resolve(ctx, m.cfg.Name, r.Skip, r.All)
 	return done, errors.Join(err, in.share())
 }

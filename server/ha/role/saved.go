@@ -1,0 +1,50 @@
+package role
+
+// Saved is the part of a server's role that outlives a restart, in server.json.
+// It belongs to one data directory, and mirrors do not copy it.
+type Saved struct {
+	// Disk tells this data directory from one that has replaced it.
+	Disk string `json:"disk"`
+	// Follows is the server to copy, without etcd. It is empty for the active one.
+	Follows string `json:"follows,omitempty"`
+	// Configured is the source that the configuration last named. A promotion changes
+	// Follows and not the configuration, which counts again only once it is edited.
+	Configured string `json:"configured,omitempty"`
+	// Copy is set while the log is another server's, of which SourceFile is the newest file heard of.
+	Copy       bool `json:"copy,omitempty"`
+	SourceFile int  `json:"source_file,omitempty"`
+	// MayLackEnd is set if the log may end short of what was served, so that its
+	// next term must keep clear of the positions that clients may have seen.
+	MayLackEnd bool `json:"usurps,omitempty"`
+	// JoinedElections is set once the server has led, or copied a leader, by etcd's word.
+	// From then on, an etcd without keys has lost them, and is not a new one.
+	JoinedElections bool `json:"elects,omitempty"`
+}
+
+// Start applies the configuration's source, which is empty for none, and names a directory that has
+// no server.json. If such a one has a log, that was restored from a backup.
+func (s *Saved) Start(configured, newDisk string, hasLog bool) {
+	if s.Configured != configured {
+		s.Follows, s.Configured = configured, configured
+	}
+	if s.Disk == "" {
+		s.Disk, s.MayLackEnd = newDisk, hasLog
+	}
+}
+
+// BeginCopy notes that the log follows a source from now on.
+func (s *Saved) BeginCopy() { s.Copy, s.MayLackEnd = true, false }
+
+// BeginTerm notes that the first commit of this server's term is durable.
+func (s *Saved) BeginTerm(elected bool) {
+	s.Copy, s.SourceFile, s.MayLackEnd, s.JoinedElections = false, 0, false, elected
+}
+
+// Promote notes a promotion, which is complete if the log has all that was served.
+// With etcd, the server is a mirror until it has won the election.
+func (s *Saved) Promote(complete, hasEtcd bool) {
+	s.MayLackEnd = s.MayLackEnd || !complete
+	if !hasEtcd {
+		s.Follows, s.Copy = "", false
+	}
+}

@@ -1,0 +1,153 @@
+package server
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/go-mysql-org/go-mysql/client"
+	"go.uber.org/zap"
+
+	"github.com/binweave/binweave/binlogserver"
+	"github.com/binweave/binweave/channel"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/merge"
+	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/server/cluster"
+)
+
+// clusterView is the channels and owners as the ingestion has them or, without one, as of the log's last commit.
+type clusterView struct {
+	merger   *merge.Merger
+	cluster  *channel.Cluster
+	channels []channelView
+}
+
+type channelView struct {
+	// Channel has the host that is being read.
+	config.Channel
+	stopped, reached bool
+	merged           binlog.Position
+}
+
+func (s reporter) view() *clusterView {
+	in, _ := s.activity.get()
+	if in == nil {
+		v, err := s.metadata.committed.get(s.loadView)
+		if err != nil { // the ingestion reports it
+			return &clusterView{merger: &merge.Merger{}, cluster: &channel.Cluster{}}
+		}
+		return v
+	}
+	v := &clusterView{merger: in.Merger, cluster: &in.cluster}
+	for _, c := range in.Channels() {
+		v.channels = append(v.channels, channelView{Channel: c.Reader.Config(), stopped: c.stopped, reached: c.Reader.Status().Node.ServerID != 0})
+	}
+	return v
+}
+
+func (s reporter) loadView() (_ *clusterView, err error) {
+	v := &clusterView{cluster: &channel.Cluster{}}
+	if v.merger, err = merge.Observe(s.log.Log); err != nil {
+		return nil, err
+	}
+	cursors, err := v.merger.Cursors()
+	if err != nil {
+		return nil, err
+	}
+	d, err := readDefinitions(s.cfg, zap.NewNop())
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range d.all() {
+		l := channelView{Channel: c, stopped: d.amended[c.Name].Stopped}
+		for _, cursor := range cursors {
+			if cursor.Channel == c.Name {
+				v.cluster.Join(c.Name, cursor)
+				l.Channel = c.At(cursor.Node.Address)
+				l.reached, l.merged = cursor.Node.ServerID != 0, cursor.Position
+			}
+		}
+		v.channels = append(v.channels, l)
+	}
+	return v, nil
+}
+
+func (v *clusterView) find(name string) (channelView, error) {
+	return cluster.FindChannel(v.channels, func(l channelView) string { return l.Name }, name)
+}
+
+// nodes tells the binlog server of the servers behind the channels.
+type nodes struct{ reporter }
+
+func (n nodes) NodeWithServerID(id uint32) (string, []binlog.UUID, bool) {
+	return n.view().cluster.NodeWithServerID(id)
+}
+
+// Members leaves out a channel that reads files, whose node can never be asked,
+// and one that is stopped and has never reached its node.
+func (n nodes) Members() (names []string) {
+	for _, c := range n.view().channels {
+		if c.Host != "" && (!c.stopped || c.reached) {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}
+
+func (n nodes) Address(name string) string {
+	c, _ := n.view().find(name)
+	return fmt.Sprint(c.Host, ":", c.Port)
+}
+
+func (n nodes) Owner(db, table string) (string, bool) {
+	owner, ok := n.view().merger.Owner(seqevent.Unit{DB: db, Table: table})
+	return owner.Channel, ok && owner.Channel != ""
+}
+
+func (n nodes) Dial(ctx context.Context, name string) (*client.Conn, error) {
+	c, err := n.view().find(name)
+	if err != nil {
+		return nil, err
+	}
+	session, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, end)()
+	return conn.Dial(session, c.Endpoint())
+}
+
+// Owner says who may write a database or a table. Channel is empty while it has no owner.
+type Owner struct {
+	DB      string `json:"db"`
+	Table   string `json:"table"`
+	Channel string `json:"channel"`
+	Seq     uint64 `json:"seq"`
+	Host    string `json:"host"`
+	Port    uint16 `json:"port"`
+}
+
+func (s reporter) owners() []Owner {
+	v, hosts := s.view(), map[string]Owner{}
+	for _, c := range v.channels {
+		if c.Host != "" {
+			hosts[c.Name] = Owner{Host: c.Host, Port: uint16(c.Port)}
+		}
+	}
+	chains, _ := v.merger.Owners()
+	all := make([]Owner, len(chains))
+	for i, c := range chains {
+		if !c.Released {
+			all[i] = hosts[c.Channel]
+			all[i].Channel = c.Channel
+		}
+		all[i].DB, all[i].Table, all[i].Seq = c.DB, c.Table, c.Seq
+	}
+	return all
+}
+
+func (s reporter) ownerRows() (rows []binlogserver.Owner) {
+	for _, o := range s.owners() {
+		rows = append(rows, binlogserver.Owner{DB: o.DB, Table: o.Table, Channel: o.Channel, Host: o.Host, Port: o.Port, Seq: o.Seq})
+	}
+	return rows
+}
