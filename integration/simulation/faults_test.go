@@ -89,8 +89,8 @@ func planFaults(random *rand.Rand, steps int) (first []*fault) {
 	return first
 }
 
-// saboteur decides the fate of every operation on the disk.
-type saboteur struct {
+// injector decides the fate of every operation on the disk.
+type injector struct {
 	notes *notes
 
 	mu     sync.Mutex
@@ -105,13 +105,13 @@ type saboteur struct {
 	recovering bool
 }
 
-func (s *saboteur) with(change func()) {
+func (s *injector) with(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
 }
 
-func (s *saboteur) rule(op errorfs.Op) faultfs.Fault {
+func (s *injector) rule(op errorfs.Op) faultfs.Fault {
 	var yields bool
 	s.with(func() { yields = s.random.IntN(8) == 0 })
 	if yields {
@@ -129,7 +129,7 @@ func (s *saboteur) rule(op errorfs.Op) faultfs.Fault {
 		f.skip--
 		if f.skip < 0 {
 			s.armed = slices.Delete(s.armed, i, i+1)
-			return s.strike(f, op)
+			return s.inject(f, op)
 		}
 	}
 	if time.Now().Before(s.until) {
@@ -138,7 +138,7 @@ func (s *saboteur) rule(op errorfs.Op) faultfs.Fault {
 	return faultfs.None
 }
 
-func (s *saboteur) strike(f *fault, op errorfs.Op) faultfs.Fault {
+func (s *injector) inject(f *fault, op errorfs.Op) faultfs.Fault {
 	s.notes.count(f.name)
 	s.notes.logf("%s, at operation %d on %s", f.name, op.Kind, op.Path)
 	if s.recovering {

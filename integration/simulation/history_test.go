@@ -27,7 +27,7 @@ type write struct {
 // unit is a database or a table, as the nodes' scheduler sees it.
 type unit struct {
 	seqevent.Unit
-	// holder is nil while it lies released, and for a table that moves with its database.
+	// holder is nil while it has no owner, and for a table that moves with its database.
 	holder   *node
 	released bool
 	unlock   uint64
@@ -131,7 +131,7 @@ func (h *history) finish() {
 	}
 }
 
-// move locks a unit that lies released, and unlocks any other.
+// move locks a unit that has no owner, and unlocks any other.
 func (h *history) move(u *unit) {
 	n := u.owner()
 	e := seqevent.Event{Seq: h.seq + 1 + h.random.Uint64N(2), Unit: u.Unit}

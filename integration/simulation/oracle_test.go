@@ -89,8 +89,8 @@ func (p *parser) take(e binlog.Event) error {
 	return nil
 }
 
-// judge checks that merged holds the nodes' transactions, each once and in a valid order.
-func judge(nodes []*node, merged []*transaction) error {
+// checkMerged checks that merged holds the nodes' transactions, each once and in a valid order.
+func checkMerged(nodes []*node, merged []*transaction) error {
 	due := map[binlog.UUID][]*transaction{}
 	for _, n := range nodes {
 		due[n.uuid] = n.expected

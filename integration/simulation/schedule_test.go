@@ -14,7 +14,7 @@ import (
 	"github.com/binweave/binweave/internal/testkit/faultfs"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/seqevent"
-	"github.com/binweave/binweave/storage"
+	"github.com/binweave/binweave/server"
 )
 
 // schedule is one run: a history, how it is revealed, and the faults.
@@ -29,13 +29,13 @@ type schedule struct {
 	warnOnly bool
 
 	notes    *notes
-	saboteur *saboteur
+	injector *injector
 	disk     *faultfs.FS
 	served   served
 	// read counts the transactions that the reader has had.
-	read   atomic.Int64
-	intake atomic.Pointer[intake]
-	stop   func()
+	read     atomic.Int64
+	pipeline atomic.Pointer[server.Pipeline]
+	stop     func()
 
 	mu      sync.Mutex
 	failure error
@@ -53,7 +53,7 @@ func newSchedule(seed uint64, notes *notes) *schedule {
 	s := &schedule{
 		nodes: h.nodes, notes: notes, disk: faultfs.Seeded(seed),
 		maxFileSize: pick[int64](random, 2<<10, 8<<10, 64<<10, 4<<20), quota: pick[int64](random, 1, 1<<30, 1<<30), warnOnly: random.IntN(2) == 0,
-		saboteur: &saboteur{notes: notes, random: rand.New(rand.NewPCG(seed, 1))},
+		injector: &injector{notes: notes, random: rand.New(rand.NewPCG(seed, 1))},
 	}
 	sizes, late := make([]int, len(h.nodes)), make([]int, len(h.nodes))
 	count := 5 + random.IntN(8)
@@ -105,18 +105,18 @@ func (s *schedule) run(dir string) error {
 			return err
 		}
 	}
-	var server sync.WaitGroup
+	var process sync.WaitGroup
 	for i, step := range s.steps {
-		s.saboteur.with(func() {
+		s.injector.with(func() {
 			for _, f := range s.faults {
 				if f.step == i {
-					s.saboteur.armed = append(s.saboteur.armed, f)
+					s.injector.armed = append(s.injector.armed, f)
 				}
 			}
 		})
 		s.show(func(j int) int { return step.sizes[j] })
 		if i == 0 {
-			server.Go(func() { s.supervise(ctx) })
+			process.Go(func() { s.supervise(ctx) })
 		}
 		pause.For(ctx, step.pause)
 		s.inspect()
@@ -124,9 +124,9 @@ func (s *schedule) run(dir string) error {
 	s.show(func(j int) int { return s.nodes[j].size })
 	s.await(ctx)
 	// The last process loses power, too.
-	s.saboteur.with(func() { s.saboteur.fatal = &fault{kind: kinds[0]} })
+	s.injector.with(func() { s.injector.fatal = &fault{kind: kinds[0]} })
 	stop()
-	server.Wait()
+	process.Wait()
 	if s.failure != nil {
 		return s.failure
 	}
@@ -158,10 +158,11 @@ func (s *schedule) await(ctx context.Context) {
 
 // verify recovers the log once more, and checks all of it.
 func (s *schedule) verify() (err error) {
-	log, err := storage.Open(s.logOptions())
-	if err != nil {
+	opened, fault, err := server.OpenLog(s.config(), s.disk, nil)
+	if err := errors.Join(fault, err); err != nil {
 		return fmt.Errorf("the last open: %w", err)
 	}
+	log := opened.Log
 	defer func() { err = errors.Join(err, log.Close()) }()
 	c := &cursor{served: &s.served, log: log}
 	defer c.close()
@@ -175,7 +176,7 @@ func (s *schedule) verify() (err error) {
 	if err != nil {
 		return err
 	}
-	if err := judge(s.nodes, merged); err != nil {
+	if err := checkMerged(s.nodes, merged); err != nil {
 		return err
 	}
 	var logged, indexed []seqevent.Event

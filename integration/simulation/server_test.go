@@ -8,31 +8,34 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/config"
-	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/internal/testkit/faultfs"
-	"github.com/binweave/binweave/merge"
-	"github.com/binweave/binweave/relay"
+	"github.com/binweave/binweave/server"
+	"github.com/binweave/binweave/server/ha/role"
 	"github.com/binweave/binweave/storage"
 )
 
-// This file follows server, which is bound to the real disk and to sockets.
+// This file stands for the process around a server's log and pipeline.
 
-const (
-	serverID = 9000
-	// retryAfter is shorter than the server's, so that more attempts meet a lasting fault.
-	retryAfter = 400 * time.Millisecond
-)
+// retryAfter is shorter than the server's pause, so that more attempts meet a lasting fault.
+const retryAfter = 400 * time.Millisecond
 
-var serverUUID = binlog.UUID{0xff}
-
-func (s *schedule) logOptions() storage.Options {
-	return storage.Options{FS: s.disk, Dir: "data/binlog", IndexDir: "data/index", ServerID: serverID, MaxFileSize: s.maxFileSize, Now: time.Now}
+// config names a data directory that is only on the simulated disk.
+func (s *schedule) config() *config.Config {
+	cfg := config.Default("")
+	cfg.DataDir, cfg.MaxBinlogSize, cfg.RelayQuota = "data", s.maxFileSize, s.quota
+	if s.warnOnly {
+		cfg.OnViolation = config.OnViolationWarn
+	}
+	for _, n := range s.nodes {
+		c := config.DefaultChannel(n.name)
+		c.BinlogDir = n.dir
+		cfg.Channels = append(cfg.Channels, c)
+	}
+	return cfg
 }
 
 // tolerate fails the schedule unless err is the disk's own.
@@ -48,35 +51,34 @@ func (s *schedule) tolerate(what string, err error) {
 func (s *schedule) supervise(ctx context.Context) {
 	for ctx.Err() == nil {
 		life, stop := context.WithCancel(ctx)
-		s.saboteur.with(func() { s.saboteur.fatal, s.saboteur.stop = nil, stop })
-		s.disk.Inject(s.saboteur.rule)
+		s.injector.with(func() { s.injector.fatal, s.injector.stop = nil, stop })
+		s.disk.Inject(s.injector.rule)
 		s.serve(life)
 		if names := s.disk.Unclosed(); len(names) > 0 {
 			s.fail(fmt.Errorf("files are left open: %v", names))
 		}
 		pause.For(life, retryAfter)
 		stop()
-		if f := s.saboteur.fatal; f != nil {
+		if f := s.injector.fatal; f != nil {
 			s.disk = f.leaves(s.disk, f.seed)
 		}
 	}
 }
 
-func (s *schedule) setRecovering(is bool) { s.saboteur.with(func() { s.saboteur.recovering = is }) }
+func (s *schedule) setRecovering(is bool) { s.injector.with(func() { s.injector.recovering = is }) }
 
 // serve is one process.
 func (s *schedule) serve(ctx context.Context) {
 	s.setRecovering(true)
-	log, fault := storage.Open(s.logOptions())
-	s.tolerate("open", fault)
-	if fault != nil {
-		if log, _ = storage.OpenUnwritable(s.logOptions()); log == nil {
-			return
-		}
+	log, fault, err := server.OpenLog(s.config(), s.disk, nil)
+	s.tolerate("open", errors.Join(fault, err))
+	if err != nil {
+		return
+	} else if fault != nil {
 		s.notes.count(unwritable)
 	}
 	var reading sync.WaitGroup
-	reading.Go(func() { s.follow(ctx, log) })
+	reading.Go(func() { s.follow(ctx, log.Log) })
 	for ctx.Err() == nil {
 		if fault != nil {
 			s.setRecovering(true)
@@ -87,97 +89,66 @@ func (s *schedule) serve(ctx context.Context) {
 				continue
 			}
 		}
-		log.Lead("simulation", nil)
-		if fault = log.Commit(); fault == nil {
-			fault = s.runIntake(ctx, log)
+		if fault = log.BeginTerm("simulation", role.Saved{}, nil); fault == nil {
+			fault = s.runPipeline(ctx, log)
 		}
-		s.tolerate("intake", fault)
+		s.tolerate("the pipeline", fault)
 	}
 	reading.Wait()
 	s.tolerate("close", log.Close())
 }
 
-func (s *schedule) runIntake(ctx context.Context, log *storage.Log) (err error) {
-	g, ctx := errgroup.WithContext(ctx)
-	store, err := relay.Open(relay.Options{FS: s.disk, Dir: "data/relay", Quota: s.quota})
+func (s *schedule) runPipeline(ctx context.Context, log *server.Log) error {
+	p, err := server.OpenPipeline(ctx, s.config(), log, alarm.NewBoard(zap.NewNop()), zap.NewNop())
 	if err != nil {
 		return err
 	}
-	defer func() {
-		errClose := store.Close()
-		s.tolerate("closing the relay", errClose)
-		if err == nil {
-			err = errClose
-		}
-	}()
-	merger, err := merge.New(merge.Options{
-		Log: log, Relay: store, ServerID: serverID, ServerUUID: serverUUID, WarnOnly: s.warnOnly, FS: s.disk, SkippedDir: "data/skipped", Logger: zap.NewNop(),
-	})
-	if err != nil {
-		return err
-	}
-	var (
-		cluster  channel.Cluster
-		inputs   []*merge.Input
-		channels []*channel.Channel
-	)
-	for _, n := range s.nodes {
-		in, err := merger.Open(n.name)
-		if err != nil {
-			return err
-		}
-		s.countSurvivors(in)
-		cfg := config.DefaultChannel(n.name)
-		cfg.BinlogDir = n.dir
-		c := channel.New(channel.Options{
-			Config: cfg, ServerID: serverID, ServerUUID: serverUUID, Cursor: in.Cursor, Queue: in.Queue, Cluster: &cluster,
-			Cursors: merger.Cursors, QueueEnd: merger.QueueEnd, Alarms: &alarm.Board{}, Logger: zap.NewNop(),
-			Merged: func() *binlog.GTIDSet { _, set := log.Head(); return set },
-		})
-		in.CaughtUp = func() bool { return c.Status().CaughtUp }
-		inputs, channels = append(inputs, in), append(channels, c)
+	for _, c := range p.Channels() {
+		s.countSurvivors(c)
 	}
 	s.setRecovering(false)
-	s.intake.Store(&intake{merger, channels})
-	g.Go(func() error { return merger.Run(ctx, inputs) })
-	g.Go(func() error { return store.Run(ctx) })
-	for _, c := range channels {
-		// A halt does not end the intake: the relay must, or else the schedule hangs.
-		g.Go(func() error { s.tolerate("a channel halted", c.Run(ctx)); return nil })
+	s.pipeline.Store(p)
+	p.Start()
+	err = p.Wait()
+	errClose := p.Close()
+	s.tolerate("closing the relay", errClose)
+	for _, c := range p.Channels() {
+		// A halt does not end the pipeline: the relay must, or else the schedule hangs.
+		s.tolerate("a channel halted", c.Halt)
 	}
-	return g.Wait()
+	if err == nil {
+		return errClose
+	}
+	return err
 }
 
-func (s *schedule) countSurvivors(in *merge.Input) {
-	if in.Queue.Size() > 0 {
+func (s *schedule) countSurvivors(c server.Channel) {
+	if c.Input.Queue.Size() > 0 {
 		s.notes.count(survived)
 	}
-	for _, p := range in.Cursor.Prepared {
-		if !in.Queue.HasSpool(p.Spool) {
+	for _, p := range c.Input.Cursor.Prepared {
+		if !c.Input.Queue.HasSpool(p.Spool) {
 			s.notes.count(respooled)
 		}
 	}
 }
 
-// intake is the latest merger and its channels, to look at.
-type intake struct {
-	merger   *merge.Merger
-	channels []*channel.Channel
-}
-
 // inspect fails the schedule if the merger has found fault with a history that has none.
 func (s *schedule) inspect() (state string) {
-	in := s.intake.Load()
-	for i := 0; in != nil && i < len(s.nodes); i++ {
+	p := s.pipeline.Load()
+	if p == nil {
+		return ""
+	}
+	for i, c := range p.Channels() {
 		name := s.nodes[i].name
-		merged, read := in.merger.Status(name), in.channels[i].Status()
+		merged, read := p.Merger.Status(name), c.Reader.Status()
 		if merged.Halt != nil {
 			s.fail(fmt.Errorf("the merger halted: %w", merged.Halt))
 		}
 		if merged.WaitingFor != "" {
 			s.notes.count(waited)
 		}
-		state += fmt.Sprintf("\n%s: read to %s (%v), merged to %s %s", name, read.Position, read.Err, merged.Position, merged.WaitingFor)
+		state += fmt.Sprintf("\n%s: read to %s (%v, halted by %v), merged to %s %s", name, read.Position, read.Err, c.Halt, merged.Position, merged.WaitingFor)
 	}
 	return state
 }

@@ -1,4 +1,4 @@
-// Package simulation runs channels, relay, merger and storage over a failing
+// Package simulation runs a server's log and pipeline over a failing
 // disk, in simulated time. docs/simulation.md says what it checks.
 package simulation
 
@@ -62,7 +62,11 @@ func setting(t *testing.T, name string, usual uint64) uint64 {
 }
 
 func TestSimulation(t *testing.T) {
-	first, count := setting(t, "BINWEAVE_SEED", 1), setting(t, "BINWEAVE_SCHEDULES", usualSchedules)
+	schedules := uint64(usualSchedules)
+	if testing.Short() {
+		schedules = 10
+	}
+	first, count := setting(t, "BINWEAVE_SEED", 1), setting(t, "BINWEAVE_SCHEDULES", schedules)
 	// Each start allocates megabytes of buffers, and little stays.
 	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	debug.SetTraceback("all")
