@@ -1,7 +1,6 @@
 package retention
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,12 +21,12 @@ import (
 
 const (
 
-	// tick is the pause between two looks at the log, and probeEvery that between two at an idle store.
+	// tick is the pause between two checks of the log, and probeEvery that between two probes of an idle store.
 	tick       = 500 * time.Millisecond
 	probeEvery = time.Minute
 )
 
-// Keeper looks after one log.
+// Keeper applies the policy to one log, and uploads its files.
 type Keeper struct {
 	Log    *storage.Log
 	Limits config.Retention
@@ -55,7 +54,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 	k.readers = readers{}
 	if files := k.Log.Files(); len(files) > 1 {
-		k.readers[unknown] = sighting{files[0].Name, time.Now()}
+		k.readers[unknown] = lastRead{files[0].Name, time.Now()}
 	}
 	for err := k.trim(time.Now()); ctx.Err() == nil; err = k.trim(time.Now()) {
 		k.Alarms.Set(alarm.Retention, "", err)
@@ -65,10 +64,14 @@ func (k *Keeper) Run(ctx context.Context) {
 
 func (k *Keeper) runUploads(ctx context.Context) {
 	var probed time.Time
-	for worked := time.Now(); ; {
+	// An attempt may read a whole file, so they grow rare. With its jitter, a pause stays below a minute.
+	retry := pause.Backoff(tick, 50*time.Second)
+	retry.Multiplier = 1.25
+	for {
 		var err error
 		if k.Store.Failed() || time.Since(probed) > probeEvery {
-			if probed, err = time.Now(), k.Store.Probe(); err == nil {
+			probed = time.Now()
+			if err = k.Store.Probe(); err == nil {
 				k.checkEvicted()
 			}
 		}
@@ -81,10 +84,10 @@ func (k *Keeper) runUploads(ctx context.Context) {
 		}
 		k.Alarms.Set(alarm.Archive, "", err)
 		if err == nil {
-			worked = time.Now()
+			retry.Reset()
 		}
-		if !more { // an attempt may read a whole file, so they grow rare
-			pause.For(ctx, min(tick+time.Since(worked)/4, probeEvery))
+		if !more {
+			pause.For(ctx, retry.NextBackOff())
 		}
 	}
 }
@@ -94,7 +97,11 @@ func (k *Keeper) checkEvicted() {
 	files := k.Log.Files()
 	var missing error
 	if n := leading(files, func(f storage.File) bool { return f.Evicted }); n > 0 {
-		if err := cmp.Or(k.Store.Has(files[0].Archived), k.Store.Has(files[n-1].Archived)); errors.Is(err, fs.ErrNotExist) {
+		err := k.Store.Has(files[0].Archived)
+		if err == nil {
+			err = k.Store.Has(files[n-1].Archived)
+		}
+		if errors.Is(err, fs.ErrNotExist) {
 			missing = fmt.Errorf("%w; check archive.bucket and its lifecycle rule, and put the object back or purge past it", err)
 		}
 	}
@@ -163,21 +170,19 @@ func (k *Keeper) trim(now time.Time) error {
 			k.Logger.Warn("purged files that a reader needs, as its grace is used up", zap.String("reader", who), zap.String("file", files[needed].Name))
 		}
 	}
-	var failed error
 	for _, f := range files[do.purge:max(do.purge, do.evict)] {
 		if f.Evicted {
 			continue
 		}
 		if err := k.evict(f); err != nil && k.holds(f.Name) {
-			failed = fmt.Errorf("cannot take %s off this disk: %w", f.Name, err)
-			break
+			return fmt.Errorf("cannot take %s off this disk: %w", f.Name, err)
 		}
 	}
 	if do.overdue > 0 {
-		return cmp.Or(failed, fmt.Errorf("%d files are past their limit and the grace, and stay until they are archived; see to the alarm archive, "+
-			"or else the store is slower than the log grows", do.overdue))
+		return fmt.Errorf("%d files are past their limit and the grace, and stay until they are archived; see to the alarm archive, "+
+			"or else the store is slower than the log grows", do.overdue)
 	}
-	return failed
+	return nil
 }
 
 // evict asks the store first: since the upload, the object may have been deleted, or the bucket changed.

@@ -19,9 +19,9 @@ type Reader struct {
 const unknown = ""
 
 // readers remembers each for a while after it has left, since most come back.
-type readers map[string]sighting
+type readers map[string]lastRead
 
-type sighting struct {
+type lastRead struct {
 	file string
 	at   time.Time
 }
@@ -33,7 +33,7 @@ func (all readers) see(present []Reader, now time.Time, memory time.Duration) {
 		}
 	}
 	for _, r := range present {
-		all[r.Name] = sighting{r.File, now}
+		all[r.Name] = lastRead{r.File, now}
 	}
 }
 
