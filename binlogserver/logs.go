@@ -66,6 +66,11 @@ func (c *session) purge(ctx context.Context, p statement.Purge) error {
 		return mysql.NewDefaultError(mysql.ER_UNKNOWN_TARGET_BINLOG)
 	}
 	c.log.Info("an admin's statement", zap.String("user", c.user.Name), zap.String("statement", c.look().info))
+	if check := c.server.opts.CheckPurge; check != nil {
+		if err := check(files[keep].Name); err != nil {
+			return err
+		}
+	}
 	err := c.server.Purge(files[keep].Name)
 	if wire.Code(err) == erWarnPurgeLogInUse {
 		c.warn("Warning", err)

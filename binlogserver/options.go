@@ -62,6 +62,8 @@ type Options struct {
 	// many goroutines, and the server does not change what it returns. If it is
 	// nil, the table is empty.
 	Owners func() []Owner
+	// CheckPurge, if set, may refuse a PURGE BINARY LOGS of the files before the named one.
+	CheckPurge func(before string) error
 	// Logger may be nil.
 	Logger *zap.Logger
 }

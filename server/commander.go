@@ -11,6 +11,7 @@ import (
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/server/logtools/export"
 	"github.com/binweave/binweave/server/logtools/inspect"
+	"github.com/binweave/binweave/server/logtools/retention"
 )
 
 // The commands that every server answers itself.
@@ -18,6 +19,8 @@ var (
 	GetStatus = control.Verb[control.None, Status]{Name: "status"}
 	GetOwners = control.Verb[control.None, Owner]{Name: "owners"}
 	PurgeLogs = control.Verb[string, control.None]{Name: "purge", Admin: true}
+	// ForcePurgeLogs also deletes files that the archive lacks.
+	ForcePurgeLogs = control.Verb[string, control.None]{Name: "purge by force", Admin: true}
 )
 
 // forwardedPrefix opens the name of a command that a mirror has sent to its leader. It goes no further.
@@ -41,7 +44,8 @@ func newCommander(s *server) commander {
 	s.source.Handle(m)
 	GetStatus.HandleOne(m, func(context.Context, control.None) (Status, error) { return report.status(), nil })
 	GetOwners.HandleAll(m, func(context.Context, control.None) ([]Owner, error) { return report.owners(), nil })
-	PurgeLogs.HandleNone(m, func(_ context.Context, before string) error { return s.purge(before) })
+	PurgeLogs.HandleNone(m, func(_ context.Context, before string) error { return s.purge(before, false) })
+	ForcePurgeLogs.HandleNone(m, func(_ context.Context, before string) error { return s.purge(before, true) })
 	Promote.HandleOne(m, s.roles.promote)
 	yieldCommand.HandleOne(m, s.roles.yield)
 	return commander{report, m, make(chan struct{}, maxReaders)}
@@ -81,7 +85,17 @@ func (c commander) Command(ctx context.Context, admin bool, name string, args []
 	return client.Call(ctx, forwardedPrefix+name, args, emit)
 }
 
-func (s *server) purge(before string) error {
+func (s *server) checkPurge(before string) error {
+	if s.cfg.Archive == nil {
+		return nil
+	}
+	return retention.CheckArchived(s.log.Files(), before)
+}
+
+func (s *server) purge(before string, force bool) error {
+	if err := s.checkPurge(before); err != nil && !force {
+		return err
+	}
 	err := s.front.Purge(before)
 	if inUse, ok := errors.AsType[*mysql.MyError](err); ok {
 		return fmt.Errorf("%s Purge again once that reader has moved on, or KILL it", inUse.Message)

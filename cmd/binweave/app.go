@@ -45,6 +45,38 @@ func (a *app) call(ctx context.Context, body request, args []string) error {
 	return body(ctx, caller, args)
 }
 
+// namedCommand is a server's command that takes one name, and has no rows.
+type namedCommand = control.Verb[string, control.None]
+
+// onEachArgument has cmd send a command for each of its arguments.
+func (a *app) onEachArgument(cmd *cobra.Command, command namedCommand) *cobra.Command {
+	cmd.RunE = a.remote(func(ctx context.Context, caller control.Caller, names []string) error {
+		return sendEach(ctx, caller, command, names)
+	})
+	return cmd
+}
+
+// onEachArgumentOrForced is onEachArgument for a command that has another form for --force.
+func (a *app) onEachArgumentOrForced(cmd *cobra.Command, checked, forced namedCommand, forceUsage string) *cobra.Command {
+	force := cmd.Flags().Bool("force", false, forceUsage)
+	cmd.RunE = a.remote(func(ctx context.Context, caller control.Caller, names []string) error {
+		if *force {
+			return sendEach(ctx, caller, forced, names)
+		}
+		return sendEach(ctx, caller, checked, names)
+	})
+	return cmd
+}
+
+func sendEach(ctx context.Context, caller control.Caller, command namedCommand, names []string) error {
+	for _, name := range names {
+		if _, err := command.One(ctx, caller, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // newLogger writes to standard error, from one of config's levels up.
 func newLogger(level string) *zap.Logger {
 	threshold, _ := zapcore.ParseLevel(level)

@@ -30,42 +30,18 @@ func (a *app) channelCommand() *cobra.Command {
 			return printChannels(s.Channels, true)
 		}),
 	}
+	named := func(use, short string) *cobra.Command {
+		return &cobra.Command{Use: use + " NAME...", Short: short, Args: cobra.MinimumNArgs(1)}
+	}
+	const discard = "discard unmerged transactions even if the node no longer has them, or cannot be reached"
 	return group("channel", "Add, change, start, stop and remove channels", a.withJSON(list),
 		a.defineCommand("add", "Add a channel, and start it", true),
 		a.defineCommand("change", "Change a stopped channel", false),
-		a.eachChannel("start", "Start channels that are stopped, or try halted ones again", server.StartChannel),
-		a.eachChannel("stop", "Stop channels", server.StopChannel),
-		a.discardCommand("reset", "Discard what stopped channels have fetched and not merged", server.ResetChannel, server.ForceResetChannel),
-		a.discardCommand("remove", "Remove stopped channels", server.RemoveChannel, server.ForceRemoveChannel),
+		a.onEachArgument(named("start", "Start channels that are stopped, or try halted ones again"), server.StartChannel),
+		a.onEachArgument(named("stop", "Stop channels"), server.StopChannel),
+		a.onEachArgumentOrForced(named("reset", "Discard what stopped channels have fetched and not merged"), server.ResetChannel, server.ForceResetChannel, discard),
+		a.onEachArgumentOrForced(named("remove", "Remove stopped channels"), server.RemoveChannel, server.ForceRemoveChannel, discard),
 	)
-}
-
-func (a *app) eachChannel(name, short string, verb control.Verb[string, control.None]) *cobra.Command {
-	return &cobra.Command{
-		Use: name + " NAME...", Short: short, Args: cobra.MinimumNArgs(1),
-		RunE: a.remote(func(ctx context.Context, caller control.Caller, names []string) error {
-			for _, name := range names {
-				if _, err := verb.One(ctx, caller, name); err != nil {
-					return err
-				}
-			}
-			return nil
-		}),
-	}
-}
-
-// discardCommand is eachChannel for a verb that discards a channel's queue, and has a form for --force.
-func (a *app) discardCommand(name, short string, checked, forced control.Verb[string, control.None]) *cobra.Command {
-	cmd := a.eachChannel(name, short, checked)
-	force := cmd.Flags().Bool("force", false, "discard unmerged transactions even if the node no longer has them, or cannot be reached")
-	runChecked, runForced := cmd.RunE, a.eachChannel(name, short, forced).RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *force {
-			return runForced(cmd, args)
-		}
-		return runChecked(cmd, args)
-	}
-	return cmd
 }
 
 func (a *app) defineCommand(name, short string, isNew bool) *cobra.Command {

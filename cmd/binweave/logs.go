@@ -27,11 +27,6 @@ func (a *app) flushCommand() *cobra.Command {
 }
 
 func (a *app) purgeCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "purge FILE", Short: "Delete the global log's files before the named one, up to the first that is being read", Args: cobra.ExactArgs(1),
-		RunE: a.remote(func(ctx context.Context, caller control.Caller, args []string) error {
-			_, err := server.PurgeLogs.One(ctx, caller, args[0])
-			return err
-		}),
-	}
+	cmd := &cobra.Command{Use: "purge FILE", Short: "Delete the global log's files before the named one, up to the first that is being read", Args: cobra.ExactArgs(1)}
+	return a.onEachArgumentOrForced(cmd, server.PurgeLogs, server.ForcePurgeLogs, "also delete files that the configured archive does not have")
 }

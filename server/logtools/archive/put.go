@@ -26,7 +26,7 @@ func (s *Store) Put(log *storage.Log, uuid binlog.UUID, name string) (key string
 	for _, suffix := range storage.Parts() {
 		sum := sha256.New()
 		if err := log.ReadPart(name, suffix, io.MultiWriter(untilClosed{s.life}, whole, sum)); errors.Is(err, storage.ErrCorrupt) {
-			return "", fmt.Errorf("%w; copy the file from a mirror or a backup, or give it up with `binweave purge`", err)
+			return "", fmt.Errorf("%w; copy the file from a mirror or a backup, or give it up with `binweave purge --force`", err)
 		} else if err != nil {
 			return "", err
 		}

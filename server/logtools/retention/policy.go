@@ -10,7 +10,9 @@
 package retention
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/binweave/binweave/internal/config"
@@ -76,6 +78,26 @@ func (p policy) pastLimits(files []storage.File, now time.Time, graceAge time.Du
 		size -= f.Size
 		return tooMuch || p.MaxAge > 0 && now.Sub(f.Modified) > p.MaxAge+graceAge
 	})
+}
+
+// CheckArchived refuses a purge by hand of the files before the named one, unless the archive has them all.
+func CheckArchived(files []storage.File, before string) error {
+	var missing []string
+	keep := slices.IndexFunc(files, func(f storage.File) bool { return f.Name == before }) // the purge reports a wrong name
+	for _, f := range files[:max(keep, 0)] {
+		if f.Archived == "" {
+			missing = append(missing, f.Name)
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	names := strings.Join(missing, ", ")
+	if len(missing) > 3 { // an SQL client shows only 512 bytes
+		names = fmt.Sprintf("%d files, %s to %s", len(missing), missing[0], missing[len(missing)-1])
+	}
+	return fmt.Errorf("nothing was purged, since the archive does not have these yet: %s; wait until they are uploaded, which the alarm archive "+
+		"or disk may hold up, or give them up for good with `binweave purge --force %s`", names, before)
 }
 
 // spare splits the files that are due into those that go and those that a reader holds.

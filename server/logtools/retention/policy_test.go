@@ -3,6 +3,7 @@ package retention
 import (
 	"flag"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,7 +17,7 @@ import (
 // The properties are seeded; -rapid.seed=0 draws new cases.
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.checks", "5000")
+	_ = flag.Set("rapid.checks", "5000") // rapid does fewer under -short
 	m.Run()
 }
 
@@ -114,6 +115,15 @@ func TestReadersCountForAWhileAfterTheyLeave(t *testing.T) {
 		all.see(step.present, now.Add(time.Duration(i)*time.Minute), 2*time.Minute)
 		if needed, who := all.slowest(files); needed != step.needed || who != step.who {
 			t.Errorf("minute %d: got %d for %q, want %d for %q", i, needed, who, step.needed, step.who)
+		}
+	}
+}
+
+func TestCheckArchived(t *testing.T) {
+	files := []storage.File{{Name: "1", Archived: "key", Evicted: true}, {Name: "2"}, {Name: "3", Archived: "key"}, {Name: "4"}, {Name: "5"}, {Name: "6"}, {Name: "7"}}
+	for before, want := range map[string]string{"absent": "", "1": "", "2": "", "3": ": 2;", "4": ": 2;", "6": ": 2, 4, 5;", "7": ": 4 files, 2 to 6;"} {
+		if err := CheckArchived(files, before); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("before %s: got %v, want %q", before, err, want)
 		}
 	}
 }
