@@ -26,6 +26,8 @@ type sieve struct {
 	kept []int
 	// lostKey names a column of the key that is left out.
 	lostKey string
+	// renamedIn is a column that an allow-list has only under a name that it has got by a rename.
+	renamedIn *rowcodec.Column
 }
 
 func (f *filters) matching(db, table string) (matches []config.Filter) {
@@ -59,6 +61,13 @@ func (f *filters) sieve(from *rowcodec.Table) *sieve {
 		return slices.ContainsFunc(matches, func(x config.Filter) bool {
 			return names(x.SkipColumns, c) || len(x.Columns) > 0 && !names(x.Columns, c)
 		})
+	}
+	for i, c := range from.Columns {
+		if len(c.Former) > 0 && !hidden(c) && slices.ContainsFunc(matches, func(x config.Filter) bool {
+			return len(x.Columns) > 0 && !names(x.Columns, rowcodec.Column{Name: c.Former[0]})
+		}) {
+			s.renamedIn = &from.Columns[i]
+		}
 	}
 	if !slices.ContainsFunc(from.Columns, hidden) {
 		return s
@@ -94,6 +103,9 @@ func (f *filters) apply(t *change.Txn) error {
 		switch s := f.sieves.get(c.Table, func() *sieve { return f.sieve(c.Table) }); {
 		case s.skips[c.Op]:
 			continue
+		case s.renamedIn != nil:
+			return change.Haltf(t.ID, c.Table.String(), "a filter's columns have %s, but not %s, from which the source has renamed it; "+
+				"add %[2]s to columns to carry it, or to skip_columns to leave it out", s.renamedIn.Name, s.renamedIn.Former[0])
 		case s.to == nil:
 		case len(s.kept) == 0:
 			return change.Haltf(t.ID, c.Table.String(), "the filters leave none of its columns; correct their names, or exclude the table")

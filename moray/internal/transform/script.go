@@ -1,6 +1,7 @@
 package transform
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -28,7 +29,7 @@ type script struct {
 	words vocabulary
 	// anyCase is the metatable of rows.
 	anyCase *lua.LTable
-	views   cache[*rowcodec.Table, *view]
+	views   cache[*rowcodec.Table, viewSet]
 	shapes  cache[shape, *rowcodec.Table]
 
 	// The rest is about the call under way.
@@ -37,8 +38,6 @@ type script struct {
 	shown [2]image
 	// size is the bytes of the strings shown.
 	size int
-	// missed has the names in view.ambiguous that the script has asked for.
-	missed []string
 }
 
 // Indexes of a change's two images.
@@ -84,10 +83,6 @@ func loadScript(cfg config.Flow, printed func(string)) (*script, error) {
 func (s *script) spelling(l *lua.LState) lua.LValue {
 	key := l.Get(2)
 	if name, ok := key.(lua.LString); ok {
-		lower := strings.ToLower(string(name))
-		if _, ambiguous := s.view.ambiguous[lower]; ambiguous && !slices.Contains(s.missed, lower) {
-			s.missed = append(s.missed, lower)
-		}
 		l.CheckTable(1).ForEach(func(k, _ lua.LValue) {
 			if text, ok := k.(lua.LString); ok && strings.EqualFold(string(text), string(name)) {
 				key = k
@@ -114,34 +109,78 @@ func (s *script) apply(ctx context.Context, t *change.Txn) error {
 
 // run adds what the script makes of a change to its transaction.
 func (s *script) run(ctx context.Context, t *change.Txn, c *change.Change) error {
-	v := s.views.get(c.Table, func() *view { return newView(c.Table, s.words) })
-	if v.fault != nil {
-		return fmt.Errorf("%s: %w", s.name, v.fault)
+	views := s.views.get(c.Table, func() viewSet { return newViewSet(c.Table, s.words) })
+	if views.fault != nil {
+		return fmt.Errorf("%s: %w", s.name, views.fault)
+	} else if len(views.list) == 1 {
+		return s.call(ctx, t, c, views.list[0])
 	}
-	result, err := s.call(ctx, t, c, v)
-	if missed := slices.DeleteFunc(s.missed, s.touched); len(missed) > 0 {
-		result, err = s.call(ctx, t, c, v.under(missed))
-	}
+	best, err := s.bestTrial(ctx, t, c, views.list)
 	if err != nil {
 		return err
-	} else if err := s.collect(t, result); err != nil {
-		return fmt.Errorf("%s: %w", s.name, err)
 	}
+	t.Changes, t.Size, t.Copy = append(t.Changes, best.Changes...), t.Size+best.Size, best.Copy
 	return nil
 }
 
-func (s *script) call(ctx context.Context, t *change.Txn, c *change.Change, v *view) (lua.LValue, error) {
-	s.in, s.view, s.size, s.missed = c, v, 0, s.missed[:0]
-	argument := s.show(t, c)
-	return s.Call(ctx, argument, s.size)
+// bestTrial runs the script under each view. Older names win only if the script then does all that it does under
+// the newer ones, and more: the rule that it has for them must be meant for this table.
+func (s *script) bestTrial(ctx context.Context, t *change.Txn, c *change.Change, views []*view) (*change.Txn, error) {
+	var best *change.Txn
+	var bestEffects []int
+	var failure error
+	for _, v := range views {
+		trial := &change.Txn{Time: t.Time, Copy: t.Copy}
+		if err := s.call(ctx, trial, c, v); ctx.Err() != nil {
+			return nil, ctx.Err()
+		} else if err != nil {
+			if failure == nil {
+				failure = fmt.Errorf("as %s.%s(%s): %w", v.db, v.base, strings.Join(v.names, ", "), err)
+			}
+			continue
+		}
+		effects := effectsOn(c, trial.Changes)
+		if best == nil || len(effects) > len(bestEffects) && !slices.ContainsFunc(bestEffects, func(e int) bool { return !slices.Contains(effects, e) }) {
+			best, bestEffects = trial, effects
+		}
+	}
+	if failure != nil && len(bestEffects) == 0 { // the rule that has failed is the only one
+		return nil, failure
+	}
+	return best, nil
 }
 
-// touched reports whether the script has changed an ambiguous column in the rows that it was shown.
-func (s *script) touched(former string) bool {
-	column := s.view.ambiguous[former]
-	return slices.ContainsFunc(s.shown[:], func(shown image) bool {
-		return shown.row != nil && shown.table.RawGetString(s.view.names[column]) != shown.values[column]
-	})
+// effectsOn lists the columns of which some value is in none of a change's results, and -1 if none of those has the change's table.
+func effectsOn(c *change.Change, results []change.Change) (effects []int) {
+	if !slices.ContainsFunc(results, func(r change.Change) bool { return r.Table == c.Table }) {
+		effects = append(effects, -1)
+	}
+	for i := range c.Table.Columns {
+		has := func(row rowcodec.Row, v rowcodec.Value) bool {
+			return row != nil && row[i].Kind == v.Kind && bytes.Equal(row[i].Bytes, v.Bytes)
+		}
+		hidden := func(row rowcodec.Row) bool {
+			return row != nil && !slices.ContainsFunc(results, func(r change.Change) bool { return has(r.Before, row[i]) || has(r.After, row[i]) })
+		}
+		if hidden(c.Before) || hidden(c.After) {
+			effects = append(effects, i)
+		}
+	}
+	return effects
+}
+
+// call shows a change to the script under a view, and adds the results to a transaction.
+func (s *script) call(ctx context.Context, t *change.Txn, c *change.Change, v *view) error {
+	s.in, s.view, s.size = c, v, 0
+	argument := s.show(t, c)
+	result, err := s.Call(ctx, argument, s.size)
+	if err != nil {
+		return err
+	}
+	if err := s.collect(t, result); err != nil {
+		return fmt.Errorf("%s: %w", s.name, err)
+	}
+	return nil
 }
 
 // show makes the function's argument.

@@ -25,14 +25,20 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-// declare takes columns as NAME:TYPE, with :key or :generated after it.
+// declare takes columns as NAME:TYPE, with :key or :generated after it. Former names of a table or a column follow its name, after <.
 func declare(name string, columns ...string) *rowcodec.Table {
 	t := &rowcodec.Table{}
-	t.DB, t.Name, _ = strings.Cut(name, ".")
+	t.DB, name, _ = strings.Cut(name, ".")
+	name, former, renamed := strings.Cut(name, "<")
+	t.Name = name
+	if renamed {
+		t.Former = []sqltext.Object{{DB: t.DB, Table: former}}
+	}
 	for i, text := range columns {
 		parts := append(strings.Split(text, ":"), "")
 		c := must(rowcodec.Declare(strings.ReplaceAll(parts[1], "+", " "), "utf8mb4"))
-		c.Name, c.Generated = parts[0], parts[2] == "generated"
+		names := strings.Split(parts[0], "<")
+		c.Name, c.Former, c.Generated = names[0], names[1:], parts[2] == "generated"
 		if parts[2] == "key" {
 			t.Key = append(t.Key, i)
 		}

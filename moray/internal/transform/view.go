@@ -1,6 +1,7 @@
 package transform
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,8 +14,9 @@ import (
 	"github.com/binweave/binweave/moray/internal/transform/sandbox"
 )
 
-// vocabulary holds, in lower case, the identifiers and strings of a script, and the words in those strings.
-type vocabulary map[string]bool
+// vocabulary holds the identifiers and strings of a script, and the words in those strings.
+// It maps each in lower case to the script's spellings of it.
+type vocabulary map[string][]string
 
 // readVocabulary takes a script that has compiled.
 func readVocabulary(text string) vocabulary {
@@ -27,89 +29,130 @@ func readVocabulary(text string) vocabulary {
 		} else if token.Type != parse.TIdent && token.Type != parse.TString {
 			continue
 		}
-		word := strings.ToLower(token.Str)
-		words[word] = true
-		for _, part := range strings.FieldsFunc(word, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }) {
-			words[part] = true
+		parts := strings.FieldsFunc(token.Str, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+		for _, word := range append(parts, token.Str) {
+			lower := strings.ToLower(word)
+			words[lower] = appendNew(words[lower], word)
 		}
 	}
 }
 
-func (v vocabulary) has(name string) bool { return v[strings.ToLower(name)] }
+func (v vocabulary) has(name string) bool { return v[strings.ToLower(name)] != nil }
 
-// latest returns the newest of some former names that the script has, or "".
-func (v vocabulary) latest(former []string) string {
-	for _, name := range slices.Backward(former) {
-		if v.has(name) {
-			return name
-		}
+// known returns those of a table's or a database's names that the script has, or else the first.
+func (v vocabulary) known(names []string) []string {
+	if known := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !v.has(name) }); len(known) > 0 {
+		return known
 	}
-	return ""
+	return names[:1]
 }
 
-// view is a version of a table as the script knows it. A script that masks card must go on
-// doing so after the source has renamed that column or its table. So what the script names
-// only by a former name is shown to it under that name, and gets its own back afterwards.
+func appendNew(list []string, values ...string) []string {
+	for _, value := range values {
+		if !slices.Contains(list, value) {
+			list = append(list, value)
+		}
+	}
+	return list
+}
+
+// view is the names under which a version of a table is shown to the script. A script that masks
+// card must go on doing so after the source has renamed that column or its table. So what the script
+// knows by a former name is shown to it under that name, and gets its own name back afterwards.
 type view struct {
 	db, base string
 	// names has each column's, and places each column's index by that name.
 	names  []string
 	places map[string]int
-	// ambiguous has the columns that the script has several names of, by the older ones in lower case.
-	// The newest may be meant for another table, which shows when the script asks for an older one.
-	ambiguous map[string]int
-	// fault is set if the script cannot be shown a column under the name that it knows.
+}
+
+// maxViews bounds how often the script runs for one row.
+const maxViews = 64
+
+// viewSet has a view for each choice among the names that the script's text has, with the newest names first.
+// There is more than one only if the script has several names of one thing: any of them may be meant for another table.
+type viewSet struct {
+	list []*view
+	// fault is set if the script cannot be shown the table under the names that it knows.
 	fault error
 }
 
-func newView(t *rowcodec.Table, words vocabulary) *view {
-	v := &view{db: t.DB, base: pattern.Base(t.Name), ambiguous: map[string]int{}}
-	var dbs, tables []string
-	for _, name := range t.Former {
-		dbs, tables = append(dbs, name.DB), append(tables, name.Table)
+func newViewSet(t *rowcodec.Table, words vocabulary) viewSet {
+	dbs, tables := []string{t.DB}, []string{pattern.Base(t.Name)}
+	for _, name := range slices.Backward(t.Former) {
+		dbs, tables = appendNew(dbs, name.DB), appendNew(tables, name.Table)
 	}
-	if name := words.latest(dbs); name != "" && !words.has(v.db) {
-		v.db = name
+	columns, err := columnNames(t, words)
+	if err != nil {
+		return viewSet{fault: err}
 	}
-	if name := words.latest(tables); name != "" && !words.has(v.base) {
-		v.base = name
-	}
-	for i, c := range t.Columns {
-		name := c.Name
-		for _, former := range slices.Backward(c.Former) {
-			taken := t.Find(former) >= 0 || slices.Contains(v.names, former)
-			switch {
-			case !words.has(former), taken && words.has(name):
-			case taken:
-				v.fault = fmt.Errorf("column %s was renamed to %s, and another has taken the old name, which is the only one that the script has; "+
-					"say in the script what is to become of %[2]s", former, name)
-			case words.has(name):
-				v.ambiguous[former] = i
-			default:
-				name = former
+	choices := [][]string{nil}
+	for _, names := range append([][]string{words.known(dbs), words.known(tables)}, columns...) {
+		var longer [][]string
+		for _, name := range names {
+			for _, choice := range choices {
+				longer = append(longer, append(slices.Clip(choice), name))
 			}
 		}
-		v.names = append(v.names, name)
+		choices = longer
+		if len(choices) > maxViews {
+			return viewSet{fault: errors.New("the script has too many of the names that the table and its columns have had; remove those that it no longer needs")}
+		}
 	}
-	v.index()
-	return v
+	var set viewSet
+	for _, choice := range choices {
+		set.list = append(set.list, newView(choice[0], choice[1], choice[2:]))
+		// Letter case counts for a script that walks a row and compares the names.
+		if respelt := words.respell(choice[2:]); (words.has("pairs") || words.has("next")) && !slices.Equal(respelt, choice[2:]) {
+			set.list = append(set.list, newView(choice[0], choice[1], respelt))
+		}
+	}
+	return set
 }
 
-// under returns a view that shows some of the ambiguous columns under these of their names.
-func (v *view) under(names []string) *view {
-	other := &view{db: v.db, base: v.base, names: slices.Clone(v.names)}
-	for _, name := range names {
-		other.names[v.ambiguous[name]] = name
+// columnNames returns for each column those of its names that the script has, newest first, or else its present name.
+func columnNames(t *rowcodec.Table, words vocabulary) (all [][]string, _ error) {
+	claimed := map[string]bool{}
+	for _, c := range t.Columns {
+		var names []string
+		if words.has(c.Name) {
+			names = []string{c.Name}
+		}
+		for _, former := range slices.Backward(c.Former) {
+			switch {
+			case !words.has(former):
+			case t.Find(former) < 0 && !claimed[former]:
+				names, claimed[former] = append(names, former), true
+			case len(names) == 0:
+				return nil, fmt.Errorf("column %s was renamed to %s, and another has taken the old name, which is the only one that the script has; "+
+					"say in the script what is to become of %[2]s", former, c.Name)
+			}
+		}
+		if names == nil {
+			names = []string{c.Name}
+		}
+		all = append(all, names)
 	}
-	other.index()
-	return other
+	return all, nil
 }
 
-func (v *view) index() {
-	v.places = make(map[string]int, len(v.names))
-	for i, name := range v.names {
+// respell puts the names that the script has in another letter case as the script spells them.
+func (v vocabulary) respell(names []string) []string {
+	names = slices.Clone(names)
+	for i, name := range names {
+		if others := slices.DeleteFunc(slices.Clone(v[strings.ToLower(name)]), func(s string) bool { return s == name }); len(others) > 0 {
+			names[i] = others[0]
+		}
+	}
+	return names
+}
+
+func newView(db, base string, names []string) *view {
+	v := &view{db: db, base: base, names: names, places: make(map[string]int, len(names))}
+	for i, name := range names {
 		v.places[name] = i
 	}
+	return v
 }
 
 // find returns the index of the column that a field of a returned row stands for, or -1.
