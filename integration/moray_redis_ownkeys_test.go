@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
@@ -94,6 +96,37 @@ func TestMorayKeepsARedisTargetsOwnKeys(t *testing.T) {
 	w.waitForKeysBeside(own, source, target)
 	if copies := source.Info("sync_full"); copies != "3" {
 		t.Errorf("the source has given %s full copies, want the first, one for the SWAPDB past the target's keys, and one after the break", copies)
+	}
+}
+
+func TestMorayKeepsWhatARedisTargetPutsInThePlaceOfAnEmptiedKey(t *testing.T) {
+	t.Parallel()
+	source, target := startRedis(t), startRedis(t)
+	load := func(s *redisServer, name string) {
+		must(t, s.Client.FunctionLoad(t.Context(), "#!lua name="+name+"\nredis.register_function('"+name+"', function() return 1 end)").Err())
+	}
+	libraries := func() int { return len(target.Client.FunctionList(t.Context(), redis.FunctionListQuery{}).Val()) }
+	load(source, "theirs")
+	w := runMoray(t, redisFlow(source.Port, target.Port))
+	source.Do("SET first 1")
+	w.waitForKeysBeside(nil, source, target)
+	source.Do("RPUSH own:l x", "LPOP own:l", "SADD own:s x", "SMOVE own:s s x", "HSET own:h f v", "HDEL own:h f", "RPUSH kept 1 2", "LPOP kept",
+		"SET own:u 1", "SINTERSTORE own:u s none", "SELECT 2", "ZADD own:z 1 x", "ZPOPMIN own:z", "SELECT 0", "FUNCTION FLUSH", "SET second 1")
+	w.waitForKeysBeside(nil, source, target)
+	if n := libraries(); n != 0 {
+		t.Errorf("the target has %d libraries after the flush of the source's", n)
+	}
+
+	target.Do("MSET own:l 1 own:s 1 own:h 1 own:u 1", "SELECT 2", "SET own:z 1")
+	own := ownKeys(t, target)
+	source.Do("FLUSHALL", "SET last 1")
+	w.waitForKeysBeside(own, source, target)
+
+	load(target, "ours")
+	source.Do("FUNCTION FLUSH")
+	w.waitForHaltWith(redisFlow(0, 0)["name"].(string), "library ours")
+	if n := libraries(); n != 1 {
+		t.Errorf("the target has %d libraries, want its own", n)
 	}
 }
 

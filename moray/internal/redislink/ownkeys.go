@@ -1,7 +1,9 @@
 package redislink
 
 import (
+	"bytes"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -11,7 +13,7 @@ import (
 // A source tells its sink, through the transactions themselves, when the target's own keys must stay.
 // The sink may be behind a remote link, where it does not know the source's configuration.
 
-// OwnKeys is a word before FLUSHALL, FLUSHDB, SWAPDB, DEL or UNLINK. It limits the command to the keys that the flow has written.
+// OwnKeys is a word before FLUSHALL, FLUSHDB, SWAPDB, DEL, UNLINK or FUNCTION. It limits the command to what the flow has written.
 const OwnKeys = "MORAY.OWN"
 
 // RepairSeries is the kind of change.Series that numbers the keys which a source has read again.
@@ -58,6 +60,12 @@ const EmptiedAdvice = "as after a restart without its data, so the target keeps 
 func IsSweeping(c change.Command) bool {
 	name := string(c.Args[0])
 	return name == "FLUSHALL" || name == "FLUSHDB" || name == "SWAPDB"
+}
+
+// FlushesLibraries reports a command that removes all function libraries.
+func FlushesLibraries(c change.Command) bool {
+	return string(c.Args[0]) == "FUNCTION" && slices.ContainsFunc(c.Args[1:], func(arg []byte) bool { return bytes.EqualFold(arg, []byte("FLUSH")) }) &&
+		!bytes.EqualFold(c.Args[1], []byte("DELETE"))
 }
 
 // Key is one with its database.
@@ -143,4 +151,21 @@ func Effects(c change.Command, visit func(db int, key []byte, exists bool)) {
 	for i := first; i < len(args) && count > 0; i, count = i+step, count-1 {
 		visit(c.DB, args[i], exists)
 	}
+}
+
+// MayEmpty returns the keys that a command may remove without saying so: by taking the last element, or by storing an empty result.
+func MayEmpty(c change.Command) [][]byte {
+	args := c.Args
+	if len(args) < 2 {
+		return nil
+	}
+	switch string(args[0]) {
+	case "LPOP", "RPOP", "LREM", "LTRIM", "LMOVE", "BLMOVE", "RPOPLPUSH", "BRPOPLPUSH", "SREM", "SPOP", "SMOVE", "HDEL", "HGETDEL",
+		"ZREM", "ZPOPMIN", "ZPOPMAX", "ZREMRANGEBYRANK", "ZREMRANGEBYSCORE", "ZREMRANGEBYLEX", "VREM", "JSON.DEL", "JSON.FORGET",
+		"SINTERSTORE", "SUNIONSTORE", "SDIFFSTORE", "ZINTERSTORE", "ZUNIONSTORE", "ZDIFFSTORE", "ZRANGESTORE", "GEOSEARCHSTORE":
+		return args[1:2]
+	case "BITOP", "SORT", "GEORADIUS", "GEORADIUSBYMEMBER", "LMPOP", "ZMPOP", "EVAL", "EVALSHA":
+		return args[1:] // it does no harm to look for a key that is none
+	}
+	return nil
 }

@@ -44,6 +44,10 @@ func (t *target) commands(ctx context.Context, txn *change.Txn) error {
 		case redislink.IsSweeping(c):
 			t.dropWritten()
 			t.addSweeping(c)
+		case isLimited && redislink.FlushesLibraries(c):
+			if err := t.flushLibraries(ctx, txn, c); err != nil {
+				return err
+			}
 		case isLimited && t.isComplete():
 			t.deleteOwn(c)
 		default:
@@ -60,6 +64,12 @@ func (t *target) add(c change.Command) {
 	t.script.add(c.DB, c.Args...)
 	if t.written != nil {
 		redislink.Effects(c, t.note)
+		for _, key := range redislink.MayEmpty(c) {
+			t.written.suspect(c.DB, key)
+		}
+	}
+	if string(c.Args[0]) == "FUNCTION" {
+		t.noteLibrary(c)
 	}
 }
 

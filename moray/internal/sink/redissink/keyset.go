@@ -101,6 +101,10 @@ func appendAdd(log []byte, db int, hash uint64, table uint32) []byte {
 	return binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint64(appendOp(log, opAdd, db), hash), table)
 }
 
+func appendRemove(log []byte, db int, hash uint64) []byte {
+	return binary.LittleEndian.AppendUint64(appendOp(log, opRemove, db), hash)
+}
+
 func (s *keySet) remove(log []byte, db int, hash uint64) []byte {
 	bucket, place, found := s.find(db, hash)
 	if !found {
@@ -108,7 +112,7 @@ func (s *keySet) remove(log []byte, db int, hash uint64) []byte {
 	}
 	*bucket = slices.Delete(*bucket, place, place+1)
 	s.count--
-	return binary.LittleEndian.AppendUint64(appendOp(log, opRemove, db), hash)
+	return appendRemove(log, db, hash)
 }
 
 func (s *keySet) clear(log []byte, db int) []byte {

@@ -19,7 +19,7 @@ import (
 )
 
 // program takes the record expected, the new one, the origin, the commands in MessagePack, their list
-// for a note, and the field, the entries and the ends of a chunk for the list of the flow's keys.
+// for a note, and for the list of the flow's keys the field, the entries and the ends of a chunk, and the suspects.
 const program = `
 local call, key = redis.call, KEYS[1]
 if (call('HGET', key, '` + recordField + `') or '') ~= ARGV[1] then return {-1} end
@@ -34,11 +34,20 @@ local ok, failure = pcall(function()
     i = last + 1
   end
 end)
+local gone = {}
+if ok and ARGV[9] ~= '' then
+  local suspects, db = cmsgpack.unpack(ARGV[9]), -1
+  for i = 1, #suspects, 3 do
+    if suspects[i] ~= db then db = suspects[i]; call('SELECT', db) end
+    if call('EXISTS', suspects[i + 1]) == 0 then gone[#gone + 1] = suspects[i + 2] end
+  end
+end
+gone = table.concat(gone)
 call('SELECT', 0)
-local chunk = ARGV[7]
+local chunk = ARGV[7] .. gone
 if not ok and chunk ~= '' then chunk = chunk:sub(1, (struct.unpack('<I4', ARGV[8], 4 * at - 3))) end
 if chunk ~= '' then call('HSET', key, ARGV[6], chunk) end
-if ok then call('HSET', key, '` + recordField + `', ARGV[2]); return {0} end
+if ok then call('HSET', key, '` + recordField + `', ARGV[2]); return {0, gone} end
 if ARGV[5] ~= '' then call('HSET', key, '` + recordField + `', ARGV[1] .. '\n' .. (at - 1) .. ARGV[5]) end
 return {at, type(failure) == 'table' and failure.err or tostring(failure)}`
 
@@ -151,11 +160,11 @@ func (t *target) run(ctx context.Context, record string) error {
 		s.addOwn(0, "HSET", t.key, namesField(page), string(data))
 	}
 	var field string
-	if len(s.keyLog) > 0 {
-		field = chunkField(t.written.next)
-		t.written.next++
-		t.written.size += chunkOverhead + len(s.keyLog)
-	} else {
+	var suspects []byte
+	if t.written != nil {
+		field, suspects = chunkField(t.written.next), t.written.packSuspects()
+	}
+	if len(s.keyLog) == 0 {
 		s.keyLogEnds = s.keyLogEnds[:0]
 	}
 	if s.direct {
@@ -166,7 +175,7 @@ func (t *target) run(ctx context.Context, record string) error {
 	if s.counted {
 		list = appendSpans(nil, s.spans)
 	}
-	reply, err := t.client.Eval(ctx, program, []string{t.key}, t.record, record, s.origin.String(), s.packed, list, field, s.keyLog, s.keyLogEnds).Slice()
+	reply, err := t.client.Eval(ctx, program, []string{t.key}, t.record, record, s.origin.String(), s.packed, list, field, s.keyLog, s.keyLogEnds, suspects).Slice()
 	if err != nil {
 		return err
 	}
@@ -175,7 +184,11 @@ func (t *target) run(ctx context.Context, record string) error {
 		return serial.ErrMoved
 	case at == 0:
 		t.record = record
-		return nil
+		if t.written == nil {
+			return nil
+		}
+		clear(t.written.suspects)
+		return t.written.appended(len(s.keyLog), fmt.Sprint(reply[1]))
 	case s.counted:
 		return t.refusal(int(at-1), fmt.Sprint(reply[1])).torn()
 	default:
@@ -200,7 +213,7 @@ func (t *target) runDirectly(ctx context.Context, record, chunkField string) err
 				p.Do(ctx, args...)
 			}
 			p.Do(ctx, "SELECT", 0)
-			if chunkField != "" {
+			if len(s.keyLog) > 0 {
 				p.HSet(ctx, t.key, chunkField, s.keyLog)
 			}
 			p.HSet(ctx, t.key, recordField, record)
@@ -230,5 +243,8 @@ func (t *target) runDirectly(ctx context.Context, record, chunkField string) err
 		return serial.TargetFaultf("", "the target refuses a command that it does not know or allow: %w", err)
 	}
 	t.record = record
-	return nil
+	if t.written == nil {
+		return nil
+	}
+	return t.written.appended(len(s.keyLog), "") // the next script looks for the suspects
 }

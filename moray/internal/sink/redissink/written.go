@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/tinylib/msgp/msgp"
+
 	"github.com/binweave/binweave/moray/internal/redislink"
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
@@ -40,6 +42,8 @@ type written struct {
 	// tidyAt is the size at which the log is next looked at for waste.
 	tidyAt   int
 	complete bool
+	// suspects has the listed keys that may have ended with their last element, until a script has looked for them.
+	suspects map[redislink.Key]bool
 }
 
 // loadWritten reads the list unless that is done. t.written stays nil if there is none.
@@ -128,6 +132,34 @@ func (t *target) note(db int, key []byte, exists bool) {
 	}
 }
 
+func (w *written) suspect(db int, key []byte) {
+	if _, listed := w.table(db, hashKey(key)); !listed {
+		return
+	} else if w.suspects == nil {
+		w.suspects = map[redislink.Key]bool{}
+	}
+	w.suspects[redislink.Key{DB: db, Name: string(key)}] = true
+}
+
+// packSuspects returns a MessagePack array: for each suspect its database, its name, and the entry that takes it off the list.
+func (w *written) packSuspects() []byte {
+	packed := msgp.AppendArrayHeader(nil, uint32(3*len(w.suspects)))
+	for key := range w.suspects {
+		packed = msgp.AppendString(msgp.AppendInt(packed, key.DB), key.Name)
+		packed = msgp.AppendStringFromBytes(packed, appendRemove(nil, key.DB, hashKey([]byte(key.Name))))
+	}
+	return packed
+}
+
+// appended accounts for the chunk that a script has added to the log: entries of that size, and those of the suspects that were gone.
+func (w *written) appended(size int, gone string) error {
+	size += len(gone)
+	if size > 0 {
+		w.next, w.size = w.next+1, w.size+chunkOverhead+size
+	}
+	return w.replay([]byte(gone))
+}
+
 // wrote reports whether a key is on the list.
 func (t *target) wrote(db int, key string) bool {
 	if t.written == nil {
@@ -150,7 +182,7 @@ func (t *target) tidy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// No command names a key that ends by its last element or, in a cache of rows, by its ttl.
+	// In a cache of rows, no command names a key that ends by its ttl.
 	var present *keySet
 	if keys := int(redislink.KeyCount(info)); w.count > keys+keys/2 {
 		if present, err = t.presentKeys(ctx, info); err != nil {

@@ -298,7 +298,7 @@ func (c *carrier) take(commands []change.Command) error {
 				"and `binweave moray skip` it, which leaves out %d more commands of its transaction", command.Args[0], cfg.Copy, len(kept)-1)
 		}
 		// Between two sites a key that the target has written itself is the source's too.
-		if !cfg.Exclusive && (sweeping || deletesSeveral(command) && !c.at.TwoWay) {
+		if !cfg.Exclusive && (sweeping || redislink.FlushesLibraries(command) || deletesSeveral(command) && !c.at.TwoWay) {
 			kept[i].Args = append(words(redislink.OwnKeys), command.Args...)
 		}
 	}
