@@ -1,8 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"time"
@@ -74,7 +74,7 @@ func (w *weave) relayed() (int64, error) {
 			Bytes int64 `json:"relay_bytes"`
 		}
 	}
-	err = cmp.Or(err, json.Unmarshal(out, &status))
+	err = errors.Join(err, json.Unmarshal(out, &status))
 	return status.Channels[0].Bytes, err
 }
 

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -28,7 +28,7 @@ func (b *bench) limits() error {
 				}
 			}
 			times.add(value(time.Since(began).Seconds()))
-			return cmp.Or(err, file.Close())
+			return errors.Join(err, file.Close())
 		}
 	}
 	blocks := int(b.size) / len(block)

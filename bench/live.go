@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -118,10 +118,10 @@ func (b *bench) delay() error {
 		func() error { return b.serving(live.dumped(), func(w *weave) error { return through(0, w.port) }) },
 		func() error {
 			have, err := node.Executed()
-			if err = cmp.Or(err, replica.Follow(mysqltest.Source{Port: node.Port, Options: "REQUIRE_ROW_FORMAT=1, GTID_ONLY=1"})); err != nil {
+			if err = errors.Join(err, replica.Follow(mysqltest.Source{Port: node.Port, Options: "REQUIRE_ROW_FORMAT=1, GTID_ONLY=1"})); err != nil {
 				return err
 			}
-			return cmp.Or(replica.WaitFor(have), through(1, replica.Port), replica.Exec("STOP REPLICA"))
+			return errors.Join(replica.WaitFor(have), through(1, replica.Port), replica.Exec("STOP REPLICA"))
 		})
 	if err == nil {
 		b.add(figure{measure: "Delay added, median: against a durable replica", unit: "ms", ours: medians[0], theirs: medians[1], atMost: 0.7},

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"time"
 )
 
@@ -43,7 +43,7 @@ func (b *bench) mergeRate(from *backlog) error {
 			receivers.add(float64(from.transactions) / 1e3 / seconds)
 			innoDB.add(slow)
 			blackhole.add(max(few, many))
-			return cmp.Or(errSlow, errFew, err)
+			return errors.Join(errSlow, errFew, err)
 		})
 	if err != nil {
 		return err
@@ -81,7 +81,7 @@ func (b *bench) applyRate(from *backlog) error {
 		}
 	}
 	err := b.serving(from.dumped(), func(w *weave) error {
-		return cmp.Or(w.await(from.transactions), b.repeat(
+		return errors.Join(w.await(from.transactions), b.repeat(
 			applying(&ours, from, w.port), applying(&theirs, from, from.ports()...), applying(&single, &oneNode, from.ports()[0])))
 	})
 	if err == nil {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -71,7 +70,7 @@ func (b *bench) morayRate(l load) error {
 func (b *backlog) sameRows(target replica) error {
 	want, errWant := b.nodes[0].Checksums(nodeName(0))
 	got, err := target.Checksums(nodeName(0))
-	if err = cmp.Or(errWant, err); err == nil && !maps.Equal(got, want) {
+	if err = errors.Join(errWant, err); err == nil && !maps.Equal(got, want) {
 		return fmt.Errorf("the target has %v, and the node %v", got, want)
 	}
 	return err
@@ -119,7 +118,7 @@ func (b *bench) newMoray(source, sink object) (m *moray, err error) {
 		return nil, err
 	}
 	text, err := json.Marshal(object{"flows": []object{{"name": "bench", "source": source, "sink": sink}}})
-	return m, cmp.Or(err, os.WriteFile(filepath.Join(m.dir, "moray.yaml"), text, 0o600),
+	return m, errors.Join(err, os.WriteFile(filepath.Join(m.dir, "moray.yaml"), text, 0o600),
 		os.WriteFile(filepath.Join(m.dir, "schema.sql"), []byte("CREATE TABLE t "+columns), 0o600))
 }
 
@@ -160,7 +159,7 @@ func (b *bench) carry(from *backlog, into *carriage, by func(sink object) (objec
 		}
 	}
 	m, err := b.newMoray(source, sink)
-	if err = cmp.Or(err, target.prepare("InnoDB", durable)); err != nil {
+	if err = errors.Join(err, target.prepare("InnoDB", durable)); err != nil {
 		return err
 	}
 	syscall.Sync()
@@ -172,7 +171,7 @@ func (b *bench) carry(from *backlog, into *carriage, by func(sink object) (objec
 	err = awaitCarried(target, m.Process)
 	into.last = time.Since(began)
 	used, errUsed := usageOf(m.Pid())
-	if err := m.end(cmp.Or(err, errUsed)); err != nil {
+	if err := m.end(errors.Join(err, errUsed)); err != nil {
 		return err
 	}
 	into.rate.add(float64(from.transactions) / 1e3 / into.last.Seconds())

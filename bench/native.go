@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -50,12 +49,12 @@ func receive(from *backlog, ports ...int) (_ replica, seconds float64, err error
 		return r, 0, err
 	}
 	for i, port := range ports {
-		err = cmp.Or(err, r.Exec(fmt.Sprintf("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '%s', SOURCE_PORT = %d, SOURCE_USER = '%s', SOURCE_PASSWORD = '%s', "+
+		err = errors.Join(err, r.Exec(fmt.Sprintf("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '%s', SOURCE_PORT = %d, SOURCE_USER = '%s', SOURCE_PASSWORD = '%s', "+
 			"GET_SOURCE_PUBLIC_KEY = 1, SOURCE_AUTO_POSITION = 1, REQUIRE_ROW_FORMAT = 1, GTID_ONLY = 1 FOR CHANNEL '%s'",
 			mysqltest.Host, port, mysqltest.ReplUser, mysqltest.ReplPassword, nodeName(i))))
 	}
 	began := time.Now()
-	if err = cmp.Or(err, r.Exec("START REPLICA IO_THREAD")); err == nil {
+	if err = errors.Join(err, r.Exec("START REPLICA IO_THREAD")); err == nil {
 		err = mysqltest.Poll(func() (bool, error) {
 			sets := ""
 			for i := range ports {
@@ -100,12 +99,12 @@ func (r replica) apply(engine, settings string, workers int, limit time.Duration
 	if err == nil && applied == first {
 		err = errors.New("the replica applied nothing; a larger backlog leaves it more")
 	}
-	if err = cmp.Or(err, r.ReplicationError(), r.Exec("STOP REPLICA SQL_THREAD")); err != nil {
+	if err = errors.Join(err, r.ReplicationError(), r.Exec("STOP REPLICA SQL_THREAD")); err != nil {
 		return rate, err
 	}
 	applied, errApplied := countExecuted(conn)
 	logged, err := takeCensus(filepath.Join(r.DataDir, "binlog.[0-9]*"))
-	if err = cmp.Or(errApplied, err); err == nil && logged.transactions != applied {
+	if err = errors.Join(errApplied, err); err == nil && logged.transactions != applied {
 		err = fmt.Errorf("the replica has applied %d transactions, and its log has %d", applied, logged.transactions)
 	}
 	return rate, err

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -83,27 +82,27 @@ func (b *bench) morayRedis() error {
 		source, replica, target := servers[0], servers[1], servers[2]
 		m, err := b.newMoray(object{"type": "redis", "address": source.Options().Addr}, object{"type": "redis", "address": target.Options().Addr})
 		closed, errPort := mysqltest.ReservePort()
-		if err = cmp.Or(err, errPort); err != nil {
+		if err = errors.Join(err, errPort); err != nil {
 			return err
 		}
 		follow := func() error { return replica.Do(ctx, "REPLICAOF", mysqltest.Host, source.port).Err() }
 		race := func(start func() error, s redisServer, into *samples) error {
 			began := time.Now()
-			err := cmp.Or(start(), s.await(ctx, "last"))
+			err := errors.Join(start(), s.await(ctx, "last"))
 			into.add(redisCommands / 1e3 / time.Since(began).Seconds())
 			return err
 		}
 		return m.end(inTurn(
 			follow, m.start,
 			func() error { return source.Set(ctx, "stage", "first", 0).Err() },
-			func() error { return cmp.Or(replica.await(ctx, "first"), target.await(ctx, "first")) },
+			func() error { return errors.Join(replica.await(ctx, "first"), target.await(ctx, "first")) },
 			func() error { return source.Set(ctx, "stage", "second", 0).Err() }, // so that both have a position
 			func() error {
-				return cmp.Or(replica.await(ctx, "second"), target.await(ctx, "second"), m.Stop(syscall.SIGTERM))
+				return errors.Join(replica.await(ctx, "second"), target.await(ctx, "second"), m.Stop(syscall.SIGTERM))
 			},
 			// A replica that is pointed at a closed port keeps its position, and connects at once when it is pointed back.
 			func() error {
-				return cmp.Or(replica.Do(ctx, "REPLICAOF", mysqltest.Host, closed).Err(), source.fill(ctx))
+				return errors.Join(replica.Do(ctx, "REPLICAOF", mysqltest.Host, closed).Err(), source.fill(ctx))
 			},
 			func() error { return race(follow, replica, &theirs) },
 			func() error { return race(m.start, target, &ours) },
@@ -111,7 +110,7 @@ func (b *bench) morayRedis() error {
 				used, err := usageOf(m.Pid())
 				memory.add(used.peakRSS)
 				m.Kill()
-				if err = cmp.Or(err, target.Del(ctx, "moray:progress:bench").Err()); err == nil && target.Do(ctx, "DEBUG", "DIGEST").Val() != source.Do(ctx, "DEBUG", "DIGEST").Val() {
+				if err = errors.Join(err, target.Del(ctx, "moray:progress:bench").Err()); err == nil && target.Do(ctx, "DEBUG", "DIGEST").Val() != source.Do(ctx, "DEBUG", "DIGEST").Val() {
 					err = errors.New("the target's digest is not the source's")
 				} else if copies := source.InfoMap(ctx, "stats").Item("Stats", "sync_full"); copies != "2" {
 					err = fmt.Errorf("the source has given %s full copies, not the first two alone", copies)

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -34,7 +34,7 @@ func (b *bench) restart() error {
 				return err
 			}
 			if n, err := countExecuted(w.conn); n != size/1e6 {
-				return cmp.Or(err, fmt.Errorf("the log has %d of %d transactions", n, size/1e6))
+				return errors.Join(err, fmt.Errorf("the log has %d of %d transactions", n, size/1e6))
 			}
 			return nil
 		})
@@ -96,5 +96,5 @@ func writeHollowLog(dir string, size int64) error {
 			err = log.Commit()
 		}
 	}
-	return cmp.Or(err, log.Commit(), log.Close())
+	return errors.Join(err, log.Commit(), log.Close())
 }

@@ -2,7 +2,7 @@ package main
 
 import (
 	"bufio"
-	"cmp"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"os"
@@ -22,7 +22,7 @@ const scaleTarget = 0.8
 // Files that are read directly come from the disk for both, since only a short backlog fits in memory.
 func (b *bench) against(measure string, hard []object, hardCensus census, plain []object, plainCensus census) (ours drains, err error) {
 	var theirs drains
-	cold := func() error { return cmp.Or(uncache(hard), uncache(plain)) }
+	cold := func() error { return errors.Join(uncache(hard), uncache(plain)) }
 	if err = b.repeat(cold, b.drain(&ours, hard, hardCensus), b.drain(&theirs, plain, plainCensus)); err == nil {
 		b.add(figure{measure: measure, unit: "k txn/s", ours: ours.rate, theirs: theirs.rate, atLeast: scaleTarget})
 	}
@@ -50,7 +50,7 @@ func (b *bench) manyChannels(plain *backlog) error {
 		return many.nodes[0].Exec(statements...)
 	})
 	var large drains
-	if err = cmp.Or(err, b.drain(&large, many.dumped(), many.census)()); err == nil {
+	if err = errors.Join(err, b.drain(&large, many.dumped(), many.census)()); err == nil {
 		b.add(figure{measure: fmt.Sprintf("Peak memory, 32 channels and a transaction of %s GB", short(5*float64(b.size)/1e9)), unit: "MiB", ours: large.peakRSS, atMost: memoryTarget})
 	}
 	return err
@@ -66,7 +66,7 @@ func (b *bench) longBacklog(plain *backlog) error {
 	var channels []object
 	for i, node := range plain.nodes {
 		folder := filepath.Join(dir, nodeName(i))
-		if err := cmp.Or(os.Mkdir(folder, 0o700), repeatBinlog(filepath.Join(node.DataDir, "binlog.[0-9]*"), folder, 10)); err != nil {
+		if err := errors.Join(os.Mkdir(folder, 0o700), repeatBinlog(filepath.Join(node.DataDir, "binlog.[0-9]*"), folder, 10)); err != nil {
 			return err
 		}
 		channels = append(channels, object{"name": nodeName(i), "binlog_dir": folder})
@@ -116,7 +116,7 @@ func repeatBinlog(pattern, folder string, times int) error {
 		if n < times {
 			put(slices.Concat(last, le.AppendUint64(nil, 4), fmt.Appendf(nil, "binlog.%06d", n+1), make([]byte, 4)))
 		}
-		if err = cmp.Or(err, out.Flush(), file.Close()); err != nil {
+		if err = errors.Join(err, out.Flush(), file.Close()); err != nil {
 			return err
 		}
 	}
@@ -150,7 +150,7 @@ func (b *bench) lockedTables(plain *backlog) error {
 				END IF;
 				SET n = n + 1;
 			END WHILE; END`, turns*tables, tables, node, perTurn))...)
-		return cmp.Or(err, moving.nodes[node].Script(strings.NewReader("SET @c = REPEAT('c', 119), @p = REPEAT('p', 59); CALL shop.fill()")))
+		return errors.Join(err, moving.nodes[node].Script(strings.NewReader("SET @c = REPEAT('c', 119), @p = REPEAT('p', 59); CALL shop.fill()")))
 	})
 	if err == nil {
 		_, err = b.against("10,000 locked tables with constant handoffs: against none", moving.dumped(), moving.census, plain.dumped(), plain.census)

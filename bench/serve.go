@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -43,7 +43,7 @@ func (b *bench) servingCost(from *backlog) error {
 			target  float64
 		}{{1, 0.4}, {16, 0.5}} {
 			var ours, theirs, ourSpeed, theirSpeed samples
-			if err := cmp.Or(w.await(transactions), b.repeat(
+			if err := errors.Join(w.await(transactions), b.repeat(
 				serve(&ours, &ourSpeed, c.readers, w.port, w.process.Pid()), serve(&theirs, &theirSpeed, c.readers, node.Port, node.Pid()))); err != nil {
 				return err
 			}

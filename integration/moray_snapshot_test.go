@@ -1,8 +1,8 @@
 package integration
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -190,7 +190,7 @@ func TestMoraySnapshotThroughHandoffs(t *testing.T) {
 	c := &bank.Client{Nodes: m.nodes, Random: random(t, 10)}
 	defer c.Close()
 	work.repeat(20*time.Millisecond, func(rnd *rand.Rand, n int) error {
-		return cmp.Or(c.Transfer(context.WithoutCancel(work.ctx), "north.a", int64(bank.Accounts+n), n%5 == 0),
+		return errors.Join(c.Transfer(context.WithoutCancel(work.ctx), "north.a", int64(bank.Accounts+n), n%5 == 0),
 			b.Exec(fmt.Sprintf("UPDATE big.pad SET pad = %d WHERE id = %d", n, rnd.IntN(20_000))))
 	})
 	p := proxyTo(t, m.port)

@@ -16,13 +16,13 @@ import (
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
-// Client looks at flows and gives them orders, through their store, whether or
+// Client looks at flows and gives them commands, through their store, whether or
 // not a worker runs. Its methods take a flow's name in any letter case.
 type Client struct {
 	file  string
 	cfg   *config.Moray
 	store *store.Store
-	// Unread says why the file's flows are passed over, if they are.
+	// Unread says why the file's flows are skipped, if they are.
 	Unread error
 }
 

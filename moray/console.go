@@ -20,16 +20,16 @@ import (
 	"github.com/binweave/binweave/moray/internal/roster"
 )
 
-// lookLife is how long one reading of the store serves, so that those who watch cannot weigh on it.
-const lookLife = 250 * time.Millisecond
+// overviewTTL is how long one reading of the store serves, so that those who watch cannot weigh on it.
+const overviewTTL = 250 * time.Millisecond
 
-// web is a worker's routes. It sees and orders all the flows of its store, whichever worker holds them.
+// web is a worker's routes. It sees and commands all the flows of its store, whichever worker holds them.
 type web struct {
 	// Client knows no flow of the file, which may have changed since the start.
 	*Client
 
 	mu     sync.Mutex
-	looked time.Time
+	readAt time.Time
 	last   console.Overview
 }
 
@@ -62,15 +62,15 @@ func newConsole(c *Client, logger *zap.Logger) *console.Console {
 func (w *web) overview(ctx context.Context) console.Overview {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if time.Since(w.looked) > lookLife {
-		w.last, w.looked = w.look(context.WithoutCancel(ctx)), time.Now()
+	if time.Since(w.readAt) > overviewTTL {
+		w.last, w.readAt = w.readOverview(context.WithoutCancel(ctx)), time.Now()
 	}
 	o := w.last
 	o.Parts = slices.Clone(o.Parts)
 	return o
 }
 
-func (w *web) look(ctx context.Context) console.Overview {
+func (w *web) readOverview(ctx context.Context) console.Overview {
 	o := console.Overview{Program: console.ProgramMoray, Version: release.Version(), Name: w.cfg.Worker, Parts: []status.Part{}, Alarms: []alarm.Alarm{}}
 	r, err := roster.Read(ctx, w.store)
 	if err != nil {
@@ -112,8 +112,11 @@ type flowConflict struct {
 }
 
 func (w *web) conflicts(r *console.Request) (any, error) {
+	if err := r.MustBeAdmin(); err != nil {
+		return nil, err
+	}
 	limit, err := r.Limit()
-	if err := cmp.Or(r.MustBeAdmin(), err); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	all, only := []flowConflict{}, r.URL.Query().Get("flow")

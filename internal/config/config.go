@@ -3,7 +3,7 @@
 //   - A loaded Config is valid, has its defaults filled in and its paths absolute,
 //     and has its enumerations in lower case.
 //   - An error gives the file, the line, the cause and the remedy.
-//   - No error shows a password, even one that a slip of syntax has turned into
+//   - No error shows a password, even one that a syntax error has turned into
 //     a key or another key's value.
 //
 // docs/configuration.md and docs/moray-configuration.md are the reference for every key.

@@ -133,7 +133,7 @@ func checkDepth(tokens token.Tokens) *Fault {
 	return nil
 }
 
-// rejoinPorts mends {key: [host:port]}, where the library takes the colon for a key's although no space follows it.
+// rejoinPorts fixes {key: [host:port]}, where the library takes the colon for a key's although no space follows it.
 func rejoinPorts(tokens token.Tokens) (mended token.Tokens) {
 	for i := 0; i < len(tokens); i++ {
 		t := tokens[i]

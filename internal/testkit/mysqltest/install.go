@@ -53,6 +53,7 @@ func FindProgram(program, condaPackage string) (string, error) {
 // RequireProgram is FindProgram for a test, which it skips if there is none, or fails when the variable CI is set.
 func RequireProgram(t testing.TB, program, condaPackage string) string {
 	t.Helper()
+	SkipIfShort(t)
 	path, err := FindProgram(program, condaPackage)
 	if errors.Is(err, exec.ErrNotFound) && os.Getenv("CI") == "" {
 		t.Skipf("this needs %s; put it or micromamba on PATH", program)

@@ -10,6 +10,7 @@ import (
 // none it skips the test, or fails it when the variable CI is set.
 func Require(t testing.TB, version string) *Installation {
 	t.Helper()
+	SkipIfShort(t)
 	inst, err := Find(version)
 	if errors.Is(err, ErrNoMySQL) && os.Getenv("CI") == "" {
 		t.Skip(err)
@@ -62,4 +63,12 @@ func (s *Server) MustValue(t testing.TB, query string) string {
 		t.Fatal(err)
 	}
 	return value
+}
+
+// SkipIfShort keeps a test that needs a server out of `make unit`.
+func SkipIfShort(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("this needs a server")
+	}
 }

@@ -31,6 +31,7 @@ type Server struct {
 }
 
 func newServer(t testing.TB) *Server {
+	mysqltest.SkipIfShort(t)
 	s := &Server{t: t, dir: t.TempDir()}
 	s.Port, s.ready = s.port(), s.answers
 	t.Cleanup(s.Kill)

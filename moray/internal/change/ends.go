@@ -19,7 +19,7 @@ type Sink interface {
 	// has. The sink works until ctx ends.
 	Open(ctx context.Context, claim Claim) (Held, error)
 	// Write takes transactions in the source's order, and may return before they
-	// are applied. It passes over those that the target has.
+	// are applied. It skips those that the target has.
 	Write(ctx context.Context, txns []*Txn) error
 	// Done waits until more than n of the transactions written are durable, with
 	// all before them. It gives a failure once those before that are reported.
@@ -142,7 +142,7 @@ func Lost(target string, lost *binlog.GTIDSet) error {
 		"`binweave moray rewind` to a time before that brings them again", target, ErrLost, lost)
 }
 
-// HaltError is a fault that will not pass until someone mends it. Any other error is tried again.
+// HaltError is a fault that will not pass until someone fixes it. Any other error is tried again.
 type HaltError struct {
 	// ID and Table are set as far as they are known.
 	ID    binlog.GTID

@@ -27,7 +27,7 @@ func AtRow(err error, c *Change) error {
 }
 
 // Fingerprint returns a positive number that stands for the change's table and its new row's key,
-// or all of that row if there is no key. It is stored in skip orders, so it must never change.
+// or all of that row if there is no key. It is stored in skip commands, so it must never change.
 func (c *Change) Fingerprint() int64 {
 	sum := xxhash.New()
 	_, _ = sum.WriteString(c.Table.DB + "\x00" + c.Table.Name + "\x00")

@@ -28,7 +28,7 @@ func LoadMoray(path string) (*Moray, error) { return common.LoadFile(path, false
 // LoadMorayClient is LoadClient for Moray. A script that cannot be read is left empty too.
 func LoadMorayClient(path string) (*Moray, error) { return common.LoadFile(path, true, decode) }
 
-// LoadMorayStore passes over the flows, so that a slip in one does not keep an operator from the rest.
+// LoadMorayStore skips the flows, so that a typo in one does not keep an operator from the rest.
 func LoadMorayStore(path string) (*Moray, error) {
 	return common.LoadFile(path, true, func(l common.Loader, root *common.Node) (*Moray, *common.Fault) {
 		if flows := root.Find("flows"); flows != nil {

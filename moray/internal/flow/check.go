@@ -15,28 +15,28 @@ import (
 // Finding is a result of Check.
 type Finding = change.Finding
 
-// checkPatience bounds the look at each part.
-const checkPatience = 30 * time.Second
+// checkTimeout bounds the checkPart at each part.
+const checkTimeout = 30 * time.Second
 
 // Check looks at a flow's source, script and targets, and changes nothing. own is the process's store.
 func Check(ctx context.Context, own store.Values, cfg config.Flow) (all []Finding) {
-	look := func(part string, check func(context.Context, *change.Findings) error) {
-		ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	checkPart := func(part string, check func(context.Context, *change.Findings) error) {
+		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
 		var found change.Findings
 		if err := panics.Catch(func() error { return check(ctx, &found) }); err != nil {
 			found.Addf(change.LevelError, "%v", err)
 		} else if len(found) == 0 {
-			found.Addf(change.LevelOK, "fit")
+			found.Addf(change.LevelOK, "no problem found")
 		}
 		for _, f := range found {
 			f.Part = strings.TrimSpace(part)
 			all = append(all, f)
 		}
 	}
-	look("source", func(ctx context.Context, found *change.Findings) error { return checkSource(ctx, cfg, found) })
+	checkPart("source", func(ctx context.Context, found *change.Findings) error { return checkSource(ctx, cfg, found) })
 	if cfg.Lua.Path != "" {
-		look("lua", func(context.Context, *change.Findings) error {
+		checkPart("lua", func(context.Context, *change.Findings) error {
 			stage, err := transform.New(cfg, false)
 			if err == nil {
 				stage.Close()
@@ -45,7 +45,7 @@ func Check(ctx context.Context, own store.Values, cfg config.Flow) (all []Findin
 		})
 	}
 	for _, s := range cfg.Sinks {
-		look("sink "+s.Name, func(ctx context.Context, found *change.Findings) error { return checkSink(ctx, own, cfg, s, found) })
+		checkPart("sink "+s.Name, func(ctx context.Context, found *change.Findings) error { return checkSink(ctx, own, cfg, s, found) })
 	}
 	return all
 }

@@ -119,7 +119,7 @@ func Conflicts(dataDir, flow string, each func(change.Conflict) error) error {
 	return damage
 }
 
-// LatestConflicts returns some of the last entries, oldest first. It reads only the ends of the files, and passes over what it cannot read.
+// LatestConflicts returns some of the last entries, oldest first. It reads only the ends of the files, and skips what it cannot read.
 func LatestConflicts(dataDir, flow string, most int) (latest []change.Conflict, _ error) {
 	const generousLine = 8 << 10
 	for _, name := range []string{conflictFile, olderConflictFile} {

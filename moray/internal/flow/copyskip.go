@@ -40,7 +40,7 @@ func (s *copySkips) around(t *change.Txn, transform func() error) error {
 	s.chunks.Add(t.ID)
 	s.drop(t, s.read)
 	if err := transform(); err != nil {
-		return s.rename(err, s.read)
+		return s.blameRow(err, s.read)
 	}
 	s.drop(t, s.written)
 	return nil
@@ -55,8 +55,8 @@ func (s *copySkips) drop(t *change.Txn, series binlog.Series) {
 	})
 }
 
-// rename gives a halt in a chunk the GTID of its row, or none. It passes any other error on.
-func (s *copySkips) rename(err error, series binlog.Series) error {
+// blameRow gives a halt in a chunk the GTID of its row, or none. It passes any other error on.
+func (s *copySkips) blameRow(err error, series binlog.Series) error {
 	halt, halts := errors.AsType[*change.HaltError](err)
 	if !halts || !s.chunks.Contains(halt.ID) {
 		return err

@@ -26,13 +26,13 @@ import (
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
-func (f *Flow) start(cfg config.Flow, held change.Held, orders Orders) change.Start {
-	return change.Start{Dir: folder(f.opts.DataDir, cfg.Name), Held: held, Skip: cmp.Or(orders.Skip, &binlog.GTIDSet{})}
+func (f *Flow) start(cfg config.Flow, held change.Held, commands Commands) change.Start {
+	return change.Start{Dir: folder(f.opts.DataDir, cfg.Name), Held: held, Skip: cmp.Or(commands.Skip, &binlog.GTIDSet{})}
 }
 
 // openSource also reports whether the source ignores the letter case of names.
-func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *ledger, held change.Held, orders Orders) (change.Source, bool, error) {
-	start := f.start(cfg, held, orders)
+func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *checkpointStore, held change.Held, commands Commands) (change.Source, bool, error) {
+	start := f.start(cfg, held, commands)
 	switch cfg.Source.Type {
 	case config.TypeRedis:
 		return redissource.New(cfg, start, redissource.Options{Rewound: l.last.Anew, TargetLost: l.last.TargetLost, Limiter: &f.copies, Logger: f.opts.Logger}), false, nil

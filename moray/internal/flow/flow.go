@@ -30,12 +30,6 @@ import (
 	"github.com/binweave/binweave/moray/internal/transform"
 )
 
-// The waits before another attempt double between these bounds.
-const (
-	firstWait, lastWait         = 50 * time.Millisecond, 5 * time.Second
-	firstHaltWait, lastHaltWait = 2 * time.Second, time.Minute
-)
-
 // Options is what a flow works with.
 type Options struct {
 	// DataDir is the process's. The flow uses flows/NAME in it.
@@ -47,14 +41,14 @@ type Options struct {
 	Logger   *zap.Logger
 }
 
-// Flow is one process's tenure of a flow.
+// Flow is one process's hold on a flow.
 type Flow struct {
-	opts  Options
-	claim change.Claim
-	meter meter
+	opts   Options
+	claim  change.Claim
+	status statusTracker
 	// warned is set once this Run has logged what the targets will miss.
 	warned bool
-	// retried is when the last order to retry was given that a receiver, which has no checkpoint, has followed.
+	// retried is when the last command to retry was given that a receiver, which has no checkpoint, has followed.
 	retried time.Time
 	// copies spaces out the full copies of a Redis during one Run.
 	copies redissource.CopyLimiter
@@ -69,7 +63,7 @@ func New(opts Options) *Flow {
 
 // Status may be called from any goroutine.
 func (f *Flow) Status() Status {
-	s := f.meter.status()
+	s := f.status.status()
 	s.Generation, _ = f.generation.Load().(string)
 	return s
 }
@@ -78,24 +72,24 @@ func folder(dataDir, flow string) string { return filepath.Join(dataDir, "flows"
 
 // Run carries changes until ctx ends, and tries again after every fault, more
 // slowly after a halt. It returns nil, or change.ErrDeposed. It may be called again.
-func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
+func (f *Flow) Run(ctx context.Context, cfg config.Flow, commands Commands) error {
 	values, gap := f.opts.Store, f.opts.WriteGap
-	orders.Skip = orders.SkipsFor("") // for a receiver, which has no checkpoint
+	commands.Skip = commands.SkipsFor("") // for a receiver, which has no checkpoint
 	if cfg.Progress == config.ProgressTarget {
 		values, gap = store.InMySQL(cfg.Sinks[0].MySQL.Endpoint()), 0
 		defer values.Close()
 	}
-	log := &conflictLog{folder: folder(f.opts.DataDir, cfg.Name), logged: f.meter.conflict}
+	log := &conflictLog{folder: folder(f.opts.DataDir, cfg.Name), logged: f.status.conflict}
 	defer log.close()
-	f.meter.fault(nil)
+	f.status.noteError(nil)
 	f.warned, f.copies = false, redissource.CopyLimiter{}
-	var wait time.Duration
+	faultWaits, haltWaits := pause.Backoff(50*time.Millisecond, 5*time.Second), pause.Backoff(2*time.Second, time.Minute)
 	for {
 		err := panics.Catch(func() error {
 			if cfg.Source.Type == config.TypeRemote {
-				return f.receive(ctx, cfg, orders, log)
+				return f.receive(ctx, cfg, commands, log)
 			}
-			return f.attempt(ctx, cfg, orders, &ledger{values: values, folder: "progress/" + cfg.Name, copies: cfg.Source.Type != config.TypeMySQL, pacer: pacer{gap: gap}}, log)
+			return f.attempt(ctx, cfg, commands, &checkpointStore{values: values, folder: "progress/" + cfg.Name, rewindsByCopy: cfg.Source.Type != config.TypeMySQL, pacer: pacer{gap: gap}}, log)
 		})
 		err = f.haltIfPanic(err)
 		if ctx.Err() != nil {
@@ -103,9 +97,9 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 		} else if errors.Is(err, change.ErrDeposed) {
 			return change.ErrDeposed
 		}
-		first, last := firstWait, lastWait
+		waits := faultWaits
 		if halt, halted := errors.AsType[*change.HaltError](err); halted {
-			first, last = firstHaltWait, lastHaltWait
+			waits = haltWaits
 			f.copies.Halted()
 			if cfg.ReadsRows() {
 				text := strings.Replace(halt.Err.Error(), change.OrSkip, ", or change the row at the source", 1)
@@ -113,9 +107,9 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, orders Orders) error {
 			}
 		}
 		if f.report(err) {
-			wait = 0
+			waits.Reset()
 		}
-		if wait = min(max(2*wait, first), last); !pause.For(ctx, wait) {
+		if !pause.For(ctx, waits.NextBackOff()) {
 			return nil
 		}
 	}
@@ -133,7 +127,7 @@ func (f *Flow) haltIfPanic(err error) error {
 
 // report shows why an attempt has ended, and logs it if that is news.
 func (f *Flow) report(err error) (news bool) {
-	if news = f.meter.fault(err); news && change.IsHalt(err) {
+	if news = f.status.noteError(err); news && change.IsHalt(err) {
 		f.opts.Logger.Error("the flow is halted", zap.Error(err))
 	} else if news {
 		f.opts.Logger.Warn("the flow is interrupted, and tries again", zap.Error(err))
@@ -151,15 +145,15 @@ func newStage(cfg config.Flow, foldsCase bool) (*transform.Stage, error) {
 }
 
 // attempt runs the flow from its checkpoint. It never returns nil.
-func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *ledger, log *conflictLog) error {
-	if err := l.load(ctx, orders); err != nil {
+func (f *Flow) attempt(ctx context.Context, cfg config.Flow, commands Commands, l *checkpointStore, log *conflictLog) error {
+	if err := l.load(ctx, commands); err != nil {
 		return err
 	}
-	orders.Skip = orders.SkipsFor(l.last.Generation)
+	commands.Skip = commands.SkipsFor(l.last.Generation)
 	if l.stored.Generation != "" {
 		f.generation.Store(l.stored.Generation)
 	}
-	adopt, err := f.vetTargets(ctx, cfg, l.last.Position == nil)
+	adopt, err := f.checkTargetOwners(ctx, cfg, l.last.Position == nil)
 	if err != nil {
 		return err
 	}
@@ -178,10 +172,10 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 		return err
 	}
 	f.claim.Seize = false
-	if err := l.mustExplain(cfg, held); err != nil {
+	if err := l.checkNotStartingOver(cfg, held); err != nil {
 		return err
 	}
-	source, foldsCase, err := f.openSource(ctx, cfg, l, held, orders)
+	source, foldsCase, err := f.openSource(ctx, cfg, l, held, commands)
 	if err != nil {
 		return err
 	}
@@ -203,8 +197,8 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, orders Orders, l *l
 		f.warnOfCascades(ctx, cfg)
 		f.warned = true
 	}
-	f.meter.watch(source, l.last.Position)
-	defer f.meter.unwatch()
-	p := &pipeline{source: source, stage: stage, sink: sink, ledger: l, meter: &f.meter, skips: newCopySkips(cfg.Name, orders.Skip), ignoresDDL: cfg.DDL == config.DDLIgnore}
+	f.status.watch(source, l.last.Position)
+	defer f.status.unwatch()
+	p := &pipeline{source: source, stage: stage, sink: sink, checkpoints: l, status: &f.status, skips: newCopySkips(cfg.Name, commands.Skip), ignoresDDL: cfg.DDL == config.DDLIgnore}
 	return runPaced(ctx, p, cfg.ReadsRows())
 }

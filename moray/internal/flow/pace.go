@@ -23,7 +23,7 @@ type pacer struct {
 }
 
 // putCheckpoint stores a checkpoint now or, if it is routine, within the gap.
-func (l *ledger) putCheckpoint(ctx context.Context, c checkpoint, routine bool) error {
+func (l *checkpointStore) putCheckpoint(ctx context.Context, c checkpoint, routine bool) error {
 	l.pacer.mu.Lock()
 	l.pacer.pending = &c
 	early := time.Since(l.pacer.stored) < l.pacer.gap
@@ -35,7 +35,7 @@ func (l *ledger) putCheckpoint(ctx context.Context, c checkpoint, routine bool) 
 }
 
 // flush stores the checkpoint that is held back, if one is. It may be called from any goroutine.
-func (l *ledger) flush(ctx context.Context) error {
+func (l *checkpointStore) flush(ctx context.Context) error {
 	l.pacer.mu.Lock()
 	defer l.pacer.mu.Unlock()
 	if l.pacer.pending == nil {
@@ -55,9 +55,9 @@ func (p *pacer) untilDue() time.Duration {
 }
 
 // runPaced runs a pipeline, and stores the checkpoints that are held back: when they are due, when
-// a source that reads transactions settles, and at the end. A source of rows relies on its book instead.
+// a source that reads transactions settles, and at the end. A source of rows relies on its row index instead.
 func runPaced(ctx context.Context, p *pipeline, readsRows bool) error {
-	l := p.ledger
+	l := p.checkpoints
 	if l.pacer.gap == 0 {
 		return p.run(ctx)
 	} else if !readsRows {
@@ -76,7 +76,7 @@ func runPaced(ctx context.Context, p *pipeline, readsRows bool) error {
 	stop()
 	flusher.Wait()
 	if !errors.Is(err, change.ErrDeposed) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSave)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalSaveTimeout)
 		defer cancel()
 		_ = l.flush(ctx) // err says more
 	}
@@ -86,11 +86,11 @@ func runPaced(ctx context.Context, p *pipeline, readsRows bool) error {
 // settlingSource is one whose Settle returns only once the checkpoint is stored.
 type settlingSource struct {
 	change.Source
-	ledger *ledger
+	checkpoints *checkpointStore
 }
 
 func (s settlingSource) Run(ctx context.Context, from []byte, out change.Outlet) error {
-	return s.Source.Run(ctx, from, settlingOutlet{out, func() error { return s.ledger.flush(ctx) }})
+	return s.Source.Run(ctx, from, settlingOutlet{out, func() error { return s.checkpoints.flush(ctx) }})
 }
 
 type settlingOutlet struct {

@@ -9,11 +9,11 @@ import (
 
 func TestOnlyRoutineCheckpointsAreHeldBack(t *testing.T) {
 	values := store.InFolder(t.TempDir())
-	l := open(t, values, Orders{})
+	l := open(t, values, Commands{})
 	l.pacer.gap = time.Hour
 	wantStored := func(n int) {
 		t.Helper()
-		open(t, values, Orders{}).wantAt(t, n)
+		open(t, values, Commands{}).wantAt(t, n)
 	}
 	l.pass(t, true, 1, 2)
 	wantStored(1)
@@ -21,6 +21,6 @@ func TestOnlyRoutineCheckpointsAreHeldBack(t *testing.T) {
 	wantStored(3)
 	must(t, l.flush(t.Context()))
 	wantStored(5)
-	l.pass(t, false, 70, 71) // the trail gets a point
+	l.pass(t, false, 70, 71) // the history gets a point
 	wantStored(70)
 }

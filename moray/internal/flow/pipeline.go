@@ -1,7 +1,6 @@
 package flow
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -13,10 +12,10 @@ import (
 )
 
 const (
-	// queueSize bounds the bytes between the source and the sink, and queueLength the parcels in each queue.
+	// queueSize bounds the bytes between the source and the sink, and queueLength the batches in each queue.
 	queueSize, queueLength = 16 << 20, 64
-	// lastSave is how long a flow that ends waits for its checkpoint. Without that it only has more to pass over.
-	lastSave = 3 * time.Second
+	// finalSaveTimeout is how long a flow that ends waits for its checkpoint. Without that it only has more to skip.
+	finalSaveTimeout = 3 * time.Second
 )
 
 type transformer interface {
@@ -25,24 +24,24 @@ type transformer interface {
 
 // pipeline joins the stages of one attempt. It is the source's change.Outlet.
 type pipeline struct {
-	source     change.Source
-	stage      transformer
-	sink       change.Sink
-	ledger     *ledger
-	meter      *meter
-	skips      *copySkips
-	ignoresDDL bool
+	source      change.Source
+	stage       transformer
+	sink        change.Sink
+	checkpoints *checkpointStore
+	status      *statusTracker
+	skips       *copySkips
+	ignoresDDL  bool
 
 	ctx           context.Context
-	room          *semaphore.Weighted
-	read, changed chan parcel
-	tally         *tally
+	queueBytes    *semaphore.Weighted
+	read, changed chan batch
+	acks          *ackTracker
 	// settling takes requests to store the checkpoint now, each of which is closed once it is.
 	settling chan chan struct{}
 }
 
-// parcel is what one stage hands to the next.
-type parcel struct {
+// batch is what one stage hands to the next.
+type batch struct {
 	txns    []*change.Txn
 	size    int64
 	copying bool
@@ -54,29 +53,32 @@ type parcel struct {
 
 // run never returns nil.
 func (p *pipeline) run(ctx context.Context) error {
-	from := p.ledger.last.point
-	p.room, p.tally, p.settling = semaphore.NewWeighted(queueSize), newTally(from, p.meter), make(chan chan struct{})
-	p.read, p.changed = make(chan parcel, queueLength), make(chan parcel, queueLength)
+	from := p.checkpoints.last.resumePoint
+	p.queueBytes, p.acks, p.settling = semaphore.NewWeighted(queueSize), newAckTracker(from, p.status), make(chan chan struct{})
+	p.read, p.changed = make(chan batch, queueLength), make(chan batch, queueLength)
 	var g panics.Group
 	g, p.ctx = panics.WithContext(ctx)
 	g.Go(func() error {
 		err := p.source.Run(p.ctx, from.Position, p)
-		return pass(p.ctx, p.read, parcel{fault: cmp.Or(err, errors.New("the source has ended"))})
+		if err == nil {
+			err = errors.New("the source has ended")
+		}
+		return send(p.ctx, p.read, batch{fault: err})
 	})
 	g.Go(p.transform)
 	g.Go(p.write)
-	g.Go(p.count)
-	g.Go(p.keep)
-	err := p.skips.rename(g.Wait(), p.skips.written)
+	g.Go(p.followAcks)
+	g.Go(p.saveCheckpoints)
+	err := p.skips.blameRow(g.Wait(), p.skips.written)
 	if !errors.Is(err, change.ErrDeposed) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSave)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalSaveTimeout)
 		defer cancel()
 		_ = p.save(ctx) // err says more
 	}
 	return err
 }
 
-func pass[T any](ctx context.Context, to chan<- T, value T) error {
+func send[T any](ctx context.Context, to chan<- T, value T) error {
 	select {
 	case to <- value:
 		return nil
@@ -85,7 +87,7 @@ func pass[T any](ctx context.Context, to chan<- T, value T) error {
 	}
 }
 
-func take[T any](ctx context.Context, from <-chan T) (value T, err error) {
+func receive[T any](ctx context.Context, from <-chan T) (value T, err error) {
 	select {
 	case value = <-from:
 		return value, nil
@@ -96,7 +98,7 @@ func take[T any](ctx context.Context, from <-chan T) (value T, err error) {
 
 // Send implements change.Outlet.
 func (p *pipeline) Send(txns ...*change.Txn) error {
-	next := parcel{txns: txns}
+	next := batch{txns: txns}
 	for _, t := range txns {
 		next.size += int64(t.Size)
 		if t.Position != nil {
@@ -104,25 +106,25 @@ func (p *pipeline) Send(txns ...*change.Txn) error {
 		}
 	}
 	next.size = min(next.size, queueSize)
-	if err := p.room.Acquire(p.ctx, next.size); err != nil {
+	if err := p.queueBytes.Acquire(p.ctx, next.size); err != nil {
 		return err
 	}
-	return pass(p.ctx, p.read, next)
+	return send(p.ctx, p.read, next)
 }
 
 // Settle implements change.Outlet.
 func (p *pipeline) Settle() error {
 	settled := make(chan struct{})
-	err := pass(p.ctx, p.read, parcel{settled: settled})
+	err := send(p.ctx, p.read, batch{settled: settled})
 	if err == nil {
-		_, err = take(p.ctx, settled)
+		_, err = receive(p.ctx, settled)
 	}
 	return err
 }
 
 func (p *pipeline) transform() error {
 	for {
-		next, err := take(p.ctx, p.read)
+		next, err := receive(p.ctx, p.read)
 		if err != nil {
 			return err
 		}
@@ -137,7 +139,7 @@ func (p *pipeline) transform() error {
 				break
 			}
 		}
-		if err := pass(p.ctx, p.changed, next); err != nil || next.fault != nil {
+		if err := send(p.ctx, p.changed, next); err != nil || next.fault != nil {
 			return err
 		}
 	}
@@ -145,45 +147,47 @@ func (p *pipeline) transform() error {
 
 func (p *pipeline) write() error {
 	for {
-		next, err := take(p.ctx, p.changed)
+		next, err := receive(p.ctx, p.changed)
 		if err != nil {
 			return err
 		}
-		if txns := p.tally.enter(next.txns, next.copying); len(txns) > 0 {
+		if txns := p.acks.track(next.txns, next.copying); len(txns) > 0 {
 			if err := p.sink.Write(p.ctx, txns); change.IsHalt(err) {
 				return nil // Done gives it, after what came before
 			} else if err != nil {
 				return err
 			}
 		}
-		p.room.Release(next.size)
+		p.queueBytes.Release(next.size)
 		if next.settled == nil && next.fault == nil {
 			continue
 		}
-		if err := cmp.Or(p.tally.drain(p.ctx), next.fault); err != nil {
+		if err := p.acks.drain(p.ctx); err != nil {
 			return err
+		} else if next.fault != nil {
+			return next.fault
 		}
-		if err := pass(p.ctx, p.settling, next.settled); err != nil {
+		if err := send(p.ctx, p.settling, next.settled); err != nil {
 			return err
 		}
 	}
 }
 
-// count follows the sink's progress.
-func (p *pipeline) count() error {
+// followAcks follows the sink's progress.
+func (p *pipeline) followAcks() error {
 	for done := (change.Progress{}); ; {
 		var err error
 		if done, err = p.sink.Done(p.ctx, done.Count); err != nil {
 			return err
 		}
-		p.tally.finish(done)
+		p.acks.acknowledge(done)
 	}
 }
 
 // checkpointEvery is how often a checkpoint that has moved is stored.
 const checkpointEvery = time.Second
 
-func (p *pipeline) keep() error {
+func (p *pipeline) saveCheckpoints() error {
 	tick := time.NewTicker(checkpointEvery)
 	defer tick.Stop()
 	for {
@@ -203,13 +207,13 @@ func (p *pipeline) keep() error {
 }
 
 func (p *pipeline) save(ctx context.Context) error {
-	next, last := p.tally.point(), p.ledger.last
+	next, last := p.acks.point(), p.checkpoints.last
 	if string(next.Position) == string(last.Position) && (next.Position == nil || string(next.Receipt) == string(last.Receipt)) {
 		return nil
 	}
-	if err := p.ledger.advance(ctx, next); err != nil {
+	if err := p.checkpoints.advance(ctx, next); err != nil {
 		return err
 	}
-	p.meter.checkpoint(p.source.Show(next.Position))
+	p.status.checkpoint(p.source.Show(next.Position))
 	return nil
 }

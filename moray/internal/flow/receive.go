@@ -12,24 +12,24 @@ import (
 
 // receive serves the senders of a flow with a remote source, and returns only if
 // it cannot listen or ctx ends. The checkpoint is the sender's, and so is the pace of retries.
-func (f *Flow) receive(ctx context.Context, cfg config.Flow, orders Orders, log *conflictLog) error {
+func (f *Flow) receive(ctx context.Context, cfg config.Flow, commands Commands, log *conflictLog) error {
 	listener, err := remote.Listen(ctx, cfg.Name, cfg.Source.Link, func(err error) { f.report(err) })
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	f.meter.fault(fmt.Errorf("waiting for the sender on %s", cfg.Source.Link.Addresses[0]))
-	for retry := orders.Retry; ; {
+	f.status.noteError(fmt.Errorf("waiting for the sender on %s", cfg.Source.Link.Addresses[0]))
+	for retry := commands.Retry; ; {
 		session, err := listener.Accept(ctx)
 		if err != nil {
 			return err
 		} else if isNew(retry.Given, f.retried) {
 			session.Claim.Retry, f.retried = retry.GTID, retry.Given
 		}
-		err = f.haltIfPanic(panics.Catch(func() error { return f.serve(session, cfg, orders, log) }))
+		err = f.haltIfPanic(panics.Catch(func() error { return f.serve(session, cfg, commands, log) }))
 		if session.Context().Err() == nil {
 			f.report(err)
-		} else if spoiled := session.Spoiled(); spoiled != nil {
+		} else if spoiled := session.Corrupted(); spoiled != nil {
 			f.report(spoiled)
 		}
 		session.End(err)
@@ -37,7 +37,7 @@ func (f *Flow) receive(ctx context.Context, cfg config.Flow, orders Orders, log 
 }
 
 // serve is attempt for a session. It never returns nil.
-func (f *Flow) serve(session *remote.Session, cfg config.Flow, orders Orders, log *conflictLog) error {
+func (f *Flow) serve(session *remote.Session, cfg config.Flow, commands Commands, log *conflictLog) error {
 	ctx := session.Context()
 	stage, err := newStage(cfg, false)
 	if err != nil {
@@ -48,13 +48,13 @@ func (f *Flow) serve(session *remote.Session, cfg config.Flow, orders Orders, lo
 	defer sink.Close()
 	var held change.Held
 	if held, err = sink.Open(ctx, session.Claim); err == nil {
-		sink, err = session.Begin(sink, f.start(cfg, held, orders))
+		sink, err = session.Begin(sink, f.start(cfg, held, commands))
 	}
 	if err != nil {
 		return err
 	}
-	f.meter.watch(session, nil)
-	defer f.meter.unwatch()
-	p := &pipeline{source: session, stage: stage, sink: sink, ledger: &ledger{}, meter: &f.meter, skips: newCopySkips(cfg.Name, orders.Skip), ignoresDDL: cfg.DDL == config.DDLIgnore}
+	f.status.watch(session, nil)
+	defer f.status.unwatch()
+	p := &pipeline{source: session, stage: stage, sink: sink, checkpoints: &checkpointStore{}, status: &f.status, skips: newCopySkips(cfg.Name, commands.Skip), ignoresDDL: cfg.DDL == config.DDLIgnore}
 	return p.run(ctx)
 }

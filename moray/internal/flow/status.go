@@ -24,7 +24,7 @@ type Status struct {
 	LagSeconds float64 `json:"lag_seconds"`
 	// Position is the checkpoint's, in the source's words: for MySQL a GTID set.
 	Position string `json:"position"`
-	// Generation changes when the flow begins anew without its checkpoint. An order is for one generation.
+	// Generation changes when the flow begins anew without its checkpoint. A command is for one generation.
 	Generation string `json:"generation,omitempty"`
 	// These count since the process took the flow.
 	Transactions int64 `json:"transactions"`
@@ -36,9 +36,9 @@ type Status struct {
 	EstimatedRows int64 `json:"estimated_rows,omitempty"`
 }
 
-// Orders is what operators have told a flow. They stay in force across restarts.
-type Orders struct {
-	// Skips holds the orders to leave a transaction out.
+// Commands is what operators have told a flow. They stay in force across restarts.
+type Commands struct {
+	// Skips holds the commands to leave a transaction out.
 	Skips []Skip `json:"skips,omitempty"`
 	// Skip holds those transactions that are for the generation which runs. An attempt fills it in.
 	Skip *binlog.GTIDSet `json:"-"`
@@ -47,28 +47,28 @@ type Orders struct {
 	Rewind Rewind `json:"rewind,omitzero"`
 }
 
-// Skip is an order to leave a transaction out. A flow that begins anew may give the same GTID to
-// something else, or be able to apply it, so the order is only for the generation that it was given to.
+// Skip is a command to leave a transaction out. A flow that begins anew may give the same GTID to
+// something else, or be able to apply it, so the command is only for the generation that it was given to.
 type Skip struct {
 	GTID binlog.GTID
-	// Generation is empty if the flow had none yet, or the order is older than generations.
+	// Generation is empty if the flow had none yet, or the command is older than generations.
 	Generation string
 }
 
-func inForce(given, running string) bool { return given == "" || running == "" || given == running }
+func appliesTo(given, running string) bool { return given == "" || running == "" || given == running }
 
 // SkipsFor returns the transactions that a generation leaves out. The generation is empty if it is not known.
-func (o Orders) SkipsFor(generation string) *binlog.GTIDSet {
+func (o Commands) SkipsFor(generation string) *binlog.GTIDSet {
 	set := &binlog.GTIDSet{}
 	for _, skip := range o.Skips {
-		if inForce(skip.Generation, generation) {
+		if appliesTo(skip.Generation, generation) {
 			set.Add(skip.GTID)
 		}
 	}
 	return set
 }
 
-// Retry is an order to try a transaction again.
+// Retry is a command to try a transaction again.
 type Retry struct {
 	Given time.Time   `json:"given"`
 	GTID  binlog.GTID `json:"gtid"`
@@ -76,7 +76,7 @@ type Retry struct {
 	Generation string `json:"generation,omitempty"`
 }
 
-// Rewind is an order to read the source again. A flow follows it once.
+// Rewind is a command to read the source again. A flow follows it once.
 type Rewind struct {
 	Given time.Time `json:"given"`
 	// To is zero for the flow's start.

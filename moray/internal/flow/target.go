@@ -74,8 +74,8 @@ func ownerIn(ctx context.Context, own store.Values, cfg config.Flow) (o owner, e
 	return o, nil
 }
 
-// admit returns the owner that a target has, if any, and halts if that is another flow.
-func (o owner) admit(ctx context.Context, cfg config.Flow, sink config.Sink) (had owner, err error) {
+// checkTarget returns the owner that a target has, if any, and halts if that is another flow.
+func (o owner) checkTarget(ctx context.Context, cfg config.Flow, sink config.Sink) (had owner, err error) {
 	target, key := sink.MySQL, ownerKey(cfg, sink)
 	values := store.InMySQL(target.Endpoint())
 	defer values.Close()
@@ -94,13 +94,13 @@ func (o owner) admit(ctx context.Context, cfg config.Flow, sink config.Sink) (ha
 		what = "other filters, renames, routes or script"
 	}
 	return had, change.Haltf(binlog.GTID{}, "", "the target at %s has the progress of a flow named %s with %s, which another store or data directory has run, "+
-		"and each of the two would pass over the other's transactions; give this flow another name or, if it is to go on in that one's place, "+
+		"and each of the two would skip the other's transactions; give this flow another name or, if it is to go on in that one's place, "+
 		"run there: DELETE FROM moray.state WHERE name = '%s'", target.Source(), cfg.Name, what, key)
 }
 
-// vetTargets halts a flow that must not touch one of its MySQL targets, before it shuts
+// checkTargetOwners halts a flow that must not touch one of its MySQL targets, before it shuts
 // another writer out. It returns the function that makes the targets' progress this flow's.
-func (f *Flow) vetTargets(ctx context.Context, cfg config.Flow, fresh bool) (adopt func() error, err error) {
+func (f *Flow) checkTargetOwners(ctx context.Context, cfg config.Flow, fresh bool) (adopt func() error, err error) {
 	o, err := ownerIn(ctx, f.opts.Store, cfg)
 	if err != nil {
 		return nil, err
@@ -109,7 +109,7 @@ func (f *Flow) vetTargets(ctx context.Context, cfg config.Flow, fresh bool) (ado
 	for _, s := range cfg.Sinks {
 		if s.Type != config.TypeMySQL {
 			continue
-		} else if had, err := o.admit(ctx, cfg, s); err != nil {
+		} else if had, err := o.checkTarget(ctx, cfg, s); err != nil {
 			return nil, err
 		} else if had != o {
 			stale = append(stale, s)
@@ -154,11 +154,11 @@ func mustNotRepeat(k mysqlsource.Kinship, target common.Channel) error {
 		target.Source(), strings.ReplaceAll(k.Shared.String(), "\n", ""))
 }
 
-// checkTarget says what vetTargets would, and whether a MySQL target is the source itself.
+// checkTarget says what checkTargetOwners would, and whether a MySQL target is the source itself.
 func checkTarget(ctx context.Context, own store.Values, cfg config.Flow, sink config.Sink, found *change.Findings) error {
 	var had owner
 	if o, err := ownerIn(ctx, own, cfg); err == nil { // the store has a finding of its own
-		if had, err = o.admit(ctx, cfg, sink); change.IsHalt(err) {
+		if had, err = o.checkTarget(ctx, cfg, sink); change.IsHalt(err) {
 			return err
 		} else if had.Store != "" && had.Store != o.Store {
 			found.Addf(change.LevelWarning, "the target has the progress of a flow named %s that another store or data directory has run, "+

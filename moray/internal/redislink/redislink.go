@@ -32,10 +32,10 @@ const (
 
 const (
 	dialTimeout = 5 * time.Second
-	// Patience is how long a server may be silent, as Redis's own repl-timeout is.
-	Patience = time.Minute
-	// sentinelPatience is short, since another can be asked.
-	sentinelPatience = 2 * time.Second
+	// ReplyTimeout is how long a server may be silent, as Redis's own repl-timeout is.
+	ReplyTimeout = time.Minute
+	// sentinelTimeout is short, since another can be asked.
+	sentinelTimeout = 2 * time.Second
 )
 
 func init() { logging.Disable() } // each fault comes back as an error too
@@ -63,7 +63,7 @@ type Client struct {
 
 // New returns a client that connects when first used, and is closed when ctx ends.
 func New(ctx context.Context, link config.Link, address string) *Client {
-	return newClient(ctx, link, address, Patience)
+	return newClient(ctx, link, address, ReplyTimeout)
 }
 
 func newClient(ctx context.Context, link config.Link, address string, patience time.Duration) *Client {
@@ -163,7 +163,7 @@ func Locate(ctx context.Context, link config.Link, group config.Sentinel) (prima
 		return link.Addresses[0], nil, nil
 	}
 	for _, address := range group.Addresses {
-		sentinel := newClient(ctx, group.Link, address, sentinelPatience)
+		sentinel := newClient(ctx, group.Link, address, sentinelTimeout)
 		primary, replicas, err := ask(ctx, sentinel, group.Master)
 		sentinel.Close()
 		if err == nil {

@@ -11,6 +11,7 @@ package remote
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -34,23 +35,23 @@ import (
 const protocol = "moray/1"
 
 const (
-	beatEvery = 2 * time.Second
-	// patience is how long the other end may be silent.
-	patience = 15 * time.Second
-	maxFrame = 1 << 31
-	window   = 4 << 20
+	heartbeatEvery = 2 * time.Second
+	// idleTimeout is how long the other end may be silent.
+	idleTimeout = 15 * time.Second
+	maxFrame    = 1 << 31
+	window      = 4 << 20
 )
 
 // The kinds of frame.
 const (
-	frameBeat     = 'b'
-	frameClaim    = 'c'
-	frameHeld     = 'h'
-	frameTxns     = 't'
-	frameProgress = 'p'
-	frameOrigin   = 'o'
-	frameBegan    = 'a'
-	frameFault    = 'f'
+	frameHeartbeat = 'b'
+	frameClaim     = 'c'
+	frameHeld      = 'h'
+	frameTxns      = 't'
+	frameProgress  = 'p'
+	frameOrigin    = 'o'
+	frameBegan     = 'a'
+	frameFault     = 'f'
 )
 
 type claim struct {
@@ -114,11 +115,11 @@ type link struct {
 	}
 }
 
-// heard reads a connection whose other end must not be silent.
-type heard struct{ net.Conn }
+// idleTimeoutConn reads a connection whose other end must not be silent.
+type idleTimeoutConn struct{ net.Conn }
 
-func (c heard) Read(p []byte) (int, error) {
-	if err := c.SetReadDeadline(time.Now().Add(patience)); err != nil {
+func (c idleTimeoutConn) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(idleTimeout)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Read(p)
@@ -128,11 +129,11 @@ func (c heard) Read(p []byte) (int, error) {
 func newLink(conn net.Conn, sends bool) (l *link, err error) {
 	l = &link{conn: conn}
 	if sends {
-		l.in = bufio.NewReader(heard{conn})
+		l.in = bufio.NewReader(idleTimeoutConn{conn})
 		l.out, err = zstd.NewWriter(conn, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window))
 		return l, err
 	}
-	stream, err := zstd.NewReader(heard{conn}, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
+	stream, err := zstd.NewReader(idleTimeoutConn{conn}, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
 	l.in, l.out = bufio.NewReader(stream), bufio.NewWriter(conn)
 	return l, err
 }
@@ -147,7 +148,7 @@ func (l *link) write(kind byte, payload []byte) error {
 	return l.out.Flush()
 }
 
-func (l *link) tell(kind byte, value any) error {
+func (l *link) writeJSON(kind byte, value any) error {
 	payload, err := json.Marshal(value)
 	if err != nil {
 		return err
@@ -155,10 +156,10 @@ func (l *link) tell(kind byte, value any) error {
 	return l.write(kind, payload)
 }
 
-// beat lets the other end know that this one is there, until ctx ends.
-func (l *link) beat(ctx context.Context) {
-	for err := error(nil); err == nil && pause.For(ctx, beatEvery); {
-		err = l.write(frameBeat, nil)
+// sendHeartbeats lets the other end know that this one is there, until ctx ends.
+func (l *link) sendHeartbeats(ctx context.Context) {
+	for err := error(nil); err == nil && pause.For(ctx, heartbeatEvery); {
+		err = l.write(frameHeartbeat, nil)
 	}
 }
 
@@ -167,9 +168,9 @@ var (
 	errChanged   = errors.New("bytes were changed on the way")
 )
 
-// read returns the next frame that is no beat.
+// read returns the next frame that is no heartbeat.
 func (l *link) read() (kind byte, payload []byte, err error) {
-	for kind = frameBeat; kind == frameBeat && err == nil; {
+	for kind = frameHeartbeat; kind == frameHeartbeat && err == nil; {
 		var size uint64
 		if kind, err = l.in.ReadByte(); err == nil {
 			size, err = binary.ReadUvarint(l.in)
@@ -177,18 +178,20 @@ func (l *link) read() (kind byte, payload []byte, err error) {
 		if err == nil && size > maxFrame {
 			err = errOutOfTurn
 		} else if err == nil {
-			payload = make([]byte, size)
-			_, err = io.ReadFull(l.in, payload)
+			// A large frame's buffer grows with the bytes that arrive, not with the length that it claims.
+			frame := bytes.NewBuffer(make([]byte, 0, min(size, window)+bytes.MinRead))
+			_, err = io.CopyN(frame, l.in, int64(size))
+			payload = frame.Bytes()
 		}
 	}
-	if err != nil && spoiltRecord.MatchString(err.Error()) {
+	if err != nil && corruptRecord.MatchString(err.Error()) {
 		return 0, nil, changed(err)
 	}
 	return kind, payload, explain(err)
 }
 
-// spoiltRecord is what either end's TLS says, after the handshake, of a record whose body, length, type or version was changed.
-var spoiltRecord = regexp.MustCompile(`tls: (bad record MAC|record overflow|oversized record|unexpected message|received record with version|protocol version not supported)`)
+// corruptRecord is what either end's TLS says, after the handshake, of a record whose body, length, type or version was changed.
+var corruptRecord = regexp.MustCompile(`tls: (bad record MAC|record overflow|oversized record|unexpected message|received record with version|protocol version not supported)`)
 
 func changed(err error) error {
 	return fmt.Errorf("%w (%w); nothing of them is applied", errChanged, err)

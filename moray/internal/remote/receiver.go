@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -21,8 +20,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/wire"
 )
 
-// maxGreetings bounds the connections that have not yet proved who they are.
-const maxGreetings = 64
+// maxHandshakes bounds the connections that have not yet proved who they are.
+const maxHandshakes = 64
 
 // Listener admits a flow's senders, one at a time. A new one ends the last, whose link may have died unnoticed.
 type Listener struct {
@@ -50,11 +49,11 @@ func Listen(ctx context.Context, flow string, cfg config.Link, refused func(erro
 	}
 	ctx, l.stop = context.WithCancel(ctx)
 	l.work.Go(func() {
-		for room := make(chan struct{}, maxGreetings); ; {
+		for room := make(chan struct{}, maxHandshakes); ; {
 			room <- struct{}{}
 			conn, err := l.listener.Accept()
 			if err == nil {
-				l.work.Go(func() { l.greet(ctx, conn); <-room })
+				l.work.Go(func() { l.handshake(ctx, conn); <-room })
 			} else {
 				<-room
 				if !pause.For(ctx, 100*time.Millisecond) { // as when the process is out of files
@@ -73,11 +72,11 @@ func (l *Listener) Close() {
 	l.work.Wait()
 }
 
-func (l *Listener) greet(ctx context.Context, raw net.Conn) {
+func (l *Listener) handshake(ctx context.Context, raw net.Conn) {
 	s := &Session{peer: raw.RemoteAddr().String()}
 	s.ctx, s.stop = context.WithCancelCause(ctx)
 	context.AfterFunc(s.ctx, func() { _ = raw.Close() })
-	claimed, err := s.greet(tls.Server(raw, l.settings), l.flow)
+	claimed, err := s.handshake(tls.Server(raw, l.settings), l.flow)
 	if !claimed {
 		if !change.IsHalt(err) { // End has seen to that
 			s.stop(nil)
@@ -92,7 +91,7 @@ func (l *Listener) greet(ctx context.Context, raw net.Conn) {
 		s.End(change.ErrDeposed)
 		return
 	}
-	l.work.Go(func() { s.link.beat(s.ctx) })
+	l.work.Go(func() { s.link.sendHeartbeats(s.ctx) })
 	select {
 	case l.admitted <- s:
 	case <-s.ctx.Done():
@@ -138,8 +137,8 @@ type Session struct {
 	spoiled atomic.Pointer[error]
 }
 
-// greet returns no error for one who has proved who it is and then left, as Check does.
-func (s *Session) greet(conn *tls.Conn, flow string) (claimed bool, err error) {
+// handshake returns no error for one who has proved who it is and then left, as Check does.
+func (s *Session) handshake(conn *tls.Conn, flow string) (claimed bool, err error) {
 	ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {
@@ -147,7 +146,7 @@ func (s *Session) greet(conn *tls.Conn, flow string) (claimed bool, err error) {
 	} else if s.link, err = newLink(conn, false); err != nil {
 		return false, err
 	}
-	_ = s.link.write(frameBeat, nil) // reading fails as well then
+	_ = s.link.write(frameHeartbeat, nil) // reading fails as well then
 	var c claim
 	if kind, payload, err := s.link.read(); errors.Is(err, errChanged) {
 		return false, err
@@ -172,7 +171,7 @@ func (s *Session) Context() context.Context { return s.ctx }
 func (s *Session) Begin(sink change.Sink, start change.Start) (change.Sink, error) {
 	s.held, s.skip = start.Held, start.Skip
 	s.begun.Store(true)
-	return reporting{sink, s.link}, s.link.tell(frameHeld, held{*s.held.All, *s.held.Any})
+	return reporting{sink, s.link}, s.link.writeJSON(frameHeld, held{*s.held.All, *s.held.Any})
 }
 
 type reporting struct {
@@ -183,7 +182,7 @@ type reporting struct {
 func (r reporting) Done(ctx context.Context, n int64) (change.Progress, error) {
 	p, err := r.Sink.Done(ctx, n)
 	if err == nil {
-		_ = r.link.tell(frameProgress, progress(p)) // what has come whole is still applied
+		_ = r.link.writeJSON(frameProgress, progress(p)) // what has come whole is still applied
 	}
 	return p, err
 }
@@ -213,9 +212,9 @@ func (s *Session) Run(ctx context.Context, _ []byte, out change.Outlet) error {
 	}
 }
 
-// Spoiled returns an error if bytes were changed on the way. The sender learns that at once,
+// Corrupted returns an error if bytes were changed on the way. The sender learns that at once,
 // and may have replaced the session before Run has come so far.
-func (s *Session) Spoiled() error {
+func (s *Session) Corrupted() error {
 	if err := s.spoiled.Load(); err != nil {
 		return *err
 	}
@@ -245,8 +244,10 @@ func (s *Session) receive(ctx context.Context, frames chan<- func() error, out c
 		select {
 		case frames <- handle:
 		case <-ctx.Done(): // a link that is closed with bytes unread may lose its last frame
-			_, err := io.Copy(io.Discard, s.link.conn)
-			return cmp.Or(explain(err), ctx.Err())
+			if _, err := io.Copy(io.Discard, s.link.conn); err != nil {
+				return explain(err)
+			}
+			return ctx.Err()
 		}
 	}
 }
@@ -256,7 +257,7 @@ func (s *Session) answer(origin change.Origin) error {
 	if err != nil {
 		return err
 	}
-	return s.link.tell(frameBegan, began)
+	return s.link.writeJSON(frameBegan, began)
 }
 
 func (s *Session) withoutSkipped(txns []*change.Txn) []*change.Txn {
@@ -281,7 +282,7 @@ func (s *Session) Show([]byte) string { return "" }
 func (s *Session) End(cause error) {
 	const linger = 2 * time.Second
 	time.AfterFunc(linger, func() { s.stop(cause) })
-	if s.link.tell(frameFault, faultOf(cause)) != nil {
+	if s.link.writeJSON(frameFault, faultOf(cause)) != nil {
 		s.stop(cause)
 	}
 }

@@ -70,7 +70,7 @@ func spoilRecord(t *testing.T, offset int64) {
 	txns := []*change.Txn{{ID: binlog.GTID{Series: change.Series("dr", "test"), Number: 1}}}
 	must(sender.Write(t.Context(), txns))
 	<-target.reached
-	must(session.Spoiled())
+	must(session.Corrupted())
 
 	line.SpoilAfter(offset)
 	must(sender.Write(t.Context(), txns))
@@ -78,5 +78,5 @@ func spoilRecord(t *testing.T, offset int64) {
 	if _, err := sender.Done(t.Context(), 0); !errors.Is(err, errChanged) {
 		t.Errorf("the sender says %v", err)
 	}
-	must(mysqltest.Poll(func() (bool, error) { return errors.Is(session.Spoiled(), errChanged), nil }))
+	must(mysqltest.Poll(func() (bool, error) { return errors.Is(session.Corrupted(), errChanged), nil }))
 }

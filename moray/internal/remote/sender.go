@@ -81,7 +81,7 @@ func Check(ctx context.Context, cfg config.Link) error {
 		return err
 	}
 	defer conn.Close()
-	_, err = heard{conn}.Read(make([]byte, 1)) // its first beat, or its refusal of the certificate
+	_, err = idleTimeoutConn{conn}.Read(make([]byte, 1)) // its first beat, or its refusal of the certificate
 	return explain(err)
 }
 
@@ -98,8 +98,8 @@ func (s *Sender) Open(ctx context.Context, c change.Claim) (change.Held, error) 
 		return change.Held{}, err
 	}
 	// If this fails, reading says why.
-	_ = s.link.tell(frameClaim, claim{c.Flow, c.Token, c.Seize, c.Receipt, c.Retry})
-	s.work.Go(func() { s.link.beat(s.ctx) })
+	_ = s.link.writeJSON(frameClaim, claim{c.Flow, c.Token, c.Seize, c.Receipt, c.Retry})
+	s.work.Go(func() { s.link.sendHeartbeats(s.ctx) })
 	var has held
 	kind, payload, err := s.read()
 	if err == nil && (kind != frameHeld || json.Unmarshal(payload, &has) != nil) {
@@ -179,7 +179,7 @@ func (s *Sender) began(origin change.Origin) (began bool, err error) {
 }
 
 func (s *Sender) ask(origin change.Origin) (bool, error) {
-	if err := s.link.tell(frameOrigin, origin); err != nil {
+	if err := s.link.writeJSON(frameOrigin, origin); err != nil {
 		return false, s.cause(err)
 	}
 	select {

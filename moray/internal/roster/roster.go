@@ -1,11 +1,11 @@
 // Package roster lays out what workers and operators tell each other through a store.
 //
 //	flows/NAME             the definition
-//	orders/NAME:KIND       an order: run, rewind, retry, or skip:GTID@GENERATION
+//	orders/NAME:KIND       a command: run, rewind, retry, or skip:GTID@GENERATION
 //	last/NAME              the status with which the flow halted or stopped, until it gets further
 //	flow:NAME, worker:ID   held names, each with a note
 //
-// Each order has its own key, so operators who act at once undo nothing of each other's.
+// Each command has its own key, so operators who act at once undo nothing of each other's.
 package roster
 
 import (
@@ -33,7 +33,7 @@ const (
 
 // Roster is one reading of a store.
 type Roster struct {
-	// Flows also has those of which only orders or a status are left.
+	// Flows also has those of which only commands or a status are left.
 	Flows map[string]*Entry
 	// Workers are by id.
 	Workers map[string]Worker
@@ -43,8 +43,8 @@ type Roster struct {
 type Entry struct {
 	// Definition is nil for a flow that is not to run.
 	Definition Definition
-	Orders     Orders
-	// Unreadable says why Orders is incomplete.
+	Commands   Commands
+	// Unreadable says why Commands is incomplete.
 	Unreadable error
 	Last       flow.Status
 	// Holder is nil while no worker has the flow.
@@ -56,8 +56,8 @@ type Holder struct {
 	ID     string      `json:"id"`
 	Worker string      `json:"worker"`
 	Status flow.Status `json:"status"`
-	// Obeys is the Digest of the orders that are in effect.
-	Obeys string `json:"obeys"`
+	// CommandsDigest is the Digest of the commands that are in effect.
+	CommandsDigest string `json:"obeys"`
 }
 
 // Worker is a worker's note on itself.
@@ -67,19 +67,19 @@ type Worker struct {
 	Error string `json:"error"`
 }
 
-// Read returns what a store has. It reads the holders last, so one that obeys the orders has them in effect.
+// Read returns what a store has. It reads the holders last, so one that obeys the commands has them in effect.
 func Read(ctx context.Context, s *store.Store) (*Roster, error) {
 	r := &Roster{Flows: map[string]*Entry{}, Workers: map[string]Worker{}}
 	for folder, take := range map[string]func(string, []byte){
 		"flows":  func(name string, value []byte) { r.Entry(name).Definition = value },
-		"orders": r.takeOrder,
+		"orders": r.addCommand,
 		"last":   func(name string, value []byte) { _ = statefile.Decode(value, version, &r.Entry(name).Last) }, // nothing depends on it
 	} {
 		values, err := s.List(ctx, folder)
 		if err != nil {
 			return nil, err
 		}
-		for _, key := range slices.Sorted(maps.Keys(values)) { // a Digest of the orders depends on their order
+		for _, key := range slices.Sorted(maps.Keys(values)) { // a Digest of the commands depends on their order
 			take(key, values[key])
 		}
 	}
@@ -124,7 +124,7 @@ func (e *Entry) Status() flow.Status {
 	if e.Last.State == flow.Halted {
 		s.Error = e.Last.Error
 	}
-	if e.Orders.Run.Paused {
+	if e.Commands.Run.Paused {
 		s.State = Paused
 	}
 	return s
@@ -170,7 +170,7 @@ func (d Definition) source() string {
 }
 
 func (e *Entry) replace(ctx context.Context, s *store.Store, name string, d Definition) error {
-	// Without a definition, the orders were given to a flow that a file lists and no worker has published yet.
+	// Without a definition, the commands were given to a flow that a file lists and no worker has published yet.
 	if e.Definition != nil && e.Definition.source() != d.source() {
 		if err := e.forgetTransactions(ctx, s, name); err != nil {
 			return err
@@ -179,9 +179,9 @@ func (e *Entry) replace(ctx context.Context, s *store.Store, name string, d Defi
 	return s.Put(ctx, "flows/"+name, d)
 }
 
-// Withdraw deletes a flow's definition, and its orders to skip or retry a transaction.
+// Withdraw deletes a flow's definition, and its commands to skip or retry a transaction.
 func (e *Entry) Withdraw(ctx context.Context, s *store.Store, name string) error {
-	// The definition goes first, or its holder could go on without the orders.
+	// The definition goes first, or its holder could go on without the commands.
 	if err := s.Delete(ctx, "flows/"+name); err != nil {
 		return err
 	}
@@ -207,8 +207,8 @@ func Hold(s *store.Session, name string, h Holder) (bool, error) {
 // Release gives a flow up.
 func Release(s *store.Session, name string) error { return s.Release(flowPrefix + name) }
 
-// Attend makes a worker known, or renews its note.
-func Attend(s *store.Session, id string, w Worker) (bool, error) {
+// Register makes a worker known, or renews its note.
+func Register(s *store.Session, id string, w Worker) (bool, error) {
 	return s.Hold(workerPrefix+id, statefile.Encode(version, w))
 }
 

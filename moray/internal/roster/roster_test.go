@@ -25,15 +25,15 @@ func TestASkipEndsWithItsFlowsSource(t *testing.T) {
 		return r.Entry("f")
 	}
 	id := binlog.GTID{Series: binlog.Series{UUID: binlog.UUID{1}}, Number: 7}
-	must(Give(t.Context(), s, "f", flow.Skip{GTID: id, Generation: "first"}))
+	must(PutCommand(t.Context(), s, "f", flow.Skip{GTID: id, Generation: "first"}))
 	for _, step := range []struct {
 		host, ddl string
 		skips     bool
 	}{{"db1", config.DDLApply, true}, {"db1", config.DDLIgnore, true}, {"db2", config.DDLIgnore, false}} {
 		cfg := config.Flow{Name: "f", DDL: step.ddl, Source: config.Source{Type: config.TypeMySQL, MySQL: common.Channel{Host: step.host}}}
 		must(entry().Publish(t.Context(), s, "f", Define(cfg)))
-		if orders := entry().Orders; orders.SkipsFor("first").Contains(id) != step.skips || orders.SkipsFor("second").Contains(id) {
-			t.Errorf("after %+v the orders are %+v", step, orders)
+		if commands := entry().Commands; commands.SkipsFor("first").Contains(id) != step.skips || commands.SkipsFor("second").Contains(id) {
+			t.Errorf("after %+v the orders are %+v", step, commands)
 		}
 	}
 }

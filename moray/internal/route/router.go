@@ -6,7 +6,6 @@
 package route
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,7 +43,7 @@ func New(targets []Target, routes []config.Route) *Router {
 	return r
 }
 
-func (t Target) blame(err error) error {
+func (t Target) nameInError(err error) error {
 	if halt, ok := errors.AsType[*change.HaltError](err); ok {
 		return change.Haltf(halt.ID, halt.Table, "sink %s: %w", t.Name, halt.Err)
 	} else if err != nil {
@@ -70,7 +69,7 @@ func (r *Router) Open(ctx context.Context, claim change.Claim) (change.Held, err
 		claim.Receipt = receipts[t.Name]
 		held, err := t.Sink.Open(ctx, claim)
 		if err != nil {
-			return all, t.blame(err)
+			return all, t.nameInError(err)
 		}
 		r.split.held = append(r.split.held, held)
 		if all.All == nil {
@@ -88,7 +87,7 @@ func (r *Router) began(origin change.Origin) (bool, error) {
 	for i, held := range r.split.held {
 		var err error
 		if has[i], err = held.Began(origin); err != nil {
-			return false, r.targets[i].blame(err)
+			return false, r.targets[i].nameInError(err)
 		}
 	}
 	for _, rule := range r.split.rules {
@@ -119,16 +118,17 @@ func (r *Router) Write(ctx context.Context, txns []*change.Txn) error {
 	}
 	for i, t := range r.targets {
 		// After a halt, the other sinks still need what came before it.
-		err := t.blame(t.Sink.Write(ctx, shares[i]))
+		err := t.nameInError(t.Sink.Write(ctx, shares[i]))
 		if err != nil && !change.IsHalt(err) {
 			return err
+		} else if halt == nil {
+			halt = err
 		}
-		halt = cmp.Or(halt, err)
 	}
 	if unroutable != nil {
 		r.halt(unroutable)
 	}
-	return cmp.Or(halt, unroutable)
+	return errors.Join(halt, unroutable)
 }
 
 // Done implements change.Sink.
@@ -145,11 +145,13 @@ func (r *Router) Done(ctx context.Context, n int64) (change.Progress, error) {
 	for i, t := range r.targets {
 		g.Go(func() (err error) {
 			each[i], err = t.Sink.Done(waiting, n)
-			return t.blame(err)
+			return t.nameInError(err)
 		})
 	}
-	if err := g.Wait(); err != nil {
-		return change.Progress{}, cmp.Or(context.Cause(ctx), err)
+	if err := g.Wait(); err != nil && ctx.Err() != nil {
+		return change.Progress{}, context.Cause(ctx)
+	} else if err != nil {
+		return change.Progress{}, err
 	}
 	count, receipts := int64(math.MaxInt64), map[string]json.RawMessage{}
 	for i, t := range r.targets {

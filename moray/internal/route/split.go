@@ -15,15 +15,15 @@ import (
 	"github.com/binweave/binweave/moray/internal/schema"
 )
 
-// maxWays bounds the cache, to which each version of a table adds.
-const maxWays = 1 << 16
+// maxTableRoutes bounds the cache, to which each version of a table adds.
+const maxTableRoutes = 1 << 16
 
 // splitter divides transactions among the sinks.
 type splitter struct {
 	sinks int
 	rules []rule
 	held  []change.Held
-	ways  map[*rowcodec.Table]way
+	ways  map[*rowcodec.Table]tableRoute
 	text  []byte
 }
 
@@ -34,8 +34,8 @@ type rule struct {
 	to []int
 }
 
-// way is a rule for one version of a table, with the index of its key.
-type way struct {
+// tableRoute is a rule for one version of a table, with the index of its key.
+type tableRoute struct {
 	*rule
 	key int
 }
@@ -96,18 +96,18 @@ func (s *splitter) match(db, table string) *rule {
 	return nil
 }
 
-func (s *splitter) way(t *rowcodec.Table) (way, error) {
+func (s *splitter) routeOf(t *rowcodec.Table) (tableRoute, error) {
 	if w, ok := s.ways[t]; ok {
 		return w, nil
 	}
-	w := way{rule: s.match(t.DB, t.Name)}
+	w := tableRoute{rule: s.match(t.DB, t.Name)}
 	if w.rule == nil {
 		return w, errNoRoute
 	} else if w.key = t.Find(w.Key); w.Key != "" && w.key < 0 {
 		return w, fmt.Errorf("it has no column %s, by which its route picks a sink; give it a route of its own, before that one", w.Key)
 	}
-	if s.ways == nil || len(s.ways) >= maxWays {
-		s.ways = map[*rowcodec.Table]way{}
+	if s.ways == nil || len(s.ways) >= maxTableRoutes {
+		s.ways = map[*rowcodec.Table]tableRoute{}
 	}
 	s.ways[t] = w
 	return w, nil
@@ -119,7 +119,7 @@ func (s *splitter) change(c *change.Change, shares []change.Txn) error {
 			shares[sink].Changes = append(shares[sink].Changes, c)
 		}
 	}
-	w, err := s.way(c.Table)
+	w, err := s.routeOf(c.Table)
 	if err != nil {
 		return err
 	} else if w.Key == "" {
@@ -163,7 +163,7 @@ func (s *splitter) change(c *change.Change, shares []change.Txn) error {
 const remedyImage = "set binlog_row_image=FULL on the source, apply the transaction by hand, and `binweave moray skip` it"
 
 // pick returns the sink that has a row. NULL counts as 0.
-func (s *splitter) pick(w way, t *rowcodec.Table, row rowcodec.Row) (sink int, err error) {
+func (s *splitter) pick(w tableRoute, t *rowcodec.Table, row rowcodec.Row) (sink int, err error) {
 	switch row[w.key].Kind {
 	case rowcodec.Null:
 		return w.to[0], nil

@@ -29,13 +29,13 @@ func ask[T any](ctx context.Context, e *etcd, limit time.Duration, request func(
 	if errors.Is(err, rpctypes.ErrInvalidAuthToken) || errors.Is(err, rpctypes.ErrUserEmpty) {
 		e.link.Close() // after a restart of etcd, a client may keep offering its old token
 	} else if errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		err = errLapsed
+		err = errLeaseExpired
 	}
 	return answer, err
 }
 
 func (e *etcd) do(ctx context.Context, op client.Op) (client.OpResponse, error) {
-	return ask(ctx, e, patience/2, func(ctx context.Context, c *client.Client) (client.OpResponse, error) { return c.Do(ctx, op) })
+	return ask(ctx, e, requestTimeout/2, func(ctx context.Context, c *client.Client) (client.OpResponse, error) { return c.Do(ctx, op) })
 }
 
 func (e *etcd) Get(ctx context.Context, key string) ([]byte, error) {
@@ -83,7 +83,7 @@ func (e *etcd) Close() { e.link.Close() }
 func (e *etcd) holders(ctx context.Context) (map[string][]byte, error) { return e.under(ctx, e.holds) }
 
 func (e *etcd) join(ctx context.Context, length time.Duration) (lease, time.Duration, error) {
-	granted, err := ask(ctx, e, patience/2, func(ctx context.Context, c *client.Client) (*client.LeaseGrantResponse, error) {
+	granted, err := ask(ctx, e, requestTimeout/2, func(ctx context.Context, c *client.Client) (*client.LeaseGrantResponse, error) {
 		return c.Grant(ctx, int64(length/time.Second))
 	})
 	if err != nil {

@@ -31,7 +31,7 @@ type history struct {
 }
 
 func (e *etcd) compact(ctx context.Context, now time.Time) error {
-	status, err := ask(ctx, e, patience/2, func(ctx context.Context, c *client.Client) (*etcdserverpb.StatusResponse, error) {
+	status, err := ask(ctx, e, requestTimeout/2, func(ctx context.Context, c *client.Client) (*etcdserverpb.StatusResponse, error) {
 		return etcdserverpb.NewMaintenanceClient(c.ActiveConnection()).Status(ctx, &etcdserverpb.StatusRequest{})
 	})
 	if err != nil {
@@ -48,7 +48,7 @@ func (e *etcd) compact(ctx context.Context, now time.Time) error {
 	case h.revision != 0 && now.Sub(h.seen) < historyKept:
 		return nil
 	case h.revision != 0:
-		_, err := ask(ctx, e, patience, func(ctx context.Context, c *client.Client) (*client.CompactResponse, error) {
+		_, err := ask(ctx, e, requestTimeout, func(ctx context.Context, c *client.Client) (*client.CompactResponse, error) {
 			return c.Compact(ctx, h.revision)
 		})
 		// Somebody else may have compacted it, or restored an earlier state.

@@ -107,7 +107,7 @@ func replace(path string, content []byte, durably bool) error {
 	if err != nil {
 		return err
 	}
-	inherit(dir, file.Chown)
+	inheritOwner(dir, file.Chown)
 	if _, err = file.Write(content); err == nil && durably {
 		err = file.Sync()
 	}
@@ -132,12 +132,12 @@ func makeDir(dir string) error {
 	} else if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	inherit(filepath.Dir(dir), func(user, group int) error { return os.Lchown(dir, user, group) })
+	inheritOwner(filepath.Dir(dir), func(user, group int) error { return os.Lchown(dir, user, group) })
 	return statefile.SyncDirs(vfs.Default, filepath.Dir(dir))
 }
 
-// inherit gives what root makes to the owner of its folder, or else the worker could not read an order given under sudo.
-func inherit(dir string, chown func(user, group int) error) {
+// inheritOwner gives what root makes to the owner of its folder, or else the worker could not read a command given under sudo.
+func inheritOwner(dir string, chown func(user, group int) error) {
 	if info, err := os.Stat(dir); err == nil && os.Geteuid() == 0 {
 		if owner, ok := info.Sys().(*syscall.Stat_t); ok {
 			_ = chown(int(owner.Uid), int(owner.Gid)) // a file system may have no owners

@@ -32,10 +32,10 @@ const (
 
 // mySQL is one connection, which its callers take turns at.
 type mySQL struct {
-	cfg     config.Endpoint
-	turn    chan struct{}
-	session *conn.Session
-	hangUp  context.CancelFunc
+	cfg        config.Endpoint
+	turn       chan struct{}
+	session    *conn.Session
+	disconnect context.CancelFunc
 	// pinned is set if locks depend on this very connection.
 	pinned bool
 }
@@ -95,12 +95,12 @@ func (m *mySQL) do(ctx context.Context, work func(*conn.Session) error) error {
 	for {
 		old := m.session != nil
 		if !old && m.pinned {
-			return errLapsed
+			return errLeaseExpired
 		}
 		err := m.attempt(ctx, work)
 		switch {
 		case err != nil && m.session == nil && m.pinned:
-			return fmt.Errorf("%w: %w", errLapsed, err)
+			return fmt.Errorf("%w: %w", errLeaseExpired, err)
 		case err == nil, ctx.Err() != nil, !conn.Busy(err) && (!old || m.session != nil):
 			return err
 		}
@@ -110,9 +110,9 @@ func (m *mySQL) do(ctx context.Context, work func(*conn.Session) error) error {
 func (m *mySQL) attempt(ctx context.Context, work func(*conn.Session) error) (err error) {
 	var life context.Context
 	if m.session == nil {
-		life, m.hangUp = context.WithCancel(context.Background())
+		life, m.disconnect = context.WithCancel(context.Background())
 	}
-	stop := context.AfterFunc(ctx, m.hangUp)
+	stop := context.AfterFunc(ctx, m.disconnect)
 	if m.session == nil {
 		m.session, err = conn.Connect(life, m.cfg)
 	}
@@ -121,7 +121,7 @@ func (m *mySQL) attempt(ctx context.Context, work func(*conn.Session) error) (er
 	}
 	const idleTooLong = 4031 // the last words of a server from 8.0.24 on
 	if !stop() || m.session == nil || m.session.Broken || conn.Failed(err, idleTooLong, mysql.ER_SERVER_SHUTDOWN) {
-		m.hangUp()
+		m.disconnect()
 		m.session = nil
 	}
 	return err
@@ -132,7 +132,7 @@ func (m *mySQL) Close() {
 	defer func() { <-m.turn }()
 	if m.session != nil {
 		m.session.Close()
-		m.hangUp()
+		m.disconnect()
 		m.session = nil
 	}
 }

@@ -17,7 +17,7 @@ type lease interface {
 	close()
 }
 
-var errLapsed = errors.New("the store has ended this worker's lease")
+var errLeaseExpired = errors.New("the store has ended this worker's lease")
 
 // Session is one process's presence in a store. It serves one goroutine.
 type Session struct {
@@ -29,7 +29,7 @@ type Session struct {
 
 // Join starts a session, which outlasts ctx.
 func (s *Store) Join(ctx context.Context) (*Session, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	asked := time.Now()
 	l, length, err := s.backend.join(ctx, s.lease)
@@ -38,13 +38,13 @@ func (s *Store) Join(ctx context.Context) (*Session, error) {
 	}
 	session := &Session{lease: l, kept: make(chan struct{})}
 	session.ctx, session.end = context.WithCancelCause(context.WithoutCancel(ctx))
-	go session.keep(asked, length)
+	go session.keepAlive(asked, length)
 	return session, nil
 }
 
-// keep goes by this process's clock, counted from before each request, so a
+// keepAlive goes by this process's clock, counted from before each request, so a
 // holder that is cut off gives up before the store lets another in.
-func (s *Session) keep(asked time.Time, length time.Duration) {
+func (s *Session) keepAlive(asked time.Time, length time.Duration) {
 	defer close(s.kept)
 	if length == 0 {
 		return
@@ -58,7 +58,7 @@ func (s *Session) keep(asked time.Time, length time.Duration) {
 		asked = time.Now()
 		if err := s.lease.renew(s.ctx); err == nil {
 			alarm.Reset(time.Until(asked.Add(trusted)))
-		} else if errors.Is(err, errLapsed) {
+		} else if errors.Is(err, errLeaseExpired) {
 			s.end(err)
 		}
 		if !pause.For(s.ctx, min(length/8, time.Second)) {

@@ -36,8 +36,8 @@ const (
 	// MaxValue fits ZooKeeper's and etcd's default limits.
 	MaxValue = 900 << 10
 	maxKey   = 700
-	// patience bounds each call.
-	patience = 10 * time.Second
+	// requestTimeout bounds each call.
+	requestTimeout = 10 * time.Second
 )
 
 // backend is one kind of store. It is given valid keys only.
@@ -85,7 +85,7 @@ func call[T any](ctx context.Context, key string, do func(context.Context, strin
 	if err := ctx.Err(); err != nil {
 		return none, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return do(ctx, key)
 }
@@ -120,7 +120,7 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 
 // Holders returns the names that are held, each with its holder's note.
 func (s *Store) Holders(ctx context.Context) (map[string][]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return s.backend.holders(ctx)
 }

@@ -117,7 +117,7 @@ func onZooKeeper[T any](ctx context.Context, z *zooKeeper, work func(*zkLink) (T
 	l := z.link
 	z.mu.Unlock()
 	if l == nil {
-		if l, err = dialZooKeeper(ctx, z.cfg, patience); err != nil {
+		if l, err = dialZooKeeper(ctx, z.cfg, requestTimeout); err != nil {
 			return answer, err
 		}
 		z.mu.Lock()

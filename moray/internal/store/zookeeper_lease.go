@@ -29,11 +29,11 @@ type zkLease struct {
 
 func (l zkLease) do(ctx context.Context, work func() (bool, error)) (bool, error) {
 	if l.expired.Load() {
-		return false, errLapsed
+		return false, errLeaseExpired
 	}
 	ok, err := within(ctx, l.zkLink, work)
 	if l.expired.Load() || l.SessionID() != l.id {
-		return false, errLapsed
+		return false, errLeaseExpired
 	}
 	return ok, err
 }

@@ -15,11 +15,11 @@ import (
 type filters struct {
 	list      []config.Filter
 	foldsCase bool
-	sieves    cache[*rowcodec.Table, *sieve]
+	byTable   cache[*rowcodec.Table, *tableFilter]
 }
 
-// sieve is what the filters do to one version of a table.
-type sieve struct {
+// filterFor is what the filters do to one version of a table.
+type tableFilter struct {
 	skips [change.Delete + 1]bool
 	// to has the columns that kept indexes, and is nil if those are all.
 	to   *rowcodec.Table
@@ -43,9 +43,9 @@ func (f *filters) skips(o sqltext.Object, op string) bool {
 	return slices.ContainsFunc(f.matching(o.DB, o.Table), func(x config.Filter) bool { return slices.Contains(x.SkipOps, op) })
 }
 
-func (f *filters) sieve(from *rowcodec.Table) *sieve {
+func (f *filters) filterFor(from *rowcodec.Table) *tableFilter {
 	// What a filter hides stays hidden when the source renames the column or its table.
-	s, matches := &sieve{}, f.matching(from.DB, from.Name)
+	s, matches := &tableFilter{}, f.matching(from.DB, from.Name)
 	for _, name := range from.Former {
 		matches = append(matches, f.matching(name.DB, name.Table)...)
 	}
@@ -73,11 +73,11 @@ func (f *filters) sieve(from *rowcodec.Table) *sieve {
 		return s
 	}
 	// A generated column may give away one that is hidden.
-	telling := slices.ContainsFunc(from.Columns, func(c rowcodec.Column) bool { return !c.Generated && hidden(c) })
+	revealing := slices.ContainsFunc(from.Columns, func(c rowcodec.Column) bool { return !c.Generated && hidden(c) })
 	s.to = &rowcodec.Table{DB: from.DB, Name: from.Name, Former: from.Former, Like: from.Like}
 	for i, c := range from.Columns {
 		wanted := slices.Contains(from.Key, i) || slices.ContainsFunc(matches, func(x config.Filter) bool { return names(x.Columns, c) })
-		if !hidden(c) && (!c.Generated || !telling || wanted) {
+		if !hidden(c) && (!c.Generated || !revealing || wanted) {
 			s.kept, s.to.Columns = append(s.kept, i), append(s.to.Columns, c)
 		}
 	}
@@ -100,7 +100,7 @@ func (f *filters) apply(t *change.Txn) error {
 	}
 	passed := t.Changes[:0]
 	for _, c := range t.Changes {
-		switch s := f.sieves.get(c.Table, func() *sieve { return f.sieve(c.Table) }); {
+		switch s := f.byTable.get(c.Table, func() *tableFilter { return f.filterFor(c.Table) }); {
 		case s.skips[c.Op]:
 			continue
 		case s.renamedIn != nil:
@@ -123,7 +123,7 @@ func (f *filters) apply(t *change.Txn) error {
 	return nil
 }
 
-func (s *sieve) row(from rowcodec.Row) rowcodec.Row {
+func (s *tableFilter) row(from rowcodec.Row) rowcodec.Row {
 	if from == nil {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/gob"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -134,8 +135,12 @@ func (d *Decoder) change(c *change.Change) {
 		d.tables, place = nil, 1
 	}
 	if place == uint64(len(d.tables))+1 {
-		d.tables = append(d.tables, &rowcodec.Table{})
-		d.rare(d.tables[place-1])
+		t := &rowcodec.Table{}
+		d.rare(t)
+		d.tables = append(d.tables, t)
+		if slices.ContainsFunc(t.Key, func(i int) bool { return i < 0 || i >= len(t.Columns) }) {
+			d.fail()
+		}
 	}
 	if place > uint64(len(d.tables)) || c.Op == 0 {
 		d.fail()

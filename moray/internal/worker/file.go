@@ -19,10 +19,10 @@ import (
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
-// file keeps the store up with the configuration file. It writes a definition
+// configFile keeps the store up with the configuration file. It writes a definition
 // at the start, when the file changes it, and when the store lacks it, so
 // workers whose files differ do not undo each other's for ever.
-type file struct {
+type configFile struct {
 	Options
 	due time.Time
 	// seen is the last reading, which is in effect once the next agrees with it.
@@ -36,16 +36,16 @@ type file struct {
 	listed []string
 	own    store.Values
 
-	unread error
+	loadErr error
 	// problem says why the file is not wholly in effect.
 	problem string
 }
 
 const listedKey, listedVersion = "published", 1
 
-func newFile(ctx context.Context, opts Options) (*file, error) {
+func newConfigFile(ctx context.Context, opts Options) (*configFile, error) {
 	dir := filepath.Join(opts.Config.DataDir, "worker")
-	f := &file{Options: opts, seen: opts.Config, unsent: map[string]bool{}, own: store.InFolder(dir)}
+	f := &configFile{Options: opts, seen: opts.Config, unsent: map[string]bool{}, own: store.InFolder(dir)}
 	data, err := f.own.Get(context.WithoutCancel(ctx), listedKey)
 	if data != nil && err == nil {
 		err = statefile.Decode(data, listedVersion, &f.listed)
@@ -58,7 +58,7 @@ func newFile(ctx context.Context, opts Options) (*file, error) {
 }
 
 // reload waits for two readings that agree, since half a file can be valid and lack a filter.
-func (f *file) reload() {
+func (f *configFile) reload() {
 	began := time.Now()
 	if began.Before(f.due) {
 		return
@@ -71,18 +71,17 @@ func (f *file) reload() {
 	f.seen, f.seenErr = cfg, err
 	if !steady {
 		return
-	} else {
-		f.unread = err
-		if err == nil {
-			f.adopt(cfg)
-		}
+	}
+	f.loadErr = err
+	if err == nil {
+		f.adopt(cfg)
 	}
 }
 
-func (f *file) adopt(cfg *config.Moray) {
+func (f *configFile) adopt(cfg *config.Moray) {
 	if was := f.Config; cfg.DataDir != was.DataDir || cfg.Worker != was.Worker || cfg.LogLevel != was.LogLevel ||
 		!reflect.DeepEqual([]any{cfg.Store, cfg.HTTP, cfg.HTTPTLS, cfg.Users}, []any{was.Store, was.HTTP, was.HTTPTLS, was.Users}) {
-		f.unread = fmt.Errorf("%s: data_dir, store, worker, log_level, http and users count only from the start; restart the worker", f.File)
+		f.loadErr = fmt.Errorf("%s: data_dir, store, worker, log_level, http and users count only from the start; restart the worker", f.File)
 	}
 	defined := map[string]roster.Definition{}
 	for _, flow := range cfg.Flows {
@@ -99,9 +98,9 @@ func (f *file) adopt(cfg *config.Moray) {
 }
 
 // publish changes the roster as it does the store.
-func (f *file) publish(ctx context.Context, s *store.Store, r *roster.Roster) {
+func (f *configFile) publish(ctx context.Context, s *store.Store, r *roster.Roster) {
 	problem := ""
-	if err := errors.Join(f.unread, f.send(ctx, s, r)); err != nil {
+	if err := errors.Join(f.loadErr, f.send(ctx, s, r)); err != nil {
 		problem = err.Error()
 	}
 	if problem != f.problem && ctx.Err() == nil {
@@ -112,7 +111,7 @@ func (f *file) publish(ctx context.Context, s *store.Store, r *roster.Roster) {
 	}
 }
 
-func (f *file) send(ctx context.Context, s *store.Store, r *roster.Roster) (failures error) {
+func (f *configFile) send(ctx context.Context, s *store.Store, r *roster.Roster) (failures error) {
 	if f.standby {
 		return nil
 	}

@@ -30,7 +30,7 @@ import (
 
 // Engine is what a worker needs of flow.Flow.
 type Engine interface {
-	Run(ctx context.Context, cfg config.Flow, orders flow.Orders) error
+	Run(ctx context.Context, cfg config.Flow, commands flow.Commands) error
 	Status() flow.Status
 }
 
@@ -48,11 +48,11 @@ type worker struct {
 	store *store.Store
 	// shared is set if other workers can reach the store.
 	shared bool
-	file   *file
+	file   *configFile
 	// wake asks for a round before the next is due.
 	wake chan struct{}
-	// trouble is the store's, as last logged.
-	trouble string
+	// lastStoreErr is the store's, as last logged.
+	lastStoreErr string
 }
 
 // Run returns nil once ctx has ended and every flow has stopped.
@@ -71,7 +71,7 @@ func Run(ctx context.Context, opts Options) error {
 
 	w := &worker{Options: opts, store: store.Open(opts.Config.Store, dir), shared: opts.Config.Store.Type != config.TypeFile, wake: make(chan struct{}, 1)}
 	defer w.store.Close()
-	if w.file, err = newFile(ctx, opts); err != nil {
+	if w.file, err = newConfigFile(ctx, opts); err != nil {
 		return err
 	}
 	w.Logger.Info("Moray is running", zap.String("worker", w.Config.Worker), zap.String("store", w.Config.Store.Type), zap.String("data_dir", dir))
@@ -83,7 +83,7 @@ func Run(ctx context.Context, opts Options) error {
 	for {
 		session, err := w.store.Join(ctx)
 		if err == nil {
-			err = w.attend(ctx, session)
+			err = w.runSession(ctx, session)
 			session.Close()
 		} else if !w.shared && ctx.Err() == nil {
 			return err
@@ -110,36 +110,36 @@ func (w *worker) compact(ctx context.Context) {
 
 func (w *worker) report(what string, err error) {
 	switch {
-	case err == nil && w.trouble != "":
-		w.trouble = ""
+	case err == nil && w.lastStoreErr != "":
+		w.lastStoreErr = ""
 		w.Logger.Info("the store answers again")
-	case err != nil && err.Error() != w.trouble:
-		w.trouble = err.Error()
+	case err != nil && err.Error() != w.lastStoreErr:
+		w.lastStoreErr = err.Error()
 		w.Logger.Error(what, zap.Error(err))
 	}
 }
 
-func (w *worker) nudge() {
+func (w *worker) wakeUp() {
 	select {
 	case w.wake <- struct{}{}:
 	default:
 	}
 }
 
-// term is a worker's work under one session.
-type term struct {
+// sessionWorker is a worker's work under one session.
+type sessionWorker struct {
 	*worker
 	// ctx ends with the process or the session, and stops the flows.
 	ctx     context.Context
 	session *store.Session
 	id      string
 	noted   *roster.Worker
-	held    map[string]*tenure
+	held    map[string]*heldFlow
 }
 
-// attend returns why the session has ended, once its flows have stopped.
-func (w *worker) attend(ctx context.Context, session *store.Session) error {
-	t := &term{worker: w, session: session, id: "only", held: map[string]*tenure{}}
+// runSession returns why the session has ended, once its flows have stopped.
+func (w *worker) runSession(ctx context.Context, session *store.Session) error {
+	t := &sessionWorker{worker: w, session: session, id: "only", held: map[string]*heldFlow{}}
 	interval := 100 * time.Millisecond
 	if w.shared {
 		t.id, interval = rand.Text(), 400*time.Millisecond
@@ -149,7 +149,7 @@ func (w *worker) attend(ctx context.Context, session *store.Session) error {
 	defer stop()
 	defer context.AfterFunc(ctx, stop)()
 	for t.ctx.Err() == nil {
-		if err := t.round(); t.ctx.Err() == nil {
+		if err := t.reconcile(); t.ctx.Err() == nil {
 			w.report("cannot use the store", err)
 		}
 		select {
@@ -167,8 +167,8 @@ func (w *worker) attend(ctx context.Context, session *store.Session) error {
 	return context.Cause(session.Context())
 }
 
-// round brings the flows in line with the store, and the store in line with the flows.
-func (t *term) round() error {
+// reconcile brings the flows in line with the store, and the store in line with the flows.
+func (t *sessionWorker) reconcile() error {
 	t.file.reload()
 	r, err := roster.Read(t.ctx, t.store)
 	if err != nil {
@@ -177,7 +177,7 @@ func (t *term) round() error {
 	t.file.publish(t.ctx, t.store, r)
 	note := roster.Worker{Name: t.Config.Worker, Error: t.file.problem}
 	if _, known := r.Workers[t.id]; !known || t.noted == nil || *t.noted != note {
-		if ok, err := roster.Attend(t.session, t.id, note); !ok {
+		if ok, err := roster.Register(t.session, t.id, note); !ok {
 			return err
 		}
 		t.noted, r.Workers[t.id] = &note, note
@@ -190,10 +190,10 @@ func (t *term) round() error {
 			failures = append(failures, roster.Release(t.session, name))
 		}
 	}
-	take, leave := share(r, t.id)
+	take, leave := assignFlows(r, t.id)
 	for name, h := range t.held {
 		e := r.Entry(name)
-		if gone, err := h.tend(e, leave[name] || e.Definition == nil); err != nil {
+		if gone, err := h.reconcile(e, leave[name] || e.Definition == nil); err != nil {
 			failures = append(failures, fmt.Errorf("flow %s: %w", name, err))
 		} else if gone {
 			delete(t.held, name)
@@ -203,12 +203,12 @@ func (t *term) round() error {
 		if t.held[name] != nil {
 			continue
 		}
-		// It starts in the next round, and so under every order given before it was taken.
-		h := newTenure(t, name, r.Flows[name].Last)
+		// It starts in the next round, and so under every command given before it was taken.
+		h := newHeldFlow(t, name, r.Flows[name].Last)
 		if ok, err := h.announce(); ok && err == nil {
 			h.log.Info("took the flow")
 			t.held[name] = h
-			t.nudge()
+			t.wakeUp()
 		} else {
 			failures = append(failures, err)
 		}

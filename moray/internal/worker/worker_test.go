@@ -37,7 +37,7 @@ type actor struct {
 	status atomic.Pointer[flow.Status]
 }
 
-func (a *actor) Run(ctx context.Context, cfg config.Flow, _ flow.Orders) error {
+func (a *actor) Run(ctx context.Context, cfg config.Flow, _ flow.Commands) error {
 	a.status.Store(&flow.Status{State: flow.Streaming, Position: string(cfg.Source.MySQL.Password)})
 	select {
 	case <-ctx.Done():
@@ -115,12 +115,12 @@ func (s *stage) want(name string, words ...string) *roster.Roster {
 				return false
 			}
 		}
-		return e.Holder == nil || e.Holder.Obeys == roster.Digest(e.Orders)
+		return e.Holder == nil || e.Holder.CommandsDigest == roster.Digest(e.Commands)
 	})
 }
 
 func (s *stage) give(name string, order any) {
-	s.must(roster.Give(s.t.Context(), s.store, name, order))
+	s.must(roster.PutCommand(s.t.Context(), s.store, name, order))
 }
 
 func (s *stage) wantEngines(n int32) {
@@ -208,7 +208,7 @@ func TestFileThatIsBeingWrittenIsNotTaken(t *testing.T) {
 	s := newStage(t, twoFlows)
 	cfg, err := config.LoadMoray(s.file)
 	s.must(err)
-	f, err := newFile(t.Context(), Options{File: s.file, Config: cfg, Logger: zaptest.NewLogger(t)})
+	f, err := newConfigFile(t.Context(), Options{File: s.file, Config: cfg, Logger: zaptest.NewLogger(t)})
 	s.must(err)
 	half := "flows:\n" + flowText("a", "password: one")
 	for i, step := range []struct {

@@ -42,9 +42,9 @@ func keepProgress(ctx context.Context, name string, alter func(context.Context, 
 	return err
 }
 
-// provideProgress makes the progress topic, or sees to it that one which somebody else has made loses nothing.
-func (t *target) provideProgress(ctx context.Context) error {
-	progress, err := t.provide(ctx, t.progressTopic(), 1, map[string]*string{"cleanup.policy": new("compact"), "segment.bytes": new("16777216")})
+// ensureProgressTopic makes the progress topic, or sees to it that one which somebody else has made loses nothing.
+func (t *target) ensureProgressTopic(ctx context.Context) error {
+	progress, err := t.ensureTopic(ctx, t.progressTopic(), 1, map[string]*string{"cleanup.policy": new("compact"), "segment.bytes": new("16777216")})
 	if err != nil {
 		return topicFault("", t.progressTopic(), err)
 	} else if progress.expires {
@@ -72,7 +72,7 @@ func (t *target) readRecord(ctx context.Context) (last *kgo.Record, _ span, _ er
 }
 
 func (t *target) readProgress(ctx context.Context) (found serial.Stored, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	record, kept, err := t.readRecord(ctx)
 	if err != nil {

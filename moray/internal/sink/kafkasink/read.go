@@ -1,8 +1,8 @@
 package kafkasink
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -30,7 +30,7 @@ func (t *target) spans(ctx context.Context, topic string) (map[int32]span, error
 		if err == nil && (settled || time.Since(began) > markerWait) {
 			return all, nil
 		} else if err != nil && !kerr.IsRetriable(err) || !pause.For(ctx, settleWait) { // a new topic takes a moment
-			return nil, cmp.Or(err, ctx.Err())
+			return nil, errors.Join(err, ctx.Err())
 		}
 	}
 }
@@ -86,7 +86,7 @@ func (t *target) read(ctx context.Context, topic string, partition int32, s span
 
 // readTails visits the last few messages of each partition of a topic, until one has any.
 func (t *target) readTails(ctx context.Context, topic string, visit func(*kgo.Record)) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	all, err := t.spans(ctx, topic)
 	found := false

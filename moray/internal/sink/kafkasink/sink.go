@@ -30,7 +30,7 @@ import (
 
 const (
 	batchSize, batchCount = 4 << 20, 10000
-	patience              = 30 * time.Second
+	requestTimeout        = 30 * time.Second
 	// transactionTimeout is below transaction.max.timeout.ms as Kafka sets it.
 	transactionTimeout = 10 * time.Minute
 )
@@ -56,7 +56,7 @@ func New(cfg config.Sink, dir string) *serial.Sink {
 }
 
 func options(cfg config.Sink) ([]kgo.Opt, error) {
-	all := []kgo.Opt{kgo.SeedBrokers(cfg.Link.Addresses...), kgo.ClientID("moray"), kgo.RetryTimeout(patience), kgo.MetadataMinAge(100 * time.Millisecond)}
+	all := []kgo.Opt{kgo.SeedBrokers(cfg.Link.Addresses...), kgo.ClientID("moray"), kgo.RetryTimeout(requestTimeout), kgo.MetadataMinAge(100 * time.Millisecond)}
 	secure, err := cfg.Link.TLS.Client("") // the client fills in each broker's name
 	if err != nil {
 		return nil, fmt.Errorf("%w; correct the tls settings", err)
@@ -93,7 +93,7 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 		return found, &change.HaltError{Err: err}
 	}
 	t.client, err = kgo.NewClient(append(t.options,
-		kgo.TransactionalID("moray-"+flow), kgo.TransactionTimeout(transactionTimeout), kgo.RecordDeliveryTimeout(2*patience),
+		kgo.TransactionalID("moray-"+flow), kgo.TransactionTimeout(transactionTimeout), kgo.RecordDeliveryTimeout(2*requestTimeout),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(t.partitioner)), kgo.MaxBufferedBytes(largestMessage+batchSize), kgo.ProducerLinger(5*time.Millisecond),
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
 			if known := t.known(topic); known != nil {
@@ -107,7 +107,7 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 	}
 	t.admin = kadm.NewClient(t.client)
 	context.AfterFunc(ctx, t.client.Close) // nothing else ends the wait for a message that may have arrived
-	if err = t.provideProgress(ctx); err == nil {
+	if err = t.ensureProgressTopic(ctx); err == nil {
 		found, err = t.readProgress(ctx)
 	}
 	if err != nil {
@@ -121,7 +121,7 @@ func (t *target) claim(ctx context.Context, expected []byte) error {
 	if _, _, err := t.client.ProducerID(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	now, _, err := t.readRecord(ctx)
 	if err == nil && !bytes.Equal(cmp.Or(now, &kgo.Record{}).Value, expected) {
@@ -142,7 +142,7 @@ func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 		oversize, is := errors.AsType[oversizeError](err)
 		if !is {
 			return err
-		} else if err := t.narrow(ctx, oversize.topic); err != nil {
+		} else if err := t.shrinkBatches(ctx, oversize.topic); err != nil {
 			return err
 		}
 	}

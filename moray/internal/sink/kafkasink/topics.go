@@ -35,7 +35,7 @@ func describe(ctx context.Context, admin *kadm.Client, name string) (settings, e
 	}
 	values := map[string]string{}
 	for _, one := range described {
-		err = cmp.Or(err, one.Err)
+		err = errors.Join(err, one.Err)
 		for _, c := range one.Configs {
 			values[c.Key] = c.MaybeValue()
 		}
@@ -79,12 +79,12 @@ func exists(ctx context.Context, admin *kadm.Client, name string) (bool, error) 
 	return topics.Has(name), err
 }
 
-// provide makes a topic unless it is there.
-func (t *target) provide(ctx context.Context, name string, partitions int, configs map[string]*string) (*topic, error) {
+// ensureTopic makes a topic unless it is there.
+func (t *target) ensureTopic(ctx context.Context, name string, partitions int, configs map[string]*string) (*topic, error) {
 	if known := t.known(name); known != nil {
 		return known, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	has, err := exists(ctx, t.admin, name)
 	if err == nil && !has {
@@ -112,8 +112,8 @@ func (t *target) provide(ctx context.Context, name string, partitions int, confi
 	return provided, nil
 }
 
-// narrow makes a topic's batches smaller, after one has been refused for its size.
-func (t *target) narrow(ctx context.Context, to *topic) (err error) {
+// shrinkBatches makes a topic's batches smaller, after one has been refused for its size.
+func (t *target) shrinkBatches(ctx context.Context, to *topic) (err error) {
 	if to.settings, err = describe(ctx, t.admin, to.name); err != nil {
 		return err
 	}

@@ -102,7 +102,7 @@ func (w *writer) open(ctx context.Context, names *serial.Names, table sqltext.Ob
 	if err != nil {
 		return nil, err
 	}
-	to, err := w.provide(ctx, name, w.cfg.Kafka.Partitions, nil)
+	to, err := w.ensureTopic(ctx, name, w.cfg.Kafka.Partitions, nil)
 	if err != nil {
 		return nil, topicFault(table.String(), name, err)
 	}

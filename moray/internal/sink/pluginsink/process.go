@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	// grace is how long a plugin may take to exit once its input has ended.
-	grace   = 2 * time.Second
-	maxLine = 1 << 20
+	// exitTimeout is how long a plugin may take to exit once its input has ended.
+	exitTimeout = 2 * time.Second
+	maxLine     = 1 << 20
 )
 
 // process is a running plugin.
@@ -38,8 +38,8 @@ type process struct {
 	// exited is closed once status is set.
 	exited chan struct{}
 	status error
-	// lastWords is the last line of its standard error.
-	lastWords atomic.Pointer[string]
+	// lastStderr is the last line of its standard error.
+	lastStderr atomic.Pointer[string]
 }
 
 func start(ctx context.Context, cfg config.Plugin, log *zap.Logger) (*process, error) {
@@ -54,7 +54,7 @@ func start(ctx context.Context, cfg config.Plugin, log *zap.Logger) (*process, e
 	output, outputEnd := io.Pipe()
 	remarks, remarksEnd := io.Pipe()
 	// It is asked to leave by the end of its input, and killed after the grace.
-	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Cancel, cmd.WaitDelay = cfg.Dir, theirs, outputEnd, remarksEnd, ours.Close, grace
+	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Cancel, cmd.WaitDelay = cfg.Dir, theirs, outputEnd, remarksEnd, ours.Close, exitTimeout
 	if err := cmd.Start(); err != nil {
 		p.kill()
 		return nil, errors.Join(change.Haltf(binlog.GTID{}, "", "the plugin cannot be started: %w; correct its command", err), ours.Close())
@@ -71,8 +71,8 @@ func start(ctx context.Context, cfg config.Plugin, log *zap.Logger) (*process, e
 	})
 	readers.Go(func() {
 		eachLine(remarks, func(line []byte) {
-			p.lastWords.Store(new(fmt.Sprintf("%.500s", line)))
-			log.Info("the plugin says: " + *p.lastWords.Load())
+			p.lastStderr.Store(new(fmt.Sprintf("%.500s", line)))
+			log.Info("the plugin says: " + *p.lastStderr.Load())
 		})
 	})
 	go func() {
@@ -98,7 +98,7 @@ func eachLine(from io.Reader, visit func([]byte)) {
 // stop returns once the plugin has exited. It may be called on nil.
 func (p *process) stop() {
 	if p != nil {
-		_ = p.input.SetWriteDeadline(time.Now().Add(grace / 10)) // the end of its input says the same
+		_ = p.input.SetWriteDeadline(time.Now().Add(exitTimeout / 10)) // the end of its input says the same
 		_, _ = p.input.WriteString(`{"duty":"close"}` + "\n")
 		p.kill()
 		<-p.exited
@@ -106,65 +106,65 @@ func (p *process) stop() {
 	}
 }
 
-func nonsense(line []byte) error {
+func protocolError(line []byte) error {
 	return serial.TargetFaultf("", "the plugin has printed %.200q, which is not the answer that was due; it must keep its standard output for the protocol", line)
 }
 
-// death returns the error for a plugin that has stopped reading or printing.
-func (p *process) death() error {
+// exitError returns the error for a plugin that has stopped reading or printing.
+func (p *process) exitError() error {
 	select {
 	case <-p.exited:
-	case <-time.After(grace):
+	case <-time.After(exitTimeout):
 		return errors.New("the plugin has closed its input or its output")
 	}
 	text := "the plugin has exited"
 	if p.status != nil {
 		text += " with " + p.status.Error()
 	}
-	if words := p.lastWords.Load(); words != nil {
+	if words := p.lastStderr.Load(); words != nil {
 		text += ", after saying: " + *words
 	}
 	return errors.New(text)
 }
 
-func (p *process) slow() error {
-	return fmt.Errorf("the plugin has been silent for %v; mend it, or raise timeout", p.timeout)
+func (p *process) timeoutError() error {
+	return fmt.Errorf("the plugin has been silent for %v; fix it, or raise timeout", p.timeout)
 }
 
-// tell sends a line that has no answer.
-func (p *process) tell(line []byte) error {
+// send sends a line that has no answer.
+func (p *process) send(line []byte) error {
 	select {
 	case line, more := <-p.lines:
 		if more {
-			return nonsense(line)
+			return protocolError(line)
 		}
-		return p.death()
+		return p.exitError()
 	default:
 	}
 	_ = p.input.SetWriteDeadline(time.Now().Add(p.timeout)) // writing fails as well then
 	if _, err := p.input.Write(append(line, '\n')); errors.Is(err, os.ErrDeadlineExceeded) {
-		return p.slow()
+		return p.timeoutError()
 	} else if err != nil {
-		return p.death()
+		return p.exitError()
 	}
 	return nil
 }
 
-// ask returns the answer to a request, and the line that it came in.
-func (p *process) ask(request any) (a answer, line []byte, err error) {
+// request returns the answer to a request, and the line that it came in.
+func (p *process) request(request any) (a answer, line []byte, err error) {
 	if line, err = json.Marshal(request); err != nil {
 		return a, nil, err
-	} else if err := p.tell(line); err != nil {
+	} else if err := p.send(line); err != nil {
 		return a, nil, err
 	}
 	select {
 	case <-time.After(p.timeout):
-		return a, nil, p.slow()
+		return a, nil, p.timeoutError()
 	case line, more := <-p.lines:
 		if !more {
-			return a, nil, p.death()
+			return a, nil, p.exitError()
 		} else if json.Unmarshal(line, &a) != nil {
-			return a, nil, nonsense(line)
+			return a, nil, protocolError(line)
 		}
 		return a, line, nil
 	}

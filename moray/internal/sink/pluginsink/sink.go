@@ -53,7 +53,7 @@ func New(cfg config.Plugin, dir string, log *zap.Logger) *serial.Sink {
 	return serial.New(&target{cfg: cfg, log: log}, serial.Options{Name: cfg.Command[0], Dir: dir, Size: batchSize, Count: batchCount, Loose: true})
 }
 
-func (t *target) look() (state string) {
+func (t *target) probe() (state string) {
 	for _, name := range t.cfg.Watch {
 		if info, err := os.Stat(name); err == nil {
 			state += fmt.Sprintln(name, info.Size(), info.ModTime())
@@ -64,7 +64,7 @@ func (t *target) look() (state string) {
 
 // state asks, and returns the state in the answer.
 func (t *target) state(request map[string]any) ([]byte, error) {
-	a, line, err := t.process.ask(request)
+	a, line, err := t.process.request(request)
 	var state *string
 	switch {
 	case err != nil:
@@ -73,7 +73,7 @@ func (t *target) state(request map[string]any) ([]byte, error) {
 		id, _ := binlog.ParseGTID(a.Transaction) // without one, the transaction is found by halving the batch
 		return nil, change.Haltf(id, a.Table, "the plugin refuses: %.1000s", a.Error)
 	case json.Unmarshal(a.State, &state) != nil:
-		return nil, nonsense(line)
+		return nil, protocolError(line)
 	case state == nil:
 		return nil, nil
 	}
@@ -83,7 +83,7 @@ func (t *target) state(request map[string]any) ([]byte, error) {
 // Load implements serial.Target.
 func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, err error) {
 	t.Close()
-	t.flow, t.watched = flow, t.look()
+	t.flow, t.watched = flow, t.probe()
 	if t.process, err = start(ctx, t.cfg, t.log); err == nil {
 		found.Record, err = t.state(map[string]any{"duty": "open", "protocol": protocol, "flow": flow})
 	}
@@ -97,7 +97,7 @@ func (t *target) Apply(ctx context.Context, b serial.Batch) (err error) {
 			t.Close()
 		}
 	}()
-	if t.process == nil || t.look() != t.watched {
+	if t.process == nil || t.probe() != t.watched {
 		if found, err := t.Load(ctx, t.flow); err != nil {
 			return err
 		} else if !bytes.Equal(found.Record, b.Old) {
@@ -160,7 +160,7 @@ func (t *target) write(txn *change.Txn) error {
 	if err != nil {
 		return err
 	}
-	return t.process.tell(line)
+	return t.process.send(line)
 }
 
 // Close implements serial.Target.

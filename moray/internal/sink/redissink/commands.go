@@ -73,14 +73,14 @@ func (t *target) add(c change.Command) {
 	}
 }
 
-// addNothing stands for a command that has nothing left to do.
-func (t *target) addNothing() { t.script.addWords(0, "HGET", t.key, completeField) }
+// addNoOp stands for a command that has nothing left to do.
+func (t *target) addNoOp() { t.script.addWords(0, "HGET", t.key, completeField) }
 
 // deleteOwn leaves other keys out of a DEL or UNLINK. A source passes on all the keys that one names, also those that it lacked.
 func (t *target) deleteOwn(c change.Command) {
 	keys := slices.DeleteFunc(slices.Clone(c.Args[1:]), func(key []byte) bool { return !t.wrote(c.DB, string(key)) })
 	if len(keys) == 0 {
-		t.addNothing()
+		t.addNoOp()
 		return
 	}
 	t.add(change.Command{DB: c.DB, Args: slices.Concat(c.Args[:1], keys)})
@@ -142,7 +142,7 @@ func (t *target) sweepOwn(ctx context.Context, txn *change.Txn, index int, c cha
 	}
 	// Each script that has run since has begun the transaction's span anew.
 	t.script.counted, t.script.spans[0].skipped = true, index
-	t.addNothing()
+	t.addNoOp()
 	for _, db := range dbs {
 		if t.written != nil {
 			t.script.keyLog = t.written.clear(t.script.keyLog, db)

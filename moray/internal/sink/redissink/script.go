@@ -246,5 +246,12 @@ func (t *target) runDirectly(ctx context.Context, record, chunkField string) err
 	if t.written == nil {
 		return nil
 	}
-	return t.written.appended(len(s.keyLog), "") // the next script looks for the suspects
+	if err := t.written.appended(len(s.keyLog), ""); err != nil || len(t.written.suspects) == 0 {
+		return err
+	}
+	// Only a script can look for the suspects and change the list in one step.
+	origin := s.origin
+	s.reset()
+	s.origin = origin
+	return t.run(ctx, record)
 }

@@ -193,7 +193,7 @@ func (t *target) prepare(ctx context.Context, first *change.Txn) error {
 	if t.copy != nil {
 		return nil
 	}
-	return t.tidy(ctx)
+	return t.compactLog(ctx)
 }
 
 // flush runs what the script has so far, and leaves the record as it is.

@@ -39,9 +39,9 @@ type written struct {
 	*keySet
 	// The log has the chunks from first up to next, which take size bytes.
 	first, next, size int
-	// tidyAt is the size at which the log is next looked at for waste.
-	tidyAt   int
-	complete bool
+	// compactAt is the size at which the log is next looked at for waste.
+	compactAt int
+	complete  bool
 	// suspects has the listed keys that may have ended with their last element, until a script has looked for them.
 	suspects map[redislink.Key]bool
 }
@@ -172,10 +172,10 @@ func (t *target) wrote(db int, key string) bool {
 // isComplete reports whether every key that the flow has written is on the list.
 func (t *target) isComplete() bool { return t.written != nil && t.written.complete }
 
-// tidy keeps the log within about twice the size that the target's keys need. The script is empty before and after.
-func (t *target) tidy(ctx context.Context) error {
+// compactLog keeps the log within about twice the size that the target's keys need. The script is empty before and after.
+func (t *target) compactLog(ctx context.Context) error {
 	w := t.written
-	if w == nil || w.size < max(w.tidyAt, logSlack) {
+	if w == nil || w.size < max(w.compactAt, logSlack) {
 		return nil
 	}
 	info, err := t.client.Describe(ctx)
@@ -196,7 +196,7 @@ func (t *target) tidy(ctx context.Context) error {
 			return err
 		}
 	}
-	w.tidyAt = w.size + w.size/2
+	w.compactAt = w.size + w.size/2
 	return nil
 }
 

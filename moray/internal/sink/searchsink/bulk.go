@@ -36,12 +36,12 @@ type shape struct {
 	object *rowformat.Object
 }
 
-// unfit is what an index's name cannot have. A comma or a star would name other indices.
-const unfit = `\/*?"<>| ,#:`
+// forbiddenInIndex is what an index's name cannot have. A comma or a star would name other indices.
+const forbiddenInIndex = `\/*?"<>| ,#:`
 
 func (t *target) index(table sqltext.Object) (string, error) {
 	index := strings.ToLower(rowformat.Fill(t.cfg.Index, t.flow, table))
-	if strings.ContainsAny(index, unfit) || strings.IndexAny(index, "-_+") == 0 || index == progressIndex {
+	if strings.ContainsAny(index, forbiddenInIndex) || strings.IndexAny(index, "-_+") == 0 || index == progressIndex {
 		return "", serial.TargetFaultf(rowformat.Quote(table), "%q cannot be the name of its index; give the table another with rename", index)
 	}
 	return index, nil
@@ -166,7 +166,9 @@ func (b *bulk) flush(ctx context.Context) error {
 	} else if err := b.nextRequest(ctx); err != nil {
 		return err
 	}
-	for wait := firstWait; ; wait *= 2 {
+	waits := pause.Backoff(firstWait, time.Hour)
+	for {
+		wait := waits.NextBackOff()
 		var err error
 		if items, err = b.send(ctx, items, aliases); len(items) == 0 || wait > lastWait {
 			return err
@@ -176,7 +178,7 @@ func (b *bulk) flush(ctx context.Context) error {
 	}
 }
 
-func passes(status int) bool { return status == http.StatusTooManyRequests || status >= 500 }
+func isTransient(status int) bool { return status == http.StatusTooManyRequests || status >= 500 }
 
 // appendItem sends a delete to the index itself. Its version keeps it from harming a later
 // document, and the server would make an index of an alias that is gone.
@@ -200,7 +202,7 @@ func (b *bulk) send(ctx context.Context, items []item, aliases map[string]string
 		body = b.appendItem(body, it, aliases[it.Index])
 	}
 	var answer struct{ Items []map[string]*statusError }
-	err := b.client.call(ctx, patience, http.MethodPost, "/_bulk?filter_path=items.*.status,items.*.error", body, &answer)
+	err := b.client.call(ctx, requestTimeout, http.MethodPost, "/_bulk?filter_path=items.*.status,items.*.error", body, &answer)
 	switch tooLarge := hasStatus(err, http.StatusRequestEntityTooLarge); {
 	case hasStatus(err, http.StatusTooManyRequests):
 		return items, err
@@ -217,7 +219,7 @@ func (b *bulk) send(ctx context.Context, items []item, aliases map[string]string
 	for i, it := range items {
 		switch result := cmp.Or(answer.Items[i]["index"], answer.Items[i]["delete"], &statusError{}); {
 		case result.Status/100 == 2, result.Status == http.StatusNotFound && it.source == nil:
-		case passes(result.Status):
+		case isTransient(result.Status):
 			again, err = append(again, it), result
 		default:
 			return nil, b.refusal(ctx, it, result)

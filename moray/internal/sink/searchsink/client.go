@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// patience is above the minute for which a server itself waits for a shard.
-	patience = 2 * time.Minute
-	// lookPatience is for choosing among servers.
-	lookPatience = 5 * time.Second
+	// requestTimeout is above the minute for which a server itself waits for a shard.
+	requestTimeout = 2 * time.Minute
+	// probeTimeout is for choosing among servers.
+	probeTimeout = 5 * time.Second
 )
 
 // client speaks to one server. The calls that it makes are the same in Elasticsearch and OpenSearch.
@@ -38,7 +38,7 @@ func connect(ctx context.Context, link config.Link) (_ *client, failures error) 
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	for _, c.url = range link.Addresses {
-		err := c.call(ctx, lookPatience, http.MethodGet, progressPath+"_", nil, nil)
+		err := c.call(ctx, probeTimeout, http.MethodGet, progressPath+"_", nil, nil)
 		if err == nil || hasStatus(err, http.StatusNotFound) {
 			return c, nil
 		} else if hasStatus(err, http.StatusUnauthorized) {
@@ -87,8 +87,8 @@ func hasCause(err error, kind string) bool {
 	return ok && e.Cause != nil && e.Cause.Type == kind
 }
 
-func (c *client) call(ctx context.Context, patience time.Duration, method, path string, body []byte, answer any) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (c *client) call(ctx context.Context, timeout time.Duration, method, path string, body []byte, answer any) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(body))
 	if err != nil {

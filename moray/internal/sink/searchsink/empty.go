@@ -85,7 +85,7 @@ func (b *bulk) empty(ctx context.Context, table sqltext.Object) error {
 // refresh makes all documents of an index visible to a search.
 func (t *target) refresh(ctx context.Context, index string) error {
 	var answer shards
-	if err := t.client.call(ctx, patience, http.MethodPost, "/"+url.PathEscape(index)+"/_refresh", nil, &answer); err != nil {
+	if err := t.client.call(ctx, requestTimeout, http.MethodPost, "/"+url.PathEscape(index)+"/_refresh", nil, &answer); err != nil {
 		return err
 	}
 	return answer.check(index)
@@ -97,7 +97,7 @@ func (t *target) scroll(ctx context.Context, index string, visit func([]hit) err
 	defer func() {
 		if id != "" { // if this fails, the scroll expires
 			body, _ := json.Marshal(map[string]string{"scroll_id": id})
-			_ = t.client.call(ctx, lookPatience, http.MethodDelete, "/_search/scroll", body, nil)
+			_ = t.client.call(ctx, probeTimeout, http.MethodDelete, "/_search/scroll", body, nil)
 		}
 	}()
 	path, body := "/"+url.PathEscape(index)+"/_search?allow_partial_search_results=false&scroll="+scrollLife, []byte(firstPage)
@@ -107,7 +107,7 @@ func (t *target) scroll(ctx context.Context, index string, visit func([]hit) err
 			ID   string `json:"_scroll_id"`
 			Hits struct{ Hits []hit }
 		}
-		if err := t.client.call(ctx, patience, http.MethodPost, path, body, &page); err != nil {
+		if err := t.client.call(ctx, requestTimeout, http.MethodPost, path, body, &page); err != nil {
 			return indexFault(index, err)
 		}
 		id = page.ID

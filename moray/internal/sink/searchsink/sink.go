@@ -72,7 +72,7 @@ func (t *target) read(ctx context.Context) (revision, progress, error) {
 		revision
 		Source progress `json:"_source"`
 	}
-	err := t.client.call(ctx, patience, http.MethodGet, progressPath+t.flow, nil, &document)
+	err := t.client.call(ctx, requestTimeout, http.MethodGet, progressPath+t.flow, nil, &document)
 	if hasStatus(err, http.StatusNotFound) {
 		err = nil
 	}
@@ -133,7 +133,7 @@ func (t *target) readNames(ctx context.Context) (pages [][]byte, _ error) {
 			Error  *reason
 		}
 	}
-	if err := t.client.call(ctx, patience, http.MethodPost, "/"+progressIndex+"/_mget", body, &answer); err != nil {
+	if err := t.client.call(ctx, requestTimeout, http.MethodPost, "/"+progressIndex+"/_mget", body, &answer); err != nil {
 		return nil, err
 	}
 	for _, document := range answer.Docs {
@@ -153,7 +153,7 @@ func (t *target) storeNames(ctx context.Context, names *serial.Names) error {
 		}
 		body, _ := json.Marshal(namesDocument{string(page)}) // a string cannot fail
 		path := fmt.Sprintf("%s%s?version_type=external_gte&version=%d", progressPath, t.namesID(number), t.version())
-		if err := t.client.call(ctx, patience, http.MethodPut, path, body, nil); err != nil {
+		if err := t.client.call(ctx, requestTimeout, http.MethodPut, path, body, nil); err != nil {
 			return err
 		}
 	}
@@ -199,7 +199,7 @@ func (t *target) store(ctx context.Context, record string) error {
 	}
 	body, err := json.Marshal(t.progress)
 	if err == nil {
-		err = t.client.call(ctx, patience, http.MethodPut, progressPath+t.flow+condition, body, &t.revision)
+		err = t.client.call(ctx, requestTimeout, http.MethodPut, progressPath+t.flow+condition, body, &t.revision)
 	}
 	if hasStatus(err, http.StatusConflict) {
 		return serial.ErrMoved

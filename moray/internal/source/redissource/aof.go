@@ -49,7 +49,7 @@ func baseOf(dir string, files []aofFile) (aofBase, error) {
 }
 
 // checkBase notes the present base, unless another of its name has taken the place of the position's.
-func (c *carrier) checkBase(path string) error {
+func (c *commandStream) checkBase(path string) error {
 	files, err := listAOF(path)
 	if err != nil || len(files) == 1 {
 		return err
@@ -117,7 +117,7 @@ func listAOF(path string) (files []aofFile, err error) {
 const errRewritten = staleError("the AOF has been rewritten since the flow's position")
 
 // readAOF is replicate for an AOF, which it follows as it grows.
-func (c *carrier) readAOF(ctx context.Context, fresh bool) error {
+func (c *commandStream) readAOF(ctx context.Context, fresh bool) error {
 	path := c.flow.Source.Redis.AOF
 	files, err := listAOF(path)
 	if err != nil {
@@ -125,7 +125,7 @@ func (c *carrier) readAOF(ctx context.Context, fresh bool) error {
 	}
 	var source *redislink.Copy
 	if fresh {
-		if source, err = surveyAOF(ctx, aofFolder(path), files); err != nil {
+		if source, err = scanAOF(ctx, aofFolder(path), files); err != nil {
 			return err
 		}
 		source.Anew = c.anew
@@ -149,7 +149,7 @@ func sumOf(file *os.File, size int64) (uint32, error) {
 }
 
 // readFile returns nil once the position is in the next file. source is set if the file begins a full copy.
-func (c *carrier) readFile(ctx context.Context, path string, source *redislink.Copy) error {
+func (c *commandStream) readFile(ctx context.Context, path string, source *redislink.Copy) error {
 	if err := c.checkBase(path); err != nil {
 		return err
 	}
@@ -198,7 +198,7 @@ func (c *carrier) readFile(ctx context.Context, path string, source *redislink.C
 }
 
 // loadBase makes the target what the AOF begins with: an RDB file, or nothing.
-func (c *carrier) loadBase(ctx context.Context, file *os.File, in *reader, source redislink.Copy) error {
+func (c *commandStream) loadBase(ctx context.Context, file *os.File, in *reader, source redislink.Copy) error {
 	source.Continues = true // the base alone cannot tell: its keys were counted with those of the commands
 	if err := c.copy(source, func(emit func(...change.Command) error) error { return readBase(in, emit) }); err != nil {
 		return err
@@ -210,7 +210,7 @@ func (c *carrier) loadBase(ctx context.Context, file *os.File, in *reader, sourc
 	return c.endCopy(ctx)
 }
 
-func (c *carrier) fingerprint(file *os.File) error {
+func (c *commandStream) fingerprint(file *os.File) error {
 	const most = 4096
 	info, err := file.Stat()
 	if f := &c.at.File; err == nil && f.Summed < min(info.Size(), most) {
@@ -222,7 +222,7 @@ func (c *carrier) fingerprint(file *os.File) error {
 
 // readRest reads from the position to the end. An unfinished transaction is read
 // again later, since Redis cuts one off when it starts after a crash.
-func (c *carrier) readRest(ctx context.Context, file *os.File, in *reader) error {
+func (c *commandStream) readRest(ctx context.Context, file *os.File, in *reader) error {
 	if _, err := file.Seek(c.at.Offset, io.SeekStart); err != nil {
 		return err
 	} else if err := c.fingerprint(file); err != nil {

@@ -23,7 +23,7 @@ func checkServer(ctx context.Context, flow config.Flow, s server) error {
 	probes := [][]any{{"REPLCONF", "capa", "eof"}}
 	if !flow.CarriesCommands() {
 		probes = append(probes, []any{"EVAL", "return 0", 0}, []any{"SELECT", 0}, []any{"SCAN", 0, "COUNT", 1}, []any{"COMMAND", "GETKEYS", "GET", key})
-	} else if flow.Source.Redis.Copy == config.CopyAlways { // for the mender
+	} else if flow.Source.Redis.Copy == config.CopyAlways { // for the ttlRepairer
 		probes = append(probes, []any{"SELECT", 0}, []any{"DUMP", key}, []any{"PTTL", key}, []any{"TIME"}, []any{"MULTI"}, []any{"EXEC"})
 	}
 	if err := client.Probe(ctx, probes...); err != nil {

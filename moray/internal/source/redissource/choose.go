@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	lookPatience = 3 * time.Second
+	probeTimeout = 3 * time.Second
 	watchEvery   = 2 * time.Second
 )
 
@@ -27,8 +27,8 @@ type server struct {
 	run string
 }
 
-func look(ctx context.Context, link config.Link, address string) (s server, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, lookPatience, fmt.Errorf("%s does not answer", address))
+func probe(ctx context.Context, link config.Link, address string) (s server, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("%s does not answer", address))
 	defer cancel()
 	client := redislink.New(ctx, link, address)
 	defer client.Close()
@@ -75,7 +75,7 @@ func candidates(ctx context.Context, cfg config.Source) ([]server, error) {
 	if err != nil {
 		return nil, err
 	}
-	primary, err := look(ctx, cfg.Link, address)
+	primary, err := probe(ctx, cfg.Link, address)
 	if err != nil {
 		return nil, err
 	} else if cfg.Sentinel.Master != "" && primary.info["role"] != "master" {
@@ -87,7 +87,7 @@ func candidates(ctx context.Context, cfg config.Source) ([]server, error) {
 	}
 	var all []server
 	for _, address := range replicas {
-		s, err := look(ctx, cfg.Link, address)
+		s, err := probe(ctx, cfg.Link, address)
 		if err == nil && s.info["master_link_status"] == "up" && !s.isWritable() && s.info["master_replid"] == primary.info["master_replid"] {
 			s.run = primary.run
 			all = append(all, s)

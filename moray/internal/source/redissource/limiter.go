@@ -5,8 +5,8 @@ import "time"
 const (
 	// The gap between two full copies begins at firstGap, and triples up to lastGap. After a halt it is haltGap at least.
 	firstGap, haltGap, lastGap = 2 * time.Second, 30 * time.Second, 10 * time.Minute
-	// calmTime is how long a flow must go without a new copy, after one has ended, for the gap to begin anew.
-	calmTime = time.Minute
+	// resetAfter is how long a flow must go without a new copy, after one has ended, for the gap to begin anew.
+	resetAfter = time.Minute
 )
 
 // CopyLimiter spaces out a flow's full copies across its attempts, so that no fault
@@ -19,7 +19,7 @@ type CopyLimiter struct {
 
 // delay returns how long the next copy must wait.
 func (l *CopyLimiter) delay(now time.Time) time.Duration {
-	if !l.ended.IsZero() && now.Sub(l.ended) > calmTime {
+	if !l.ended.IsZero() && now.Sub(l.ended) > resetAfter {
 		*l = CopyLimiter{}
 	}
 	return max(l.began.Add(l.gap).Sub(now), 0)

@@ -19,7 +19,7 @@ func TestCopiesAreSpacedOut(t *testing.T) {
 		takeCopy()
 	}
 	l.end(now)
-	now = now.Add(2 * calmTime)
+	now = now.Add(2 * resetAfter)
 	takeCopy()
 	l.Halted()
 	takeCopy()

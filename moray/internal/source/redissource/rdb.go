@@ -189,6 +189,9 @@ func (f *rdb) take(n int) []byte {
 	f.raw = slices.Grow(f.raw, n)[:start+n]
 	_, f.err = io.ReadFull(f.in, f.raw[start:])
 	f.in.offset += int64(n)
+	if f.err != nil {
+		clear(f.raw[start:]) // or an earlier entry's bytes would be read as this one's
+	}
 	return f.raw[start:]
 }
 

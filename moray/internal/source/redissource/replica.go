@@ -22,11 +22,11 @@ import (
 	"github.com/binweave/binweave/moray/internal/redislink"
 )
 
-// patient is a connection whose server may be silent for so long only. A primary pings every ten seconds.
-type patient struct{ net.Conn }
+// idleTimeoutConn is a connection whose server may be silent for so long only. A primary pings every ten seconds.
+type idleTimeoutConn struct{ net.Conn }
 
-func (c patient) Read(p []byte) (int, error) {
-	if err := c.SetReadDeadline(time.Now().Add(redislink.Patience)); err != nil {
+func (c idleTimeoutConn) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(redislink.ReplyTimeout)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Read(p)
@@ -34,7 +34,7 @@ func (c patient) Read(p []byte) (int, error) {
 
 // replica is one connection on which the source acts as a replica.
 type replica struct {
-	*carrier
+	*commandStream
 	client *redislink.Client
 	conn   net.Conn
 	spool  *spool
@@ -46,7 +46,7 @@ type replica struct {
 }
 
 // replicate never returns nil. Unless fresh is set it goes on from the position, or returns a staleError.
-func (c *carrier) replicate(ctx context.Context, fresh bool) (err error) {
+func (c *commandStream) replicate(ctx context.Context, fresh bool) (err error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	from := c.at
@@ -61,7 +61,7 @@ func (c *carrier) replicate(ctx context.Context, fresh bool) (err error) {
 		return err
 	}
 	link := c.flow.Source.Link
-	r := &replica{carrier: c, client: redislink.New(ctx, link, server.address), spool: newSpool(c.start.Dir)}
+	r := &replica{commandStream: c, client: redislink.New(ctx, link, server.address), spool: newSpool(c.start.Dir)}
 	defer r.client.Close()
 	source := server.describeCopy(c.at, c.anew)
 	if err := r.prepare(ctx, server, source, fresh); err != nil {
@@ -82,7 +82,7 @@ func (c *carrier) replicate(ctx context.Context, fresh bool) (err error) {
 			}
 		})
 	}
-	help(func() { r.spool.fill(patient{r.conn}, ctx.Done()) })
+	help(func() { r.spool.fill(idleTimeoutConn{r.conn}, ctx.Done()) })
 	r.in = newReader(r.spool)
 
 	answer, err := r.ask(link, server, from)
@@ -102,7 +102,7 @@ func (c *carrier) replicate(ctx context.Context, fresh bool) (err error) {
 }
 
 // awaitTurn waits until the server may be made to fork, if the next PSYNC is likely to do that.
-func (c *carrier) awaitTurn(ctx context.Context, fresh bool) error {
+func (c *commandStream) awaitTurn(ctx context.Context, fresh bool) error {
 	delay := c.opts.Limiter.delay(time.Now())
 	if delay == 0 || !fresh && !c.opts.Limiter.unfinished() {
 		return nil
@@ -119,7 +119,7 @@ func (r *replica) prepare(ctx context.Context, s server, source redislink.Copy, 
 	if err := checkServer(ctx, r.flow, s); err != nil {
 		return err
 	}
-	r.server, r.mender = redislink.ServerID(s.info["master_replid"]), nil
+	r.server, r.repairer = redislink.ServerID(s.info["master_replid"]), nil
 	if r.rows != nil {
 		r.rows.client = r.client
 	} else if own, err := r.start.Held.Began(change.Origin{Server: r.server}); err != nil {
@@ -184,7 +184,7 @@ func (r *replica) ask(link config.Link, s server, from position) ([]string, erro
 	return strings.Fields(answer[1:]), nil
 }
 
-// answer passes over the empty lines that a server sends while it prepares a copy.
+// answer skips the empty lines that a server sends while it prepares a copy.
 func (r *replica) answer() (string, error) {
 	for {
 		if line, err := r.in.line(); err != nil || len(line) > 0 {
@@ -219,7 +219,7 @@ func (r *replica) run(ctx context.Context, answer []string, fresh bool, source r
 		r.server, source.Continues = redislink.ServerID(history), false
 	}
 	if r.rows == nil && r.flow.Source.Redis.Copy == config.CopyAlways {
-		r.mender = newMender(r, full)
+		r.repairer = newTTLRepairer(r, full)
 	}
 	r.update(func(s *change.SourceState) { s.Connected = true })
 	fork, err := int64(0), error(nil)
@@ -251,12 +251,12 @@ func (r *replica) run(ctx context.Context, answer []string, fresh bool, source r
 		// The checkpoint must name the new history before the target has anything of it.
 		// It may have to stay at an earlier offset, which the two histories share.
 		r.at.History = history
-		shared := r.told
+		shared := r.sent
 		shared.History = history
-		if r.mender != nil {
-			r.mender.from.History = history
+		if r.repairer != nil {
+			r.repairer.from.History = history
 		}
-		if err := r.post(shared); err != nil {
+		if err := r.sendBatch(shared); err != nil {
 			return err
 		}
 		return r.out.Settle()

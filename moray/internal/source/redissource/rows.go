@@ -18,8 +18,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/source/rowindex"
 )
 
-// shelf is the book's one section.
-const shelf = "keys"
+// indexSection is the row index's one section.
+const indexSection = "keys"
 
 // fetchCount is how many keys one script reads.
 const fetchCount = 100
@@ -27,36 +27,36 @@ const fetchCount = 100
 // rows makes rows of keys. A command does not say what it has made of a key, so
 // each key that one names is read from the server, as it is by then.
 type rows struct {
-	*carrier
+	*commandStream
 	client   *redislink.Client
-	book     *rowindex.Book
+	index    *rowindex.Book
 	mappings []mapping
 	// unread holds commands whose keys are not yet read. all is set if one of them names none.
 	unread []change.Command
 	all    bool
-	// relisting is set while a book that was lost is filled again.
+	// relisting is set while a row index that was lost is filled again.
 	relisting bool
 }
 
-func openRows(c *carrier) (r *rows, err error) {
-	r = &rows{carrier: c, mappings: newMappings(c.flow.Source.Redis.Tables)}
+func openRows(c *commandStream) (r *rows, err error) {
+	r = &rows{commandStream: c, mappings: newMappings(c.flow.Source.Redis.Tables)}
 	c.at.Number = max(c.at.Number, c.held)
-	r.book, err = rowindex.Open(c.flow, c.start, c.at.Book)
+	r.index, err = rowindex.Open(c.flow, c.start, c.at.Book)
 	return r, err
 }
 
-func (r *rows) full() bool { return r != nil && len(r.unread) >= 5*parcelCount }
+func (r *rows) full() bool { return r != nil && len(r.unread) >= 5*batchCount }
 
 // checkCopy comes before a full copy. It halts if that would leave wrong rows, or remove most of them from the target.
 func (r *rows) checkCopy(ctx context.Context, source redislink.Copy) error {
-	if r.book.Lost {
-		return change.Haltf(binlog.GTID{}, "", "%w, and %w", errBacklog, r.book.Loss())
+	if r.index.Lost {
+		return change.Haltf(binlog.GTID{}, "", "%w, and %w", errBacklog, r.index.Loss())
 	} else if r.flow.Source.Redis.Exclusive || !source.LostData(0, 1) {
 		return nil
 	}
 	if r.at.Emptied != source.Run {
 		var kept, gone int64
-		err := r.book.Unseen(shelf, &rowindex.Seen{}, func(stored [][]byte) error {
+		err := r.index.Unseen(indexSection, &rowindex.Seen{}, func(stored [][]byte) error {
 			keys := parseKeys(stored)
 			n, err := countExisting(ctx, r.client, keys)
 			kept, gone = kept+n, gone+int64(len(keys))-n
@@ -67,10 +67,10 @@ func (r *rows) checkCopy(ctx context.Context, source redislink.Copy) error {
 		}
 	}
 	// The flow stays halted until the server restarts, also if new keys fill it up again.
-	if r.told.History != "" {
-		emptied := r.told
+	if r.sent.History != "" {
+		emptied := r.sent
 		emptied.Emptied = source.Run
-		if err := r.post(emptied); err != nil {
+		if err := r.sendBatch(emptied); err != nil {
 			return err
 		}
 	}
@@ -84,12 +84,12 @@ func (r *rows) begin(ctx context.Context, copied bool, source redislink.Copy) er
 			return err
 		}
 	}
-	r.all = (copied || r.book.Lost || r.book.Stale) && r.flow.Source.Redis.Copy != config.CopyNever
+	r.all = (copied || r.index.Lost || r.index.Stale) && r.flow.Source.Redis.Copy != config.CopyNever
 	if !copied && !r.all {
 		return nil
 	}
-	r.relisting = r.book.Lost
-	r.book.Lost, r.book.Stale = false, false
+	r.relisting = r.index.Lost
+	r.index.Lost, r.index.Stale = false, false
 	return r.endCopy(ctx)
 }
 
@@ -117,8 +117,8 @@ func (r *rows) flush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.unread, r.all, r.at.Book = nil, false, r.book.Mark()
-	return r.post(r.at)
+	r.unread, r.all, r.at.Book = nil, false, r.index.Mark()
+	return r.sendBatch(r.at)
 }
 
 // named asks the server which keys the unread commands have.
@@ -193,7 +193,7 @@ func (r *rows) compare(ctx context.Context) error {
 		}
 		r.at.Unlisted, r.relisting = server{info: info}.number("master_repl_offset"), false
 	}
-	return r.book.Unseen(shelf, &seen, func(stored [][]byte) error { return r.refresh(ctx, parseKeys(stored)) })
+	return r.index.Unseen(indexSection, &seen, func(stored [][]byte) error { return r.refresh(ctx, parseKeys(stored)) })
 }
 
 // refresh reads some keys, and stages the rows that differ from the target's.
@@ -203,7 +203,7 @@ func (r *rows) refresh(ctx context.Context, keys []key) error {
 		return m == nil || strings.HasPrefix(k.Name, redislink.ProgressPrefix)
 	})
 	// A command may name a key that the source never had, and the target's row of that name is then its own.
-	unlisted := r.flow.Source.Redis.Copy == config.CopyNever || r.told.Offset < r.at.Unlisted
+	unlisted := r.flow.Source.Redis.Copy == config.CopyNever || r.sent.Offset < r.at.Unlisted
 	for some := range slices.Chunk(keys, fetchCount) {
 		values, err := fetch(ctx, r.client, r.server, some)
 		if err != nil {
@@ -212,17 +212,17 @@ func (r *rows) refresh(ctx context.Context, keys []key) error {
 		for i, k := range some {
 			m, row := match(r.mappings, k)
 			if values[i].kind == "none" {
-				err = r.book.Delete(shelf, keyBytes(k), m.table, row, unlisted)
+				err = r.index.Delete(indexSection, keyBytes(k), m.table, row, unlisted)
 			} else if err = m.fill(row, values[i]); err != nil {
 				return change.Haltf(binlog.GTID{}, m.table.String(), "the key %.200q of database %d %w; change or delete the key, or the source's tables", k.Name, k.DB, err)
 			} else {
-				err = r.book.Put(shelf, keyBytes(k), m.table, row, 0)
+				err = r.index.Put(indexSection, keyBytes(k), m.table, row, 0)
 			}
 			if err != nil {
 				return err
 			}
 		}
-		if r.book.Full() {
+		if r.index.Full() {
 			if err := r.commit(); err != nil {
 				return err
 			}
@@ -232,5 +232,5 @@ func (r *rows) refresh(ctx context.Context, keys []key) error {
 }
 
 func (r *rows) commit() error {
-	return r.book.Commit(r.out, func() *change.Txn { return &change.Txn{ID: r.next(), Server: r.server, Time: time.Now()} })
+	return r.index.Commit(r.out, func() *change.Txn { return &change.Txn{ID: r.next(), Server: r.server, Time: time.Now()} })
 }

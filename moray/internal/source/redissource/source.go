@@ -40,7 +40,7 @@ type position struct {
 	DB int `json:"db,omitempty"`
 	// Book is set if the flow makes rows.
 	Book rowindex.Mark `json:"book,omitzero"`
-	// Unlisted is the offset up to which the target may have rows that the book lacks.
+	// Unlisted is the offset up to which the target may have rows that the row index lacks.
 	Unlisted int64 `json:"unlisted,omitempty"`
 	// Emptied is the redislink.Copy.Run of a server that was found to have lost most of the rows' keys.
 	Emptied string `json:"emptied,omitempty"`
@@ -105,14 +105,14 @@ func (e staleError) Error() string { return string(e) }
 
 // Run implements change.Source.
 func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err error) {
-	c := &carrier{Source: s, out: out, held: s.start.Held.Any.Last(s.series)}
+	c := &commandStream{Source: s, out: out, held: s.start.Held.Any.Last(s.series)}
 	if from != nil {
 		if err := statefile.Decode(from, positionVersion, &c.at); err != nil {
 			return change.Haltf(binlog.GTID{}, "", "the checkpoint: %w", err)
 		} else if c.at.History == "" && c.at.File.Name == "" || s.flow.CarriesCommands() != (c.at.Book == rowindex.Mark{}) {
 			return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
 		}
-		c.told = c.at
+		c.sent = c.at
 	}
 	read := c.replicate
 	if s.flow.Source.Redis.AOF != "" {
@@ -122,7 +122,7 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 		if c.rows, err = openRows(c); err != nil {
 			return err
 		}
-		defer c.rows.book.Close()
+		defer c.rows.index.Close()
 	}
 	fresh := from == nil
 	c.anew = fresh && (s.opts.Rewound || c.held == 0)

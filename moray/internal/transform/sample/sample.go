@@ -46,8 +46,11 @@ func (r *row) UnmarshalJSON(data []byte) error {
 	}
 	for *r = (row{}); d.More(); {
 		name, err := d.Token()
+		if err != nil {
+			return err
+		}
 		f := field{name: fmt.Sprint(name)}
-		if err := cmp.Or(err, d.Decode(&f.value)); err != nil {
+		if err := d.Decode(&f.value); err != nil {
 			return err
 		}
 		*r = append(*r, f)

@@ -18,38 +18,38 @@ import (
 	"github.com/binweave/binweave/moray/internal/sink/serial"
 )
 
-// Receipt is the answer to an order. The order is stored, and the flow's worker, if it has one, has it in effect.
+// Receipt is the answer to a command. The command is stored, and the flow's worker, if it has one, has it in effect.
 type Receipt struct {
 	FlowStatus
-	// GTID is the transaction that the order is about, if any.
+	// GTID is the transaction that the command is about, if any.
 	GTID string `json:"gtid,omitempty"`
 }
 
 // Pause returns once the flow writes no more. It stays paused across restarts.
 func (c *Client) Pause(ctx context.Context, name string) (Receipt, error) {
-	return c.order(ctx, name, func(name string, _ *roster.Entry) (none binlog.GTID, err error) {
-		return none, roster.Give(ctx, c.store, name, roster.Run{Given: time.Now(), Paused: true})
+	return c.sendCommand(ctx, name, func(name string, _ *roster.Entry) (none binlog.GTID, err error) {
+		return none, roster.PutCommand(ctx, c.store, name, roster.Run{Given: time.Now(), Paused: true})
 	})
 }
 
 // Resume ends a pause, and has a halted flow try again at once. With retry, the
 // flow applies the transaction that it has halted at although part of that may be applied.
 func (c *Client) Resume(ctx context.Context, name string, retry bool) (Receipt, error) {
-	return c.order(ctx, name, func(name string, e *roster.Entry) (id binlog.GTID, err error) {
+	return c.sendCommand(ctx, name, func(name string, e *roster.Entry) (id binlog.GTID, err error) {
 		if retry {
 			if id, err = haltedAt(name, e, "leave --retry out"); err != nil {
 				return id, err
-			} else if err = roster.Give(ctx, c.store, name, flow.Retry{Given: time.Now(), GTID: id, Generation: e.Status().Generation}); err != nil {
+			} else if err = roster.PutCommand(ctx, c.store, name, flow.Retry{Given: time.Now(), GTID: id, Generation: e.Status().Generation}); err != nil {
 				return id, err
 			}
 		}
-		return id, roster.Give(ctx, c.store, name, roster.Run{Given: time.Now()})
+		return id, roster.PutCommand(ctx, c.store, name, roster.Run{Given: time.Now()})
 	})
 }
 
 // Skip has the flow leave a transaction out: for "", the one that it has halted at.
 func (c *Client) Skip(ctx context.Context, name, gtid string) (Receipt, error) {
-	return c.order(ctx, name, func(name string, e *roster.Entry) (id binlog.GTID, err error) {
+	return c.sendCommand(ctx, name, func(name string, e *roster.Entry) (id binlog.GTID, err error) {
 		if definition(e).ReadsRows() {
 			err = fmt.Errorf("flow %s reads rows as they are now, and has no transaction to leave out; change the row at the source, or drop it with a script", name)
 		} else if gtid == "" {
@@ -62,7 +62,7 @@ func (c *Client) Skip(ctx context.Context, name, gtid string) (Receipt, error) {
 		} else if err := checkSkippable(name, e, id); err != nil {
 			return id, err
 		}
-		return id, roster.Give(ctx, c.store, name, flow.Skip{GTID: id, Generation: e.Status().Generation})
+		return id, roster.PutCommand(ctx, c.store, name, flow.Skip{GTID: id, Generation: e.Status().Generation})
 	})
 }
 
@@ -82,12 +82,12 @@ func checkSkippable(name string, e *roster.Entry, id binlog.GTID) error {
 
 // Unskip takes a Skip back, unless the flow has passed the transaction.
 func (c *Client) Unskip(ctx context.Context, name, gtid string) (Receipt, error) {
-	return c.order(ctx, name, func(name string, e *roster.Entry) (binlog.GTID, error) {
+	return c.sendCommand(ctx, name, func(name string, e *roster.Entry) (binlog.GTID, error) {
 		id, err := binlog.ParseGTID(gtid)
 		if err != nil {
 			return id, err
 		} else if !e.Skipped().Contains(id) {
-			return id, fmt.Errorf("flow %s has no order to skip %s; `binweave moray status` lists those that it has", name, id)
+			return id, fmt.Errorf("flow %s has no command to skip %s; `binweave moray status` lists those that it has", name, id)
 		} else if isPast(e, id) {
 			return id, fmt.Errorf("flow %s is past %s, and a rewind would apply it out of order; apply it by hand", name, id)
 		}
@@ -97,7 +97,7 @@ func (c *Client) Unskip(ctx context.Context, name, gtid string) (Receipt, error)
 
 // Rewind has the flow read its source again from a time or, for the zero time, from its start.
 func (c *Client) Rewind(ctx context.Context, name string, to time.Time) (Receipt, error) {
-	return c.order(ctx, name, func(name string, e *roster.Entry) (none binlog.GTID, err error) {
+	return c.sendCommand(ctx, name, func(name string, e *roster.Entry) (none binlog.GTID, err error) {
 		if kind := definition(e).Source.Type; kind == config.TypeRemote {
 			return none, fmt.Errorf("flow %s is a receiver, and has no checkpoint; rewind the sending flow", name)
 		} else if !to.IsZero() && (kind == config.TypePoll || kind == config.TypeRedis) {
@@ -111,7 +111,7 @@ func (c *Client) Rewind(ctx context.Context, name string, to time.Time) (Receipt
 				return none, err
 			}
 		}
-		return none, roster.Give(ctx, c.store, name, flow.Rewind{Given: time.Now(), To: to})
+		return none, roster.PutCommand(ctx, c.store, name, flow.Rewind{Given: time.Now(), To: to})
 	})
 }
 
@@ -138,7 +138,7 @@ func haltedAt(name string, e *roster.Entry, remedy string) (binlog.GTID, error) 
 	return s.HaltedAt, fmt.Errorf("flow %s is %s, and has not halted at a transaction; %s", name, s.State, remedy)
 }
 
-func (c *Client) order(ctx context.Context, typed string, give func(string, *roster.Entry) (binlog.GTID, error)) (r Receipt, err error) {
+func (c *Client) sendCommand(ctx context.Context, typed string, give func(string, *roster.Entry) (binlog.GTID, error)) (r Receipt, err error) {
 	name, e, err := c.lookUp(ctx, typed)
 	if err != nil {
 		return r, err
@@ -151,13 +151,13 @@ func (c *Client) order(ctx context.Context, typed string, give func(string, *ros
 	} else if id.Number != 0 {
 		r.GTID = id.String()
 	}
-	if e, err = c.await(ctx, name, func(e *roster.Entry) bool { return e.Holder.Obeys == roster.Digest(e.Orders) }); err == nil {
+	if e, err = c.await(ctx, name, func(e *roster.Entry) bool { return e.Holder.CommandsDigest == roster.Digest(e.Commands) }); err == nil {
 		r.FlowStatus = describe(name, e)
 	}
 	return r, err
 }
 
-const patience = 30 * time.Second
+const commandTimeout = 30 * time.Second
 
 // await returns once no worker holds a flow, or its holder has done something.
 func (c *Client) await(ctx context.Context, name string, done func(*roster.Entry) bool) (*roster.Entry, error) {
@@ -169,7 +169,7 @@ func (c *Client) await(ctx context.Context, name string, done func(*roster.Entry
 		e := r.Entry(name)
 		if e.Holder == nil || done(e) {
 			return e, nil
-		} else if time.Since(began) > patience || !pause.For(ctx, 50*time.Millisecond) {
+		} else if time.Since(began) > commandTimeout || !pause.For(ctx, 50*time.Millisecond) {
 			return nil, fmt.Errorf("the order is stored, but worker %s has not yet put it into effect for flow %s; see its log", e.Holder.Worker, name)
 		}
 	}
@@ -187,7 +187,7 @@ func (c *Client) add(ctx context.Context, cfg config.Flow) error {
 }
 
 // Remove stops a flow that the file does not list, and deletes its definition
-// and its orders. Its progress stays. It returns the flow's name.
+// and its commands. Its progress stays. It returns the flow's name.
 func (c *Client) Remove(ctx context.Context, typed string) (string, error) {
 	r, err := roster.Read(ctx, c.store)
 	if err != nil {

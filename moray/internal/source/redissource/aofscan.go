@@ -58,21 +58,21 @@ func checkAOF(path string) error {
 	return nil
 }
 
-// aofSurvey is what a first reading of an AOF has found.
-type aofSurvey struct {
+// aofScan is what a first reading of an AOF has found.
+type aofScan struct {
 	redislink.Copy
 	// named has a hash of each key that the commands write. Keys counts those of the base.
 	named map[uint64]struct{}
 }
 
-// surveyAOF reads all of an AOF and sends nothing. A full copy takes the target back to the
+// scanAOF reads all of an AOF and sends nothing. A full copy takes the target back to the
 // AOF's base, so it must not begin unless the commands after that can be read too.
-func surveyAOF(ctx context.Context, dir string, files []aofFile) (*redislink.Copy, error) {
+func scanAOF(ctx context.Context, dir string, files []aofFile) (*redislink.Copy, error) {
 	base, err := baseOf(dir, files)
 	if err != nil {
 		return nil, err
 	}
-	s := &aofSurvey{Copy: redislink.Copy{Run: fmt.Sprint(base)}, named: map[uint64]struct{}{}}
+	s := &aofScan{Copy: redislink.Copy{Run: fmt.Sprint(base)}, named: map[uint64]struct{}{}}
 	for i, f := range files {
 		name := filepath.Join(dir, f.Name)
 		if err := s.readFile(ctx, name, i == 0, i == len(files)-1); err != nil {
@@ -83,7 +83,7 @@ func surveyAOF(ctx context.Context, dir string, files []aofFile) (*redislink.Cop
 	return &s.Copy, nil
 }
 
-func (s *aofSurvey) readFile(ctx context.Context, name string, first, last bool) error {
+func (s *aofScan) readFile(ctx context.Context, name string, first, last bool) error {
 	file, err := os.Open(name)
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func (s *aofSurvey) readFile(ctx context.Context, name string, first, last bool)
 	return ctx.Err()
 }
 
-func (s *aofSurvey) note(db int, key []byte, exists bool) {
+func (s *aofScan) note(db int, key []byte, exists bool) {
 	if hash := xxhash.Sum64(key) + uint64(db); exists {
 		s.named[hash], s.LastDB = struct{}{}, max(s.LastDB, db)
 	} else {

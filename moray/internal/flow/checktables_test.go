@@ -44,14 +44,14 @@ func TestWarnsOfNamesThatMatchNothingAndOfCascades(t *testing.T) {
 		}
 		return messages
 	}
-	slips := []string{
+	typos := []string{
 		"include: shopp.* matches no", "filters: users.* matches no", "filters: none of its tables has the column crad", "conflicts: none of its tables has the column nope",
 	}
-	want(check(), slips...)
+	want(check(), typos...)
 
 	cascades := []string{"table shop.orders has a cascading", "table shop.posts has a cascading"}
 	cfg.Sinks = append(cfg.Sinks, config.Sink{Type: config.TypeRedis})
-	want(check(), slices.Concat(cascades, slips)...)
+	want(check(), slices.Concat(cascades, typos)...)
 	core, log := observer.New(zap.WarnLevel)
 	New(Options{Logger: zap.New(core)}).warnOfCascades(t.Context(), cfg)
 	var logged []string

@@ -14,8 +14,8 @@ import (
 // Each position is the count of the transactions before it.
 func TestCheckpointIsTheLastPositionThatTheSinkHasPassed(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &meter{}
-		tally := newTally(point{}, m)
+		m := &statusTracker{}
+		tally := newAckTracker(resumePoint{}, m)
 		var written, done, rows int64
 		var positions []int64
 		unfinished := false
@@ -33,11 +33,11 @@ func TestCheckpointIsTheLastPositionThatTheSinkHasPassed(t *testing.T) {
 						written++
 					}
 				}
-				tally.enter(parcel, false)
+				tally.track(parcel, false)
 			},
 			"finish": func(t *rapid.T) {
 				done = rapid.Int64Range(done, written).Draw(t, "done")
-				tally.finish(change.Progress{Count: done})
+				tally.acknowledge(change.Progress{Count: done})
 			},
 			"": func(t *rapid.T) {
 				want := ""

@@ -17,24 +17,24 @@ import (
 )
 
 const (
-	// maxKeys bounds the deadlines that are remembered, and the keys that wait to be mended.
+	// maxKeys bounds the deadlines that are remembered, and the keys that wait to be repaired.
 	maxKeys = 1 << 20
 	// clockSlack is how far ahead of this machine's the target's clock may be.
 	clockSlack = 5 * time.Second
 	roundEvery = time.Second
 	// A round begins when the flow is this near to the server, and reads so much at a time.
-	nearBytes, mendSize, mendCount = 1 << 20, 16 << 20, 100
+	nearBytes, mendSize, repairCount = 1 << 20, 16 << 20, 100
 	// passed and never are deadlines.
 	passed, never = 0, math.MaxInt64
 )
 
 type key = redislink.Key
 
-// mender deals with keys that the target may have expired by its own clock
-// before the command that prolonged them arrived. It reads those from the server
+// ttlRepairer deals with keys that the target may have expired by its own clock
+// before the command that extended their TTL arrived. It reads those from the server
 // with the offset that they belong to, and restores them at that place in the
-// stream. Until then the checkpoint stays before the command. A nil mender does nothing.
-type mender struct {
+// stream. Until then the checkpoint stays before the command. A nil ttlRepairer does nothing.
+type ttlRepairer struct {
 	*replica
 	id binlog.GTID
 
@@ -42,11 +42,11 @@ type mender struct {
 	seed      maphash.Seed
 	deadlines map[uint64]int64
 	complete  bool
-	// suspects has, for each key that was prolonged, the earliest deadline that it had.
+	// suspects has, for each key whose TTL was extended, the earliest deadline that it had.
 	suspects map[key]int64
 	last     time.Time
 
-	// The present round mends the suspects up to from: first it reads them, then the stream gets to them.
+	// The present round repairs the suspects up to from: first it reads them, then the stream gets to them.
 	inRound bool
 	from    position
 	unread  map[key]bool
@@ -58,19 +58,21 @@ type repair struct {
 	commands []change.Command
 }
 
-func newMender(r *replica, complete bool) *mender {
+func newTTLRepairer(r *replica, complete bool) *ttlRepairer {
 	series := change.Series(r.flow.Name, redislink.RepairSeries)
-	// Numbers of an earlier mender of this run are not among those held.
-	r.mended = max(r.mended, r.start.Held.Any.Last(series))
-	return &mender{
+	// Numbers of an earlier ttlRepairer of this run are not among those held.
+	r.repaired = max(r.repaired, r.start.Held.Any.Last(series))
+	return &ttlRepairer{
 		replica: r, id: binlog.GTID{Series: series}, seed: maphash.MakeSeed(), deadlines: map[uint64]int64{}, complete: complete,
 		suspects: map[key]int64{}, unread: map[key]bool{},
 	}
 }
 
-func (m *mender) hash(db int, name []byte) uint64 { return maphash.Bytes(m.seed, name) + uint64(db) }
+func (m *ttlRepairer) hash(db int, name []byte) uint64 {
+	return maphash.Bytes(m.seed, name) + uint64(db)
+}
 
-func (m *mender) deadline(db int, name []byte) int64 {
+func (m *ttlRepairer) deadline(db int, name []byte) int64 {
 	if at, known := m.deadlines[m.hash(db, name)]; known {
 		return at
 	} else if m.complete {
@@ -79,7 +81,7 @@ func (m *mender) deadline(db int, name []byte) int64 {
 	return passed
 }
 
-func (m *mender) set(db int, name []byte, deadline int64) {
+func (m *ttlRepairer) set(db int, name []byte, deadline int64) {
 	if deadline == never && (m.complete || len(m.deadlines) == 0) {
 		if len(m.deadlines) > 0 {
 			delete(m.deadlines, m.hash(db, name))
@@ -91,9 +93,9 @@ func (m *mender) set(db int, name []byte, deadline int64) {
 	m.deadlines[m.hash(db, name)] = deadline
 }
 
-func (m *mender) forget() { m.deadlines, m.complete = map[uint64]int64{}, false }
+func (m *ttlRepairer) forget() { m.deadlines, m.complete = map[uint64]int64{}, false }
 
-func (m *mender) suspect(db int, name []byte, deadline int64) {
+func (m *ttlRepairer) suspect(db int, name []byte, deadline int64) {
 	if k := (key{DB: db, Name: string(name)}); deadline != never {
 		if earlier, is := m.suspects[k]; !is || deadline < earlier {
 			m.suspects[k] = deadline
@@ -101,8 +103,8 @@ func (m *mender) suspect(db int, name []byte, deadline int64) {
 	}
 }
 
-// when reads a time in one of the ways that SET has. Redis 6.2 passes on times from now, and later ones do not.
-func when(unit string, digits []byte) int64 {
+// deadlineOf reads a time in one of the ways that SET has. Redis 6.2 passes on times from now, and later ones do not.
+func deadlineOf(unit string, digits []byte) int64 {
 	n, _ := strconv.ParseInt(string(digits), 10, 64) // 0 has passed
 	if unit[0] == 'E' {
 		n *= 1000
@@ -116,14 +118,14 @@ func when(unit string, digits []byte) int64 {
 var units = map[string]string{"EXPIRE": "EX", "PEXPIRE": "PX", "EXPIREAT": "EXAT", "PEXPIREAT": "PXAT", "SETEX": "EX", "PSETEX": "PX"}
 
 // learn notes the deadline of a key in a full copy.
-func (m *mender) learn(c change.Command) {
+func (m *ttlRepairer) learn(c change.Command) {
 	if m != nil && string(c.Args[0]) == "RESTORE" && string(c.Args[2]) != "0" {
-		m.set(c.DB, c.Args[1], when("PXAT", c.Args[2]))
+		m.set(c.DB, c.Args[1], deadlineOf("PXAT", c.Args[2]))
 	}
 }
 
 // watch notes what a command of the stream does to deadlines. Where it cannot tell, the deadline counts as passed.
-func (m *mender) watch(c change.Command) {
+func (m *ttlRepairer) watch(c change.Command) {
 	if m == nil || len(c.Args) < 2 {
 		return
 	}
@@ -134,7 +136,7 @@ func (m *mender) watch(c change.Command) {
 			if option := strings.ToUpper(string(args[i])); option == "KEEPTTL" {
 				return
 			} else if i+1 < len(args) && (strings.HasPrefix(option, "EX") || strings.HasPrefix(option, "PX")) {
-				m.set(c.DB, name, when(option, args[i+1]))
+				m.set(c.DB, name, deadlineOf(option, args[i+1]))
 				return
 			}
 		}
@@ -145,7 +147,7 @@ func (m *mender) watch(c change.Command) {
 		m.suspect(c.DB, name, m.deadline(c.DB, name))
 		fallthrough
 	case "SETEX", "PSETEX":
-		m.set(c.DB, name, when(units[string(args[0])], args[min(2, len(args)-1)]))
+		m.set(c.DB, name, deadlineOf(units[string(args[0])], args[min(2, len(args)-1)]))
 	case "PERSIST":
 		m.suspect(c.DB, name, m.deadline(c.DB, name))
 		m.set(c.DB, name, never)
@@ -167,7 +169,7 @@ func (m *mender) watch(c change.Command) {
 
 // derives suspects a key that a command computes of others, if the target may have expired one of those.
 // It takes every argument for a key, which at worst costs a reading.
-func (m *mender) derives(c change.Command) {
+func (m *ttlRepairer) derives(c change.Command) {
 	earliest := int64(never)
 	for _, arg := range c.Args[1:] {
 		earliest = min(earliest, m.deadline(c.DB, arg))
@@ -182,26 +184,26 @@ func (m *mender) derives(c change.Command) {
 }
 
 // follows gives a key what is known of the one that it is made of.
-func (m *mender) follows(from, to key) {
+func (m *ttlRepairer) follows(from, to key) {
 	m.set(to.DB, []byte(to.Name), m.deadline(from.DB, []byte(from.Name)))
 	if _, is := m.suspects[from]; is || m.inRound {
 		m.suspect(to.DB, []byte(to.Name), passed)
 	}
 }
 
-// flush sends the parcel with the furthest position that needs no mending, and takes the round a step further.
-func (m *mender) flush(ctx context.Context) error {
+// flush sends the batch with the furthest position that needs no repair, and takes the round a step further.
+func (m *ttlRepairer) flush(ctx context.Context) error {
 	if len(m.suspects) > maxKeys {
 		return staleError("too many keys may have expired on the target while the flow was behind")
 	}
-	safe := m.told
+	safe := m.sent
 	if m.inRound && len(m.unread)+len(m.waiting) == 0 {
 		m.inRound, safe = false, m.from
 	}
 	if !m.inRound && len(m.suspects) == 0 {
 		safe = m.at
 	}
-	if err := m.post(safe); err != nil {
+	if err := m.sendBatch(safe); err != nil {
 		return err
 	}
 	if !m.inRound && len(m.suspects) > 0 && time.Since(m.last) > roundEvery && m.at.Number >= m.held && m.spool.backlog() < nearBytes {
@@ -224,11 +226,11 @@ func (m *mender) flush(ctx context.Context) error {
 		}
 	}
 	m.inject()
-	return m.post(m.told)
+	return m.sendBatch(m.sent)
 }
 
 // read takes some keys at one offset, and returns their size.
-func (m *mender) read(ctx context.Context) (size int, _ error) {
+func (m *ttlRepairer) read(ctx context.Context) (size int, _ error) {
 	type reading struct {
 		key
 		dump *redis.StringCmd
@@ -238,7 +240,7 @@ func (m *mender) read(ctx context.Context) (size int, _ error) {
 	pipe := m.client.TxPipeline()
 	for k := range m.unread {
 		pipe.Do(ctx, "SELECT", k.DB)
-		if readings = append(readings, reading{k, pipe.Dump(ctx, k.Name), pipe.Do(ctx, "PTTL", k.Name)}); len(readings) == mendCount {
+		if readings = append(readings, reading{k, pipe.Dump(ctx, k.Name), pipe.Do(ctx, "PTTL", k.Name)}); len(readings) == repairCount {
 			break
 		}
 	}
@@ -279,10 +281,10 @@ func (m *mender) read(ctx context.Context) (size int, _ error) {
 }
 
 // inject adds the repairs that the stream has come to.
-func (m *mender) inject() {
+func (m *ttlRepairer) inject() {
 	for m != nil && len(m.waiting) > 0 && m.waiting[0].offset <= m.at.Offset {
-		m.mended++
-		m.id.Number = m.mended
+		m.repaired++
+		m.id.Number = m.repaired
 		m.add(m.id, m.waiting[0].commands...)
 		m.waiting = m.waiting[1:]
 	}

@@ -50,7 +50,7 @@ func TestSharingComesToRest(t *testing.T) {
 		}
 		for range 4 {
 			for _, id := range rapid.Permutation(ids).Draw(t, "order") {
-				take, leave := share(r, id)
+				take, leave := assignFlows(r, id)
 				for _, name := range take {
 					if r.Flows[name].Holder != nil {
 						t.Fatalf("%s goes for %s, which is held", id, name)

@@ -15,49 +15,49 @@ import (
 	"github.com/binweave/binweave/moray/internal/redislink"
 )
 
-// A parcel for the flow ends at either of these.
-const parcelCount, parcelSize = 1000, 1 << 20
+// A batch for the flow ends at either of these.
+const batchCount, batchSize = 1000, 1 << 20
 
 // What these take in memory, beside their bytes.
 const txnSize, argSize = 220, 24
 
-// carrier makes transactions of commands. It serves one goroutine.
-type carrier struct {
+// commandStream makes transactions of commands. It serves one goroutine.
+type commandStream struct {
 	*Source
 	out change.Outlet
 	// held is the last number that the target had at the start.
 	held int64
 	// at is after the last whole transaction, and told is the last position sent.
-	at, told position
+	at, sent position
 	server   binlog.UUID
 	// anew is set until the end of a flow's first copy, or of one that an operator has asked for.
 	anew bool
 
-	parcel []*change.Txn
-	size   int
-	now    time.Time
+	batch []*change.Txn
+	size  int
+	now   time.Time
 	// These are handed out piece by piece, to spare the allocator.
 	txns     []change.Txn
 	commands []change.Command
 
-	// rows takes the commands instead of the flow, if it is set. mender is set where keys can be read again.
-	rows   *rows
-	mender *mender
-	// mended is the last number of a repair.
-	mended int64
+	// rows takes the commands instead of the flow, if it is set. ttlRepairer is set where keys can be read again.
+	rows     *rows
+	repairer *ttlRepairer
+	// repaired is the last number of a repair.
+	repaired int64
 	// warned is set once the log has told of expiries between two sites.
 	warned bool
 }
 
-// add puts a transaction into the parcel.
-func (c *carrier) add(id binlog.GTID, commands ...change.Command) *change.Txn {
+// add puts a transaction into the batch.
+func (c *commandStream) add(id binlog.GTID, commands ...change.Command) *change.Txn {
 	if len(c.txns) == 0 {
 		c.txns = make([]change.Txn, 128)
 	}
 	if len(c.commands) < len(commands) {
 		c.commands = make([]change.Command, max(128, len(commands)))
 	}
-	if len(c.parcel) == 0 {
+	if len(c.batch) == 0 {
 		c.now = time.Now()
 	}
 	t, n := &c.txns[0], copy(c.commands, commands)
@@ -67,24 +67,24 @@ func (c *carrier) add(id binlog.GTID, commands ...change.Command) *change.Txn {
 			t.Size += argSize + len(arg)
 		}
 	}
-	c.txns, c.commands, c.parcel, c.size = c.txns[1:], c.commands[n:], append(c.parcel, t), c.size+t.Size
+	c.txns, c.commands, c.batch, c.size = c.txns[1:], c.commands[n:], append(c.batch, t), c.size+t.Size
 	return t
 }
 
-func (c *carrier) next() binlog.GTID {
+func (c *commandStream) next() binlog.GTID {
 	c.at.Number++
 	return binlog.GTID{Series: c.series, Number: c.at.Number}
 }
 
-func (c *carrier) full() bool { return len(c.parcel) >= parcelCount || c.size >= parcelSize }
+func (c *commandStream) full() bool { return len(c.batch) >= batchCount || c.size >= batchSize }
 
-// post sends the parcel, and after it a position if that is news.
-func (c *carrier) post(at position) error {
-	if at != c.told {
-		c.parcel, c.told = append(c.parcel, &change.Txn{Position: statefile.Encode(positionVersion, at)}), at
+// sendBatch sends the batch, and after it a position if that is news.
+func (c *commandStream) sendBatch(at position) error {
+	if at != c.sent {
+		c.batch, c.sent = append(c.batch, &change.Txn{Position: statefile.Encode(positionVersion, at)}), at
 	}
-	parcel := c.parcel
-	c.parcel, c.size = make([]*change.Txn, 0, len(parcel)), 0
+	parcel := c.batch
+	c.batch, c.size = make([]*change.Txn, 0, len(parcel)), 0
 	if len(parcel) == 0 {
 		return nil
 	}
@@ -92,19 +92,19 @@ func (c *carrier) post(at position) error {
 }
 
 // flush sends all that is read. idle is set if there is no more for now.
-func (c *carrier) flush(ctx context.Context, idle bool) error {
+func (c *commandStream) flush(ctx context.Context, idle bool) error {
 	c.update(func(s *change.SourceState) { s.CaughtUp = idle })
 	switch {
 	case c.rows != nil:
 		return c.rows.flush(ctx)
-	case c.mender != nil:
-		return c.mender.flush(ctx)
+	case c.repairer != nil:
+		return c.repairer.flush(ctx)
 	}
-	return c.post(c.at)
+	return c.sendBatch(c.at)
 }
 
 // settle makes the present position the checkpoint, as far as that may be.
-func (c *carrier) settle(ctx context.Context) error {
+func (c *commandStream) settle(ctx context.Context) error {
 	if err := c.flush(ctx, false); err != nil {
 		return err
 	}
@@ -112,12 +112,12 @@ func (c *carrier) settle(ctx context.Context) error {
 }
 
 // copiesCommands reports whether the keys of a full copy go to the target.
-func (c *carrier) copiesCommands() bool {
+func (c *commandStream) copiesCommands() bool {
 	return c.rows == nil && c.flow.Source.Redis.Copy != config.CopyNever
 }
 
 // beginCopy returns once the target has agreed to take a full copy.
-func (c *carrier) beginCopy(source redislink.Copy) error {
+func (c *commandStream) beginCopy(source redislink.Copy) error {
 	c.at.Number, c.at.DB = max(c.at.Number, c.held, c.start.Skip.Last(c.series))+1, 0
 	if !c.copiesCommands() {
 		return nil
@@ -127,14 +127,14 @@ func (c *carrier) beginCopy(source redislink.Copy) error {
 	if c.flow.Source.Redis.Exclusive {
 		begin.Sweep = change.SweepBegin
 	}
-	if err := c.post(c.told); err != nil {
+	if err := c.sendBatch(c.sent); err != nil {
 		return err
 	}
 	return c.out.Settle()
 }
 
 // copy follows beginCopy, and sends the commands that come from a function. The caller then sets the position, and calls endCopy.
-func (c *carrier) copy(source redislink.Copy, read func(emit func(...change.Command) error) error) error {
+func (c *commandStream) copy(source redislink.Copy, read func(emit func(...change.Command) error) error) error {
 	c.copied.Store(0)
 	c.update(func(s *change.SourceState) { s.Copying, s.Estimated = true, source.Keys })
 	if !c.copiesCommands() {
@@ -145,10 +145,10 @@ func (c *carrier) copy(source redislink.Copy, read func(emit func(...change.Comm
 			return nil
 		}
 		c.copied.Add(1)
-		c.mender.learn(commands[0])
+		c.repairer.learn(commands[0])
 		c.add(c.next(), commands...)
 		if c.full() {
-			return c.post(c.told)
+			return c.sendBatch(c.sent)
 		}
 		return nil
 	})
@@ -163,7 +163,7 @@ func (c *carrier) copy(source redislink.Copy, read func(emit func(...change.Comm
 }
 
 // endCopy comes once the position is that of the copy.
-func (c *carrier) endCopy(ctx context.Context) error {
+func (c *commandStream) endCopy(ctx context.Context) error {
 	err := c.settle(ctx)
 	c.update(func(s *change.SourceState) { s.Copying = false })
 	if err == nil {
@@ -215,7 +215,7 @@ func withoutProducer(args [][]byte) [][]byte {
 
 // follow reads commands until that fails. Before each transaction is taken,
 // admit is asked with the offset of its end.
-func (c *carrier) follow(ctx context.Context, in *reader, admit func(end int64) error) error {
+func (c *commandStream) follow(ctx context.Context, in *reader, admit func(end int64) error) error {
 	var commands []change.Command
 	for db, inside := c.at.DB, false; ; {
 		args, err := in.command()
@@ -249,7 +249,7 @@ func (c *carrier) follow(ctx context.Context, in *reader, admit func(end int64) 
 			}
 		}
 		commands, c.at.Offset, c.at.DB = commands[:0], in.offset, db
-		c.mender.inject()
+		c.repairer.inject()
 		if c.full() || c.rows.full() {
 			if err := c.flush(ctx, false); err != nil {
 				return err
@@ -259,7 +259,7 @@ func (c *carrier) follow(ctx context.Context, in *reader, admit func(end int64) 
 }
 
 // take sends a transaction on, without what is a Moray's own.
-func (c *carrier) take(commands []change.Command) error {
+func (c *commandStream) take(commands []change.Command) error {
 	echo, err := c.isEcho(commands[0].Args)
 	if err != nil {
 		return err
@@ -268,7 +268,7 @@ func (c *carrier) take(commands []change.Command) error {
 		c.echoes.Add(1)
 		if !c.warned && slices.ContainsFunc(commands, setsExpiry) {
 			c.warned = true
-			c.log.Warn("keys with an expiry go between two sites, and a site that expires its copy deletes the other's, even if that was prolonged or set again; " +
+			c.log.Warn("keys with an expiry go between two sites, and a site that expires its copy deletes the other's, even if that has got a longer TTL or been set again; " +
 				"keep such keys on a server that only one flow carries")
 		}
 	}
@@ -288,10 +288,10 @@ func (c *carrier) take(commands []change.Command) error {
 	}
 	cfg := c.flow.Source.Redis
 	for i, command := range kept {
-		c.mender.watch(command)
+		c.repairer.watch(command)
 		sweeping := redislink.IsSweeping(command)
 		if sweeping && cfg.Copy != config.CopyAlways && id.Number > c.held {
-			if err := c.post(c.told); err != nil {
+			if err := c.sendBatch(c.sent); err != nil {
 				return err
 			}
 			return change.Haltf(id, "", "%s would take the target's own keys too, which copy: %s keeps; remove the source's keys there by hand, "+
@@ -312,7 +312,7 @@ func deletesSeveral(c change.Command) bool {
 }
 
 // isEcho reports whether a transaction's first command marks it as one to leave out.
-func (c *carrier) isEcho(args [][]byte) (bool, error) {
+func (c *commandStream) isEcho(args [][]byte) (bool, error) {
 	if len(args) != 4 || !isProgress(args) || string(args[0]) != "HSET" || string(args[2]) != redislink.OriginField {
 		return false, nil
 	} else if c.flow.Echo != config.EchoDetect {

@@ -10,8 +10,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
-// meter gathers a flow's status.
-type meter struct {
+// statusTracker gathers a flow's status.
+type statusTracker struct {
 	mu sync.Mutex
 	// counts has the position and the counters.
 	counts Status
@@ -19,16 +19,16 @@ type meter struct {
 	source change.Source
 	// oldest is the time of the first transaction that waits, if any does.
 	oldest time.Time
-	// trouble ended the last attempt, and stands until the flow is seen to be past it.
-	trouble error
-	// told is the text of the last fault, which came at faulted.
-	told    string
-	faulted time.Time
+	// lastErr ended the last attempt, and stands until the flow is seen to be past it.
+	lastErr error
+	// lastErrText is the text of the last fault, which came at faulted.
+	lastErrText string
+	lastErrTime time.Time
 	// began is when this attempt did.
 	began time.Time
 }
 
-// haltRecurs is how long an attempt must last, with nothing waiting, for the last halt to count as mended.
+// haltRecurs is how long an attempt must last, with nothing waiting, for the last halt to count as fixed.
 const haltRecurs = time.Second
 
 // faultRecurs is how long after the last one the same fault is still no news, if nothing was applied in between.
@@ -37,44 +37,46 @@ const faultRecurs = time.Minute
 // localPort differs with each connection.
 var localPort = regexp.MustCompile(`:\d+->`)
 
-func (m *meter) with(f func()) {
+func (m *statusTracker) locked(f func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	f()
 }
 
-// fault notes why an attempt has ended, and reports whether that is news.
-func (m *meter) fault(err error) (news bool) {
-	m.with(func() {
+// noteError notes why an attempt has ended, and reports whether that is news.
+func (m *statusTracker) noteError(err error) (news bool) {
+	m.locked(func() {
 		text := localPort.ReplaceAllString(fmt.Sprint(err), "")
-		news = err != nil && (text != m.told || m.trouble == nil && time.Since(m.faulted) > faultRecurs)
-		m.trouble, m.told, m.faulted = err, text, time.Now()
+		news = err != nil && (text != m.lastErrText || m.lastErr == nil && time.Since(m.lastErrTime) > faultRecurs)
+		m.lastErr, m.lastErrText, m.lastErrTime = err, text, time.Now()
 	})
 	return news
 }
 
-func (m *meter) watch(source change.Source, position []byte) {
+func (m *statusTracker) watch(source change.Source, position []byte) {
 	shown := source.Show(position)
-	m.with(func() { m.source, m.began, m.counts.Position = source, time.Now(), shown })
+	m.locked(func() { m.source, m.began, m.counts.Position = source, time.Now(), shown })
 }
 
-func (m *meter) unwatch() {
-	m.with(func() { m.source, m.counts.Echoes = nil, m.counts.Echoes+m.source.State().Echoes })
+func (m *statusTracker) unwatch() {
+	m.locked(func() { m.source, m.counts.Echoes = nil, m.counts.Echoes+m.source.State().Echoes })
 }
 
-func (m *meter) checkpoint(position string) { m.with(func() { m.counts.Position = position }) }
-func (m *meter) conflict()                  { m.with(func() { m.counts.Conflicts++ }) }
+func (m *statusTracker) checkpoint(position string) {
+	m.locked(func() { m.counts.Position = position })
+}
+func (m *statusTracker) conflict() { m.locked(func() { m.counts.Conflicts++ }) }
 
-func (m *meter) applied(txns, rows int64, oldest time.Time) {
-	m.with(func() {
+func (m *statusTracker) applied(txns, rows int64, oldest time.Time) {
+	m.locked(func() {
 		m.counts.Transactions, m.counts.Rows, m.oldest = m.counts.Transactions+txns, m.counts.Rows+rows, oldest
 		if txns > 0 {
-			m.trouble, m.told = nil, ""
+			m.lastErr, m.lastErrText = nil, ""
 		}
 	})
 }
 
-func (m *meter) status() Status {
+func (m *statusTracker) status() Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var source change.SourceState
@@ -82,10 +84,10 @@ func (m *meter) status() Status {
 		source = m.source.State()
 	}
 	settled := source.CaughtUp && m.oldest.IsZero() && time.Since(m.began) > haltRecurs
-	if source.Connected && (settled || !change.IsHalt(m.trouble)) {
-		m.trouble = nil
+	if source.Connected && (settled || !change.IsHalt(m.lastErr)) {
+		m.lastErr = nil
 	}
-	s, trouble := m.counts, m.trouble
+	s, trouble := m.counts, m.lastErr
 	s.Echoes += source.Echoes
 	if !m.oldest.IsZero() {
 		s.LagSeconds = max(time.Since(m.oldest), 0).Truncate(100 * time.Millisecond).Seconds()

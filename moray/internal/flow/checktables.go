@@ -26,7 +26,7 @@ func (f *Flow) warnOfCascades(ctx context.Context, cfg config.Flow) {
 	if !missesCascades(cfg) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkPatience)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	var found change.Findings
 	c, err := mysqlsource.ReadCatalog(ctx, cfg.Source.MySQL)
@@ -58,12 +58,12 @@ func checkTables(ctx context.Context, cfg config.Flow, found *change.Findings) e
 	} else if missesCascades(cfg) {
 		checkCascades(cfg, c, err, found)
 	}
-	var slips change.Findings
-	checkNames(cfg, c, &slips)
-	if err != nil && len(slips) > 0 {
+	var typos change.Findings
+	checkNames(cfg, c, &typos)
+	if err != nil && len(typos) > 0 {
 		found.Addf(change.LevelWarning, "%v, so the flow's patterns and column names are not checked", err)
 	} else {
-		*found = append(*found, slips...)
+		*found = append(*found, typos...)
 	}
 	return nil
 }

@@ -9,25 +9,25 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
-// tally matches what the sink reports done with the positions that came between the transactions.
-type tally struct {
-	meter *meter
-	mu    sync.Mutex
+// ackTracker matches what the sink reports done with the positions that came between the transactions.
+type ackTracker struct {
+	status *statusTracker
+	mu     sync.Mutex
 	// written and done count whole transactions.
 	written, done int64
 	// rows counts those of the parts of an unfinished one.
 	rows int64
-	// open has a stretch for each parcel and each position that is not passed yet.
-	open []stretch
-	safe point
+	// open has a run for each batch and each position that is not passed yet.
+	open []txnRun
+	safe resumePoint
 	// receipt is the sink's latest. It reaches safe only with news, or a checkpoint that is stored on the source would cause the next.
 	receipt json.RawMessage
 	// idle gets a token whenever open becomes empty.
 	idle chan struct{}
 }
 
-// stretch is transactions in a row, and perhaps the position after them.
-type stretch struct {
+// txnRun is transactions in a row, and perhaps the position after them.
+type txnRun struct {
 	// end is the count of transactions up to its last.
 	end int64
 	// These leave out transactions with nothing for the sink.
@@ -38,16 +38,16 @@ type stretch struct {
 	copying  bool
 }
 
-func newTally(from point, m *meter) *tally {
-	return &tally{meter: m, safe: from, receipt: from.Receipt, idle: make(chan struct{}, 1)}
+func newAckTracker(from resumePoint, m *statusTracker) *ackTracker {
+	return &ackTracker{status: m, safe: from, receipt: from.Receipt, idle: make(chan struct{}, 1)}
 }
 
-// enter notes transactions that are about to be written, and returns those that are more than a position.
-func (t *tally) enter(txns []*change.Txn, copying bool) []*change.Txn {
+// track notes transactions that are about to be written, and returns those that are more than a position.
+func (t *ackTracker) track(txns []*change.Txn, copying bool) []*change.Txn {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	whole := make([]*change.Txn, 0, len(txns))
-	var s stretch
+	var s txnRun
 	for i, txn := range txns {
 		if txn.ID.Number != 0 {
 			whole, t.rows = append(whole, txn), t.rows+int64(len(txn.Changes)+len(txn.Commands))
@@ -70,22 +70,22 @@ func (t *tally) enter(txns []*change.Txn, copying bool) []*change.Txn {
 			if txn.More {
 				s.end++
 			}
-			t.open, s = append(t.open, s), stretch{}
+			t.open, s = append(t.open, s), txnRun{}
 		}
 	}
-	t.pass()
+	t.dropAcknowledged()
 	return whole
 }
 
-func (t *tally) finish(done change.Progress) {
+func (t *ackTracker) acknowledge(done change.Progress) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.done, t.receipt = done.Count, done.Receipt
-	t.pass()
+	t.dropAcknowledged()
 }
 
-// pass takes the stretches that are done off the list.
-func (t *tally) pass() {
+// dropAcknowledged takes the runs that are done off the list.
+func (t *ackTracker) dropAcknowledged() {
 	var txns, rows int64
 	for ; len(t.open) > 0 && t.open[0].end <= t.done; t.open = t.open[1:] {
 		s := &t.open[0]
@@ -101,7 +101,7 @@ func (t *tally) pass() {
 	for i := 0; i < len(t.open) && oldest.IsZero(); i++ {
 		oldest = t.open[i].oldest
 	}
-	t.meter.applied(txns, rows, oldest)
+	t.status.applied(txns, rows, oldest)
 	if t.done == t.written {
 		select {
 		case t.idle <- struct{}{}:
@@ -111,21 +111,21 @@ func (t *tally) pass() {
 }
 
 // drain returns once every whole transaction that was entered is done.
-func (t *tally) drain(ctx context.Context) error {
+func (t *ackTracker) drain(ctx context.Context) error {
 	for {
 		t.mu.Lock()
 		drained := t.done == t.written
 		t.mu.Unlock()
 		if drained {
 			return nil
-		} else if _, err := take(ctx, t.idle); err != nil {
+		} else if _, err := receive(ctx, t.idle); err != nil {
 			return err
 		}
 	}
 }
 
 // point returns the furthest from which the flow could go on.
-func (t *tally) point() point {
+func (t *ackTracker) point() resumePoint {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.safe

@@ -18,29 +18,29 @@ import (
 	"github.com/binweave/binweave/moray/internal/roster"
 )
 
-// tenure is a flow that this worker holds. None of its methods but wait waits for the flow.
-type tenure struct {
-	term *term
-	name string
-	log  *zap.Logger
+// heldFlow is a flow that this worker holds. None of its methods but wait waits for the flow.
+type heldFlow struct {
+	worker *sessionWorker
+	name   string
+	log    *zap.Logger
 
 	engine Engine
 	run    *run
-	// plan is a digest of the configuration and orders that are in effect.
-	plan   string
-	orders roster.Orders
+	// configDigest is a digest of the configuration and commands that are in effect.
+	configDigest string
+	commands     roster.Commands
 	// fault keeps the flow from running until the plan changes.
 	fault   error
 	retaken bool
 
 	announced roster.Holder
 	recorded  flow.Status
-	// figures paces the notes in which only figures have changed.
-	figures *rate.Limiter
+	// counterUpdates paces the notes in which only figures have changed.
+	counterUpdates *rate.Limiter
 }
 
-// figuresBurst is how many such notes may follow each other at once, so that a flow which is mostly idle shows each change.
-const figuresBurst = 5
+// counterBurst is how many such notes may follow each other at once, so that a flow which is mostly idle shows each change.
+const counterBurst = 5
 
 // run is one call of Engine.Run.
 type run struct {
@@ -51,20 +51,22 @@ type run struct {
 	began time.Time
 }
 
-func newTenure(t *term, name string, last flow.Status) *tenure {
-	return &tenure{term: t, name: name, log: t.Logger.With(zap.String("flow", name)), recorded: last, figures: rate.NewLimiter(rate.Every(t.store.WriteGap()), figuresBurst)}
+func newHeldFlow(t *sessionWorker, name string, last flow.Status) *heldFlow {
+	return &heldFlow{worker: t, name: name, log: t.Logger.With(zap.String("flow", name)), recorded: last, counterUpdates: rate.NewLimiter(rate.Every(t.store.WriteGap()), counterBurst)}
 }
 
-// tend takes the flow a step towards what its entry says, and reports whether it is given up.
-func (h *tenure) tend(e *roster.Entry, leave bool) (gone bool, err error) {
-	cfg, unfit := e.Definition.Flow()
-	unfit = cmp.Or(e.Unreadable, unfit)
-	plan := roster.Digest([]any{cfg, e.Orders, fmt.Sprint(unfit)})
-	lost := e.Holder == nil || e.Holder.ID != h.term.id
-	if h.run != nil && (leave || lost || plan != h.plan) {
+// reconcile takes the flow a step towards what its entry says, and reports whether it is given up.
+func (h *heldFlow) reconcile(e *roster.Entry, leave bool) (gone bool, err error) {
+	cfg, invalid := e.Definition.Flow()
+	if e.Unreadable != nil {
+		invalid = e.Unreadable
+	}
+	plan := roster.Digest([]any{cfg, e.Commands, fmt.Sprint(invalid)})
+	lost := e.Holder == nil || e.Holder.ID != h.worker.id
+	if h.run != nil && (leave || lost || plan != h.configDigest) {
 		h.run.stop()
 	}
-	h.reap()
+	h.collectRun()
 	switch {
 	case h.run != nil && lost:
 		return false, nil
@@ -73,26 +75,26 @@ func (h *tenure) tend(e *roster.Entry, leave bool) (gone bool, err error) {
 		h.log.Warn("the store no longer has this worker as the flow's holder")
 		return true, nil
 	case leave:
-		if err = h.record(h.term.ctx, true); err == nil {
-			err = roster.Release(h.term.session, h.name)
+		if err = h.record(h.worker.ctx, true); err == nil {
+			err = roster.Release(h.worker.session, h.name)
 		}
 		if err == nil {
 			h.log.Info("gave the flow up")
 		}
 		return true, err
 	default:
-		h.follow(plan, cfg, e.Orders, unfit)
+		h.startIfAllowed(plan, cfg, e.Commands, invalid)
 	}
-	err = h.record(h.term.ctx, h.run == nil)
-	if note := h.note(); note != h.announced && (withoutFigures(note) != withoutFigures(h.announced) || h.figures.Allow()) {
+	err = h.record(h.worker.ctx, h.run == nil)
+	if note := h.holder(); note != h.announced && (withoutCounters(note) != withoutCounters(h.announced) || h.counterUpdates.Allow()) {
 		_, failure := h.announce()
 		err = errors.Join(err, failure)
 	}
 	return false, err
 }
 
-// withoutFigures keeps the part of a note whose change must be seen at once.
-func withoutFigures(note roster.Holder) roster.Holder {
+// withoutCounters keeps the part of a note whose change must be seen at once.
+func withoutCounters(note roster.Holder) roster.Holder {
 	s := note.Status
 	note.Status = flow.Status{State: s.State, HaltedAt: s.HaltedAt, Generation: s.Generation}
 	if s.State == flow.Halted {
@@ -101,31 +103,31 @@ func withoutFigures(note roster.Holder) roster.Holder {
 	return note
 }
 
-// follow starts a flow that is not running, if it may run.
-func (h *tenure) follow(plan string, cfg config.Flow, orders roster.Orders, unfit error) {
-	if plan != h.plan {
+// startIfAllowed starts a flow that is not running, if it may run.
+func (h *heldFlow) startIfAllowed(plan string, cfg config.Flow, commands roster.Commands, invalid error) {
+	if plan != h.configDigest {
 		// Only an operator's word takes a flow back from another process.
-		if !errors.Is(h.fault, change.ErrDeposed) || !orders.Run.Given.Equal(h.orders.Run.Given) {
-			h.fail(unfit)
+		if !errors.Is(h.fault, change.ErrDeposed) || !commands.Run.Given.Equal(h.commands.Run.Given) {
+			h.fail(invalid)
 		}
-		if orders.Run.Paused && !h.orders.Run.Paused {
+		if commands.Run.Paused && !h.commands.Run.Paused {
 			h.log.Info("paused")
-		} else if !orders.Run.Paused && h.plan != "" {
-			h.log.Info("following new orders or a new definition")
+		} else if !commands.Run.Paused && h.configDigest != "" {
+			h.log.Info("following new commands or a new definition")
 		}
-		h.plan, h.orders = plan, orders
+		h.configDigest, h.commands = plan, commands
 	}
-	if h.fault != nil || orders.Run.Paused {
+	if h.fault != nil || commands.Run.Paused {
 		return
 	}
 	if h.engine == nil {
-		h.engine = h.term.NewEngine(flow.Options{DataDir: h.term.Config.DataDir, Store: h.term.store, WriteGap: h.term.store.WriteGap(), Logger: h.log})
+		h.engine = h.worker.NewEngine(flow.Options{DataDir: h.worker.Config.DataDir, Store: h.worker.store, WriteGap: h.worker.store.WriteGap(), Logger: h.log})
 	}
-	ctx, stop := context.WithCancel(h.term.ctx)
+	ctx, stop := context.WithCancel(h.worker.ctx)
 	r, engine := &run{stop: stop, done: make(chan struct{}), began: time.Now()}, h.engine
 	h.run = r
 	go func() {
-		defer h.term.nudge()
+		defer h.worker.wakeUp()
 		defer close(r.done)
 		defer stop()
 		defer func() {
@@ -134,19 +136,19 @@ func (h *tenure) follow(plan string, cfg config.Flow, orders roster.Orders, unfi
 				r.err = fmt.Errorf("a fault in binweave itself (%v), which the worker's log has in full; `binweave moray resume %s` tries again", cause, h.name)
 			}
 		}()
-		r.err = engine.Run(ctx, cfg, orders.Orders)
+		r.err = engine.Run(ctx, cfg, commands.Commands)
 	}()
 }
 
-func (h *tenure) fail(err error) {
+func (h *heldFlow) fail(err error) {
 	h.fault = err
 	if err != nil {
 		h.log.Error("halted", zap.Error(err))
 	}
 }
 
-// reap notes the end of a run.
-func (h *tenure) reap() {
+// collectRun notes the end of a run.
+func (h *heldFlow) collectRun() {
 	if h.run == nil {
 		return
 	}
@@ -164,7 +166,7 @@ func (h *tenure) reap() {
 	switch {
 	case !errors.Is(err, change.ErrDeposed):
 		h.fail(err)
-	case h.term.shared && !h.retaken:
+	case h.worker.shared && !h.retaken:
 		// The last holder, waking from a pause, can reach the target before it learns
 		// that its lease is over. A process with another store would do so again.
 		h.retaken = true
@@ -174,7 +176,7 @@ func (h *tenure) reap() {
 	}
 }
 
-func (h *tenure) wait() {
+func (h *heldFlow) wait() {
 	if h.run != nil {
 		<-h.run.done
 	}
@@ -182,7 +184,7 @@ func (h *tenure) wait() {
 
 const maxErrorText = 16 << 10
 
-func (h *tenure) status() (s flow.Status) {
+func (h *heldFlow) status() (s flow.Status) {
 	if h.engine != nil {
 		s = h.engine.Status()
 	}
@@ -193,7 +195,7 @@ func (h *tenure) status() (s flow.Status) {
 		s.State, s.Error = flow.Halted, h.fault.Error()
 	case h.run != nil && time.Since(h.run.began) < 50*time.Millisecond:
 		s.State, s.Error, s.HaltedAt = flow.Connecting, "", binlog.GTID{}
-	case h.orders.Run.Paused:
+	case h.commands.Run.Paused:
 		if h.engine == nil {
 			s.Error, s.HaltedAt = h.recorded.Error, h.recorded.HaltedAt
 		} else if s.State != flow.Halted {
@@ -207,18 +209,18 @@ func (h *tenure) status() (s flow.Status) {
 	return s
 }
 
-func (h *tenure) note() roster.Holder {
-	note := roster.Holder{ID: h.term.id, Worker: h.term.Config.Worker, Status: h.status()}
-	if h.plan != "" {
-		note.Obeys = roster.Digest(h.orders)
+func (h *heldFlow) holder() roster.Holder {
+	note := roster.Holder{ID: h.worker.id, Worker: h.worker.Config.Worker, Status: h.status()}
+	if h.configDigest != "" {
+		note.CommandsDigest = roster.Digest(h.commands)
 	}
 	return note
 }
 
 // announce holds the flow under its present status.
-func (h *tenure) announce() (bool, error) {
-	note := h.note()
-	ok, err := roster.Hold(h.term.session, h.name, note)
+func (h *heldFlow) announce() (bool, error) {
+	note := h.holder()
+	ok, err := roster.Hold(h.worker.session, h.name, note)
 	if ok && err == nil {
 		h.announced = note
 	}
@@ -226,7 +228,7 @@ func (h *tenure) announce() (bool, error) {
 }
 
 // record keeps where the flow has halted or come to rest, for when no worker holds it.
-func (h *tenure) record(ctx context.Context, resting bool) error {
+func (h *heldFlow) record(ctx context.Context, resting bool) error {
 	s := h.status()
 	last := flow.Status{Position: s.Position, HaltedAt: s.HaltedAt, Generation: s.Generation}
 	if s.State == flow.Halted || s.State == roster.Paused && s.Error != "" {
@@ -246,7 +248,7 @@ func (h *tenure) record(ctx context.Context, resting bool) error {
 	if last == h.recorded {
 		return nil
 	}
-	err := roster.SetLast(ctx, h.term.store, h.name, last)
+	err := roster.SetLast(ctx, h.worker.store, h.name, last)
 	if err == nil {
 		h.recorded = last
 	}

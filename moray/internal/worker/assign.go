@@ -8,10 +8,10 @@ import (
 	"github.com/binweave/binweave/moray/internal/roster"
 )
 
-// share says which flows a worker is to take and to leave, so that none has two
+// assignFlows says which flows a worker is to take and to leave, so that none has two
 // more than another. The busiest keep the odd ones, which moves the fewest.
 // Workers that read the same roster go for different flows.
-func share(r *roster.Roster, id string) (take []string, leave map[string]bool) {
+func assignFlows(r *roster.Roster, id string) (take []string, leave map[string]bool) {
 	var free []string
 	flows, has := r.Defined(), map[string][]string{}
 	for _, name := range flows {
