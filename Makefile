@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: build build-odbc dist demo demo-cluster test chaos interop lint bench record
+.PHONY: build build-odbc dist demo demo-cluster unit test chaos interop lint bench record
 
 # The program, as bin/binweave.
 build:
@@ -21,6 +21,10 @@ demo:
 # Moves a database between real local nodes under load. Gets MySQL as test does.
 demo-cluster: build
 	go run ./server/demo/cluster bin/binweave
+
+# The tests that need no server, with the race detector, which needs a C compiler.
+unit:
+	CGO_ENABLED=1 go test -short -race -tags pebblegozstd $(ARGS) $$(go list ./... | grep -v '/integration\(/server\|/moray\)\?$$')
 
 # Unit, property and integration tests. ARGS goes to `go test`. The integration
 # tests build the program themselves, out of the test cache's sight: hence -count.
