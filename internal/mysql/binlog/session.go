@@ -22,6 +22,10 @@ type Session struct {
 	NoForeignKeyChecks bool `json:"no_foreign_key_checks,omitempty"`
 	// ImplicitTimestamps is explicit_defaults_for_timestamp=OFF.
 	ImplicitTimestamps bool `json:"implicit_timestamps,omitempty"`
+	// HasXID is set for DDL that committed atomically, as MySQL 8 does for InnoDB.
+	HasXID bool `json:"-"`
+	// ListsDatabases is set if the event names the databases that the statement wrote.
+	ListsDatabases bool `json:"-"`
 }
 
 // ThreadID names the session that ran the statement of a query event, which ParseQuery has accepted.
@@ -63,12 +67,13 @@ func (q Query) settings() (s Session) {
 			s.Locale = int(in.fixed(2))
 		case 8: // collation_database
 			in.bytes(2)
-		case 9, 17: // the tables of an update, the XID of DDL
+		case 9: // the tables of an update
 			in.bytes(8)
 		case 11: // the invoker's name and host
 			in.bytes(in.fixed(1))
 			in.bytes(in.fixed(1))
 		case 12:
+			s.ListsDatabases = true
 			for n := in.fixed(1); n > 0 && n != databasesOverflow && !in.short; {
 				if in.fixed(1) == 0 {
 					n--
@@ -78,6 +83,9 @@ func (q Query) settings() (s Session) {
 			s.Micros += int64(in.fixed(3))
 		case 16:
 			s.ImplicitTimestamps = in.fixed(1) == 0
+		case 17:
+			s.HasXID = true
+			in.bytes(8)
 		case 18:
 			s.UTF8MB4 = int(in.fixed(2))
 		case 19, 20: // sql_require_primary_key, default_table_encryption

@@ -24,6 +24,8 @@ type Action struct {
 	Moves [][2]sqltext.Object
 	// Exchanges is set for EXCHANGE PARTITION.
 	Exchanges bool
+	// Partitions is set for an ALTER TABLE that concerns partitions.
+	Partitions bool
 	// Model is the table that CREATE TABLE … LIKE names.
 	Model sqltext.Object
 }
@@ -213,7 +215,10 @@ func (o *outline) readClauses(r reader) {
 			}
 		case r.Take("DROP", "TRUNCATE"):
 			// TRUNCATE is not reserved, and so may be a column before PARTITION BY.
+			o.Partitions = o.Partitions || r.At("PARTITION")
 			o.Empties = o.Empties || r.Take("PARTITION") && !r.At("BY")
+		case r.Take("PARTITION"):
+			o.Partitions = true
 		default:
 			r.Next()
 		}

@@ -86,6 +86,16 @@ func (h *History) Apply(ctx context.Context, s *change.Statement) error {
 	return h.commit(ctx, follow(h.now, h.given, s, h.opts.FoldsCase))
 }
 
+// ApplyDoubtful is Apply for a statement that may have changed temporary tables instead of the
+// real ones. Each table that it would change becomes unknown, since neither definition can be trusted.
+func (h *History) ApplyDoubtful(ctx context.Context, s *change.Statement) error {
+	e := follow(h.now, h.given, s, h.opts.FoldsCase)
+	for i, t := range e.Tables {
+		e.Tables[i].Table = &table{Lost: "DDL in the log may have changed it, or a temporary table of that name", Triggers: t.Table.Triggers, Former: t.Table.Former}
+	}
+	return h.commit(ctx, e)
+}
+
 func (h *History) commit(ctx context.Context, e entry) error {
 	if len(e.Databases)+len(e.Tables) == 0 {
 		return nil

@@ -69,6 +69,8 @@ type position struct {
 	Marks map[uint32]change.Origin `json:"marks,omitempty"`
 	// Temporary lists, oldest first, the temporary tables whose DDL the source logs.
 	Temporary []temporaryTable `json:"temporary,omitempty"`
+	// Newer tells the sessions that began after the stream did, all of whose temporary tables are in that list.
+	Newer *sessionWatermark `json:"newer_sessions,omitempty"`
 	// Copy is set until a snapshot is complete.
 	Copy *copying `json:"copy,omitempty"`
 }

@@ -26,10 +26,18 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 		return s.refuseStatement(text, q, read)
 	}
 	st := &change.Statement{SQL: string(text), Raw: string(q.SQL), DB: string(q.DB), Session: q.Session(e), Objects: read.Objects}
-	if temporary, err := s.followTemporary(e, st); err != nil || temporary {
+	subject, err := s.followTemporary(ctx, e, st)
+	if err != nil || subject == onTemporary {
 		return err
 	}
 	carried, refusal := s.narrow(s.history, st)
+	if subject == onEither {
+		if !t.unwanted && (carried != nil || refusal != nil) {
+			return haltAtEither(e, st)
+		}
+		clear(s.tables)
+		return s.history.ApplyDoubtful(ctx, st)
+	}
 	if err := s.history.Apply(ctx, st); err != nil {
 		return err
 	}

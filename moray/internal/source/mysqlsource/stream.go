@@ -161,6 +161,13 @@ func (s *stream) read(ctx context.Context, appended <-chan struct{}, halted <-ch
 }
 
 func (s *stream) take(ctx context.Context, r *record.Record) error {
+	if s.at.Newer == nil { // by the first record the stream's start is fixed
+		now, _, err := s.readWatermark(ctx)
+		if err != nil {
+			return err
+		}
+		s.at.Newer = &now
+	}
 	if r.Kind == record.Transaction {
 		if err := s.transaction(ctx, r); err != nil {
 			return err
