@@ -133,6 +133,8 @@ type contents struct {
 	tables map[string]*table
 	// triggers gives the table of each, by its name in lower case.
 	triggers map[string]string
+	// renamed has the tables that have former names of columns.
+	renamed map[string]bool
 }
 
 func (c catalog) table(o sqltext.Object) *table {
@@ -144,17 +146,29 @@ func (c catalog) table(o sqltext.Object) *table {
 
 func (c catalog) open(name string) contents {
 	if c[name].tables == nil {
-		c[name] = contents{database{Name: name}, map[string]*table{}, map[string]string{}}
+		c[name] = contents{database{Name: name}, map[string]*table{}, map[string]string{}, map[string]bool{}}
 	}
 	return c[name]
 }
 
+// empty drops the tables. Their former names stay, for when the database is made again.
+func (db contents) empty() {
+	clear(db.triggers)
+	for name, t := range db.tables {
+		if t.Former.IsZero() {
+			delete(db.tables, name)
+		} else {
+			db.tables[name] = &table{Gone: true, Former: t.Former}
+		}
+	}
+}
+
 func (c catalog) apply(e entry) {
 	for _, d := range e.Databases {
-		if d.Gone {
-			delete(c, d.Name)
-		}
 		db := c.open(d.Name)
+		if d.Gone {
+			db.empty()
+		}
 		db.database = d
 		c[d.Name] = db
 	}
@@ -170,6 +184,9 @@ func (c catalog) apply(e entry) {
 			continue
 		}
 		db.tables[t.Name] = t.Table
+		if len(t.Table.Former.Columns) > 0 {
+			db.renamed[t.Name] = true
+		}
 		for _, name := range t.Table.Triggers {
 			db.triggers[name] = t.Name
 		}

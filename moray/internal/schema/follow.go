@@ -164,7 +164,7 @@ func (s *step) create(name sqltext.Object) {
 	if err != nil {
 		t = &table{Lost: "its CREATE TABLE could not be followed: " + err.Error()}
 	}
-	t.Former = names
+	t.Former = s.now.copiedNames(t, a.SQL).inherit(names)
 	s.put(name, t)
 }
 

@@ -2,6 +2,7 @@ package schema
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +18,7 @@ type former struct {
 	// Tables has the database and the name, oldest first.
 	Tables [][2]string `json:"tables,omitempty"`
 	// Columns has each renamed column's names, oldest first, under its present name in lower case.
+	// An entry outlasts its column: a later column of that name is taken to hold the same kind of data.
 	Columns map[string][]string `json:"columns,omitempty"`
 }
 
@@ -41,14 +43,12 @@ func (f former) after(a *alteration) former {
 		}
 	}
 	columns := map[string][]string{}
-	for name, names := range f.Columns {
-		if renamed[name] == "" && !a.droppedColumns[name] {
-			columns[name] = names
-		}
-	}
+	maps.Copy(columns, f.Columns)
 	for from, to := range renamed {
 		to = strings.ToLower(to)
-		if names := slices.DeleteFunc(appendNew(f.Columns[from], from), func(name string) bool { return name == to }); len(names) > 0 {
+		// The column's own names come first, and then those that the new name has stood for.
+		names := appendNew(appendNew(f.Columns[from], from), f.Columns[to]...)
+		if names = slices.DeleteFunc(names, func(name string) bool { return name == to }); len(names) > 0 {
 			columns[to] = names
 		}
 	}
@@ -71,6 +71,35 @@ func (f former) inherit(other former) former {
 		columns[name] = appendNew(names, columns[name]...)
 	}
 	return former{appendNew(other.Tables, f.Tables...), columns}
+}
+
+// generatedCreate matches the start of a CREATE TABLE as the server writes it.
+var generatedCreate = regexp.MustCompile("^CREATE TABLE [^\n]+ \\(\n  \\S")
+
+// copiedNames returns the former names of those columns of a new table that may be copies of renamed ones.
+//
+// In row format the server logs CREATE TABLE … SELECT as a definition of its own writing, which does not
+// name the query's tables. So in such a definition a column counts as a copy of any that has its name.
+// A definition that a person wrote counts as a copy of each table all of whose columns it has.
+func (c catalog) copiedNames(created *table, sql string) (names former) {
+	generated := generatedCreate.MatchString(sql)
+	var sources []sqltext.Object
+	for _, db := range c {
+		for name := range db.renamed {
+			sources = append(sources, sqltext.Object{DB: db.Name, Table: name})
+		}
+	}
+	slices.SortFunc(sources, func(a, b sqltext.Object) int { return strings.Compare(a.String(), b.String()) })
+	for _, o := range sources {
+		source := c.table(o)
+		whole := source.known() && !slices.ContainsFunc(source.Columns, func(c column) bool { return created.find(c.Name) < 0 })
+		if generated || whole {
+			shared := maps.Clone(source.Former.Columns)
+			maps.DeleteFunc(shared, func(name string, _ []string) bool { return created.find(name) < 0 })
+			names = former{Columns: shared}.inherit(names)
+		}
+	}
+	return names
 }
 
 // fill gives a table its former names.
