@@ -14,6 +14,7 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/expression"
 	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // query answers COM_QUERY. The first error ends a list of statements.
@@ -197,5 +198,5 @@ func (c *session) showGrants(show *ast.ShowStmt, out wire.Sink) error {
 		grants = "SELECT, " + grants
 	}
 	out.Columns([]wire.Column{wire.Text("Grants for " + user.Name + "@%")})
-	return out.Row(wire.RowOf("GRANT " + grants + " ON *.* TO " + statement.Identifier(user.Name) + "@`%`"))
+	return out.Row(wire.RowOf("GRANT " + grants + " ON *.* TO " + sqltext.QuoteName(user.Name) + "@`%`"))
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/seqevent"
@@ -16,8 +17,7 @@ import (
 // effects works out what one transaction does, as its events pass: whether it
 // is binweave's own business or a user's, what it writes, and its sequence events.
 type effects struct {
-	foldsCase  bool
-	statements *sqltext.Reader
+	foldsCase bool
 
 	own, user bool
 	flags     record.Flags
@@ -138,10 +138,7 @@ func (x *effects) statement(step binlog.Step, q binlog.Query) {
 		x.own = true
 		return
 	}
-	if x.statements == nil {
-		x.statements = sqltext.NewReader()
-	}
-	s := x.statements.Read(sqltext.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode())
+	s := sqltext.Read(rowcodec.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode())
 	x.flag(record.DDL, step == binlog.StepAlone || s.Kind == sqltext.Schema)
 	x.flag(record.Statement, s.Kind == sqltext.Rows)
 	x.flag(record.DropsDatabase, s.DropsDatabase)

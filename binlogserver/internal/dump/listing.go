@@ -13,6 +13,7 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -103,7 +104,7 @@ func describe(e binlog.Event) (string, error) {
 		if len(q.DB) == 0 || e.Flags()&suppressUse != 0 {
 			return string(q.SQL) + cut, err
 		}
-		return fmt.Sprintf("use %s; %s%s", statement.Identifier(string(q.DB)), q.SQL, cut), err
+		return fmt.Sprintf("use %s; %s%s", sqltext.QuoteName(string(q.DB)), q.SQL, cut), err
 	case t == binlog.TypeTableMap && e.HasTableID():
 		m, err := binlog.ParseTableMap(e)
 		return fmt.Sprintf("table_id: %d (%s.%s)", e.TableID(), m.DB, m.Table), err

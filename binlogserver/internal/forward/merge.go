@@ -12,8 +12,8 @@ import (
 	"github.com/pingcap/tidb/pkg/parser/ast"
 	"github.com/pingcap/tidb/pkg/parser/test_driver"
 
-	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // merge joins the answers of several nodes as one would have given them.
@@ -56,9 +56,9 @@ func planMerge(n *ast.SelectStmt) (*merge, error) {
 		case *ast.PositionExpr:
 			key.column = by.N - 1
 		case *ast.ColumnNameExpr:
-			expression := statement.Identifier(by.Name.Name.O)
+			expression := sqltext.QuoteName(by.Name.Name.O)
 			if by.Name.Table.O != "" {
-				expression = statement.Identifier(by.Name.Table.O) + "." + expression
+				expression = sqltext.QuoteName(by.Name.Table.O) + "." + expression
 			} else if i := slices.IndexFunc(n.Fields.Fields, func(f *ast.SelectField) bool { return f.AsName.L == by.Name.Name.L }); i >= 0 {
 				if slices.ContainsFunc(n.Fields.Fields[:i], func(f *ast.SelectField) bool { return f.WildCard != nil }) {
 					return nil, needsOneNode("ORDER BY an alias after *")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // A query on information_schema runs on each node that answers for something it
@@ -167,7 +168,7 @@ func (s *Session) divide(ctx context.Context, db string, tables bool) ([]*share,
 // condition keeps the rows of a view that belong to a share.
 func (v view) condition(sh *share) string {
 	column := func(name string) string {
-		return fmt.Sprintf("CAST(%s.%s AS BINARY)", statement.Identifier(v.alias), name)
+		return fmt.Sprintf("CAST(%s.%s AS BINARY)", sqltext.QuoteName(v.alias), name)
 	}
 	among := func(objects []object) string {
 		if len(objects) == 0 {

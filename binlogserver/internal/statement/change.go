@@ -113,7 +113,7 @@ func (p *parser) seconds() time.Duration {
 		p.fail(wire.Errorf(mysql.ER_SLAVE_HEARTBEAT_VALUE_OUT_OF_RANGE,
 			"The requested value for the heartbeat period is either negative or exceeds the maximum allowed (%d seconds).", maxHeartbeat))
 	}
-	for p.peek().class != end && p.peek().end <= start+len(number) {
+	for !p.done() && p.peek().end <= start+len(number) {
 		p.next++
 	}
 	return time.Duration(math.Round(seconds*1000)) * time.Millisecond

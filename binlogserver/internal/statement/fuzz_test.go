@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 const version = 80400
@@ -65,7 +66,8 @@ func FuzzBind(f *testing.F) {
 			}
 		}
 		bound, err := text.Bind(slices.Repeat([]any{value}, text.Parameters()))
-		if err != nil || !slices.Equal(words(bound), want) || unquote(Literal(value)) != value {
+		literal := sqltext.ClientTokens(Literal(value), version)
+		if read, _ := literal.Text(); err != nil || !slices.Equal(words(bound), want) || read != value {
 			t.Fatalf("bound as %q: %v", words(bound), err)
 		}
 	})

@@ -13,6 +13,7 @@ import (
 	_ "github.com/pingcap/tidb/pkg/parser/test_driver" // the parser's only stand-alone type for literals
 
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // Statement is one of the types below, a Change, or a statement of the TiDB
@@ -90,7 +91,7 @@ func (p *parser) statement() Statement {
 	switch {
 	case p.take("BINWEAVE"):
 		c := Command{Verb: p.text()}
-		if p.peek().class == text {
+		if !p.done() {
 			c.Args = p.text()
 		}
 		return c
@@ -111,19 +112,19 @@ func (p *parser) statement() Statement {
 		if p.take("BINARY LOGS", "LOGS") {
 			return FlushLogs{}
 		} else if p.take("TABLES", "TABLE") {
-			return p.whatever(Lock{})
+			return p.ignoreRest(Lock{})
 		}
 	case p.take("KILL QUERY"):
 		return Kill{Query: true, ID: p.expression()}
 	case p.take("KILL CONNECTION", "KILL"):
 		return Kill{ID: p.expression()}
 	case p.take("LOCK"):
-		return p.whatever(Lock{})
+		return p.ignoreRest(Lock{})
 	case p.take("UNLOCK", "SAVEPOINT", "RELEASE SAVEPOINT", "ROLLBACK TO", "ROLLBACK WORK TO"):
-		return p.whatever(Nothing{})
+		return p.ignoreRest(Nothing{})
 	case p.take("BEGIN WORK", "BEGIN", "START TRANSACTION"):
 		var b Begin
-		for p.peek().class != end && p.err == nil {
+		for !p.done() {
 			if p.take("WITH CONSISTENT SNAPSHOT") {
 				b.Snapshot = true
 			} else if !p.take("READ ONLY", "READ WRITE", ",") {
@@ -218,7 +219,7 @@ func (p *parser) channel() *string {
 
 // expression parses all that is left.
 func (p *parser) expression() ast.ExprNode {
-	if p.peek().class == end {
+	if p.done() {
 		p.expected("a value")
 		return nil
 	}
@@ -252,15 +253,17 @@ func (p *parser) general(sql string) (s Statement) {
 	return node
 }
 
-// whatever accepts the rest unread.
-func (p *parser) whatever(s Statement) Statement {
+// ignoreRest accepts the rest unread.
+func (p *parser) ignoreRest(s Statement) Statement {
 	p.next = len(p.tokens)
 	return s
 }
 
+func (p *parser) done() bool { return p.err != nil || p.next == len(p.tokens) }
+
 func (p *parser) peek() token {
-	if p.err != nil || p.next == len(p.tokens) {
-		return token{end, len(p.sql), len(p.sql)}
+	if p.done() {
+		return token{start: len(p.sql), end: len(p.sql)}
 	}
 	return p.tokens[p.next]
 }
@@ -287,26 +290,24 @@ func (p *parser) need(phrase string) {
 }
 
 func (p *parser) text() string {
-	tok := p.peek()
-	if tok.class != text {
+	l := sqltext.ClientTokens(p.of(p.peek()), 0)
+	value, ok := l.Text()
+	if !ok {
 		p.expected("a string in quotes")
 		return ""
 	}
 	p.next++
-	return unquote(p.of(tok))
+	return value
 }
 
 func (p *parser) name() string {
-	tok := p.peek()
-	if tok.class != word && tok.class != name {
+	l := sqltext.ClientTokens(p.of(p.peek()), 0)
+	if !l.AtName() {
 		p.expected("a name")
 		return ""
 	}
 	p.next++
-	if tok.class == name {
-		return unquote(p.of(tok))
-	}
-	return p.of(tok)
+	return l.Name()
 }
 
 // integer reads a whole number, and takes one beyond 63 bits as the largest.

@@ -20,24 +20,17 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // maxTokens bounds the size and depth of a syntax tree.
 const maxTokens = 50_000
 
-type class uint8
-
-const (
-	end    class = iota
-	word         // unquoted: a keyword, a name or a number
-	name         // in backquotes
-	text         // a string literal
-	symbol       // any other byte
-)
-
+// token is a place in a Text.
 type token struct {
-	class      class
 	start, end int
+	// word is set for a keyword, a number or a name that has no quotes, and name for any name.
+	word, name bool
 }
 
 // Text is one statement without its comments.
@@ -49,39 +42,35 @@ type Text struct {
 // Next cuts the first statement off sql. Rest is empty unless another follows.
 // The body of a comment /*!NNNNN … */ counts up to the given version.
 func Next(sql string, version int) (t Text, rest string, err error) {
-	l := lexer{rest: sql, version: version}
 	var out strings.Builder
-	for {
-		blanks, err := l.blanks()
-		if err != nil {
-			return Text{}, "", err
-		}
-		if l.rest == "" || l.rest[0] == ';' {
-			break
-		}
-		class, size := l.measure()
-		if size < 0 {
+	l, done := sqltext.ClientTokens(sql, version), 0
+	for ; !l.Ended(); l.Next() {
+		from, to := l.Span()
+		blanks, written := sql[done:from], sql[from:to]
+		// $tag$ opens a dollar quote, which no statement here takes.
+		if l.Unclosed() || written[0] == '$' && strings.Contains(written[1:], "$") {
 			return Text{}, "", syntaxError("a quote is not closed")
 		}
 		if len(t.tokens) == maxTokens {
 			return Text{}, "", wire.Errorf(mysql.ER_PARSE_ERROR, "The statement has more than %d words and symbols", maxTokens)
 		}
-		// Two dashes would open a comment before the space that replaces a comment or a parameter.
-		if blanks == "" && l.rest[0] == '-' && strings.HasSuffix(out.String(), "-") {
+		// A space replaces comments. Two dashes would open a comment before such a space, or that of a parameter.
+		if strings.Trim(blanks, spaces) != "" || blanks == "" && written == "-" && strings.HasSuffix(out.String(), "-") {
 			blanks = " "
 		}
 		if len(t.tokens) > 0 {
 			out.WriteString(blanks)
 		}
-		t.tokens = append(t.tokens, token{class, out.Len(), out.Len() + size})
-		out.WriteString(l.rest[:size])
-		l.rest = l.rest[size:]
+		t.tokens = append(t.tokens, token{out.Len(), out.Len() + len(written), l.AtName() && written[0] != '`', l.AtName()})
+		out.WriteString(written)
+		done = to
 	}
-	if l.versioned {
+	if l.Unclosed() {
 		return Text{}, "", syntaxError("a comment is not closed")
 	}
 	t.sql = out.String()
-	return t, strings.TrimLeft(l.rest, ";"+spaces), nil
+	end, _ := l.Span()
+	return t, strings.TrimLeft(sql[end:], ";"+spaces), nil
 }
 
 // Only is Next for a client that may send one statement at a time.
@@ -100,85 +89,6 @@ func syntaxError(format string, args ...any) error {
 }
 
 const spaces = " \t\r\n\v\f"
-
-type lexer struct {
-	rest      string
-	version   int
-	versioned bool // inside /*! … */
-}
-
-// blanks passes white space and comments, and returns what stands for them.
-func (l *lexer) blanks() (string, error) {
-	before := l.rest
-	for commented := false; ; commented = true {
-		l.rest = strings.TrimLeft(l.rest, spaces)
-		switch r := l.rest; {
-		case strings.HasPrefix(r, "#"), strings.HasPrefix(r, "--") && (len(r) == 2 || r[2] <= ' '):
-			_, l.rest, _ = strings.Cut(r, "\n")
-		case l.versioned && strings.HasPrefix(r, "*/"):
-			l.rest, l.versioned = r[2:], false
-		case strings.HasPrefix(r, "/*"):
-			if body, ok := l.runs(r[2:]); ok {
-				l.rest, l.versioned = body, true
-			} else if _, l.rest, ok = strings.Cut(r[2:], "*/"); !ok {
-				return "", syntaxError("a comment is not closed")
-			}
-		case commented:
-			return " ", nil
-		default:
-			return before[:len(before)-len(r)], nil
-		}
-	}
-}
-
-// runs returns the body of a comment that this version is to run.
-func (l *lexer) runs(comment string) (body string, ok bool) {
-	if comment, ok = strings.CutPrefix(comment, "!"); !ok {
-		return "", false
-	}
-	digits := len(comment) - len(strings.TrimLeft(comment, "0123456789"))
-	if digits < 5 {
-		return comment, true
-	}
-	if digits != 6 {
-		digits = 5
-	}
-	since, _ := strconv.Atoi(comment[:digits])
-	return comment[digits:], since <= l.version
-}
-
-// measure returns the class and size of the next token; -1 if it has no end.
-func (l *lexer) measure() (class, int) {
-	r := l.rest
-	if quote := r[0]; quote == '\'' || quote == '"' || quote == '`' {
-		for i := 1; i < len(r); i++ {
-			switch {
-			case r[i] == '\\' && quote != '`', r[i] == quote && i+1 < len(r) && r[i+1] == quote:
-				i++
-			case r[i] == quote && quote == '`':
-				return name, i + 1
-			case r[i] == quote:
-				return text, i + 1
-			}
-		}
-		return text, -1
-	}
-	size := 0
-	for size < len(r) && isWordByte(r[size]) {
-		size++
-	}
-	switch {
-	case size == 0:
-		return symbol, 1
-	case r[0] == '$' && strings.Contains(r[1:size], "$"):
-		return text, -1 // opens a dollar quote, which no statement here takes
-	}
-	return word, size
-}
-
-func isWordByte(c byte) bool {
-	return c >= 0x80 || c == '_' || c == '$' || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
-}
 
 // SQL returns the statement, to be sent to a node. It may hold a password.
 func (t Text) SQL() string { return t.sql }
@@ -199,7 +109,7 @@ func (t Text) Tokens() int { return len(t.tokens) }
 func (t Text) Name() string {
 	var words []string
 	for _, tok := range t.tokens[:min(3, len(t.tokens))] {
-		if tok.class != word {
+		if !tok.word {
 			break
 		}
 		words = append(words, fmt.Sprintf("%.32s", t.of(tok)))
@@ -222,7 +132,7 @@ func (t Text) Clause(keywords ...string) int {
 			depth++
 		case s == ")":
 			depth--
-		case depth == 0 && tok.class == word && slices.Contains(keywords, strings.ToUpper(s)):
+		case depth == 0 && tok.word && slices.Contains(keywords, strings.ToUpper(s)):
 			if i == 0 || t.of(t.tokens[i-1]) != "." {
 				return tok.start
 			}
@@ -237,7 +147,7 @@ func (t Text) Calls() iter.Seq2[string, bool] {
 	return func(yield func(string, bool) bool) {
 		for i := 1; i < len(t.tokens); i++ {
 			tok, next := t.tokens[i-1], t.tokens[i]
-			if t.of(next) == "(" && (tok.class == word || tok.class == name) && !yield(t.of(tok), tok.end == next.start) {
+			if t.of(next) == "(" && tok.name && !yield(t.of(tok), tok.end == next.start) {
 				return
 			}
 		}
@@ -279,31 +189,7 @@ func Literal(value any) string {
 		if !utf8.ValidString(v) {
 			return fmt.Sprintf("X'%x'", v)
 		}
-		return "'" + mysql.Escape(v) + "'"
+		return sqltext.Quote(v)
 	}
 	return fmt.Sprint(value)
-}
-
-// Identifier writes a name as SQL.
-func Identifier(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
-
-var escapes = map[byte]string{'0': "\x00", 'b': "\b", 'n': "\n", 'r': "\r", 't': "\t", 'Z': "\x1a", '%': `\%`, '_': `\_`}
-
-// unquote returns what a quoted token stands for.
-func unquote(quoted string) string {
-	quote, body := quoted[0], quoted[1:len(quoted)-1]
-	var out strings.Builder
-	for i := 0; i < len(body); i++ {
-		if body[i] == quote {
-			i++
-		} else if body[i] == '\\' && quote != '`' {
-			i++
-			if s, ok := escapes[body[i]]; ok {
-				out.WriteString(s)
-				continue
-			}
-		}
-		out.WriteByte(body[i])
-	}
-	return out.String()
 }

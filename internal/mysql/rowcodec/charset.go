@@ -3,8 +3,10 @@ package rowcodec
 import (
 	"math/bits"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
+	collations "github.com/pingcap/tidb/pkg/parser/charset"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/japanese"
@@ -208,4 +210,52 @@ func MaxCharBytes(name string) int {
 		return s.widest
 	}
 	return 1
+}
+
+// CharsetNamed returns the character set of that name, or of the collation of that name.
+func CharsetNamed(name string) string {
+	name, _, _ = strings.Cut(strings.ToLower(name), "_")
+	if name == "utf8" {
+		return "utf8mb3"
+	}
+	return name
+}
+
+// CharsetOf returns the character set of a collation's id, or "".
+func CharsetOf(collation int) string {
+	if collation >= 255 && collation <= 323 { // the parser's list ends before MySQL's
+		return "utf8mb4"
+	} else if c, err := collations.GetCollationByID(collation); err == nil {
+		return CharsetNamed(c.CharsetName)
+	}
+	return ""
+}
+
+// ToUTF8 converts a statement from the character set of a collation, so that
+// its names read as they do in table maps.
+func ToUTF8(sql []byte, collation int) []byte {
+	set := charsets[CharsetOf(collation)]
+	if set == nil || set.utf8 || set.codec == nil || set.wide() { // no client may use a wide one
+		return sql
+	}
+	text, _ := set.codec.NewDecoder().Bytes(sql) // these decoders replace what they cannot read
+	return text
+}
+
+// Decode returns text in UTF-8, or as it is if it is no text of that character set.
+func Decode(text []byte, charset string) []byte {
+	c := Column{Type: Blob, Size: 4, Charset: charset}
+	if decoded, err := c.appendString([]byte{}, text); err == nil {
+		return decoded
+	}
+	return text
+}
+
+// Encode is the inverse of Decode, and reports whether the character set has all of the text.
+func Encode(text []byte, charset string) ([]byte, bool) {
+	c := Column{Type: Blob, Size: 4, Charset: charset}
+	if encoded, err := c.packString(text); err == nil {
+		return encoded, true
+	}
+	return text, false
 }

@@ -137,8 +137,8 @@ func (o oracle) check(definition string, values ...string) {
 			where = fmt.Sprintf("CAST(v AS BINARY) = %s", literal)
 		}
 		found := slices.Concat(o.query("SELECT id FROM t WHERE %s ORDER BY id", where)...)
-		same := o.query("SELECT a.id FROM t a, t b WHERE b.id = %d AND %s ORDER BY a.id", i, map[bool]string{true: "a.v = b.v", false: "HEX(a.v) = HEX(b.v)"}[c.isString() || c.Type == Float || c.Type == Double])
-		if !c.isString() && c.Type != Float && c.Type != Double {
+		same := o.query("SELECT a.id FROM t a, t b WHERE b.id = %d AND %s ORDER BY a.id", i, map[bool]string{true: "a.v = b.v", false: "HEX(a.v) = HEX(b.v)"}[c.Type.IsString() || c.Type == Float || c.Type == Double])
+		if !c.Type.IsString() && c.Type != Float && c.Type != Double {
 			same = nil
 			for j := range packed {
 				if bytes.Equal(packed[i].Bytes, packed[j].Bytes) {

@@ -36,6 +36,18 @@ const (
 	Geometry  Type = 255
 )
 
+// IsInteger reports the five sizes of integer.
+func (t Type) IsInteger() bool { return t >= TinyInt && t <= Int || t == BigInt || t == MediumInt }
+
+// IsNumber reports the types that may be UNSIGNED.
+func (t Type) IsNumber() bool { return t.IsInteger() || t == Float || t == Double || t == Decimal }
+
+// IsString reports the types whose values are in a character set.
+func (t Type) IsString() bool { return t == Char || t == VarChar || t == Blob }
+
+// HasMembers reports ENUM and SET.
+func (t Type) HasMembers() bool { return t == Enum || t == Set }
+
 // Binary is the character set of strings that are no text.
 const Binary = "binary"
 
@@ -58,6 +70,25 @@ type Column struct {
 	Generated bool     `json:"generated,omitempty"`
 	// Former has, in lower case and oldest first, the names that the column has had on the source.
 	Former []string `json:"former,omitempty"`
+}
+
+// valid reports whether Size and Scale are possible for the type.
+func (c *Column) valid() bool {
+	switch c.Type {
+	case Time, DateTime, Timestamp:
+		return c.Scale <= 6
+	case Decimal:
+		return c.Size >= 1 && c.Size <= maxDigits && c.Scale <= c.Size
+	case Bit:
+		return c.Size >= 1 && c.Size <= 64
+	case Blob, JSON, Geometry, Vector:
+		return c.Size >= 1 && c.Size <= 4
+	case Enum:
+		return c.Size >= 1 && c.Size <= 2
+	case Set:
+		return c.Size >= 1 && c.Size <= 8
+	}
+	return true
 }
 
 // Table is one version of a table. It never changes, so its address may key a cache.

@@ -1,6 +1,8 @@
 package rowcodec
 
 import (
+	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -65,4 +67,37 @@ func (t *Table) AppendMap(dst []byte, h binlog.Header, id uint64, opts MapOption
 		flags |= mapGeneratedKey
 	}
 	return binlog.AppendTableMap(dst, h, id, flags, binlog.TableMap{DB: []byte(t.DB), Table: []byte(t.Name)}, types, metadata, binlog.AppendDimensions(nullable, opts.dimensions))
+}
+
+// ColumnOf returns as much of a column as its type in a table map tells.
+func ColumnOf(logged binlog.MappedColumn) (Column, error) {
+	const oldTimestamp, oldTime, oldDateTime, typedArray = 7, 11, 12, 20
+	c := Column{Type: Type(logged.Type), Nullable: logged.Nullable}
+	first, second := int(logged.Meta[0]), int(logged.Meta[1])
+	switch c.Type {
+	case TinyInt, SmallInt, MediumInt, Int, BigInt, Float, Double, Date, Year:
+	case Time, DateTime, Timestamp:
+		c.Scale = first
+	case Decimal:
+		c.Size, c.Scale = first, second
+	case Bit:
+		c.Size = second*8 + first
+	case VarChar:
+		c.Size = second<<8 | first
+	case Blob, JSON, Geometry, Vector:
+		c.Size = first
+	case Char: // two bits of the real type, inverted, are the top of the length
+		c.Type, c.Size = Type(first|0x30), (first&0x30^0x30)<<4|second
+	case typedArray: // behind a multi-valued index
+		c.Type, c.Size = JSON, 4
+	case oldTimestamp, oldTime, oldDateTime:
+		return c, errors.New("is a TIME, DATETIME or TIMESTAMP in the format of before MySQL 5.6.4; " +
+			"rebuild the table on the source with ALTER TABLE … FORCE, and start a new flow with `snapshot: true`")
+	default:
+		return c, fmt.Errorf("has type %d, which this binweave does not know; leave the table out of the flow", c.Type)
+	}
+	if !c.valid() || Type(logged.Type) == Char && c.Type != Char && !c.Type.HasMembers() {
+		return c, fmt.Errorf("has type %d with impossible parameters: %w", logged.Type, binlog.ErrMalformed)
+	}
+	return c, nil
 }

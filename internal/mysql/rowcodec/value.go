@@ -26,8 +26,6 @@ func refuse(text []byte, format string, args ...any) error {
 	return fmt.Errorf("%q%s %s", string(text), more, fmt.Sprintf(format, args...))
 }
 
-func (c *Column) isString() bool { return c.Type == Char || c.Type == VarChar || c.Type == Blob }
-
 // packed returns a value's bytes, if they are as many as the column's.
 func (c *Column) packed(v Value) ([]byte, error) {
 	switch fixed, prefix := c.width(); {
@@ -155,7 +153,7 @@ func (c *Column) Pack(text []byte) ([]byte, error) {
 // Takes reports whether every Packed value of another column is one of c as it stands.
 func (c *Column) Takes(from *Column) bool {
 	switch {
-	case c.isString() && from.isString():
+	case c.Type.IsString() && from.Type.IsString():
 		if c.Charset != from.Charset || c.Type != from.Type && (c.Type == Char || from.Type == Char) {
 			return false
 		} else if c.Type == Char {
@@ -166,7 +164,7 @@ func (c *Column) Takes(from *Column) bool {
 		return mostBytes >= fromBytes && mostChars >= fromChars
 	case c.Type != from.Type:
 		return false
-	case c.Type == Enum || c.Type == Set:
+	case c.Type.HasMembers():
 		n := len(from.Members)
 		return c.Size == from.Size && len(c.Members) >= n && slices.EqualFunc(c.Members[:n], from.Members, sameMember)
 	case c.Type == Decimal:
@@ -208,12 +206,12 @@ func (c *Column) convert(b []byte, from *Column) ([]byte, error) {
 	switch {
 	case c.Type == JSON && from.Type == JSON:
 		return b, nil
-	case c.isString() && from.isString() && (c.Charset == from.Charset || charsets[from.Charset] == nil):
+	case c.Type.IsString() && from.Type.IsString() && (c.Charset == from.Charset || charsets[from.Charset] == nil):
 		if from.Charset == Binary {
 			b = from.padded(b)
 		}
 		return c.fit(b)
-	case c.Type == from.Type && (c.Type == Enum || c.Type == Set):
+	case c.Type == from.Type && c.Type.HasMembers():
 		return c.convertMembers(littleEndian(b), from)
 	case c.Type == Double && from.Type == Float:
 		text, _ := appendFloat(nil, unpackFloat(b), 64)

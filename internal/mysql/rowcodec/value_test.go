@@ -57,7 +57,7 @@ func TestConvertKeepsTheValueOrRefuses(t *testing.T) {
 				if b, ok := new(big.Rat).SetString(string(got)); err != nil || !ok || a.Cmp(b) != 0 {
 					t.Fatalf("%s became %s (%v)", text, got, err)
 				}
-			} else if to.isString() && to.Charset != Binary && from.Charset != Binary && from.Type != Geometry {
+			} else if to.Type.IsString() && to.Charset != Binary && from.Charset != Binary && from.Type != Geometry {
 				if err != nil || !bytes.Equal(bytes.TrimRight(got, " "), bytes.TrimRight(text, " ")) {
 					t.Fatalf("%q became %q (%v)", text, got, err)
 				}

@@ -28,6 +28,17 @@ func (o Object) String() string {
 	return o.DB + "." + o.Table
 }
 
+// Lower returns the name in lower case.
+func (o Object) Lower() Object { return Object{strings.ToLower(o.DB), strings.ToLower(o.Table)} }
+
+// Fold spells the name as the binlog of a server does, which foldsCase if lower_case_table_names is set.
+func (o Object) Fold(foldsCase bool) Object {
+	if foldsCase {
+		return o.Lower()
+	}
+	return o
+}
+
 // IsUserDatabase reports a database that is neither MySQL's nor binweave's.
 func IsUserDatabase(db string) bool {
 	return !slices.Contains([]string{"mysql", "sys", "information_schema", "performance_schema", OwnDatabase}, strings.ToLower(db))

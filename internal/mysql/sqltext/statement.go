@@ -1,25 +1,20 @@
-// Package sqltext says what a statement logged in a binlog Query event touches.
+// Package sqltext reads and writes the text of MySQL's SQL. It has the one lexer,
+// the one reader of what a logged statement touches, and the quoting of names.
 //
-//   - Read never fails or panics. What it does not recognise is Other.
-//   - Small statements go to the TiDB parser. Large ones, inserts and the valid
-//     MySQL that it rejects go to a token reader, which stops once it knows the
-//     objects and copies nothing but their names.
+//   - It relies on MySQL having accepted a statement, and checks no syntax. It never
+//     fails or panics: what it does not recognise is Other.
+//   - It copies nothing of a statement but names, whatever its size.
 //   - Names keep the letter case and the bytes that they were logged with. The
 //     text must be in a character set where an ASCII byte is always an ASCII
-//     character, which ToUTF8 sees to.
+//     character, which rowcodec.ToUTF8 sees to.
 //   - Only the text is read, so a write through a view, a trigger or a stored
 //     function does not name the tables behind it.
 //
-// A Reader serves one goroutine.
+// The TiDB parser rejects much valid MySQL, and so is not used here. The tests compare
+// the two on the statements that it accepts.
 package sqltext
 
-import (
-	"bytes"
-	"strconv"
-	"unicode/utf8"
-
-	"github.com/pingcap/tidb/pkg/parser"
-)
+import "strconv"
 
 // Kind says what a statement does to its objects.
 type Kind uint8
@@ -59,57 +54,57 @@ type Statement struct {
 	DropsDatabase, DropsTrigger bool
 }
 
-// The bits of a Query event's sql_mode that change how text splits into tokens.
-const (
-	modeANSIQuotes         = 1 << 2
-	modeNoBackslashEscapes = 1 << 20
-)
-
-// maxParsed bounds the text that is copied and built into a syntax tree.
-const maxParsed = 64 << 10
-
-// Reader reads statements, reusing one parser.
-type Reader struct{ parser *parser.Parser }
-
-// NewReader returns a Reader. It makes its parser when it first needs one.
-func NewReader() *Reader { return &Reader{} }
-
 // Read classifies sql, given the default database and the sql_mode of its event.
 // The result does not refer to sql.
-func (r *Reader) Read(sql []byte, defaultDB string, sqlMode uint64) Statement {
-	var s Statement
-	ok := suitsParser(sql, sqlMode)
-	if ok {
-		s, ok = r.parse(sql, defaultDB, sqlMode)
+func Read(sql []byte, defaultDB string, sqlMode uint64) Statement {
+	dml := dmlReader{NewTokens(sql, sqlMode), defaultDB}
+	if s, ok := dml.read(); ok {
+		return s
 	}
-	if !ok {
-		s = readTokens(sql, defaultDB, sqlMode)
+	o := ReadOutline(sql, defaultDB, sqlMode)
+	if o.Noun == "" {
+		return Statement{}
 	}
-	if l := newLexer(sql, sqlMode); l.take("DROP") {
-		s.DropsDatabase, s.DropsTrigger = l.at("DATABASE", "SCHEMA"), l.at("TRIGGER")
+	var objects []Object
+	for _, m := range append(o.Subjects, o.Other...) {
+		objects = append(objects, m.Object)
+	}
+	if o.Model != (Object{}) {
+		objects = objects[:1]
+	}
+	s := statement(Schema, defaultDB, objects...)
+	switch does := o.Verb + " " + o.Noun; {
+	case o.Temporary, o.Verb == "ANALYZE", o.Verb == "OPTIMIZE", does == "CREATE DATABASE" && o.Conditional:
+		s.Kind = Harmless // unlike REPAIR, which may drop rows
+	case does == "ALTER DATABASE":
+		s.readDatabaseOptions(o.Rest)
+	default:
+		s.DropsDatabase, s.DropsTrigger = does == "DROP DATABASE", does == "DROP TRIGGER"
 	}
 	return s
 }
 
+func (s *Statement) readDatabaseOptions(r Tokens) {
+	others := false
+	for ; !r.Ended(); r.Next() {
+		if r.Take("READ") && r.Take("ONLY") {
+			s.SetsReadOnly = true
+			r.Take("=")
+		} else {
+			others = true
+		}
+	}
+	if s.SetsReadOnly && !others {
+		s.Kind = Fence
+	}
+}
+
 // Verb returns a statement's first keyword.
 func Verb(sql []byte) string {
-	if l := newLexer(sql, 0); l.class == word {
+	if l := NewTokens(sql, 0); l.class == word {
 		return string(l.token)
 	}
 	return "statement"
-}
-
-func suitsParser(sql []byte, sqlMode uint64) bool {
-	if len(sql) > maxParsed {
-		return false
-	}
-	l := newLexer(sql, sqlMode)
-	if !l.at("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "ANALYZE", "OPTIMIZE", "GRANT", "REVOKE", "UPDATE", "DELETE", "WITH") {
-		return false
-	}
-	// Unlike MySQL, TiDB runs /*T! comments and unescapes "quoted" names.
-	escapedName := sqlMode&modeANSIQuotes != 0 && bytes.IndexByte(sql, '\\') >= 0
-	return !escapedName && !bytes.Contains(sql, []byte("/*T!")) && utf8.Valid(sql)
 }
 
 // statement puts unqualified objects in db and drops repeats.

@@ -34,10 +34,9 @@ func describe(s Statement) string {
 	return strings.ReplaceAll(out, "\xe9", "<E9>")
 }
 
-// Read gives the parser's answer where there is one, so comparing it with the
-// token reader's checks that the two agree.
+// Where the TiDB parser has an answer, Read must agree with it.
 func TestStatements(t *testing.T) {
-	r, parsed := NewReader(), 0
+	parsed := 0
 	datadriven.RunTest(t, "testdata/statements", func(t *testing.T, d *datadriven.TestData) string {
 		sql, db, mode := []byte(unhex(d.Input)), "d", uint64(0)
 		switch {
@@ -48,12 +47,12 @@ func TestStatements(t *testing.T) {
 		case d.HasArg("no-backslash-escapes"):
 			mode = 1048576
 		}
-		got := describe(r.Read(sql, db, mode))
-		if tokens := describe(readTokens(sql, db, mode)); tokens != got {
-			t.Errorf("%s: Read says %q, the token reader %q", d.Pos, got, tokens)
-		}
-		if _, ok := r.parse(sql, db, mode); ok && suitsParser(sql, mode) {
+		got := describe(Read(sql, db, mode))
+		if tree, ok := parse(sql, db, mode); ok {
 			parsed++
+			if want := describe(tree); got != want {
+				t.Errorf("%s: Read says %q, the parser %q", d.Pos, got, want)
+			}
 		}
 		return got
 	})
@@ -75,7 +74,6 @@ func TestReadersAgree(t *testing.T) {
 		rapid.StringMatching(`"([a-z.,'#]|""){1,4}"`),
 	)
 	blank := rapid.SampledFrom([]string{" ", "\r\n\t", " /* ' TO x */ ", " -- `\n", " #,\n", " /*!50700 */ "})
-	r := NewReader()
 	rapid.Check(t, func(t *rapid.T) {
 		var sql []byte
 		for w := range strings.FieldsSeq(rapid.SampledFrom(forms).Draw(t, "form")) {
@@ -84,20 +82,54 @@ func TestReadersAgree(t *testing.T) {
 			}
 			sql = append(sql, w+blank.Draw(t, "blank")...)
 		}
-		want, ok := r.parse(sql, "d", modeANSIQuotes)
-		if got := readTokens(sql, "d", modeANSIQuotes); !ok || !reflect.DeepEqual(got, want) {
+		want, ok := parse(sql, "d", ModeANSIQuotes)
+		if got := Read(sql, "d", ModeANSIQuotes); !ok || !reflect.DeepEqual(got, want) {
 			t.Fatalf("%s\nparser (answered: %v): %v\ntokens: %v", sql, ok, want, got)
 		}
 	})
 }
 
+func TestOutlineFindsForeignKeys(t *testing.T) {
+	for clauses, want := range map[string]string{
+		"ADD c INT COMMENT 'REFERENCES p (id) ON DELETE CASCADE'":                                                          "",
+		"ADD CONSTRAINT k FOREIGN KEY i (a, `b c`) REFERENCES e.p (x, y) MATCH FULL ON DELETE NO ACTION ON UPDATE CASCADE": `e.p ["a" "b c"] true true;`,
+		"DROP FOREIGN KEY k, ADD c INT REFERENCES p ON DELETE SET NULL, ADD FOREIGN KEY (c) REFERENCES q (id)":             `d.p [] true false;d.q ["c"] false false;`,
+	} {
+		got := ""
+		for _, key := range ReadOutline([]byte("ALTER TABLE t "+clauses), "d", 0).References {
+			got += fmt.Sprintf("%s %q %t %t;", key.Parent, key.Columns, key.Cascades, key.CascadesUpdate)
+		}
+		if got != want {
+			t.Errorf("%s: got %s, want %s", clauses, got, want)
+		}
+	}
+}
+
+func TestClientTokensHeedTheVersion(t *testing.T) {
+	for sql, want := range map[string]string{
+		"a /*!80400 b */ /*!80401 c */ /*!100000 d */ /*! e */": "a b e", "a /* b": "a unclosed", "a /*! b; */": "a b unclosed", "a 'b": "a 'b unclosed",
+	} {
+		var got []string
+		l := ClientTokens(sql, 80400)
+		for ; !l.Ended(); l.Next() {
+			from, to := l.Span()
+			got = append(got, sql[from:to])
+		}
+		if l.Unclosed() {
+			got = append(got, "unclosed")
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("%s: got %q, want %s", sql, got, want)
+		}
+	}
+}
+
 func TestLargeStatementsAreNotCopied(t *testing.T) {
 	for _, head := range []string{"INSERT INTO t VALUES (", "UPDATE t SET c = IF(", "DELETE FROM t WHERE c IN (", "ALTER TABLE t ADD c ENUM("} {
 		sql := []byte(head + strings.Repeat("'abcde',", 1<<19) + "'z')")
-		r := NewReader()
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		s := r.Read(sql, "d", 0)
+		s := Read(sql, "d", 0)
 		runtime.ReadMemStats(&after)
 		if used := after.TotalAlloc - before.TotalAlloc; used > 64<<10 || fmt.Sprint(s.Objects) != "[d.t]" {
 			t.Errorf("%s…: found %v, allocating %d bytes", head, s.Objects, used)
@@ -112,21 +144,19 @@ func FuzzRead(f *testing.F) {
 	}
 	for _, m := range regexp.MustCompile(`(?m)^(.*)\n----$`).FindAllStringSubmatch(string(cases), -1) {
 		f.Add(unhex(m[1]), uint64(0))
-		f.Add(unhex(m[1][:len(m[1])/2]), uint64(modeANSIQuotes|modeNoBackslashEscapes))
+		f.Add(unhex(m[1][:len(m[1])/2]), uint64(ModeANSIQuotes|modeNoBackslashEscapes))
 	}
-	r := NewReader()
 	f.Fuzz(func(t *testing.T, sql string, mode uint64) {
-		for _, s := range []Statement{r.Read([]byte(sql), "d", mode), readTokens([]byte(sql), "d", mode)} {
-			if s.Kind == Other && len(s.Objects) > 0 || s.Kind == Fence && !s.SetsReadOnly {
+		s := Read([]byte(sql), "d", mode)
+		if s.Kind == Other && len(s.Objects) > 0 || s.Kind == Fence && !s.SetsReadOnly {
+			t.Fatalf("%q: %s", sql, describe(s))
+		}
+		seen := map[Object]bool{}
+		for _, o := range s.Objects {
+			if o.DB == "" || seen[o] {
 				t.Fatalf("%q: %s", sql, describe(s))
 			}
-			seen := map[Object]bool{}
-			for _, o := range s.Objects {
-				if o.DB == "" || seen[o] {
-					t.Fatalf("%q: %s", sql, describe(s))
-				}
-				seen[o] = true
-			}
+			seen[o] = true
 		}
 	})
 }
@@ -138,10 +168,10 @@ func BenchmarkRead(b *testing.B) {
 		"insert-100MB": "INSERT INTO t VALUES " + strings.Repeat("(1234567),", 10_000_000) + "(0)",
 	} {
 		b.Run(name, func(b *testing.B) {
-			r, sql := NewReader(), []byte(sql)
+			sql := []byte(sql)
 			b.ReportAllocs()
 			for b.Loop() {
-				r.Read(sql, "d", 0)
+				Read(sql, "d", 0)
 			}
 		})
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // apply returns what the alteration makes of a table. As in MySQL's
@@ -69,7 +70,7 @@ func (a *alteration) keepColumns(t *table) (map[string]string, error) {
 		t.Columns, renamed[name] = append(t.Columns, c), c.Name
 	}
 	for name := range missing {
-		return nil, fmt.Errorf("it had no column %s", quote(name))
+		return nil, fmt.Errorf("it had no column %s", sqltext.QuoteName(name))
 	}
 	return renamed, nil
 }
@@ -81,7 +82,8 @@ func (c *column) convert(charset string) {
 	// MySQL keeps the bytes of the members, and reads them in the new character set.
 	c.Members = slices.Clone(c.Members)
 	for i, member := range c.Members {
-		c.Members[i] = decode(encode(member, c.Charset), charset)
+		stored, _ := rowcodec.Encode(member, c.Charset)
+		c.Members[i] = rowcodec.Decode(stored, charset)
 	}
 	c.Charset = charset
 }
@@ -102,7 +104,7 @@ func (a *alteration) placeColumns(t *table) error {
 			at = 0
 		} else if clause.after != "" {
 			if at = t.find(clause.after) + 1; at == 0 {
-				return fmt.Errorf("it had no column %s", quote(clause.after))
+				return fmt.Errorf("it had no column %s", sqltext.QuoteName(clause.after))
 			}
 		}
 		t.Columns = slices.Insert(t.Columns, at, c)
@@ -110,7 +112,7 @@ func (a *alteration) placeColumns(t *table) error {
 	seen := map[string]bool{}
 	for _, c := range t.Columns {
 		if seen[strings.ToLower(c.Name)] {
-			return fmt.Errorf("it already had a column %s", quote(c.Name))
+			return fmt.Errorf("it already had a column %s", sqltext.QuoteName(c.Name))
 		}
 		seen[strings.ToLower(c.Name)] = true
 	}
@@ -192,7 +194,7 @@ func (t *table) settleIndexes() error {
 			}
 			at := t.find(p.Column)
 			if at < 0 {
-				return fmt.Errorf("it had no column %s", quote(p.Column))
+				return fmt.Errorf("it had no column %s", sqltext.QuoteName(p.Column))
 			}
 			c := &t.Columns[at]
 			x.Parts[j].Column = c.Name

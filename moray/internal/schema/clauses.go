@@ -5,6 +5,8 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 )
 
 // byDefault stands for CHARACTER SET DEFAULT.
@@ -46,10 +48,10 @@ func (a *alteration) readCreate() error {
 	for a.readOptions(); a.Take(","); {
 		a.readOptions()
 	}
-	for !query.ended() && !query.At("SELECT", "TABLE", "AS") {
+	for !query.Ended() && !query.At("SELECT", "TABLE", "AS") {
 		query.Next()
 	}
-	if !query.ended() {
+	if !query.Ended() {
 		return errSelect
 	}
 	return nil
@@ -82,7 +84,7 @@ func (a *alteration) readElement() error {
 	case a.Take("FOREIGN"):
 		x := a.readIndex()
 		x.Name, x.Implied = cmp.Or(name, x.Name), true
-		a.indexes, a.foreign = append(a.indexes, x), append(a.foreign, foreignKey{name, readReference(&a.reader)})
+		a.indexes, a.foreign = append(a.indexes, x), append(a.foreign, foreignKey{name, a.Reference("").Cascades})
 	case a.At("UNIQUE", "KEY", "INDEX", "FULLTEXT", "SPATIAL"):
 		unique := a.At("UNIQUE")
 		a.Next()
@@ -118,34 +120,15 @@ func (a *alteration) readParts() (parts []part) {
 	return parts
 }
 
-// readReference reads from REFERENCES on, and reports whether the key changes rows.
-func readReference(r *reader) (cascades bool) {
-	r.Take("REFERENCES")
-	r.table("")
-	if r.At("(") {
-		r.Skip()
-	}
-	if r.Take("MATCH") {
-		r.Next()
-	}
-	for r.Take("ON") {
-		r.Next()
-		cascades = cascades || r.At("CASCADE", "SET")
-		r.Take("SET", "NO")
-		r.Next()
-	}
-	return cascades
-}
-
 // readOptions reads those of a table or a database, up to a comma.
 func (a *alteration) readOptions() {
-	for !a.ended() && !a.At(",") {
+	for !a.Ended() && !a.At(",") {
 		if name, ok := readCharset(&a.reader); ok {
 			if name != byDefault || a.charset == "" {
 				a.charset = name
 			}
 		} else if a.Take("COLLATE") {
-			if name := charsetNamed(readWord(&a.reader)); name != byDefault {
+			if name := rowcodec.CharsetNamed(readWord(&a.reader)); name != byDefault {
 				a.charset = name
 			}
 		} else if a.Take("PARTITION") {

@@ -3,47 +3,12 @@ package schema
 import (
 	"bytes"
 	"cmp"
-	"encoding/hex"
 	"fmt"
-	"math/big"
-	"strconv"
-	"strings"
+	"slices"
 
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
-
-// The bits of sql_mode that bear on definitions.
-const (
-	modeRealAsFloat = 1 << 0
-	modeANSIQuotes  = 1 << 2
-	modeMaxDB       = 1 << 12
-)
-
-// types gives what the first word of each type means.
-var types = func() map[string]column {
-	all := map[string]column{}
-	for words, c := range map[string]column{
-		"TINYINT INT1 BOOL BOOLEAN": {Type: rowcodec.TinyInt}, "SMALLINT INT2": {Type: rowcodec.SmallInt},
-		"MEDIUMINT MIDDLEINT INT3": {Type: rowcodec.MediumInt}, "INT INTEGER INT4": {Type: rowcodec.Int},
-		"BIGINT INT8": {Type: rowcodec.BigInt}, "SERIAL": {Type: rowcodec.BigInt, Unsigned: true, NotNull: true},
-		"FLOAT FLOAT4": {Type: rowcodec.Float}, "DOUBLE FLOAT8 REAL": {Type: rowcodec.Double},
-		"DECIMAL DEC NUMERIC FIXED": {Type: rowcodec.Decimal}, "BIT": {Type: rowcodec.Bit},
-		"DATE": {Type: rowcodec.Date}, "TIME": {Type: rowcodec.Time}, "DATETIME": {Type: rowcodec.DateTime},
-		"TIMESTAMP": {Type: rowcodec.Timestamp}, "YEAR SQL_TSI_YEAR": {Type: rowcodec.Year},
-		"CHAR CHARACTER": {Type: rowcodec.Char}, "VARCHAR VARCHARACTER": {Type: rowcodec.VarChar},
-		"NCHAR NATIONAL": {Type: rowcodec.Char, Charset: "utf8mb3"}, "NVARCHAR": {Type: rowcodec.VarChar, Charset: "utf8mb3"},
-		"BINARY": {Type: rowcodec.Char, Charset: rowcodec.Binary}, "VARBINARY": {Type: rowcodec.VarChar, Charset: rowcodec.Binary},
-		"TINYTEXT TEXT MEDIUMTEXT LONGTEXT LONG": {Type: rowcodec.Blob},
-		"TINYBLOB BLOB MEDIUMBLOB LONGBLOB":      {Type: rowcodec.Blob, Charset: rowcodec.Binary},
-		"ENUM":                                   {Type: rowcodec.Enum}, "SET": {Type: rowcodec.Set}, "JSON": {Type: rowcodec.JSON}, "VECTOR": {Type: rowcodec.Vector},
-		"GEOMETRY POINT LINESTRING POLYGON MULTIPOINT MULTILINESTRING MULTIPOLYGON GEOMETRYCOLLECTION GEOMCOLLECTION": {Type: rowcodec.Geometry},
-	} {
-		for word := range strings.FieldsSeq(words) {
-			all[word] = c
-		}
-	}
-	return all
-}()
 
 // columnClause is a column as a statement defines it, before it has its table's character set.
 type columnClause struct {
@@ -51,107 +16,43 @@ type columnClause struct {
 	// raw marks the members that are written as bytes.
 	raw []bool
 	// replaces is the old name in a CHANGE or MODIFY.
-	replaces string
-	first    bool
-	after    string
+	replaces      string
+	first         bool
+	autoIncrement bool
+	after         string
 }
 
 // readColumn reads a name, a type and attributes.
 func (a *alteration) readColumn(replaces string) error {
 	r := &a.reader
-	name, word := r.column(), r.Keyword()
-	c := columnClause{column: types[word], replaces: replaces}
-	c.Name = name
-	if name == "" || c.Type == 0 {
-		return fmt.Errorf("column %s has a type that binweave does not know, %q", quote(name), word)
+	name := r.column()
+	serial := r.At("SERIAL")
+	declared, err := rowcodec.ReadType(&r.Tokens, r.Session.SQLMode)
+	if err != nil {
+		return fmt.Errorf("column %s: %w", sqltext.QuoteName(name), err)
 	}
-	r.Next()
-	if err := c.readType(r, word); err != nil {
-		return fmt.Errorf("column %s: %w", quote(name), err)
+	notNull := serial || declared.Type == rowcodec.Timestamp && r.Session.ImplicitTimestamps
+	c := columnClause{raw: declared.Raw, replaces: replaces}
+	c.column = column{Name: name, Type: declared.Type, Unsigned: declared.Unsigned, Charset: declared.Charset, NotNull: notNull}
+	if c.Type == rowcodec.Char || c.Type == rowcodec.VarChar {
+		c.Length = declared.Size
 	}
-	a.readAttributes(&c, word == "SERIAL")
+	for _, member := range declared.Members {
+		c.Members = append(c.Members, []byte(member))
+	}
+	a.readAttributes(&c, serial)
 	a.columns = append(a.columns, c)
 	return nil
 }
 
-func (c *columnClause) readType(r *reader, word string) error {
-	mode := r.Session.SQLMode
-	switch {
-	case word == "REAL" && mode&modeRealAsFloat != 0:
-		c.Type = rowcodec.Float
-	case word == "TIMESTAMP" && mode&modeMaxDB != 0:
-		c.Type = rowcodec.DateTime
-	case word == "TIMESTAMP":
-		c.NotNull = r.Session.ImplicitTimestamps
-	case word == "LONG" && r.Take("VARBINARY"):
-		c.Charset = rowcodec.Binary
-	case word == "NATIONAL":
-		r.Take("CHAR", "CHARACTER")
-	}
-	if c.Type == rowcodec.Char {
-		c.Length = 1
-		if r.Take("VARYING", "VARCHAR", "VARCHARACTER") {
-			c.Type = rowcodec.VarChar
-		}
-	}
-	if hasMembers(c.Type) {
-		return c.readMembers(r)
-	}
-	if inside := *r; inside.Take("(") {
-		n, _ := strconv.Atoi(inside.Name())
-		if c.Type == rowcodec.Char || c.Type == rowcodec.VarChar {
-			c.Length = n
-		} else if c.Type == rowcodec.Float && n > 24 && inside.At(")") { // bits, where FLOAT(m,d) counts digits
-			c.Type = rowcodec.Double
-		}
-	}
-	return nil
-}
-
-func (c *columnClause) readMembers(r *reader) error {
-	for r.Take("(", ",") {
-		text, quoted := r.Text()
-		member := []byte(text)
-		if !quoted {
-			var ok bool
-			if member, ok = readBytes(r); !ok {
-				return fmt.Errorf("member %d is no string", len(c.Members)+1)
-			}
-		}
-		c.Members, c.raw = append(c.Members, member), append(c.raw, !quoted)
-	}
-	r.Take(")")
-	return nil
-}
-
-// readBytes reads x'41', 0x41, b'1000001' or 0b1000001.
-func readBytes(r *reader) ([]byte, bool) {
-	word := strings.TrimPrefix(r.Keyword(), "0")
-	if word == "" {
-		return nil, false
-	}
-	r.Next()
-	digits, quoted := r.Text()
-	if !quoted {
-		digits = word[1:]
-	}
-	if word[0] == 'X' {
-		b, err := hex.DecodeString(strings.Repeat("0", len(digits)%2) + digits)
-		return b, err == nil
-	}
-	n, ok := new(big.Int).SetString("0"+digits, 2)
-	if !ok || word[0] != 'B' {
-		return nil, false
-	}
-	return n.FillBytes(make([]byte, (len(digits)+7)/8)), true
-}
-
-func (a *alteration) readAttributes(c *columnClause, unique bool) {
+func (a *alteration) readAttributes(c *columnClause, serial bool) {
+	unique := serial
+	c.autoIncrement = serial
 	r := &a.reader
 	key, collation := false, ""
-	for !r.ended() && !r.At(",", ")", "PARTITION") {
+	for !r.Ended() && !r.At(",", ")", "PARTITION") {
 		if r.At("REFERENCES") { // only MySQL 9 heeds it here
-			a.foreign = append(a.foreign, foreignKey{Cascades: readReference(r)})
+			a.foreign = append(a.foreign, foreignKey{Cascades: r.Reference("").Cascades})
 			continue
 		} else if name, ok := readCharset(r); ok {
 			c.Charset = name
@@ -161,7 +62,7 @@ func (a *alteration) readAttributes(c *columnClause, unique bool) {
 		r.Skip()
 		switch word {
 		case "UNSIGNED", "ZEROFILL":
-			c.Unsigned = isNumber(c.Type)
+			c.Unsigned = c.Type.IsNumber()
 		case "ASCII":
 			c.Charset = "latin1"
 		case "UNICODE":
@@ -169,15 +70,15 @@ func (a *alteration) readAttributes(c *columnClause, unique bool) {
 		case "BYTE":
 			c.Charset = rowcodec.Binary
 		case "COLLATE":
-			collation = charsetNamed(readWord(r))
+			collation = rowcodec.CharsetNamed(readWord(r))
 		case "NOT":
 			c.NotNull = r.Take("NULL") || c.NotNull
 		case "NULL":
 			c.NotNull = false
 		case "AUTO_INCREMENT":
-			c.NotNull = true
+			c.NotNull, c.autoIncrement = true, true
 		case "SERIAL": // DEFAULT VALUE
-			c.NotNull, unique = true, true
+			c.NotNull, c.autoIncrement, unique = true, true, true
 		case "DEFAULT":
 			r.Skip()
 		case "CONSTRAINT":
@@ -212,16 +113,16 @@ func (a *alteration) readAttributes(c *columnClause, unique bool) {
 // settle returns the column in a table whose default is inherited, and which may be converted.
 func (c *columnClause) settle(inherited, converted string) column {
 	out := c.column
-	if !isString(c.Type) && !hasMembers(c.Type) {
+	if !c.Type.IsString() && !c.Type.HasMembers() {
 		out.Charset = ""
 		return out
 	}
-	if out.Charset = cmp.Or(c.Charset, inherited, unknownCharset); out.Charset != rowcodec.Binary {
+	if out.Charset = cmp.Or(c.Charset, inherited, rowcodec.UnknownCharset); out.Charset != rowcodec.Binary {
 		out.Charset = cmp.Or(converted, out.Charset)
 	}
 	for i, member := range out.Members {
 		if c.raw[i] {
-			member = decode(member, out.Charset)
+			member = rowcodec.Decode(member, out.Charset)
 		} else {
 			member = degrade(member, out.Charset)
 		}
@@ -231,6 +132,19 @@ func (c *columnClause) settle(inherited, converted string) column {
 		out.Members[i] = append([]byte{}, member...)
 	}
 	return out
+}
+
+// degrade puts, as MySQL does, a question mark for each character that one of the usual narrow sets lacks.
+func degrade(text []byte, charset string) []byte {
+	if !slices.Contains([]string{"ascii", "latin1", "utf8mb3", "ucs2"}, charset) {
+		return text
+	}
+	return bytes.Map(func(r rune) rune {
+		if _, ok := rowcodec.Encode([]byte(string(r)), charset); !ok {
+			return '?'
+		}
+		return r
+	}, text)
 }
 
 // readWord reads a name that may also be written as a string.
@@ -249,5 +163,5 @@ func readCharset(r *reader) (string, bool) {
 		return "", false
 	}
 	*r = ahead
-	return charsetNamed(readWord(r)), true
+	return rowcodec.CharsetNamed(readWord(r)), true
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 )
@@ -28,7 +29,7 @@ func follow(now, given catalog, statement *change.Statement, folds bool) entry {
 	if s.Noun == "" || s.Temporary {
 		return entry{}
 	}
-	name := fold(s.subjects[0].Object, folds)
+	name := s.Subjects[0].Fold(folds)
 	switch s.Verb + " " + s.Noun {
 	case "CREATE DATABASE", "ALTER DATABASE":
 		s.defineDatabase(name.DB)
@@ -39,22 +40,22 @@ func follow(now, given catalog, statement *change.Statement, folds bool) entry {
 	case "ALTER TABLE", "CREATE INDEX", "DROP INDEX":
 		s.alter(name)
 	case "DROP TABLE", "DROP VIEW":
-		for _, m := range s.subjects {
+		for _, m := range s.Subjects {
 			// IF EXISTS passes over one of the other kind.
-			o := fold(m.Object, folds)
+			o := m.Fold(folds)
 			if t := now.table(o); s.Noun == "TABLE" && !t.View || s.Noun == "VIEW" && !t.known() && !t.unheard() {
 				s.put(o, &table{Gone: true, Former: t.Former})
 			}
 		}
 	case "CREATE VIEW", "ALTER VIEW":
-		if !s.conditional || !now.table(name).known() {
+		if !s.Conditional || !now.table(name).known() {
 			s.put(name, &table{View: true})
 		}
 	case "CREATE TRIGGER", "DROP TRIGGER":
 		s.defineTrigger(name)
 	}
 	for _, move := range s.Moves {
-		s.move(fold(move[0], folds), fold(move[1], folds))
+		s.move(move[0].Fold(folds), move[1].Fold(folds))
 	}
 	return s.entry()
 }
@@ -112,14 +113,14 @@ func (s *step) defineDatabase(name string) {
 	a, d := newAlteration(s.rest), s.database(name)
 	a.readOptions()
 	if a.charset == byDefault || a.charset == "" && s.Verb == "CREATE" {
-		a.charset = cmp.Or(charsetOf(a.Session.Server), unknownCharset)
+		a.charset = cmp.Or(rowcodec.CharsetOf(a.Session.Server), rowcodec.UnknownCharset)
 	}
 	switch {
 	case s.Verb == "ALTER" && a.charset != "":
 		d.Name, d.Charset, d.Presumed, d.Gone = name, a.charset, false, false
 	case s.Verb == "ALTER":
 		return
-	case !s.conditional || d.Gone:
+	case !s.Conditional || d.Gone:
 		d = database{Name: name, Charset: a.charset, Whole: true}
 	case d.Name == "": // with a Name, something in it has been seen, so it was there
 		d = database{Name: name, Charset: a.charset, Presumed: true}
@@ -129,7 +130,7 @@ func (s *step) defineDatabase(name string) {
 
 func (s *step) create(name sqltext.Object) {
 	doubtful := false
-	if s.conditional {
+	if s.Conditional {
 		old := s.get(name)
 		if !old.Gone && (!old.unheard() || len(old.Triggers) > 0) {
 			return
@@ -137,8 +138,8 @@ func (s *step) create(name sqltext.Object) {
 		doubtful = !old.Gone
 	}
 	names := s.now.table(name).Former.inherit(s.now.table(sqltext.Object{DB: name.DB, Table: pattern.Base(name.Table)}).Former)
-	if len(s.other) > 0 {
-		model := fold(s.other[0].Object, s.folds)
+	if len(s.Other) > 0 {
+		model := s.Other[0].Fold(s.folds)
 		t := s.get(model).clone()
 		names = names.inherit(former{Columns: t.Former.Columns})
 		t.Foreign, t.Triggers, t.Doubtful = nil, nil, t.Doubtful || doubtful
@@ -174,9 +175,9 @@ func (s *step) alter(name sqltext.Object) {
 	var err error
 	switch s.Verb {
 	case "CREATE":
-		a.indexes = []index{{Name: s.index, Unique: s.unique, Parts: a.readParts()}}
+		a.indexes = []index{{Name: s.Index, Unique: s.Unique, Parts: a.readParts()}}
 	case "DROP":
-		a.droppedIndexes[strings.ToLower(s.index)] = true
+		a.droppedIndexes[strings.ToLower(s.Index)] = true
 	default:
 		err = a.readAlter()
 	}
@@ -188,12 +189,12 @@ func (s *step) alter(name sqltext.Object) {
 		return
 	}
 	if a.charset == byDefault {
-		a.charset = cmp.Or(s.database(name.DB).Charset, unknownCharset)
+		a.charset = cmp.Or(s.database(name.DB).Charset, rowcodec.UnknownCharset)
 	}
 	if a.converted == byDefault { // that of the session's database, oddly, and not the table's
-		a.converted = cmp.Or(charsetOf(a.Session.Server), unknownCharset)
+		a.converted = cmp.Or(rowcodec.CharsetOf(a.Session.Server), rowcodec.UnknownCharset)
 		if a.DB != "" {
-			a.converted = cmp.Or(s.database(fold(sqltext.Object{DB: a.DB}, s.folds).DB).Charset, unknownCharset)
+			a.converted = cmp.Or(s.database(sqltext.Object{DB: a.DB}.Fold(s.folds).DB).Charset, rowcodec.UnknownCharset)
 		}
 	}
 	var t *table

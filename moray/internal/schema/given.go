@@ -22,8 +22,8 @@ func readGiven(text string, folds bool) catalog {
 		// A string where the first name belongs shows a dump made under ANSI_QUOTES.
 		r := sqltext.NewTokens(sql, 0)
 		r.TakeAll("USE", "CREATE", "ALTER", "DROP", "TABLE", "DATABASE", "IF", "NOT", "EXISTS")
-		if _, quoted := r.Text(); quoted {
-			s.Session.SQLMode = modeANSIQuotes
+		if r.AtText() {
+			s.Session.SQLMode = sqltext.ModeANSIQuotes
 		}
 		if r = sqltext.NewTokens(sql, s.Session.SQLMode); r.Take("USE") {
 			db = r.Name()

@@ -67,7 +67,7 @@ func (r *reach) Leave(n ast.Node) (ast.Node, bool) { return n, true }
 
 func (r *reach) table(o sqltext.Object, written bool) {
 	h := r.history
-	o = fold(o, h.opts.FoldsCase)
+	o = o.Fold(h.opts.FoldsCase)
 	now := h.now.table(o)
 	t := now
 	if !t.known() || t.Doubtful {
@@ -87,7 +87,7 @@ func (r *reach) table(o sqltext.Object, written bool) {
 // CreatesFromQuery reports a CREATE TABLE … SELECT in statement format. In row format the query is not logged.
 func CreatesFromQuery(s *change.Statement) bool {
 	o := readOutline(s)
-	for r := o.rest; o.Verb == "CREATE" && o.Noun == "TABLE" && !r.ended(); r.Next() {
+	for r := o.rest; o.Verb == "CREATE" && o.Noun == "TABLE" && !r.Ended(); r.Next() {
 		if r.At("SELECT") {
 			return true
 		}

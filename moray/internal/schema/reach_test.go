@@ -19,7 +19,7 @@ func TestConfinedDoubtsViewsTriggersAndFunctions(t *testing.T) {
 		t.Fatal(err)
 	}
 	read := func(sql string) *change.Statement {
-		return &change.Statement{SQL: sql, DB: "d", Objects: sqltext.NewReader().Read([]byte(sql), "d", 0).Objects}
+		return &change.Statement{SQL: sql, DB: "d", Objects: sqltext.Read([]byte(sql), "d", 0).Objects}
 	}
 	for _, sql := range []string{
 		"CREATE TABLE x (n INT)", "CREATE TABLE loud (n INT)", "CREATE TRIGGER tr AFTER INSERT ON loud FOR EACH ROW DO 1", "CREATE VIEW v AS SELECT f() AS n",

@@ -14,25 +14,25 @@ import (
 type edits []edit
 
 type edit struct {
-	span
+	sqltext.Span
 	text string
 }
 
-func (e *edits) put(at span, text string) { *e = append(*e, edit{at, text}) }
+func (e *edits) put(at sqltext.Span, text string) { *e = append(*e, edit{at, text}) }
 
 // apply returns s itself if there are no edits.
 func (e edits) apply(s *change.Statement) *change.Statement {
 	if len(e) == 0 {
 		return s
 	}
-	slices.SortStableFunc(e, func(a, b edit) int { return a.from - b.from })
+	slices.SortStableFunc(e, func(a, b edit) int { return a.From - b.From })
 	var b strings.Builder
 	done := 0
 	for _, x := range e {
-		if x.from >= done {
-			b.WriteString(s.SQL[done:x.from])
+		if x.From >= done {
+			b.WriteString(s.SQL[done:x.From])
 			b.WriteString(x.text)
-			done = x.to
+			done = x.To
 		}
 	}
 	edited := *s
@@ -41,14 +41,14 @@ func (e edits) apply(s *change.Statement) *change.Statement {
 }
 
 // rename makes m stand for another object, where a name without a database is in db.
-func (e *edits) rename(m mention, to sqltext.Object, db string) {
-	if m.qualified() && to.DB != m.DB {
-		e.put(m.db, quote(to.DB))
-	} else if !m.qualified() && to.DB != db && m.own != (span{}) {
-		e.put(span{m.own.from, m.own.from}, quote(to.DB)+".")
+func (e *edits) rename(m sqltext.Mention, to sqltext.Object, db string) {
+	if m.Qualified() && to.DB != m.DB {
+		e.put(m.DBSpan, sqltext.QuoteName(to.DB))
+	} else if !m.Qualified() && to.DB != db && m.NameSpan != (sqltext.Span{}) {
+		e.put(sqltext.SpanOf(m.NameSpan.From, m.NameSpan.From), sqltext.QuoteName(to.DB)+".")
 	}
 	if m.Table != "" && to.Table != m.Table {
-		e.put(m.own, quote(to.Table))
+		e.put(m.NameSpan, sqltext.QuoteName(to.Table))
 	}
 }
 
@@ -61,23 +61,23 @@ func Rewrite(s *change.Statement, rename func(sqltext.Object) sqltext.Object) *c
 		db = rename(sqltext.Object{DB: db}).DB
 	}
 	var e edits
-	for _, m := range slices.Concat(o.subjects, o.other) {
-		if o.trigger.own == (span{}) {
+	for _, m := range slices.Concat(o.Subjects, o.Other) {
+		if o.Trigger.NameSpan == (sqltext.Span{}) {
 			e.rename(m, rename(m.Object), db)
 			continue
 		}
 		to := rename(m.Object) // a trigger goes where its table goes
-		e.rename(o.trigger, to, db)
+		e.rename(o.Trigger, to, db)
 		e.rename(m, to, to.DB)
 	}
-	for _, m := range o.parents {
-		e.rename(m, rename(m.Object), rename(o.subjects[0].Object).DB)
+	for _, key := range o.References {
+		e.rename(key.Parent, rename(key.Parent.Object), rename(o.Subjects[0].Object).DB)
 	}
 	if o.Noun == "VIEW" && o.Verb != "DROP" {
 		e.renameInQuery(o.rest, rename, db)
 	}
 	if o.Noun == "TABLE" && (o.Verb == "CREATE" || o.Verb == "ALTER") {
-		e.renameConstraints(o.rest, o.subjects[0].Table, rename(o.subjects[0].Object).Table)
+		e.renameConstraints(o.rest, o.Subjects[0].Table, rename(o.Subjects[0].Object).Table)
 	}
 	out := *e.apply(s)
 	out.DB, out.Objects = db, nil
@@ -94,12 +94,12 @@ var constraintNumber = regexp.MustCompile(`^_(ibfk|chk)_\d+$`)
 
 // renameConstraints follows the server, which names a constraint after its table.
 func (e *edits) renameConstraints(r reader, from, to string) {
-	for from != to && !r.ended() {
+	for from != to && !r.Ended() {
 		if !r.Take("CONSTRAINT", "CHECK") && (!r.Take("FOREIGN") || !r.Take("KEY")) {
 			r.Next()
 		} else if ahead := r; ahead.AtName() {
 			if number, ok := strings.CutPrefix(ahead.Name(), from); ok && constraintNumber.MatchString(number) {
-				e.put(r.span(), quote(to+number))
+				e.put(sqltext.SpanOf(r.Span()), sqltext.QuoteName(to+number))
 			}
 		}
 	}
@@ -109,15 +109,15 @@ func (e *edits) renameConstraints(r reader, from, to string) {
 // nothing does. It fails for one that would bring in rows from a table that is not kept.
 func Narrow(s *change.Statement, keep func(sqltext.Object) bool) (*change.Statement, error) {
 	o := readOutline(s)
-	if len(o.subjects) == 0 {
+	if len(o.Subjects) == 0 {
 		if slices.ContainsFunc(s.Objects, keep) {
 			return s, nil
 		}
 		return nil, nil
 	}
-	kept := make([]bool, len(o.subjects))
+	kept := make([]bool, len(o.Subjects))
 	if o.Exchanges {
-		if a, b := o.subjects[0].Object, o.other[0].Object; keep(a) && !keep(b) {
+		if a, b := o.Subjects[0].Object, o.Other[0].Object; keep(a) && !keep(b) {
 			return nil, arrival(b, a)
 		} else if keep(b) && !keep(a) {
 			return nil, arrival(a, b)
@@ -141,7 +141,7 @@ func Narrow(s *change.Statement, keep func(sqltext.Object) bool) (*change.Statem
 			return nil, arrival(first, move[1])
 		}
 	}
-	for i, m := range o.subjects {
+	for i, m := range o.Subjects {
 		kept[i] = kept[i] || o.Verb != "RENAME" && keep(m.Object)
 	}
 	if !slices.Contains(kept, true) {
@@ -162,17 +162,17 @@ func (o *outline) only(s *change.Statement, kept []bool) *change.Statement {
 	var e edits
 	var objects []sqltext.Object
 	seen := map[sqltext.Object]bool{}
-	for i, m := range o.subjects {
+	for i, m := range o.Subjects {
 		if i > 0 && (!kept[i] || len(objects) == 0) {
-			e.put(o.separators[i-1], "")
+			e.put(o.Separators[i-1], "")
 		}
 		switch {
 		case kept[i] && !seen[m.Object]:
 			seen[m.Object], objects = true, append(objects, m.Object)
-		case !kept[i] && m.qualified():
-			e.put(span{m.db.from, m.own.to}, " ")
+		case !kept[i] && m.Qualified():
+			e.put(sqltext.SpanOf(m.DBSpan.From, m.NameSpan.To), " ")
 		case !kept[i]:
-			e.put(m.own, " ")
+			e.put(m.NameSpan, " ")
 		}
 	}
 	out := e.apply(s)
@@ -189,28 +189,28 @@ func ForTarget(s *change.Statement) *change.Statement {
 	switch {
 	case o.Verb == "CREATE" && o.Noun == "TABLE":
 		for r.Seek("START") {
-			start := r.span()
+			start := sqltext.SpanOf(r.Span())
 			r.Next()
 			if r.At("TRANSACTION") {
 				e.put(start, "")
-				e.put(r.span(), "")
+				e.put(sqltext.SpanOf(r.Span()), "")
 			}
 		}
 	case o.Verb != "DROP" && o.Noun == "EVENT":
 		// Every version takes this spelling, and only 8.2 and later take ON REPLICA.
 		const disabled = "DISABLE ON SLAVE"
 		r.Seek("ENABLE", "DISABLE", "COMMENT", "DO", ";")
-		switch at := r.span(); {
+		switch at := sqltext.SpanOf(r.Span()); {
 		case r.At("ENABLE"):
 			e.put(at, disabled)
 		case r.Take("DISABLE"):
 			if r.Take("ON") && r.At("REPLICA") {
-				e.put(r.span(), "SLAVE")
+				e.put(sqltext.SpanOf(r.Span()), "SLAVE")
 			}
 		case r.Done(): // the line break ends a comment
 			e.put(at, "\n"+disabled)
 		default:
-			e.put(span{at.from, at.from}, " "+disabled+" ")
+			e.put(sqltext.SpanOf(at.From, at.From), " "+disabled+" ")
 		}
 	}
 	return e.apply(s)

@@ -131,7 +131,7 @@ func (h *History) Table(ctx context.Context, tableMap binlog.Event) (*rowcodec.T
 	if err != nil {
 		return nil, &change.HaltError{Table: m.name.String(), Err: err}
 	}
-	name := fold(m.name, h.opts.FoldsCase)
+	name := m.name.Fold(h.opts.FoldsCase)
 	def := h.now.table(name)
 	fault, names := m.check(def), def.Former
 	// The file also mends a definition, but not with the very one that has gone stale.
@@ -162,7 +162,7 @@ func (h *History) Table(ctx context.Context, tableMap binlog.Event) (*rowcodec.T
 // Complete gives a table that was read from a server's dictionary what Table would say of it: the members of ENUM
 // and SET, for which the dictionary prints ? in place of an emoji; the key, which may be on a prefix; and the former names.
 func (h *History) Complete(t *rowcodec.Table) {
-	def := h.now.table(fold(sqltext.Object{DB: t.DB, Table: t.Name}, h.opts.FoldsCase))
+	def := h.now.table(sqltext.Object{DB: t.DB, Table: t.Name}.Fold(h.opts.FoldsCase))
 	def.Former.fill(t)
 	if !slices.EqualFunc(def.Columns, t.Columns, func(d column, c rowcodec.Column) bool { return strings.EqualFold(d.Name, c.Name) }) {
 		return
@@ -181,7 +181,7 @@ func (h *History) Complete(t *rowcodec.Table) {
 // Tables returns, sorted, the names of the tables and views that a database is
 // known to have, from the log or from Options.Given.
 func (h *History) Tables(db string) []string {
-	db = fold(sqltext.Object{DB: db}, h.opts.FoldsCase).DB
+	db = sqltext.Object{DB: db}.Fold(h.opts.FoldsCase).DB
 	var names []string
 	for _, c := range []catalog{h.now, h.given} {
 		for name, t := range c[db].tables {
@@ -196,31 +196,24 @@ func (h *History) Tables(db string) []string {
 
 // IsView reports whether a name is known to be that of a view.
 func (h *History) IsView(o sqltext.Object) bool {
-	o = fold(o, h.opts.FoldsCase)
+	o = o.Fold(h.opts.FoldsCase)
 	t := h.now.table(o)
 	return t.View || t.unheard() && h.given.table(o).View
 }
 
 // TriggerTable names the table of a trigger that the history has seen made.
 func (h *History) TriggerTable(db, trigger string) (table string, known bool) {
-	table, known = h.now[fold(sqltext.Object{DB: db}, h.opts.FoldsCase).DB].triggers[strings.ToLower(trigger)]
+	table, known = h.now[sqltext.Object{DB: db}.Fold(h.opts.FoldsCase).DB].triggers[strings.ToLower(trigger)]
 	return table, known
 }
 
 // Cascades reports whether a table is known to have a foreign key that changes
 // its rows when the parent's change, which MySQL before 9.6 does not log.
 func (h *History) Cascades(table sqltext.Object) bool {
-	for _, f := range h.now.table(fold(table, h.opts.FoldsCase)).Foreign {
+	for _, f := range h.now.table(table.Fold(h.opts.FoldsCase)).Foreign {
 		if f.Cascades {
 			return true
 		}
 	}
 	return false
-}
-
-func fold(o sqltext.Object, folds bool) sqltext.Object {
-	if folds {
-		return sqltext.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
-	}
-	return o
 }

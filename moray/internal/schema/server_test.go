@@ -123,9 +123,9 @@ func (s *site) exec(statements ...string) map[sqltext.Object]binlog.Event {
 			s.must(err)
 			tableMaps[sqltext.Object{DB: string(names.DB), Table: string(names.Table)}] = slices.Clone(e)
 		} else if q, err := binlog.ParseQuery(e); err == nil && string(q.SQL) != "BEGIN" {
-			text := sqltext.ToUTF8(q.SQL, q.ClientCollation())
+			text := rowcodec.ToUTF8(q.SQL, q.ClientCollation())
 			st := &change.Statement{SQL: string(text), Raw: string(q.SQL), DB: string(q.DB), Session: q.Session(e)}
-			st.Objects = sqltext.NewReader().Read(text, st.DB, q.SQLMode()).Objects
+			st.Objects = sqltext.Read(text, st.DB, q.SQLMode()).Objects
 			s.must(s.history.Apply(s.Context(), st))
 			s.logged = append(s.logged, st)
 		}

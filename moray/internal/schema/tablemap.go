@@ -41,7 +41,7 @@ func readMap(e binlog.Event) (m mapped, err error) {
 	texts, listed := 0, 0
 	lists := map[rowcodec.Type][][][]byte{rowcodec.Enum: m.Enums, rowcodec.Set: m.Sets}
 	for i, logged := range m.Columns {
-		c, err := readType(logged)
+		c, err := rowcodec.ColumnOf(logged)
 		if err != nil {
 			return m, fmt.Errorf("column %d %w", i+1, err)
 		}
@@ -50,14 +50,14 @@ func readMap(e binlog.Event) (m mapped, err error) {
 			c.Generated = strings.HasPrefix(c.Name, hiddenPrefix)
 		}
 		switch {
-		case isString(c.Type):
-			c.Charset = charsetOf(m.Strings.Of(texts))
+		case c.Type.IsString():
+			c.Charset = rowcodec.CharsetOf(m.Strings.Of(texts))
 			texts++
 		case c.Type == rowcodec.Vector:
 			texts++
 		case len(lists[c.Type]) > 0:
 			for _, member := range lists[c.Type][0] {
-				c.Members = append(c.Members, string(decode(member, charsetOf(m.EnumsAndSets.Of(listed)))))
+				c.Members = append(c.Members, string(rowcodec.Decode(member, rowcodec.CharsetOf(m.EnumsAndSets.Of(listed)))))
 			}
 			lists[c.Type] = lists[c.Type][1:]
 			listed++
@@ -65,41 +65,6 @@ func readMap(e binlog.Event) (m mapped, err error) {
 		m.columns = append(m.columns, c)
 	}
 	return m, nil
-}
-
-func readType(logged binlog.MappedColumn) (rowcodec.Column, error) {
-	const oldTimestamp, oldTime, oldDateTime, typedArray = 7, 11, 12, 20
-	c := rowcodec.Column{Type: rowcodec.Type(logged.Type), Nullable: logged.Nullable}
-	first, second := int(logged.Meta[0]), int(logged.Meta[1])
-	valid := true
-	switch c.Type {
-	case rowcodec.TinyInt, rowcodec.SmallInt, rowcodec.MediumInt, rowcodec.Int, rowcodec.BigInt, rowcodec.Float, rowcodec.Double, rowcodec.Date, rowcodec.Year:
-	case rowcodec.Time, rowcodec.DateTime, rowcodec.Timestamp:
-		c.Scale, valid = first, first <= 6
-	case rowcodec.Decimal:
-		c.Size, c.Scale, valid = first, second, first >= 1 && first <= 65 && second <= first
-	case rowcodec.Bit:
-		c.Size = second*8 + first
-		valid = c.Size >= 1 && c.Size <= 64
-	case rowcodec.VarChar:
-		c.Size = second<<8 | first
-	case rowcodec.Blob, rowcodec.JSON, rowcodec.Geometry, rowcodec.Vector:
-		c.Size, valid = first, first >= 1 && first <= 4
-	case rowcodec.Char: // two bits of the real type, inverted, are the top of the length
-		c.Type, c.Size = rowcodec.Type(first|0x30), (first&0x30^0x30)<<4|second
-		valid = c.Type == rowcodec.Char || c.Size >= 1 && (c.Type == rowcodec.Enum && c.Size <= 2 || c.Type == rowcodec.Set && c.Size <= 8)
-	case typedArray: // behind a multi-valued index
-		c.Type, c.Size = rowcodec.JSON, 4
-	case oldTimestamp, oldTime, oldDateTime:
-		return c, errors.New("is a TIME, DATETIME or TIMESTAMP in the format of before MySQL 5.6.4; " +
-			"rebuild the table on the source with ALTER TABLE … FORCE, and start a new flow with `snapshot: true`")
-	default:
-		return c, fmt.Errorf("has type %d, which this binweave does not know; leave the table out of the flow", c.Type)
-	}
-	if !valid {
-		return c, fmt.Errorf("has type %d with impossible parameters: %w", logged.Type, binlog.ErrMalformed)
-	}
-	return c, nil
 }
 
 // check says why a definition is not that of the mapped table, if it is not.
@@ -132,11 +97,11 @@ func (m *mapped) check(def *table) error {
 		grown := d.Type == rowcodec.VarChar && c.Type == rowcodec.Blob && d.Length*4 > 65535
 		switch {
 		case c.Type != d.Type && !grown:
-			return contradiction("column %d, %s, has another type in the log", i+1, quote(d.Name))
+			return contradiction("column %d, %s, has another type in the log", i+1, sqltext.QuoteName(d.Name))
 		case m.Names != nil && !strings.EqualFold(c.Name, d.Name):
-			return contradiction("column %d is %s in the log, not %s", i+1, quote(c.Name), quote(d.Name))
+			return contradiction("column %d is %s in the log, not %s", i+1, sqltext.QuoteName(c.Name), sqltext.QuoteName(d.Name))
 		case def.Doubtful && (!vague && c.Nullable == d.NotNull && c.Type != rowcodec.Timestamp || d.Charset != def.Presumed && !d.fits(c)):
-			return contradiction("column %d, %s, has another length or nullability in the log", i+1, quote(d.Name))
+			return contradiction("column %d, %s, has another length or nullability in the log", i+1, sqltext.QuoteName(d.Name))
 		}
 	}
 	return nil
@@ -145,7 +110,7 @@ func (m *mapped) check(def *table) error {
 // fits reports whether a string has the bytes that its length and character set call for.
 func (d *column) fits(c *rowcodec.Column) bool {
 	charset := cmp.Or(c.Charset, d.Charset)
-	return c.Type != rowcodec.Char && c.Type != rowcodec.VarChar || charset == unknownCharset || c.Size == d.Length*rowcodec.MaxCharBytes(charset)
+	return c.Type != rowcodec.Char && c.Type != rowcodec.VarChar || charset == rowcodec.UnknownCharset || c.Size == d.Length*rowcodec.MaxCharBytes(charset)
 }
 
 // table completes the columns from a definition that check has passed, or from none.
@@ -159,8 +124,8 @@ func (m *mapped) table(def *table) *rowcodec.Table {
 	}
 	m.readSigns(def != nil)
 	for i := range t.Columns {
-		if c := &t.Columns[i]; isString(c.Type) {
-			c.Charset = cmp.Or(c.Charset, unknownCharset)
+		if c := &t.Columns[i]; c.Type.IsString() {
+			c.Charset = cmp.Or(c.Charset, rowcodec.UnknownCharset)
 		}
 	}
 	return t
@@ -182,7 +147,7 @@ func (m *mapped) complete(def *table) {
 		if vague {
 			c.Nullable = !d.NotNull
 		}
-		if isString(c.Type) && (!refuted || d.Charset != def.Presumed) {
+		if c.Type.IsString() && (!refuted || d.Charset != def.Presumed) {
 			c.Charset = cmp.Or(c.Charset, d.Charset)
 		}
 		if c.Members == nil {
@@ -224,7 +189,7 @@ func (m *mapped) signs(years bool) (signs []bool, ok bool) {
 		if years && c.Type == rowcodec.Year && !bit() {
 			return nil, false
 		}
-		signs = append(signs, isNumber(c.Type) && bit())
+		signs = append(signs, c.Type.IsNumber() && bit())
 	}
 	for n%8 != 0 {
 		if bit() {

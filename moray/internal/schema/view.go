@@ -13,10 +13,10 @@ type scope struct {
 // renameInQuery renames what a view reads. It takes all aliases and common table
 // expressions to hold for the whole query, which is wrong only if one hides a table.
 func (e *edits) renameInQuery(r reader, rename func(sqltext.Object) sqltext.Object, db string) {
-	var tables, qualifiers []mention
+	var tables, qualifiers []sqltext.Mention
 	aliases, common := map[string]bool{}, map[string]bool{}
 	scopes := []scope{{}}
-	for !r.ended() {
+	for !r.Ended() {
 		in := &scopes[len(scopes)-1]
 		wanted := in.wantsTable
 		in.wantsTable = false
@@ -41,11 +41,11 @@ func (e *edits) renameInQuery(r reader, rename func(sqltext.Object) sqltext.Obje
 		case !r.AtName():
 			r.Next()
 		default:
-			m := r.table(r.DB)
+			m := r.Table(r.DB)
 			switch {
 			case r.Take("."): // db.table.column
 				e.rename(m, rename(m.Object), db)
-			case r.At("(") && m.qualified(): // db.function()
+			case r.At("(") && m.Qualified(): // db.function()
 				m.Table = ""
 				e.rename(m, rename(m.Object), db)
 			case wanted && !r.At("("):
@@ -53,7 +53,7 @@ func (e *edits) renameInQuery(r reader, rename func(sqltext.Object) sqltext.Obje
 				if ahead := r; ahead.Take("AS") || ahead.AtName() {
 					aliases[ahead.Name()] = true
 				}
-			case m.qualified(): // table.column
+			case m.Qualified(): // table.column
 				qualifiers = append(qualifiers, m)
 			case definesQuery(r):
 				common[m.Table] = true
@@ -62,7 +62,7 @@ func (e *edits) renameInQuery(r reader, rename func(sqltext.Object) sqltext.Obje
 	}
 	renamed := map[string]string{}
 	for _, m := range tables {
-		if m.qualified() || !common[m.Table] {
+		if m.Qualified() || !common[m.Table] {
 			to := rename(m.Object)
 			e.rename(m, to, db)
 			renamed[m.Table] = to.Table
@@ -70,7 +70,7 @@ func (e *edits) renameInQuery(r reader, rename func(sqltext.Object) sqltext.Obje
 	}
 	for _, m := range qualifiers {
 		if to, ok := renamed[m.DB]; ok && to != m.DB && !aliases[m.DB] {
-			e.put(m.db, quote(to))
+			e.put(m.DBSpan, sqltext.QuoteName(to))
 		}
 	}
 }

@@ -114,8 +114,7 @@ func (x *transcript) transaction(line string) *change.Txn {
 	t, words := &change.Txn{ID: binlog.GTID{Number: 7}}, strings.Fields(line)
 	c := change.Change{Op: map[string]change.Op{"insert": change.Insert, "copy": change.Insert, "update": change.Update, "delete": change.Delete}[words[0]]}
 	if c.Op == 0 {
-		var reader sqltext.Reader
-		t.Statement = &change.Statement{SQL: line, DB: "shop", Objects: reader.Read([]byte(line), "shop", 0).Objects}
+		t.Statement = &change.Statement{SQL: line, DB: "shop", Objects: sqltext.Read([]byte(line), "shop", 0).Objects}
 		return t
 	}
 	model, name, _ := strings.Cut(words[1], "@")

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/storage"
@@ -41,13 +42,12 @@ type reader struct {
 	log  *storage.Log
 	file *storage.Reader
 	// at is where events stands.
-	at         binlog.Position
-	events     *binlog.Scanner
-	statements *sqltext.Reader
+	at     binlog.Position
+	events *binlog.Scanner
 }
 
 func newReader(log *storage.Log) *reader {
-	return &reader{log: log, events: binlog.NewScanner(nil, 256<<10), statements: sqltext.NewReader()}
+	return &reader{log: log, events: binlog.NewScanner(nil, 256<<10)}
 }
 
 func (r *reader) close() {
@@ -154,8 +154,8 @@ func (r *reader) note(t *transaction, e binlog.Event, step binlog.Step, q binlog
 }
 
 func (r *reader) noteStatement(t *transaction, q binlog.Query) {
-	sql := sqltext.ToUTF8(q.SQL, q.ClientCollation())
-	s, verb := r.statements.Read(sql, string(q.DB), q.SQLMode()), strings.ToLower(sqltext.Verb(sql))
+	sql := rowcodec.ToUTF8(q.SQL, q.ClientCollation())
+	s, verb := sqltext.Read(sql, string(q.DB), q.SQLMode()), strings.ToLower(sqltext.Verb(sql))
 	if s.Kind != sqltext.Rows {
 		t.words = strings.ToLower(string(q.DB) + " " + string(sql))
 	}

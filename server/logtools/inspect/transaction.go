@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/storage"
@@ -33,15 +34,14 @@ const maxChanges = 100
 
 // reader reads transactions, keeping the last file open.
 type reader struct {
-	log        *storage.Log
-	name       string
-	file       *storage.Reader
-	events     *binlog.Scanner
-	statements *sqltext.Reader
+	log    *storage.Log
+	name   string
+	file   *storage.Reader
+	events *binlog.Scanner
 }
 
 func newReader(log *storage.Log) *reader {
-	return &reader{log: log, events: binlog.NewScanner(nil, 16<<10), statements: sqltext.NewReader()}
+	return &reader{log: log, events: binlog.NewScanner(nil, 16<<10)}
 }
 
 func (r *reader) close() {
@@ -132,7 +132,7 @@ func (r *reader) change(e binlog.Event, boundary *binlog.Boundary, tables map[ui
 	case step == binlog.StepAlone || step == binlog.StepStatement:
 		// The statement's own text may hold values or a password's hash.
 		words := []string{strings.ToLower(sqltext.Verb(q.SQL))}
-		for _, o := range r.statements.Read(sqltext.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode()).Objects {
+		for _, o := range sqltext.Read(rowcodec.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode()).Objects {
 			words = append(words, o.String())
 		}
 		return strings.Join(words, " ")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -108,7 +107,7 @@ func (u *catchUp) follow(st *change.Statement, runs bool) error {
 		return err
 	}
 	name := u.fold(st.Objects[0])
-	references := u.references(st.SQL, name.DB)
+	references := u.references(st)
 	switch {
 	case action.Noun == "DATABASE":
 		for other := range p.named {
@@ -153,9 +152,10 @@ func (p *plan) move(from, to sqltext.Object) {
 	}
 }
 
-func (u *catchUp) mustSurvive(st *change.Statement, action schema.Action, references []reference) error {
+func (u *catchUp) mustSurvive(st *change.Statement, action schema.Action, references []sqltext.Reference) error {
 	p, name := u.plan, u.fold(st.Objects[0])
 	t, cause := p.named[name], ""
+	columns, err := schema.ReadColumnChanges(st)
 	switch {
 	case action.Exchanges:
 		begun := slices.ContainsFunc(st.Objects, func(o sqltext.Object) bool { return p.begun(p.named[u.fold(o)]) })
@@ -163,11 +163,13 @@ func (u *catchUp) mustSurvive(st *change.Statement, action schema.Action, refere
 			cause = "a partition was exchanged before both tables were copied"
 		}
 	case !p.halved(t):
-	case altersKey(st.SQL, t.key):
+	case err != nil:
+		cause = "it was altered while it was half copied, and " + err.Error()
+	case altersKey(columns, t.key):
 		cause = "its key changed while it was half copied"
-	case slices.ContainsFunc(references, func(r reference) bool { return r.moves }):
+	case slices.ContainsFunc(references, func(r sqltext.Reference) bool { return r.CascadesUpdate }):
 		cause = "it got a foreign key with ON UPDATE CASCADE while it was half copied"
-	case addsCounter.MatchString(st.SQL):
+	case columns.Numbers:
 		cause = "it got an AUTO_INCREMENT column while it was half copied"
 	}
 	if cause != "" {
@@ -176,23 +178,10 @@ func (u *catchUp) mustSurvive(st *change.Statement, action schema.Action, refere
 	return p.mustFollow(name, references)
 }
 
-var (
-	addsCounter = regexp.MustCompile(`(?is)\bADD\b.*\b(?:AUTO_INCREMENT\b\s*(?:[^\s=\d]|$)|SERIAL\b)`)
-	convertsAll = regexp.MustCompile(`(?i)\bCONVERT\s+TO\b`)
-	// Its groups are the verb, the column, and the two words after that.
-	columnClause = regexp.MustCompile(`(?i)\b(CHANGE|MODIFY|DROP|RENAME)\b\s*(?:COLUMN\b\s*)?` + identifier + `\s*` + identifier + `?\s*(\w*)`)
-	integerType  = regexp.MustCompile(`(?i)^(?:tiny|small|medium|big)?int(?:eger)?$`)
-)
-
 // altersKey reports whether an ALTER TABLE may change a key's values or their order. An integer may get another size.
-func altersKey(sql string, key []table.KeyPart) bool {
-	clauses := columnClause.FindAllStringSubmatch(sql, -1)
+func altersKey(columns schema.ColumnChanges, key []table.KeyPart) bool {
 	return slices.ContainsFunc(key, func(part table.KeyPart) bool {
-		is := func(name string) bool { return strings.EqualFold(unquote(name), part.Name) }
-		return part.Collation != "" && convertsAll.MatchString(sql) || slices.ContainsFunc(clauses, func(m []string) bool {
-			resized := strings.EqualFold(m[1], "MODIFY") && integerType.MatchString(m[3]) ||
-				strings.EqualFold(m[1], "CHANGE") && is(m[3]) && integerType.MatchString(m[4])
-			return is(m[2]) && (part.Type != "int" || !resized)
-		})
+		newType, changed := columns.Changed[strings.ToLower(part.Name)]
+		return changed && (part.Type != "int" || !newType.IsInteger()) || columns.Converts && part.Collation != ""
 	})
 }

@@ -138,9 +138,11 @@ func (p *plan) idOf(group []*source) int64 {
 
 // indivisible reports a table without a key, or one in which a cascade could cross the border of a chunk unseen.
 func (l *layout) indivisible() bool {
-	return l.key == nil || slices.ContainsFunc(l.references, func(r reference) bool {
-		return r.cascades && r.parent == l.name ||
-			r.moves && slices.ContainsFunc(l.key, func(part table.KeyPart) bool { return strings.Contains(r.columns, sqltext.QuoteName(part.Name)) })
+	return l.key == nil || slices.ContainsFunc(l.references, func(r sqltext.Reference) bool {
+		return r.Cascades && r.Parent.Object == l.name ||
+			r.CascadesUpdate && slices.ContainsFunc(l.key, func(part table.KeyPart) bool {
+				return slices.ContainsFunc(r.Columns, func(name string) bool { return strings.EqualFold(name, part.Name) })
+			})
 	})
 }
 

@@ -171,17 +171,11 @@ func (c *copier) unwantedDatabases(ctx context.Context, server config.Channel) [
 	return names
 }
 
-func (s *Source) fold(o sqltext.Object) sqltext.Object {
-	if s.FoldsCase {
-		return sqltext.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
-	}
-	return o
-}
+func (s *Source) fold(o sqltext.Object) sqltext.Object { return o.Fold(s.FoldsCase) }
 
 // begin stores the view's definitions and its point, before a target gets anything.
 func (c *copier) begin(ctx context.Context) error {
 	p := &plan{values: c.opts.Store, folder: c.planFolder()}
-	reader := sqltext.NewReader()
 	var pg page
 	size := 0
 	for _, d := range c.view.Definitions {
@@ -196,7 +190,7 @@ func (c *copier) begin(ctx context.Context) error {
 		if d.Kind == "DATABASE" {
 			st.SQL = strings.Replace(st.SQL, "CREATE DATABASE", "CREATE DATABASE IF NOT EXISTS", 1)
 		}
-		st.Objects = reader.Read([]byte(st.SQL), st.DB, st.Session.SQLMode).Objects
+		st.Objects = sqltext.Read([]byte(st.SQL), st.DB, st.Session.SQLMode).Objects
 		carried, err := c.narrow(c.history, st)
 		if err = cmp.Or(err, c.history.Apply(ctx, st)); err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/schema"
 )
 
 // numbers is a table of n from 0 to 9999.
@@ -135,8 +136,30 @@ func TestAltersKey(t *testing.T) {
 		"ADD x INT": false, "MODIFY `id` BIGINT": false, "CHANGE id id INT UNSIGNED": false, "DROP x, MODIFY idle TEXT": false,
 		"DROP COLUMN ID": true, "CHANGE id n INT": true, "MODIFY name VARCHAR(9)": true, "CONVERT TO CHARSET utf8mb4": true,
 		"DROP x, RENAME COLUMN id TO n": true, "MODIFY id DOUBLE": true,
+		"ADD x INT COMMENT 'drop id; convert to'": false, "DROP INDEX id": false, "ALTER id DROP DEFAULT": false,
 	} {
-		if got := altersKey("ALTER TABLE t "+clause, key); got != want {
+		if got := altersKey(columnChanges(t, clause), key); got != want {
+			t.Errorf("%s: got %v", clause, got)
+		}
+	}
+}
+
+func columnChanges(t *testing.T, clauses string) schema.ColumnChanges {
+	t.Helper()
+	changes, err := schema.ReadColumnChanges(&change.Statement{SQL: "ALTER TABLE t " + clauses})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return changes
+}
+
+func TestOnlyANewCounterNumbersTheRows(t *testing.T) {
+	for clause, want := range map[string]bool{
+		"ADD COLUMN serial VARCHAR(20)": false, "ADD n INT, AUTO_INCREMENT = 5": false, "ADD n INT COMMENT 'auto_increment, later'": false,
+		"MODIFY id BIGINT AUTO_INCREMENT": false, "ADD n SERIAL": true, "ADD (n INT SERIAL DEFAULT VALUE)": true,
+		"ADD n INT AUTO_INCREMENT UNIQUE": true, "MODIFY n INT AUTO_INCREMENT, ADD KEY (n)": true,
+	} {
+		if got := columnChanges(t, clause).Numbers; got != want {
 			t.Errorf("%s: got %v", clause, got)
 		}
 	}

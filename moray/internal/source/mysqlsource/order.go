@@ -1,59 +1,25 @@
 package mysqlsource
 
 import (
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/snapshot"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/schema"
 )
 
 // A cascade is not in the log. The target repeats it, and so must have every
 // parent row of the children that it has.
 
-// reference is a foreign key.
-type reference struct {
-	parent sqltext.Object
-	// columns is the child's list, as it is written.
-	columns string
-	// cascades is set if it ever writes the child, and moves if it passes on a new value.
-	cascades, moves bool
-}
-
-// identifier turns case folding off for its wide range, which would cost every start of the program 10 ms.
-const identifier = "(`(?:[^`]|``)+`|\"(?:[^\"]|\"\")+\"|(?-i:[\\w$\\x{80}-\\x{ffff}]+))"
-
-var (
-	referenceClause = regexp.MustCompile("(?is)(?:\\(((?:`[^`]*`|[^()`])*)\\)\\s*)?\\bREFERENCES\\b\\s*" + identifier + `(?:\s*\.\s*` + identifier + ")?")
-	cascadeClause   = regexp.MustCompile(`(?i)\b(?:CASCADE|SET\s+NULL)\b`)
-	moveClause      = regexp.MustCompile(`(?i)\bUPDATE\s+CASCADE\b`)
-)
-
-// references finds the foreign keys in a table's DDL. Words in a comment can only make the copy more careful.
-func (s *Source) references(sql, db string) (all []reference) {
-	found := referenceClause.FindAllStringSubmatchIndex(sql, -1)
-	for i, at := range found {
-		group := func(n int) string { return sql[max(at[2*n], 0):max(at[2*n+1], 0)] }
-		parent, actions := sqltext.Object{DB: db, Table: unquote(group(2))}, sql[at[1]:]
-		if group(3) != "" {
-			parent = sqltext.Object{DB: parent.Table, Table: unquote(group(3))}
-		}
-		if i+1 < len(found) {
-			actions = sql[at[1]:found[i+1][0]]
-		}
-		all = append(all, reference{s.fold(parent), group(1), cascadeClause.MatchString(actions), moveClause.MatchString(actions)})
+// references lists the foreign keys that a statement defines, with their parents spelled as in the log.
+func (s *Source) references(st *change.Statement) []sqltext.Reference {
+	keys := schema.References(st)
+	for i := range keys {
+		keys[i].Parent.Object = s.fold(keys[i].Parent.Object)
 	}
-	return all
-}
-
-func unquote(name string) string {
-	if name != "" && (name[0] == '`' || name[0] == '"') {
-		return strings.ReplaceAll(name[1:len(name)-1], name[:1]+name[:1], name[:1])
-	}
-	return name
+	return keys
 }
 
 // source is a table of the view that the flow carries.
@@ -61,7 +27,7 @@ type source struct {
 	*snapshot.Definition
 	*planned
 	name       sqltext.Object
-	references []reference
+	references []sqltext.Reference
 }
 
 func (t *source) unit() sqltext.Object { return sqltext.Object{DB: t.DB, Table: t.Name} }
@@ -75,7 +41,7 @@ func (c *copier) survey() (tables []*source) {
 		if d.Kind != "TABLE" || !c.selection.Has(name.DB, name.Table) {
 			continue
 		}
-		t := &source{d, c.plan.named[name], name, c.references(d.SQL, d.DB)}
+		t := &source{d, c.plan.named[name], name, c.references(&change.Statement{SQL: d.SQL, DB: d.DB, Session: d.Session})}
 		tables = append(tables, t)
 		if t.planned == nil {
 			t.planned = c.plan.create(name)
@@ -100,10 +66,10 @@ func (c *copier) survey() (tables []*source) {
 	return tables
 }
 
-func (p *plan) noteParents(references []reference) {
+func (p *plan) noteParents(references []sqltext.Reference) {
 	for _, r := range references {
-		if r.cascades {
-			p.Parents[r.parent.String()] = true
+		if r.Cascades {
+			p.Parents[r.Parent.String()] = true
 		}
 	}
 }
@@ -118,12 +84,12 @@ func (c *copier) mustHaveParents(tables []*source) error {
 	return nil
 }
 
-func (p *plan) mustFollow(name sqltext.Object, references []reference) error {
+func (p *plan) mustFollow(name sqltext.Object, references []sqltext.Reference) error {
 	child := p.named[name]
 	for _, r := range references {
-		parent := p.named[r.parent]
-		if r.cascades && parent != nil && p.begun(child) && !p.finished(parent) && (child.sole() == 0 || child.sole() != parent.sole()) {
-			return change.Haltf(binlog.GTID{}, name.String(), "it got a cascading foreign key during the snapshot, before its parent %s was copied; %s", r.parent, remedyRecopy)
+		parent := p.named[r.Parent.Object]
+		if r.Cascades && parent != nil && p.begun(child) && !p.finished(parent) && (child.sole() == 0 || child.sole() != parent.sole()) {
+			return change.Haltf(binlog.GTID{}, name.String(), "it got a cascading foreign key during the snapshot, before its parent %s was copied; %s", r.Parent.Object, remedyRecopy)
 		}
 	}
 	return nil
@@ -152,9 +118,9 @@ func (c *copier) waves(tables []*source) (waves [][][]*source) {
 		base := len(stack)
 		stack = append(stack, n)
 		// A cascade runs with all checks on, so a table at either end of one needs its other parents too.
-		waits := c.plan.Parents[n.name.String()] || slices.ContainsFunc(n.references, func(r reference) bool { return r.cascades })
+		waits := c.plan.Parents[n.name.String()] || slices.ContainsFunc(n.references, func(r sqltext.Reference) bool { return r.Cascades })
 		for _, r := range n.references {
-			parent := nodes[r.parent]
+			parent := nodes[r.Parent.Object]
 			if !waits || parent == nil {
 				continue
 			} else if parent.index == 0 {

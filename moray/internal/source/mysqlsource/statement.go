@@ -8,6 +8,7 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
@@ -16,8 +17,8 @@ import (
 // statement takes a logged statement, which is inside if rows may follow it.
 func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, inside bool) error {
 	t := &s.txn
-	text := sqltext.ToUTF8(q.SQL, q.ClientCollation())
-	read := s.statements.Read(text, string(q.DB), q.SQLMode())
+	text := rowcodec.ToUTF8(q.SQL, q.ClientCollation())
+	read := sqltext.Read(text, string(q.DB), q.SQLMode())
 	own := len(read.Objects) > 0 && !slices.ContainsFunc(read.Objects, func(o sqltext.Object) bool { return o.DB != pattern.StateDB })
 	t.own, t.others = t.own || own, t.others || !own
 	if own {
@@ -101,9 +102,7 @@ func (s *Source) narrow(history *schema.History, st *change.Statement) (*change.
 		return nil, nil // accounts, and what else belongs to one server
 	}
 	if s.FoldsCase {
-		st = schema.Rewrite(st, func(o sqltext.Object) sqltext.Object {
-			return sqltext.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
-		})
+		st = schema.Rewrite(st, sqltext.Object.Lower)
 	}
 	carried, err := schema.Narrow(st, func(o sqltext.Object) bool {
 		if o.Table != "" || action.Noun == "DATABASE" {

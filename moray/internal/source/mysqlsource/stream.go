@@ -11,7 +11,6 @@ import (
 	"github.com/binweave/binweave/channel"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
@@ -38,7 +37,6 @@ type stream struct {
 	// behind is set if the stream is only to reach a snapshot's view.
 	behind *catchUp
 
-	statements *sqltext.Reader
 	// tables is by the shape of a table map, and holds until the next DDL.
 	tables map[string]*mappedTable
 	txn    reading
@@ -59,7 +57,7 @@ func (s *Source) newStream(at *position, history *schema.History, out change.Out
 	if at.Marks == nil {
 		at.Marks = map[uint32]change.Origin{}
 	}
-	return &stream{Source: s, at: at, history: history, out: out, statements: sqltext.NewReader(), tables: map[string]*mappedTable{}}
+	return &stream{Source: s, at: at, history: history, out: out, tables: map[string]*mappedTable{}}
 }
 
 // run reads until it fails. The relay only spools what is too large for memory, and starts empty.

@@ -1,32 +1,37 @@
 package sqltext
 
 import (
+	"bytes"
+	"unicode/utf8"
+
 	"github.com/pingcap/tidb/pkg/parser"
 	"github.com/pingcap/tidb/pkg/parser/ast"
 	"github.com/pingcap/tidb/pkg/parser/mysql"
 	_ "github.com/pingcap/tidb/pkg/parser/test_driver" // the parser's only stand-alone type for literals
 )
 
-// parse asks the TiDB parser, and reports whether it had an answer.
-func (r *Reader) parse(sql []byte, db string, sqlMode uint64) (s Statement, ok bool) {
+// parse asks the TiDB parser, against which Read is tested, and reports whether it had an answer.
+func parse(sql []byte, db string, sqlMode uint64) (s Statement, ok bool) {
+	// Unlike MySQL, TiDB runs /*T! comments and unescapes "quoted" names.
+	if sqlMode&ModeANSIQuotes != 0 && bytes.IndexByte(sql, '\\') >= 0 || bytes.Contains(sql, []byte("/*T!")) || !utf8.Valid(sql) {
+		return s, false
+	}
 	// The literal type panics on valid input, such as a decimal of 100 digits.
 	defer func() {
 		if recover() != nil {
-			r.parser, ok = nil, false
+			ok = false
 		}
 	}()
-	if r.parser == nil {
-		r.parser = parser.New()
-	}
+	p := parser.New()
 	var mode mysql.SQLMode
-	if sqlMode&modeANSIQuotes != 0 {
+	if sqlMode&ModeANSIQuotes != 0 {
 		mode |= mysql.ModeANSIQuotes
 	}
 	if sqlMode&modeNoBackslashEscapes != 0 {
 		mode |= mysql.ModeNoBackslashEscapes
 	}
-	r.parser.SetSQLMode(mode)
-	nodes, _, err := r.parser.ParseSQL(string(sql))
+	p.SetSQLMode(mode)
+	nodes, _, err := p.ParseSQL(string(sql))
 	if err != nil || len(nodes) != 1 {
 		return Statement{}, false
 	}
