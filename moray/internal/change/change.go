@@ -9,7 +9,7 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/moray/internal/schema"
 )
 
 // Op is what a change does.
@@ -44,19 +44,7 @@ type Change struct {
 }
 
 // Statement is DDL.
-type Statement struct {
-	// SQL is in UTF-8. Raw is the same as it was logged, in the character set
-	// Session.Client, and is empty once SQL is rewritten.
-	SQL, Raw string
-	// DB is the default database.
-	DB      string
-	Session binlog.Session
-	// Objects are those that it writes.
-	Objects []sqltext.Object
-	// Tables lists, if it drops a database, those that the flow carries of it. Partly is set unless that is all.
-	Tables []string
-	Partly bool
-}
+type Statement = schema.Statement
 
 // Command is one that a Redis has run.
 type Command struct {

@@ -29,7 +29,7 @@ func (a *alteration) apply(old *table, name string) (*table, error) {
 	for _, x := range a.indexes {
 		t.addIndex(x)
 	}
-	if err := t.settleIndexes(); err != nil {
+	if err := t.finishIndexes(); err != nil {
 		return nil, err
 	}
 	a.alterForeign(t, name)
@@ -59,7 +59,7 @@ func (a *alteration) keepColumns(t *table) (map[string]string, error) {
 			continue
 		}
 		if clause := replaced[name]; clause != nil {
-			c = clause.settle(t.Charset, a.converted)
+			c = clause.resolve(t.Charset, a.converted)
 		} else {
 			c.convert(a.converted)
 			c.Name = cmp.Or(a.renamedColumns[name], c.Name)
@@ -92,7 +92,7 @@ func (a *alteration) placeColumns(t *table) error {
 	for _, clause := range a.columns {
 		var c column
 		if clause.replaces == "" {
-			c = clause.settle(t.Charset, a.converted)
+			c = clause.resolve(t.Charset, a.converted)
 		} else if i := t.find(clause.Name); i >= 0 && (clause.first || clause.after != "") {
 			c = t.Columns[i]
 			t.Columns = slices.Delete(t.Columns, i, i+1)
@@ -163,9 +163,9 @@ func (a *alteration) adds(name string) bool {
 // addIndex adds one, unless it is implied and another will do. It may take the place of an implied one.
 func (t *table) addIndex(x index) {
 	for i, other := range t.Indexes {
-		if x.Implied && x.leads(other) {
+		if x.Implied && x.isPrefixOf(other) {
 			return
-		} else if other.Implied && other.leads(x) {
+		} else if other.Implied && other.isPrefixOf(x) {
 			t.Indexes = slices.Delete(t.Indexes, i, i+1)
 			break
 		}
@@ -173,15 +173,15 @@ func (t *table) addIndex(x index) {
 	t.Indexes = append(t.Indexes, x)
 }
 
-// leads reports whether another index starts with all of x.
-func (x index) leads(other index) bool {
+// isPrefixOf reports whether another index starts with all of x.
+func (x index) isPrefixOf(other index) bool {
 	return len(x.Parts) <= len(other.Parts) && slices.EqualFunc(x.Parts, other.Parts[:len(x.Parts)], func(p, q part) bool {
 		return strings.EqualFold(p.Column, q.Column) && p.Prefix == q.Prefix
 	})
 }
 
-// settleIndexes names those that have no name, and sorts them as MySQL does, since a later statement starts from that order.
-func (t *table) settleIndexes() error {
+// finishIndexes names those that have no name, and sorts them as MySQL does, since a later statement starts from that order.
+func (t *table) finishIndexes() error {
 	taken := map[string]bool{strings.ToLower(primary): true}
 	for i := range t.Indexes {
 		x := &t.Indexes[i]

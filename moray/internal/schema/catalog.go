@@ -6,31 +6,12 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/internal/statefile"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
-// entry is what one statement changed, as it is stored.
-type entry struct {
+// Entry is what one statement changed. It is stored as JSON, so the tags in this file must not change.
+type Entry struct {
 	Databases []database   `json:"databases,omitempty"`
 	Tables    []tableEntry `json:"tables,omitempty"`
-	// One that is too large for a store is cut up. Each Piece then takes a number, and all but the last have More.
-	Piece []byte `json:"piece,omitempty"`
-	More  bool   `json:"more,omitempty"`
-}
-
-// pieceSize leaves room for base64.
-const pieceSize = store.MaxValue / 3 * 2
-
-func (e entry) encode() (values [][]byte) {
-	whole := statefile.Encode(entryFormat, e)
-	if len(whole) <= store.MaxValue {
-		return [][]byte{whole}
-	}
-	for piece := range slices.Chunk(whole, pieceSize) {
-		values = append(values, statefile.Encode(entryFormat, entry{Piece: piece, More: (len(values)+1)*pieceSize < len(whole)}))
-	}
-	return values
 }
 
 type tableEntry struct {
@@ -44,7 +25,7 @@ type database struct {
 	// Charset is empty if it is not known. It is Presumed if it comes from an IF NOT EXISTS that may have done nothing.
 	Charset  string `json:"charset,omitempty"`
 	Presumed bool   `json:"presumed,omitempty"`
-	// Whole is set if the history has seen it empty, and so knows of all its tables.
+	// Whole is set if the catalog has seen it empty, and so knows of all its tables.
 	Whole bool `json:"whole,omitempty"`
 	Gone  bool `json:"gone,omitempty"`
 }
@@ -108,8 +89,8 @@ type foreignKey struct {
 
 func (t *table) known() bool { return len(t.Columns) > 0 }
 
-// unheard reports whether nothing is known of the table but, perhaps, its triggers.
-func (t *table) unheard() bool { return !t.known() && t.Lost == "" && !t.Gone && !t.View }
+// neverSeen reports whether nothing is known of the table but, perhaps, its triggers.
+func (t *table) neverSeen() bool { return !t.known() && t.Lost == "" && !t.Gone && !t.View }
 
 func (t *table) clone() *table {
 	c := *t
@@ -125,10 +106,10 @@ func (t *table) find(name string) int {
 	return slices.IndexFunc(t.Columns, func(c column) bool { return strings.EqualFold(c.Name, name) })
 }
 
-// catalog is all definitions, by database.
-type catalog map[string]contents
+// definitions is all definitions, by database.
+type definitions map[string]databaseContents
 
-type contents struct {
+type databaseContents struct {
 	database
 	tables map[string]*table
 	// triggers gives the table of each, by its name in lower case.
@@ -137,22 +118,22 @@ type contents struct {
 	renamed map[string]bool
 }
 
-func (c catalog) table(o sqltext.Object) *table {
+func (c definitions) table(o sqltext.Object) *table {
 	if t := c[o.DB].tables[o.Table]; t != nil {
 		return t
 	}
 	return &table{Gone: c[o.DB].Whole}
 }
 
-func (c catalog) open(name string) contents {
+func (c definitions) open(name string) databaseContents {
 	if c[name].tables == nil {
-		c[name] = contents{database{Name: name}, map[string]*table{}, map[string]string{}, map[string]bool{}}
+		c[name] = databaseContents{database{Name: name}, map[string]*table{}, map[string]string{}, map[string]bool{}}
 	}
 	return c[name]
 }
 
 // empty drops the tables. Their former names stay, for when the database is made again.
-func (db contents) empty() {
+func (db databaseContents) empty() {
 	clear(db.triggers)
 	for name, t := range db.tables {
 		if t.Former.IsZero() {
@@ -163,7 +144,7 @@ func (db contents) empty() {
 	}
 }
 
-func (c catalog) apply(e entry) {
+func (c definitions) apply(e Entry) {
 	for _, d := range e.Databases {
 		db := c.open(d.Name)
 		if d.Gone {

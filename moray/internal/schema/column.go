@@ -110,8 +110,8 @@ func (a *alteration) readAttributes(c *columnClause, serial bool) {
 	}
 }
 
-// settle returns the column in a table whose default is inherited, and which may be converted.
-func (c *columnClause) settle(inherited, converted string) column {
+// resolve returns the column in a table whose default is inherited, and which may be converted.
+func (c *columnClause) resolve(inherited, converted string) column {
 	out := c.column
 	if !c.Type.IsString() && !c.Type.HasMembers() {
 		out.Charset = ""
@@ -124,7 +124,7 @@ func (c *columnClause) settle(inherited, converted string) column {
 		if c.raw[i] {
 			member = rowcodec.Decode(member, out.Charset)
 		} else {
-			member = degrade(member, out.Charset)
+			member = replaceMissing(member, out.Charset)
 		}
 		if out.Charset != rowcodec.Binary {
 			member = bytes.TrimRight(member, " ")
@@ -134,8 +134,8 @@ func (c *columnClause) settle(inherited, converted string) column {
 	return out
 }
 
-// degrade puts, as MySQL does, a question mark for each character that one of the usual narrow sets lacks.
-func degrade(text []byte, charset string) []byte {
+// replaceMissing puts, as MySQL does, a question mark for each character that one of the usual narrow sets lacks.
+func replaceMissing(text []byte, charset string) []byte {
 	if !slices.Contains([]string{"ascii", "latin1", "utf8mb3", "ucs2"}, charset) {
 		return text
 	}

@@ -11,23 +11,22 @@ import (
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // step works out what one statement changes, and leaves the catalogs alone.
 type step struct {
 	*outline
-	now, given catalog
+	now, given definitions
 	folds      bool
 	databases  []database
 	tables     map[sqltext.Object]*table
 	order      []sqltext.Object
 }
 
-func follow(now, given catalog, statement *change.Statement, folds bool) entry {
+func follow(now, given definitions, statement *Statement, folds bool) Entry {
 	s := step{outline: readOutline(statement), now: now, given: given, folds: folds, tables: map[sqltext.Object]*table{}}
 	if s.Noun == "" || s.Temporary {
-		return entry{}
+		return Entry{}
 	}
 	name := s.Subjects[0].Fold(folds)
 	switch s.Verb + " " + s.Noun {
@@ -41,9 +40,9 @@ func follow(now, given catalog, statement *change.Statement, folds bool) entry {
 		s.alter(name)
 	case "DROP TABLE", "DROP VIEW":
 		for _, m := range s.Subjects {
-			// IF EXISTS passes over one of the other kind.
+			// IF EXISTS skips an object of the other kind.
 			o := m.Fold(folds)
-			if t := now.table(o); s.Noun == "TABLE" && !t.View || s.Noun == "VIEW" && !t.known() && !t.unheard() {
+			if t := now.table(o); s.Noun == "TABLE" && !t.View || s.Noun == "VIEW" && !t.known() && !t.neverSeen() {
 				s.put(o, &table{Gone: true, Former: t.Former})
 			}
 		}
@@ -60,7 +59,7 @@ func follow(now, given catalog, statement *change.Statement, folds bool) entry {
 	return s.entry()
 }
 
-func (s *step) entry() (e entry) {
+func (s *step) entry() (e Entry) {
 	for _, d := range s.databases {
 		if d != s.now[d.Name].database {
 			e.Databases = append(e.Databases, d)
@@ -92,7 +91,7 @@ func (s *step) get(o sqltext.Object) *table {
 		return t
 	}
 	t := s.now.table(o)
-	if offered := s.given.offer(o); t.unheard() && offered != nil {
+	if offered := s.given.givenTable(o); t.neverSeen() && offered != nil {
 		offered.Former = t.Former
 		s.put(o, offered)
 		return offered
@@ -132,7 +131,7 @@ func (s *step) create(name sqltext.Object) {
 	doubtful := false
 	if s.Conditional {
 		old := s.get(name)
-		if !old.Gone && (!old.unheard() || len(old.Triggers) > 0) {
+		if !old.Gone && (!old.neverSeen() || len(old.Triggers) > 0) {
 			return
 		}
 		doubtful = !old.Gone

@@ -81,7 +81,7 @@ var generatedCreate = regexp.MustCompile("^CREATE TABLE [^\n]+ \\(\n  \\S")
 // In row format the server logs CREATE TABLE … SELECT as a definition of its own writing, which does not
 // name the query's tables. So in such a definition a column counts as a copy of any that has its name.
 // A definition that a person wrote counts as a copy of each table all of whose columns it has.
-func (c catalog) copiedNames(created *table, sql string) (names former) {
+func (c definitions) copiedNames(created *table, sql string) (names former) {
 	generated := generatedCreate.MatchString(sql)
 	var sources []sqltext.Object
 	for _, db := range c {

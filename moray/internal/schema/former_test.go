@@ -1,13 +1,13 @@
 package schema
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 func TestFormerNamesFollowAColumnAndItsTable(t *testing.T) {
@@ -30,23 +30,31 @@ func TestFormerNamesFollowAColumnAndItsTable(t *testing.T) {
 		"ALTER TABLE t CHANGE x a INT; CREATE TABLE n (a INT); RENAME TABLE t TO gone, n TO t": "[d.n] [x] []",
 		create + "CREATE TABLE _t_gho LIKE t; RENAME TABLE t TO _t_del, _t_gho TO t":           "[] [] []",
 	} {
-		opts := Options{Store: store.InFolder(t.TempDir()), Folder: "h"}
-		h, err := Open(t.Context(), opts, 0)
+		restored := New(Options{})
+		c := New(Options{Save: func(_ context.Context, e Entry) error {
+			restored.Restore(throughJSON(t, e))
+			return nil
+		}})
 		for sql := range strings.SplitSeq(strings.TrimSuffix(script, ";"), ";") {
-			if err == nil {
-				err = h.Apply(t.Context(), &change.Statement{SQL: sql, DB: "d"})
+			if err := c.Apply(t.Context(), &Statement{SQL: sql, DB: "d"}); err != nil {
+				t.Fatal(err)
 			}
 		}
-		if err == nil {
-			h, err = Open(t.Context(), opts, h.Version())
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
 		table := &rowcodec.Table{DB: "d", Name: "t", Columns: []rowcodec.Column{{Name: "a"}, {Name: "b"}}}
-		h.Complete(table)
+		restored.Complete(table)
 		if got := fmt.Sprint(table.Former, table.Columns[0].Former, table.Columns[1].Former); got != want {
 			t.Errorf("%s: got %s, want %s", script, got, want)
 		}
 	}
+}
+
+func throughJSON(t *testing.T, e Entry) (read Entry) {
+	data, err := json.Marshal(e)
+	if err == nil {
+		err = json.Unmarshal(data, &read)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return read
 }

@@ -10,15 +10,14 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // readGiven plays a script. What precedes any USE is in the database "".
-func readGiven(text string, folds bool) catalog {
-	given, db := catalog{}, ""
+func readGiven(text string, folds bool) definitions {
+	given, db := definitions{}, ""
 	script, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), []byte(text)) // these replace what they cannot read
 	for sql := range statements(bytes.ReplaceAll(script, []byte("\r\n"), []byte("\n"))) {
-		s := &change.Statement{SQL: string(sql), DB: db}
+		s := &Statement{SQL: string(sql), DB: db}
 		// A string where the first name belongs shows a dump made under ANSI_QUOTES.
 		r := sqltext.NewTokens(sql, 0)
 		r.TakeAll("USE", "CREATE", "ALTER", "DROP", "TABLE", "DATABASE", "IF", "NOT", "EXISTS")
@@ -34,8 +33,8 @@ func readGiven(text string, folds bool) catalog {
 	return given
 }
 
-// offer returns the given definition of a table, or nil.
-func (c catalog) offer(o sqltext.Object) *table {
+// givenTable returns the given definition of a table, or nil.
+func (c definitions) givenTable(o sqltext.Object) *table {
 	t := c.table(o)
 	if !t.known() {
 		t = c.table(sqltext.Object{Table: o.Table})

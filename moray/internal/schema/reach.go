@@ -12,7 +12,6 @@ import (
 	"github.com/pingcap/tidb/pkg/parser/mysql"
 
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // maxConfined bounds the text that is built into a syntax tree.
@@ -26,7 +25,7 @@ var builtIn = strings.Fields(`abs ceil char_length coalesce concat concat_ws con
 
 // Confined returns nil if a statement that writes rows can have written only
 // its Objects. Otherwise it says what may have led further: a view, a trigger or a stored function.
-func (h *History) Confined(s *change.Statement) error {
+func (c *Catalog) Confined(s *Statement) error {
 	if len(s.SQL) > maxConfined || len(s.Objects) == 0 || s.Objects[0].Table == "" {
 		return errors.New("it is a call, or too long to be read")
 	}
@@ -36,7 +35,7 @@ func (h *History) Confined(s *change.Statement) error {
 	if err != nil {
 		return errors.New("its text cannot be followed")
 	}
-	r := &reach{history: h, db: s.DB}
+	r := &reachVisitor{catalog: c, db: s.DB}
 	for _, o := range s.Objects {
 		r.table(o, true)
 	}
@@ -44,48 +43,48 @@ func (h *History) Confined(s *change.Statement) error {
 	return r.doubt
 }
 
-// reach visits a statement, and keeps the first doubt.
-type reach struct {
-	history *History
+// reachVisitor visits a statement, and keeps the first doubt.
+type reachVisitor struct {
+	catalog *Catalog
 	db      string
 	doubt   error
 }
 
-func (r *reach) Enter(n ast.Node) (ast.Node, bool) {
+func (r *reachVisitor) Enter(n ast.Node) (ast.Node, bool) {
 	switch n := n.(type) {
 	case *ast.TableName:
 		r.table(sqltext.Object{DB: cmp.Or(n.Schema.O, r.db), Table: n.Name.O}, false)
 	case *ast.FuncCallExpr:
-		if n.Schema.O != "" || !slices.Contains(builtIn, n.FnName.L) {
-			r.doubt = cmp.Or(r.doubt, fmt.Errorf("%s may be a stored function", n.FnName.O))
+		if r.doubt == nil && (n.Schema.O != "" || !slices.Contains(builtIn, n.FnName.L)) {
+			r.doubt = fmt.Errorf("%s may be a stored function", n.FnName.O)
 		}
 	}
 	return n, r.doubt != nil
 }
 
-func (r *reach) Leave(n ast.Node) (ast.Node, bool) { return n, true }
+func (r *reachVisitor) Leave(n ast.Node) (ast.Node, bool) { return n, true }
 
-func (r *reach) table(o sqltext.Object, written bool) {
-	h := r.history
-	o = o.Fold(h.opts.FoldsCase)
-	now := h.now.table(o)
+func (r *reachVisitor) table(o sqltext.Object, written bool) {
+	c := r.catalog
+	o = o.Fold(c.opts.FoldsCase)
+	now := c.now.table(o)
 	t := now
 	if !t.known() || t.Doubtful {
-		t = h.given.offer(o)
+		t = c.given.givenTable(o)
 	}
 	switch {
 	case r.doubt != nil:
-	case h.IsView(o):
+	case c.IsView(o):
 		r.doubt = fmt.Errorf("%s is a view", o)
 	case t == nil:
-		r.doubt = fmt.Errorf("%s is unknown (if it is a table, its CREATE TABLE and any triggers in the flow's source.schema file mend that)", o)
+		r.doubt = fmt.Errorf("%s is unknown (if it is a table, its CREATE TABLE and any triggers in the flow's source.schema file fix that)", o)
 	case written && len(now.Triggers)+len(t.Triggers) > 0:
 		r.doubt = fmt.Errorf("%s has a trigger", o)
 	}
 }
 
 // CreatesFromQuery reports a CREATE TABLE … SELECT in statement format. In row format the query is not logged.
-func CreatesFromQuery(s *change.Statement) bool {
+func CreatesFromQuery(s *Statement) bool {
 	o := readOutline(s)
 	for r := o.rest; o.Verb == "CREATE" && o.Noun == "TABLE" && !r.Ended(); r.Next() {
 		if r.At("SELECT") {

@@ -1,25 +1,18 @@
 package schema
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/config"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
 func TestConfinedDoubtsViewsTriggersAndFunctions(t *testing.T) {
-	h, err := Open(t.Context(), Options{
-		Store: store.InFolder(t.TempDir()), Folder: "h", Given: config.Document{Text: "CREATE TABLE percona.checksums (db CHAR(64))"},
-	}, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
-	read := func(sql string) *change.Statement {
-		return &change.Statement{SQL: sql, DB: "d", Objects: sqltext.Read([]byte(sql), "d", 0).Objects}
+	h := New(Options{Given: "CREATE TABLE percona.checksums (db CHAR(64))", Save: func(context.Context, Entry) error { return nil }})
+	read := func(sql string) *Statement {
+		return &Statement{SQL: sql, DB: "d", Objects: sqltext.Read([]byte(sql), "d", 0).Objects}
 	}
 	for _, sql := range []string{
 		"CREATE TABLE x (n INT)", "CREATE TABLE loud (n INT)", "CREATE TRIGGER tr AFTER INSERT ON loud FOR EACH ROW DO 1", "CREATE VIEW v AS SELECT f() AS n",

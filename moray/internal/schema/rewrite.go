@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // edits replace single tokens, so that the comments around them, versioned ones too, stay whole.
@@ -21,7 +20,7 @@ type edit struct {
 func (e *edits) put(at sqltext.Span, text string) { *e = append(*e, edit{at, text}) }
 
 // apply returns s itself if there are no edits.
-func (e edits) apply(s *change.Statement) *change.Statement {
+func (e edits) apply(s *Statement) *Statement {
 	if len(e) == 0 {
 		return s
 	}
@@ -55,7 +54,7 @@ func (e *edits) rename(m sqltext.Mention, to sqltext.Object, db string) {
 // Rewrite returns a statement with other names for the databases and tables in
 // it, and in its DB and Objects. An Object without a Table is a database.
 // The bodies of triggers, routines and events stay as they are.
-func Rewrite(s *change.Statement, rename func(sqltext.Object) sqltext.Object) *change.Statement {
+func Rewrite(s *Statement, rename func(sqltext.Object) sqltext.Object) *Statement {
 	o, db := readOutline(s), s.DB
 	if db != "" {
 		db = rename(sqltext.Object{DB: db}).DB
@@ -107,7 +106,7 @@ func (e *edits) renameConstraints(r reader, from, to string) {
 
 // Narrow returns what of a statement concerns the objects to keep, or nil if
 // nothing does. It fails for one that would bring in rows from a table that is not kept.
-func Narrow(s *change.Statement, keep func(sqltext.Object) bool) (*change.Statement, error) {
+func Narrow(s *Statement, keep func(sqltext.Object) bool) (*Statement, error) {
 	o := readOutline(s)
 	if len(o.Subjects) == 0 {
 		if slices.ContainsFunc(s.Objects, keep) {
@@ -118,9 +117,9 @@ func Narrow(s *change.Statement, keep func(sqltext.Object) bool) (*change.Statem
 	kept := make([]bool, len(o.Subjects))
 	if o.Exchanges {
 		if a, b := o.Subjects[0].Object, o.Other[0].Object; keep(a) && !keep(b) {
-			return nil, arrival(b, a)
+			return nil, errRowsNotCarried(b, a)
 		} else if keep(b) && !keep(a) {
-			return nil, arrival(a, b)
+			return nil, errRowsNotCarried(a, b)
 		}
 	}
 	// origin gives the first name of each table that has moved, by its present one.
@@ -138,7 +137,7 @@ func Narrow(s *change.Statement, keep func(sqltext.Object) bool) (*change.Statem
 	}
 	for _, move := range o.Moves {
 		if first, stays := origin[move[1]]; stays && keep(move[1]) && !keep(first) {
-			return nil, arrival(first, move[1])
+			return nil, errRowsNotCarried(first, move[1])
 		}
 	}
 	for i, m := range o.Subjects {
@@ -152,13 +151,13 @@ func Narrow(s *change.Statement, keep func(sqltext.Object) bool) (*change.Statem
 	return o.only(s, kept), nil
 }
 
-func arrival(from, to sqltext.Object) error {
+func errRowsNotCarried(from, to sqltext.Object) error {
 	return fmt.Errorf("%s gets the rows of %s, which the flow does not carry; copy %[1]s to the target by hand and `binweave moray skip` "+
 		"the statement, or start a new flow with `snapshot: true` that includes both", to, from)
 }
 
 // only returns a statement with some of its list of tables.
-func (o *outline) only(s *change.Statement, kept []bool) *change.Statement {
+func (o *outline) only(s *Statement, kept []bool) *Statement {
 	var e edits
 	var objects []sqltext.Object
 	seen := map[sqltext.Object]bool{}
@@ -182,7 +181,7 @@ func (o *outline) only(s *change.Statement, kept []bool) *change.Statement {
 
 // ForTarget returns a statement as a copy of the source must run it: without
 // the START TRANSACTION of a logged CREATE TABLE … SELECT, and with an event disabled.
-func ForTarget(s *change.Statement) *change.Statement {
+func ForTarget(s *Statement) *Statement {
 	var e edits
 	o := readOutline(s)
 	r := o.rest

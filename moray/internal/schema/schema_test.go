@@ -68,7 +68,7 @@ func followScript(s *site, lines []string) {
 		}
 	}
 	s.checkPast()
-	s.checkAside(&played, "d", "e")
+	s.checkRenamed(&played, "d", "e")
 }
 
 // BINWEAVE_SEED varies it, and BINWEAVE_STEPS lengthens it.
@@ -98,7 +98,7 @@ func followRandom(s *site) {
 			}
 		}
 		if len(s.logged) >= played+10 {
-			s.checkAside(&played, db)
+			s.checkRenamed(&played, db)
 		}
 	}
 	s.checkPast()

@@ -2,6 +2,7 @@ package schema_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,36 +20,31 @@ import (
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
-	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/schema"
-	"github.com/binweave/binweave/moray/internal/store"
 )
 
-// memory is one folder of a store.
-type memory struct {
-	store.Values
-	values map[string][]byte
+// history is a catalog and its entries, as JSON.
+type history struct {
+	*schema.Catalog
+	entries [][]byte
 }
 
-func (m memory) Put(_ context.Context, key string, value []byte) error {
-	if len(value) > store.MaxValue {
-		return store.ErrTooLarge
-	}
-	m.values[strings.TrimPrefix(key, "history/")] = value
-	return nil
-}
+func (h *history) Version() int { return len(h.entries) }
 
-func (m memory) List(context.Context, string) (map[string][]byte, error) { return m.values, nil }
-
-func newOptions() schema.Options {
-	return schema.Options{Store: memory{values: map[string][]byte{}}, Folder: "history"}
-}
-
-func open(t testing.TB, opts schema.Options, version int) *schema.History {
+func open(t testing.TB, entries [][]byte) *history {
 	t.Helper()
-	h, err := schema.Open(t.Context(), opts, version)
-	if err != nil {
-		t.Fatal(err)
+	h := &history{entries: slices.Clone(entries)}
+	h.Catalog = schema.New(schema.Options{Save: func(_ context.Context, e schema.Entry) error {
+		data, err := json.Marshal(e)
+		h.entries = append(h.entries, data)
+		return err
+	}})
+	for _, data := range entries {
+		var e schema.Entry
+		if err := json.Unmarshal(data, &e); err != nil {
+			t.Fatal(err)
+		}
+		h.Restore(e)
 	}
 	return h
 }
@@ -60,10 +56,9 @@ type site struct {
 	// conn is under test, and observer asks the questions.
 	conn, observer *client.Conn
 	log            *binlog.Scanner
-	opts           schema.Options
-	history        *schema.History
+	history        *history
 	// logged has the DDL so far, and checked what the history has answered.
-	logged  []*change.Statement
+	logged  []*schema.Statement
 	checked []answer
 }
 
@@ -75,8 +70,8 @@ type answer struct {
 
 func newSite(t *testing.T, server *mysqltest.Server) *site {
 	server.MustExec(t, "SET sql_log_bin = 0", "CREATE DATABASE IF NOT EXISTS binweave", "CREATE TABLE IF NOT EXISTS binweave.probe (n INT)")
-	s := &site{T: t, server: server, opts: newOptions()}
-	s.history = open(t, s.opts, 0)
+	s := &site{T: t, server: server}
+	s.history = open(t, nil)
 	name, offset, err := server.Position()
 	s.must(err)
 	file, err := os.Open(filepath.Join(server.DataDir, name))
@@ -124,7 +119,7 @@ func (s *site) exec(statements ...string) map[sqltext.Object]binlog.Event {
 			tableMaps[sqltext.Object{DB: string(names.DB), Table: string(names.Table)}] = slices.Clone(e)
 		} else if q, err := binlog.ParseQuery(e); err == nil && string(q.SQL) != "BEGIN" {
 			text := rowcodec.ToUTF8(q.SQL, q.ClientCollation())
-			st := &change.Statement{SQL: string(text), Raw: string(q.SQL), DB: string(q.DB), Session: q.Session(e)}
+			st := &schema.Statement{SQL: string(text), Raw: string(q.SQL), DB: string(q.DB), Session: q.Session(e)}
 			st.Objects = sqltext.Read(text, st.DB, q.SQLMode()).Objects
 			s.must(s.history.Apply(s.Context(), st))
 			s.logged = append(s.logged, st)
@@ -206,7 +201,7 @@ func (s *site) agree(how string, got, want *rowcodec.Table) {
 	}
 }
 
-func (s *site) lookUp(h *schema.History, tableMap binlog.Event) *rowcodec.Table {
+func (s *site) lookUp(h *history, tableMap binlog.Event) *rowcodec.Table {
 	s.Helper()
 	t, err := h.Table(s.Context(), tableMap)
 	if err != nil {
@@ -216,7 +211,7 @@ func (s *site) lookUp(h *schema.History, tableMap binlog.Event) *rowcodec.Table 
 }
 
 // check compares all that a history knows of a database with what the server says.
-func (s *site) check(h *schema.History, db string) {
+func (s *site) check(h *history, db string) {
 	s.Helper()
 	var names []string
 	var tables []sqltext.Object
@@ -254,7 +249,7 @@ func (s *site) check(h *schema.History, db string) {
 		for i := range want.Columns {
 			want.Columns[i].Generated = false // which no table map tells
 		}
-		s.agree("by full metadata alone", s.lookUp(open(s, newOptions(), 0), full[o]), want)
+		s.agree("by full metadata alone", s.lookUp(open(s, nil), full[o]), want)
 	}
 	for _, row := range s.query("SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = %s", sqltext.Quote(db)) {
 		if table, _ := h.TriggerTable(db, row[0]); table != row[1] {
@@ -265,10 +260,10 @@ func (s *site) check(h *schema.History, db string) {
 
 // checkPast opens the history again at each version at which it was checked.
 func (s *site) checkPast() {
-	var h *schema.History
+	var h *history
 	for _, a := range s.checked {
 		if h == nil || h.Version() != a.version {
-			h = open(s, s.opts, a.version)
+			h = open(s, s.history.entries[:a.version])
 		}
 		if got := s.lookUp(h, a.tableMap); !reflect.DeepEqual(got, a.table) {
 			s.Fatalf("at version %d:\n got %+v\nwant %+v", a.version, *got, *a.table)
@@ -277,7 +272,7 @@ func (s *site) checkPast() {
 }
 
 // replay runs a statement as a target would, and keeps it out of the log.
-func (s *site) replay(st *change.Statement) {
+func (s *site) replay(st *schema.Statement) {
 	s.Helper()
 	from := st.Session
 	statements := []string{fmt.Sprintf("SET sql_log_bin = 0, sql_mode = %d, foreign_key_checks = %t, explicit_defaults_for_timestamp = %t, collation_server = %d",
@@ -310,8 +305,8 @@ func (s *site) contents(db string, rename func(sqltext.Object) sqltext.Object) m
 
 func unchanged(o sqltext.Object) sqltext.Object { return o }
 
-// aside gives every database and table another name.
-func aside(o sqltext.Object) sqltext.Object {
+// renamed gives every database and table another name.
+func renamed(o sqltext.Object) sqltext.Object {
 	o.DB += " 2"
 	if o.Table != "" {
 		o.Table = "`" + o.Table
@@ -319,15 +314,15 @@ func aside(o sqltext.Object) sqltext.Object {
 	return o
 }
 
-// checkAside plays the DDL that it has not played yet under other names, and compares the outcome.
-func (s *site) checkAside(played *int, databases ...string) {
+// checkRenamed plays the DDL that it has not played yet under other names, and compares the outcome.
+func (s *site) checkRenamed(played *int, databases ...string) {
 	s.Helper()
 	for _, st := range s.logged[*played:] {
-		s.replay(schema.Rewrite(schema.ForTarget(st), aside))
+		s.replay(schema.Rewrite(schema.ForTarget(st), renamed))
 	}
 	*played = len(s.logged)
 	for _, db := range databases {
-		if got, want := s.contents(db+" 2", unchanged), s.contents(db, aside); !maps.Equal(got, want) {
+		if got, want := s.contents(db+" 2", unchanged), s.contents(db, renamed); !maps.Equal(got, want) {
 			s.Fatalf("after %s:\n got %q\nwant %q", s.last(), got, want)
 		}
 	}

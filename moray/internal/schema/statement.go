@@ -3,19 +3,34 @@ package schema
 import (
 	"strings"
 
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/moray/internal/change"
 )
+
+// Statement is DDL. It is stored and sent as JSON, under the names of its fields.
+type Statement struct {
+	// SQL is in UTF-8. Raw is the same as it was logged, in the character set
+	// Session.Client, and is empty once SQL is rewritten.
+	SQL, Raw string
+	// DB is the default database.
+	DB      string
+	Session binlog.Session
+	// Objects are those that it writes.
+	Objects []sqltext.Object
+	// Tables lists, if it drops a database, those that a copy holds of it. Partly is set unless that is all.
+	Tables []string
+	Partly bool
+}
 
 // Action is what a statement does.
 type Action = sqltext.Action
 
 // Describe says what a statement does.
-func Describe(s *change.Statement) Action { return readOutline(s).Action }
+func Describe(s *Statement) Action { return readOutline(s).Action }
 
 // References lists the foreign keys that a CREATE or ALTER TABLE defines.
-func References(s *change.Statement) []sqltext.Reference { return readOutline(s).References }
+func References(s *Statement) []sqltext.Reference { return readOutline(s).References }
 
 // outline is a statement's outline, with a reader that stands after its subjects.
 type outline struct {
@@ -23,7 +38,7 @@ type outline struct {
 	rest reader
 }
 
-func readOutline(s *change.Statement) *outline {
+func readOutline(s *Statement) *outline {
 	o := sqltext.ReadOutline([]byte(s.SQL), s.DB, s.Session.SQLMode)
 	return &outline{o, reader{o.Rest, s}}
 }
@@ -31,7 +46,7 @@ func readOutline(s *change.Statement) *outline {
 // reader reads the tokens of one statement.
 type reader struct {
 	sqltext.Tokens
-	*change.Statement
+	*Statement
 }
 
 // column reads a name, before which 5.7 allows those of the table and its database.
@@ -56,7 +71,7 @@ type ColumnChanges struct {
 }
 
 // ReadColumnChanges reads an ALTER TABLE.
-func ReadColumnChanges(s *change.Statement) (ColumnChanges, error) {
+func ReadColumnChanges(s *Statement) (ColumnChanges, error) {
 	a := newAlteration(readOutline(s).rest)
 	err := a.readAlter()
 	changes := ColumnChanges{Changed: map[string]rowcodec.Type{}, Converts: a.converted != ""}

@@ -16,20 +16,20 @@ import (
 // hiddenPrefix starts MySQL's name for the column behind a functional index.
 const hiddenPrefix = "!hidden!"
 
-// mapped is a table map, with its columns as far as it describes them.
-type mapped struct {
+// mappedTable is a table map, with its columns as far as it describes them.
+type mappedTable struct {
 	binlog.Layout
 	name    sqltext.Object
 	columns []rowcodec.Column
 }
 
-// vague reports whether the map may be wrong about NULL. MySQL 5.7, which logs
+// mayMisstateNulls reports whether the map may be wrong about NULL. MySQL 5.7, which logs
 // no metadata, calls every column nullable if the table is the inner one of an outer join.
-func (m *mapped) vague() bool {
+func (m *mappedTable) mayMisstateNulls() bool {
 	return m.Names == nil && m.Unsigned == nil && !slices.ContainsFunc(m.Columns, func(c binlog.MappedColumn) bool { return !c.Nullable })
 }
 
-func readMap(e binlog.Event) (m mapped, err error) {
+func readMap(e binlog.Event) (m mappedTable, err error) {
 	names, err := binlog.ParseTableMap(e)
 	if err != nil {
 		return m, err
@@ -68,7 +68,7 @@ func readMap(e binlog.Event) (m mapped, err error) {
 }
 
 // check says why a definition is not that of the mapped table, if it is not.
-func (m *mapped) check(def *table) error {
+func (m *mappedTable) check(def *table) error {
 	if !def.known() {
 		return errors.New("its definition is unknown: " + cmp.Or(def.Lost, "the log that was read has no CREATE TABLE for it"))
 	}
@@ -90,7 +90,7 @@ func (m *mapped) check(def *table) error {
 	if extra := len(m.columns) - len(def.Columns); extra != 0 && extra != hidden {
 		return contradiction("they have %d columns, and it has %d", len(m.columns), len(def.Columns))
 	}
-	vague := m.vague()
+	vague := m.mayMisstateNulls()
 	for i, d := range def.Columns {
 		c := &m.columns[i]
 		// Outside strict mode, a VARCHAR that is too long becomes a TEXT.
@@ -114,7 +114,7 @@ func (d *column) fits(c *rowcodec.Column) bool {
 }
 
 // table completes the columns from a definition that check has passed, or from none.
-func (m *mapped) table(def *table) *rowcodec.Table {
+func (m *mappedTable) table(def *table) *rowcodec.Table {
 	t := &rowcodec.Table{DB: m.name.DB, Name: m.name.Table, Columns: m.columns, Key: m.Key}
 	if def != nil {
 		m.complete(def)
@@ -131,8 +131,8 @@ func (m *mapped) table(def *table) *rowcodec.Table {
 	return t
 }
 
-func (m *mapped) complete(def *table) {
-	refuted, vague := false, m.vague()
+func (m *mappedTable) complete(def *table) {
+	refuted, vague := false, m.mayMisstateNulls()
 	for i, d := range def.Columns {
 		refuted = refuted || d.Charset == def.Presumed && !d.fits(&rowcodec.Column{Type: m.columns[i].Type, Size: m.columns[i].Size})
 	}
@@ -161,7 +161,7 @@ func (m *mapped) complete(def *table) {
 // readSigns applies the metadata's bitmap. Early releases of 8.0 give YEAR no
 // bit in it, and a table map does not say who wrote it. But YEAR's bit is always
 // set and spare bits never are, and if that leaves a doubt the definition decides.
-func (m *mapped) readSigns(defined bool) {
+func (m *mappedTable) readSigns(defined bool) {
 	var readings [][]bool
 	for _, years := range []bool{true, false} {
 		if signs, ok := m.signs(years); ok {
@@ -179,7 +179,7 @@ func (m *mapped) readSigns(defined bool) {
 	}
 }
 
-func (m *mapped) signs(years bool) (signs []bool, ok bool) {
+func (m *mappedTable) signs(years bool) (signs []bool, ok bool) {
 	n := 0
 	bit := func() bool {
 		n++

@@ -20,7 +20,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/schema"
+	"github.com/binweave/binweave/moray/internal/history"
 )
 
 // copier takes a snapshot, or the rest of one.
@@ -31,14 +31,14 @@ import (
 type copier struct {
 	*Source
 	at      *position
-	history *schema.History
+	history *history.History
 	out     change.Outlet
 	plan    *plan
 	view    *snapshot.View
 }
 
 // copy brings at to where the stream goes on. fresh is set if the flow has no checkpoint.
-func (s *Source) copy(ctx context.Context, fresh bool, at *position, history *schema.History, out change.Outlet) error {
+func (s *Source) copy(ctx context.Context, fresh bool, at *position, schemas *history.History, out change.Outlet) error {
 	if at.Copy == nil {
 		if !s.opts.Flow.Snapshot {
 			return nil
@@ -48,7 +48,7 @@ func (s *Source) copy(ctx context.Context, fresh bool, at *position, history *sc
 	}
 	s.note(func(state *change.SourceState) { state.Copying = true })
 	defer s.note(func(state *change.SourceState) { *state = change.SourceState{Echoes: state.Echoes} })
-	c := &copier{Source: s, at: at, history: history, out: out}
+	c := &copier{Source: s, at: at, history: schemas, out: out}
 	var lock []sqltext.Object
 	for done := false; !done; {
 		var err error

@@ -24,6 +24,7 @@ import (
 	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
+	"github.com/binweave/binweave/moray/internal/history"
 	"github.com/binweave/binweave/moray/internal/schema"
 	"github.com/binweave/binweave/moray/internal/store"
 	"github.com/binweave/binweave/record"
@@ -101,16 +102,16 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) error 
 	} else if err := statefile.Decode(from, positionVersion, at); err != nil {
 		return change.Haltf(binlog.GTID{}, "", "cannot read the checkpoint: %w", err)
 	}
-	history, err := schema.Open(ctx, schema.Options{
-		Store: s.opts.Store, Folder: s.opts.Folder + "/history", FoldsCase: s.FoldsCase, Given: s.opts.Flow.Source.Schema,
-	}, at.Schema)
+	given := s.opts.Flow.Source.Schema
+	schemas, err := history.Open(ctx, s.opts.Store, s.opts.Folder+"/history", at.Schema,
+		schema.Options{FoldsCase: s.FoldsCase, Given: given.Text, GivenName: given.Path})
 	if err != nil {
 		return err
 	}
-	if err := s.copy(ctx, from == nil, at, history, out); err != nil {
+	if err := s.copy(ctx, from == nil, at, schemas, out); err != nil {
 		return err
 	}
-	return s.newStream(at, history, out).run(ctx)
+	return s.newStream(at, schemas, out).run(ctx)
 }
 
 // State implements change.Source.

@@ -11,6 +11,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/history"
 	"github.com/binweave/binweave/moray/internal/schema"
 )
 
@@ -96,7 +97,7 @@ func (s *stream) refuseStatement(text []byte, q binlog.Query, read sqltext.State
 }
 
 // narrow returns what the target is to run of a statement that the history has not seen yet, or nil.
-func (s *Source) narrow(history *schema.History, st *change.Statement) (*change.Statement, error) {
+func (s *Source) narrow(schemas *history.History, st *change.Statement) (*change.Statement, error) {
 	action := schema.Describe(st)
 	if action.Noun == "" || action.Temporary || len(st.Objects) == 0 {
 		return nil, nil // accounts, and what else belongs to one server
@@ -107,7 +108,7 @@ func (s *Source) narrow(history *schema.History, st *change.Statement) (*change.
 	carried, err := schema.Narrow(st, func(o sqltext.Object) bool {
 		if o.Table != "" || action.Noun == "DATABASE" {
 			return s.selection.Has(o.DB, o.Table)
-		} else if table, known := history.TriggerTable(o.DB, action.Name); known && action.Noun == "TRIGGER" {
+		} else if table, known := schemas.TriggerTable(o.DB, action.Name); known && action.Noun == "TRIGGER" {
 			return s.selection.Has(o.DB, table)
 		}
 		return s.selection.HasPrograms(o.DB)
@@ -119,7 +120,7 @@ func (s *Source) narrow(history *schema.History, st *change.Statement) (*change.
 	}
 	if db := carried.Objects[0].DB; action.Noun == "DATABASE" && action.Empties {
 		drop := *schema.ForTarget(carried)
-		drop.Tables = slices.DeleteFunc(slices.Clone(history.Tables(db)), func(table string) bool { return !s.selection.Has(db, table) })
+		drop.Tables = slices.DeleteFunc(slices.Clone(schemas.Tables(db)), func(table string) bool { return !s.selection.Has(db, table) })
 		drop.Partly = !s.selection.HasAll(db)
 		return &drop, nil
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/schema"
+	"github.com/binweave/binweave/moray/internal/history"
 	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/relay"
 )
@@ -31,7 +31,7 @@ type stream struct {
 	*Source
 	// at stands before the transaction being read.
 	at      *position
-	history *schema.History
+	history *history.History
 	out     change.Outlet
 	queue   *relay.Queue
 	// behind is set if the stream is only to reach a snapshot's view.
@@ -50,14 +50,14 @@ type stream struct {
 	positioned time.Time
 }
 
-func (s *Source) newStream(at *position, history *schema.History, out change.Outlet) *stream {
+func (s *Source) newStream(at *position, schemas *history.History, out change.Outlet) *stream {
 	if at.Cursor == nil {
 		at.Cursor = record.NewCursor()
 	}
 	if at.Marks == nil {
 		at.Marks = map[uint32]change.Origin{}
 	}
-	return &stream{Source: s, at: at, history: history, out: out, tables: map[string]*mappedTable{}}
+	return &stream{Source: s, at: at, history: schemas, out: out, tables: map[string]*mappedTable{}}
 }
 
 // run reads until it fails. The relay only spools what is too large for memory, and starts empty.
