@@ -9,7 +9,7 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/moray/internal/schema"
+	"github.com/binweave/binweave/internal/mysql/schema"
 )
 
 // Op is what a change does.

@@ -6,10 +6,10 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/schema"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
-	"github.com/binweave/binweave/moray/internal/schema"
 )
 
 // maxName is the most characters of a name in MySQL.

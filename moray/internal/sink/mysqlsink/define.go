@@ -13,10 +13,10 @@ import (
 	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/schema"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/progress"
-	"github.com/binweave/binweave/moray/internal/schema"
 )
 
 // DDL commits by itself, so slot 0 says beforehand how to tell whether it ran:

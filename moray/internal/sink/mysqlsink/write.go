@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/schema"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/schema"
 )
 
 // gatherSize is the largest transaction that is held whole, and so may run beside others.

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/binweave/binweave/internal/mysql/schema"
 	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/schema"
 )
 
 // numbers is a table of n from 0 to 9999.

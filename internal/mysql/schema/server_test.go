@@ -18,9 +18,9 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/mysql/schema"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
-	"github.com/binweave/binweave/moray/internal/schema"
 )
 
 // history is a catalog and its entries, as JSON.
