@@ -122,7 +122,7 @@ func (n *node) settle(name string) (err error) {
 	return err
 }
 
-// jsonParser keeps what encoding/json would mend or refuse: it fails on half a
+// jsonParser keeps what encoding/json would repair or refuse: it fails on half a
 // surrogate pair, and takes the bare line breaks that MySQL prints in base64.
 type jsonParser struct {
 	rest []byte

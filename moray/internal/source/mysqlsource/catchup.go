@@ -15,21 +15,21 @@ import (
 	"github.com/binweave/binweave/record"
 )
 
-// errArrived ends a stream that has reached its view.
-var errArrived = errors.New("the stream has caught up with the snapshot")
+// errCaughtUp ends a stream that has reached its view.
+var errCaughtUp = errors.New("the stream has caught up with the snapshot")
 
 // catchUp is a stream from the position to the view.
 type catchUp struct {
 	*copier
 	stream *stream
-	sieve  *sieve
+	filter *chunkFilter
 	// missing is what the view has beyond the stream's start.
 	missing *binlog.GTIDSet
 }
 
 // catchUp moves the position to the view's point, and with it the rows that the targets have.
 func (c *copier) catchUp(ctx context.Context) error {
-	u := &catchUp{copier: c, sieve: &sieve{copier: c, ctx: ctx, tables: map[*planned]*stretches{}}}
+	u := &catchUp{copier: c, filter: &chunkFilter{copier: c, ctx: ctx, tables: map[*planned]*keyRanges{}}}
 	switch server := c.plan.Server; {
 	case server == binlog.UUID{} && c.view.Executed == nil:
 		return change.Haltf(binlog.GTID{}, "", "the source's GTIDs were turned off during the snapshot; set gtid_mode=ON again, or %s", remedyRecopy)
@@ -37,32 +37,32 @@ func (c *copier) catchUp(ctx context.Context) error {
 		return change.Haltf(binlog.GTID{}, "", "the snapshot began on server %s, without GTIDs, and cannot go on with another; point the flow there, or %s", server, remedyRecopy)
 	}
 	// Even a first view runs the stream, which shows before the long copy whether it can.
-	u.stream = c.newStream(c.at, c.history, u.sieve)
-	u.stream.behind = u
-	err := u.arrived()
+	u.stream = c.newStream(c.at, c.history, u.filter)
+	u.stream.catchUp = u
+	err := u.checkCaughtUp()
 	if err == nil {
 		err = u.stream.run(ctx)
 	}
-	if !errors.Is(err, errArrived) {
+	if !errors.Is(err, errCaughtUp) {
 		return err
 	} else if err := u.stream.send(false); err != nil {
 		return err
 	}
-	if u.sieve.astray {
+	if u.filter.skippedSome {
 		c.at.Start, c.at.Cursor = c.start(), nil
 	}
 	return nil
 }
 
-// arrived returns errArrived once the stream has taken all that the view has.
-func (u *catchUp) arrived() error {
+// checkCaughtUp returns errCaughtUp once the stream has taken all that the view has.
+func (u *catchUp) checkCaughtUp() error {
 	cursor, view := u.at.Cursor, u.view
 	if cursor.Origin == nil {
 		return nil
 	}
 	if u.plan.Server != (binlog.UUID{}) {
 		if cursor.Position.Compare(view.Position) >= 0 {
-			return errArrived
+			return errCaughtUp
 		}
 		return nil
 	}
@@ -74,7 +74,7 @@ func (u *catchUp) arrived() error {
 		u.missing = view.Executed.Minus(cursor.Origin.Given)
 	}
 	if cursor.Taken.ContainsSet(u.missing) {
-		return errArrived
+		return errCaughtUp
 	}
 	return nil
 }
@@ -87,9 +87,9 @@ func (u *catchUp) take(ctx context.Context, r *record.Record) error {
 		if err := s.take(ctx, r); err != nil {
 			return err
 		}
-		return u.arrived()
+		return u.checkCaughtUp()
 	}
-	u.sieve.astray = true
+	u.filter.skippedSome = true
 	u.at.Cursor.Apply(r)
 	if r.Kind == record.Transaction && r.Detail.Spool.ID != 0 {
 		return s.queue.DropSpool(r.Detail.Spool)
@@ -125,7 +125,7 @@ func (u *catchUp) follow(st *change.Statement, runs bool) error {
 			p.Whole[t.number] = true
 		}
 	case action.Verb == "ALTER" && runs:
-		if err := u.mustSurvive(st, action, references); err != nil {
+		if err := u.checkAlter(st, action, references); err != nil {
 			return err
 		}
 	}
@@ -152,7 +152,7 @@ func (p *plan) move(from, to sqltext.Object) {
 	}
 }
 
-func (u *catchUp) mustSurvive(st *change.Statement, action schema.Action, references []sqltext.Reference) error {
+func (u *catchUp) checkAlter(st *change.Statement, action schema.Action, references []sqltext.Reference) error {
 	p, name := u.plan, u.fold(st.Objects[0])
 	t, cause := p.named[name], ""
 	columns, err := schema.ReadColumnChanges(st)
@@ -162,7 +162,7 @@ func (u *catchUp) mustSurvive(st *change.Statement, action schema.Action, refere
 		if begun && slices.ContainsFunc(st.Objects, func(o sqltext.Object) bool { return !p.finished(p.named[u.fold(o)]) }) {
 			cause = "a partition was exchanged before both tables were copied"
 		}
-	case !p.halved(t):
+	case !p.halfCopied(t):
 	case err != nil:
 		cause = "it was altered while it was half copied, and " + err.Error()
 	case altersKey(columns, t.key):
@@ -175,7 +175,7 @@ func (u *catchUp) mustSurvive(st *change.Statement, action schema.Action, refere
 	if cause != "" {
 		return change.Haltf(binlog.GTID{}, name.String(), "%s; %s", cause, remedyRecopy)
 	}
-	return p.mustFollow(name, references)
+	return p.checkParents(name, references)
 }
 
 // altersKey reports whether an ALTER TABLE may change a key's values or their order. An integer may get another size.

@@ -13,21 +13,26 @@ import (
 // Check adds what would stop a flow at its source, or slow it down.
 func Check(ctx context.Context, cfg config.Flow, found *change.Findings) error {
 	server := cfg.Source.MySQL
-	if v, err := variables(ctx, server, "version_comment"); err != nil {
-		return err
-	} else if v["version_comment"] == "binweave" {
-		return checkReadData(ctx, cfg, found)
-	}
-	v, err := variables(ctx, server, "log_bin", "binlog_format", "binlog_row_image", "gtid_purged")
+	session, err := connect(ctx, server)
 	if err != nil {
 		return err
 	}
-	if v["log_bin"] == "0" {
+	defer session.Close()
+	if binweave, err := isBinweave(session); err != nil {
+		return err
+	} else if binweave {
+		return checkReadData(session, cfg, found)
+	}
+	v, err := session.GlobalVariables("log_bin", "binlog_format", "binlog_row_image", "gtid_purged")
+	if err != nil {
+		return err
+	}
+	if v["log_bin"] == "OFF" {
 		found.Addf(change.LevelError, "the source keeps no binlog; start it with log_bin")
 	} else if v["binlog_format"] != "ROW" {
 		found.Addf(change.LevelError, "binlog_format is %s, and the flow halts at each write that is logged as a statement; SET GLOBAL binlog_format = ROW", v["binlog_format"])
 	}
-	if err := mustLogAll(ctx, cfg.Source); errors.Is(err, errFiltersUnknown) {
+	if err := checkLogsEverything(session, cfg.Source); errors.Is(err, errFiltersUnknown) {
 		found.Addf(change.LevelWarning, "%v; grant it", err)
 	} else if err != nil {
 		found.Addf(change.LevelError, "%v", err)
@@ -39,11 +44,6 @@ func Check(ctx context.Context, cfg config.Flow, found *change.Findings) error {
 	if v["gtid_purged"] != "" && !cfg.Snapshot && server.Start == (common.Start{}) {
 		found.Addf(change.LevelWarning, "the source has purged its first binlogs, so a new flow carries only what came later; `snapshot: true` copies the rest")
 	}
-	session, err := conn.Connect(ctx, server.Endpoint())
-	if err != nil {
-		return err
-	}
-	defer session.Close()
 	if missing, grant, err := session.Lacks(conn.ToMerge...); err != nil {
 		return err
 	} else if missing != "" {
@@ -57,15 +57,10 @@ func Check(ctx context.Context, cfg config.Flow, found *change.Findings) error {
 }
 
 // checkReadData reports a user of binweave who may not take the flow's snapshot. binweave shows read_data as SELECT.
-func checkReadData(ctx context.Context, cfg config.Flow, found *change.Findings) error {
+func checkReadData(session *conn.Session, cfg config.Flow, found *change.Findings) error {
 	if !cfg.Snapshot {
 		return nil
 	}
-	session, err := conn.Connect(ctx, cfg.Source.MySQL.Endpoint())
-	if err != nil {
-		return err
-	}
-	defer session.Close()
 	missing, _, err := session.Lacks("SELECT")
 	if err == nil && missing != "" {
 		found.Addf(change.LevelError, "for a snapshot, user %s needs read_data: true in binweave's configuration", cfg.Source.MySQL.User)

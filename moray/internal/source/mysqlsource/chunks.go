@@ -24,12 +24,12 @@ const (
 // job is one transaction of the copy.
 type job struct {
 	id    int64
-	spans []span
+	spans []chunkRange
 }
 
-// span is a chunk, as it is read from the view.
-type span struct {
-	*layout
+// chunkRange is a chunk, as it is read from the view.
+type chunkRange struct {
+	*tableLayout
 	snapshot.Range
 }
 
@@ -37,20 +37,21 @@ type span struct {
 type planner struct {
 	*copier
 	jobs chan<- job
-	// unstored goes with waiting. At first few wait, so that the size of rows is soon known.
-	unstored []chunk
-	waiting  []job
-	patience int
+	// waiting has the jobs that are released once their chunks, in unstored, are stored. That happens
+	// when there are batchSize of them, which starts small so that the size of rows is soon known.
+	unstored  []chunk
+	waiting   []job
+	batchSize int
 	// shared has the jobs that are planned already, since a cycle's has several tables.
 	shared map[int64]*job
 	ids    []int64
 }
 
 // copyWave returns once the targets have the tables.
-func (c *copier) copyWave(ctx context.Context, groups [][]*source) error {
+func (c *copier) copyWave(ctx context.Context, groups [][]*sourceTable) error {
 	g, ctx := panics.WithContext(ctx)
 	jobs := make(chan job)
-	p := &planner{copier: c, jobs: jobs, patience: c.workers(), shared: map[int64]*job{}}
+	p := &planner{copier: c, jobs: jobs, batchSize: c.workers(), shared: map[int64]*job{}}
 	g.Go(func() error {
 		defer close(jobs)
 		for _, group := range groups {
@@ -68,7 +69,7 @@ func (c *copier) copyWave(ctx context.Context, groups [][]*source) error {
 	for range c.workers() {
 		g.Go(func() error {
 			for j := range jobs {
-				if err := (&loader{copier: c, turn: &turn, failure: &failure}).load(ctx, j); err != nil {
+				if err := (&loader{copier: c, sendLock: &turn, failure: &failure}).load(ctx, j); err != nil {
 					return err
 				}
 			}
@@ -85,15 +86,15 @@ func (c *copier) copyWave(ctx context.Context, groups [][]*source) error {
 	return c.out.Settle()
 }
 
-func (p *planner) planGroup(ctx context.Context, group []*source) error {
+func (p *planner) planGroup(ctx context.Context, group []*sourceTable) error {
 	var whole job
 	for _, t := range group {
 		l, err := p.describe(ctx, t)
 		if err != nil {
 			return err
 		}
-		all, begun := span{l, snapshot.Range{Table: t.unit()}}, p.plan.begun(t.planned)
-		switch id, indivisible := t.sole(), len(group) > 1 || l.indivisible(); {
+		all, begun := chunkRange{l, snapshot.Range{Table: t.object()}}, p.plan.begun(t.planned)
+		switch id, indivisible := t.onlyChunkID(), len(group) > 1 || l.indivisible(); {
 		case begun && id != 0: // one target has it, and another has not
 			if p.shared[id] == nil {
 				p.shared[id] = &job{id: id}
@@ -116,16 +117,16 @@ func (p *planner) planGroup(ctx context.Context, group []*source) error {
 	if whole.id == 0 {
 		return nil
 	}
-	return p.offer(ctx, whole)
+	return p.enqueue(ctx, whole)
 }
 
 // idOf returns the ID for tables that go as one transaction. It is that of the
 // last attempt if it can be, so that attempts leave no gaps in the targets' sets.
-func (p *plan) idOf(group []*source) int64 {
-	id, sharers := group[0].sole(), 0
-	if id != 0 && !slices.ContainsFunc(group, func(t *source) bool { return t.sole() != id }) {
+func (p *plan) idOf(group []*sourceTable) int64 {
+	id, sharers := group[0].onlyChunkID(), 0
+	if id != 0 && !slices.ContainsFunc(group, func(t *sourceTable) bool { return t.onlyChunkID() != id }) {
 		for _, t := range p.numbered {
-			if t.sole() == id {
+			if t.onlyChunkID() == id {
 				sharers++
 			}
 		}
@@ -137,7 +138,7 @@ func (p *plan) idOf(group []*source) int64 {
 }
 
 // indivisible reports a table without a key, or one in which a cascade could cross the border of a chunk unseen.
-func (l *layout) indivisible() bool {
+func (l *tableLayout) indivisible() bool {
 	return l.key == nil || slices.ContainsFunc(l.references, func(r sqltext.Reference) bool {
 		return r.Cascades && r.Parent.Object == l.name ||
 			r.CascadesUpdate && slices.ContainsFunc(l.key, func(part table.KeyPart) bool {
@@ -147,13 +148,13 @@ func (l *layout) indivisible() bool {
 }
 
 // divide offers the chunks that a target lacks: those that are planned, and then new ones.
-func (p *planner) divide(ctx context.Context, next span, planned bool) (err error) {
-	t := next.source
+func (p *planner) divide(ctx context.Context, next chunkRange, planned bool) (err error) {
+	t := next.sourceTable
 	for i := 0; planned && i < len(t.chunks); i++ {
 		c := t.chunks[i]
 		next.Last = c.Last
 		if !p.plan.all.Contains(p.plan.id(c.ID)) {
-			err = p.offer(ctx, job{c.ID, []span{next}})
+			err = p.enqueue(ctx, job{c.ID, []chunkRange{next}})
 		}
 		next.After = c.Last
 		if err != nil || c.Last == nil {
@@ -177,7 +178,7 @@ func (p *planner) divide(ctx context.Context, next span, planned bool) (err erro
 			c.First, c.Key = true, next.key
 		}
 		p.record(c)
-		if err := p.offer(ctx, job{c.ID, []span{next}}); err != nil || c.Last == nil {
+		if err := p.enqueue(ctx, job{c.ID, []chunkRange{next}}); err != nil || c.Last == nil {
 			return err
 		}
 		next.After = c.Last
@@ -189,11 +190,11 @@ func (p *planner) record(c chunk) {
 	p.unstored = append(p.unstored, c)
 }
 
-func (p *planner) offer(ctx context.Context, j job) error {
-	if p.waiting = append(p.waiting, j); len(p.waiting) < p.patience {
+func (p *planner) enqueue(ctx context.Context, j job) error {
+	if p.waiting = append(p.waiting, j); len(p.waiting) < p.batchSize {
 		return nil
 	}
-	p.patience = min(2*p.patience, pageChunks)
+	p.batchSize = min(2*p.batchSize, pageChunks)
 	return p.release(ctx)
 }
 

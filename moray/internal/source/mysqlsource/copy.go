@@ -1,7 +1,6 @@
 package mysqlsource
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,13 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/google/uuid"
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
-	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/snapshot"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/statefile"
@@ -46,13 +43,13 @@ func (s *Source) copy(ctx context.Context, fresh bool, at *position, schemas *hi
 			return err
 		}
 	}
-	s.note(func(state *change.SourceState) { state.Copying = true })
-	defer s.note(func(state *change.SourceState) { *state = change.SourceState{Echoes: state.Echoes} })
+	s.updateState(func(state *change.SourceState) { state.Copying = true })
+	defer s.updateState(func(state *change.SourceState) { *state = change.SourceState{Echoes: state.Echoes} })
 	c := &copier{Source: s, at: at, history: schemas, out: out}
 	var lock []sqltext.Object
 	for done := false; !done; {
 		var err error
-		if lock, done, err = c.round(ctx, lock); err != nil {
+		if lock, done, err = c.copyFromView(ctx, lock); err != nil {
 			return err
 		}
 	}
@@ -64,15 +61,15 @@ func (s *Source) copy(ctx context.Context, fresh bool, at *position, schemas *hi
 	return s.deletePlan(ctx)
 }
 
-func (s *Source) note(update func(*change.SourceState)) {
+func (s *Source) updateState(update func(*change.SourceState)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	update(&s.state)
 }
 
-// round copies what one view can give. Tables that keep no earlier state get a
+// copyFromView copies what one view can give. Tables that keep no earlier state get a
 // view of their own, which stops writes to them, and so it returns those to lock next.
-func (c *copier) round(ctx context.Context, locked []sqltext.Object) (lock []sqltext.Object, done bool, err error) {
+func (c *copier) copyFromView(ctx context.Context, locked []sqltext.Object) (lock []sqltext.Object, done bool, err error) {
 	if err := c.openView(ctx, locked); err != nil {
 		return nil, false, err
 	}
@@ -89,18 +86,22 @@ func (c *copier) round(ctx context.Context, locked []sqltext.Object) (lock []sql
 	if err != nil {
 		return nil, false, err
 	}
-	tables := c.survey()
-	if err := cmp.Or(c.mustHaveParents(tables), c.checkpoint()); err != nil {
+	tables := c.listTables()
+	// The catch-up is stored even if the copy halts here, since the targets have applied it.
+	if err := c.checkpoint(); err != nil {
 		return nil, false, err
 	}
-	var now [][]*source
 	for _, t := range tables {
-		if !t.Volatile || c.plan.finished(t.planned) {
-			continue
-		} else {
-			lock = append(lock, t.unit())
-			if slices.Contains(locked, t.unit()) {
-				now = append(now, []*source{t})
+		if err := c.plan.checkParents(t.name, t.references); err != nil {
+			return nil, false, err
+		}
+	}
+	var now [][]*sourceTable
+	for _, t := range tables {
+		if t.Volatile && !c.plan.finished(t.planned) {
+			lock = append(lock, t.object())
+			if slices.Contains(locked, t.object()) {
+				now = append(now, []*sourceTable{t})
 			}
 		}
 	}
@@ -129,7 +130,7 @@ func (c *copier) openView(ctx context.Context, lock []sqltext.Object) error {
 	for _, address := range cfg.Addresses() {
 		var err error
 		if c.view, err = c.openViewAt(ctx, cfg.At(address), lock); err == nil {
-			c.note(func(state *change.SourceState) { state.Connected = true })
+			c.updateState(func(state *change.SourceState) { state.Connected = true })
 			return nil
 		} else if errors.Is(err, snapshot.ErrRefused) {
 			return &change.HaltError{Err: err}
@@ -140,35 +141,24 @@ func (c *copier) openView(ctx context.Context, lock []sqltext.Object) error {
 }
 
 func (c *copier) openViewAt(ctx context.Context, server config.Channel, lock []sqltext.Object) (*snapshot.View, error) {
-	settings, err := variablesAt(ctx, server, []string{"version_comment"})
+	session, err := connectTo(ctx, server)
 	if err != nil {
 		return nil, err
 	}
+	binweave, err := isBinweave(session)
+	// A list that misses some only makes the view do more. A fault shows when the view is opened.
+	unwanted, _ := session.Column("SHOW DATABASES")
+	session.Close()
+	if err != nil {
+		return nil, err
+	}
+	unwanted = slices.DeleteFunc(unwanted, func(db string) bool { return c.selection.Has(db, "") })
 	open := snapshot.OpenServer
-	if settings["version_comment"] == "binweave" {
+	if binweave {
 		open = snapshot.OpenWeave
 	}
 	// One more session finds the chunks' bounds.
-	return open(ctx, server.Endpoint(), snapshot.ViewOptions{Sessions: c.workers() + 1, Lock: lock, Without: c.unwantedDatabases(ctx, server)})
-}
-
-// unwantedDatabases may miss some, which only makes the view do more. A fault shows when that is opened.
-func (c *copier) unwantedDatabases(ctx context.Context, server config.Channel) []string {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	conn, err := conn.Dial(ctx, server.Endpoint())
-	if err != nil {
-		return nil
-	}
-	defer conn.Quit()
-	var names []string
-	_ = conn.ExecuteSelectStreaming("SHOW DATABASES", &mysql.Result{}, func(row []mysql.FieldValue) error {
-		if name := string(row[0].AsString()); !c.selection.Has(name, "") {
-			names = append(names, name)
-		}
-		return nil
-	}, nil)
-	return names
+	return open(ctx, server.Endpoint(), snapshot.ViewOptions{Sessions: c.workers() + 1, Lock: lock, Without: unwanted})
 }
 
 func (s *Source) fold(o sqltext.Object) sqltext.Object { return o.Fold(s.FoldsCase) }
@@ -192,7 +182,10 @@ func (c *copier) begin(ctx context.Context) error {
 		}
 		st.Objects = sqltext.Read([]byte(st.SQL), st.DB, st.Session.SQLMode).Objects
 		carried, err := c.narrow(c.history, st)
-		if err = cmp.Or(err, c.history.Apply(ctx, st)); err != nil {
+		if err == nil {
+			err = c.history.Apply(ctx, st)
+		}
+		if err != nil {
 			return err
 		} else if carried == nil {
 			continue
@@ -212,7 +205,7 @@ func (c *copier) begin(ctx context.Context) error {
 	if err := p.write(ctx, pg); err != nil {
 		return err
 	}
-	state := &copying{Series: binlog.UUID(uuid.New()), Names: map[int]sqltext.Object{}, Whole: map[int]bool{}, Parents: map[string]bool{}}
+	state := &copyState{Series: binlog.UUID(uuid.New()), Names: map[int]sqltext.Object{}, Whole: map[int]bool{}, Parents: map[string]bool{}}
 	*c.at = position{Start: c.start(), Schema: c.history.Version(), Copy: state}
 	if c.view.Executed == nil {
 		state.Server = c.view.Server

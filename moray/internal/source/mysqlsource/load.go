@@ -13,21 +13,21 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
-// layout is a table as the view has it.
-type layout struct {
-	*source
+// tableLayout is a table as the view has it.
+type tableLayout struct {
+	*sourceTable
 	table *rowcodec.Table
 	key   []table.KeyPart
 	// overhead is what a row takes in memory besides its bytes.
 	overhead int
 }
 
-func (c *copier) describe(ctx context.Context, t *source) (*layout, error) {
-	shape, err := c.view.Describe(ctx, t.unit())
+func (c *copier) describe(ctx context.Context, t *sourceTable) (*tableLayout, error) {
+	shape, err := c.view.Describe(ctx, t.object())
 	if err != nil {
 		return nil, err
 	}
-	l := &layout{source: t, key: shape.KeyParts()}
+	l := &tableLayout{sourceTable: t, key: shape.KeyParts()}
 	if l.table, err = snapshot.Declare(shape); err != nil {
 		return nil, change.Haltf(binlog.GTID{}, t.name.String(), "%w; exclude the table", err)
 	}
@@ -39,32 +39,32 @@ func (c *copier) describe(ctx context.Context, t *source) (*layout, error) {
 // loader reads one job, and sends it.
 type loader struct {
 	*copier
-	// turn is held from a transaction's first part to its last. It guards
+	// sendLock is held from a transaction's first part to its last. It guards
 	// failure, which is set once a transaction is left unfinished.
-	turn    *sync.Mutex
-	failure *error
-	hasTurn bool
+	sendLock  *sync.Mutex
+	failure   *error
+	holdsLock bool
 
 	part *change.Txn
 }
 
 func (l *loader) load(ctx context.Context, j job) (err error) {
 	defer func() {
-		if l.hasTurn {
+		if l.holdsLock {
 			*l.failure = err
-			l.turn.Unlock()
+			l.sendLock.Unlock()
 		}
 	}()
 	l.part = l.newTxn(j.id)
 	for _, s := range j.spans {
-		// A large table that waited for its turn half read would be locked against DDL meanwhile.
+		// A large table that waited for sendLock half read would be locked against DDL meanwhile.
 		if s.After == nil && s.Last == nil && s.Rows*s.RowSize > 2*chunkSize {
-			if err := l.takeTurn(); err != nil {
+			if err := l.lock(); err != nil {
 				return err
 			}
 		}
 		for _, node := range s.Nodes {
-			if err := l.read(ctx, s.layout, snapshot.Query{Range: s.Range, Node: node}); err != nil {
+			if err := l.read(ctx, s.tableLayout, snapshot.Query{Range: s.Range, Node: node}); err != nil {
 				return err
 			}
 		}
@@ -75,29 +75,29 @@ func (l *loader) load(ctx context.Context, j job) (err error) {
 	return l.send(false)
 }
 
-func (l *loader) takeTurn() error {
-	if !l.hasTurn {
-		l.turn.Lock()
-		l.hasTurn = true
+func (l *loader) lock() error {
+	if !l.holdsLock {
+		l.sendLock.Lock()
+		l.holdsLock = true
 	}
 	return *l.failure
 }
 
 func (l *loader) send(more bool) error {
-	if err := l.takeTurn(); err != nil {
+	if err := l.lock(); err != nil {
 		return err
 	}
 	part := l.part
 	l.part = l.newTxn(part.ID.Number)
 	part.Copy, part.More = true, more
-	l.note(func(state *change.SourceState) {
+	l.updateState(func(state *change.SourceState) {
 		state.Copied += int64(len(part.Changes))
 		state.Estimated = max(state.Estimated, state.Copied)
 	})
 	return l.out.Send(part)
 }
 
-func (l *loader) read(ctx context.Context, t *layout, q snapshot.Query) error {
+func (l *loader) read(ctx context.Context, t *tableLayout, q snapshot.Query) error {
 	err := l.view.PackedRows(ctx, t.table, q, func(row rowcodec.Row) error { return l.add(t, row) })
 	if errors.Is(err, snapshot.ErrBadValue) {
 		return change.Haltf(binlog.GTID{}, t.name.String(), "%w; fix it on the source, or exclude the table", err)
@@ -105,7 +105,7 @@ func (l *loader) read(ctx context.Context, t *layout, q snapshot.Query) error {
 	return err
 }
 
-func (l *loader) add(t *layout, row rowcodec.Row) error {
+func (l *loader) add(t *tableLayout, row rowcodec.Row) error {
 	if l.part.Size >= 2*chunkSize {
 		if err := l.send(true); err != nil {
 			return err

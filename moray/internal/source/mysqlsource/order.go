@@ -22,18 +22,18 @@ func (s *Source) references(st *change.Statement) []sqltext.Reference {
 	return keys
 }
 
-// source is a table of the view that the flow carries.
-type source struct {
+// sourceTable is a table of the view that the flow carries.
+type sourceTable struct {
 	*snapshot.Definition
 	*planned
 	name       sqltext.Object
 	references []sqltext.Reference
 }
 
-func (t *source) unit() sqltext.Object { return sqltext.Object{DB: t.DB, Table: t.Name} }
+func (t *sourceTable) object() sqltext.Object { return sqltext.Object{DB: t.DB, Table: t.Name} }
 
-// survey lists the view's tables, once the plan has caught up with their names.
-func (c *copier) survey() (tables []*source) {
+// listTables lists the view's tables, once the plan has caught up with their names.
+func (c *copier) listTables() (tables []*sourceTable) {
 	var copied, estimated int64
 	for i := range c.view.Definitions {
 		d := &c.view.Definitions[i]
@@ -41,7 +41,7 @@ func (c *copier) survey() (tables []*source) {
 		if d.Kind != "TABLE" || !c.selection.Has(name.DB, name.Table) {
 			continue
 		}
-		t := &source{d, c.plan.named[name], name, c.references(&change.Statement{SQL: d.SQL, DB: d.DB, Session: d.Session})}
+		t := &sourceTable{d, c.plan.named[name], name, c.references(&change.Statement{SQL: d.SQL, DB: d.DB, Session: d.Session})}
 		tables = append(tables, t)
 		if t.planned == nil {
 			t.planned = c.plan.create(name)
@@ -57,7 +57,7 @@ func (c *copier) survey() (tables []*source) {
 			}
 		}
 	}
-	c.note(func(state *change.SourceState) {
+	c.updateState(func(state *change.SourceState) {
 		if state.Copied == 0 {
 			state.Copied = copied
 		}
@@ -74,21 +74,12 @@ func (p *plan) noteParents(references []sqltext.Reference) {
 	}
 }
 
-// mustHaveParents looks for what DDL has left that no order of copying can mend.
-func (c *copier) mustHaveParents(tables []*source) error {
-	for _, t := range tables {
-		if err := c.plan.mustFollow(t.name, t.references); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *plan) mustFollow(name sqltext.Object, references []sqltext.Reference) error {
+// checkParents halts if DDL has left a child copied before its parent, which no order of copying can fix.
+func (p *plan) checkParents(name sqltext.Object, references []sqltext.Reference) error {
 	child := p.named[name]
 	for _, r := range references {
 		parent := p.named[r.Parent.Object]
-		if r.Cascades && parent != nil && p.begun(child) && !p.finished(parent) && (child.sole() == 0 || child.sole() != parent.sole()) {
+		if r.Cascades && parent != nil && p.begun(child) && !p.finished(parent) && (child.onlyChunkID() == 0 || child.onlyChunkID() != parent.onlyChunkID()) {
 			return change.Haltf(binlog.GTID{}, name.String(), "it got a cascading foreign key during the snapshot, before its parent %s was copied; %s", r.Parent.Object, remedyRecopy)
 		}
 	}
@@ -97,16 +88,16 @@ func (p *plan) mustFollow(name sqltext.Object, references []sqltext.Reference) e
 
 // waves orders the unfinished tables. Each wave must have settled before the
 // next, and lists groups: single tables, or cycles of foreign keys.
-func (c *copier) waves(tables []*source) (waves [][][]*source) {
+func (c *copier) waves(tables []*sourceTable) (waves [][][]*sourceTable) {
 	type node struct {
-		*source
+		*sourceTable
 		index, low, wave int
 		placed           bool
 	}
 	nodes := map[sqltext.Object]*node{}
 	for _, t := range tables {
 		if !c.plan.finished(t.planned) {
-			nodes[t.name] = &node{source: t}
+			nodes[t.name] = &node{sourceTable: t}
 		}
 	}
 	var stack []*node
@@ -135,9 +126,9 @@ func (c *copier) waves(tables []*source) (waves [][][]*source) {
 		if n.low < n.index {
 			return
 		}
-		var group []*source
+		var group []*sourceTable
 		for _, m := range stack[base:] {
-			group, n.wave = append(group, m.source), max(n.wave, m.wave)
+			group, n.wave = append(group, m.sourceTable), max(n.wave, m.wave)
 		}
 		for _, m := range stack[base:] {
 			m.placed, m.wave = true, n.wave

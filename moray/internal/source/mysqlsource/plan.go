@@ -15,8 +15,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
-// copying is the part of a snapshot's state that moves with the position.
-type copying struct {
+// copyState is the part of a snapshot's state that moves with the position.
+type copyState struct {
 	// Series gives the snapshot's transactions their IDs: first the statements', then the chunks'.
 	Series binlog.UUID `json:"series"`
 	// Server is set if the snapshot goes by positions, which only that server knows.
@@ -66,7 +66,7 @@ type planned struct {
 
 // plan is what a snapshot has set out to send, and how much of it the targets have.
 type plan struct {
-	*copying
+	*copyState
 	values store.Values
 	folder string
 	pages  int
@@ -82,9 +82,9 @@ type plan struct {
 
 func (s *Source) planFolder() string { return s.opts.Folder + "/snapshot" }
 
-func (s *Source) readPlan(ctx context.Context, state *copying) (*plan, error) {
+func (s *Source) readPlan(ctx context.Context, state *copyState) (*plan, error) {
 	p := &plan{
-		copying: state, values: s.opts.Store, folder: s.planFolder(), all: s.opts.Held.All.Clone(), some: s.opts.Held.Any.Clone(),
+		copyState: state, values: s.opts.Store, folder: s.planFolder(), all: s.opts.Held.All.Clone(), some: s.opts.Held.Any.Clone(),
 		numbered: map[int]*planned{}, named: map[sqltext.Object]*planned{},
 	}
 	stored, err := p.values.List(ctx, p.folder)
@@ -183,13 +183,15 @@ func (p *plan) finished(t *planned) bool {
 		!slices.ContainsFunc(t.chunks, func(c chunk) bool { return !p.all.Contains(p.id(c.ID)) }))
 }
 
-// sole returns the ID of a table that is planned as one chunk, or 0.
-func (t *planned) sole() int64 {
+// onlyChunkID returns the ID of a table that is planned as one chunk, or 0.
+func (t *planned) onlyChunkID() int64 {
 	if len(t.chunks) == 1 && t.chunks[0].Last == nil {
 		return t.chunks[0].ID
 	}
 	return 0
 }
 
-// halved reports a table of which a target may have some rows and lack others.
-func (p *plan) halved(t *planned) bool { return p.begun(t) && !p.finished(t) && t.sole() == 0 }
+// halfCopied reports a table of which a target may have some rows and lack others.
+func (p *plan) halfCopied(t *planned) bool {
+	return p.begun(t) && !p.finished(t) && t.onlyChunkID() == 0
+}

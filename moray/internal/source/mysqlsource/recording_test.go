@@ -119,11 +119,10 @@ func (r *recording) Send(txns ...*change.Txn) error {
 		}
 		if t.ID.Number == 0 {
 			continue
-		} else {
-			r.parts = append(r.parts, t)
-			if t.More {
-				continue
-			}
+		}
+		r.parts = append(r.parts, t)
+		if t.More {
+			continue
 		}
 		parts := r.parts
 		r.parts = nil

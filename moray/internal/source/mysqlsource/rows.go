@@ -2,7 +2,6 @@ package mysqlsource
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"unsafe"
@@ -10,7 +9,6 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
-	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/progress"
 )
@@ -67,8 +65,8 @@ func (s *stream) rows(ctx context.Context, e binlog.Event) (err error) {
 		return s.readMarks(e)
 	case !m.selected || t.unwanted:
 		return nil
-	case t.doubt != nil:
-		return t.doubt
+	case t.echoHalt != nil:
+		return t.echoHalt
 	case m.table == nil:
 		if m.table, err = s.history.Table(ctx, m.event); err != nil {
 			return err
@@ -76,7 +74,7 @@ func (s *stream) rows(ctx context.Context, e binlog.Event) (err error) {
 	}
 	if t.part.Size >= sendSize {
 		next := change.Txn{ID: t.part.ID, Server: t.part.Server, Time: t.part.Time, Size: txnSize}
-		t.part.More, t.parted = true, true
+		t.part.More, t.partlySent = true, true
 		s.add(t.part)
 		t.part = &next
 		if err := s.send(false); err != nil {
@@ -90,32 +88,6 @@ func (s *stream) rows(ctx context.Context, e binlog.Event) (err error) {
 	each := int(unsafe.Sizeof(change.Change{})) + 2*len(m.table.Columns)*int(unsafe.Sizeof(rowcodec.Value{}))
 	t.part.Size += len(e) + (len(t.part.Changes)-before)*each
 	return nil
-}
-
-// readMarks learns from a row of the progress table where its transaction, or the next DDL, comes from.
-func (s *stream) readMarks(e binlog.Event) error {
-	changes, err := s.decode(nil, progress.Table, e)
-	for _, c := range changes {
-		// A flow that starts puts its token into all its rows, also those without a mark.
-		if c.Op != change.Update || len(c.After[progress.MarkColumn].Bytes) == 0 {
-			continue
-		}
-		var mark progress.Mark
-		if mark, err = progress.Decode(c.After[progress.MarkColumn].Bytes); err != nil {
-			break
-		}
-		if mark.Thread != 0 {
-			s.at.Marks[mark.Thread] = mark.Origin
-		} else if err := s.cameFrom(mark); err != nil {
-			return err
-		}
-	}
-	if err == nil || s.txn.unwanted {
-		return nil
-	} else if !errors.Is(err, statefile.ErrNewer) {
-		err = errors.New("its row there is not Moray's; apply by hand what else it writes, and `binweave moray skip` it")
-	}
-	return change.Haltf(binlog.GTID{}, progress.Name, "cannot tell whether the transaction is an echo: %w", err)
 }
 
 // decode appends the changes of a rows event, which refer to its bytes.

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
-	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -16,74 +14,39 @@ import (
 	"github.com/binweave/binweave/moray/internal/config"
 )
 
-// askTimeout bounds a question to one host.
-const askTimeout = 20 * time.Second
-
-// firstAnswer asks the source, or else its standbys.
-func firstAnswer[T any](cfg common.Channel, ask func(host common.Channel) (T, error)) (answer T, err error) {
+// connect opens a session on the source, or else on the first of its standbys that answers.
+func connect(ctx context.Context, source common.Channel) (*conn.Session, error) {
 	var failures []error
-	for _, address := range cfg.Addresses() {
-		if answer, err = ask(cfg.At(address)); err == nil {
-			return answer, nil
+	for _, address := range source.Addresses() {
+		session, err := connectTo(ctx, source.At(address))
+		if err == nil {
+			return session, nil
 		}
 		failures = append(failures, err)
 	}
-	return answer, fmt.Errorf("source: %w", errors.Join(failures...))
+	return nil, fmt.Errorf("source: %w", errors.Join(failures...))
 }
 
-// variables returns some of the global variables of the first host that answers.
-func variables(ctx context.Context, cfg common.Channel, names ...string) (map[string]string, error) {
-	return firstAnswer(cfg, func(host common.Channel) (map[string]string, error) { return variablesAt(ctx, host, names) })
+func connectTo(ctx context.Context, host common.Channel) (*conn.Session, error) {
+	host.Name = "" // or messages would call the server a node
+	return conn.Connect(ctx, host.Endpoint())
 }
 
-// variablesAt asks only what binweave answers too. The LIMIT overrides sql_select_limit.
-func variablesAt(ctx context.Context, cfg common.Channel, names []string) (map[string]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	conn, err := conn.Dial(ctx, cfg.Endpoint())
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Quit()
-	result, err := conn.Execute("SELECT @@GLOBAL." + strings.Join(names, ", @@GLOBAL.") + " LIMIT 1")
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the settings of %s: %w", cfg.Source(), err)
-	}
-	values := map[string]string{}
-	for i, name := range names {
-		text, err := result.GetString(0, i)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the %s of %s: %w", name, cfg.Source(), err)
-		}
-		values[name] = strings.Clone(text)
-	}
-	return values, nil
-}
-
-// onSession asks the first host that answers. The source must not be binweave.
-func onSession[T any](ctx context.Context, cfg common.Channel, ask func(*conn.Session) (T, error)) (T, error) {
-	return firstAnswer(cfg, func(host common.Channel) (none T, _ error) {
-		ctx, cancel := context.WithTimeout(ctx, askTimeout)
-		defer cancel()
-		host.Name = ""
-		session, err := conn.Connect(ctx, host.Endpoint())
-		if err != nil {
-			return none, err
-		}
-		defer session.Close()
-		return ask(session)
-	})
+// isBinweave tells binweave from a MySQL server.
+func isBinweave(s *conn.Session) (bool, error) {
+	comment, err := s.Value("SELECT @@GLOBAL.version_comment")
+	return comment == "binweave", err
 }
 
 // errFiltersUnknown marks an account that may not see whether the binlog is filtered.
 var errFiltersUnknown = errors.New("without REPLICATION CLIENT the account cannot see whether binlog-do-db or binlog-ignore-db keeps changes out of the binlog")
 
-// mustLogAll halts for a source whose binlog leaves changes out.
-func mustLogAll(ctx context.Context, cfg config.Source) error {
+// checkLogsEverything halts for a source whose binlog leaves changes out.
+func checkLogsEverything(s *conn.Session, cfg config.Source) error {
 	if cfg.AllowBinlogFilters {
 		return nil
 	}
-	omission, err := onSession(ctx, cfg.MySQL, findOmission)
+	omission, err := findOmission(s)
 	if conn.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
 		return errFiltersUnknown
 	} else if err != nil || omission == "" {
@@ -105,14 +68,11 @@ func findOmission(s *conn.Session) (string, error) {
 				"restart it without that option and filter with include and exclude", filter[0], filter[1]), nil
 		}
 	}
-	setting, replicas := "log_replica_updates", "SHOW REPLICA STATUS"
-	if s.Version < 80026 {
-		setting, replicas = "log_slave_updates", "SHOW SLAVE STATUS"
-	}
+	setting := s.SpellName("log_replica_updates")
 	if logged, err := s.Value("SELECT @@GLOBAL." + setting); err != nil || logged != "0" {
 		return "", err
 	}
-	channels, err := s.Rows(replicas)
+	channels, err := s.ReplicaStatus()
 	if err != nil || len(channels) == 0 {
 		return "", err
 	}
@@ -124,7 +84,11 @@ func (s *Source) systemZone(ctx context.Context) (string, error) {
 	if s.zone != "" || s.isBinweave {
 		return s.zone, nil
 	}
-	var err error
-	s.zone, err = onSession(ctx, s.opts.Flow.Source.MySQL, func(session *conn.Session) (string, error) { return session.Value(conn.SelectSystemZone) })
+	session, err := connect(ctx, s.opts.Flow.Source.MySQL)
+	if err != nil {
+		return "", err
+	}
+	defer session.Close()
+	s.zone, err = session.Value(conn.SelectSystemZone)
 	return s.zone, err
 }

@@ -5,8 +5,8 @@
 //     and a source that has lost or reused transactions is noticed.
 //   - Each row is decoded with its table as it was when the row was written.
 //   - During a snapshot, a target has a part of the source's state at the position.
-//   - What a Moray brought here from the flow's own target is left out.
-//   - Moray's own bookkeeping never moves the position by itself, or two sites
+//   - What a Moray brought here from the flow's own target is left out; see echo.go.
+//   - Moray's writes to its own tables never move the position by themselves, or two sites
 //     would keep each other writing checkpoints.
 package mysqlsource
 
@@ -73,22 +73,24 @@ type position struct {
 	// Newer tells the sessions that began after the stream did, all of whose temporary tables are in that list.
 	Newer *sessionWatermark `json:"newer_sessions,omitempty"`
 	// Copy is set until a snapshot is complete.
-	Copy *copying `json:"copy,omitempty"`
+	Copy *copyState `json:"copy,omitempty"`
 }
 
 const positionVersion = 1
 
 // Open asks the source, or else one of its standbys, how it treats names, and halts if its binlog leaves changes out.
 func Open(ctx context.Context, opts Options) (*Source, error) {
-	settings, err := variables(ctx, opts.Flow.Source.MySQL, "lower_case_table_names", "version_comment")
+	session, err := connect(ctx, opts.Flow.Source.MySQL)
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{opts: opts, FoldsCase: settings["lower_case_table_names"] != "0", isBinweave: settings["version_comment"] == "binweave"}
-	if !s.isBinweave {
-		if err := mustLogAll(ctx, opts.Flow.Source); err != nil && !errors.Is(err, errFiltersUnknown) {
-			return nil, err
-		}
+	defer session.Close()
+	s := &Source{opts: opts, FoldsCase: session.FoldsCase}
+	if s.isBinweave, err = isBinweave(session); err == nil && !s.isBinweave {
+		err = checkLogsEverything(session, opts.Flow.Source)
+	}
+	if err != nil && !errors.Is(err, errFiltersUnknown) {
+		return nil, err
 	}
 	s.selection = pattern.Select(opts.Flow.Include, opts.Flow.Exclude, s.FoldsCase)
 	return s, nil

@@ -1,7 +1,6 @@
 package mysqlsource
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -22,12 +21,13 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 	read := sqltext.Read(text, string(q.DB), q.SQLMode())
 	own := len(read.Objects) > 0 && !slices.ContainsFunc(read.Objects, func(o sqltext.Object) bool { return o.DB != pattern.StateDB })
 	t.own, t.others = t.own || own, t.others || !own
-	if own {
+	if own || read.Kind == sqltext.Rows && t.unwanted {
 		return nil
-	} else if read.Kind == sqltext.Rows {
-		return s.refuseStatement(text, q, read)
 	}
 	st := &change.Statement{SQL: string(text), Raw: string(q.SQL), DB: string(q.DB), Session: q.Session(e), Objects: read.Objects}
+	if read.Kind == sqltext.Rows {
+		return s.refuseStatement(st)
+	}
 	subject, err := s.followTemporary(ctx, e, st)
 	if err != nil || subject == onTemporary {
 		return err
@@ -43,18 +43,23 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 	if err := s.history.Apply(ctx, st); err != nil {
 		return err
 	}
-	if s.behind != nil && (t.unwanted || refusal == nil) {
-		if err := s.behind.follow(st, !t.unwanted && carried != nil); err != nil {
+	if s.catchUp != nil && (t.unwanted || refusal == nil) {
+		if err := s.catchUp.follow(st, !t.unwanted && carried != nil); err != nil {
 			return err
 		}
 	}
 	clear(s.tables)
-	if carried == nil && refusal == nil && schema.CreatesFromQuery(st) {
-		return s.refuseStatement(text, q, read)
-	} else if t.unwanted || carried == nil && refusal == nil {
+	switch ignored := carried == nil && refusal == nil; {
+	case t.unwanted:
 		return nil
-	} else if err := cmp.Or(t.doubt, refusal); err != nil {
-		return err
+	case ignored && schema.CreatesFromQuery(st):
+		return s.refuseStatement(st)
+	case ignored:
+		return nil
+	case t.echoHalt != nil:
+		return t.echoHalt
+	case refusal != nil:
+		return refusal
 	}
 	if carried.Session.TimeZone == "SYSTEM" {
 		zone, err := s.systemZone(ctx)
@@ -78,22 +83,17 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 }
 
 // refuseStatement halts at a write that is logged as a statement, unless it cannot reach a carried table.
-func (s *stream) refuseStatement(text []byte, q binlog.Query, read sqltext.Statement) error {
-	if s.txn.unwanted {
-		return nil
-	}
+func (s *stream) refuseStatement(st *change.Statement) error {
 	table, doubt := "", ""
-	if i := slices.IndexFunc(read.Objects, func(o sqltext.Object) bool { return s.selection.Has(o.DB, o.Table) }); i >= 0 {
-		table = read.Objects[i].String()
-	} else if err := s.history.Confined(&change.Statement{
-		SQL: string(text), DB: string(q.DB), Session: binlog.Session{SQLMode: q.SQLMode()}, Objects: read.Objects,
-	}); err != nil {
+	if i := slices.IndexFunc(st.Objects, func(o sqltext.Object) bool { return s.selection.Has(o.DB, o.Table) }); i >= 0 {
+		table = st.Objects[i].String()
+	} else if err := s.history.Confined(st); err != nil {
 		doubt = ", and it may have written a carried table, since " + err.Error()
 	} else {
 		return nil
 	}
 	return change.Haltf(binlog.GTID{}, table, "the source logged this %s in statement format, which does not say what became of the rows%s; "+
-		"set binlog_format=ROW there, apply the transaction by hand, and `binweave moray skip` it", strings.ToUpper(sqltext.Verb(text)), doubt)
+		"set binlog_format=ROW there, apply the transaction by hand, and `binweave moray skip` it", strings.ToUpper(sqltext.Verb([]byte(st.SQL))), doubt)
 }
 
 // narrow returns what the target is to run of a statement that the history has not seen yet, or nil.

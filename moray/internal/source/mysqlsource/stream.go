@@ -34,12 +34,12 @@ type stream struct {
 	history *history.History
 	out     change.Outlet
 	queue   *relay.Queue
-	// behind is set if the stream is only to reach a snapshot's view.
-	behind *catchUp
+	// catchUp is set if the stream is only to reach a snapshot's view.
+	catchUp *catchUp
 
 	// tables is by the shape of a table map, and holds until the next DDL.
 	tables map[string]*mappedTable
-	txn    reading
+	txn    txnState
 	// values is what the next rows are cut from.
 	values []rowcodec.Value
 
@@ -84,8 +84,8 @@ func (s *stream) run(ctx context.Context) (err error) {
 		Merged:  func() *binlog.GTIDSet { return &binlog.GTIDSet{} },
 		Cursors: func() ([]*record.Cursor, error) { return nil, nil },
 	})
-	s.use(link)
-	defer s.use(nil)
+	s.setChannel(link)
+	defer s.setChannel(nil)
 
 	g, ctx := panics.WithContext(ctx)
 	halted := make(chan error, 1)
@@ -108,7 +108,7 @@ func (s *stream) run(ctx context.Context) (err error) {
 	return g.Wait()
 }
 
-func (s *Source) use(link *channel.Channel) {
+func (s *Source) setChannel(link *channel.Channel) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.channel = link
@@ -118,8 +118,8 @@ func (s *Source) use(link *channel.Channel) {
 func (s *stream) read(ctx context.Context, appended <-chan struct{}, halted <-chan error) error {
 	records := record.NewReader(s.queue)
 	take := s.take
-	if s.behind != nil {
-		take = s.behind.take
+	if s.catchUp != nil {
+		take = s.catchUp.take
 	}
 	var halt error
 	for {
@@ -178,7 +178,7 @@ func (s *stream) take(ctx context.Context, r *record.Record) error {
 	}
 	s.at.Cursor.Apply(r)
 	s.at.Schema = s.history.Version()
-	s.moved = s.moved || r.Kind != record.Transaction || !s.txn.bookkeeping()
+	s.moved = s.moved || r.Kind != record.Transaction || !s.txn.onlyMorayState()
 	if r.Kind != record.Start {
 		return nil
 	}
@@ -195,7 +195,7 @@ func (s *stream) add(t *change.Txn) {
 
 // send hands over what is read, and with it the position if that is wanted and new.
 func (s *stream) send(positioned bool) error {
-	if positioned && s.moved && !s.txn.parted {
+	if positioned && s.moved && !s.txn.partlySent {
 		s.add(&change.Txn{Position: statefile.Encode(positionVersion, s.at)})
 		s.moved, s.positioned = false, time.Now()
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
-	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/schema"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
@@ -137,18 +136,22 @@ func (s *Source) readWatermark(ctx context.Context) (now sessionWatermark, start
 	if s.isBinweave {
 		return now, 0, nil
 	}
-	row, err := onSession(ctx, s.opts.Flow.Source.MySQL, func(session *conn.Session) (conn.Row, error) {
-		uptime, err := session.Row("SHOW GLOBAL STATUS LIKE 'Uptime'")
-		if err != nil {
-			return nil, err
-		}
-		return session.Row("SELECT @@server_id AS server, CONNECTION_ID() AS thread, UNIX_TIMESTAMP() AS time, " + sqltext.Quote(uptime["Value"]) + " AS uptime")
-	})
-	number := func(column string) int64 {
-		n, _ := strconv.ParseInt(row[column], 10, 64)
+	session, err := connect(ctx, s.opts.Flow.Source.MySQL)
+	if err != nil {
+		return now, 0, err
+	}
+	defer session.Close()
+	status, err := session.GlobalStatus("Uptime")
+	if err != nil {
+		return now, 0, err
+	}
+	row, err := session.Row("SELECT @@server_id AS server, CONNECTION_ID() AS thread, UNIX_TIMESTAMP() AS time")
+	number := func(text string) int64 {
+		n, _ := strconv.ParseInt(text, 10, 64)
 		return n
 	}
-	return sessionWatermark{uint32(number("server")), uint32(number("thread")), number("time")}, number("time") - number("uptime"), err
+	now = sessionWatermark{uint32(number(row["server"])), uint32(number(row["thread"])), number(row["time"])}
+	return now, now.Time - number(status["uptime"]), err
 }
 
 // isNewerSession reports whether the session of a statement is known to have begun after the stream did.

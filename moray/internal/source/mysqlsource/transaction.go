@@ -10,7 +10,6 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/progress"
 	"github.com/binweave/binweave/record"
 )
@@ -18,25 +17,25 @@ import (
 // txnSize is about what a Txn without changes takes in memory.
 const txnSize = 256
 
-// reading is the state of the transaction being read.
-type reading struct {
-	// part is what is not yet handed over, and parted is set while earlier parts are.
-	part   *change.Txn
-	parted bool
+// txnState is the state of the transaction being read.
+type txnState struct {
+	// part is what is not yet sent of it. partlySent is set once an earlier part has been sent.
+	part       *change.Txn
+	partlySent bool
 	// unwanted is set if it is applied already, skipped, or an echo.
 	unwanted, echo bool
-	// doubt halts the flow if anything is to be carried of what may be an echo.
-	doubt error
+	// echoHalt halts the flow if anything is to be carried of what may be an echo.
+	echoHalt error
 	// own and others say whose tables it has written: Moray's, or any else.
 	own, others bool
 	boundary    binlog.Boundary
 	mapped      []mapping
-	// undone holds the stretches of events that ROLLBACK TO takes back, once looked for.
+	// undone holds the ranges of events that ROLLBACK TO takes back, once looked for.
 	undone map[int]int
 }
 
-// bookkeeping reports a transaction that only keeps a Moray's state.
-func (r *reading) bookkeeping() bool { return r.own && !r.others }
+// onlyMorayState reports a transaction that only keeps a Moray's state.
+func (r *txnState) onlyMorayState() bool { return r.own && !r.others }
 
 func (s *stream) transaction(ctx context.Context, r *record.Record) error {
 	id, when := r.Opening.GTID, time.UnixMicro(r.Opening.CommitTime)
@@ -48,7 +47,7 @@ func (s *stream) transaction(ctx context.Context, r *record.Record) error {
 		}
 	}
 	t := &s.txn
-	*t = reading{
+	*t = txnState{
 		part:     &change.Txn{ID: id, Server: s.at.Cursor.Node.UUID, Time: when, Size: txnSize},
 		unwanted: s.opts.Held.All.Contains(id) || s.opts.Skip.Contains(id), mapped: t.mapped[:0],
 	}
@@ -63,19 +62,19 @@ func (s *stream) transaction(ctx context.Context, r *record.Record) error {
 			return err
 		})
 		if err != nil {
-			return located(err, id)
+			return withGTID(err, id)
 		}
 	}
 	if t.echo && t.others {
-		s.note(func(state *change.SourceState) { state.Echoes++ })
+		s.updateState(func(state *change.SourceState) { state.Echoes++ })
 	}
 	s.add(t.part)
-	t.parted = false
+	t.partlySent = false
 	return nil
 }
 
-// located puts a transaction's GTID into a halt, and makes one of what no retry can mend.
-func located(err error, id binlog.GTID) error {
+// withGTID puts a transaction's GTID into a halt, and makes one of what no retry can fix.
+func withGTID(err error, id binlog.GTID) error {
 	if halt, ok := errors.AsType[*change.HaltError](err); ok {
 		return &change.HaltError{ID: id, Table: halt.Table, Err: halt.Err}
 	} else if errors.Is(err, binlog.ErrMalformed) {
@@ -122,7 +121,7 @@ func (s *stream) event(ctx context.Context, r *record.Record, e binlog.Event) er
 		return err
 	}
 	if origin, marked := s.at.Marks[e.ThreadID()]; marked {
-		if err := s.cameFrom(progress.Mark{Origin: origin}); err != nil {
+		if err := s.checkEcho(progress.Mark{Origin: origin}); err != nil {
 			return err
 		}
 	}
@@ -131,25 +130,11 @@ func (s *stream) event(ctx context.Context, r *record.Record, e binlog.Event) er
 		return s.statement(ctx, e, q, step == binlog.StepStatement)
 	case step == binlog.StepWithin && t.undone == nil:
 		t.undone, err = s.findUndone(r)
-	case step == binlog.StepCommit && string(q.SQL) == "ROLLBACK" && (t.parted || len(t.part.Changes) > 0):
+	case step == binlog.StepCommit && string(q.SQL) == "ROLLBACK" && (t.partlySent || len(t.part.Changes) > 0):
 		// Rows that cannot be rolled back are logged in a transaction of their own.
 		t.part.Changes = nil
-		if t.parted {
+		if t.partlySent {
 			return change.Haltf(t.part.ID, "", "a large transaction is logged with its rollback; `binweave moray skip` it")
-		}
-	}
-	return err
-}
-
-// cameFrom leaves out a transaction that a Moray has written, if it is an echo.
-func (s *stream) cameFrom(mark progress.Mark) (err error) {
-	if t := &s.txn; !t.unwanted && s.opts.Flow.Echo != config.EchoNone {
-		if t.echo = s.opts.Flow.Echo == config.EchoAll; !t.echo {
-			t.echo, err = mark.IsEcho(s.opts.Held.Began)
-		}
-		t.unwanted = t.echo
-		if change.IsHalt(err) {
-			t.doubt, err = err, nil
 		}
 	}
 	return err

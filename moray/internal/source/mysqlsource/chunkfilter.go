@@ -16,54 +16,54 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
-// sieve is the outlet of a catch-up. It lets through the changes to rows that a target has.
-type sieve struct {
+// chunkFilter is the outlet of a catch-up. It lets through the changes to rows that a target has.
+type chunkFilter struct {
 	*copier
 	ctx    context.Context
-	tables map[*planned]*stretches
-	// astray is set once the stream has passed over a transaction, after which its positions are of no use.
-	astray bool
-	// failure sticks, or a later position would pass over what was not sent.
+	tables map[*planned]*keyRanges
+	// skippedSome is set once the stream has skipped a transaction, after which its positions are of no use.
+	skippedSome bool
+	// failure sticks, or a later position would skip what was not sent.
 	failure error
 }
 
-// stretch is neighbouring chunks that the same targets have.
-type stretch struct {
+// keyRange is a run of neighbouring chunks that the same targets have.
+type keyRange struct {
 	held bool
-	// needs is set unless all have it.
+	// needs is the chunk that a target must have to take a change here. It is nil if all targets have the range.
 	needs *binlog.GTID
 }
 
-// stretches divides a table. Each but the last ends at a bound.
-type stretches struct {
+// keyRanges divides a table. Each but the last ends at a bound.
+type keyRanges struct {
 	key    []table.KeyPart
-	list   []stretch
+	list   []keyRange
 	bounds []table.Cells
-	// keys are those of the changes at hand, and places says in which stretch each lies.
+	// keys are those of the changes at hand, and places says in which range each lies.
 	keys   []table.Cells
 	places []int
 }
 
-func (s *sieve) stretchesOf(t *rowcodec.Table) *stretches {
+func (s *chunkFilter) rangesOf(t *rowcodec.Table) *keyRanges {
 	planned := s.plan.named[s.fold(sqltext.Object{DB: t.DB, Table: t.Name})]
 	if s.tables[planned] == nil {
-		s.tables[planned] = s.plan.stretches(planned)
+		s.tables[planned] = s.plan.keyRanges(planned)
 	}
 	return s.tables[planned]
 }
 
-func (p *plan) stretches(t *planned) *stretches {
+func (p *plan) keyRanges(t *planned) *keyRanges {
 	if !p.begun(t) || p.finished(t) {
-		return &stretches{list: []stretch{{held: p.begun(t)}}}
+		return &keyRanges{list: []keyRange{{held: p.begun(t)}}}
 	}
-	all := &stretches{key: t.key}
+	all := &keyRanges{key: t.key}
 	chunks := t.chunks
 	if chunks[len(chunks)-1].Last != nil {
 		chunks = append(slices.Clip(chunks), chunk{}) // the rest, which has no ID yet
 	}
 	for i, c := range chunks {
 		id := p.id(c.ID)
-		next := stretch{held: p.some.Contains(id)}
+		next := keyRange{held: p.some.Contains(id)}
 		if next.held && !p.all.Contains(id) {
 			next.needs = &id
 		}
@@ -76,19 +76,19 @@ func (p *plan) stretches(t *planned) *stretches {
 	return all
 }
 
-func (s *sieve) Settle() error { return s.out.Settle() }
+func (s *chunkFilter) Settle() error { return s.out.Settle() }
 
-func (s *sieve) Send(txns ...*change.Txn) error {
+func (s *chunkFilter) Send(txns ...*change.Txn) error {
 	if s.failure == nil {
-		s.failure = s.sift(txns)
+		s.failure = s.sendFiltered(txns)
 	}
 	return s.failure
 }
 
-// sift sends what comes before a transaction that it halts at.
-func (s *sieve) sift(txns []*change.Txn) error {
+// sendFiltered sends what comes before a transaction that it halts at.
+func (s *chunkFilter) sendFiltered(txns []*change.Txn) error {
 	var halt error
-	asked := map[*stretches]bool{}
+	asked := map[*keyRanges]bool{}
 	for i, t := range txns {
 		if halt = s.collect(t, asked); halt != nil {
 			txns = txns[:i]
@@ -109,13 +109,16 @@ func (s *sieve) sift(txns []*change.Txn) error {
 	if len(txns) == 0 {
 		return halt
 	}
-	return cmp.Or(s.out.Send(txns...), halt)
+	if err := s.out.Send(txns...); err != nil {
+		return err
+	}
+	return halt
 }
 
 // collect notes the key of each row image in a half-copied table.
-func (s *sieve) collect(t *change.Txn, asked map[*stretches]bool) error {
+func (s *chunkFilter) collect(t *change.Txn, asked map[*keyRanges]bool) error {
 	for _, c := range t.Changes {
-		all := s.stretchesOf(c.Table)
+		all := s.rangesOf(c.Table)
 		for _, row := range []rowcodec.Row{c.Before, c.After} {
 			if row == nil || all.bounds == nil {
 				continue
@@ -151,7 +154,7 @@ func keyOf(c change.Change, row rowcodec.Row, parts []table.KeyPart) (key table.
 // placeSize bounds the bytes of keys in one request.
 const placeSize = 256 << 10
 
-func (s *sieve) place(all *stretches) error {
+func (s *chunkFilter) place(all *keyRanges) error {
 	keys := all.keys
 	all.keys, all.places = nil, nil
 	if !slices.ContainsFunc(all.key, func(part table.KeyPart) bool { return part.Type != "int" }) {
@@ -193,10 +196,10 @@ func compareIntegers(a, b []byte) int {
 	return order
 }
 
-// next returns the stretch of the next row image, in the order of collect.
-func (all *stretches) next(row rowcodec.Row) stretch {
+// next returns the range of the next row image, in the order of collect.
+func (all *keyRanges) next(row rowcodec.Row) keyRange {
 	if row == nil {
-		return stretch{}
+		return keyRange{}
 	} else if all.bounds == nil {
 		return all.list[0]
 	}
@@ -205,8 +208,8 @@ func (all *stretches) next(row rowcodec.Row) stretch {
 	return all.list[place]
 }
 
-func (s *sieve) filter(t *change.Txn) error {
-	if s.astray {
+func (s *chunkFilter) filter(t *change.Txn) error {
+	if s.skippedSome {
 		t.Position = nil
 	}
 	if t.Statement != nil { // a new foreign key may have a parent that is not copied yet
@@ -214,7 +217,7 @@ func (s *sieve) filter(t *change.Txn) error {
 	}
 	var kept []change.Change
 	for _, c := range t.Changes {
-		all := s.stretchesOf(c.Table)
+		all := s.rangesOf(c.Table)
 		from, to := all.next(c.Before), all.next(c.After)
 		// Checks would refuse a row whose parent is not copied yet, so they are only on for what may
 		// cascade. Nothing does from a half-copied table, since its children wait for it.

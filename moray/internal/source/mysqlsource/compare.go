@@ -7,7 +7,6 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
-	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
@@ -21,22 +20,34 @@ type Kinship struct {
 
 // Compare asks a source and a MySQL target who they are.
 func Compare(ctx context.Context, source, target config.Channel) (k Kinship, err error) {
-	from, err := variables(ctx, source, "server_uuid", "gtid_executed", "gtid_purged")
+	from, err := connect(ctx, source)
 	if err != nil {
 		return k, err
 	}
-	to, err := variablesAt(ctx, target, []string{"server_uuid", "gtid_executed"})
+	defer from.Close()
+	to, err := connectTo(ctx, target)
 	if err != nil {
 		return k, fmt.Errorf("target: %w", err)
 	}
-	var sets [3]*binlog.GTIDSet
-	for i, text := range []string{from["gtid_executed"], from["gtid_purged"], to["gtid_executed"]} {
-		if sets[i], err = binlog.ParseGTIDSet(text); err != nil {
-			return k, err
-		}
+	defer to.Close()
+	sent, err := from.Executed()
+	if err != nil {
+		return k, err
 	}
-	shared := sets[0].Minus(sets[0].Minus(sets[2]))
-	return Kinship{from["server_uuid"] == to["server_uuid"], shared, shared.Minus(sets[1])}, nil
+	held, err := to.Executed()
+	if err != nil {
+		return k, fmt.Errorf("target: %w", err)
+	}
+	text, err := from.Value("SELECT @@GLOBAL.gtid_purged")
+	if err != nil {
+		return k, err
+	}
+	purged, err := binlog.ParseGTIDSet(text)
+	if err != nil {
+		return k, err
+	}
+	shared := sent.Minus(sent.Minus(held))
+	return Kinship{from.UUID == to.UUID, shared, shared.Minus(purged)}, nil
 }
 
 // Catalog is the users' tables that a source's account can see today.
@@ -52,28 +63,24 @@ var ErrNoCatalog = errors.New("the source shows this account no table")
 
 // ReadCatalog asks the source, or else one of its standbys.
 func ReadCatalog(ctx context.Context, source config.Channel) (c Catalog, err error) {
-	if v, err := variables(ctx, source, "version_comment"); err != nil {
-		return c, err
-	} else if v["version_comment"] == "binweave" {
-		return c, ErrNoCatalog
-	}
-	var session *conn.Session
-	for _, address := range source.Addresses() {
-		if session, err = conn.Connect(ctx, source.At(address).Endpoint()); err == nil {
-			break
-		}
-	}
+	session, err := connect(ctx, source)
 	if err != nil {
 		return c, err
 	}
 	defer session.Close()
+	if binweave, err := isBinweave(session); err != nil {
+		return c, err
+	} else if binweave {
+		return c, ErrNoCatalog
+	}
 	c = Catalog{FoldsCase: session.FoldsCase, Columns: map[sqltext.Object][]string{}}
-	if err := session.Stream("SELECT table_schema, table_name, column_name FROM information_schema.columns", func(cells [][]byte) error {
+	err = session.Stream("SELECT table_schema, table_name, column_name FROM information_schema.columns", func(cells [][]byte) error {
 		if o := (sqltext.Object{DB: string(cells[0]), Table: string(cells[1])}); sqltext.IsUserDatabase(o.DB) {
 			c.Columns[o] = append(c.Columns[o], string(cells[2]))
 		}
 		return nil
-	}); err != nil {
+	})
+	if err != nil {
 		return c, err
 	} else if len(c.Columns) == 0 {
 		return c, ErrNoCatalog
