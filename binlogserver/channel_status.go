@@ -26,7 +26,7 @@ func (c *session) showChannels(show statement.ShowChannels, out wire.Sink) error
 	if o := c.server.opts.Operator; o != nil {
 		channels = o.Channels()
 	}
-	channels, err := pick(channels, show.Channel)
+	channels, err := selectChannels(channels, show.Channel)
 	if err != nil {
 		return err
 	}

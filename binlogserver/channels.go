@@ -37,12 +37,12 @@ func (c *session) operate(do func(Operator) error) error {
 		return statement.Unsupported("changes on this server")
 	}
 	err := do(c.server.opts.Operator)
-	c.log.Info("an admin's statement", zap.String("user", c.user.Name), zap.String("statement", c.look().info), zap.Error(err))
+	c.log.Info("an admin's statement", zap.String("user", c.user.Name), zap.String("statement", c.currentActivity().info), zap.Error(err))
 	return err
 }
 
-// pick returns the channel that FOR CHANNEL names, or without that, all.
-func pick(all []status.Part, name *string) ([]status.Part, error) {
+// selectChannels returns the channel that FOR CHANNEL names, or without that, all.
+func selectChannels(all []status.Part, name *string) ([]status.Part, error) {
 	if name == nil {
 		return all, nil
 	}
@@ -74,11 +74,8 @@ func mustBeStopped(ch status.Part) error {
 
 func (c *session) changeChannel(ctx context.Context, o Operator, s statement.Change) error {
 	all := o.Channels()
-	change := ChannelChange{
-		Name: channelName(s.Channel), Host: s.Host, Port: s.Port, User: s.User, Password: s.Password,
-		AutoPosition: s.AutoPosition, LogFile: s.LogFile, LogPos: s.LogPos, Heartbeat: s.Heartbeat,
-		SSL: s.SSL, SSLVerifyServerCert: s.SSLVerifyServerCert, SSLCA: s.SSLCA, SSLCert: s.SSLCert, SSLKey: s.SSLKey,
-	}
+	change := s.ChannelChange
+	change.Name = channelName(s.Channel)
 	if s.Channel == nil && slices.ContainsFunc(all, func(ch status.Part) bool { return ch.Name != defaultChannel }) {
 		return wire.Errorf(erMultipleChannels, "Multiple channels exist on the replica. Please provide channel name as an argument.")
 	}
@@ -86,7 +83,7 @@ func (c *session) changeChannel(ctx context.Context, o Operator, s statement.Cha
 		return wire.Errorf(erChannelNameInvalid, "Couldn't create channel: Channel name is either invalid or too long.")
 	}
 	byGTID := false
-	if found, err := pick(all, cmp.Or(s.Channel, &change.Name)); err == nil {
+	if found, err := selectChannels(all, cmp.Or(s.Channel, &change.Name)); err == nil {
 		if err := mustBeStopped(found[0]); err != nil {
 			return err
 		}
@@ -106,7 +103,7 @@ func (c *session) changeChannel(ctx context.Context, o Operator, s statement.Cha
 }
 
 func (c *session) controlChannels(ctx context.Context, o Operator, s statement.Control) error {
-	channels, err := pick(o.Channels(), s.Channel)
+	channels, err := selectChannels(o.Channels(), s.Channel)
 	if err != nil {
 		return err
 	}
@@ -118,7 +115,7 @@ func (c *session) controlChannels(ctx context.Context, o Operator, s statement.C
 			return err
 		}
 	}
-	// One channel's failure does not keep the others from their turn.
+	// One channel's failure does not keep the statement from the others.
 	var failures []error
 	for _, ch := range channels {
 		switch stopped := ch.State == status.Stopped; {

@@ -3,7 +3,8 @@ package binlogserver
 import (
 	"context"
 	"errors"
-	"time"
+
+	"github.com/binweave/binweave/binlogserver/internal/statement"
 
 	"github.com/go-mysql-org/go-mysql/client"
 
@@ -29,7 +30,7 @@ type Nodes interface {
 	// opened before are given up.
 	Address(channel string) string
 	// Owner returns the channel that owns a table, by the table's own lock or
-	// else its database's; for what lies released, the last owner. An empty
+	// else its database's; for a unit that has no owner, the last one. An empty
 	// table asks about the database.
 	Owner(db, table string) (channel string, ok bool)
 	// Dial opens a new session on a channel's node, which the server closes.
@@ -65,25 +66,8 @@ type Operator interface {
 	FlushLogs(ctx context.Context) error
 }
 
-// ChannelChange is a CHANGE REPLICATION SOURCE TO. A nil field was not given.
-type ChannelChange struct {
-	// Name is that of an existing channel, or else as typed, in lower case.
-	// MySQL's nameless channel is called "default".
-	Name string
-
-	Host, User, Password *string
-	Port                 *uint16
-
-	// AutoPosition is never true together with LogFile or LogPos.
-	AutoPosition *bool
-	LogFile      *string
-	LogPos       *int64
-
-	Heartbeat *time.Duration
-
-	SSL, SSLVerifyServerCert *bool
-	SSLCA, SSLCert, SSLKey   *string
-}
+// ChannelChange is a CHANGE REPLICATION SOURCE TO.
+type ChannelChange = statement.ChannelChange
 
 type noNodes struct{}
 

@@ -1,7 +1,6 @@
 package binlogserver
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -65,7 +64,7 @@ func (c *session) purge(ctx context.Context, p statement.Purge) error {
 	if keep < 0 {
 		return mysql.NewDefaultError(mysql.ER_UNKNOWN_TARGET_BINLOG)
 	}
-	c.log.Info("an admin's statement", zap.String("user", c.user.Name), zap.String("statement", c.look().info))
+	c.log.Info("an admin's statement", zap.String("user", c.user.Name), zap.String("statement", c.currentActivity().info))
 	if check := c.server.opts.CheckPurge; check != nil {
 		if err := check(files[keep].Name); err != nil {
 			return err
@@ -93,7 +92,7 @@ type Dump struct {
 // Dumps lists the clients that are reading the log.
 func (s *Server) Dumps() (all []Dump) {
 	for _, c := range s.list() {
-		if a := c.look(); a.dumpFile != "" {
+		if a := c.currentActivity(); a.dumpFile != "" {
 			all = append(all, Dump{Connection: c.id, User: a.user, Address: c.address, File: a.dumpFile, Flow: a.dumpFlow})
 			if !a.dumpBehind.IsZero() {
 				all[len(all)-1].Behind = time.Since(a.dumpBehind)
@@ -122,7 +121,10 @@ func (s *Server) Purge(before string) error {
 			before, reader[before], used, keep)
 	}
 	s.opts.Logger.Info("purging the global log", zap.String("before", before))
-	return cmp.Or(s.opts.Log.Purge(before), stopped)
+	if err := s.opts.Log.Purge(before); err != nil {
+		return err
+	}
+	return stopped
 }
 
 // waitForGTIDs is WAIT_FOR_EXECUTED_GTID_SET(set [, seconds]): 0 once the log has the set, 1 if time ran out.

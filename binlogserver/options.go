@@ -71,7 +71,7 @@ type Options struct {
 // Owner says who holds a database or table that has ever been locked.
 type Owner struct {
 	// Table is empty for a whole database. Channel is empty while the object
-	// lies released, and Host for a channel that does not connect to its node.
+	// has no owner, and Host for a channel that does not connect to its node.
 	DB, Table, Channel, Host string
 	Port                     uint16
 	// Seq is that of the latest lock or unlock.
@@ -88,7 +88,7 @@ type User struct {
 	// a hash decides, and a Password works with either.
 	Plugin string
 	// Admin gives the admin role, which may change things. The replica role may
-	// dump and look.
+	// dump and read the status.
 	Admin bool
 	// ReadData lets a user of the replica role read the nodes' tables.
 	// In what UserOf returns, it is set for an admin too.

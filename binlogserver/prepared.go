@@ -34,8 +34,8 @@ func (c *session) sizeOfPrepared() (size int) {
 	return size
 }
 
-// roomFor leases so many more bytes for a session's prepared statements, which may not grow past the limit of one statement.
-func (c *session) roomFor(size int) error {
+// reservePrepared leases so many more bytes for a session's prepared statements, which may not grow past the limit of one statement.
+func (c *session) reservePrepared(size int) error {
 	if limit := c.server.opts.MaxStatementSize; c.sizeOfPrepared()+size > limit {
 		return wire.Errorf(mysql.ER_OUT_OF_RESOURCES, "A session's prepared statements and their data may take %d bytes; close some", limit)
 	}
@@ -53,7 +53,7 @@ func (c *session) prepare(ctx context.Context, sql string) error {
 	if len(c.prepared) == maxPrepared {
 		return wire.Errorf(mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED, "Can't create more than %d prepared statements in a session", maxPrepared)
 	}
-	if err := c.roomFor(text.Size()); err != nil {
+	if err := c.reservePrepared(text.Size()); err != nil {
 		return err
 	}
 	release, err := c.leaseFor(text)
@@ -99,7 +99,7 @@ func (c *session) describe(ctx context.Context, p *prepared) ([]wire.Column, err
 			return t.Head, nil
 		}
 	}
-	q, err := c.permit(p.text, parsed)
+	q, err := c.authorize(p.text, parsed)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ func (c *session) onPrepared(ctx context.Context, command byte, body []byte) err
 		delete(c.prepared, id)
 	case command == mysql.COM_STMT_SEND_LONG_DATA:
 		if p != nil && p.err == nil {
-			if p.err = c.roomFor(len(rest)); p.err == nil {
+			if p.err = c.reservePrepared(len(rest)); p.err == nil {
 				return p.AddLongData(rest)
 			}
 		}

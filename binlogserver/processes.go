@@ -9,8 +9,8 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
 
-// mayTouch reports whether the user may see and kill a session.
-func (c *session) mayTouch(other activity) bool { return c.user.Admin || other.user == c.user.Name }
+// mayManage reports whether the user may see and kill a session.
+func (c *session) mayManage(other activity) bool { return c.user.Admin || other.user == c.user.Name }
 
 func (c *session) showProcesses(out wire.Sink) error {
 	t := wire.Table{Head: []wire.Column{
@@ -18,7 +18,7 @@ func (c *session) showProcesses(out wire.Sink) error {
 		wire.Text("Command"), wire.Typed("Time", mysql.MYSQL_TYPE_LONG, 0), wire.Text("State"), wire.Text("Info"),
 	}}
 	for _, other := range c.server.list() {
-		if a := other.look(); c.mayTouch(a) {
+		if a := other.currentActivity(); c.mayManage(a) {
 			t.Rows = append(t.Rows, wire.RowOf(other.id, a.user, other.address, nullUnless(a.db != "", a.db),
 				a.command, int64(time.Since(a.since).Seconds()), a.state, nullUnless(a.info != "", a.info)))
 		}
@@ -36,8 +36,8 @@ func (c *session) killSession(id float64, query bool) error {
 		return wire.Errorf(mysql.ER_NO_SUCH_THREAD, "Unknown thread id: %.0f", id)
 	}
 	target := sessions[i]
-	switch a := target.look(); {
-	case !c.mayTouch(a):
+	switch a := target.currentActivity(); {
+	case !c.mayManage(a):
 		return wire.Errorf(mysql.ER_KILL_DENIED_ERROR, "You are not owner of thread %d", target.id)
 	case target == c && !query:
 		c.conn.WriteError(errInterrupted)

@@ -1,7 +1,6 @@
 package binlogserver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -47,7 +46,7 @@ func (c *session) answer(ctx context.Context, text statement.Text, result *wire.
 	}
 	defer release()
 	if !text.IsEmpty() {
-		c.show(func(a *activity) { a.info = text.Name() })
+		c.updateActivity(func(a *activity) { a.info = text.Name() })
 		parsed, err := text.Parse()
 		if err != nil {
 			return err
@@ -156,7 +155,10 @@ func (c *session) command(ctx context.Context, s statement.Command, out wire.Sin
 		if row == nil {
 			row = []byte{}
 		}
-		return cmp.Or(out.Row(wire.Row{row}), c.conn.Flush())
+		if err := out.Row(wire.Row{row}); err != nil {
+			return err
+		}
+		return c.conn.Flush()
 	})
 	if err == nil {
 		begin()

@@ -17,14 +17,14 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
-// farewell is how long an interrupted dump has to deliver its error.
-const farewell = 2 * time.Second
+// errorDeliveryTimeout is how long an interrupted dump has to deliver its error.
+const errorDeliveryTimeout = 2 * time.Second
 
 var errEvicted = dump.Fatal("A replica with the same server_uuid/server_id as this replica has connected to the source; " +
 	"give each replica and each CDC tool a server id and UUID of its own")
 
-// told returns the first of these user variables that the client has set.
-func (c *session) told(names ...string) string {
+// userVariable returns the first of these user variables that the client has set.
+func (c *session) userVariable(names ...string) string {
 	for _, name := range names {
 		if value := c.userVariables[name]; value != nil {
 			return expression.Text(value)
@@ -33,7 +33,9 @@ func (c *session) told(names ...string) string {
 	return ""
 }
 
-func (c *session) replicaUUID() string { return strings.ToLower(c.told("replica_uuid", "slave_uuid")) }
+func (c *session) replicaUUID() string {
+	return strings.ToLower(c.userVariable("replica_uuid", "slave_uuid"))
+}
 
 // mysqlVersion returns the client's version if it is a program of MySQL itself.
 // Other programs that use MySQL's client library parse events with their own code.
@@ -54,7 +56,7 @@ func (c *session) isReplica() bool {
 func (c *session) register(body []byte) error {
 	r, err := wire.ParseRegistration(body)
 	if err == nil {
-		c.show(func(a *activity) { a.replica, a.replicaUUID = &r, c.replicaUUID() })
+		c.updateActivity(func(a *activity) { a.replica, a.replicaUUID = &r, c.replicaUUID() })
 	}
 	return err
 }
@@ -65,7 +67,7 @@ func (c *session) showReplicas(old bool, out wire.Sink) error {
 		t.Head = []wire.Column{wire.Uint32("Server_id"), wire.Text("Host"), wire.Uint32("Port"), wire.Uint32("Master_id"), wire.Text("Slave_UUID")}
 	}
 	for _, other := range c.server.list() {
-		if a := other.look(); a.replica != nil {
+		if a := other.currentActivity(); a.replica != nil {
 			t.Rows = append(t.Rows, wire.RowOf(a.replica.ServerID, a.replica.Host, a.replica.Port, c.server.opts.ServerID, a.replicaUUID))
 		}
 	}
@@ -81,22 +83,22 @@ func (c *session) dump(ctx context.Context, command byte, body []byte) error {
 	c.nodes.Close()
 	opts := &c.server.opts
 	d := &dump.Dump{
-		Log: opts.Log, SourceID: opts.ServerID, SourceUUID: opts.ServerUUID(), Trails: opts.Trails, Refetching: opts.Refetching,
+		Log: opts.Log, SourceID: opts.ServerID, SourceUUID: opts.ServerUUID(), MayBeBehind: opts.Trails, Refetching: opts.Refetching,
 		Conn: c.conn, DumpRequest: request, ClientVersion: c.mysqlVersion(),
-		Checksum: strings.ToUpper(c.told("source_binlog_checksum", "master_binlog_checksum")),
+		Checksum: strings.ToUpper(c.userVariable("source_binlog_checksum", "master_binlog_checksum")),
 		Progress: c.showDump,
 	}
 	if c.isReplica() {
 		d.ClientUUID, _ = binlog.ParseUUID(c.replicaUUID()) // without one it is no node
 	}
-	if period := expression.Number(c.told("source_heartbeat_period", "master_heartbeat_period")); period > 0 {
+	if period := expression.Number(c.userVariable("source_heartbeat_period", "master_heartbeat_period")); period > 0 {
 		d.Heartbeat = max(time.Duration(min(period, 1e18)), time.Millisecond)
 	}
 	log := c.log.With(zap.String("user", c.user.Name), zap.Uint32("server_id", request.ServerID))
 
 	// A replica that is refused must not have evicted the node it resembles.
 	if err = c.guardServerID(d); err == nil {
-		c.takeOver(request)
+		c.registerDump(request)
 		log.Info("dump started", zap.Bool("by_gtid", request.Have != nil), zap.String("file", request.From.File), zap.Int64("offset", request.From.Offset))
 		defer c.closeSoonAfter(ctx)()
 		err = d.Run(ctx)
@@ -129,7 +131,7 @@ func (c *session) closeSoonAfter(ctx context.Context) (stop func()) {
 		case <-stopped:
 		}
 		select {
-		case <-time.After(farewell):
+		case <-time.After(errorDeliveryTimeout):
 			c.kill()
 		case <-stopped:
 		}
@@ -145,7 +147,7 @@ func (c *session) showDump(file string, waiting bool) {
 	if waiting {
 		state = "Source has sent all binlog to replica; waiting for more updates"
 	}
-	c.show(func(a *activity) {
+	c.updateActivity(func(a *activity) {
 		a.dumpFile, a.state, a.dumpFlow = file, state, c.attributes["binweave_reader"]
 		if waiting {
 			a.dumpBehind = time.Time{}
@@ -155,19 +157,19 @@ func (c *session) showDump(file string, waiting bool) {
 	})
 }
 
-// takeOver announces the dump and, by MySQL's rule, ends any earlier one of
+// registerDump announces the dump and, by MySQL's rule, ends any earlier one of
 // the same replica: that with its UUID, or if it has none, with its id and none.
-func (c *session) takeOver(request wire.DumpRequest) {
+func (c *session) registerDump(request wire.DumpRequest) {
 	uuid := c.replicaUUID()
 	c.server.mu.Lock() // so that of two that arrive together, one stays
 	defer c.server.mu.Unlock()
 	for _, other := range c.server.sessions {
-		a := other.look()
+		a := other.currentActivity()
 		if strings.HasPrefix(a.command, "Binlog Dump") && a.replicaUUID == uuid && (uuid != "" || a.dumpID != 0 && a.dumpID == request.ServerID) {
 			a.interrupt(errEvicted)
 		}
 	}
-	c.show(func(a *activity) {
+	c.updateActivity(func(a *activity) {
 		a.command, a.replicaUUID, a.dumpID = "Binlog Dump", uuid, request.ServerID
 		if request.Have != nil {
 			a.command = "Binlog Dump GTID"

@@ -58,7 +58,7 @@ func (c *session) use(ctx context.Context, db string) error {
 }
 
 func (c *session) forward(ctx context.Context, text statement.Text, parsed statement.Statement, out wire.Sink) error {
-	q, err := c.permit(text, parsed)
+	q, err := c.authorize(text, parsed)
 	if err != nil {
 		return err
 	}
@@ -68,29 +68,29 @@ func (c *session) forward(ctx context.Context, text statement.Text, parsed state
 		c.kill()
 	})
 	drop.Stop()
-	return c.nodes.Run(ctx, q, impatient{out, drop})
+	return c.nodes.Run(ctx, q, timedSink{out, drop})
 }
 
-// impatient runs a timer while its sink is busy.
-type impatient struct {
+// timedSink runs a timer while its sink is busy.
+type timedSink struct {
 	out   wire.Sink
 	timer *time.Timer
 }
 
-func (s impatient) Columns(columns []wire.Column) {
+func (s timedSink) Columns(columns []wire.Column) {
 	s.timer.Reset(stallLimit)
 	defer s.timer.Stop()
 	s.out.Columns(columns)
 }
 
-func (s impatient) Row(row wire.Row) error {
+func (s timedSink) Row(row wire.Row) error {
 	s.timer.Reset(stallLimit)
 	defer s.timer.Stop()
 	return s.out.Row(row)
 }
 
-// permit decides whether the nodes may be sent a statement for this session.
-func (c *session) permit(text statement.Text, parsed statement.Statement) (*forward.Query, error) {
+// authorize decides whether the nodes may be sent a statement for this session.
+func (c *session) authorize(text statement.Text, parsed statement.Statement) (*forward.Query, error) {
 	q, err := forward.Classify(text, parsed, c.db)
 	switch {
 	case err != nil:

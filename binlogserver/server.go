@@ -8,7 +8,7 @@
 //     the connection that sent it.
 //   - Nothing that a client sends writes to a node or locks rows there. A query
 //     holds its metadata locks while it runs, and a client that stops reading
-//     prolongs that by three seconds at most.
+//     extends that by three seconds at most.
 //   - All clients together hold a bounded amount of memory; see limits.go.
 //   - No password reaches a log, an error or SHOW PROCESSLIST.
 //
@@ -45,7 +45,7 @@ type Server struct {
 	opts       Options
 	version    int
 	users      map[string]User // without their passwords
-	door       login.Door
+	auth       login.Authenticator
 	variables  map[string]variable
 	globals    forward.Globals
 	budget     *memory.Budget
@@ -54,10 +54,10 @@ type Server struct {
 
 	mu       sync.Mutex
 	sessions map[uint32]*session
-	// arriving holds the sessions that have not logged in, oldest first, and seated the others.
-	arriving []*session
-	seated   map[*session]bool
-	lastID   uint32
+	// loggingIn holds the sessions that have not logged in, oldest first, and loggedIn the others.
+	loggingIn []*session
+	loggedIn  map[*session]bool
+	lastID    uint32
 }
 
 // New checks the options, and generates the certificate if that is needed.
@@ -72,11 +72,11 @@ func New(opts Options) (*Server, error) {
 		forwarding: forward.NewLimits(budget),
 		version:    binlog.VersionNumber(opts.Version),
 		users:      map[string]User{},
-		door:       login.Door{Version: opts.Version, Accounts: map[string]*login.Account{}, RequireTLS: opts.RequireTLS, Throttle: opts.Throttle},
+		auth:       login.Authenticator{Version: opts.Version, Accounts: map[string]*login.Account{}, RequireTLS: opts.RequireTLS, Throttle: opts.Throttle},
 		globals:    forward.Globals{Nodes: opts.Nodes, Defaults: nodeVariables},
 		started:    time.Now(),
 		sessions:   map[uint32]*session{},
-		seated:     map[*session]bool{},
+		loggedIn:   map[*session]bool{},
 		// Clients KILL their former id when they reconnect, so ids must differ after a restart.
 		lastID: uint32(time.Now().Unix()%1e6) * 1000,
 	}
@@ -84,7 +84,7 @@ func New(opts Options) (*Server, error) {
 		if _, twice := s.users[u.Name]; twice || u.Name == "" {
 			return nil, fmt.Errorf("user %q: each user needs a name of its own", u.Name)
 		}
-		if s.door.Accounts[u.Name], err = login.NewAccount(u.Password, u.PasswordHash, u.Plugin); err != nil {
+		if s.auth.Accounts[u.Name], err = login.NewAccount(u.Password, u.PasswordHash, u.Plugin); err != nil {
 			return nil, fmt.Errorf("user %q: %w", u.Name, err)
 		}
 		s.users[u.Name] = User{Name: u.Name, Admin: u.Admin, ReadData: u.ReadData || u.Admin}
@@ -94,7 +94,7 @@ func New(opts Options) (*Server, error) {
 			return nil, err
 		}
 	}
-	if s.door.TLS, err = login.LoadTLS(opts.CertFile, opts.KeyFile, !opts.RequireTLS); err != nil {
+	if s.auth.TLS, err = login.LoadTLS(opts.CertFile, opts.KeyFile, !opts.RequireTLS); err != nil {
 		return nil, err
 	}
 	opts.Users = nil
@@ -161,25 +161,25 @@ func (s *Server) add(c *session) {
 	}
 	c.log = s.opts.Logger.With(zap.Uint32("connection", c.id), zap.String("client", c.address))
 	s.sessions[c.id] = c
-	if s.arriving = append(s.arriving, c); len(s.arriving) > s.opts.MaxConnections+adminReserve {
-		s.arriving[0].kill()
-		s.arriving = slices.Delete(s.arriving, 0, 1)
+	if s.loggingIn = append(s.loggingIn, c); len(s.loggingIn) > s.opts.MaxConnections+adminReserve {
+		s.loggingIn[0].kill()
+		s.loggingIn = slices.Delete(s.loggingIn, 0, 1)
 	}
 }
 
-// seat counts a session that has logged in against the limit.
-func (s *Server) seat(c *session) error {
+// admit counts a session that has logged in against the limit.
+func (s *Server) admit(c *session) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	limit := s.opts.MaxConnections
 	if c.user.Admin {
 		limit += adminReserve
 	}
-	if len(s.seated) >= limit {
+	if len(s.loggedIn) >= limit {
 		return wire.Errorf(mysql.ER_CON_COUNT_ERROR, "Too many connections: the limit is %d", s.opts.MaxConnections)
 	}
-	s.arriving = slices.DeleteFunc(s.arriving, func(other *session) bool { return other == c })
-	s.seated[c] = true
+	s.loggingIn = slices.DeleteFunc(s.loggingIn, func(other *session) bool { return other == c })
+	s.loggedIn[c] = true
 	return nil
 }
 
@@ -187,8 +187,8 @@ func (s *Server) remove(c *session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.sessions, c.id)
-	delete(s.seated, c)
-	s.arriving = slices.DeleteFunc(s.arriving, func(other *session) bool { return other == c })
+	delete(s.loggedIn, c)
+	s.loggingIn = slices.DeleteFunc(s.loggingIn, func(other *session) bool { return other == c })
 }
 
 // list returns the open sessions by id.

@@ -18,7 +18,7 @@ import (
 )
 
 // session is one client's connection. Other sessions may use its constant
-// fields, kill and look; the rest belongs to its own goroutine.
+// fields, kill and currentActivity; the rest belongs to its own goroutine.
 type session struct {
 	server        *Server
 	id            uint32
@@ -97,13 +97,13 @@ func (c *session) reset() {
 	c.applySettings()
 }
 
-func (c *session) look() activity {
+func (c *session) currentActivity() activity {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.activity
 }
 
-func (c *session) show(change func(*activity)) {
+func (c *session) updateActivity(change func(*activity)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	change(&c.activity)
@@ -131,14 +131,14 @@ func (c *session) login(ctx context.Context) error {
 	defer cancel()
 	deadline, _ := ctx.Deadline()
 	c.conn.SetReadDeadline(deadline)
-	hello, err := s.door.Admit(ctx, c.conn, c.id, c.address)
+	hello, err := s.auth.Login(ctx, c.conn, c.id, c.address)
 	if err != nil {
 		return err
 	}
 	c.user, c.attributes = s.users[hello.User], hello.Attributes
 	c.multiStatements = hello.Capabilities&mysql.CLIENT_MULTI_STATEMENTS != 0
-	c.show(func(a *activity) { a.user = c.user.Name })
-	if err := s.seat(c); err != nil {
+	c.updateActivity(func(a *activity) { a.user = c.user.Name })
+	if err := s.admit(c); err != nil {
 		return err
 	}
 	if hello.DB != "" {
@@ -158,7 +158,7 @@ var errClose = errors.New("the connection is over")
 
 // next serves one command. An error ends the connection.
 func (c *session) next(ctx context.Context) error {
-	c.show(func(a *activity) {
+	c.updateActivity(func(a *activity) {
 		a.db, a.command, a.state, a.info, a.since, a.interrupt = c.db, "Sleep", "", "", time.Now(), nil
 	})
 	c.conn.SetReadDeadline(time.Now().Add(c.seconds("wait_timeout")))
@@ -174,14 +174,14 @@ func (c *session) next(ctx context.Context) error {
 
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
-	c.show(func(a *activity) {
+	c.updateActivity(func(a *activity) {
 		a.command, a.state, a.since, a.interrupt = "Query", "executing", time.Now(), interrupt
 	})
 	defer c.conn.Watch(isDump, c.kill)()
 	if isDump {
 		return c.dump(ctx, command, body)
 	}
-	if err := c.obey(ctx, command, body); errors.Is(err, errClose) || errors.Is(err, wire.ErrMalformed) {
+	if err := c.dispatch(ctx, command, body); errors.Is(err, errClose) || errors.Is(err, wire.ErrMalformed) {
 		return err
 	} else if err != nil {
 		if errors.Is(err, context.Canceled) {
@@ -194,8 +194,8 @@ func (c *session) next(ctx context.Context) error {
 	return c.conn.Flush()
 }
 
-// obey answers a command other than a dump, unless it returns an error.
-func (c *session) obey(ctx context.Context, command byte, body []byte) (err error) {
+// dispatch answers a command other than a dump, unless it returns an error.
+func (c *session) dispatch(ctx context.Context, command byte, body []byte) (err error) {
 	switch command {
 	case mysql.COM_QUIT:
 		return errClose

@@ -35,8 +35,8 @@ func (c *cursor) position() binlog.Position { return binlog.Position{File: c.nam
 
 func (c *cursor) seek(offset int64) { c.offset, c.unread = offset, nil }
 
-// rest gives the block back.
-func (c *cursor) rest() {
+// releaseBlock gives the block back.
+func (c *cursor) releaseBlock() {
 	if c.block != nil {
 		memory.PutBuffer(c.block)
 		c.block, c.unread = nil, nil
@@ -44,7 +44,7 @@ func (c *cursor) rest() {
 }
 
 func (c *cursor) close() {
-	c.rest()
+	c.releaseBlock()
 	c.file.Close()
 }
 

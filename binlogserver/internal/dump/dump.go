@@ -32,8 +32,8 @@ type Dump struct {
 	// SourceID and SourceUUID are the server's own.
 	SourceID   uint32
 	SourceUUID binlog.UUID
-	// Trails, if set, reports whether another server may have served more of the log.
-	Trails func() bool
+	// MayBeBehind, if set, reports whether another server may have served more of the log.
+	MayBeBehind func() bool
 	// Refetching, if set, reports whether the log may yet regain transactions under SourceUUID from the nodes.
 	Refetching func() bool
 
@@ -60,7 +60,7 @@ type Dump struct {
 	unreported bool // the client has not been told how far skipping has come
 	gtid       binlog.GTIDEvent
 	scratch    []byte
-	held       []byte // a BEGIN that may open an errand
+	held       []byte // a BEGIN that may open a statement for one node
 	timer      *time.Timer
 	lastFlush  time.Time
 }
@@ -114,8 +114,8 @@ func (d *Dump) open(name string) error {
 	return nil
 }
 
-// greet sends the first event, the only one whose checksum the client chooses.
-func (d *Dump) greet(from binlog.Position) error {
+// sendFirstRotate sends the first event, the only one whose checksum the client chooses.
+func (d *Dump) sendFirstRotate(from binlog.Position) error {
 	const sizeField = 9
 	rotate := binlog.Event(binlog.AppendRotate(nil, binlog.Header{ServerID: d.SourceID}, 0, from))
 	if d.Checksum != "CRC32" {
@@ -138,10 +138,10 @@ func (d *Dump) follow(ctx context.Context) error {
 	for checked := d.at.offset; ; {
 		e, err := d.at.next()
 		if err == nil {
-			err = d.offer(e)
+			err = d.sendUnlessSkipped(e)
 		}
 		if err == nil && d.at.offset-checked >= memory.LargeBuffer {
-			checked, err = d.at.offset, d.breathe(ctx)
+			checked, err = d.at.offset, d.keepAlive(ctx)
 		}
 		if err == io.EOF { //nolint:errorlint // only the cursor's own, not one that a failed read wraps
 			break
@@ -149,12 +149,12 @@ func (d *Dump) follow(ctx context.Context) error {
 			return err
 		}
 	}
-	d.report()
+	d.reportSkipped()
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case closed:
-		return d.turn()
+		return d.nextFile()
 	case d.NonBlocking:
 		if _, closed := d.at.file.Size(); closed {
 			return nil
@@ -164,8 +164,8 @@ func (d *Dump) follow(ctx context.Context) error {
 	return d.wait(ctx, moved)
 }
 
-// offer sends an event, unless the client has its transaction.
-func (d *Dump) offer(e binlog.Event) error {
+// sendUnlessSkipped sends an event, unless the client has its transaction.
+func (d *Dump) sendUnlessSkipped(e binlog.Event) error {
 	switch t := e.Type(); {
 	case t.OpensTransaction():
 		if err := d.begin(e); err != nil {
@@ -234,22 +234,22 @@ func (d *Dump) send(e binlog.Event) error {
 	return nil
 }
 
-// breathe runs once a block. It ends a dump that has lost its client, and keeps
+// keepAlive runs once a block. It ends a dump that has lost its client, and keeps
 // alive one that only skips.
-func (d *Dump) breathe(ctx context.Context) error {
+func (d *Dump) keepAlive(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	if d.unreported && d.Heartbeat > 0 && time.Since(d.lastFlush) >= d.Heartbeat {
 		d.lastFlush = time.Now()
-		d.report()
+		d.reportSkipped()
 		return d.Conn.Flush()
 	}
 	return d.Conn.Err()
 }
 
-// report tells the client how far skipping has come.
-func (d *Dump) report() {
+// reportSkipped tells the client how far skipping has come.
+func (d *Dump) reportSkipped() {
 	if d.unreported {
 		d.heartbeat(d.at.offset)
 	}
@@ -264,8 +264,8 @@ func (d *Dump) heartbeat(offset int64) {
 	}
 }
 
-// turn goes from the end of a closed file to the next.
-func (d *Dump) turn() error {
+// nextFile goes from the end of a closed file to the next.
+func (d *Dump) nextFile() error {
 	base, number, _ := binlog.SplitFileName(d.at.name)
 	next := binlog.Position{File: binlog.FileName(base, number+1), Offset: binlog.FirstEvent}
 	err := d.open(next.File)
@@ -286,7 +286,7 @@ func (d *Dump) turn() error {
 
 // wait sleeps until the log grows, and sends heartbeats meanwhile.
 func (d *Dump) wait(ctx context.Context, moved <-chan struct{}) error {
-	d.at.rest()
+	d.at.releaseBlock()
 	d.Progress(d.at.name, true)
 	defer d.Progress(d.at.name, false)
 	for {

@@ -1,7 +1,6 @@
 package dump
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -11,12 +10,12 @@ import (
 	"github.com/binweave/binweave/storage"
 )
 
-// catchUp is how long a client that is ahead of a mirror waits for it.
-const catchUp = 5 * time.Second
+// mirrorWait is how long a client that is ahead of a mirror waits for it.
+const mirrorWait = 5 * time.Second
 
 var (
 	errEmptyLog   = errors.New("the global log has no file yet; try again once the server has started, or has copied it")
-	errTrailing   = errors.New("this server has not yet copied the global log as far as the client has read it; try again")
+	errBehind     = errors.New("this server has not yet copied the global log as far as the client has read it; try again")
 	errRefetching = errors.New("the client has transactions of this global log that the log lacks, as after a restore from a backup; try again once every channel has caught up")
 )
 
@@ -33,7 +32,7 @@ func (d *Dump) start(ctx context.Context) error {
 
 // awaitLog spares a client that comes from another server of the log the error 1236.
 func (d *Dump) awaitLog(ctx context.Context, byGTID bool) error {
-	for timeout := time.After(catchUp); d.Trails != nil && d.Trails(); {
+	for timeout := time.After(mirrorWait); d.MayBeBehind != nil && d.MayBeBehind(); {
 		end, moved := d.Log.Tail()
 		if d.SourceUUID == (binlog.UUID{}) {
 			return errEmptyLog
@@ -43,7 +42,7 @@ func (d *Dump) awaitLog(ctx context.Context, byGTID bool) error {
 		select {
 		case <-moved:
 		case <-timeout:
-			return errTrailing
+			return errBehind
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -80,7 +79,7 @@ func (d *Dump) startByPosition() error {
 	if size, _ := d.at.file.Size(); from.Offset > size {
 		return Fatal("Client requested source to start replication from position > file size: it asked for %s, and the file has %d bytes", from, size)
 	}
-	if err := d.greet(from); err != nil || from.Offset == binlog.FirstEvent {
+	if err := d.sendFirstRotate(from); err != nil || from.Offset == binlog.FirstEvent {
 		return err
 	}
 
@@ -120,11 +119,12 @@ func (d *Dump) startByGTID() error {
 	if err == nil {
 		err = d.open(from.File)
 	}
-	// A purge may have come between.
-	if err := cmp.Or(d.checkPurged(), err); err != nil {
+	if purged := d.checkPurged(); purged != nil { // a purge may have come between, and then explains err
+		return purged
+	} else if err != nil {
 		return err
 	}
-	if err := d.greet(binlog.Position{File: from.File, Offset: binlog.FirstEvent}); err != nil {
+	if err := d.sendFirstRotate(binlog.Position{File: from.File, Offset: binlog.FirstEvent}); err != nil {
 		return err
 	}
 	for range 2 { // the format description and PREVIOUS_GTIDS

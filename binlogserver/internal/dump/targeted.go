@@ -2,7 +2,7 @@ package dump
 
 import "github.com/binweave/binweave/internal/mysql/binlog"
 
-// sendOwn sends an event that binweave wrote itself. An errand for the client
+// sendOwn sends an event that binweave wrote itself. A statement that is meant for the client
 // takes the place of its empty transaction, so each BEGIN is held back by one event.
 func (d *Dump) sendOwn(e binlog.Event) error {
 	if q, err := binlog.ParseQuery(e); err == nil && string(q.SQL) == "BEGIN" {

@@ -1,7 +1,6 @@
 package expression
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -134,9 +133,12 @@ var secondsIn = map[any]int{"SECOND": 1, "MINUTE": 60, "HOUR": 3600, "DAY": 8640
 
 func (s *Scope) shift(from, count, unit any, sign int) (any, error) {
 	t, err := s.Time(from)
+	if err != nil {
+		return nil, err
+	}
 	whole := integer(count)
-	if err != nil || whole == nil || whole.BitLen() > 31 {
-		return nil, cmp.Or(err, ErrUnsupported)
+	if whole == nil || whole.BitLen() > 31 {
+		return nil, ErrUnsupported
 	}
 	n := sign * int(whole.Int64())
 	year, month, day := t.Date()

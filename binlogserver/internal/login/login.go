@@ -85,8 +85,8 @@ func (a *Account) learn(plain []byte) {
 	a.digest.Store(new(sha256.Sum256(once[:])))
 }
 
-// Door lets clients in. Any number may use it at once.
-type Door struct {
+// Authenticator logs clients in. Any number may use it at once.
+type Authenticator struct {
 	Version    string
 	Accounts   map[string]*Account
 	TLS        *tls.Config
@@ -94,9 +94,9 @@ type Door struct {
 	Throttle   *password.Throttle
 }
 
-// Admit takes a client at host:port from the greeting to the point where OK is due. What it
+// Login takes a client at host:port from the greeting to the point where OK is due. What it
 // returns with an error may name the user.
-func (d *Door) Admit(ctx context.Context, c *wire.Conn, connectionID uint32, address string) (wire.Hello, error) {
+func (d *Authenticator) Login(ctx context.Context, c *wire.Conn, connectionID uint32, address string) (wire.Hello, error) {
 	nonce := []byte(rand.Text()[:wire.NonceSize])
 	c.WriteGreeting(d.Version, connectionID, nonce, password.Native)
 	hello, err := d.readHello(c)
@@ -155,7 +155,7 @@ func (d *Door) Admit(ctx context.Context, c *wire.Conn, connectionID uint32, add
 	return hello, nil
 }
 
-func (d *Door) readHello(c *wire.Conn) (wire.Hello, error) {
+func (d *Authenticator) readHello(c *wire.Conn) (wire.Hello, error) {
 	payload, err := exchange(c)
 	if err == nil && wire.AsksForTLS(payload) {
 		if err := c.StartTLS(d.TLS); err != nil {

@@ -12,13 +12,25 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
 
-// Change is CHANGE REPLICATION SOURCE TO. A nil field was not given.
+// Change is CHANGE REPLICATION SOURCE TO.
 type Change struct {
+	ChannelChange
+	// Channel is nil without FOR CHANNEL.
 	Channel *string
+	// Ignored lists options that were given and make no difference to binweave.
+	Ignored []string
+}
+
+// ChannelChange is the options of a Change. A nil field was not given.
+type ChannelChange struct {
+	// Name is set by the server: that of an existing channel, or else as typed, in lower case.
+	// MySQL's nameless channel is called "default".
+	Name string
 
 	Host, User, Password *string
 	Port                 *uint16
 
+	// The server refuses an AutoPosition that is true together with LogFile or LogPos.
 	AutoPosition *bool
 	LogFile      *string
 	LogPos       *int64
@@ -27,9 +39,6 @@ type Change struct {
 
 	SSL, SSLVerifyServerCert *bool
 	SSLCA, SSLCert, SSLKey   *string
-
-	// Ignored lists options that were given and make no difference to binweave.
-	Ignored []string
 }
 
 // maxHeartbeat is MySQL's longest heartbeat period, in seconds.
