@@ -53,7 +53,7 @@ func (f *txnFinder) end(_ int64, hash uint64, _ binlog.Step) error {
 
 // holds reports whether the node's binlog has a transaction in its place.
 func (c *Channel) holds(ctx context.Context, txn record.TxnFingerprint) (bool, error) {
-	l, _, err := c.connectAside(ctx)
+	l, _, err := c.connectSecond(ctx)
 	if err != nil {
 		return false, err
 	}

@@ -165,11 +165,11 @@ func (a *assembler) moveTo(oldest *headerFinder) error {
 	return a.stop(resumeEvent{kind: newBinlog})
 }
 
-// connectAside opens a link whose dump does not end the session's, as one with the same UUID would.
-func (c *Channel) connectAside(ctx context.Context) (link, *node, error) {
+// connectSecond opens a link whose dump does not end the session's, as one with the same UUID would.
+func (c *Channel) connectSecond(ctx context.Context) (link, *node, error) {
 	if d, ok := c.source.(*dumper); ok {
-		aside := &dumper{cfg: d.cfg, opts: &Options{ServerUUID: binlog.UUID(uuid.New())}}
-		return aside.connect(ctx)
+		second := &dumper{cfg: d.cfg, opts: &Options{ServerUUID: binlog.UUID(uuid.New())}}
+		return second.connect(ctx)
 	}
 	return c.source.connect(ctx)
 }
@@ -178,7 +178,7 @@ func (c *Channel) connectAside(ctx context.Context) (link, *node, error) {
 func (c *Channel) readHeader(ctx context.Context, name string) (*headerFinder, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	l, n, err := c.connectAside(ctx)
+	l, n, err := c.connectSecond(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -111,7 +111,7 @@ func (c *Channel) findLastBeforeStart(ctx context.Context, n *node, given *binlo
 	if last.Number == 0 || n.isWeave || n.purged.Contains(last) {
 		return record.TxnFingerprint{}, nil
 	}
-	l, n, err := c.connectAside(ctx)
+	l, n, err := c.connectSecond(ctx)
 	if err != nil {
 		return record.TxnFingerprint{}, err
 	}

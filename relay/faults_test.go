@@ -42,8 +42,12 @@ func TestAFaultAtAnyOperationCostsOnlyTheEnd(t *testing.T) {
 	grow := func(r *Relay, q *Queue) error {
 		return errors.Join(q.Append(stream[q.Written():][:5000]), q.persistAll(), r.compact(context.Background(), q.keys))
 	}
+	step := int64(1)
+	if testing.Short() {
+		step = 7
+	}
 	for _, fault := range []faultfs.Fault{faultfs.Refuse, faultfs.SyncForgets, faultfs.SyncDrops} {
-		for n, struck := int64(1), true; struck && !t.Failed(); n++ {
+		for n, struck := int64(1), true; struck && !t.Failed(); n += step {
 			synctest.Test(t, func(t *testing.T) {
 				disk, where := faultfs.Seeded(uint64(n)), fmt.Sprintf("fault %d at operation %d", fault, n)
 				var seen atomic.Int64

@@ -81,7 +81,7 @@ func TestSpoolsCountTowardsTheQuotaButCannotBlockAnEmptyQueue(t *testing.T) {
 	}
 }
 
-func TestWriterReaderAndTendingSideBySide(t *testing.T) {
+func TestWriterReaderAndMaintenanceSideBySide(t *testing.T) {
 	r := open(t, vfs.NewMem(), 1<<30)
 	defer r.Close()
 	appended := make(chan struct{}, 1)

@@ -28,7 +28,7 @@ func TestMarkerRoundTrip(t *testing.T) {
 		want := rapid.Make[seqevent.Event]().Draw(t, "event")
 		marker := binlog.Event(want.AppendMarker([]byte("x"), binlog.Header{ServerID: 7})[1:])
 		if !marker.Intact() || marker.Type() != 28 || marker.Flags() != 0x80 {
-			t.Fatalf("a replica would not pass over %x", marker)
+			t.Fatalf("a replica would not skip %x", marker)
 		}
 		if got, ok := seqevent.ParseMarker(marker); !ok || got != want {
 			t.Fatalf("got %#v, %v", got, ok)

@@ -73,24 +73,24 @@ func TestReadPartFindsAllDamage(t *testing.T) {
 	check(t, l.Commit())
 	for _, suffix := range Parts() {
 		path := l.partPath(1, suffix)
-		sound, err := os.ReadFile(path)
+		intact, err := os.ReadFile(path)
 		check(t, err)
 		read := func(data []byte) error {
 			check(t, os.WriteFile(path, data, 0o600))
 			return l.ReadPart(second.File, suffix, io.Discard)
 		}
-		for at := range sound {
-			flipped := bytes.Clone(sound)
+		for at := 0; at < len(intact); at += stride() {
+			flipped := bytes.Clone(intact)
 			flipped[at] ^= 4
 			if err := read(flipped); !errors.Is(err, ErrCorrupt) {
 				t.Fatalf("%s with byte %d changed: %v", path, at, err)
 			} else if suffix == "" && int64(at) == second.Offset+30 {
 				wantError(t, err, fmt.Sprint("at ", second, ":"))
 			}
-			if err := read(sound[:at]); !errors.Is(err, ErrCorrupt) {
+			if err := read(intact[:at]); !errors.Is(err, ErrCorrupt) {
 				t.Fatalf("%s cut to %d bytes: %v", path, at, err)
 			}
 		}
-		check(t, read(sound))
+		check(t, read(intact))
 	}
 }

@@ -180,7 +180,7 @@ func TestCheckGoesOnAfterDamage(t *testing.T) {
 		check(t, err)
 		clear(b[at.Offset : at.Offset+500])
 		check(t, disk.WriteFile("data/binlog/"+at.File, b))
-		if i != 3 { // the search from the one before passes over it
+		if i != 3 { // the search from the one before skips it
 			want = append(want, at.String())
 		}
 	}

@@ -50,8 +50,8 @@ func (c *peers) pick(what string, ok func(*peer) bool) *peer {
 	return fit[rapid.IntRange(0, len(fit)-1).Draw(c.t, what)]
 }
 
-// look checks that no reader of any server sees a position change.
-func (c *peers) look() {
+// checkPositions checks that no reader of any server sees a position change.
+func (c *peers) checkPositions() {
 	for _, p := range c.all {
 		for _, f := range p.log.Files() {
 			b, err := readFile(p.log, f.Name)
@@ -93,7 +93,7 @@ func (c *peers) copy(p *peer) {
 	} else if breakAfter < 0 {
 		check(c.t, err)
 	}
-	c.look()
+	c.checkPositions()
 }
 
 func (c *peers) confirm(commit int64) error {
@@ -167,7 +167,7 @@ func TestCopiesAgreeThroughFailovers(t *testing.T) {
 			case 7:
 				c.elect()
 			}
-			c.look()
+			c.checkPositions()
 		}
 
 		for name, b := range c.served {

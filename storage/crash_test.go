@@ -190,7 +190,7 @@ func TestCommitRecordTornAtAnyByteIsDropped(t *testing.T) {
 	l.Rotate()
 	write(l, 10)
 	check(t, l.Commit())
-	for size := start; size < l.journal.size; size++ {
+	for size := start; size < l.journal.size; size += int64(stride()) {
 		torn := disk.Crash(100, 0)
 		check(t, torn.Truncate("data/index/journal", size))
 		equal(t, "transactions", scan(t, mustOpen(t, options(torn, 1<<20))), want)

@@ -70,7 +70,7 @@ func TestDamageIsReportedAndNeverCut(t *testing.T) {
 				equal(t, what+", then restored", len(scan(t, mustOpen(t, options(damaged, 1<<20)))), 4)
 			}
 			try("missing", nil)
-			for i := range good {
+			for i := 0; i < len(good); i += stride() {
 				try(fmt.Sprint("cut at ", i), good[:i])
 				// Readers check the events of a closed file, and a version has its own message.
 				if strings.HasSuffix(path, "binlog/global-bin.000001") || strings.HasSuffix(path, "journal") && i/4 == 2 {
@@ -88,7 +88,7 @@ func TestDamagedLastCommitRecordIsNotTakenForTorn(t *testing.T) {
 	disk, l := twoFiles(t)
 	good, err := disk.ReadFile("data/index/journal")
 	check(t, err)
-	for i := firstFrame; i < l.journal.size; i++ {
+	for i := firstFrame; i < l.journal.size; i += int64(stride()) {
 		damaged, bad := disk.Crash(100, 0), slices.Clone(good)
 		bad[i] ^= 1
 		check(t, damaged.WriteFile("data/index/journal", bad))

@@ -62,7 +62,7 @@ func TestScannerIntactAgreesWithIntact(t *testing.T) {
 	})
 }
 
-// Patching gives the checksum that sealing would, and never mends a damaged event.
+// Patching gives the checksum that sealing would, and never fixes a damaged event.
 func TestPatchKeepsTheChecksum(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		size := rapid.OneOf(rapid.IntRange(8, 5000), rapid.IntRange(1<<22-40, 1<<22+5000)).Draw(t, "size")
