@@ -24,6 +24,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -182,8 +183,11 @@ func exchange(c *wire.Conn) ([]byte, error) {
 // verifySHA2 also returns what is left to do if the password is right, and which would show that it is.
 func (a *Account) verifySHA2(c *wire.Conn, nonce, reply []byte) (ok bool, accept func(), err error) {
 	if digest := a.digest.Load(); digest != nil {
-		mask := sha256.Sum256(append(digest[:], nonce...))
-		ok = sha256.Sum256(mysql.Xor(reply, mask[:])) == *digest
+		// After a switch of plugin, go-mysql's client takes the zero byte that ends the nonce for a part of it.
+		for _, end := range []string{"", "\x00"} {
+			mask := sha256.Sum256(slices.Concat(digest[:], nonce, []byte(end)))
+			ok = ok || sha256.Sum256(mysql.Xor(reply, mask[:])) == *digest
+		}
 		return ok, func() { c.Write([]byte{mysql.MORE_DATE_HEADER, sha2FastOK}) }, nil
 	}
 	c.Write([]byte{mysql.MORE_DATE_HEADER, sha2NeedsFull})
