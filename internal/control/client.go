@@ -11,6 +11,7 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // ErrNoServer marks an address at which nothing answers.
@@ -55,7 +56,7 @@ func Connect(ctx context.Context, server config.Endpoint) (*Client, error) {
 // Call implements Caller.
 func (c *Client) Call(ctx context.Context, verb string, args []byte, emit func([]byte) error) error {
 	var refused error
-	statement := fmt.Sprintf("BINWEAVE '%s' '%s'", mysql.Escape(verb), mysql.Escape(string(args)))
+	statement := "BINWEAVE " + sqltext.Quote(verb) + " " + sqltext.Quote(string(args))
 	err := c.conn.ExecuteSelectStreaming(statement, &mysql.Result{}, func(row []mysql.FieldValue) error {
 		refused = emit(row[0].AsString())
 		return refused

@@ -2,7 +2,6 @@ package conn
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -39,9 +38,4 @@ func (s *Session) Contents() (all []sqltext.Object, err error) {
 }
 
 // Fold spells a unit as the server's binlog does.
-func (s *Session) Fold(u sqltext.Object) sqltext.Object {
-	if s.FoldsCase {
-		return sqltext.Object{DB: strings.ToLower(u.DB), Table: strings.ToLower(u.Table)}
-	}
-	return u
-}
+func (s *Session) Fold(u sqltext.Object) sqltext.Object { return u.Fold(s.FoldsCase) }

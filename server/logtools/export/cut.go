@@ -156,7 +156,7 @@ func (c *cut) clash(t *effects) (earlier binlog.GTID) {
 }
 
 func object(db, table string) sqltext.Object {
-	return sqltext.Object{DB: strings.ToLower(db), Table: strings.ToLower(table)}
+	return sqltext.Object{DB: db, Table: table}.Lower()
 }
 
 // mentions reports whether a name stands in text, and not only inside a longer one.

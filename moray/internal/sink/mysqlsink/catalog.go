@@ -48,10 +48,7 @@ func (c *catalog) forget(sql string) {
 }
 
 func (c *catalog) fold(db, table string) sqltext.Object {
-	if c.foldsCase {
-		db, table = strings.ToLower(db), strings.ToLower(table)
-	}
-	return sqltext.Object{DB: db, Table: table}
+	return sqltext.Object{DB: db, Table: table}.Fold(c.foldsCase)
 }
 
 func (c *catalog) layout(control *session, db, table string) (*layout, error) {

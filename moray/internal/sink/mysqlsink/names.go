@@ -2,7 +2,6 @@ package mysqlsink
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/conn"
@@ -31,10 +30,6 @@ type spellings struct {
 	known map[sqltext.Object]sqltext.Object
 }
 
-func lower(o sqltext.Object) sqltext.Object {
-	return sqltext.Object{DB: strings.ToLower(o.DB), Table: strings.ToLower(o.Table)}
-}
-
 func readSpellings(control *session, flow string) (*spellings, error) {
 	rows, err := control.records("SELECT db, tbl FROM " + namesTable + " WHERE flow = " + sqltext.Quote(flow))
 	if conn.Gone(err) {
@@ -43,7 +38,7 @@ func readSpellings(control *session, flow string) (*spellings, error) {
 	n := &spellings{flow: flow, known: map[sqltext.Object]sqltext.Object{}}
 	for _, row := range rows {
 		name := sqltext.Object{DB: row["db"], Table: row["tbl"]}
-		n.known[lower(name)] = name
+		n.known[name.Lower()] = name
 	}
 	return n, err
 }
@@ -54,7 +49,7 @@ func (n *spellings) claim(control *session, o sqltext.Object) error {
 		return nil
 	}
 	for _, name := range []sqltext.Object{{DB: o.DB}, o} {
-		earlier, taken := n.known[lower(name)]
+		earlier, taken := n.known[name.Lower()]
 		if taken && earlier != name {
 			return change.Haltf(binlog.GTID{}, o.String(), "%s and %s would become one on the target, whose lower_case_table_names ignores letter case; "+
 				"give one of them another name with rename, or exclude it", name, earlier)
@@ -64,7 +59,7 @@ func (n *spellings) claim(control *session, o sqltext.Object) error {
 		if err := control.exec(fmt.Sprintf("INSERT IGNORE INTO %s VALUES (%s, x'%x', x'%x')", namesTable, sqltext.Quote(n.flow), name.DB, name.Table)); err != nil {
 			return err
 		}
-		n.known[lower(name)] = name
+		n.known[name.Lower()] = name
 	}
 	return nil
 }
@@ -73,7 +68,7 @@ func (n *spellings) claim(control *session, o sqltext.Object) error {
 func (n *spellings) release(control *session, o sqltext.Object) error {
 	sql := fmt.Sprintf("DELETE FROM %s WHERE flow = %s AND db = x'%x'", namesTable, sqltext.Quote(n.flow), o.DB)
 	if o.Table != "" {
-		delete(n.known, lower(o))
+		delete(n.known, o.Lower())
 		return control.exec(sql + fmt.Sprintf(" AND tbl = x'%x'", o.Table))
 	}
 	for folded, name := range n.known {

@@ -32,11 +32,10 @@ func fixedText(p config.Piece, flow string, table sqltext.Object) (text string, 
 
 // Quote returns a table's name for a message, in backquotes if a part of it has a dot.
 func Quote(table sqltext.Object) string {
-	quote := func(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 	if !strings.ContainsAny(table.DB+table.Table, ".`") {
 		return table.String()
 	}
-	return quote(table.DB) + "." + quote(table.Table)
+	return sqltext.QuoteName(table.DB, table.Table)
 }
 
 // Shown returns as much of a table's name as a template has blanks for. Tables for which
