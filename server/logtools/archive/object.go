@@ -69,7 +69,7 @@ func (o *object) ReadAt(p []byte, offset int64) (n int, err error) {
 		case at >= o.size:
 			err = io.EOF
 		case at < o.start || at > o.end+window:
-			o.hangUp()
+			o.closeBody()
 			o.start, o.end = at, at
 		case at < o.end:
 			n += copy(p[n:], o.slice(at, o.end))
@@ -96,7 +96,7 @@ func (o *object) fill() error {
 		}
 		o.body = body
 		if rest != o.size-o.end {
-			o.hangUp()
+			o.closeBody()
 			return o.store.explain(o.key, fmt.Errorf("it offers %d bytes of %s from offset %d, and had %d in all", rest, o.key, o.end, o.size))
 		}
 	}
@@ -105,7 +105,7 @@ func (o *object) fill() error {
 	n, err := io.ReadAtLeast(o.body, into, 1)
 	o.end += int64(n)
 	if err != nil {
-		o.hangUp()
+		o.closeBody()
 		if isNew {
 			return o.store.explain(o.key, err)
 		}
@@ -113,7 +113,7 @@ func (o *object) fill() error {
 	return nil
 }
 
-func (o *object) hangUp() {
+func (o *object) closeBody() {
 	if o.body != nil {
 		o.body.Close()
 		o.body = nil
@@ -123,7 +123,7 @@ func (o *object) hangUp() {
 func (o *object) Close() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.hangUp()
+	o.closeBody()
 	if o.counted {
 		o.counted = false
 		o.store.openFiles.Add(-1)

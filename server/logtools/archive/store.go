@@ -55,14 +55,15 @@ func New(cfg config.Archive) (*Store, error) {
 		if err != nil {
 			return nil, err
 		}
-		return impatient{conn, cfg.Timeout}, nil
+		return idleTimeoutConn{conn, cfg.Timeout}, nil
 	}
 	if cfg.CA != "" {
 		pem, err := os.ReadFile(cfg.CA)
 		if err != nil {
 			return nil, fmt.Errorf("archive.ca: %w", err)
 		}
-		if transport.TLSClientConfig.RootCAs = x509.NewCertPool(); !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
+		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("archive.ca: %s holds no certificate; name a PEM file", cfg.CA)
 		}
 	}
@@ -80,19 +81,19 @@ func New(cfg config.Archive) (*Store, error) {
 // Close fails what is under way, and all that follows.
 func (s *Store) Close() { s.cancel() }
 
-// impatient gives up on a peer that neither sends nor takes anything. A limit
+// idleTimeoutConn gives up on a peer that neither sends nor takes anything. A limit
 // on a whole request would have to suit both a large file and a slow reader.
-type impatient struct {
+type idleTimeoutConn struct {
 	net.Conn
 	timeout time.Duration
 }
 
-func (c impatient) Read(p []byte) (int, error) {
+func (c idleTimeoutConn) Read(p []byte) (int, error) {
 	_ = c.SetDeadline(time.Now().Add(c.timeout)) // if that fails, so does the read
 	return c.Conn.Read(p)
 }
 
-func (c impatient) Write(p []byte) (int, error) {
+func (c idleTimeoutConn) Write(p []byte) (int, error) {
 	_ = c.SetDeadline(time.Now().Add(c.timeout)) // also of the read that awaits the answer
 	return c.Conn.Write(p)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -24,7 +23,7 @@ type bounds struct {
 
 const noLimit = math.MaxInt64
 
-func (j *job) place(ctx context.Context, end binlog.Position) (err error) {
+func (j *job) findBounds(ctx context.Context, end binlog.Position) (err error) {
 	j.until, j.limit = end, noLimit
 	seek := storage.FromStart()
 	if j.req.After != nil {
@@ -42,12 +41,12 @@ func (j *job) place(ctx context.Context, end binlog.Position) (err error) {
 	if j.from.File != "" && j.from.Compare(j.start.Position) < 0 {
 		return errOvertaken(storage.ErrNoFile)
 	}
-	if err := j.placeStop(ctx, end); err != nil {
+	if err := j.findStop(ctx, end); err != nil {
 		return err
 	}
 
 	if j.start.Latest > j.limit {
-		// The index has the times at which a standby applied, so the transactions themselves must be looked at.
+		// The index has the times at which a standby applied, so the transactions themselves must be read.
 		if j.start, err = j.log.Landmark(storage.NearTime(j.limit + 1)); err != nil {
 			return err
 		}
@@ -67,7 +66,7 @@ func (j *job) place(ctx context.Context, end binlog.Position) (err error) {
 	return nil
 }
 
-func (j *job) placeStop(ctx context.Context, end binlog.Position) error {
+func (j *job) findStop(ctx context.Context, end binlog.Position) error {
 	stop := j.req.Stop
 	if stop == nil {
 		return nil
@@ -85,7 +84,7 @@ func (j *job) placeStop(ctx context.Context, end binlog.Position) error {
 	j.until = entry.Start
 	// For a position that lies in no transaction, the next one was found.
 	found := entry.Origin.Start
-	if isGlobal(*stop) {
+	if stop.IsGlobal() {
 		found = entry.Start
 	}
 	if entry.Length == 0 || j.req.Inclusive && stop.GTID.Number == 0 && found.Compare(stop.Position) > 0 {
@@ -103,14 +102,10 @@ func (j *job) placeStop(ctx context.Context, end binlog.Position) error {
 	return nil
 }
 
-func isGlobal(t inspect.Target) bool {
-	return t.Channel == "" && strings.HasPrefix(t.Position.File, storage.BaseName+".")
-}
-
 // find is inspect.Find, but knows the end of the log as a place too.
 func (j *job) find(ctx context.Context, t inspect.Target, end binlog.Position) (storage.Entry, error) {
 	at, oldest := t.Position, j.log.Files()[0].Name
-	if !isGlobal(t) {
+	if !t.IsGlobal() {
 		return inspect.Find(ctx, j.log, t)
 	} else if at.Compare(binlog.Position{File: oldest}) < 0 {
 		return storage.Entry{}, fmt.Errorf("%s was purged, and the log now begins with %s", at.File, oldest)

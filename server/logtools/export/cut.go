@@ -29,7 +29,7 @@ type effects struct {
 var accounts = sqltext.Object{}
 
 // cut decides, in the order of the log, what a stop by time leaves out. That
-// order has each transaction after all that it follows from, so one pass is enough.
+// order has each transaction after all that it follows from, so it is read only once.
 type cut struct {
 	trustClocks bool
 	// Once a transaction is left out, so is the rest of its node's binlog, for the
@@ -52,12 +52,12 @@ func newCut(trustClocks bool) *cut {
 	}
 }
 
-// needsUses reports whether judge will look at the objects of such a transaction.
+// needsUses reports whether decide will use the objects of such a transaction.
 func (c *cut) needsUses(late bool) bool { return !c.trustClocks && (late || len(c.channels) > 0) }
 
-// judge returns why a transaction is left out, or nothing if it is taken.
-func (c *cut) judge(t *effects) string {
-	reason := c.obstacle(t)
+// decide returns why a transaction is left out, or nothing if it is taken.
+func (c *cut) decide(t *effects) string {
+	reason := c.reasonToLeaveOut(t)
 	if reason == "" {
 		return ""
 	}
@@ -83,7 +83,7 @@ func (c *cut) judge(t *effects) string {
 	return reason
 }
 
-func (c *cut) obstacle(t *effects) string {
+func (c *cut) reasonToLeaveOut(t *effects) string {
 	if reason, ok := c.channels[t.channel]; ok {
 		return reason
 	} else if reason, ok := c.nodes[t.gtid.UUID]; ok {
@@ -100,16 +100,16 @@ func (c *cut) obstacle(t *effects) string {
 			return fmt.Sprintf("%s follows sequence event %d, which is left out", e, seq)
 		}
 	}
-	if earlier := c.clash(t); earlier.Number != 0 {
+	if earlier := c.leftOutDependency(t); earlier.Number != 0 {
 		return fmt.Sprintf("%s may depend on %s, which lies before it and is left out: both use one object, and one is DDL or a first claim; "+
 			"if the nodes' clocks were right, --trust-clocks takes it", t.gtid, earlier)
 	}
 	return ""
 }
 
-// clash returns a transaction left out that t may have come after, whatever the
+// leftOutDependency returns a transaction left out that t may have come after, whatever the
 // clocks say. Locks order only the writes of what has an owner.
-func (c *cut) clash(t *effects) (earlier binlog.GTID) {
+func (c *cut) leftOutDependency(t *effects) (earlier binlog.GTID) {
 	note := func(g binlog.GTID) { // the same one, in whatever order maps are visited
 		if g.Number != 0 && (earlier.Number == 0 || g.String() < earlier.String()) {
 			earlier = g

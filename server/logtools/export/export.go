@@ -24,7 +24,7 @@ import (
 	"github.com/binweave/binweave/storage"
 )
 
-const verb = "export"
+const command = "export"
 
 // The kinds of row.
 const (
@@ -100,16 +100,16 @@ type Source struct {
 
 type progress struct{ Done, Total int64 }
 
-// Handle adds the verb to m.
+// Handle adds the command to m.
 func Handle(m control.Mux, source Source) {
 	// It shows no more than a dump, so it needs no admin.
-	m.HandleRaw(verb, false, func(ctx context.Context, args []byte, emit func([]byte) error) error {
+	m.HandleRaw(command, false, func(ctx context.Context, args []byte, emit func([]byte) error) error {
 		var req Request
 		if json.Unmarshal(args, &req) != nil {
 			return errors.New("cannot read the arguments of export; use the same version of binweave as the server")
 		}
 		j := newJob(source, req, emit)
-		defer j.in.close()
+		defer j.in.Close()
 		return j.run(ctx)
 	})
 }

@@ -152,7 +152,7 @@ func TestDamageLeavesNothingAndCanBeStoppedBefore(t *testing.T) {
 	must(t, log.disk.WriteFile("binlog/"+bad.File, b))
 	parent := t.TempDir()
 	save := func(req Request, dir string) error {
-		_, err := Save(t.Context(), log.verbs(), req, dir, func(int64, int64) {})
+		_, err := Save(t.Context(), log.commands(), req, dir, func(int64, int64) {})
 		return err
 	}
 	for _, dir := range []string{parent, filepath.Join(parent, "new")} {
@@ -191,7 +191,7 @@ func TestALargeTransactionIsNotHeldInMemory(t *testing.T) {
 	var before, after runtime.MemStats
 	sent := 0
 	runtime.ReadMemStats(&before)
-	must(t, log.verbs().Call(t.Context(), verb, []byte("{}"), func(row []byte) error { sent += len(row); return nil }))
+	must(t, log.commands().Call(t.Context(), command, []byte("{}"), func(row []byte) error { sent += len(row); return nil }))
 	runtime.ReadMemStats(&after)
 	if allocated := after.TotalAlloc - before.TotalAlloc; sent < events*len(event) || allocated > 4<<20 {
 		t.Fatalf("sending %d bytes allocated %d", sent, allocated)
@@ -212,7 +212,7 @@ func TestAPurgeDuringTheSetUpLeavesNoHole(t *testing.T) {
 	log, all := sample(t)
 	j := newJob(Source{Log: log.Log}, Request{From: byGTID(all[1])}, func([]byte) error { return nil })
 	end, _ := log.Tail()
-	must(t, j.place(t.Context(), end))
+	must(t, j.findBounds(t.Context(), end))
 	must(t, log.Purge(all[3].start.File))
 	j.seen, j.out.previous = j.start.Executed.Clone(), setOf()
 	wantWords(t, j.scan(t.Context()), "no such file")

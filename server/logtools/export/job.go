@@ -10,7 +10,6 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/merge"
-	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/server/logtools/inspect"
 	"github.com/binweave/binweave/storage"
 )
@@ -51,7 +50,7 @@ type job struct {
 func newJob(source Source, req Request, emit func([]byte) error) *job {
 	j := &job{
 		log: source.Log, channels: source.Channels, offline: source.Offline,
-		req: req, in: newReader(source.Log), out: writer{emit: emit}, cut: newCut(req.TrustClocks),
+		req: req, in: &reader{inspect.NewEventReader(source.Log, true)}, out: writer{emit: emit}, cut: newCut(req.TrustClocks),
 		report: Report{GTIDSet: &binlog.GTIDSet{}, Channels: []Taken{}, HeldBack: []Held{}, Warnings: []string{}},
 		have:   &binlog.GTIDSet{}, hole: &binlog.GTIDSet{}, current: &transaction{}, waiting: &transaction{},
 		forced: map[binlog.GTID]string{}, passed: map[string]bool{}, far: map[binlog.UUID]bool{},
@@ -63,7 +62,7 @@ func newJob(source Source, req Request, emit func([]byte) error) *job {
 }
 
 func (j *job) run(ctx context.Context) error {
-	channels, err := j.listChannels(ctx) // first, so that the log has what they vouch for
+	channels, err := j.listChannels(ctx) // first, so that the log has what they report as merged
 	if err != nil {
 		return err
 	}
@@ -71,7 +70,7 @@ func (j *job) run(ctx context.Context) error {
 	if end, j.head = j.log.Head(); end.File == "" {
 		return errors.New("the global log has no file yet")
 	}
-	if err := j.place(ctx, end); err != nil {
+	if err := j.findBounds(ctx, end); err != nil {
 		return err
 	}
 	if j.limit != noLimit {
@@ -86,7 +85,7 @@ func (j *job) run(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	if err := j.conclude(channels); err != nil {
+	if err := j.checkComplete(channels); err != nil {
 		return err
 	}
 	if err := j.out.finish(); err != nil {
@@ -117,22 +116,19 @@ func (j *job) listChannels(ctx context.Context) (all []Channel, _ error) {
 	return all, err
 }
 
-// loadHistory finds the forced unlocks, and those that lie after their locks, as a wrong unlocks_before_start leaves them.
+// loadHistory finds the forced unlocks, and those that lie after their locks.
 func (j *job) loadHistory(ctx context.Context) error {
-	latest, early := map[seqevent.Unit]uint64{}, map[uint64]binlog.GTID{}
+	early := inspect.NewEarlyLocks()
 	for e, err := range merge.History(j.log) {
 		if err != nil {
 			return err
 		} else if e.Forced {
 			j.forced[e.GTID] = e.Channel
 		}
-		if e.After != 0 && latest[e.Unit] != e.After {
-			early[e.After] = e.GTID
-		} else if lock, ok := early[e.Seq]; ok {
-			j.inverted = append(j.inverted, [2]binlog.GTID{lock, e.GTID})
+		if lock, found := early.Add(e); found {
+			j.inverted = append(j.inverted, [2]binlog.GTID{lock.GTID, e.GTID})
 			j.cut.seqs[e.Seq] = j.isUnlockLate(ctx, e)
 		}
-		latest[e.Unit] = e.Seq
 	}
 	return nil
 }
@@ -149,7 +145,7 @@ func (j *job) isUnlockLate(ctx context.Context, unlock merge.Merged) bool {
 }
 
 func (j *job) scan(ctx context.Context) error {
-	total, err := j.measure()
+	total, err := j.bytesToRead()
 	if err != nil {
 		return err
 	}
@@ -164,7 +160,7 @@ func (j *job) scan(ctx context.Context) error {
 			return storage.ErrNoFile // the list has begun at what is left
 		} else if entry.Start.Compare(j.until) >= 0 {
 			// If that cannot be read, it is no half of anything that could be exported.
-			return j.settle(j.isWaiting && j.in.examine(entry, j.current, func() bool { return false }) == nil)
+			return j.decideWaiting(j.isWaiting && j.in.examine(entry, j.current, func() bool { return false }) == nil)
 		}
 		if entry.Start.File != file {
 			file = entry.Start.File
@@ -191,11 +187,11 @@ func (j *job) scan(ctx context.Context) error {
 			told = done
 		}
 	}
-	return j.settle(false)
+	return j.decideWaiting(false)
 }
 
-// measure returns about how much there is to read.
-func (j *job) measure() (total int64, _ error) {
+// bytesToRead returns about how much there is to read.
+func (j *job) bytesToRead() (total int64, _ error) {
 	for _, f := range j.log.Files() {
 		if j.start.Position.Compare(binlog.Position{File: f.Name, Offset: f.Size}) > 0 || j.until.Compare(binlog.Position{File: f.Name}) < 0 {
 			continue
@@ -224,7 +220,7 @@ func (j *job) enterFile(first binlog.Position) error {
 	baseline := m.Executed.Minus(j.seen)
 	if baseline.IsEmpty() {
 		return nil
-	} else if err := j.settle(false); err != nil {
+	} else if err := j.decideWaiting(false); err != nil {
 		return err
 	}
 	j.seen.AddSet(baseline)
@@ -252,11 +248,11 @@ func (j *job) step(entry storage.Entry) error {
 		if t.late {
 			return errPastStop(fmt.Sprintf("%s, stamped %s", t.gtid, formatTime(t.committed())))
 		}
-		return j.settle(false)
+		return j.decideWaiting(false)
 	}
 	t.forcedFrom = j.forced[t.gtid]
-	reason := j.cut.judge(&t.effects)
-	switch err := j.settle(reason != ""); {
+	reason := j.cut.decide(&t.effects)
+	switch err := j.decideWaiting(reason != ""); {
 	case err != nil:
 		return err
 	case t.late:
@@ -272,9 +268,9 @@ func (j *job) step(entry storage.Entry) error {
 	return nil
 }
 
-// settle decides on the waiting transaction, now that the current one is. Alone, the
+// decideWaiting decides on the waiting transaction, now that the current one is. Alone, the
 // first half of an XA pair would tell of a prepared transaction that no server has.
-func (j *job) settle(currentLeftOut bool) error {
+func (j *job) decideWaiting(currentLeftOut bool) error {
 	if !j.isWaiting {
 		return nil
 	}
@@ -310,8 +306,8 @@ func (j *job) hold(t *transaction, reason string) {
 	r.HeldBack[i].GTIDSet.Add(t.gtid)
 }
 
-// conclude says what the export cannot vouch for.
-func (j *job) conclude(channels []Channel) error {
+// checkComplete warns of what the export may lack, or refuses it.
+func (j *job) checkComplete(channels []Channel) error {
 	warn := func(format string, args ...any) {
 		j.report.Warnings = append(j.report.Warnings, fmt.Sprintf(format, args...))
 	}

@@ -124,7 +124,7 @@ func (l *testLog) add(t tester, all ...*txn) {
 	must(t, l.Commit())
 }
 
-func (l *testLog) verbs(channels ...Channel) control.Mux {
+func (l *testLog) commands(channels ...Channel) control.Mux {
 	m := control.Mux{}
 	Handle(m, Source{Log: l.Log, Channels: func(context.Context, time.Time) []Channel { return channels }})
 	return m
@@ -134,7 +134,7 @@ func (l *testLog) verbs(channels ...Channel) control.Mux {
 func (l *testLog) export(t tester, req Request, channels ...Channel) (files [][]byte, report Report, _ error) {
 	args, err := json.Marshal(req)
 	must(t, err)
-	err = l.verbs(channels...).Call(context.Background(), verb, args, func(row []byte) error {
+	err = l.commands(channels...).Call(context.Background(), command, args, func(row []byte) error {
 		switch row[0] {
 		case rowFile:
 			files = append(files, nil)

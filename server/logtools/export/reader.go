@@ -4,18 +4,18 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/server/logtools/inspect"
 	"github.com/binweave/binweave/storage"
 )
 
 // keepLimit is the size up to which a transaction stays in memory between its
-// judgement and its copying. A larger one is read twice.
+// examination and its copying. A larger one is read twice.
 const keepLimit = 1 << 20
 
 // transaction is one that has been read through.
@@ -38,63 +38,24 @@ func (t *transaction) committed() int64 {
 }
 
 // reader reads transactions, mostly one after another.
-type reader struct {
-	log  *storage.Log
-	file *storage.Reader
-	// at is where events stands.
-	at     binlog.Position
-	events *binlog.Scanner
-}
-
-func newReader(log *storage.Log) *reader {
-	return &reader{log: log, events: binlog.NewScanner(nil, 256<<10)}
-}
-
-func (r *reader) close() {
-	if r.file != nil {
-		_ = r.file.Close() // it was only read
-		r.file, r.at = nil, binlog.Position{}
-	}
-}
-
-func (r *reader) seek(to binlog.Position) (err error) {
-	if to == r.at {
-		return nil
-	}
-	if to.File != r.at.File {
-		r.close()
-		if r.file, err = r.log.OpenFile(to.File); err != nil {
-			return err
-		}
-	}
-	size, _ := r.file.Size()
-	r.at = to
-	r.events.Reset(io.NewSectionReader(r.file, to.Offset, size-to.Offset))
-	return nil
-}
+type reader struct{ *inspect.EventReader }
 
 // each passes on the verified events of a transaction. visit may change them.
 func (r *reader) each(entry storage.Entry, visit func(binlog.Event) error) error {
-	if err := r.seek(entry.Start); err != nil {
+	if err := r.Begin(entry); err != nil {
 		return err
 	}
-	for end := entry.Start.Offset + entry.Length; r.at.Offset < end; {
-		e, err := r.events.Next()
-		if next := r.at.Offset + int64(len(e)); err == nil && !r.events.Intact(e) {
-			err = binlog.ErrChecksum
-		} else if err == nil && (next > end || e.LogPos() != uint32(next)) {
-			err = fmt.Errorf("%w: it does not belong here", binlog.ErrMalformed)
-		} else if err == nil {
+	for r.More() {
+		at := r.At()
+		e, err := r.Next()
+		if err == nil {
 			err = visit(e)
-		} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			err = fmt.Errorf("%w: it runs past the end of the file", binlog.ErrMalformed)
 		}
 		if errors.Is(err, binlog.ErrChecksum) || errors.Is(err, binlog.ErrMalformed) {
-			return fmt.Errorf("%w at %s: %w; restore the file from a copy, or export with --stop-before %s", storage.ErrCorrupt, r.at, err, entry.Start)
+			return fmt.Errorf("%w at %s: %w; restore the file from a copy, or export with --stop-before %s", storage.ErrCorrupt, at, err, entry.Start)
 		} else if err != nil {
 			return err
 		}
-		r.at.Offset += int64(len(e))
 	}
 	return nil
 }
@@ -110,7 +71,6 @@ func (r *reader) examine(entry storage.Entry, t *transaction, opened func() bool
 		if first || entry.Length <= keepLimit {
 			t.bytes = append(t.bytes, e...)
 		}
-		last := r.at.Offset+int64(len(e)) == entry.Start.Offset+entry.Length
 		if first != e.Type().OpensTransaction() {
 			return fmt.Errorf("%w: the index has a transaction's start elsewhere", binlog.ErrMalformed)
 		} else if first {
@@ -124,7 +84,7 @@ func (r *reader) examine(entry storage.Entry, t *transaction, opened func() bool
 		var q binlog.Query
 		if step, q, err = boundary.Next(e); err != nil {
 			return err
-		} else if step.Ends() != last {
+		} else if step.Ends() == r.More() {
 			return fmt.Errorf("%w: the index has the transaction's end elsewhere", binlog.ErrMalformed)
 		}
 		t.empty = t.empty && e.Type() == binlog.TypeQuery && (step == binlog.StepBegin || step == binlog.StepCommit)

@@ -41,7 +41,7 @@ func Save(ctx context.Context, log control.Caller, req Request, dir string, onPr
 
 	args, err := json.Marshal(req)
 	if err == nil {
-		err = log.Call(ctx, verb, args, d.receive)
+		err = log.Call(ctx, command, args, d.receive)
 	}
 	if err = errors.Join(err, d.closeFile()); err != nil {
 		return nil, err
@@ -75,7 +75,8 @@ func (d *draft) receive(row []byte) (err error) {
 	var p progress
 	switch kind, rest := row[0], row[1:]; {
 	case kind == rowFile && string(rest) == binlog.FileName(baseName, len(d.names)+1):
-		if d.names, err = append(d.names, string(rest)), d.closeFile(); err == nil {
+		d.names = append(d.names, string(rest))
+		if err = d.closeFile(); err == nil {
 			d.file, err = os.OpenFile(filepath.Join(d.dir, string(rest)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o640)
 		}
 	case kind == rowBytes && d.file != nil:

@@ -31,7 +31,8 @@ func (w *writer) write(b []byte) error {
 	w.size += int64(len(b))
 	for len(b) > 0 {
 		n := min(len(b), rowSize-len(w.row))
-		if w.row, b = append(w.row, b[:n]...), b[n:]; len(w.row) == rowSize {
+		w.row, b = append(w.row, b[:n]...), b[n:]
+		if len(w.row) == rowSize {
 			if err := w.flush(); err != nil {
 				return err
 			}

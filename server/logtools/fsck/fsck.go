@@ -65,7 +65,7 @@ type check struct {
 	Report
 }
 
-// Check returns an error only if it cannot judge the directory.
+// Check returns an error only if it cannot check the directory.
 func Check(ctx context.Context, layout Layout, progress func(done, total int64)) (*Report, error) {
 	c := &check{layout, Report{Findings: []Finding{}}}
 	found := markers{sound: map[string]bool{}}

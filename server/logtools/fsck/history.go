@@ -7,6 +7,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/server/logtools/inspect"
 	"github.com/binweave/binweave/storage"
 )
 
@@ -16,6 +17,10 @@ type marker struct {
 	gtid binlog.GTID
 	at   binlog.Position
 	time int64
+}
+
+func markerOf(e merge.Merged) marker {
+	return marker{e.Event, e.GTID, binlog.Position{File: e.File, Offset: e.Position}, e.Time.UnixMicro()}
 }
 
 // markers is what the files hold.
@@ -35,6 +40,8 @@ func (m *markers) note(start binlog.Position, g *binlog.GTIDEvent, e binlog.Even
 func (c *check) history(log *storage.Log, files markers) {
 	path := filepath.Join(c.Log.IndexDir, "history")
 	var history []marker
+	var inverted [][2]marker // a lock, and its later unlock
+	early := inspect.NewEarlyLocks()
 	for e, err := range merge.History(log) {
 		if err != nil {
 			if !c.Damaged { // or else its bad frame is reported
@@ -42,7 +49,10 @@ func (c *check) history(log *storage.Log, files markers) {
 			}
 			return
 		}
-		history = append(history, marker{e.Event, e.GTID, binlog.Position{File: e.File, Offset: e.Position}, e.Time.UnixMicro()})
+		history = append(history, markerOf(e))
+		if lock, found := early.Add(e); found {
+			inverted = append(inverted, [2]marker{markerOf(lock), markerOf(e)})
+		}
 	}
 	c.SequenceEvents = len(history)
 
@@ -61,26 +71,9 @@ func (c *check) history(log *storage.Log, files markers) {
 			c.atMarker(m, fmt.Sprintf("the history has %s here, and the file does not", m.Event), remedyAll)
 		}
 	}
-	c.order(history)
-}
-
-// order checks that no lock lies before its unlock. One that is absent may lie before a channel's start.
-func (c *check) order(history []marker) {
-	type unlock struct {
-		seq uint64
-		db  string
-	}
-	merged, early := map[unlock]bool{}, map[unlock]marker{}
-	for _, m := range history {
-		if named := (unlock{m.After, m.DB}); m.Action == seqevent.Lock && m.After != 0 && !merged[named] {
-			early[named] = m
-		} else if this := (unlock{m.Seq, m.DB}); m.Action == seqevent.Unlock && !merged[this] {
-			merged[this] = true
-			if lock, ok := early[this]; ok {
-				c.atMarker(lock, fmt.Sprintf("%s lies before its unlock, which is at %s", lock.Event, m.at),
-					"replicas may have had writes out of order, as after a wrong unlocks_before_start; compare them with `binweave verify`")
-			}
-		}
+	for _, pair := range inverted {
+		c.atMarker(pair[0], fmt.Sprintf("%s lies before its unlock, which is at %s", pair[0].Event, pair[1].at),
+			"replicas may have had writes out of order, as after a wrong unlocks_before_start; compare them with `binweave verify`")
 	}
 }
 

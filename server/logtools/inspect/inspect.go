@@ -10,7 +10,7 @@ import (
 	"github.com/binweave/binweave/storage"
 )
 
-// The verbs.
+// The commands.
 var (
 	Files        = control.Verb[control.None, File]{Name: "files"}
 	Transactions = control.Verb[Range, Transaction]{Name: "transactions"}
@@ -44,7 +44,7 @@ type Range struct {
 	Limit int     `json:"limit,omitempty"`
 }
 
-// Handle adds the verbs to m.
+// Handle adds the commands to m.
 func Handle(m control.Mux, log *storage.Log) {
 	Files.HandleAll(m, func(context.Context, control.None) (files []File, _ error) {
 		for _, f := range log.Files() {
@@ -53,18 +53,14 @@ func Handle(m control.Mux, log *storage.Log) {
 		return files, nil
 	})
 	Locate.HandleOne(m, func(ctx context.Context, t Target) (Transaction, error) {
-		r := newReader(log)
-		defer r.close()
-		entry, err := r.locate(ctx, t)
+		entry, err := Find(ctx, log, t)
 		if err != nil {
 			return Transaction{}, err
 		}
-		return r.describe(entry)
+		return Describe(log, entry)
 	})
 	Transactions.Handle(m, func(ctx context.Context, want Range, emit func(Transaction) error) error {
-		r := newReader(log)
-		defer r.close()
-		return r.list(ctx, want, emit)
+		return list(ctx, log, want, emit)
 	})
 	Sequence.Handle(m, func(_ context.Context, _ control.None, emit func(merge.Merged) error) error {
 		for event, err := range merge.History(log) {
@@ -79,7 +75,9 @@ func Handle(m control.Mux, log *storage.Log) {
 	})
 }
 
-func (r *reader) list(ctx context.Context, want Range, emit func(Transaction) error) (err error) {
+func list(ctx context.Context, log *storage.Log, want Range, emit func(Transaction) error) (err error) {
+	r := newReader(log)
+	defer r.Close()
 	var first storage.Entry
 	if want.From != nil {
 		if first, err = r.locate(ctx, *want.From); err != nil {

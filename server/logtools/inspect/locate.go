@@ -22,6 +22,11 @@ type Target struct {
 	Time     time.Time       `json:"time,omitzero"`
 }
 
+// IsGlobal reports whether the target is a position in the global log.
+func (t Target) IsGlobal() bool {
+	return t.Channel == "" && strings.HasPrefix(t.Position.File, storage.BaseName+".")
+}
+
 var timeLayouts = []string{"2006-01-02 15:04:05Z07:00", "2006-01-02 15:04:05 Z07:00", time.DateTime, "2006-01-02 15:04", time.DateOnly}
 
 // ParseTarget reads a GTID, [CHANNEL:]FILE:POS, or a time, which is local unless it has a zone.
@@ -60,7 +65,7 @@ func (r *reader) locate(ctx context.Context, t Target) (storage.Entry, error) {
 			committed, _ := g.FirstCommit()
 			return committed >= micros
 		})
-	case t.Channel == "" && strings.HasPrefix(t.Position.File, storage.BaseName+"."):
+	case t.IsGlobal():
 		return r.atGlobal(t.Position)
 	default:
 		return r.atSource(ctx, t)

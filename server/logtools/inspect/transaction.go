@@ -1,9 +1,7 @@
 package inspect
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -32,48 +30,23 @@ type Transaction struct {
 // maxChanges bounds the list of a transaction that touches very many tables.
 const maxChanges = 100
 
-// reader reads transactions, keeping the last file open.
-type reader struct {
-	log    *storage.Log
-	name   string
-	file   *storage.Reader
-	events *binlog.Scanner
-}
+// reader finds and describes transactions.
+type reader struct{ *EventReader }
 
 func newReader(log *storage.Log) *reader {
-	return &reader{log: log, events: binlog.NewScanner(nil, 16<<10)}
+	return &reader{NewEventReader(log, false)}
 }
 
-func (r *reader) close() {
-	if r.file != nil {
-		_ = r.file.Close() // it was only read
-		r.name, r.file = "", nil
-	}
-}
-
-// open reads the event that opens a transaction; r.next then gives the others.
+// open reads the event that opens a transaction; r.Next then gives the others.
 func (r *reader) open(entry storage.Entry) (g binlog.GTIDEvent, err error) {
-	if entry.Start.File != r.name {
-		r.close()
-		if r.file, err = r.log.OpenFile(entry.Start.File); err != nil {
-			return g, err
-		}
-		r.name = entry.Start.File
+	if err := r.Begin(entry); err != nil {
+		return g, err
 	}
-	r.events.Reset(io.NewSectionReader(r.file, entry.Start.Offset, entry.Length))
-	e, err := r.next()
+	e, err := r.Next()
 	if err == nil {
 		err = g.Parse(e)
 	}
 	return g, damaged(entry, err)
-}
-
-func (r *reader) next() (binlog.Event, error) {
-	e, err := r.events.Next()
-	if err == nil && !e.Intact() {
-		err = binlog.ErrChecksum
-	}
-	return e, err
 }
 
 func damaged(entry storage.Entry, err error) error {
@@ -95,17 +68,16 @@ func (r *reader) describe(entry storage.Entry) (Transaction, error) {
 		return t, err
 	}
 	var boundary binlog.Boundary
-	for tables := (map[uint64]string{}); ; {
-		e, err := r.next()
-		if errors.Is(err, io.EOF) {
-			return t, nil
-		} else if err != nil {
+	for tables := (map[uint64]string{}); r.More(); {
+		e, err := r.Next()
+		if err != nil {
 			return t, damaged(entry, err)
 		}
 		if change := r.change(e, &boundary, tables); change != "" && len(t.Changes) < maxChanges && !slices.Contains(t.Changes, change) {
 			t.Changes = append(t.Changes, change)
 		}
 	}
+	return t, nil
 }
 
 var rowVerbs = map[binlog.Type]string{
