@@ -68,7 +68,7 @@ func TestCheckSaysHowToMendEachFinding(t *testing.T) {
 			m.start()
 			m.command("setup")
 			wantWords(t, m.command("setup"), "rw1 was set up already", "rw2 was set up already")
-			wantWords(t, m.command("check"), "fit")
+			wantWords(t, m.command("check"), "are ok")
 
 			// What was granted is enough for every command.
 			createShop(t, a)
@@ -87,7 +87,7 @@ func TestCheckSaysHowToMendEachFinding(t *testing.T) {
 			mend(all)
 			m.command("handoff", "shop", "--to", "rw1")
 			m.wantWriters("shop.u", "rw1")
-			wantWords(t, m.command("check"), "fit")
+			wantWords(t, m.command("check"), "are ok")
 		})
 	}
 }

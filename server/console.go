@@ -78,7 +78,7 @@ func (w *web) sequence(r *console.Request) (any, error) {
 			if err != nil {
 				return nil, err
 			}
-			events = append(events[max(len(events)+1-console.MostEntries, 0):], event)
+			events = append(events[max(len(events)+1-console.MaxEntries, 0):], event)
 		}
 		recent.size, recent.events = size, events
 	}

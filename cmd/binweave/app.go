@@ -25,14 +25,16 @@ func (a *app) withJSON(cmd *cobra.Command) *cobra.Command {
 }
 
 // request is the body of a command that talks to a server.
-type request func(ctx context.Context, caller control.Caller, args []string) error
+type request func(ctx context.Context, caller control.Caller) error
 
 // remote makes a command's body that logs in to the configuration's server.
-func (a *app) remote(body request) func(*cobra.Command, []string) error {
-	return action(func(ctx context.Context, args []string) error { return a.call(ctx, body, args) })
+func (a *app) remote(body func(ctx context.Context, caller control.Caller, args []string) error) func(*cobra.Command, []string) error {
+	return action(func(ctx context.Context, args []string) error {
+		return a.call(ctx, func(ctx context.Context, caller control.Caller) error { return body(ctx, caller, args) })
+	})
 }
 
-func (a *app) call(ctx context.Context, body request, args []string) error {
+func (a *app) call(ctx context.Context, body request) error {
 	cfg, err := config.LoadClient(a.configFile)
 	if err != nil {
 		return err
@@ -42,7 +44,7 @@ func (a *app) call(ctx context.Context, body request, args []string) error {
 		return err
 	}
 	defer caller.Close()
-	return body(ctx, caller, args)
+	return body(ctx, caller)
 }
 
 // namedCommand is a server's command that takes one name, and has no rows.

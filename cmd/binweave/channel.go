@@ -53,13 +53,13 @@ func (a *app) defineCommand(name, short string, isNew bool) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error {
+		return a.call(ctx, func(ctx context.Context, caller control.Caller) error {
 			_, err := server.DefineChannel.One(ctx, caller, server.Definition{Name: args[0], New: isNew, Settings: settings})
 			if err == nil && isNew && !stopped {
 				_, err = server.StartChannel.One(ctx, caller, args[0])
 			}
 			return err
-		}, nil)
+		})
 	})
 	f.declare(cmd.Flags())
 	cmd.MarkFlagsMutuallyExclusive("host", "binlog-dir")

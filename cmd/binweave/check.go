@@ -17,8 +17,8 @@ import (
 
 // onNodes makes a command's body that has the server reach the nodes or, if none runs, reaches them itself.
 func (a *app) onNodes(leftOut string, body request) func(*cobra.Command, []string) error {
-	return action(func(ctx context.Context, args []string) error {
-		if err := a.call(ctx, body, args); !errors.Is(err, control.ErrNoServer) {
+	return action(func(ctx context.Context, _ []string) error {
+		if err := a.call(ctx, body); !errors.Is(err, control.ErrNoServer) {
 			return err
 		}
 		cfg, err := config.Load(a.configFile)
@@ -30,7 +30,7 @@ func (a *app) onNodes(leftOut string, body request) func(*cobra.Command, []strin
 			return err
 		}
 		fmt.Fprintf(os.Stderr, "No server answers at %s, so %s.\n", cfg.Listen, leftOut)
-		return body(ctx, local, args)
+		return body(ctx, local)
 	})
 }
 
@@ -38,14 +38,14 @@ func (a *app) checkCommand() *cobra.Command {
 	var fanIn bool
 	cmd := &cobra.Command{
 		Use: "check", Short: "Check the nodes' settings, privileges and fences", Args: cobra.NoArgs,
-		RunE: a.onNodes("fences are not checked", func(ctx context.Context, caller control.Caller, _ []string) error {
+		RunE: a.onNodes("fences are not checked", func(ctx context.Context, caller control.Caller) error {
 			findings, err := server.Check.All(ctx, caller, fanIn)
 			switch {
 			case err != nil:
 			case a.json:
 				err = printJSON(findings)
 			case len(findings) == 0:
-				fmt.Println("All nodes are fit.")
+				fmt.Println("All nodes are ok.")
 			default:
 				for _, f := range findings {
 					fmt.Printf("%s: %s: %s\n", f.Channel, f.Level, printable(f.Problem))
@@ -68,7 +68,7 @@ func (a *app) setupCommand() *cobra.Command {
 	var onlyPrint bool
 	cmd := &cobra.Command{
 		Use: "setup", Short: "Give each node the sequence table and a subscription to the global log", Args: cobra.NoArgs,
-		RunE: a.onNodes("the nodes connect once it does", func(ctx context.Context, caller control.Caller, _ []string) error {
+		RunE: a.onNodes("the nodes connect once it does", func(ctx context.Context, caller control.Caller) error {
 			outcomes, err := server.Setup.All(ctx, caller, onlyPrint)
 			if err != nil {
 				return err

@@ -62,7 +62,7 @@ func demoCommand() *cobra.Command {
 			g, ctx := errgroup.WithContext(ctx)
 			g.Go(func() error { return demo.Live(ctx, dir) })
 			g.Go(func() error {
-				return server.Serve(ctx, cfg, newLogger("warn"), func(mysql, web net.Addr) { invite(mysql, web, password, file) })
+				return server.Serve(ctx, cfg, newLogger("warn"), func(mysql, web net.Addr) { printHowToConnect(mysql, web, password, file) })
 			})
 			return g.Wait()
 		}),
@@ -82,7 +82,7 @@ func showDemo(ctx context.Context, cfg config.Config, scratch, out string) error
 	if err := mergeFiles(ctx, cfg, out); err != nil {
 		return err
 	}
-	return withLog(ctx, out, func(ctx context.Context, log control.Caller, _ []string) error {
+	return withLog(ctx, out, func(ctx context.Context, log control.Caller) error {
 		fmt.Print(demoStory)
 		errOrder := showRows(ctx, log, inspect.Transactions, inspect.Range{}, demoColumns, false)
 		fmt.Print("\nThe sequence events that decided it:\n\n")
@@ -101,7 +101,7 @@ func reachable(at net.Addr) (host, port string) {
 	return host, port
 }
 
-func invite(mysql, web net.Addr, password, configFile string) {
+func printHowToConnect(mysql, web net.Addr, password, configFile string) {
 	fmt.Println("\nServing until Ctrl-C. The two nodes go on writing, and pass the database cart to and fro.")
 	if web != nil {
 		fmt.Printf("\nWatch it at http://%s/ as %s, with the password %s\n", net.JoinHostPort(reachable(web)), demo.Admin, password)

@@ -48,7 +48,7 @@ func (a *app) exportCommand() *cobra.Command {
 		} else if out == "" {
 			return misusef("give --out DIR")
 		}
-		return (&inspector{a, dir}).read(ctx, func(ctx context.Context, log control.Caller, _ []string) error {
+		return (&inspector{a, dir}).read(ctx, func(ctx context.Context, log control.Caller) error {
 			bar := newBar("exporting", progress.UnitsBytes)
 			report, err := export.Save(ctx, log, req, out, bar.update)
 			bar.finish(err)
@@ -114,7 +114,8 @@ func exportRequest(cmd *cobra.Command) (req export.Request, err error) {
 
 func printExport(r *export.Report, req export.Request, out string) error {
 	fmt.Printf("Wrote %d transactions to %s, in %d files.\n", r.Transactions, out, len(r.Files))
-	if t, where := r.Stop, "before"; t != nil {
+	if t := r.Stop; t != nil {
+		where := "before"
 		if req.Inclusive {
 			where = "after"
 		}

@@ -24,13 +24,13 @@ func (a *app) handoffCommand() *cobra.Command {
 			} else if req.Timeout <= 0 || req.MaxPause <= 0 {
 				return misusef("--timeout and --max-pause must be above zero")
 			}
-			return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error {
+			return a.call(ctx, func(ctx context.Context, caller control.Caller) error {
 				result, err := server.Handoff.One(ctx, caller, req)
 				if err != nil {
 					return err
 				}
 				return a.printHandoff(result, req.DryRun)
-			}, nil)
+			})
 		}),
 	}
 	flags := cmd.Flags()

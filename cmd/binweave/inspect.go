@@ -60,24 +60,24 @@ func (a *app) inspectCommand() *cobra.Command {
 	i := &inspector{app: a}
 	files := &cobra.Command{
 		Use: "files", Short: "List the global log's files, and where each lies", Args: cobra.NoArgs,
-		RunE: i.reading(func(ctx context.Context, log control.Caller, _ []string) error {
+		RunE: i.reading(func(ctx context.Context, log control.Caller) error {
 			return showRows(ctx, log, inspect.Files, control.None{}, fileColumns, a.json)
 		}),
 	}
 	sequence := &cobra.Command{
 		Use: "sequence", Short: "List the locks and unlocks, in merged order", Args: cobra.NoArgs,
-		RunE: i.reading(func(ctx context.Context, log control.Caller, _ []string) error {
+		RunE: i.reading(func(ctx context.Context, log control.Caller) error {
 			return showRows(ctx, log, inspect.Sequence, control.None{}, sequenceColumns, a.json)
 		}),
 	}
-	cmd := group("inspect", "Look into the global log", a.withJSON(files), i.transactionsCommand(), a.withJSON(sequence), i.locateCommand())
+	cmd := group("inspect", "Inspect the global log", a.withJSON(files), i.transactionsCommand(), a.withJSON(sequence), i.locateCommand())
 	cmd.PersistentFlags().StringVar(&i.dir, "dir", "", "read a data directory or the output of a merge, in place of asking the server")
 	return cmd
 }
 
-// showRows prints the answer to a verb.
-func showRows[A, R any](ctx context.Context, c control.Caller, verb control.Verb[A, R], args A, look columns[R], asJSON bool) error {
-	return look.show(asJSON, func(each func(R) error) error { return verb.Each(ctx, c, args, each) })
+// showRows prints the answer to a command.
+func showRows[A, R any](ctx context.Context, c control.Caller, command control.Verb[A, R], args A, layout columns[R], asJSON bool) error {
+	return layout.show(asJSON, func(each func(R) error) error { return command.Each(ctx, c, args, each) })
 }
 
 func (i *inspector) transactionsCommand() *cobra.Command {
@@ -94,7 +94,7 @@ func (i *inspector) transactionsCommand() *cobra.Command {
 				}
 				want.From = &target
 			}
-			return i.read(ctx, func(ctx context.Context, log control.Caller, _ []string) error {
+			return i.read(ctx, func(ctx context.Context, log control.Caller) error {
 				return showRows(ctx, log, inspect.Transactions, want, transactionColumns, i.json)
 			})
 		}),
@@ -113,7 +113,7 @@ func (i *inspector) locateCommand() *cobra.Command {
 			if err != nil {
 				return misuse{err}
 			}
-			return i.read(ctx, func(ctx context.Context, log control.Caller, _ []string) error {
+			return i.read(ctx, func(ctx context.Context, log control.Caller) error {
 				t, err := inspect.Locate.One(ctx, log, target)
 				if err != nil {
 					return err
@@ -135,7 +135,7 @@ func (i *inspector) read(ctx context.Context, body request) error {
 	if i.dir != "" {
 		return withLog(ctx, i.dir, body)
 	}
-	err := i.call(ctx, body, nil)
+	err := i.call(ctx, body)
 	if !errors.Is(err, control.ErrNoServer) {
 		return err
 	}
@@ -149,15 +149,15 @@ func (i *inspector) read(ctx context.Context, body request) error {
 	return withLog(ctx, cfg.DataDir, body)
 }
 
-// withLog answers the verbs that only read from a folder.
+// withLog answers the commands that only read from a folder.
 func withLog(ctx context.Context, dir string, body request) error {
 	log, err := server.OpenReadOnly(dir)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	verbs := control.Mux{}
-	inspect.Handle(verbs, log)
-	export.Handle(verbs, export.Source{Log: log, Offline: server.IsMergeOutput(dir)})
-	return body(ctx, verbs, nil)
+	commands := control.Mux{}
+	inspect.Handle(commands, log)
+	export.Handle(commands, export.Source{Log: log, Offline: server.IsMergeOutput(dir)})
+	return body(ctx, commands)
 }

@@ -35,7 +35,7 @@ func (a *app) mergeCommand() *cobra.Command {
 			if err := mergeFiles(ctx, cfg, f.out); err != nil {
 				return err
 			}
-			return withLog(ctx, f.out, func(ctx context.Context, log control.Caller, _ []string) error {
+			return withLog(ctx, f.out, func(ctx context.Context, log control.Caller) error {
 				return showRows(ctx, log, inspect.Files, control.None{}, fileColumns, a.json)
 			})
 		}),

@@ -13,7 +13,7 @@ import (
 	"github.com/binweave/binweave/server/logtools/inspect"
 )
 
-// acknowledge says what a flow does now that it has an order.
+// acknowledge says what a flow does now that it has a command.
 func (a *app) acknowledge(r moray.Receipt, err error, does string) error {
 	if err != nil {
 		return err
@@ -72,12 +72,12 @@ func (a *app) moraySkipCommand() *cobra.Command {
 			}
 			r, err := client.Skip(ctx, args[0], gtid)
 			if server, _, _ := strings.Cut(r.GTID, ":"); err == nil && gtid != "" && r.HaltedAt.String() != r.GTID && !strings.Contains(r.Position, server) {
-				fmt.Fprintf(os.Stderr, "The flow's position has no transaction of server %s. If that is a slip, --undo takes the order back.\n", server)
+				fmt.Fprintf(os.Stderr, "The flow's position has no transaction of server %s. If that is a typo, --undo takes the command back.\n", server)
 			}
 			return a.acknowledge(r, err, "skips "+r.GTID)
 		}),
 	}
-	cmd.Flags().BoolVar(&undo, "undo", false, "take back the order to skip GTID")
+	cmd.Flags().BoolVar(&undo, "undo", false, "take back the command to skip GTID")
 	return a.withJSON(cmd)
 }
 
@@ -95,7 +95,7 @@ func (a *app) morayRewindCommand() *cobra.Command {
 			}
 			r, err := client.Rewind(ctx, args[0], target.Time)
 			if r.Skip != "" {
-				fmt.Fprintf(os.Stderr, "The flow still skips %s. `binweave moray skip --undo` takes such an order back.\n", r.Skip)
+				fmt.Fprintf(os.Stderr, "The flow still skips %s. `binweave moray skip --undo` takes such a command back.\n", r.Skip)
 			}
 			return a.acknowledge(r, err, "reads again from "+from)
 		}),
@@ -106,7 +106,7 @@ func (a *app) morayRewindCommand() *cobra.Command {
 
 func (a *app) morayRemoveCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "remove FLOW", Short: "Delete a flow that no file lists any more from the store, with its orders", Args: cobra.ExactArgs(1),
+		Use: "remove FLOW", Short: "Delete a flow that no file lists any more from the store, with its commands", Args: cobra.ExactArgs(1),
 		RunE: a.onStore(func(ctx context.Context, client *moray.Client, args []string) error {
 			name, err := client.Remove(ctx, args[0])
 			if err == nil {

@@ -13,7 +13,7 @@ import (
 )
 
 var resolvedColumns = columns[*merge.Violation]{
-	table.Row{"gtid", "source position", "set aside in", "violation"},
+	table.Row{"gtid", "source position", "saved in", "violation"},
 	func(v *merge.Violation) table.Row {
 		return table.Row{v.GTID, v.Position, cmp.Or(v.File, "(merged)"), v.Cause}
 	},
@@ -23,19 +23,19 @@ func (a *app) resolveCommand() *cobra.Command {
 	var r server.Resolution
 	var accept bool
 	cmd := &cobra.Command{
-		Use: "resolve CHANNEL --accept|--skip", Short: "Merge or set aside the violation that has halted a channel", Args: cobra.ExactArgs(1),
+		Use: "resolve CHANNEL --accept|--skip", Short: "Merge or skip the violation that has halted a channel", Args: cobra.ExactArgs(1),
 		RunE: action(func(ctx context.Context, args []string) error {
 			r.Channel = args[0]
 			if accept == r.Skip {
 				return misusef("give either --accept or --skip")
 			}
-			return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error {
+			return a.call(ctx, func(ctx context.Context, caller control.Caller) error {
 				return showRows(ctx, caller, server.Resolve, r, resolvedColumns, a.json)
-			}, nil)
+			})
 		}),
 	}
 	cmd.Flags().BoolVar(&accept, "accept", false, "merge the transaction as it is")
-	cmd.Flags().BoolVar(&r.Skip, "skip", false, "set it aside in a file, and leave an empty one under its GTID")
+	cmd.Flags().BoolVar(&r.Skip, "skip", false, "save it in a file, and leave an empty one under its GTID")
 	cmd.Flags().BoolVar(&r.All, "all", false, "do the same with every further violation that the channel has fetched so far")
 	return a.withJSON(cmd)
 }

@@ -25,7 +25,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 			if info, err := os.Lstat(out); out == "" || out == "-" || err == nil && !info.Mode().IsRegular() {
 				return misusef("--out must name a plain file, since a snapshot may have to start again")
 			}
-			return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error {
+			return a.call(ctx, func(ctx context.Context, caller control.Caller) error {
 				summary, err := saveSnapshot(ctx, caller, req, out)
 				if err != nil {
 					return err
@@ -34,7 +34,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 				}
 				fmt.Printf("Wrote %d rows of %d tables to %s.\nGTID set: %s\n", summary.Rows, summary.Tables, out, summary.GTIDSet)
 				return nil
-			}, nil)
+			})
 		}),
 	}
 	cmd.Flags().StringVar(&out, "out", "", "the `FILE` to write; it appears only once it is whole")

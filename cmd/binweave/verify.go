@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -32,13 +33,11 @@ func (a *app) verifyCommand() *cobra.Command {
 		RunE: action(func(ctx context.Context, only []string) (err error) {
 			if req.Target, err = parseTarget(target); err != nil {
 				return err
-			} else {
-				req.Only = only
-				if req.Limit < 1 {
-					return misusef("--limit must be 1 or more")
-				}
+			} else if req.Limit < 1 {
+				return misusef("--limit must be 1 or more")
 			}
-			return a.call(ctx, func(ctx context.Context, caller control.Caller, _ []string) error { return a.verify(ctx, caller, req) }, nil)
+			req.Only = only
+			return a.call(ctx, func(ctx context.Context, caller control.Caller) error { return a.verify(ctx, caller, req) })
 		}),
 	}
 	cmd.Flags().StringVar(&target, "target", "", "the replica, as the server reaches it; without :PASSWORD, the variable MYSQL_PWD gives that")
@@ -82,7 +81,7 @@ func (a *app) verify(ctx context.Context, caller control.Caller, req verify.Requ
 		err = printJSON(map[string]any{"tables": last.Tables, "rows": last.Rows, "differences": differences})
 	case a.json:
 	case len(differences) > 0:
-		err = cmp.Or(err, differenceColumns.print(differences))
+		err = errors.Join(err, differenceColumns.print(differences))
 	case err == nil:
 		fmt.Printf("The replica equals the owners: %d rows in %d tables.\n", last.Rows, last.Tables)
 	}

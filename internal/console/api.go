@@ -15,8 +15,8 @@ import (
 
 const maxBody = 256 << 10
 
-// MostEntries is the highest limit that a query may name.
-const MostEntries = 1000
+// MaxEntries is the highest limit that a query may name.
+const MaxEntries = 1000
 
 // Request is one of a user who has logged in.
 type Request struct {
@@ -82,8 +82,8 @@ func (r *Request) Limit() (int, error) {
 		return usual, nil
 	}
 	n, err := strconv.Atoi(r.URL.Query().Get("limit"))
-	if err != nil || n < 1 || n > MostEntries {
-		return 0, Invalid(fmt.Errorf("limit is a whole number from 1 to %d", MostEntries))
+	if err != nil || n < 1 || n > MaxEntries {
+		return 0, Invalid(fmt.Errorf("limit is a whole number from 1 to %d", MaxEntries))
 	}
 	return n, nil
 }
@@ -91,7 +91,7 @@ func (r *Request) Limit() (int, error) {
 // Handle adds a route, whose answer is JSON. Any method but GET needs an admin, and is logged.
 func (c *Console) Handle(pattern string, answer func(*Request) (any, error)) {
 	c.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		account, err := c.door.identify(r)
+		account, err := c.auth.identify(r)
 		changes := r.Method != http.MethodGet && r.Method != http.MethodHead
 		switch {
 		case err != nil:
@@ -104,8 +104,8 @@ func (c *Console) Handle(pattern string, answer func(*Request) (any, error)) {
 			c.opts.Logger.Warn("refused a change to a user who is no admin", zap.String("user", account.Name), zap.String("request", r.Method+" "+r.URL.EscapedPath()))
 			refuse(w, errNotAdmin.status, errNotAdmin.Error())
 			return
-		case r.Method == http.MethodPost && !isDeliberate(r):
-			refuse(w, http.StatusUnsupportedMediaType, notDeliberate)
+		case r.Method == http.MethodPost && !hasAPIContentType(r):
+			refuse(w, http.StatusUnsupportedMediaType, needContentType)
 			return
 		}
 		request := &Request{Request: r, Account: account}
@@ -136,10 +136,10 @@ func (c *Console) run(w http.ResponseWriter, r *Request, answer func(*Request) (
 	return answer(r)
 }
 
-const notDeliberate = "send the header Content-Type: application/json"
+const needContentType = "send the header Content-Type: application/json"
 
-// isDeliberate reports a type that no form can send, nor a script of another site without asking first.
-func isDeliberate(r *http.Request) bool {
+// hasAPIContentType reports a type that no form can send, nor a script of another site without asking first.
+func hasAPIContentType(r *http.Request) bool {
 	kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")) // one that cannot be read is none
 	return kind == "application/json" || kind == "application/yaml"
 }

@@ -18,9 +18,9 @@ import (
 
 const (
 	// pageHeader marks the page's own requests.
-	pageHeader   = "X-Console"
-	sessionLife  = 12 * time.Hour
-	mostSessions = 1000
+	pageHeader  = "X-Console"
+	sessionLife = 12 * time.Hour
+	maxSessions = 1000
 	// maxLoginBody bounds what is read from a client without an account.
 	maxLoginBody = 4 << 10
 )
@@ -37,8 +37,8 @@ type session struct {
 	ends  time.Time
 }
 
-// door knows the users, and the sessions that they have opened since the process started.
-type door struct {
+// authenticator knows the users, and the sessions that they have opened since the process started.
+type authenticator struct {
 	users    []config.User
 	logger   *zap.Logger
 	throttle *password.Throttle
@@ -65,88 +65,88 @@ func refuseLogin(w http.ResponseWriter, err error) {
 	refuse(w, http.StatusUnauthorized, err.Error())
 }
 
-func newDoor(opts Options) *door {
-	return &door{users: opts.Users, logger: opts.Logger, throttle: cmp.Or(opts.Throttle, &password.Throttle{}), cookie: "binweave-" + rand.Text()[:8]}
+func newAuthenticator(opts Options) *authenticator {
+	return &authenticator{users: opts.Users, logger: opts.Logger, throttle: cmp.Or(opts.Throttle, &password.Throttle{}), cookie: "binweave-" + rand.Text()[:8]}
 }
 
-func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+func equalSecrets(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
-func (d *door) admit(r *http.Request, name, given string) (Account, error) {
+func (a *authenticator) checkPassword(r *http.Request, name, given string) (Account, error) {
 	var ok bool
-	i := slices.IndexFunc(d.users, func(u config.User) bool { return u.Name == name })
-	if i >= 0 && d.users[i].PasswordHash != "" {
-		hash, err := password.Parse(string(d.users[i].PasswordHash))
+	i := slices.IndexFunc(a.users, func(u config.User) bool { return u.Name == name })
+	if i >= 0 && a.users[i].PasswordHash != "" {
+		hash, err := password.Parse(string(a.users[i].PasswordHash))
 		ok = err == nil && hash.Verify(given)
 	} else if i >= 0 {
-		ok = same(given, string(d.users[i].Password))
+		ok = equalSecrets(given, string(a.users[i].Password))
 	}
-	if err := d.throttle.Admit(r.Context(), r.RemoteAddr, name, ok); err != nil {
+	if err := a.throttle.Admit(r.Context(), r.RemoteAddr, name, ok); err != nil {
 		return Account{}, err
 	}
 	if !ok {
 		if i < 0 {
 			name = "" // it may be a password in the wrong field
 		}
-		d.logger.Warn("refused a login over HTTP", zap.String("user", name), zap.String("client", r.RemoteAddr))
+		a.logger.Warn("refused a login over HTTP", zap.String("user", name), zap.String("client", r.RemoteAddr))
 		return Account{}, errWrongPassword
 	}
-	return Account{name, d.users[i].Role == config.RoleAdmin}, nil
+	return Account{name, a.users[i].Role == config.RoleAdmin}, nil
 }
 
 // find returns the index of a request's session, or -1. The caller holds the lock.
-func (d *door) find(r *http.Request) int {
-	cookie, err := r.Cookie(d.cookie)
+func (a *authenticator) find(r *http.Request) int {
+	cookie, err := r.Cookie(a.cookie)
 	if err != nil {
 		return -1
 	}
-	return slices.IndexFunc(d.sessions, func(s session) bool { return same(s.token, cookie.Value) && time.Now().Before(s.ends) })
+	return slices.IndexFunc(a.sessions, func(s session) bool { return equalSecrets(s.token, cookie.Value) && time.Now().Before(s.ends) })
 }
 
-func (d *door) identify(r *http.Request) (Account, error) {
+func (a *authenticator) identify(r *http.Request) (Account, error) {
 	if name, given, ok := r.BasicAuth(); ok {
-		return d.admit(r, name, given)
+		return a.checkPassword(r, name, given)
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if i := d.find(r); i >= 0 {
-		return d.sessions[i].Account, nil
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if i := a.find(r); i >= 0 {
+		return a.sessions[i].Account, nil
 	}
 	return Account{}, errNotLoggedIn
 }
 
-func (d *door) setCookie(w http.ResponseWriter, r *http.Request, token string, life time.Duration) {
-	http.SetCookie(w, &http.Cookie{Name: d.cookie, Value: token, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, Secure: r.TLS != nil, SameSite: http.SameSiteStrictMode})
+func (a *authenticator) setCookie(w http.ResponseWriter, r *http.Request, token string, life time.Duration) {
+	http.SetCookie(w, &http.Cookie{Name: a.cookie, Value: token, Path: "/", MaxAge: int(life.Seconds()), HttpOnly: true, Secure: r.TLS != nil, SameSite: http.SameSiteStrictMode})
 }
 
-func (d *door) logIn(w http.ResponseWriter, r *http.Request) {
+func (a *authenticator) logIn(w http.ResponseWriter, r *http.Request) {
 	var given struct{ User, Password string }
 	r.Body = http.MaxBytesReader(w, r.Body, maxLoginBody)
-	if !isDeliberate(r) {
-		refuse(w, http.StatusUnsupportedMediaType, notDeliberate)
+	if !hasAPIContentType(r) {
+		refuse(w, http.StatusUnsupportedMediaType, needContentType)
 		return
 	} else if (&Request{Request: r}).Decode(&given) != nil { // the decoder's words could quote the password
 		refuse(w, http.StatusBadRequest, "send user and password, as JSON")
 		return
 	}
-	account, err := d.admit(r, given.User, given.Password)
+	account, err := a.checkPassword(r, given.User, given.Password)
 	if err != nil {
 		refuseLogin(w, err)
 		return
 	}
 	s := session{account, rand.Text(), time.Now().Add(sessionLife)}
-	d.mu.Lock()
-	d.sessions = append(d.sessions[max(len(d.sessions)+1-mostSessions, 0):], s)
-	d.mu.Unlock()
-	d.setCookie(w, r, s.token, sessionLife)
+	a.mu.Lock()
+	a.sessions = append(a.sessions[max(len(a.sessions)+1-maxSessions, 0):], s)
+	a.mu.Unlock()
+	a.setCookie(w, r, s.token, sessionLife)
 	reply(w, http.StatusOK, account)
 }
 
-func (d *door) logOut(w http.ResponseWriter, r *http.Request) {
-	d.mu.Lock()
-	if i := d.find(r); i >= 0 {
-		d.sessions = slices.Delete(d.sessions, i, i+1)
+func (a *authenticator) logOut(w http.ResponseWriter, r *http.Request) {
+	a.mu.Lock()
+	if i := a.find(r); i >= 0 {
+		a.sessions = slices.Delete(a.sessions, i, i+1)
 	}
-	d.mu.Unlock()
-	d.setCookie(w, r, "", -time.Second)
+	a.mu.Unlock()
+	a.setCookie(w, r, "", -time.Second)
 	reply(w, http.StatusOK, struct{}{})
 }

@@ -54,14 +54,14 @@ type Options struct {
 type Console struct {
 	opts        Options
 	routes      *http.ServeMux
-	door        *door
+	auth        *authenticator
 	history     history
 	connections connections
 }
 
 // New returns one with the routes that both programs have.
 func New(opts Options) *Console {
-	c := &Console{opts: opts, routes: http.NewServeMux(), door: newDoor(opts), connections: connections{working: map[net.Conn]bool{}}}
+	c := &Console{opts: opts, routes: http.NewServeMux(), auth: newAuthenticator(opts), connections: connections{working: map[net.Conn]bool{}}}
 	files, _ := fs.Sub(page, "page") // it is embedded
 	c.routes.Handle("GET /", http.FileServerFS(files))
 	c.routes.Handle("GET /metrics", metrics(opts.Look))
@@ -73,8 +73,8 @@ func New(opts Options) *Console {
 		}
 		fmt.Fprintln(w, "ok")
 	})
-	c.routes.HandleFunc("POST /api/session", c.door.logIn)
-	c.routes.HandleFunc("DELETE /api/session", c.door.logOut)
+	c.routes.HandleFunc("POST /api/session", c.auth.logIn)
+	c.routes.HandleFunc("DELETE /api/session", c.auth.logOut)
 	c.Handle("GET /api/session", func(r *Request) (any, error) { return r.Account, nil })
 	c.Handle("GET /api/overview", c.overview)
 	c.Handle("GET /api/history", func(r *Request) (any, error) {

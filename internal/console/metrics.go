@@ -32,7 +32,7 @@ type collector Overview
 
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
-func flag(set bool) float64 {
+func gaugeOf(set bool) float64 {
 	if set {
 		return 1
 	}
@@ -52,7 +52,7 @@ func (o collector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("binweave_"+name, help, nil, pairs), kind, value)
 	}
 	add("build_info", "Always 1.", 1, "version", o.Version, "program", o.Program)
-	add("ready", "1 if /readyz answers 200.", flag(o.Ready))
+	add("ready", "1 if /readyz answers 200.", gaugeOf(o.Ready))
 	for _, a := range o.Alarms {
 		add("alarm", "1 for each alarm that is raised.", 1, "alarm", a.Name, "subject", a.Subject)
 	}
@@ -64,7 +64,7 @@ func (o collector) Collect(out chan<- prometheus.Metric) {
 		}
 		own := func(name, help string, value float64) { add(p.Kind+"_"+name, help, value, p.Kind, p.Name) }
 		for _, state := range states[p.Kind] {
-			add(p.Kind+"_state", "1 for the state that it is in.", flag(p.State == state), p.Kind, p.Name, "state", state)
+			add(p.Kind+"_state", "1 for the state that it is in.", gaugeOf(p.State == state), p.Kind, p.Name, "state", state)
 		}
 		own("lag_seconds", "The age of the oldest transaction that waits.", p.LagSeconds)
 		own("transactions_total", "Transactions merged or applied.", float64(p.Transactions))
@@ -79,7 +79,7 @@ func (o collector) Collect(out chan<- prometheus.Metric) {
 	if o.Program != ProgramServer {
 		return
 	}
-	add("active", "1 if this server merges.", flag(o.Role == "active"))
+	add("active", "1 if this server merges.", gaugeOf(o.Role == "active"))
 	add("log_bytes", "The size of the global log's files on this disk.", float64(o.LogBytes))
 	add("readers", "Replicas, mirrors, flows and CDC tools that read the global log.", float64(readers))
 	add("reader_behind_seconds", "The longest that a reader has been without all of the log.", furthest)

@@ -54,9 +54,9 @@ func Connect(ctx context.Context, server config.Endpoint) (*Client, error) {
 }
 
 // Call implements Caller.
-func (c *Client) Call(ctx context.Context, verb string, args []byte, emit func([]byte) error) error {
+func (c *Client) Call(ctx context.Context, name string, args []byte, emit func([]byte) error) error {
 	var refused error
-	statement := "BINWEAVE " + sqltext.Quote(verb) + " " + sqltext.Quote(string(args))
+	statement := "BINWEAVE " + sqltext.Quote(name) + " " + sqltext.Quote(string(args))
 	err := c.conn.ExecuteSelectStreaming(statement, &mysql.Result{}, func(row []mysql.FieldValue) error {
 		refused = emit(row[0].AsString())
 		return refused

@@ -16,15 +16,15 @@ type Verb[A, R any] struct {
 	Admin bool
 }
 
-// None is the arguments, or the rows, of a verb that has none.
+// None is the arguments, or the rows, of a command that has none.
 type None struct{}
 
-// Caller runs verbs, here or on a server.
+// Caller runs commands, here or on a server.
 type Caller interface {
-	Call(ctx context.Context, verb string, args []byte, emit func(row []byte) error) error
+	Call(ctx context.Context, name string, args []byte, emit func(row []byte) error) error
 }
 
-// Each runs the verb, and passes on its rows as they come.
+// Each runs the command, and passes on its rows as they come.
 func (v Verb[A, R]) Each(ctx context.Context, c Caller, args A, each func(R) error) error {
 	text, err := json.Marshal(args)
 	if err != nil {
@@ -39,20 +39,20 @@ func (v Verb[A, R]) Each(ctx context.Context, c Caller, args A, each func(R) err
 	})
 }
 
-// All runs the verb, and returns the rows that came before any error.
+// All runs the command, and returns the rows that came before any error.
 func (v Verb[A, R]) All(ctx context.Context, c Caller, args A) ([]R, error) {
 	rows := []R{}
 	err := v.Each(ctx, c, args, func(row R) error { rows = append(rows, row); return nil })
 	return rows, err
 }
 
-// One runs a verb that has at most one row.
+// One runs a command that has at most one row.
 func (v Verb[A, R]) One(ctx context.Context, c Caller, args A) (only R, err error) {
 	err = v.Each(ctx, c, args, func(row R) error { only = row; return nil })
 	return only, err
 }
 
-// Handle makes run the answer to the verb.
+// Handle makes run the answer to the command.
 func (v Verb[A, R]) Handle(m Mux, run func(ctx context.Context, args A, emit func(R) error) error) {
 	m[v.Name] = handler{v.Admin, func(ctx context.Context, text []byte, emit func([]byte) error) error {
 		var args A
@@ -99,7 +99,7 @@ func (v Verb[A, R]) HandleAll(m Mux, run func(ctx context.Context, args A) ([]R,
 	})
 }
 
-// Mux holds the verbs that a process answers.
+// Mux holds the commands that a process answers.
 type Mux map[string]handler
 
 type handler struct {
@@ -107,24 +107,24 @@ type handler struct {
 	run   func(ctx context.Context, args []byte, emit func([]byte) error) error
 }
 
-// HandleRaw makes run the answer to a verb whose rows are not JSON.
-func (m Mux) HandleRaw(verb string, admin bool, run func(ctx context.Context, args []byte, emit func([]byte) error) error) {
-	m[verb] = handler{admin, run}
+// HandleRaw makes run the answer to a command whose rows are not JSON.
+func (m Mux) HandleRaw(name string, admin bool, run func(ctx context.Context, args []byte, emit func([]byte) error) error) {
+	m[name] = handler{admin, run}
 }
 
 // Command implements binlogserver.Commander.
-func (m Mux) Command(ctx context.Context, admin bool, verb string, args []byte, emit func([]byte) error) error {
-	switch h, ok := m[verb]; {
+func (m Mux) Command(ctx context.Context, admin bool, name string, args []byte, emit func([]byte) error) error {
+	switch h, ok := m[name]; {
 	case !ok:
-		return fmt.Errorf("this server has no command %.40q; use the same version of binweave as the server", verb)
+		return fmt.Errorf("this server has no command %.40q; use the same version of binweave as the server", name)
 	case h.admin && !admin:
-		return fmt.Errorf("%s needs a user with role: admin, and its password, in the configuration", verb)
+		return fmt.Errorf("%s needs a user with role: admin, and its password, in the configuration", name)
 	default:
 		return h.run(ctx, args, emit)
 	}
 }
 
 // Call implements Caller.
-func (m Mux) Call(ctx context.Context, verb string, args []byte, emit func([]byte) error) error {
-	return m.Command(ctx, true, verb, args, emit)
+func (m Mux) Call(ctx context.Context, name string, args []byte, emit func([]byte) error) error {
+	return m.Command(ctx, true, name, args, emit)
 }

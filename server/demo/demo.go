@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 )
 
-// The accounts of the demo's server. The first may only dump and look.
+// The accounts of the demo's server. The first may only dump and read the status.
 const (
 	User     = "demo"
 	Password = "demo"

@@ -39,14 +39,14 @@ export function byId(id) {
  * @param {...(Child | Child[])} children
  */
 export function show(id, ...children) {
-  mend(byId(id), h('div', {}, ...children));
+  patch(byId(id), h('div', {}, ...children));
 }
 
 /**
  * @param {Element} old
  * @param {Element} wanted
  */
-function mend(old, wanted) {
+function patch(old, wanted) {
   const children = [...wanted.childNodes];
   for (const extra of [...old.childNodes].slice(children.length)) {
     extra.remove();
@@ -63,7 +63,7 @@ function mend(old, wanted) {
       for (const { name, value } of child.attributes) {
         there.setAttribute(name, value);
       }
-      mend(there, child);
+      patch(there, child);
     } else {
       there.replaceWith(child);
     }
