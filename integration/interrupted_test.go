@@ -84,8 +84,8 @@ func TestForcedTakeover(t *testing.T) {
 
 	// The old owner still has the row, so it must neither seed nor own.
 	wantIDs(t, m.seed(borrowServer(t)), "shop", "1,3")
-	wantWords(t, m.refused("check"), "rw1", "set aside")
-	wantWords(t, m.refused("handoff", "shop", "--to", "rw1"), "set aside", "skipped")
+	wantWords(t, m.refused("check"), "rw1", "quarantined")
+	wantWords(t, m.refused("handoff", "shop", "--to", "rw1"), "quarantined", "skipped")
 	must(t, os.RemoveAll(filepath.Join(m.dir, "data", "skipped", "rw1")))
 	m.command("handoff", "shop", "--to", "rw1")
 }

@@ -34,7 +34,7 @@ func wantTopics(t *testing.T, got []string, want ...string) {
 }
 
 // The SQL that check prints takes plain servers to where a handoff works.
-func TestCheckSaysHowToMendEachFinding(t *testing.T) {
+func TestCheckSaysHowToFixEachFinding(t *testing.T) {
 	t.Parallel()
 	for _, version := range []string{mysqltest.V57, mysqltest.V84} {
 		t.Run(version, func(t *testing.T) {

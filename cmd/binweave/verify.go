@@ -16,13 +16,14 @@ import (
 
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/mysql/compare"
 	"github.com/binweave/binweave/server"
 	"github.com/binweave/binweave/server/cluster/verify"
 )
 
-var differenceColumns = columns[verify.Difference]{
+var differenceColumns = columns[compare.Difference]{
 	table.Row{"table", "row", "difference", "detail"},
-	func(d verify.Difference) table.Row { return table.Row{d.Unit, cmp.Or(d.Key, "-"), d.Kind, d.Detail} },
+	func(d compare.Difference) table.Row { return table.Row{d.Object, cmp.Or(d.Key, "-"), d.Kind, d.Detail} },
 }
 
 func (a *app) verifyCommand() *cobra.Command {
@@ -65,7 +66,7 @@ func parseTarget(text string) (config.Channel, error) {
 
 func (a *app) verify(ctx context.Context, caller control.Caller, req verify.Request) error {
 	var last verify.Report
-	differences := []verify.Difference{}
+	differences := []compare.Difference{}
 	bar := newBar("Comparing tables", progress.UnitsDefault)
 	err := server.Verify.Each(ctx, caller, req, func(r verify.Report) error {
 		last = r

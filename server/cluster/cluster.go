@@ -5,7 +5,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +36,7 @@ type Node struct {
 type Cluster struct {
 	Config *config.Config
 	Nodes  func() []Node
-	// SkippedDir has a folder for each channel with transactions that were set aside.
+	// SkippedDir has a folder for each channel with transactions that were quarantined.
 	SkippedDir string
 	// The rest is zero while no server runs.
 	Merger *merge.Merger
@@ -74,7 +73,7 @@ func (c *Cluster) Find(name string) (Node, error) {
 func (c *Cluster) Diverged(channel string) error {
 	dir := filepath.Join(c.SkippedDir, channel)
 	if files, _ := os.ReadDir(dir); len(files) > 0 { // a node that never diverged has no folder
-		return fmt.Errorf("node %s has writes that were set aside, and that no other has; undo them there with sql_log_bin=0, or rebuild it, and then move %s away", channel, dir)
+		return fmt.Errorf("node %s has writes that were quarantined, and that no other has; undo them there with sql_log_bin=0, or rebuild it, and then move %s away", channel, dir)
 	}
 	return nil
 }
@@ -83,10 +82,13 @@ func (c *Cluster) Diverged(channel string) error {
 // transactions, and that the node does not count as executed. It never gets
 // them by replication, since they carry its server id.
 func (c *Cluster) Unclaimed(s *conn.Session) (*binlog.GTIDSet, error) {
-	node, errNode := c.Find(s.Name)
-	executed, err := s.Executed()
-	if err = cmp.Or(errNode, err); err != nil || c.Log == nil {
+	node, err := c.Find(s.Name)
+	if err != nil || c.Log == nil {
 		return &binlog.GTIDSet{}, err
+	}
+	executed, err := s.Executed()
+	if err != nil {
+		return nil, err
 	}
 	return c.Head().Filter(func(s binlog.Series) bool { return s.UUID == node.Assigned }).Minus(executed), nil
 }
@@ -154,6 +156,16 @@ func (c *Cluster) Drain(ctx context.Context, s *conn.Session) error {
 		return err
 	}
 	return c.Merged(ctx, s.Name, set)
+}
+
+// Sync returns once a server has applied all that some nodes have committed so far.
+func (c *Cluster) Sync(ctx context.Context, s *conn.Session, nodes ...*conn.Session) error {
+	for _, node := range nodes {
+		if err := c.Drain(ctx, node); err != nil {
+			return err
+		}
+	}
+	return c.CatchUp(ctx, s)
 }
 
 // ErrBehind marks a server that is applying the log, and has not come far enough.

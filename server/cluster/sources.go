@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,14 +12,14 @@ import (
 // Sources is a session on every node that has a connection.
 type Sources struct {
 	All []*conn.Session
-	// Sound holds those that the global log follows, with nothing left out.
-	Sound []*conn.Session
-	// Subscribed holds those of Sound that apply the log, and so have every node's data.
+	// Healthy holds those that the global log follows, with nothing left out.
+	Healthy []*conn.Session
+	// Subscribed holds those of Healthy that apply the log, and so have every node's data.
 	Subscribed []*conn.Session
 }
 
 // OpenSources connects to the nodes, whose accounts need the privileges. A node
-// that is unreachable or unsound does no harm if another has its data.
+// that is unreachable or unhealthy does no harm if another has its data.
 func (c *Cluster) OpenSources(ctx context.Context, privileges []string) (_ *Sources, err error) {
 	src := &Sources{}
 	var faults error
@@ -29,7 +28,7 @@ func (c *Cluster) OpenSources(ctx context.Context, privileges []string) (_ *Sour
 		if fault == nil {
 			src.All = append(src.All, s)
 			err = errors.Join(err, s.Require(privileges...))
-			fault = c.vet(src, node, s)
+			fault = c.addIfHealthy(src, node, s)
 		}
 		faults = errors.Join(faults, fault)
 	}
@@ -45,7 +44,8 @@ func (c *Cluster) OpenSources(ctx context.Context, privileges []string) (_ *Sour
 	return src, nil
 }
 
-func (c *Cluster) vet(src *Sources, node Node, s *conn.Session) error {
+// addIfHealthy adds a node to Healthy and Subscribed, or says why its data cannot be trusted.
+func (c *Cluster) addIfHealthy(src *Sources, node Node, s *conn.Session) error {
 	if node.Trouble != "" {
 		return errors.New(node.Trouble)
 	}
@@ -54,19 +54,17 @@ func (c *Cluster) vet(src *Sources, node Node, s *conn.Session) error {
 	} else if mode != "ON" {
 		return fmt.Errorf("%s needs gtid_mode=ON, to tie its rows to the global log; `binweave check` shows how", s)
 	}
-	link, err := c.Subscription(s)
-	if err = cmp.Or(err, c.Diverged(s.Name), c.MustClaimAll(s)); err != nil {
+	if err := c.Diverged(s.Name); err != nil {
 		return err
 	}
-	if link != nil && link.Stopped {
-		return link.Fault(s)
+	link, err := c.Subscription(s)
+	if err != nil {
+		return err
 	}
-	if link != nil {
-		if err := MustApplyAll(s, link); err != nil {
-			return err
-		}
+	if err := c.MustMissNothing(s, link); err != nil {
+		return err
 	}
-	src.Sound = append(src.Sound, s)
+	src.Healthy = append(src.Healthy, s)
 	if link != nil {
 		src.Subscribed = append(src.Subscribed, s)
 	}

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/binweave/binweave/seqevent"
-
 	"github.com/binweave/binweave/internal/mysql/sqltext"
+	"github.com/binweave/binweave/seqevent"
 )
 
 // ParseUnit reads DB or DB.TABLE. A name that has a dot needs backquotes.
@@ -24,17 +23,12 @@ func ParseUnit(typed string) (u seqevent.Unit, err error) {
 	return u, nil
 }
 
+// cutName takes a name in backquotes, or else all up to a dot: on a command line, my-shop needs no quotes.
 func cutName(text string) (name, rest string) {
-	if inner, ok := strings.CutPrefix(text, "`"); ok {
-		for i := 0; i < len(inner); i++ {
-			switch after := inner[i+1:]; {
-			case inner[i] != '`':
-			case strings.HasPrefix(after, "`"):
-				i++
-			case after == "" || after[0] == '.':
-				return strings.ReplaceAll(inner[:i], "``", "`"), after
-			}
-		}
+	tokens := sqltext.NewTokens([]byte(text), 0)
+	name = tokens.Name()
+	if rest, quoted := strings.CutPrefix(text, sqltext.QuoteName(name)); quoted && (rest == "" || rest[0] == '.') {
+		return name, rest
 	}
 	name, _, _ = strings.Cut(text, ".")
 	return name, text[len(name):]

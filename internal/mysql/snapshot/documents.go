@@ -10,20 +10,20 @@ import (
 )
 
 // MySQL gives a JSON document only as text, in which the kinds of number look
-// alike, and a date like a string. So a range with documents is read twice:
-// for the places in doubt, and then with the server's word on each of them.
+// alike, and a date like a string. So a range with documents is read twice: first to
+// find the scalars whose type is ambiguous, and then with the JSON_TYPE of each of them.
 
 const (
-	// Rows share a query if they have few scalars in doubt, or mostly the same. None asks for more than mostScalars.
+	// Rows share a query if they have few ambiguous scalars, or mostly the same. None asks for more than mostScalars.
 	fewScalars  = 256
 	mostScalars = 4096
 	// pendingScalars bounds those that are remembered between the two readings.
 	pendingScalars = 100_000
 )
 
-var errInDoubt = errors.New("the text of a document does not tell all its types")
+var errAmbiguous = errors.New("the text of a document does not tell all its types")
 
-// window is consecutive rows, and the scalars in doubt in any of them.
+// window is consecutive rows, and the ambiguous scalars in any of them.
 type window struct {
 	skip, rows int64
 	scalars    []Scalar
@@ -52,7 +52,7 @@ func (w *window) admit(scalars []Scalar) bool {
 
 func (p *packer) readWithJSON(ctx context.Context, q Query) error {
 	for more := true; more; {
-		windows, cut, err := p.findDoubts(ctx, q)
+		windows, cut, err := p.findAmbiguous(ctx, q)
 		for i := 0; err == nil && i < len(windows); i++ {
 			err = p.readWindow(ctx, q, windows[i])
 			q.Skip, q.Limit = windows[i].skip+windows[i].rows, 1<<62
@@ -65,8 +65,8 @@ func (p *packer) readWithJSON(ctx context.Context, q Query) error {
 	return nil
 }
 
-// findDoubts divides the rows into windows. cut is set if it has left some for later.
-func (p *packer) findDoubts(ctx context.Context, q Query) (windows []*window, cut bool, err error) {
+// findAmbiguous divides the rows into windows. cut is set if it has left some for later.
+func (p *packer) findAmbiguous(ctx context.Context, q Query) (windows []*window, cut bool, err error) {
 	var scalars []Scalar
 	next, pending := q.Skip, 0
 	q.OnlyJSON = true
@@ -81,7 +81,7 @@ func (p *packer) findDoubts(ctx context.Context, q Query) (windows []*window, cu
 					for _, path := range paths {
 						scalars = append(scalars, Scalar{Column: column, Path: path})
 					}
-					return nil, errInDoubt
+					return nil, errAmbiguous
 				})
 			}
 		}
@@ -124,7 +124,7 @@ func (p *packer) readWindow(ctx context.Context, q Query, w *window) error {
 				for _, path := range paths {
 					i, known := w.index[Scalar{Column: column, Path: path}]
 					if !known || i >= len(all) {
-						return nil, errInDoubt
+						return nil, errAmbiguous
 					}
 					types = append(types, all[i])
 				}

@@ -22,51 +22,50 @@ import (
 
 // Holder is the side of a View that holds the sessions.
 type Holder struct {
-	opts    ViewOptions
-	instant Instant
-	parts   []*part
+	opts  ViewOptions
+	nodes []*nodeView
 	// Unlocked lets volatile tables be read without a lock, for as long as nothing commits on their node.
 	Unlocked bool
-	// tables has a table's definition on each part that gives it, and nil for the others.
+	// tables has a table's definition on each node that gives it, and nil for the others.
 	tables map[sqltext.Object][]*object
 	// shapes keeps each *table.Table once it is read.
 	shapes sync.Map
-	// lanes holds those that are idle, and sessions the others that are to be closed.
-	lanes    chan *lane
+	// idle holds the sets that no request is using, and sessions the others that are to be closed.
+	idle     chan *sessionSet
 	sessions []*conn.Session
-	// life ends with the view, and its cause says why. giveWay also cuts the sessions, and so frees their locks at once.
+	// life ends with the view, and its cause says why. abort also cuts the sessions, and so frees their locks at once.
 	life     context.Context
 	end      context.CancelCauseFunc
-	giveWay  func(error)
+	abort    func(error)
 	watchers sync.WaitGroup
 }
 
 var errPrepared = errors.New("an XA transaction is prepared, which XA RECOVER shows")
 
-func (f *Holder) connect(ctx context.Context, cfg config.Endpoint) (*conn.Session, error) {
+func (h *Holder) connect(ctx context.Context, cfg config.Endpoint) (*conn.Session, error) {
 	s, err := conn.Connect(ctx, cfg)
 	if err == nil {
-		f.sessions = append(f.sessions, s)
+		h.sessions = append(h.sessions, s)
 	}
 	return s, err
 }
 
 // close ends the sessions that are idle. The end of their context cuts the others.
-func (f *Holder) close() {
-	for len(f.lanes) > 0 {
+func (h *Holder) close() {
+	for len(h.idle) > 0 {
 		select {
-		case l := <-f.lanes:
-			f.sessions = append(f.sessions, l.on...)
+		case set := <-h.idle:
+			h.sessions = append(h.sessions, set.byNode...)
 		default:
 		}
 	}
-	for _, s := range f.sessions {
+	for _, s := range h.sessions {
 		s.Close()
 	}
 }
 
 // Source takes the instant of a view, by calling Freeze, and says where that stands in the log.
-type Source func(context.Context, *Holder) (Instant, error)
+type Source func(context.Context, *Holder) (Point, error)
 
 // Node is one server of a view.
 type Node struct {
@@ -77,55 +76,62 @@ type Node struct {
 }
 
 // CloseLater makes the end of the view close the sessions.
-func (f *Holder) CloseLater(sessions ...*conn.Session) { f.sessions = append(f.sessions, sessions...) }
+func (h *Holder) CloseLater(sessions ...*conn.Session) { h.sessions = append(h.sessions, sessions...) }
 
 // Freeze opens the view on all nodes at one instant. It returns the GTID set that each had then.
-func (f *Holder) Freeze(ctx context.Context, nodes []Node) (executed []*binlog.GTIDSet, err error) {
-	for _, node := range nodes {
-		p := &part{Session: node.Session, gives: node.Supplies}
-		f.parts = append(f.parts, p)
-		if err := f.equip(ctx, p, node.Endpoint); err != nil {
+func (h *Holder) Freeze(ctx context.Context, servers []Node) (executed []*binlog.GTIDSet, err error) {
+	for _, node := range servers {
+		if _, err := h.addNode(ctx, node); err != nil {
 			return nil, err
 		}
 	}
-	err = freeze(f.parts)
-	for _, p := range f.parts {
-		executed = append(executed, p.executed)
+	err = freeze(h.nodes)
+	for _, nv := range h.nodes {
+		executed = append(executed, nv.executed)
 	}
 	return executed, err
 }
 
-func (f *Holder) ofServer(ctx context.Context, server config.Endpoint) error {
+// freezeServer is the Source for a single MySQL server.
+func (h *Holder) freezeServer(ctx context.Context, server config.Endpoint) (at Point, _ error) {
 	server.Name = ""
-	s, err := f.connect(ctx, server)
+	s, err := h.connect(ctx, server)
 	if err != nil {
-		return err
+		return at, err
 	}
-	p := &part{Session: s, gives: func(string, string) bool { return true }}
-	if err := cmp.Or(require(s, conn.ToSnapshot...), f.equip(ctx, p, server), mustHaveNoXA(s)); err != nil {
-		return err
+	if err := require(s, conn.ToSnapshot...); err != nil {
+		return at, err
+	}
+	nv, err := h.addNode(ctx, Node{Session: s, Endpoint: server, Supplies: func(string, string) bool { return true }})
+	if err != nil {
+		return at, err
+	}
+	if err := mustHaveNoXA(s); err != nil {
+		return at, err
 	}
 	mode := ""
-	p.atInstant = func() (err error) {
-		if mode, err = s.Value("SELECT @@GLOBAL.gtid_mode"); err == nil {
-			f.instant.Position, err = logEnd(s)
+	nv.atInstant = func() (err error) {
+		if mode, err = s.Value("SELECT @@GLOBAL.gtid_mode"); err != nil {
+			return err
 		}
-		return cmp.Or(err, mustHaveNoXA(s))
+		if at.Position, err = logEnd(s); err != nil {
+			return err
+		}
+		return mustHaveNoXA(s)
 	}
-	f.parts, f.instant.Server = []*part{p}, s.UUID
-	if err := freeze(f.parts); err != nil {
-		return err
+	if err := freeze(h.nodes); err != nil {
+		return at, err
 	}
+	at.Server = s.UUID
 	if mode == "ON" {
-		f.instant.Executed = p.executed
+		at.Executed = nv.executed
 	}
 	// A file without transactions is entered at its beginning, and not after its header.
-	at := &f.instant.Position
-	header, err := s.Rows("SHOW BINLOG EVENTS IN " + sqltext.Quote(at.File) + " LIMIT 2")
-	if len(header) == 2 && header[1]["End_log_pos"] == strconv.FormatInt(at.Offset, 10) {
-		at.Offset = binlog.FirstEvent
+	header, err := s.Rows("SHOW BINLOG EVENTS IN " + sqltext.Quote(at.Position.File) + " LIMIT 2")
+	if len(header) == 2 && header[1]["End_log_pos"] == strconv.FormatInt(at.Position.Offset, 10) {
+		at.Position.Offset = binlog.FirstEvent
 	}
-	return err
+	return at, err
 }
 
 func require(s *conn.Session, privileges ...string) error {
@@ -136,38 +142,32 @@ func require(s *conn.Session, privileges ...string) error {
 	return err
 }
 
-// A key may be a date that does not exist.
-const viewSettings = "SET sql_mode = 'ALLOW_INVALID_DATES'"
-
-// equip gives a part the view's sessions and locks.
-func (f *Holder) equip(ctx context.Context, p *part, cfg config.Endpoint) error {
-	p.without, p.another = f.opts.Without, func() (*conn.Session, error) { return conn.Connect(ctx, cfg) }
-	for len(p.twins) < f.opts.Sessions-1 {
-		s, err := f.connect(ctx, cfg)
+// addNode gives a node the view's further sessions, and the session that holds its locks.
+func (h *Holder) addNode(ctx context.Context, node Node) (*nodeView, error) {
+	nv := &nodeView{Session: node.Session, supplies: node.Supplies, without: h.opts.Without}
+	nv.connect = func() (*conn.Session, error) { return conn.Connect(ctx, node.Endpoint) }
+	h.nodes = append(h.nodes, nv)
+	for len(nv.extraSessions) < h.opts.Sessions-1 {
+		s, err := h.connect(ctx, node.Endpoint)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		p.twins = append(p.twins, s)
+		nv.extraSessions = append(nv.extraSessions, s)
 	}
-	for _, s := range p.sessions() {
-		if err := s.Exec(viewSettings); err != nil {
-			return err
-		}
-	}
-	f.watchers.Go(func() {
-		if err := panics.Catch(func() error { return p.watchWaiters(f.life) }); err != nil {
-			f.giveWay(err)
+	h.watchers.Go(func() {
+		if err := panics.Catch(func() error { return nv.watchWaiters(h.life) }); err != nil {
+			h.abort(err)
 		}
 	})
-	if len(f.opts.Lock) == 0 {
-		return nil
+	if len(h.opts.Lock) == 0 {
+		return nv, nil
 	}
-	locker, err := conn.Connect(ctx, cfg) // the end of ctx closes it, since a lane may still be using it
+	locker, err := nv.connect() // the end of ctx closes it, since a request may still be using it
 	if err != nil {
-		return err
+		return nil, err
 	}
-	p.wanted, p.locks.locker = f.opts.Lock, locker
-	return require(locker, "LOCK TABLES")
+	nv.toLock, nv.locks.locker = h.opts.Lock, locker
+	return nv, require(locker, "LOCK TABLES")
 }
 
 // mustHaveNoXA looks for rows that are neither in a view nor in the log after it.
@@ -202,24 +202,24 @@ var sqlModes = strings.Fields(`REAL_AS_FLOAT PIPES_AS_CONCAT ANSI_QUOTES IGNORE_
 	ERROR_FOR_DIVISION_BY_ZERO TRADITIONAL NO_AUTO_CREATE_USER HIGH_NOT_PRECEDENCE NO_ENGINE_SUBSTITUTION PAD_CHAR_TO_FULL_LENGTH
 	TIME_TRUNCATE_FRACTIONAL`)
 
-// define lists the definitions, and hands the sessions to the lanes.
-func (f *Holder) define() (all []Definition, err error) {
-	objects, err := union(f.parts)
+// define lists the definitions, and groups the sessions into sets.
+func (h *Holder) define() (all []Definition, err error) {
+	objects, err := union(h.nodes)
 	if err != nil {
 		return nil, err
 	}
 	sessions := map[*object]binlog.Session{}
-	f.tables = map[sqltext.Object][]*object{}
-	for n, p := range f.parts {
-		if err := p.readSettings(sessions); err != nil {
+	h.tables = map[sqltext.Object][]*object{}
+	for n, nv := range h.nodes {
+		if err := nv.readSettings(sessions); err != nil {
 			return nil, err
 		}
-		for _, o := range p.schema.objects {
-			if name := (sqltext.Object{DB: o.db, Table: o.name}); o.kind == KindTable && p.gives(o.db, o.name) {
-				if f.tables[name] == nil {
-					f.tables[name] = make([]*object, len(f.parts))
+		for _, o := range nv.schema.objects {
+			if name := (sqltext.Object{DB: o.db, Table: o.name}); o.kind == KindTable && nv.supplies(o.db, o.name) {
+				if h.tables[name] == nil {
+					h.tables[name] = make([]*object, len(h.nodes))
 				}
-				f.tables[name][n] = o
+				h.tables[name][n] = o
 			}
 		}
 	}
@@ -228,39 +228,36 @@ func (f *Holder) define() (all []Definition, err error) {
 		if o.broken {
 			d.Fault = "this view refers to something that is gone, so no server could create it; drop or fix it"
 		}
-		for n, given := range f.tables[sqltext.Object{DB: o.db, Table: o.name}] {
+		for n, given := range h.tables[sqltext.Object{DB: o.db, Table: o.name}] {
 			if given != nil && o.hasRows() {
 				d.Nodes, d.Rows, d.RowSize = append(d.Nodes, n), d.Rows+given.n, max(d.RowSize, given.rowSize)
 			}
 			if given != nil && o.kind == KindTable && table.MayBeInexact(o.create) {
-				if err := f.parts[n].complete(&d, given, given == o); err != nil {
+				if err := h.nodes[n].complete(&d, given, given == o); err != nil {
 					return nil, err
 				}
 			}
 		}
 		all = append(all, d)
 	}
-	for i := range f.opts.Sessions {
-		l := &lane{Holder: f}
-		for _, p := range f.parts {
-			l.on = append(l.on, p.sessions()[i])
+	for i := range h.opts.Sessions {
+		set := &sessionSet{Holder: h}
+		for _, nv := range h.nodes {
+			set.byNode = append(set.byNode, nv.sessions()[i])
 		}
-		f.sessions = slices.DeleteFunc(f.sessions, func(s *conn.Session) bool { return slices.Contains(l.on, s) })
-		f.lanes <- l
+		h.sessions = slices.DeleteFunc(h.sessions, func(s *conn.Session) bool { return slices.Contains(set.byNode, s) })
+		h.idle <- set
 	}
 	return all, nil
 }
 
-// complete gives a table's definition its literals, or else a Fault. Those on later parts must equal the first's.
-func (p *part) complete(d *Definition, o *object, first bool) error {
-	s, err := p.another()
+// complete gives a table's definition its literals, or else a Fault. Those on later nodes must equal the first's.
+func (nv *nodeView) complete(d *Definition, o *object, first bool) error {
+	s, err := nv.connect()
 	if err != nil {
 		return err
 	}
 	defer s.Close()
-	if err := s.Exec(viewSettings); err != nil {
-		return err
-	}
 	create, err := restoreLiterals(s, o)
 	if _, refused := errors.AsType[refusal](err); refused {
 		d.Fault = err.Error()
@@ -271,14 +268,17 @@ func (p *part) complete(d *Definition, o *object, first bool) error {
 	if first {
 		d.SQL = create
 	} else if d.Fault == "" && withoutCounter(create) != withoutCounter(d.SQL) {
-		d.Fault = fmt.Sprintf("it has no owner, and is defined differently on %s than on another node; make them alike", p)
+		d.Fault = fmt.Sprintf("it has no owner, and is defined differently on %s than on another node; make them alike", nv)
 	}
-	return o.mustStand(s)
+	return o.mustBeUnchanged(s)
 }
 
 // readSettings gives each object the session in which its definition means what it does here.
-func (p *part) readSettings(sessions map[*object]binlog.Session) error {
-	rows, err := p.Rows("SELECT collation_name AS name, id AS id, is_default = 'Yes' AND character_set_name = 'utf8mb4' AS mb4 FROM information_schema.collations")
+func (nv *nodeView) readSettings(sessions map[*object]binlog.Session) error {
+	rows, err := nv.Rows("SELECT collation_name AS name, id AS id, is_default = 'Yes' AND character_set_name = 'utf8mb4' AS mb4 FROM information_schema.collations")
+	if err != nil {
+		return err
+	}
 	ids, utf8mb4 := map[string]int{}, 0
 	for _, r := range rows {
 		ids[r["name"]], _ = strconv.Atoi(r["id"])
@@ -286,7 +286,7 @@ func (p *part) readSettings(sessions map[*object]binlog.Session) error {
 			utf8mb4 = ids[r["name"]]
 		}
 	}
-	for _, o := range p.schema.objects {
+	for _, o := range nv.schema.objects {
 		s := binlog.Session{
 			Client: ids["utf8mb4_general_ci"], Connection: cmp.Or(ids[o.collation], utf8mb4), Server: utf8mb4, UTF8MB4: utf8mb4,
 			TimeZone: cmp.Or(o.timeZone, "+00:00"), NoForeignKeyChecks: true,
@@ -302,5 +302,5 @@ func (p *part) readSettings(sessions map[*object]binlog.Session) error {
 		}
 		sessions[o] = s
 	}
-	return cmp.Or(err, release(p.Session))
+	return release(nv.Session)
 }

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -82,6 +81,9 @@ func withExpressions(s *conn.Session, o *object) (string, error) {
 		return "", err
 	}
 	r, err := s.Row("SHOW CREATE TABLE " + o.sqlName())
+	if err != nil {
+		return "", err
+	}
 	create := introducedLiteral.ReplaceAllStringFunc(r["Create Table"], func(text string) string {
 		if utf8.ValidString(text) {
 			return text
@@ -89,7 +91,7 @@ func withExpressions(s *conn.Session, o *object) (string, error) {
 		introducer, value, _ := strings.Cut(text[:len(text)-1], "'")
 		return introducer + " " + asLiteral(unescape.Replace(value))
 	})
-	return create, cmp.Or(err, s.Exec("SET character_set_results = utf8mb4"))
+	return create, s.Exec("SET character_set_results = utf8mb4")
 }
 
 // readBack stores rows in a column like this one and lists their literals, since only values are printed in full.
@@ -107,8 +109,11 @@ func readBack(s *conn.Session, o *object, c table.Column, rows []string) (string
 		return "", err
 	}
 	values, err := s.Column("SELECT v FROM " + scratch + " ORDER BY v") // members sort by their numbers
+	if err != nil {
+		return "", err
+	}
 	for i := range values {
 		values[i] = asLiteral(values[i])
 	}
-	return strings.Join(values, ","), cmp.Or(err, s.Exec("DROP TEMPORARY TABLE "+scratch))
+	return strings.Join(values, ","), s.Exec("DROP TEMPORARY TABLE " + scratch)
 }

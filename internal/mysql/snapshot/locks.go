@@ -21,7 +21,7 @@ import (
 // A waiter may be noticed two checks late, and the view ended one late. With maxWait that stays under two seconds.
 const maxWait, checkEvery = time.Second, 200 * time.Millisecond
 
-var errGaveWay = errors.New("the snapshot has let go of it")
+var errLockReleased = errors.New("the snapshot has let go of it")
 
 // locks is those that a view holds on one node.
 type locks struct {
@@ -40,24 +40,24 @@ type read struct {
 	since time.Time
 }
 
-// lockVolatile locks those of the tables in part.wanted that keep no earlier state.
-func (p *part) lockVolatile() error {
+// lockVolatile locks those of the tables in toLock that keep no earlier state.
+func (nv *nodeView) lockVolatile() error {
 	var names, clauses []string
-	for _, o := range p.schema.objects {
-		if o.volatile() && slices.Contains(p.wanted, sqltext.Object{DB: o.db, Table: o.name}) {
+	for _, o := range nv.schema.objects {
+		if o.volatile() && slices.Contains(nv.toLock, sqltext.Object{DB: o.db, Table: o.name}) {
 			names, clauses = append(names, o.String()), append(clauses, o.sqlName()+" READ")
 		}
 	}
 	if names == nil {
 		return nil
 	}
-	p.locks.setVolatile(names) // those that are locked first hold writers up while the statement waits for the rest
-	return p.locks.exec("LOCK TABLES " + strings.Join(clauses, ", "))
+	nv.locks.setVolatile(names) // those that are locked first hold writers up while the statement waits for the rest
+	return nv.locks.exec("LOCK TABLES " + strings.Join(clauses, ", "))
 }
 
-func (p *part) unlockVolatile() error {
-	defer p.locks.setVolatile(nil)
-	return p.locks.exec("UNLOCK TABLES")
+func (nv *nodeView) unlockVolatile() error {
+	defer nv.locks.setVolatile(nil)
+	return nv.locks.exec("UNLOCK TABLES")
 }
 
 func (l *locks) setVolatile(names []string) {
@@ -66,7 +66,7 @@ func (l *locks) setVolatile(names []string) {
 	l.volatile = names
 }
 
-// exec runs a statement in the locker's session, which several lanes may want at once.
+// exec runs a statement in the locker's session, which several requests may want at once.
 func (l *locks) exec(statement string) error {
 	if l.locker == nil {
 		return nil
@@ -103,18 +103,18 @@ func (l *locks) held() (volatile []string, reading []*object) {
 	return l.volatile, reading
 }
 
-// watchWaiters returns errGaveWay when the view must end, and otherwise runs until ctx does.
-func (p *part) watchWaiters(ctx context.Context) error {
+// watchWaiters returns errLockReleased when the view must end, and otherwise runs until ctx does.
+func (nv *nodeView) watchWaiters(ctx context.Context) error {
 	var watcher *conn.Session
 	var waiters threadAges
 	for pause.For(ctx, checkEvery) {
-		volatile, reading := p.locks.held()
+		volatile, reading := nv.locks.held()
 		if len(volatile)+len(reading) == 0 {
 			waiters = nil
 			continue
 		}
 		if watcher == nil {
-			s, err := p.another()
+			s, err := nv.connect()
 			if err != nil {
 				return err
 			}
@@ -128,7 +128,7 @@ func (p *part) watchWaiters(ctx context.Context) error {
 		thread, waited := waiters.oldest(threads, func(thread conn.Row) bool { return blockedBy(thread, volatile, reading) != "" })
 		if waited >= maxWait {
 			return fmt.Errorf("thread %s on %s waits for %s, so %w; if that keeps happening to a table without a key or outside InnoDB, "+
-				"give it a key and convert it, or stop its writes for the copy", thread["Id"], p, blockedBy(thread, volatile, reading), errGaveWay)
+				"give it a key and convert it, or stop its writes for the copy", thread["Id"], nv, blockedBy(thread, volatile, reading), errLockReleased)
 		}
 	}
 	return nil

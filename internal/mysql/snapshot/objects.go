@@ -7,17 +7,17 @@ import (
 )
 
 // union lists each object once. A table that several nodes give is a sharded one, and gets all their rows.
-func union(parts []*part) (objects []*object, err error) {
+func union(nodes []*nodeView) (objects []*object, err error) {
 	first := map[[3]string]*object{}
-	for _, p := range parts {
-		for _, o := range p.schema.objects {
+	for _, nv := range nodes {
+		for _, o := range nv.schema.objects {
 			key := [3]string{o.kind, o.db, o.name}
 			switch earlier := first[key]; {
-			case o.kind != KindDatabase && !p.gives(o.db, o.table):
+			case o.kind != KindDatabase && !nv.supplies(o.db, o.table):
 			case earlier == nil:
 				first[key], objects = o, append(objects, o)
 			case o.kind == KindTable && earlier.shape() != o.shape():
-				return nil, fmt.Errorf("%s has no owner, and is defined differently on %s than on another node; make them alike", o, p)
+				return nil, fmt.Errorf("%s has no owner, and is defined differently on %s than on another node; make them alike", o, nv)
 			}
 		}
 	}

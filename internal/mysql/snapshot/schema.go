@@ -34,7 +34,7 @@ type object struct {
 	// These are what the session that created it had set.
 	collation, sqlMode, timeZone string
 	engine                       string
-	// n is a table's estimated rows, or a trigger's rank.
+	// n is a table's estimated rows, or a trigger's place in the order of firing.
 	n, rowSize int64
 	// broken marks a view that refers to something that is gone.
 	broken bool
@@ -133,9 +133,21 @@ func tableIDs(s *conn.Session) (map[string]string, error) {
 	})
 }
 
-// mustBeInPlace looks for a table that has taken another's name. InnoDB refuses
-// to read a table that is newer than the view, but reads an older one under any name.
-func (sch *schema) mustBeInPlace(s *conn.Session) error {
+var movesTable = regexp.MustCompile(`(?i)\b(?:RENAME|EXCHANGE)\b`)
+
+// mustStayInPlace looks for a table that has taken another's name. InnoDB refuses to read a table that is
+// newer than the view, but reads an older one under any name. The check needs a list of all
+// tables, so it is left out while no statement that moves one has run.
+func (sch *schema) mustStayInPlace(s *conn.Session) error {
+	rows, err := s.Rows("SHOW GLOBAL STATUS WHERE Variable_name IN ('Com_rename_table', 'Com_alter_table')")
+	counts := fmt.Sprint(rows)
+	if err != nil || len(rows) == 2 && sch.settledAt.Load() == counts {
+		return err
+	}
+	threads, err := s.Rows("SHOW FULL PROCESSLIST") // a statement is counted when it begins
+	if err != nil {
+		return err
+	}
 	now, err := tableIDs(s)
 	old := map[string]bool{}
 	for _, id := range sch.ids {
@@ -145,6 +157,9 @@ func (sch *schema) mustBeInPlace(s *conn.Session) error {
 		if was := sch.ids[name]; was != "" && was != id && old[id] {
 			return fmt.Errorf("table %s %w", name, ErrChanged)
 		}
+	}
+	if err == nil && !slices.ContainsFunc(threads, func(r conn.Row) bool { return movesTable.MatchString(r["Info"]) }) {
+		sch.settledAt.Store(counts)
 	}
 	return err
 }
@@ -191,8 +206,8 @@ func (o *object) shape() string { return withoutCounter(o.create) }
 
 func withoutCounter(create string) string { return autoIncrement.ReplaceAllString(create, "$1") }
 
-// mustStand fails if the definition is no longer the same.
-func (o *object) mustStand(s *conn.Session) error {
+// mustBeUnchanged fails if the definition is no longer the same.
+func (o *object) mustBeUnchanged(s *conn.Session) error {
 	now := *o
 	err := now.read(s)
 	if err == nil && now.shape() != o.shape() {

@@ -7,7 +7,6 @@
 package snapshot
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -20,31 +19,31 @@ import (
 // Attempts is how often a view is tried before DDL or long statements count as lasting.
 const Attempts = 10
 
-// ErrChanged marks a definition or an owner that did not stand still.
+// ErrChanged marks a definition or an owner that changed.
 var ErrChanged = errors.New("changed while the snapshot was taken")
 
 // Retryable reports a fault that DDL or a long statement has caused.
 func Retryable(err error) bool {
-	return errors.Is(err, ErrChanged) || errors.Is(err, errLongStatement) || errors.Is(err, errGaveWay) || conn.Busy(err) || conn.Gone(err) || conn.Failed(err,
+	return errors.Is(err, ErrChanged) || errors.Is(err, errLongStatement) || errors.Is(err, errLockReleased) || conn.Busy(err) || conn.Gone(err) || conn.Failed(err,
 		mysql.ER_TABLE_DEF_CHANGED, mysql.ER_BAD_FIELD_ERROR,
 		mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_EVENT_DOES_NOT_EXIST)
 }
 
-// part is what one node gives.
-type part struct {
+// nodeView is one node of a view.
+type nodeView struct {
 	*conn.Session
-	// twins see the same instant.
-	twins    []*conn.Session
-	schema   *schema
-	executed *binlog.GTIDSet
-	// gives reports whether the node's copy of a table, or of its database's other objects, counts.
-	gives func(db, table string) bool
-	// another opens a session that is not part of the instant.
-	another func() (*conn.Session, error)
+	// extraSessions are the further sessions that see the same instant.
+	extraSessions []*conn.Session
+	schema        *schema
+	executed      *binlog.GTIDSet
+	// supplies reports whether the node's copy of a table, or of its database's other objects, counts.
+	supplies func(db, table string) bool
+	// connect opens a session that is not part of the instant.
+	connect func() (*conn.Session, error)
 	// without lists databases that are not wanted.
 	without []string
-	// wanted lists the volatile tables to lock.
-	wanted []sqltext.Object
+	// toLock lists the volatile tables to lock.
+	toLock []sqltext.Object
 	locks  locks
 	// mark is the end of the node's binlog while an instant is being taken.
 	mark string
@@ -52,27 +51,30 @@ type part struct {
 	atInstant func() error
 }
 
-func (p *part) sessions() []*conn.Session {
-	return append([]*conn.Session{p.Session}, p.twins...)
+func (nv *nodeView) sessions() []*conn.Session {
+	return append([]*conn.Session{nv.Session}, nv.extraSessions...)
 }
 
 // freeze opens a view of the nodes' rows as of one instant, and reads their
-// GTID sets and their schemas, which must stand still around it.
-func freeze(parts []*part) (err error) {
-	for _, p := range parts {
-		if p.schema, err = readSchema(p.Session, p.without); err != nil {
+// GTID sets and their schemas, which must not change meanwhile.
+func freeze(nodes []*nodeView) (err error) {
+	for _, nv := range nodes {
+		if nv.schema, err = readSchema(nv.Session, nv.without); err != nil {
 			return err
 		}
 	}
-	if err := takeInstant(parts); err != nil {
+	if err := takeInstant(nodes); err != nil {
 		return err
 	}
-	for _, p := range parts {
-		after, err := readSchema(p.Session, p.without)
-		if err == nil {
-			err = p.schema.mustEqual(after)
+	for _, nv := range nodes {
+		after, err := readSchema(nv.Session, nv.without)
+		if err != nil {
+			return err
 		}
-		if err = cmp.Or(err, release(p.Session)); err != nil {
+		if err := nv.schema.mustEqual(after); err != nil {
+			return err
+		}
+		if err := release(nv.Session); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -22,7 +21,7 @@ var (
 	openVerb     = control.Verb[ViewOptions, opening]{Name: "view open"}
 	describeVerb = control.Verb[inView[sqltext.Object], *table.Table]{Name: "view describe"}
 	boundVerb    = control.Verb[inView[Query], table.Cells]{Name: "view bound"}
-	placeVerb    = control.Verb[inView[placing], []int]{Name: "view place"}
+	placeVerb    = control.Verb[inView[placeArgs], []int]{Name: "view place"}
 )
 
 // rowsVerb is answered by batches of whole rows. A cell is a uvarint, which is 0
@@ -39,7 +38,7 @@ type opening struct {
 	Refusal    string      `json:"refusal,omitempty"`
 	Definition *Definition `json:"definition,omitempty"`
 	ID         string      `json:"id,omitempty"`
-	Instant    Instant     `json:"instant,omitzero"`
+	Point      Point       `json:"instant,omitzero"`
 }
 
 type inView[A any] struct {
@@ -47,78 +46,70 @@ type inView[A any] struct {
 	Args A      `json:"args"`
 }
 
-type placing struct {
+type placeArgs struct {
 	Parts  []table.KeyPart `json:"parts"`
 	Bounds []table.Cells   `json:"bounds"`
 	Keys   []table.Cells   `json:"keys"`
 }
 
-// refusal is a fault that only a change of an account mends.
+// refusal is a fault that only a change of an account fixes.
 type refusal struct{ error }
 
-// Handle answers OpenWeave with views of a source, for the users that allow passes.
-func Handle(m control.Mux, source Source, allow func(context.Context) error) {
-	handle(m, func(ctx context.Context, f *Holder) (err error) {
-		if err := allow(ctx); err != nil {
-			return refusal{err}
-		}
-		f.instant, err = source(ctx, f)
-		return err
-	})
-}
-
-// views is those that are open, by id.
+// views is the server side of the verbs. open has the Holder of each view, by id.
 type views struct {
-	take  func(context.Context, *Holder) error
-	seats chan struct{}
+	source Source
+	allow  func(context.Context) error
+	// slots has an entry for each view that is open or opening.
+	slots chan struct{}
 	open  sync.Map
 }
 
-func handle(m control.Mux, take func(context.Context, *Holder) error) {
-	vs := &views{take: take, seats: make(chan struct{}, maxViews)}
+// Handle answers OpenWeave with views of a source, for the users that allow passes.
+func Handle(m control.Mux, source Source, allow func(context.Context) error) {
+	vs := &views{source: source, allow: allow, slots: make(chan struct{}, maxViews)}
 	openVerb.Handle(m, vs.hold)
-	answer(m, vs, describeVerb, (*lane).describe)
-	answer(m, vs, boundVerb, (*lane).bound)
-	answer(m, vs, placeVerb, (*lane).place)
+	answer(m, vs, describeVerb, (*sessionSet).describe)
+	answer(m, vs, boundVerb, (*sessionSet).bound)
+	answer(m, vs, placeVerb, (*sessionSet).place)
 	m.HandleRaw(rowsVerb, false, func(ctx context.Context, text []byte, emit func([]byte) error) error {
 		var q inView[Query]
 		if err := json.Unmarshal(text, &q); err != nil {
 			return fmt.Errorf("cannot read the arguments of %s; use the same version of binweave as the server", rowsVerb)
 		}
-		return vs.use(ctx, q.ID, func(l *lane) error { return l.rows(q.Args, emit) })
+		return vs.use(ctx, q.ID, func(set *sessionSet) error { return set.rows(q.Args, emit) })
 	})
 }
 
-func answer[A, R any](m control.Mux, vs *views, verb control.Verb[inView[A], R], run func(*lane, A) (R, error)) {
+func answer[A, R any](m control.Mux, vs *views, verb control.Verb[inView[A], R], run func(*sessionSet, A) (R, error)) {
 	verb.HandleOne(m, func(ctx context.Context, in inView[A]) (result R, err error) {
-		err = vs.use(ctx, in.ID, func(l *lane) error {
-			result, err = run(l, in.Args)
+		err = vs.use(ctx, in.ID, func(set *sessionSet) error {
+			result, err = run(set, in.Args)
 			return err
 		})
 		return result, err
 	})
 }
 
-func (vs *views) use(ctx context.Context, id string, run func(*lane) error) error {
+func (vs *views) use(ctx context.Context, id string, run func(*sessionSet) error) error {
 	found, _ := vs.open.Load(id)
-	f, ok := found.(*Holder)
+	h, ok := found.(*Holder)
 	if !ok {
 		return errNoView
 	}
-	if f.life.Err() != nil {
-		return context.Cause(f.life)
+	if h.life.Err() != nil {
+		return context.Cause(h.life)
 	}
 	select {
-	case l := <-f.lanes:
-		err := run(l)
+	case set := <-h.idle:
+		err := run(set)
 		if err != nil {
-			f.end(err) // a deadlock, say, has ended the session's transaction
-			return context.Cause(f.life)
+			h.end(err) // a deadlock, say, has ended the session's transaction
+			return context.Cause(h.life)
 		}
-		f.lanes <- l
+		h.idle <- set
 		return nil
-	case <-f.life.Done():
-		return context.Cause(f.life)
+	case <-h.life.Done():
+		return context.Cause(h.life)
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -130,11 +121,15 @@ func (vs *views) hold(ctx context.Context, opts ViewOptions, emit func(opening) 
 		return fmt.Errorf("a view has 1 to %d sessions", MaxSessions)
 	}
 	select {
-	case vs.seats <- struct{}{}:
-		defer func() { <-vs.seats }()
+	case vs.slots <- struct{}{}:
+		defer func() { <-vs.slots }()
 	default:
 		return fmt.Errorf("this server has %d snapshots under way, which is its limit; this one can begin when another ends", maxViews)
 	}
+	if err := vs.allow(ctx); err != nil {
+		return emit(opening{Refusal: err.Error()})
+	}
+	waits := pause.Backoff(20*time.Millisecond, 1600*time.Millisecond)
 	for n := 1; ; n++ {
 		err := vs.attempt(ctx, opts, emit)
 		if r, refused := errors.AsType[refusal](err); refused {
@@ -142,8 +137,8 @@ func (vs *views) hold(ctx context.Context, opts ViewOptions, emit func(opening) 
 		} else if !Retryable(err) && !errors.Is(err, errPrepared) {
 			return err
 		}
-		// Each attempt may hold commits up for a second, so they get a turn.
-		if n == Attempts || !pause.For(ctx, time.Duration(n*n)*20*time.Millisecond) {
+		// Each attempt may hold commits up for a second, so they must be let through before the next.
+		if n == Attempts || !pause.For(ctx, waits.NextBackOff()) {
 			return fmt.Errorf("found no instant for the snapshot in %d attempts: %w; it needs a moment without DDL, long statements and prepared XA", n, err)
 		}
 	}
@@ -152,23 +147,26 @@ func (vs *views) hold(ctx context.Context, opts ViewOptions, emit func(opening) 
 func (vs *views) attempt(ctx context.Context, opts ViewOptions, emit func(opening) error) error {
 	sessions, cut := context.WithCancel(context.WithoutCancel(ctx))
 	opened := context.AfterFunc(ctx, cut)
-	f := &Holder{opts: opts, lanes: make(chan *lane, opts.Sessions)}
-	f.life, f.end = context.WithCancelCause(ctx)
-	f.giveWay = func(cause error) {
-		f.end(cause)
+	h := &Holder{opts: opts, idle: make(chan *sessionSet, opts.Sessions)}
+	h.life, h.end = context.WithCancelCause(ctx)
+	h.abort = func(cause error) {
+		h.end(cause)
 		cut()
 	}
 	defer func() {
-		f.end(errNoView)
-		f.close()
+		h.end(errNoView)
+		h.close()
 		cut()
-		f.watchers.Wait()
+		h.watchers.Wait()
 	}()
-	if err := vs.take(sessions, f); err != nil {
-		return cmp.Or(context.Cause(f.life), err)
+	point, err := vs.source(sessions, h)
+	if err != nil && h.life.Err() != nil {
+		return context.Cause(h.life)
+	} else if err != nil {
+		return err
 	}
-	opened() // from here on, idle sessions take their leave
-	definitions, err := f.define()
+	opened() // from here on, idle sessions are closed properly instead of being cut
+	definitions, err := h.define()
 	for i := 0; err == nil && i < len(definitions); i++ {
 		err = emit(opening{Definition: &definitions[i]})
 	}
@@ -176,15 +174,15 @@ func (vs *views) attempt(ctx context.Context, opts ViewOptions, emit func(openin
 		return err
 	}
 	id := rand.Text()
-	vs.open.Store(id, f)
+	vs.open.Store(id, h)
 	defer func() {
-		f.end(errNoView)
-		vs.open.Store(id, &Holder{life: f.life}) // for a while, a request still learns why the view has ended
+		h.end(errNoView)
+		vs.open.Store(id, &Holder{life: h.life}) // for a while, a request still learns why the view has ended
 		time.AfterFunc(time.Minute, func() { vs.open.Delete(id) })
 	}()
-	if err := emit(opening{ID: id, Instant: f.instant}); err != nil {
+	if err := emit(opening{ID: id, Point: point}); err != nil {
 		return err
 	}
-	<-f.life.Done()
+	<-h.life.Done()
 	return nil
 }

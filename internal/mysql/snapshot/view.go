@@ -25,12 +25,12 @@ type ViewOptions struct {
 	Sessions int `json:"sessions"`
 	// Without lists databases to leave out. Their DDL then does not hold the view up.
 	Without []string `json:"without,omitempty"`
-	// Lock lists the volatile tables to read. Writes to them wait, until the view ends for their sake.
+	// Lock lists the volatile tables to read. Writes to them wait, and the view ends if one waits too long.
 	Lock []sqltext.Object `json:"lock,omitempty"`
 }
 
-// Instant is where a view stands in the log.
-type Instant struct {
+// Point is where a view stands in the log.
+type Point struct {
 	// Executed is nil unless every transaction has a GTID. It need not be a prefix of the log.
 	Executed *binlog.GTIDSet `json:"executed,omitempty"`
 	// Position is zero for a view of binweave's nodes.
@@ -88,9 +88,9 @@ type Scalar struct {
 var ErrRefused = errors.New("the snapshot is refused")
 
 // View is a source's definitions and rows at one instant. It is safe for
-// concurrent use. After an error it is only closed: DDL may have spoilt it.
+// concurrent use. After an error the caller must close it, since DDL may have made it invalid.
 type View struct {
-	Instant
+	Point
 	// Definitions is in an order in which they can be created.
 	Definitions []Definition
 
@@ -102,21 +102,13 @@ type View struct {
 
 // OpenServer returns a view of a MySQL server.
 func OpenServer(ctx context.Context, server config.Endpoint, opts ViewOptions) (*View, error) {
-	return openHere(ctx, opts, func(ctx context.Context, f *Holder) error { return f.ofServer(ctx, server) })
+	return Open(ctx, func(ctx context.Context, h *Holder) (Point, error) { return h.freezeServer(ctx, server) }, opts)
 }
 
-// Open returns a view of a source.
+// Open returns a view of a source, whose sessions this process holds.
 func Open(ctx context.Context, source Source, opts ViewOptions) (*View, error) {
-	return openHere(ctx, opts, func(ctx context.Context, f *Holder) (err error) {
-		f.instant, err = source(ctx, f)
-		return err
-	})
-}
-
-// openHere returns a view whose sessions this process holds.
-func openHere(ctx context.Context, opts ViewOptions, take func(context.Context, *Holder) error) (*View, error) {
 	verbs := control.Mux{}
-	handle(verbs, take)
+	Handle(verbs, source, func(context.Context) error { return nil })
 	return open(ctx, opts, func(context.Context) (control.Caller, error) { return verbs, nil })
 }
 
@@ -150,7 +142,7 @@ func open(ctx context.Context, opts ViewOptions, dial func(context.Context) (con
 		case o.Definition != nil:
 			v.Definitions = append(v.Definitions, *o.Definition)
 		default:
-			v.id, v.Instant = o.ID, o.Instant
+			v.id, v.Point = o.ID, o.Point
 			report(nil)
 		}
 		return nil
@@ -193,7 +185,7 @@ func (v *View) Bound(ctx context.Context, name sqltext.Object, after table.Cells
 
 // Place counts, for each key, the bounds that sort before it.
 func (v *View) Place(ctx context.Context, parts []table.KeyPart, bounds, keys []table.Cells) ([]int, error) {
-	places, err := ask(ctx, v, placeVerb, placing{parts, bounds, keys})
+	places, err := ask(ctx, v, placeVerb, placeArgs{parts, bounds, keys})
 	if err == nil && len(places) != len(keys) {
 		err = errBadAnswer
 	}

@@ -91,7 +91,7 @@ func readOnly(s *conn.Session, where string) (map[string]bool, error) {
 	return set, err
 }
 
-// Read looks at a database's fences.
+// Read reads a database's fences.
 func Read(s *conn.Session, db string) (*State, error) {
 	state := &State{session: s, db: db, triggers: map[[2]string][]string{}}
 	var err error
@@ -131,9 +131,9 @@ func (f *State) Missing(r Rule) []string {
 	}
 }
 
-// Beneath returns the triggers that must exist before READ ONLY can give way to
+// Prerequisites returns the triggers that must exist before READ ONLY can give way to
 // a rule. Only the node's applier can make them.
-func (f *State) Beneath(r Rule) []string {
+func (f *State) Prerequisites(r Rule) []string {
 	if !f.ReadOnly || r.ForbidsAll() {
 		return nil
 	}
@@ -154,7 +154,7 @@ func (f *State) missingTriggers(r Rule) (statements []string) {
 	return statements
 }
 
-// Surplus returns the statements that lift what a rule does not ask for. Beneath must be empty.
+// Surplus returns the statements that lift what a rule does not ask for. Prerequisites must be empty.
 func (f *State) Surplus(r Rule) (statements []string) {
 	if r.ForbidsAll() {
 		return nil

@@ -2,7 +2,6 @@ package handoff
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -35,7 +34,7 @@ const (
 	kindHandoff     = "handoff"
 )
 
-func (b Blocker) lasts() bool {
+func (b Blocker) isPermanent() bool {
 	return b.Kind != kindTransaction && b.Kind != kindXA && b.Kind != kindLag
 }
 
@@ -49,23 +48,19 @@ func block(kind, channel string, err error) []Blocker {
 	return []Blocker{{kind, channel, err.Error()}}
 }
 
-// passing is the error of a step that may be tried again once its blockers have passed.
-type passing struct{ blockers []Blocker }
+// blockedError is the error of a step that may be tried again once its blockers have passed.
+type blockedError struct{ blockers []Blocker }
 
-func (p passing) Error() string {
+func (e blockedError) Error() string {
 	var details []string
-	for _, b := range p.blockers {
+	for _, b := range e.blockers {
 		details = append(details, b.Detail)
 	}
 	return strings.Join(details, "\n")
 }
 
-func refusal(mv *move, blockers []Blocker) error {
-	return fmt.Errorf("cannot hand %s to %s, and its owner is unchanged: %w", mv.Unit, mv.To, passing{blockers})
-}
-
-// whoHolds turns a lock wait that ran out into the sessions that may be to blame.
-func (j *job) whoHolds(s *conn.Session, unit seqevent.Unit, err error) error {
+// explainLockWait turns a lock wait that ran out into the sessions that may be to blame.
+func (j *job) explainLockWait(s *conn.Session, unit seqevent.Unit, err error) error {
 	if !conn.Busy(err) {
 		return err
 	}
@@ -74,7 +69,7 @@ func (j *job) whoHolds(s *conn.Session, unit seqevent.Unit, err error) error {
 	if len(blockers) == 0 {
 		blockers = block(kindTransaction, s.Name, fmt.Errorf("%s: other sessions keep %s locked; see SHOW PROCESSLIST there", s, unit))
 	}
-	return passing{blockers}
+	return blockedError{blockers}
 }
 
 // longAge is the age in seconds from which a transaction is long. InnoDB gives
@@ -83,7 +78,7 @@ const longAge = 2
 
 // longTransactions lists those that would hold up a fence. Without the
 // performance schema nothing says what a transaction has touched; a move then
-// tries its luck, and a dry run lists them all.
+// tries its fence anyway, and a dry run lists them all.
 func (j *job) longTransactions(s *conn.Session, unit seqevent.Unit, dryRun bool) ([]Blocker, error) {
 	if dryRun {
 		if young, _, err := openTransactions(s, unit, 0); len(young) == 0 || !pause.For(j.ctx, longAge*time.Second) {
@@ -165,8 +160,8 @@ func (j *job) foreignKeys(to *conn.Session, mv *move) (blockers []Blocker, err e
 			continue
 		}
 		if owner, _ := j.cluster.Merger.Owner(staying[0]); owner.Channel != mv.To || owner.Released {
-			blockers = append(blockers, block(kindForeignKey, mv.To, errors.New("foreign key "+r["name"]+" of "+ends[0].String()+" refers to "+ends[1].String()+
-				", and "+staying[0].String()+" would stay behind; move a database that holds both, or stop writing to both and move each with --ignore-foreign-keys"))...)
+			blockers = append(blockers, block(kindForeignKey, mv.To, fmt.Errorf("foreign key %s of %s refers to %s, and %s would stay behind; "+
+				"move a database that holds both, or stop writing to both and move each with --ignore-foreign-keys", r["name"], ends[0], ends[1], staying[0]))...)
 		}
 	}
 	return blockers, err

@@ -1,7 +1,6 @@
 package handoff
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -26,15 +25,14 @@ type job struct {
 	sessions map[string]*conn.Session
 	// claimed is the database, if the job holds its mutex and so may change its fences.
 	claimed string
-	// opened is when it last lifted a fence.
-	opened  time.Time
-	hookErr error
-	// surveyed spares the pause a second look at the new owner's fences.
-	surveyed survey
+	// lifted is when the job last lifted a fence.
+	lifted time.Time
+	// cached is the new owner's fences as prepare read them, so that writes need not pause for a second reading.
+	cached cachedFences
 }
 
-// survey is a node's fences, which hold until they are lifted or DDL is merged.
-type survey struct {
+// cachedFences is a node's fences, which hold until they are lifted or DDL is merged.
+type cachedFences struct {
 	session       *conn.Session
 	schemaChanges int64
 	state         *fence.State
@@ -66,7 +64,7 @@ func (j *job) session(channel string) (*conn.Session, error) {
 		return nil, err
 	}
 	if j.claimed != "" {
-		if err := j.supersede(s); err != nil {
+		if err := j.excludeEarlierJobs(s); err != nil {
 			s.Close()
 			return nil, err
 		}
@@ -75,28 +73,34 @@ func (j *job) session(channel string) (*conn.Session, error) {
 	return s, nil
 }
 
-// supersede ends any earlier job's session on a node. One whose server was
-// killed may still be in the middle of a statement, which must not land later.
+// excludeEarlierJobs ends any earlier job's session on a node, which it finds by a named lock. A session
+// whose server was killed may still be in the middle of a statement, which must not land later.
 // That also shuts out a deposed server: it still led once it had the lock, so
 // its successor's first job finds the session and ends it.
-func (j *job) supersede(s *conn.Session) error {
-	if err := cmp.Or(j.cluster.Leads(), s.Require(conn.ToHandOff...)); err != nil {
+func (j *job) excludeEarlierJobs(s *conn.Session) error {
+	if err := j.cluster.Leads(); err != nil {
+		return err
+	}
+	if err := s.Require(conn.ToHandOff...); err != nil {
 		return err
 	}
 	name := sqltext.Quote(fmt.Sprintf("binweave %.20x", sha256.Sum256([]byte(j.claimed))))
 	holder, err := s.Value("SELECT IS_USED_LOCK(" + name + ")")
 	if holder != "" {
-		if err = s.Exec("KILL " + holder); conn.Failed(err, mysql.ER_NO_SUCH_THREAD) {
-			err = nil
-		}
+		err = s.Exec("KILL " + holder)
 	}
-	if err != nil {
+	if err != nil && !conn.Failed(err, mysql.ER_NO_SUCH_THREAD) {
 		return err
 	}
-	if got, err := s.Value("SELECT GET_LOCK(" + name + ", 5)"); got != "1" {
-		return cmp.Or(err, fmt.Errorf("%s: session %s of an earlier handoff does not end; try again", s, holder))
+	if got, err := s.Value("SELECT GET_LOCK(" + name + ", 5)"); err != nil {
+		return err
+	} else if got != "1" {
+		return fmt.Errorf("%s: session %s of an earlier handoff does not end; try again", s, holder)
 	}
-	return cmp.Or(j.cluster.Leads(), s.Exec("SET sql_log_bin = 0"))
+	if err := j.cluster.Leads(); err != nil {
+		return err
+	}
+	return s.Exec("SET sql_log_bin = 0")
 }
 
 // rule is what a node may write once the owners have changed as given.
@@ -104,29 +108,28 @@ func (j *job) rule(channel, db string, changes ...merge.Owner) fence.Rule {
 	return fence.RuleFor(channel, db, append(j.cluster.Merger.OwnersIn(db), changes...))
 }
 
-func (mv *move) released() merge.Owner { return merge.Owner{Unit: mv.Unit, Released: true} }
-func (mv *move) done() merge.Owner     { return merge.Owner{Unit: mv.Unit, Channel: mv.To} }
-
-// underlay gives a READ ONLY database the triggers that a rule needs once that
+// preinstallTriggers gives a READ ONLY database the triggers that a rule needs once that
 // is lifted. Making them afterwards would leave the other tables open meanwhile.
-func (j *job) underlay(ctx context.Context, s *conn.Session, r fence.Rule) (*fence.State, error) {
-	for seen, sent := int64(-1), false; ; {
+func (j *job) preinstallTriggers(ctx context.Context, s *conn.Session, r fence.Rule) (*fence.State, error) {
+	seen, sent := int64(-1), false // no count is -1, so the first round only catches up
+	for {
 		state, err := fence.Read(s, r.DB)
 		if err != nil {
 			return nil, err
 		}
-		statements := state.Beneath(r)
+		statements := state.Prerequisites(r)
 		if len(statements) == 0 {
 			return state, nil
 		}
 		if sent && seen == j.cluster.Merger.SchemaChanges() {
-			return nil, fmt.Errorf("%s has passed over the fence triggers that were sent to it; it must follow binweave directly, by GTID and without filters", s)
+			return nil, fmt.Errorf("%s has skipped the fence triggers that were sent to it; it must follow binweave directly, by GTID and without filters", s)
 		}
 		// The tables must be listed as of the log's end, or a statement could stop the applier.
 		if err = j.send(ctx, s, seen, r.DB, statements); err != nil && (!errors.Is(err, merge.ErrSchemaChanged) || ctx.Err() != nil) {
 			return nil, fmt.Errorf("cannot fence the tables of %s on %s: %w", r.DB, s, err)
 		}
-		if sent = err == nil; !sent {
+		sent = err == nil
+		if !sent {
 			seen = j.cluster.Merger.SchemaChanges()
 		}
 		if err := j.cluster.CatchUp(ctx, s); err != nil {
@@ -148,9 +151,9 @@ func (j *job) send(ctx context.Context, s *conn.Session, seen int64, db string, 
 	return j.cluster.Merger.Send(ctx, seen, executed, errands)
 }
 
-// sweep has a node drop the triggers beneath its READ ONLY, which would stop
+// dropLeftoverTriggers has a node drop the triggers beneath its READ ONLY, which would stop
 // its applier at a RENAME into another database. No fence depends on its success.
-func (j *job) sweep(channel, db string) {
+func (j *job) dropLeftoverTriggers(channel, db string) {
 	s, r := j.sessions[channel], j.rule(channel, db)
 	if _, moving := j.journal.read().Moves[db]; moving || s.Broken || !r.ForbidsAll() {
 		return
@@ -166,8 +169,8 @@ func (j *job) sweep(channel, db string) {
 	}
 }
 
-// open lifts a node's fences from what it may write.
-func (j *job) open(channel string, r fence.Rule) error {
+// liftFences lifts a node's fences from what it may write.
+func (j *job) liftFences(channel string, r fence.Rule) error {
 	ctx, cancel := context.WithTimeout(j.ctx, j.maxPause)
 	defer cancel()
 	s, err := j.session(channel)
@@ -175,20 +178,21 @@ func (j *job) open(channel string, r fence.Rule) error {
 		return err
 	}
 	for {
-		known := j.surveyed
+		known := j.cached
+		j.cached = cachedFences{}
 		state := known.state
-		j.surveyed, err = (survey{}), nil
-		if known.session != s || known.schemaChanges != j.cluster.Merger.SchemaChanges() || len(state.Beneath(r)) > 0 {
-			state, err = j.underlay(ctx, s, r)
+		var err error
+		if known.session != s || known.schemaChanges != j.cluster.Merger.SchemaChanges() || len(state.Prerequisites(r)) > 0 {
+			state, err = j.preinstallTriggers(ctx, s, r)
 		}
 		if err == nil {
 			err = s.Exec(state.Surplus(r)...)
 		}
-		j.opened = time.Now()
+		j.lifted = time.Now()
 		if !conn.Busy(err) {
 			return err
 		} else if ctx.Err() != nil {
-			return j.whoHolds(s, seqevent.Unit{DB: r.DB}, err)
+			return j.explainLockWait(s, seqevent.Unit{DB: r.DB}, err)
 		}
 	}
 }
@@ -209,18 +213,21 @@ func (j *job) write(channel string, e seqevent.Event) error {
 	return err
 }
 
-// written reports whether a node has committed an event.
-func (j *job) written(channel string, e seqevent.Event) (bool, error) {
+// find returns errNotFound unless a node has committed an event.
+func (j *job) find(channel string, e seqevent.Event) error {
 	if j.merged(e) {
-		return true, nil
+		return nil
 	}
 	s, err := j.session(channel)
 	if err != nil {
-		return false, err
+		return err
 	}
 	found, err := s.Value(fmt.Sprintf("SELECT 1 FROM %s WHERE seq = %d AND action = '%s' AND db = %s AND tbl = %s",
 		sequenceTable, e.Seq, e.Action, sqltext.Quote(e.DB), sqltext.Quote(e.Table)))
-	return found != "", err
+	if err == nil && found == "" {
+		return errNotFound
+	}
+	return err
 }
 
 func (j *job) merged(e seqevent.Event) bool {

@@ -38,12 +38,36 @@ type move struct {
 
 	// owner is the entry on which the plan rests.
 	owner merge.Owner
-	// returning marks the move that takes back another.
-	returning bool
+	// handsBack marks a move that reverses another.
+	handsBack bool
 }
 
 func (mv *move) abandons(channel string) bool { return slices.Contains(mv.Abandoned, channel) }
 func (mv *move) forced() bool                 { return mv.abandons(mv.From) }
+
+func (mv *move) kind() moveKind {
+	switch {
+	case mv.From == "":
+		return claim
+	case mv.From == mv.To:
+		return giveBack
+	case mv.forced():
+		return takeover
+	}
+	return transfer
+}
+
+// fenced lists the nodes that a move fences. The old owner is last, to keep its pause short.
+func (mv *move) fenced() []string {
+	if mv.From == "" || mv.forced() {
+		return mv.Others
+	}
+	return append(slices.Clone(mv.Others), mv.From)
+}
+
+// released and done are the unit's owner after the unlock, and after the lock.
+func (mv *move) released() merge.Owner { return merge.Owner{Unit: mv.Unit, Released: true} }
+func (mv *move) done() merge.Owner     { return merge.Owner{Unit: mv.Unit, Channel: mv.To} }
 
 func (mv *move) unlock() seqevent.Event {
 	note := "handoff to " + mv.To
@@ -55,7 +79,7 @@ func (mv *move) unlock() seqevent.Event {
 
 func (mv *move) lock() seqevent.Event {
 	e := seqevent.Event{Seq: mv.Lock, Action: seqevent.Lock, Unit: mv.Unit, After: mv.Unlock}
-	if mv.From == mv.To || mv.returning {
+	if mv.From == mv.To || mv.handsBack {
 		e.Note = "handoff aborted"
 	} else if len(mv.Abandoned) > 0 {
 		e.Note = fmt.Sprintf("forced, without %.120s", strings.Join(mv.Abandoned, ", "))
@@ -97,7 +121,7 @@ func (j *journal) read() journalState {
 	return j.state
 }
 
-// change returns once any server that may take over knows of it.
+// change edits the journal, and returns once any server that may take over knows of the edit.
 func (j *journal) change(edit func(*journalState)) error {
 	if err := j.save(edit); err != nil {
 		return err
@@ -108,12 +132,12 @@ func (j *journal) change(edit func(*journalState)) error {
 func (j *journal) save(edit func(*journalState)) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	next := journalState{j.state.Seq, maps.Clone(j.state.Kept), maps.Clone(j.state.Moves)}
-	edit(&next)
-	if err := j.file.Save(next); err != nil {
+	edited := journalState{j.state.Seq, maps.Clone(j.state.Kept), maps.Clone(j.state.Moves)}
+	edit(&edited)
+	if err := j.file.Save(edited); err != nil {
 		return fmt.Errorf("cannot write the journal of handoffs: %w", err)
 	}
-	j.state = next
+	j.state = edited
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package handoff
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +18,10 @@ import (
 	"github.com/binweave/binweave/server/cluster/fence"
 )
 
-// interval is how often unfinished moves and the nodes' fences are looked at.
+// interval is how often unfinished moves and the nodes' fences are checked.
 const interval = time.Second
 
-// Run settles unfinished moves and puts back missing fences, until the server ends.
+// Run resumes unfinished moves and puts back missing fences, until the server ends.
 func (m *Mover) Run() {
 	var (
 		workers sync.WaitGroup
@@ -30,37 +29,26 @@ func (m *Mover) Run() {
 	)
 	defer workers.Wait()
 	// Each has a goroutine of its own, so that a silent node holds up no other.
-	start := func(key [2]string, work func(string)) {
+	start := func(key string, work func()) {
 		if _, busy := running.LoadOrStore(key, true); !busy {
-			workers.Go(func() { defer running.Delete(key); work(key[1]) })
+			workers.Go(func() { defer running.Delete(key); work() })
 		}
 	}
 	for more := true; more; more = pause.For(m.ctx, interval) {
 		state := m.journal.read()
 		for db := range state.Moves {
-			start([2]string{"database", db}, m.resume)
+			start("database "+db, func() { _ = m.resume(m.ctx, db) }) // Unfinished reports the error
 		}
 		for _, node := range m.cluster.Nodes() {
 			if node.Host != "" && !node.Unpromoted && len(state.Kept) > 0 {
-				start([2]string{"node", node.Name}, m.watch)
+				start("node "+node.Name, func() { m.watch(node.Name) })
 			}
 		}
 	}
 }
 
-func (m *Mover) resume(db string) { _ = m.settleAny(m.ctx, db) } // settle notes its error
-
-func (m *Mover) settleAny(ctx context.Context, db string) error {
-	return m.with(ctx, db, func(j *job) error {
-		if mv, ok := m.journal.read().Moves[db]; ok {
-			return j.settle(&mv)
-		}
-		return nil
-	})
-}
-
-// with runs a job that may change a database's fences.
-func (m *Mover) with(ctx context.Context, db string, work func(*job) error) error {
+// withDatabase runs a job that may change a database's fences.
+func (m *Mover) withDatabase(ctx context.Context, db string, work func(*job) error) error {
 	lock := m.database(db)
 	if !lock.lock(ctx) {
 		return fmt.Errorf("other work on the fences of %s did not end in time: %w", db, ctx.Err())
@@ -86,7 +74,7 @@ func (m *Mover) watch(channel string) {
 			return
 		}
 		ctx, cancel := context.WithTimeout(m.ctx, interval)
-		err := m.Mend(ctx, s)
+		err := m.RaiseMissingFences(ctx, s)
 		cancel()
 		if err == nil {
 			last = ""
@@ -100,7 +88,7 @@ func (m *Mover) watch(channel string) {
 // Gap is a database whose fences on a node are not what its owners call for.
 type Gap struct {
 	DB string
-	// Statements mend it, in a session with sql_log_bin off.
+	// Statements fix it, in a session with sql_log_bin off.
 	Statements []string
 	// Surplus is set if the node is fenced from what it owns. Only a handoff or Lift lifts a fence.
 	Surplus bool
@@ -151,27 +139,27 @@ func (m *Mover) Lift(ctx context.Context, node *conn.Session) (statements []stri
 		if !gap.Surplus {
 			continue
 		}
-		err = errors.Join(err, m.with(ctx, gap.DB, func(j *job) error {
+		err = errors.Join(err, m.withDatabase(ctx, gap.DB, func(j *job) error {
 			s, err := j.session(node.Name)
 			if _, moving := m.journal.read().Moves[gap.DB]; err != nil || moving {
 				return err
 			}
 			// The node may hold an unlock that is not merged yet.
-			if err := cmp.Or(m.cluster.Drain(ctx, s), m.cluster.CatchUp(ctx, s)); err != nil {
+			if err := m.cluster.Sync(ctx, s, s); err != nil {
 				return err
 			}
 			statements = append(statements, gap.Statements...)
-			return j.open(node.Name, j.rule(node.Name, gap.DB))
+			return j.liftFences(node.Name, j.rule(node.Name, gap.DB))
 		}))
 	}
 	return statements, err
 }
 
-// Mend puts back the fences that a node lacks.
-func (m *Mover) Mend(ctx context.Context, node *conn.Session) error {
+// RaiseMissingFences puts back the fences that a node lacks.
+func (m *Mover) RaiseMissingFences(ctx context.Context, node *conn.Session) error {
 	gaps, err := m.Gaps(node, false)
 	for _, gap := range gaps {
-		err = errors.Join(err, m.with(ctx, gap.DB, func(j *job) error {
+		err = errors.Join(err, m.withDatabase(ctx, gap.DB, func(j *job) error {
 			s, err := j.session(node.Name)
 			if err != nil || m.journal.read().moving(gap.DB, node.Name) {
 				return err

@@ -7,7 +7,7 @@
 //     Run finishes one that has written an event, and undoes any other.
 //   - Run puts back the fences of every database that a handoff has touched.
 //
-// A Mover is safe for concurrent use. docs/handoff.md is the manual.
+// A Mover is safe for concurrent use. machine.go describes the protocol, and docs/handoff.md is the manual.
 package handoff
 
 import (
@@ -66,8 +66,8 @@ type Mover struct {
 	cluster *cluster.Cluster
 	logger  *zap.Logger
 	journal journal
-	// turn lets one request run at a time, so that events are written in the order of their numbers.
-	turn mutex
+	// serial lets one request run at a time, so that events are written in the order of their numbers.
+	serial mutex
 
 	mu sync.Mutex
 	// databases lets one job at a time touch a database's fences.
@@ -76,7 +76,7 @@ type Mover struct {
 	requested, stuck map[string]string
 }
 
-// mutex is one for which a wait can end.
+// mutex is a lock whose wait a context can end.
 type mutex chan struct{}
 
 func (m mutex) lock(ctx context.Context) bool {
@@ -93,7 +93,7 @@ func (m mutex) unlock() { <-m }
 // New returns a mover that works until ctx ends, with its journal in a file.
 func New(ctx context.Context, c *cluster.Cluster, journalFile string, logger *zap.Logger) (*Mover, error) {
 	m := &Mover{
-		ctx: ctx, cluster: c, logger: logger, turn: make(mutex, 1), journal: journal{share: c.Share},
+		ctx: ctx, cluster: c, logger: logger, serial: make(mutex, 1), journal: journal{share: c.Share},
 		databases: map[string]mutex{}, requested: map[string]string{}, stuck: map[string]string{},
 	}
 	return m, m.journal.load(journalFile)
@@ -111,7 +111,10 @@ func (m *Mover) database(db string) mutex {
 // Move returns once the new owner takes writes.
 func (m *Mover) Move(ctx context.Context, req Request) (Result, error) {
 	unit, err := cluster.ParseUnit(req.Unit)
-	if err = cmp.Or(err, m.cluster.Leads()); err != nil {
+	if err != nil {
+		return Result{}, err
+	}
+	if err := m.cluster.Leads(); err != nil {
 		return Result{}, err
 	}
 	target, err := m.cluster.Find(req.To)
@@ -129,7 +132,7 @@ func (m *Mover) Move(ctx context.Context, req Request) (Result, error) {
 	}
 	unit = to.Fold(unit)
 	if req.DryRun {
-		return j.rehearse(ctx, unit, req)
+		return j.dryRun(ctx, unit, req)
 	}
 
 	leave, err := m.enter(ctx, unit, req.To)
@@ -138,7 +141,7 @@ func (m *Mover) Move(ctx context.Context, req Request) (Result, error) {
 	}
 	defer leave()
 	if _, ok := m.journal.read().Moves[unit.DB]; ok {
-		err := m.settleAny(ctx, unit.DB)
+		err := m.resume(ctx, unit.DB)
 		if earlier, ok := m.journal.read().Moves[unit.DB]; ok && (!req.Force || earlier.Unit != unit) {
 			return Result{}, fmt.Errorf("an earlier handoff of %s to %s is unfinished: %w; if a node is lost, hand %[1]s off with --force", earlier.Unit, earlier.To, err)
 		}
@@ -160,8 +163,8 @@ func (m *Mover) enter(ctx context.Context, unit seqevent.Unit, to string) (leave
 		defer m.mu.Unlock()
 		delete(m.requested, unit.DB)
 	}
-	if m.turn.lock(ctx) {
-		return func() { m.turn.unlock(); forget() }, nil
+	if m.serial.lock(ctx) {
+		return func() { m.serial.unlock(); forget() }, nil
 	}
 	forget()
 	return nil, errors.New("other handoffs were in progress for all of the timeout; try again")
@@ -189,8 +192,8 @@ func (m *Mover) Unfinished() []Unfinished {
 	return all
 }
 
-// note keeps why a move is unfinished, and logs each new reason.
-func (m *Mover) note(mv *move, err error) {
+// noteUnfinished keeps why a move is unfinished, and logs each new reason.
+func (m *Mover) noteUnfinished(mv *move, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err == nil {

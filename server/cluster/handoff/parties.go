@@ -1,7 +1,6 @@
 package handoff
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +10,8 @@ import (
 	"github.com/binweave/binweave/server/cluster"
 )
 
-// involve adds to a move the nodes that it fences besides the old owner, and those that it goes without.
-func (j *job) involve(ctx context.Context, mv *move, force bool) (blockers []Blocker) {
+// addParties adds to a move the nodes that it fences besides the old owner, and those that it goes without.
+func (j *job) addParties(ctx context.Context, mv *move, force bool) (blockers []Blocker) {
 	journal := j.journal.read()
 	_, replaces := journal.Moves[mv.DB]
 	if mv.From == mv.To {
@@ -23,16 +22,16 @@ func (j *job) involve(ctx context.Context, mv *move, force bool) (blockers []Blo
 	}
 	blockers = block(kindDiverged, mv.To, j.cluster.Diverged(mv.To))
 	if mv.From != "" {
-		unfit := j.unfit(mv.From, false)
-		if force && slices.ContainsFunc(unfit, Blocker.isLoss) {
+		faults := j.checkEligible(mv.From, false)
+		if force && slices.ContainsFunc(faults, Blocker.isLoss) {
 			j.abandon(mv, mv.From)
 		} else {
-			blockers = append(blockers, unfit...)
+			blockers = append(blockers, faults...)
 		}
 	}
 	// An unfinished move may have opened a node that the log does not show as the owner.
 	if mv.From == "" && mv.Unlock == 0 || !journal.Kept[mv.DB] || replaces {
-		blockers = append(blockers, j.enlist(ctx, mv, force)...)
+		blockers = append(blockers, j.addOtherNodes(ctx, mv, force)...)
 	}
 	return blockers
 }
@@ -45,8 +44,8 @@ func (j *job) abandon(mv *move, channel string) {
 	}
 }
 
-// unfit says why a node cannot write a sequence event or, as a target, become an owner.
-func (j *job) unfit(channel string, target bool) []Blocker {
+// checkEligible says why a node cannot write a sequence event or, as a target, become an owner.
+func (j *job) checkEligible(channel string, target bool) []Blocker {
 	node, err := j.cluster.Find(channel)
 	if err == nil && node.Trouble != "" {
 		err = errors.New(node.Trouble)
@@ -88,22 +87,17 @@ func (j *job) checkSetup(s *conn.Session, target bool) error {
 		return err
 	case link == nil:
 		return fmt.Errorf("%s does not subscribe to the global log; run `binweave setup`", s)
-	case link.Stopped:
-		return link.Fault(s)
 	}
-	if err := cluster.MustApplyAll(s, link); err != nil {
-		return err
-	}
-	return j.cluster.MustClaimAll(s)
+	return j.cluster.MustMissNothing(s, link)
 }
 
-// enlist adds to a move every other node, since none is known to be fenced.
-func (j *job) enlist(ctx context.Context, mv *move, force bool) (blockers []Blocker) {
+// addOtherNodes adds to a move every other node, since none is known to be fenced.
+func (j *job) addOtherNodes(ctx context.Context, mv *move, force bool) (blockers []Blocker) {
 	for _, node := range j.cluster.Nodes() {
 		if node.Name == mv.From || node.Name == mv.To || node.Host == "" {
 			continue
 		}
-		if err := j.approach(ctx, node); err == nil {
+		if err := j.syncNode(ctx, node); err == nil {
 			mv.Others = append(mv.Others, node.Name)
 		} else if force {
 			j.abandon(mv, node.Name)
@@ -115,9 +109,9 @@ func (j *job) enlist(ctx context.Context, mv *move, force bool) (blockers []Bloc
 	return blockers
 }
 
-// approach waits until a node and the log have each other's transactions. One
+// syncNode waits until a node and the log have each other's transactions. One
 // that lags may not have the database yet, and would get it unfenced.
-func (j *job) approach(ctx context.Context, node cluster.Node) error {
+func (j *job) syncNode(ctx context.Context, node cluster.Node) error {
 	s, err := j.session(node.Name)
 	if err != nil {
 		return err
@@ -126,7 +120,13 @@ func (j *job) approach(ctx context.Context, node cluster.Node) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, DefaultTimeout/3) // so that a forced move has time left
 	defer cancel()
-	if err := cmp.Or(s.Require(conn.ToHandOff...), j.cluster.Drain(ctx, s), j.cluster.MustClaimAll(s)); err != nil {
+	if err := s.Require(conn.ToHandOff...); err != nil {
+		return err
+	}
+	if err := j.cluster.Drain(ctx, s); err != nil {
+		return err
+	}
+	if err := j.cluster.MustClaimAll(s); err != nil {
 		return err
 	}
 	link, err := j.cluster.Subscription(s)

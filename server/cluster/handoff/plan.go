@@ -20,7 +20,7 @@ func (j *job) plan(ctx context.Context, unit seqevent.Unit, req Request) (*move,
 	if err != nil {
 		return nil, nil, err
 	}
-	if blockers := j.unfit(mv.To, true); len(blockers) > 0 {
+	if blockers := j.checkEligible(mv.To, true); len(blockers) > 0 {
 		return mv, blockers, nil
 	}
 	// The target's channel may bring a lock that changes the plan.
@@ -31,7 +31,7 @@ func (j *job) plan(ctx context.Context, unit seqevent.Unit, req Request) (*move,
 	mv.owner = owner
 	switch {
 	case owned && owner.Released && owner.Unit != unit:
-		return nil, nil, fmt.Errorf("database %s lies released; hand it off as a whole first", unit.DB)
+		return nil, nil, fmt.Errorf("database %s has no owner; hand it off as a whole first", unit.DB)
 	case owned && owner.Released:
 		mv.Unlock = owner.Seq
 	case owned && owner.Unproven && owner.Channel == mv.To:
@@ -39,21 +39,21 @@ func (j *job) plan(ctx context.Context, unit seqevent.Unit, req Request) (*move,
 	case owned:
 		mv.From = owner.Channel
 	}
-	blockers := j.involve(ctx, mv, req.Force)
+	blockers := j.addParties(ctx, mv, req.Force)
 	if len(blockers) > 0 || mv.From == mv.To && owner.Unit == unit {
 		return mv, blockers, nil
 	}
 
-	theirs, err := j.tablesOfFenced(mv)
+	expected, err := j.tablesOfFenced(mv)
 	if err != nil {
 		return nil, nil, err
 	}
-	if blockers = j.lag(ctx, mv); len(blockers) > 0 {
+	if blockers = j.awaitLowLag(ctx, mv); len(blockers) > 0 {
 		return mv, blockers, nil
 	}
 	state, err := fence.Read(to, unit.DB)
 	if err == nil {
-		err = j.mustHaveAll(to, state, mv, theirs)
+		err = j.mustHaveAll(to, state, mv, expected)
 	}
 	if err != nil || mv.From == mv.To {
 		return mv, nil, err
@@ -102,14 +102,14 @@ func (j *job) tablesOfFenced(mv *move) (map[string]string, error) {
 	return holders, nil
 }
 
-// mustHaveAll checks that the new owner has the unit. theirs is from before it caught up.
-func (j *job) mustHaveAll(to *conn.Session, state *fence.State, mv *move, theirs map[string]string) error {
+// mustHaveAll checks that the new owner has the unit. expected is tablesOfFenced from before it caught up.
+func (j *job) mustHaveAll(to *conn.Session, state *fence.State, mv *move, expected map[string]string) error {
 	for _, table := range state.Tables {
-		delete(theirs, table)
+		delete(expected, table)
 	}
-	if len(theirs) > 0 {
+	if len(expected) > 0 {
 		still, err := j.tablesOfFenced(mv)
-		for _, table := range sortedKeys(theirs) {
+		for _, table := range sortedKeys(expected) {
 			if err == nil && still[table] != "" {
 				err = fmt.Errorf("node %s has the table %s, and %s has not: it was made without logging; copy it there with sql_log_bin=0, or drop it",
 					still[table], sqltext.QuoteName(mv.DB, table), to)
@@ -137,8 +137,8 @@ func scope(unit seqevent.Unit, readOnly bool) seqevent.Unit {
 	return unit
 }
 
-// lag waits until a write of the old owner reaches the new one quickly.
-func (j *job) lag(ctx context.Context, mv *move) []Blocker {
+// awaitLowLag waits until a write of the old owner reaches the new one quickly.
+func (j *job) awaitLowLag(ctx context.Context, mv *move) []Blocker {
 	if mv.forced() {
 		// What binweave has fetched from the lost owner is not given up.
 		err := j.cluster.Await(ctx, mv.From, "what it has fetched", func() bool {
@@ -170,10 +170,12 @@ func (j *job) lag(ctx context.Context, mv *move) []Blocker {
 	}
 }
 
-// rehearse answers a dry run.
-func (j *job) rehearse(ctx context.Context, unit seqevent.Unit, req Request) (Result, error) {
-	const patience = 3 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// dryRunTimeout bounds the waits of a dry run, which then reports them as lag.
+const dryRunTimeout = 3 * time.Second
+
+// dryRun plans a move, and lists its blockers.
+func (j *job) dryRun(ctx context.Context, unit seqevent.Unit, req Request) (Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, dryRunTimeout)
 	defer cancel()
 	mv, blockers, err := j.plan(ctx, unit, req)
 	if err != nil {

@@ -1,7 +1,6 @@
 package handoff
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,15 +19,18 @@ func (m *Mover) Retire(ctx context.Context, channel string, remove func(channel 
 	}
 	ctx, cancel := context.WithTimeout(ctx, DefaultTimeout)
 	defer cancel()
-	if !m.turn.lock(ctx) {
+	if !m.serial.lock(ctx) {
 		return errors.New("a handoff is in progress; try again when it has ended")
 	}
-	defer m.turn.unlock()
+	defer m.serial.unlock()
 	if err := m.ownsNothing(node.Name); err != nil {
 		return err
 	}
 	// A deposed server's owners are stale, and the session must be able to undo its work after the server's term.
-	if err := cmp.Or(m.cluster.Leads(), m.cluster.Share()); err != nil {
+	if err := m.cluster.Leads(); err != nil {
+		return err
+	}
+	if err := m.cluster.Share(); err != nil {
 		return err
 	}
 	s, err := conn.Connect(context.WithoutCancel(m.ctx), node.Endpoint())

@@ -17,45 +17,46 @@ import (
 func (j *job) run(ctx context.Context, unit seqevent.Unit, req Request) (result Result, err error) {
 	defer func() {
 		for channel := range j.sessions {
-			j.sweep(channel, unit.DB)
+			j.dropLeftoverTriggers(channel, unit.DB)
 		}
 	}()
-	for wait := 100 * time.Millisecond; ; wait = min(2*wait, 4*time.Second) {
+	for waits := pause.Backoff(100*time.Millisecond, 4*time.Second); ; {
 		mv, blockers, err := j.plan(ctx, unit, req)
 		if err == nil && len(blockers) == 0 {
-			err = j.with(ctx, unit.DB, func(k *job) (err error) {
+			err = j.withDatabase(ctx, unit.DB, func(k *job) (err error) {
 				k.maxPause = j.maxPause
 				result, err = k.carryOut(ctx, mv)
 				return err
 			})
-			var passing passing
-			if !errors.As(err, &passing) {
+			temporary, ok := errors.AsType[blockedError](err)
+			if !ok {
 				return result, err
 			}
-			blockers, err = passing.blockers, nil
+			blockers, err = temporary.blockers, nil
 		}
 		if err != nil {
 			return Result{}, err
 		}
-		if slices.ContainsFunc(blockers, Blocker.lasts) || !pause.For(ctx, wait) {
-			return Result{}, refusal(mv, blockers)
+		if slices.ContainsFunc(blockers, Blocker.isPermanent) || !pause.For(ctx, waits.NextBackOff()) {
+			return Result{}, fmt.Errorf("cannot hand %s to %s, and its owner is unchanged: %w", mv.Unit, mv.To, blockedError{blockers})
 		}
 	}
 }
 
+// carryOut makes a move that was planned without the mutex, unless the plan is out of date by now.
 func (j *job) carryOut(ctx context.Context, mv *move) (Result, error) {
 	if mv.From != mv.To {
 		if blockers, err := j.prepare(ctx, mv); err != nil {
 			return Result{}, err
 		} else if len(blockers) > 0 {
-			return Result{}, passing{blockers}
+			return Result{}, blockedError{blockers}
 		}
 	}
 	if now, _ := j.cluster.Merger.Owner(mv.Unit); now != mv.owner {
-		return Result{}, passing{block(kindLag, mv.To, fmt.Errorf("the owner of %s has just changed", mv.Unit))}
+		return Result{}, blockedError{block(kindLag, mv.To, fmt.Errorf("the owner of %s has just changed", mv.Unit))}
 	}
 	if mv.From == mv.To {
-		return mv.result(), j.open(mv.To, j.rule(mv.To, mv.DB))
+		return mv.result(), j.liftFences(mv.To, j.rule(mv.To, mv.DB))
 	}
 	return j.attempt(mv)
 }
@@ -77,13 +78,13 @@ func (j *job) prepare(ctx context.Context, mv *move) ([]Blocker, error) {
 	if err := j.cluster.CatchUp(ctx, to); err != nil {
 		return block(kindLag, mv.To, err), nil
 	}
-	state, err := j.underlay(ctx, to, after)
+	state, err := j.preinstallTriggers(ctx, to, after)
 	if err == nil {
 		err = to.Exec(state.Probe(after)...)
 	}
 	if err != nil {
-		return nil, j.whoHolds(to, seqevent.Unit{DB: mv.DB}, err)
+		return nil, j.explainLockWait(to, seqevent.Unit{DB: mv.DB}, err)
 	}
-	j.surveyed = survey{to, seen, state}
-	return j.lag(ctx, mv), nil
+	j.cached = cachedFences{to, seen, state}
+	return j.awaitLowLag(ctx, mv), nil
 }

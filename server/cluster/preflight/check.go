@@ -1,4 +1,4 @@
-// Package preflight checks that nodes are fit to be merged and to hand
+// Package preflight checks that nodes can be merged and can hand
 // databases to each other, and sets them up for that.
 package preflight
 
@@ -40,25 +40,25 @@ type Finding struct {
 // minRetention is the outage of binweave that a node's binlogs should outlast.
 const minRetention = 24 * time.Hour
 
-// checkup is one node under examination.
-type checkup struct {
+// nodeCheck is the check of one node.
+type nodeCheck struct {
 	cluster.Node
 	session   *conn.Session
 	variables map[string]string
 	findings  []Finding
 }
 
-func (n *checkup) report(level, topic, fix, problem string, args ...any) {
+func (n *nodeCheck) report(level, topic, fix, problem string, args ...any) {
 	n.findings = append(n.findings, Finding{n.Name, level, topic, fmt.Sprintf(problem, args...), fix})
 }
 
 // Check examines every node. With fanIn it leaves out what only handoffs,
 // snapshots and verification need. The mover is nil while no server runs.
 func Check(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, fanIn bool) (findings []Finding) {
-	var all []*checkup
+	var all []*nodeCheck
 	var workers sync.WaitGroup
 	for _, node := range c.Nodes() {
-		n := &checkup{Node: node}
+		n := &nodeCheck{Node: node}
 		all = append(all, n)
 		workers.Go(func() {
 			if err := n.examine(ctx, c, mover, fanIn); err != nil {
@@ -74,7 +74,7 @@ func Check(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, fanIn 
 	return findings
 }
 
-func (n *checkup) examine(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, fanIn bool) (err error) {
+func (n *nodeCheck) examine(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, fanIn bool) (err error) {
 	if n.Trouble != "" {
 		n.report(LevelError, "channel", "", "%s", n.Trouble)
 	}
@@ -86,7 +86,7 @@ func (n *checkup) examine(ctx context.Context, c *cluster.Cluster, mover *handof
 		return nil
 	}
 	if !fanIn {
-		n.heir(ctx, c)
+		n.failover(ctx, c)
 	}
 	if n.session, err = conn.Connect(ctx, n.Endpoint()); err != nil {
 		return err
@@ -98,7 +98,6 @@ func (n *checkup) examine(ctx context.Context, c *cluster.Cluster, mover *handof
 	}
 	n.variables = variables
 	n.settings(fanIn)
-	n.retention()
 
 	needed := conn.ToMerge
 	if !fanIn {
@@ -111,14 +110,23 @@ func (n *checkup) examine(ctx context.Context, c *cluster.Cluster, mover *handof
 	if missing != "" || err != nil {
 		return err
 	}
-	if err := n.filters(fanIn && c.Config.AllowBinlogFilters); err != nil || fanIn {
+	if fanIn && c.Config.AllowBinlogFilters {
+		return nil
+	}
+	if err := n.filters(); err != nil || fanIn {
 		return err
 	}
-	return cmp.Or(n.history(c), n.subscription(c), n.fences(mover))
+	if err := n.history(c); err != nil {
+		return err
+	}
+	if err := n.subscription(c); err != nil {
+		return err
+	}
+	return n.fences(mover)
 }
 
 // set returns the SQL that changes a variable for good.
-func (n *checkup) set(name, value string) string {
+func (n *nodeCheck) set(name, value string) string {
 	if n.session.Version < 80000 {
 		return fmt.Sprintf("SET GLOBAL %s = %s; /* and in my.cnf */", name, value)
 	}
@@ -127,7 +135,7 @@ func (n *checkup) set(name, value string) string {
 
 func restart(option string) string { return "/* put " + option + " in my.cnf, and restart */" }
 
-func (n *checkup) settings(fanIn bool) {
+func (n *nodeCheck) settings(fanIn bool) {
 	forHandoffs := map[bool]string{false: LevelError, true: LevelWarning}[fanIn]
 	want := func(level, topic, name, value, fix, why string) {
 		if got := n.variables[name]; got != value {
@@ -145,6 +153,9 @@ func (n *checkup) settings(fanIn bool) {
 		steps = append(steps, n.set("gtid_mode", mode))
 	}
 	want(forHandoffs, "gtid", "gtid_mode", "ON", strings.Join(steps, " "), "handoffs, snapshots and verification go by GTID")
+	if name, kept := channel.Retention(n.variables); kept > 0 && kept < minRetention {
+		n.report(LevelError, "retention", n.set(name, "604800"), "%s keeps binlogs for only %s: a longer outage of binweave loses transactions", name, kept)
+	}
 	if fanIn {
 		return
 	}
@@ -153,24 +164,11 @@ func (n *checkup) settings(fanIn bool) {
 		updates = "log_slave_updates"
 	}
 	want(LevelError, "format", updates, "ON", restart(updates), "the node's own standbys miss what it applies, and its channel may fail to reconnect")
-	want(LevelWarning, "settings", "read_only", "OFF", n.set("read_only", "OFF"), "the node cannot become an owner")
+	want(LevelWarning, "settings", "read_only", "OFF", "", "the node cannot become an owner")
 }
 
-func (n *checkup) retention() {
-	if name, kept := channel.Retention(n.variables); kept > 0 && kept < minRetention {
-		n.report(LevelError, "retention", n.set(name, "604800"), "%s keeps binlogs for only %s: a longer outage of binweave loses transactions", name, kept)
-	}
-}
-
-func (n *checkup) filters(allowed bool) error {
-	if allowed {
-		return nil
-	}
-	query := "SHOW BINARY LOG STATUS"
-	if n.session.Version < 80200 {
-		query = "SHOW MASTER STATUS"
-	}
-	status, err := n.session.Row(query)
+func (n *nodeCheck) filters() error {
+	status, err := n.session.BinlogStatus()
 	if conn.Failed(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) {
 		n.report(LevelWarning, "filters", "SET sql_log_bin = 0; GRANT REPLICATION CLIENT ON *.* TO "+n.session.Account+";",
 			"without REPLICATION CLIENT, binweave cannot tell whether the binlog leaves databases out")
@@ -183,7 +181,7 @@ func (n *checkup) filters(allowed bool) error {
 }
 
 // history looks for what the node wrote before it had GTIDs.
-func (n *checkup) history(c *cluster.Cluster) error {
+func (n *nodeCheck) history(c *cluster.Cluster) error {
 	const purge = "/* to do without it, run FLUSH BINARY LOGS and PURGE BINARY LOGS TO the newest file, and seed the others with `binweave snapshot` */"
 	unclaimed, err := c.Unclaimed(n.session)
 	switch {
@@ -216,7 +214,7 @@ func firstAnonymous(s *conn.Session) (string, error) {
 	return "", err
 }
 
-func (n *checkup) subscription(c *cluster.Cluster) error {
+func (n *nodeCheck) subscription(c *cluster.Cluster) error {
 	const runSetup = "/* run `binweave setup` */"
 	s := n.session
 	switch columns, err := sequenceColumns(s); {
@@ -249,7 +247,7 @@ func (n *checkup) subscription(c *cluster.Cluster) error {
 	return nil
 }
 
-func (n *checkup) applier(link *cluster.Subscription) error {
+func (n *nodeCheck) applier(link *cluster.Subscription) error {
 	faults, err := cluster.ApplierFaults(n.session, link)
 	for _, f := range faults {
 		fix := "/* take " + f.Options + " out of my.cnf, and restart */"
@@ -261,7 +259,7 @@ func (n *checkup) applier(link *cluster.Subscription) error {
 	return err
 }
 
-func (n *checkup) fences(mover *handoff.Mover) error {
+func (n *nodeCheck) fences(mover *handoff.Mover) error {
 	if mover == nil {
 		return nil
 	}
@@ -277,13 +275,13 @@ func (n *checkup) fences(mover *handoff.Mover) error {
 }
 
 // compare checks what must differ between nodes, and what must not.
-func (n *checkup) compare(c *cluster.Cluster, earlier []*checkup) {
+func (n *nodeCheck) compare(c *cluster.Cluster, earlier []*nodeCheck) {
 	if n.variables == nil {
 		return
 	}
-	earlier = slices.DeleteFunc(slices.Clone(earlier), func(other *checkup) bool { return other.variables == nil })
+	earlier = slices.DeleteFunc(slices.Clone(earlier), func(other *nodeCheck) bool { return other.variables == nil })
 	sharing := func(name string) string {
-		if i := slices.IndexFunc(earlier, func(other *checkup) bool { return other.variables[name] == n.variables[name] }); i >= 0 {
+		if i := slices.IndexFunc(earlier, func(other *nodeCheck) bool { return other.variables[name] == n.variables[name] }); i >= 0 {
 			return "node " + earlier[i].Name
 		}
 		return ""

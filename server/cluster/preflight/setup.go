@@ -1,7 +1,6 @@
 package preflight
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -108,7 +107,7 @@ func (n *setup) do(statements ...string) error {
 }
 
 func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
-	if node, err = n.adopt(ctx, node); err != nil || n.onlyPrint && len(n.Statements) > 0 {
+	if node, err = n.adoptPromoted(ctx, node); err != nil || n.onlyPrint && len(n.Statements) > 0 {
 		return err
 	}
 	if node.Trouble != "" && !n.onlyPrint {
@@ -141,7 +140,7 @@ func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
 		}
 	}
 	if n.mover != nil && !n.onlyPrint {
-		if err := n.mover.Mend(ctx, s); err != nil {
+		if err := n.mover.RaiseMissingFences(ctx, s); err != nil {
 			return err
 		}
 	}
@@ -162,7 +161,7 @@ func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
 	if open := n.cluster.Merger.Status(node.Name).Prepared; err != nil && len(open) > 0 {
 		err = fmt.Errorf("%w; a prepared XA transaction keeps a fence from lifting: end %s there, and run this again", err, strings.Join(slices.Sorted(maps.Keys(open)), " and "))
 	}
-	return cmp.Or(err, n.mover.Mend(ctx, s)) // for what it has only now applied
+	return errors.Join(err, n.mover.RaiseMissingFences(ctx, s)) // for what it has only now applied
 }
 
 func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
@@ -221,7 +220,7 @@ func (n *setup) channelName(old *cluster.Subscription) (string, error) {
 	if named, err := s.Value("SELECT @@master_info_repository = 'TABLE' AND @@relay_log_info_repository = 'TABLE'"); named != "0" {
 		return cluster.SubscriptionChannel, err
 	}
-	if other, _ := s.Row("SHOW SLAVE STATUS"); other != nil { // an account that may not look may not change it either
+	if other, _ := s.Row("SHOW SLAVE STATUS"); other != nil { // an account that may not see it may not change it either
 		return "", fmt.Errorf("%s replicates from %s already; for a second source, set master_info_repository and relay_log_info_repository to TABLE in its my.cnf", s, other["Master_Host"])
 	}
 	return "", nil

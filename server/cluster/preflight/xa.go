@@ -1,9 +1,9 @@
 package preflight
 
 import (
-	"cmp"
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -23,7 +23,7 @@ import (
 //
 // A transaction counts as ended only on evidence. One that was prepared before the
 // channel's first binlog, or without logging, is unknown to the log and may be live.
-func (h *heir) endedXA(ctx context.Context, c *cluster.Cluster, prepared []string, lacks, executed *binlog.GTIDSet) ([]string, error) {
+func (sb *promotedStandby) endedXA(ctx context.Context, c *cluster.Cluster, prepared []string, lacks, executed *binlog.GTIDSet) ([]string, error) {
 	if len(prepared) == 0 {
 		return nil, nil
 	}
@@ -31,7 +31,7 @@ func (h *heir) endedXA(ctx context.Context, c *cluster.Cluster, prepared []strin
 	if err != nil {
 		return nil, err
 	}
-	endedXIDs, purged, err := channel.PreparedXIDs(ctx, h.Channel, prepares)
+	endedXIDs, purged, err := channel.PreparedXIDs(ctx, sb.Channel, prepares)
 	if err != nil {
 		return nil, err
 	}
@@ -58,13 +58,13 @@ func (h *heir) endedXA(ctx context.Context, c *cluster.Cluster, prepared []strin
 	if len(unknown) == 0 || purged.IsEmpty() {
 		return ended, nil
 	}
-	link, err := c.Subscription(h.session)
+	link, err := c.Subscription(sb.session)
 	if err != nil || link != nil { // with a subscription, the operator has decided
 		return ended, err
 	}
 	return nil, fmt.Errorf("standby %s has purged %s from its binlog, so binweave cannot tell whether the prepared XA transactions %s have ended in the global log; "+
 		"ask their coordinator, roll back there with sql_log_bin=0 those that it has committed or rolled back, and subscribe the standby by hand if any is left; see docs/failover.md",
-		h.Source(), purged, strings.Join(unknown, " and "))
+		sb.Source(), purged, strings.Join(unknown, " and "))
 }
 
 // preparesEndedIn returns the GTIDs that may be XA prepares which a standby has
@@ -106,7 +106,7 @@ func preparedXA(s *conn.Session) (xids []string, _ error) {
 		data, errData := hex.DecodeString(strings.TrimPrefix(row["data"], "0x"))
 		split, errSplit := strconv.ParseUint(row["gtrid_length"], 10, 8)
 		format, errFormat := strconv.ParseInt(row["formatID"], 10, 64)
-		if cmp.Or(errData, errSplit, errFormat) != nil || int(split) > len(data) {
+		if errors.Join(errData, errSplit, errFormat) != nil || int(split) > len(data) {
 			return nil, fmt.Errorf("%s lists an XA transaction that cannot be read: %q", s, row)
 		}
 		xids = append(xids, fmt.Sprintf("X'%x',X'%x',%d", data[:split], data[split:], format))

@@ -45,10 +45,10 @@ type Summary struct {
 // Take passes a snapshot to emit.
 func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
 	var executed *binlog.GTIDSet
-	source := func(ctx context.Context, h *snapshot.Holder) (_ snapshot.Instant, err error) {
+	source := func(ctx context.Context, h *snapshot.Holder) (_ snapshot.Point, err error) {
 		h.Unlocked = true
 		executed, err = freeze(ctx, c, req, h)
-		return snapshot.Instant{}, err
+		return snapshot.Point{}, err
 	}
 	for n := 1; ; n++ {
 		view, err := snapshot.Open(ctx, source, snapshot.ViewOptions{Sessions: 1})

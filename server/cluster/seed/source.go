@@ -21,13 +21,13 @@ const catchUpTimeout = time.Minute
 
 // Source gives views of all the cluster's data.
 func Source(c *cluster.Cluster) snapshot.Source {
-	return func(ctx context.Context, h *snapshot.Holder) (snapshot.Instant, error) {
+	return func(ctx context.Context, h *snapshot.Holder) (snapshot.Point, error) {
 		set, err := freeze(ctx, c, Request{}, h)
 		if err != nil {
-			return snapshot.Instant{}, err
+			return snapshot.Point{}, err
 		}
 		// What the log lacks is XA that is only prepared. It arrives folded, at its commit.
-		return snapshot.Instant{Executed: set.Minus(set.Minus(c.Head())), Server: c.UUID}, nil
+		return snapshot.Point{Executed: set.Minus(set.Minus(c.Head())), Server: c.UUID}, nil
 	}
 }
 
@@ -84,7 +84,7 @@ func supplies(owners []merge.Owner, channel string) func(db, table string) bool 
 func choose(ctx context.Context, c *cluster.Cluster, sources *cluster.Sources, req Request) ([]*conn.Session, error) {
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
-	candidates, all := sources.Subscribed, sources.Sound
+	candidates, all := sources.Subscribed, sources.Healthy
 	if name := cmp.Or(req.From, req.Without); name != "" {
 		node, err := c.Find(name)
 		named := sources.Named(node.Name)
@@ -122,13 +122,16 @@ func choose(ctx context.Context, c *cluster.Cluster, sources *cluster.Sources, r
 		return nil, err
 	}
 	has, err := s.Contents()
+	if err != nil {
+		return nil, err
+	}
 	for _, unit := range has {
 		delete(holders, unit)
 	}
 	for unit, holder := range holders {
-		return nil, cmp.Or(err, fmt.Errorf("%s has %s and %s has not, so it was made without logging or %w", holder, unit, s, snapshot.ErrChanged))
+		return nil, fmt.Errorf("%s has %s and %s has not, so it was made without logging or %w", holder, unit, s, snapshot.ErrChanged)
 	}
-	return []*conn.Session{s}, err
+	return []*conn.Session{s}, nil
 }
 
 // confirm checks that the log has all that the nodes had executed at the instant. It returns the snapshot's GTID set.

@@ -18,6 +18,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/mysql/compare"
 	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/seqevent"
@@ -27,8 +28,8 @@ import (
 // DefaultLimit is the Limit of a request that sets none.
 const DefaultLimit = 100
 
-// patience bounds each wait for the replica to catch up.
-const patience = time.Minute
+// catchUpTimeout bounds each wait for the replica to catch up.
+const catchUpTimeout = time.Minute
 
 // Request asks for a comparison.
 type Request struct {
@@ -39,29 +40,12 @@ type Request struct {
 	Limit int `json:"limit"`
 }
 
-// Difference is a row or a table that the replica has otherwise.
-type Difference struct {
-	seqevent.Unit
-	// Key is the row's, as an SQL condition. It is empty for the table as a whole.
-	Key string `json:"key"`
-	// Kind is missing, extra or differs.
-	Kind   string `json:"kind"`
-	Detail string `json:"detail"`
-}
-
-// The kinds of difference.
-const (
-	kindMissing = "missing"
-	kindExtra   = "extra"
-	kindDiffers = "differs"
-)
-
 // Report is the progress so far, with a difference if one was just found.
 type Report struct {
-	Difference *Difference `json:"difference,omitempty"`
-	Tables     int         `json:"tables"`
-	AllTables  int         `json:"all_tables"`
-	Rows       int64       `json:"rows"`
+	Difference *compare.Difference `json:"difference,omitempty"`
+	Tables     int                 `json:"tables"`
+	AllTables  int                 `json:"all_tables"`
+	Rows       int64               `json:"rows"`
 }
 
 type verifier struct {
@@ -87,7 +71,7 @@ func Run(ctx context.Context, c *cluster.Cluster, req Request, emit func(Report)
 		return err
 	}
 	defer v.sources.Close()
-	if err := v.sync(ctx, v.sources.Sound); err != nil {
+	if err := v.sync(ctx, v.target, v.sources.Healthy...); err != nil {
 		return err
 	}
 	units, err := v.list(req.Only)
@@ -104,23 +88,18 @@ func Run(ctx context.Context, c *cluster.Cluster, req Request, emit func(Report)
 	return emit(v.report)
 }
 
-// sync waits until the replica has what some nodes have committed so far.
-func (v *verifier) sync(ctx context.Context, nodes []*conn.Session) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// sync waits until a server has the global log, with all that some nodes have committed so far.
+func (v *verifier) sync(ctx context.Context, s *conn.Session, nodes ...*conn.Session) error {
+	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
-	for _, s := range nodes {
-		if err := v.cluster.Drain(ctx, s); err != nil {
-			return err
-		}
-	}
-	return v.cluster.CatchUp(ctx, v.target)
+	return v.cluster.Sync(ctx, s, nodes...)
 }
 
 // list returns the tables, on the nodes or on the replica, of the databases that a node has or owns.
 func (v *verifier) list(only []string) ([]seqevent.Unit, error) {
 	v.holders = map[seqevent.Unit][]*conn.Session{}
 	all := map[seqevent.Unit]bool{}
-	for _, s := range append(slices.Clone(v.sources.Sound), v.target) {
+	for _, s := range append(slices.Clone(v.sources.Healthy), v.target) {
 		contents, err := s.Contents()
 		if err != nil {
 			return nil, err
@@ -156,9 +135,9 @@ func (v *verifier) list(only []string) ([]seqevent.Unit, error) {
 	return slices.SortedFunc(maps.Keys(all), func(a, b seqevent.Unit) int { return cmp.Or(cmp.Compare(a.DB, b.DB), cmp.Compare(a.Table, b.Table)) }), nil
 }
 
-// truth returns the nodes whose rows together are the table's. Where any
-// subscribing node would do, turn picks one, and shared is set.
-func (v *verifier) truth(u seqevent.Unit, turn int) (nodes []*conn.Session, shared bool, err error) {
+// referenceNodes returns the nodes whose rows together are the table's. Where any
+// subscribing node would do, attempt picks one, and shared is set.
+func (v *verifier) referenceNodes(u seqevent.Unit, attempt int) (nodes []*conn.Session, shared bool, err error) {
 	if owner, ok := v.cluster.Merger.Owner(u); ok && !owner.Unproven {
 		if s := v.sources.Named(owner.Channel); s != nil {
 			return []*conn.Session{s}, false, nil
@@ -167,10 +146,10 @@ func (v *verifier) truth(u seqevent.Unit, turn int) (nodes []*conn.Session, shar
 	}
 	nodes = v.holders[u]
 	if len(nodes) == 0 {
-		nodes = v.sources.Sound // it may be new
+		nodes = v.sources.Healthy // it may be new
 	}
 	if copies := slices.DeleteFunc(slices.Clone(nodes), func(s *conn.Session) bool { return !slices.Contains(v.sources.Subscribed, s) }); len(copies) > 0 {
-		return copies[turn%len(copies):][:1], true, nil
+		return copies[attempt%len(copies):][:1], true, nil
 	}
 	return nodes, false, nil
 }
@@ -181,18 +160,18 @@ var errMoved = errors.New("it keeps changing; try again under less load")
 // table compares one table, from where it was whenever DDL comes between.
 func (v *verifier) table(ctx context.Context, u seqevent.Unit) error {
 	const attempts, confirmations = 20, 3
-	w := walk{verifier: v}
+	rows := tableCheck{verifier: v}
 	for n, mismatches := 1, 0; ; n++ {
 		shape, difference, err := v.shapes(ctx, u)
 		switch {
 		case err == nil && difference != nil:
 			mismatches++
 			if mismatches == confirmations {
-				return v.found(*difference)
+				return v.found(difference)
 			}
 			continue
 		case err == nil && shape != nil:
-			mismatches, err = 0, w.run(ctx, shape)
+			mismatches, err = 0, rows.run(ctx, shape)
 		}
 		if n >= attempts || !conn.Gone(err) && !conn.Busy(err) && !errors.Is(err, errMoved) && !conn.Failed(err, mysql.ER_BAD_FIELD_ERROR, mysql.ER_TABLE_DEF_CHANGED) {
 			return err
@@ -201,60 +180,43 @@ func (v *verifier) table(ctx context.Context, u seqevent.Unit) error {
 }
 
 // shapes returns the table's shape, which is nil if neither side has it, or how the sides differ.
-func (v *verifier) shapes(ctx context.Context, u seqevent.Unit) (*table.Table, *Difference, error) {
-	nodes, shared, err := v.truth(u, 0)
+func (v *verifier) shapes(ctx context.Context, u seqevent.Unit) (*table.Table, *compare.Difference, error) {
+	nodes, shared, err := v.referenceNodes(u, 0)
 	if err != nil {
 		return nil, nil, err
 	}
-	want, err := describe(nodes, u)
-	if err != nil {
-		return nil, nil, err
-	}
-	got, err := describe([]*conn.Session{v.target}, u)
-	if err != nil || alike(want, got) {
+	want, got, err := v.describe(nodes, u)
+	if err != nil || compare.Shapes(want, got) == nil {
 		return want, nil, err
 	}
 	// One side may only be behind: the difference counts if both stand still while they catch up.
-	if err = v.sync(ctx, v.sources.Sound); err == nil && shared {
-		brief, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		err = v.cluster.CatchUp(brief, nodes[0])
+	err = v.sync(ctx, v.target, v.sources.Healthy...)
+	if err == nil && shared {
+		err = v.sync(ctx, nodes[0])
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	gotNow, errTarget := describe([]*conn.Session{v.target}, u)
-	wantNow, err := describe(nodes, u)
-	switch err = cmp.Or(err, errTarget); {
-	case err != nil:
+	wantNow, gotNow, err := v.describe(nodes, u)
+	if err != nil {
 		return nil, nil, err
-	case !alike(want, wantNow) || !alike(got, gotNow):
+	} else if compare.Shapes(want, wantNow) != nil || compare.Shapes(got, gotNow) != nil {
 		return nil, nil, errMoved
-	case got == nil:
-		return nil, &Difference{Unit: u, Kind: kindMissing, Detail: "the replica lacks the table, or its user may not see it"}, nil
-	case want == nil:
-		return nil, &Difference{Unit: u, Kind: kindExtra, Detail: "only the replica has the table"}, nil
-	default:
-		return nil, &Difference{Unit: u, Kind: kindDiffers, Detail: fmt.Sprintf("the columns are %v, and should be %v", got.Columns, want.Columns)}, nil
 	}
+	return nil, compare.Shapes(want, got), nil
 }
 
-// describe returns the shape on the first server that has the table, or nil.
-func describe(servers []*conn.Session, u seqevent.Unit) (*table.Table, error) {
-	for _, s := range servers {
-		if t, err := table.Describe(s, u); !conn.Gone(err) {
-			return t, err
-		}
+// describe reads the replica's shape first, so that the nodes' shape is no older.
+func (v *verifier) describe(nodes []*conn.Session, u seqevent.Unit) (want, got *table.Table, err error) {
+	if got, err = compare.Describe([]*conn.Session{v.target}, u); err != nil {
+		return nil, nil, err
 	}
-	return nil, nil
+	want, err = compare.Describe(nodes, u)
+	return want, got, err
 }
 
-func alike(a, b *table.Table) bool {
-	return a == b || a != nil && b != nil && slices.Equal(a.Columns, b.Columns)
-}
-
-func (v *verifier) found(d Difference) error {
+func (v *verifier) found(d *compare.Difference) error {
 	report := v.report
-	report.Difference = &d
+	report.Difference = d
 	return v.emit(report)
 }

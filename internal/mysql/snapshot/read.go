@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -20,28 +19,28 @@ const (
 	querySize = 512 << 10
 )
 
-// lane answers one request of a view at a time, with a session on each of its nodes.
-type lane struct {
+// sessionSet answers one request of a view at a time, with a session on each of its nodes.
+type sessionSet struct {
 	*Holder
-	on []*conn.Session
+	byNode []*conn.Session
 }
 
 // within runs read while a node's table is locked against DDL, and is defined as at the instant.
-func (l *lane) within(name sqltext.Object, node int, read func(*conn.Session, *table.Table) error) error {
-	given := l.tables[name]
+func (set *sessionSet) within(name sqltext.Object, node int, read func(*conn.Session, *table.Table) error) error {
+	given := set.tables[name]
 	if node < 0 || node >= len(given) || given[node] == nil {
 		return fmt.Errorf("the snapshot has no table %.200q", name.String())
 	}
-	o, s := given[node], l.on[node]
-	defer l.parts[node].locks.noteRead(s, o)()
+	o, s := given[node], set.byNode[node]
+	defer set.nodes[node].locks.noteRead(s, o)()
 	err := s.Exec("SELECT 1 FROM " + o.sqlName() + " LIMIT 0")
 	if err == nil {
-		err = o.mustStand(s)
+		err = o.mustBeUnchanged(s)
 	}
-	shape, known := l.shapes.Load(name)
+	shape, known := set.shapes.Load(name)
 	if err == nil && !known {
 		if shape, err = table.DescribeAll(s, name); err == nil {
-			l.shapes.Store(name, shape)
+			set.shapes.Store(name, shape)
 		}
 	}
 	if err == nil {
@@ -55,44 +54,24 @@ func (l *lane) within(name sqltext.Object, node int, read func(*conn.Session, *t
 	return release(s)
 }
 
-func (l *lane) describe(name sqltext.Object) (shape *table.Table, err error) {
-	node := slices.IndexFunc(l.tables[name], func(o *object) bool { return o != nil })
-	err = l.within(name, node, func(_ *conn.Session, t *table.Table) error {
+func (set *sessionSet) describe(name sqltext.Object) (shape *table.Table, err error) {
+	node := slices.IndexFunc(set.tables[name], func(o *object) bool { return o != nil })
+	err = set.within(name, node, func(_ *conn.Session, t *table.Table) error {
 		shape = t
 		return nil
 	})
 	return shape, err
 }
 
-func between(t *table.Table, r Range) (string, error) {
-	after, errAfter := t.Literals(r.After)
-	last, errLast := t.Literals(r.Last)
-	return t.Between(after, last), cmp.Or(errAfter, errLast)
-}
-
 // bound lets each node in turn draw the end of the range nearer.
-func (l *lane) bound(q Query) (table.Cells, error) {
-	for node, o := range l.tables[q.Table] {
+func (set *sessionSet) bound(q Query) (table.Cells, error) {
+	for node, o := range set.tables[q.Table] {
 		if o == nil {
 			continue
 		}
-		err := l.within(q.Table, node, func(s *conn.Session, t *table.Table) error {
-			where, err := between(t, q.Range)
-			if err != nil || t.Key == nil {
-				return err
-			}
-			keys := table.Table{Object: t.Object}
-			for n, i := range t.Key {
-				keys.Columns, keys.Key = append(keys.Columns, t.Columns[i]), append(keys.Key, n)
-			}
-			query := keys.Query(func(_ int, c table.Column) string { return c.Select() }, where)
-			return table.Stream(s, fmt.Sprintf("%s LIMIT %d, 1", query, max(q.Limit, 1)-1), func(cells [][]byte) error {
-				q.Last = nil
-				for _, cell := range cells {
-					q.Last = append(q.Last, slices.Clone(cell))
-				}
-				return nil
-			})
+		err := set.within(q.Table, node, func(s *conn.Session, t *table.Table) (err error) {
+			q.Last, err = t.ChunkEnd(s, q.After, q.Last, q.Limit)
+			return err
 		})
 		if err != nil {
 			return nil, err
@@ -101,11 +80,11 @@ func (l *lane) bound(q Query) (table.Cells, error) {
 	return q.Last, nil
 }
 
-func (l *lane) rows(q Query, emit func([]byte) error) error {
-	return l.within(q.Table, q.Node, func(s *conn.Session, t *table.Table) (err error) {
-		o := l.tables[q.Table][q.Node]
+func (set *sessionSet) rows(q Query, emit func([]byte) error) error {
+	return set.within(q.Table, q.Node, func(s *conn.Session, t *table.Table) (err error) {
+		o := set.tables[q.Table][q.Node]
 		volatile := o.volatile()
-		if volatile && !l.Unlocked && !slices.Contains(l.opts.Lock, q.Table) {
+		if volatile && !set.Unlocked && !slices.Contains(set.opts.Lock, q.Table) {
 			return fmt.Errorf("table %s keeps no earlier state, and the view has not locked it", q.Table)
 		}
 		// A virtual column is computed as it is read, and must come out as it does for the server's other clients.
@@ -113,15 +92,18 @@ func (l *lane) rows(q Query, emit func([]byte) error) error {
 			if err := s.Exec(conn.ServerDefaults); err != nil {
 				return err
 			}
-			defer func() { err = cmp.Or(err, s.Exec(conn.EndServerDefaults)) }()
+			defer func() {
+				if err == nil { // any error ends the view
+					err = s.Exec(conn.EndServerDefaults)
+				}
+			}()
 			t = t.InAnyZone()
 		}
-		query, err := q.sql(t)
-		if err = cmp.Or(err, l.parts[q.Node].schema.mustStayInPlace(s)); err != nil {
+		if err := set.nodes[q.Node].schema.mustStayInPlace(s); err != nil {
 			return err
 		}
 		var batch []byte
-		err = table.Stream(s, query, func(cells [][]byte) error {
+		err = q.read(s, t, func(cells [][]byte) error {
 			for _, cell := range cells {
 				if cell == nil {
 					batch = append(batch, 0)
@@ -137,7 +119,7 @@ func (l *lane) rows(q Query, emit func([]byte) error) error {
 			return emit(full)
 		})
 		if err == nil && volatile {
-			err = l.mustHaveStoodStill(q)
+			err = set.mustBeUnwritten(q)
 		}
 		if err != nil || len(batch) == 0 {
 			return err
@@ -146,29 +128,36 @@ func (l *lane) rows(q Query, emit func([]byte) error) error {
 	})
 }
 
-// mustHaveStoodStill fails if a volatile table may have been written to since the instant.
-func (l *lane) mustHaveStoodStill(q Query) error {
-	p, o := l.parts[q.Node], l.tables[q.Table][q.Node]
-	if !l.Unlocked {
-		return p.locks.exec("DO 0") // fails if the lock has been lost
+// mustBeUnwritten fails if a volatile table may have been written to since the instant.
+func (set *sessionSet) mustBeUnwritten(q Query) error {
+	nv, o := set.nodes[q.Node], set.tables[q.Table][q.Node]
+	if !set.Unlocked {
+		return nv.locks.exec("DO 0") // fails if the lock has been lost
 	}
-	now, err := l.on[q.Node].Executed()
-	if err == nil && !p.executed.ContainsSet(now) {
-		return fmt.Errorf("%s is %s, which keeps no earlier state; convert it to InnoDB or stop all writes, since %s %w", o, o.engine, p, ErrChanged)
+	now, err := set.byNode[q.Node].Executed()
+	if err == nil && !nv.executed.ContainsSet(now) {
+		return fmt.Errorf("%s is %s, which keeps no earlier state; convert it to InnoDB or stop all writes, since %s %w", o, o.engine, nv, ErrChanged)
 	}
 	return err
 }
 
-func (q Query) sql(t *table.Table) (string, error) {
+func (q Query) read(s *conn.Session, t *table.Table, each func(cells [][]byte) error) error {
 	var types strings.Builder
 	for _, scalar := range q.Types {
 		if scalar.Column < 0 || scalar.Column >= len(t.Columns) {
-			return "", fmt.Errorf("table %s has no column %d", q.Table, scalar.Column)
+			return fmt.Errorf("table %s has no column %d", q.Table, scalar.Column)
 		}
 		fmt.Fprintf(&types, "IFNULL(JSON_TYPE(JSON_EXTRACT(%s, %s)), ''), ", sqltext.QuoteName(t.Columns[scalar.Column].Name), sqltext.Quote(scalar.Path))
 	}
-	where, err := between(t, q.Range)
-	query := t.Query(func(i int, c table.Column) string {
+	where, err := t.Between(q.After, q.Last)
+	if err != nil {
+		return err
+	}
+	limit := ""
+	if q.Limit > 0 {
+		limit = fmt.Sprintf(" LIMIT %d, %d", max(q.Skip, 0), q.Limit)
+	}
+	return t.Read(s, func(i int, c table.Column) string {
 		cell := c.Select()
 		if q.OnlyJSON && c.Type != "json" {
 			cell = "NULL"
@@ -177,15 +166,11 @@ func (q Query) sql(t *table.Table) (string, error) {
 			cell += ", CONCAT_WS(',', " + types.String() + "'') AS ``"
 		}
 		return cell
-	}, where)
-	if q.Limit > 0 {
-		query += fmt.Sprintf(" LIMIT %d, %d", max(q.Skip, 0), q.Limit)
-	}
-	return query, err
+	}, where, limit, each)
 }
 
 // place has the server compare keys, since only it knows its collations.
-func (l *lane) place(p placing) (places []int, err error) {
+func (set *sessionSet) place(p placeArgs) (places []int, err error) {
 	bounds := make([]string, len(p.Bounds))
 	for i, cells := range p.Bounds {
 		if bounds[i], err = table.Comparable(p.Parts, cells); err != nil {
@@ -205,7 +190,7 @@ func (l *lane) place(p placing) (places []int, err error) {
 		if query.Len() < querySize && i < len(p.Keys)-1 {
 			continue
 		}
-		list, err := l.on[0].Value("SELECT CONCAT_WS(' '" + query.String() + ") AS places")
+		list, err := set.byNode[0].Value("SELECT CONCAT_WS(' '" + query.String() + ") AS places")
 		if err != nil {
 			return nil, err
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
-// An instant is a consistent snapshot in each of the parts' sessions, all at one known point of the binlogs.
+// A view's instant is a consistent snapshot in each of the nodes' sessions, all at one known point of the binlogs.
 //
 // FLUSH TABLES WITH READ LOCK gives one, but it makes every new statement on a table wait for the statements
 // that have the table open, and goes on doing so after the FLUSH has given up. Behind a long SELECT that
@@ -22,37 +22,37 @@ import (
 const (
 	// quietWait is how long a moment without commits is looked for.
 	quietWait = 300 * time.Millisecond
-	// For idleWait the FLUSH waits until no table is open. From then until calmWait it accepts
+	// For idleWait the FLUSH waits until no table is open. From then until flushWait it accepts
 	// statements of a growing age, which is a tenth of the further time that it has waited.
-	idleWait, calmWait = 500 * time.Millisecond, 3 * time.Second
+	idleWait, flushWait = 500 * time.Millisecond, 3 * time.Second
 )
 
 var errLongStatement = errors.New("a long statement is running")
 
-func takeInstant(parts []*part) error {
-	taken, err := takeWithoutLock(parts)
+func takeInstant(nodes []*nodeView) error {
+	taken, err := takeWithoutLock(nodes)
 	if err == nil && !taken {
-		err = takeUnderLock(parts)
+		err = takeUnderLock(nodes)
 	}
 	if err != nil {
 		return err
 	}
-	return inEachSession(parts, "SAVEPOINT chunk")
+	return inEachSession(nodes, "SAVEPOINT chunk")
 }
 
-// atOnce does something on all parts at the same time.
-func atOnce(parts []*part, do func(*part) error) error {
+// atOnce does something on all nodes at the same time.
+func atOnce(nodes []*nodeView, do func(*nodeView) error) error {
 	var g errgroup.Group
-	for _, p := range parts {
-		g.Go(func() error { return do(p) })
+	for _, nv := range nodes {
+		g.Go(func() error { return do(nv) })
 	}
 	return g.Wait()
 }
 
-func inEachSession(parts []*part, statement string) error {
+func inEachSession(nodes []*nodeView, statement string) error {
 	var g errgroup.Group
-	for _, p := range parts {
-		for _, s := range p.sessions() {
+	for _, nv := range nodes {
+		for _, s := range nv.sessions() {
 			g.Go(func() error { return s.Exec(statement) })
 		}
 	}
@@ -60,59 +60,59 @@ func inEachSession(parts []*part, statement string) error {
 }
 
 // begin starts the snapshots, and reads where they stand if nothing commits meanwhile.
-func begin(parts []*part) error {
-	if err := inEachSession(parts, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"); err != nil {
+func begin(nodes []*nodeView) error {
+	if err := inEachSession(nodes, "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"); err != nil {
 		return err
 	}
-	return atOnce(parts, func(p *part) (err error) {
-		if p.executed, err = p.Executed(); err != nil || p.atInstant == nil {
+	return atOnce(nodes, func(nv *nodeView) (err error) {
+		if nv.executed, err = nv.Executed(); err != nil || nv.atInstant == nil {
 			return err
 		}
-		return p.atInstant()
+		return nv.atInstant()
 	})
 }
 
-func takeWithoutLock(parts []*part) (bool, error) {
-	if err := atOnce(parts, (*part).lockVolatile); err != nil {
+func takeWithoutLock(nodes []*nodeView) (bool, error) {
+	if err := atOnce(nodes, (*nodeView).lockVolatile); err != nil {
 		return false, err
 	}
 	for start := time.Now(); time.Since(start) < quietWait; time.Sleep(time.Millisecond) {
-		err := atOnce(parts, (*part).markLog)
+		err := atOnce(nodes, (*nodeView).markLog)
 		if err == nil {
-			err = begin(parts)
+			err = begin(nodes)
 		}
 		if err == nil {
-			err = atOnce(parts, (*part).mustStandAtMark)
+			err = atOnce(nodes, (*nodeView).mustBeAtMark)
 		}
 		if !errors.Is(err, errCommitting) {
 			return err == nil, err
 		}
 	}
-	if err := inEachSession(parts, "ROLLBACK"); err != nil {
+	if err := inEachSession(nodes, "ROLLBACK"); err != nil {
 		return false, err
 	}
-	return false, atOnce(parts, (*part).unlockVolatile)
+	return false, atOnce(nodes, (*nodeView).unlockVolatile)
 }
 
 var errCommitting = errors.New("a transaction is committing")
 
 // markLog notes the end of the binlog and the GTID set. All before that mark is visible unless it fails.
-func (p *part) markLog() error {
-	status, err := p.BinlogStatus()
+func (nv *nodeView) markLog() error {
+	status, err := nv.BinlogStatus()
 	if err != nil {
 		return err
 	}
-	p.mark = fmt.Sprint(status)
-	return p.mustNotBeCommitting()
+	nv.mark = fmt.Sprint(status)
+	return nv.mustNotBeCommitting()
 }
 
-// mustStandAtMark fails if anything beyond the mark may be visible.
-func (p *part) mustStandAtMark() error {
-	if err := p.mustNotBeCommitting(); err != nil {
+// mustBeAtMark fails if anything beyond the mark may be visible.
+func (nv *nodeView) mustBeAtMark() error {
+	if err := nv.mustNotBeCommitting(); err != nil {
 		return err
 	}
-	status, err := p.BinlogStatus()
-	if err == nil && fmt.Sprint(status) != p.mark {
+	status, err := nv.BinlogStatus()
+	if err == nil && fmt.Sprint(status) != nv.mark {
 		return errCommitting
 	}
 	return err
@@ -120,8 +120,8 @@ func (p *part) mustStandAtMark() error {
 
 // mustNotBeCommitting looks for a transaction that has its GTID, or counts as anonymous. That is so from
 // before it is written to the binlog until after its rows are visible and gtid_executed has it.
-func (p *part) mustNotBeCommitting() error {
-	row, err := p.Row("SELECT @@GLOBAL.gtid_owned AS owned, @@GLOBAL.gtid_mode AS mode")
+func (nv *nodeView) mustNotBeCommitting() error {
+	row, err := nv.Row("SELECT @@GLOBAL.gtid_owned AS owned, @@GLOBAL.gtid_mode AS mode")
 	if err != nil {
 		return err
 	} else if row["owned"] != "" {
@@ -129,7 +129,7 @@ func (p *part) mustNotBeCommitting() error {
 	} else if row["mode"] == "ON" {
 		return nil
 	}
-	anonymous, err := p.Row("SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")
+	anonymous, err := nv.Row("SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")
 	if err == nil && anonymous["Value"] != "0" {
 		return errCommitting
 	}
@@ -137,32 +137,32 @@ func (p *part) mustNotBeCommitting() error {
 }
 
 // takeUnderLock leaves it to the closing of the sessions to end the lock if it fails.
-func takeUnderLock(parts []*part) error {
-	if err := awaitCalm(parts); err != nil {
+func takeUnderLock(nodes []*nodeView) error {
+	if err := awaitSafeFlush(nodes); err != nil {
 		return err
 	}
-	if err := atOnce(parts, func(p *part) error { return p.Exec("FLUSH TABLES WITH READ LOCK") }); err != nil {
+	if err := atOnce(nodes, func(nv *nodeView) error { return nv.Exec("FLUSH TABLES WITH READ LOCK") }); err != nil {
 		return err
 	}
-	if err := atOnce(parts, (*part).lockVolatile); err != nil {
+	if err := atOnce(nodes, (*nodeView).lockVolatile); err != nil {
 		return err
 	}
-	if err := begin(parts); err != nil {
+	if err := begin(nodes); err != nil {
 		return err
 	}
-	return atOnce(parts, func(p *part) error { return p.Exec("UNLOCK TABLES") })
+	return atOnce(nodes, func(nv *nodeView) error { return nv.Exec("UNLOCK TABLES") })
 }
 
-// awaitCalm returns at a moment when a FLUSH would not have to wait long on any part.
-func awaitCalm(parts []*part) error {
-	activities := map[*part]*activity{}
-	for _, p := range parts {
-		activities[p] = &activity{}
+// awaitSafeFlush returns at a moment when a FLUSH would not have to wait long on any node.
+func awaitSafeFlush(nodes []*nodeView) error {
+	activities := map[*nodeView]*activity{}
+	for _, nv := range nodes {
+		activities[nv] = &activity{}
 	}
 	for start := time.Now(); ; time.Sleep(2 * time.Millisecond) {
 		waited := time.Since(start)
-		err := atOnce(parts, func(p *part) error { return activities[p].mustBeCalm(p.Session, (waited-idleWait)/10) })
-		if !errors.Is(err, errLongStatement) || waited > calmWait {
+		err := atOnce(nodes, func(nv *nodeView) error { return activities[nv].mustBeSafeToFlush(nv.Session, (waited-idleWait)/10) })
+		if !errors.Is(err, errLongStatement) || waited > flushWait {
 			return err
 		}
 	}
@@ -170,15 +170,15 @@ func awaitCalm(parts []*part) error {
 
 var usesTables = regexp.MustCompile(`(?i)\b(?:FROM|INSERT|REPLACE|UPDATE|TABLE|INDEX|CALL)\s`)
 
-// activity is what repeated looks at a server have shown.
+// activity is what repeated probes of a server have shown.
 type activity struct {
 	statements threadAges
-	// held has the tables that the same number of sessions has had open at every look, as under LOCK TABLES or HANDLER.
+	// held has the tables that the same number of sessions has had open at every probe, as under LOCK TABLES or HANDLER.
 	held map[string]string
 }
 
-// mustBeCalm passes if no table is open, or if all that have one open are statements of less than some age.
-func (a *activity) mustBeCalm(s *conn.Session, maxAge time.Duration) error {
+// mustBeSafeToFlush passes if no table is open, or if all that have one open are statements of less than some age.
+func (a *activity) mustBeSafeToFlush(s *conn.Session, maxAge time.Duration) error {
 	threads, err := s.Rows("SHOW FULL PROCESSLIST")
 	if err != nil {
 		return err
@@ -209,10 +209,10 @@ func (a *activity) mustBeCalm(s *conn.Session, maxAge time.Duration) error {
 	return nil
 }
 
-// threadAges times statements more finely than the process list does, by the first look that showed each.
+// threadAges times statements more finely than the process list does, by the first probe that showed each.
 type threadAges map[[2]string]time.Time
 
-// oldest takes a new look at some of the threads.
+// oldest takes a new process list, and returns the thread with the oldest statement among those that count.
 func (ages *threadAges) oldest(threads []conn.Row, counts func(conn.Row) bool) (oldest conn.Row, age time.Duration) {
 	now, seen := time.Now(), threadAges{}
 	for _, thread := range threads {
