@@ -78,3 +78,15 @@ func TestGeneratedColumnsKeepTheWritersValues(t *testing.T) {
 		})
 	}
 }
+
+func TestSnapshotBuildsIndexesInTheServersSQLMode(t *testing.T) {
+	t.Parallel()
+	const mode = "--sql-mode=TIME_TRUNCATE_FRACTIONAL,PAD_CHAR_TO_FULL_LENGTH"
+	node := startServer(t, "", mode)
+	playScript(t, node, `CREATE DATABASE d; USE d;
+CREATE TABLE t (id INT PRIMARY KEY, fine DATETIME(6), code CHAR(5), coarse DATETIME AS (fine), size INT AS (LENGTH(code)), KEY (coarse), KEY (size));
+INSERT INTO t (id, fine, code) VALUES (1, '2024-12-31 23:59:59.9', 'a');`)
+	replica := serve(t, asRoot("rw1", node.Port)).seed(startServer(t, "", mode))
+	wantSameAnswers(t, node, replica, "SELECT id FROM d.t FORCE INDEX (coarse) WHERE coarse = '2024-12-31 23:59:59'",
+		"SELECT id FROM d.t FORCE INDEX (size) WHERE size = 5")
+}

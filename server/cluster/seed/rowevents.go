@@ -24,6 +24,12 @@ import (
 // has no key without them, that update finds its row only where the server has computed the same
 // value, and otherwise the load stops with error 1032.
 
+// serverModes adds those of the server's own SQL modes that change what an expression gives. An index on
+// a virtual column must hold what the server's other sessions will compute.
+const serverModes = "SET sql_mode = CONCAT_WS(',', @@SESSION.sql_mode, " +
+	"IF(FIND_IN_SET('TIME_TRUNCATE_FRACTIONAL', @@GLOBAL.sql_mode), 'TIME_TRUNCATE_FRACTIONAL', NULL), " +
+	"IF(FIND_IN_SET('PAD_CHAR_TO_FULL_LENGTH', @@GLOBAL.sql_mode), 'PAD_CHAR_TO_FULL_LENGTH', NULL))"
+
 func needsRowEvents(d *snapshot.Definition, shape *table.Table) bool {
 	return table.DependsOnSession(d.SQL) || slices.ContainsFunc(shape.Columns, func(c table.Column) bool { return c.Type == "json" })
 }
@@ -86,7 +92,7 @@ func (w *writer) rowEvents(ctx context.Context, d *snapshot.Definition, shape *t
 
 	w.printf("\n-- The rows of %q, as row events.\n", shape.Object.String())
 	w.binlog(binlog.AppendFormat(nil, eventHeader, binlog.FirstEvent))
-	w.printf(";\nSET gtid_next = 'AUTOMATIC';\n%s;\n", conn.ServerDefaults)
+	w.printf(";\nSET gtid_next = 'AUTOMATIC';\n%s;\n%s;\n", conn.ServerDefaults, serverModes)
 	err = w.eachChunk(ctx, d, shape, func(q snapshot.Query) error { return w.view.PackedRows(ctx, t, q, e.add) })
 	if errors.Is(err, snapshot.ErrBadValue) {
 		return fmt.Errorf("table %s: %w; fix it on the node", shape.Object, err)
