@@ -130,7 +130,7 @@ func (c *catalog) readForeignKeys(control *session) error {
 	if c.foreignKeys != nil {
 		return nil
 	}
-	columns, err := control.records(selectForeignKeys)
+	columns, err := control.Rows(selectForeignKeys)
 	if err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func (c *catalog) readForeignKeys(control *session) error {
 		}
 		k.childColumns, k.parentColumns = append(k.childColumns, r["col"]), append(k.parentColumns, r["parent_col"])
 	}
-	rules, err := control.records(selectRules)
+	rules, err := control.Rows(selectRules)
 	if err != nil {
 		return err
 	}

@@ -46,19 +46,19 @@ func Check(ctx context.Context, cfg config.Sink, found *change.Findings) error {
 	if err != nil {
 		return err
 	}
-	v, err := s.first("SELECT @@super_read_only AS closed, @@innodb_flush_log_at_trx_commit AS flush")
+	v, err := s.Row("SELECT @@super_read_only AS closed, @@innodb_flush_log_at_trx_commit AS flush")
 	if err != nil {
 		return err
 	}
 	s.maxPacket = t.maxPacket
 	if v["closed"] == "1" {
 		found.Addf(change.LevelError, "the target has super_read_only set; read_only alone keeps applications out, and lets an account with SUPER write")
-	} else if err := s.sendFormat(); refused(err) || refused(s.exec("SET pseudo_thread_id = 1")) {
+	} else if err := s.sendFormat(); refused(err) || refused(s.Exec("SET pseudo_thread_id = 1")) {
 		return needsSuper
 	}
 	if missing, grant, err := account.Lacks("SYSTEM_USER"); err != nil {
 		return err
-	} else if missing != "" && s.version() >= 80016 {
+	} else if missing != "" && s.Version >= 80016 {
 		found.Addf(change.LevelWarning, "the account cannot create views and programs whose definer is root or another system account; if there are any, run there: %s", grant)
 	}
 	if !t.gtids {

@@ -45,8 +45,8 @@ func (c *claim) lockName(slot int) string {
 
 // lock takes a slot's named lock, and waits a second at most.
 func (c *claim) lock(s *session, slot int) (bool, error) {
-	row, err := s.first("SELECT GET_LOCK(" + c.lockName(slot) + ", 1) AS taken")
-	return row["taken"] == "1", err
+	taken, err := s.Value("SELECT GET_LOCK(" + c.lockName(slot) + ", 1)")
+	return taken == "1", err
 }
 
 // seat makes a new session the one of a slot, unless another process has taken the flow meanwhile.
@@ -65,7 +65,7 @@ func (c *claim) seat(s *session, slot int) error {
 
 // mustHold returns change.ErrDeposed unless a slot's row has this claim's token.
 func (c *claim) mustHold(s *session, slot int) error {
-	rows, err := s.records(fmt.Sprintf("SELECT 1 FROM %s WHERE flow = %s AND slot = %d AND token = %s FOR UPDATE",
+	rows, err := s.Rows(fmt.Sprintf("SELECT 1 FROM %s WHERE flow = %s AND slot = %d AND token = %s FOR UPDATE",
 		progress.Name, sqltext.Quote(c.flow), slot, sqltext.Quote(c.Token)))
 	if err == nil && len(rows) == 0 {
 		return change.ErrDeposed
@@ -73,8 +73,8 @@ func (c *claim) mustHold(s *session, slot int) error {
 	return err
 }
 
-func (c *claim) rows(s *session, suffix string) ([]record, error) {
-	rows, err := s.records("SELECT slot, token, applied, mark FROM " + progress.Name + " WHERE flow = " + sqltext.Quote(c.flow) + " ORDER BY slot" + suffix)
+func (c *claim) rows(s *session, suffix string) ([]conn.Row, error) {
+	rows, err := s.Rows("SELECT slot, token, applied, mark FROM " + progress.Name + " WHERE flow = " + sqltext.Quote(c.flow) + " ORDER BY slot" + suffix)
 	if len(rows) > 0 && !c.Seize && rows[0]["token"] != c.Token {
 		return nil, change.ErrDeposed
 	}
@@ -85,14 +85,14 @@ func (c *claim) rows(s *session, suffix string) ([]record, error) {
 func (c *claim) take(s *session, last int) (*binlog.GTIDSet, error) {
 	_, err := c.rows(s, "")
 	if conn.Gone(err) { // these statements are logged even if they do nothing
-		err = s.exec("CREATE DATABASE IF NOT EXISTS "+pattern.StateDB, progress.Create)
+		err = s.Exec("CREATE DATABASE IF NOT EXISTS "+pattern.StateDB, progress.Create)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if err := c.evict(s); err != nil {
 		return nil, err
-	} else if err := s.exec("BEGIN"); err != nil {
+	} else if err := s.Exec("BEGIN"); err != nil {
 		return nil, err
 	}
 	rows, err := c.rows(s, " FOR UPDATE")
@@ -107,7 +107,7 @@ func (c *claim) take(s *session, last int) (*binlog.GTIDSet, error) {
 	for slot := range max(last+1, len(rows)) {
 		slots = append(slots, fmt.Sprintf("(%s, %d, %s, '', '')", sqltext.Quote(c.flow), slot, sqltext.Quote(c.Token)))
 	}
-	return applied, s.exec(
+	return applied, s.Exec(
 		"INSERT INTO "+progress.Name+" VALUES "+strings.Join(slots, ", ")+" ON DUPLICATE KEY UPDATE token = "+sqltext.Quote(c.Token),
 		"COMMIT")
 }
@@ -120,16 +120,16 @@ func (c *claim) evict(s *session) error {
 		holders = append(holders, fmt.Sprintf("IS_USED_LOCK(%s) AS `%d`", c.lockName(slot), slot))
 	}
 	for hasControl := false; ; {
-		used, err := s.first("SELECT CONNECTION_ID() AS own, " + strings.Join(holders, ", "))
+		used, err := s.Row("SELECT CONNECTION_ID() AS own, " + strings.Join(holders, ", "))
 		if err != nil {
 			return err
 		}
 		waitFor := 0
 		for name, id := range used {
-			if id == used["own"] {
+			if id == "" || id == used["own"] {
 				continue
 			}
-			if err := s.exec("KILL " + id); err != nil && !conn.Failed(err, mysql.ER_NO_SUCH_THREAD) {
+			if err := s.Exec("KILL " + id); err != nil && !conn.Failed(err, mysql.ER_NO_SUCH_THREAD) {
 				return halting(err, binlog.GTID{}, "", "another account writes this flow in session "+id+"; stop that process, or grant this one CONNECTION_ADMIN")
 			}
 			waitFor, _ = strconv.Atoi(name)
@@ -140,7 +140,7 @@ func (c *claim) evict(s *session) error {
 		taken, err := c.lock(s, waitFor)
 		hasControl = hasControl || taken && waitFor == 0
 		if taken && waitFor != 0 {
-			err = s.exec("DO RELEASE_LOCK(" + c.lockName(waitFor) + ")")
+			err = s.Exec("DO RELEASE_LOCK(" + c.lockName(waitFor) + ")")
 		}
 		if err != nil {
 			return err
@@ -149,7 +149,7 @@ func (c *claim) evict(s *session) error {
 }
 
 // read unites the rows' sets, and checks them against the checkpoint's receipt.
-func (c *claim) read(s *session, rows []record) (*binlog.GTIDSet, error) {
+func (c *claim) read(s *session, rows []conn.Row) (*binlog.GTIDSet, error) {
 	applied, promised := &binlog.GTIDSet{}, &binlog.GTIDSet{}
 	c.mark = progress.Mark{Thread: 0xf0000000 | rand.Uint32(), Series: binlog.UUID(uuid.New())}
 	for _, row := range rows {
@@ -169,7 +169,7 @@ func (c *claim) read(s *session, rows []record) (*binlog.GTIDSet, error) {
 		}
 	}
 	if p := c.mark.Pending; p != nil && p.GTID.Number != 0 {
-		executed, err := s.executed()
+		executed, err := s.Executed()
 		if err != nil {
 			return nil, err
 		}
@@ -191,14 +191,10 @@ func (c *claim) read(s *session, rows []record) (*binlog.GTIDSet, error) {
 
 // note writes a slot's row. In a transaction it comes first, and its lock keeps a successor waiting for the outcome.
 func (c *claim) note(s *session, slot int, applied *binlog.GTIDSet, mark progress.Mark) error {
-	result, err := s.run(fmt.Sprintf("UPDATE %s SET applied = '%s', mark = %s WHERE flow = %s AND slot = %d AND token = %s",
+	changed, err := s.Affected(fmt.Sprintf("UPDATE %s SET applied = '%s', mark = %s WHERE flow = %s AND slot = %d AND token = %s",
 		progress.Name, applied, sqltext.Quote(string(mark.Encode())), sqltext.Quote(c.flow), slot, sqltext.Quote(c.Token)))
-	if err != nil {
+	if err != nil || changed == 1 {
 		return err
-	}
-	defer result.Close()
-	if result.AffectedRows == 1 {
-		return nil
 	}
 	return c.mustHold(s, slot) // a row that was so already does not count as affected
 }

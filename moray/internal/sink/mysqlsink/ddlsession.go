@@ -66,7 +66,7 @@ func timeZoneOf(control *session, st *change.Statement, action schema.Action) (s
 	if theirs == "" {
 		return cmp.Or(st.Session.TimeZone, "+00:00"), nil
 	}
-	row, err := control.first(conn.SelectSystemZone)
+	row, err := control.Row(conn.SelectSystemZone)
 	if err != nil || conn.SystemZone(row["zone"]) == theirs {
 		return st.Session.TimeZone, err
 	}

@@ -80,13 +80,13 @@ func (s definer) define(t *change.Txn, action schema.Action, table string, appli
 // mustHaveOnly halts before a DROP DATABASE that would take tables which are not the flow's.
 func (s definer) mustHaveOnly(t *change.Txn) error {
 	db := s.catalog.fold(t.Statement.Objects[0].DB, "").DB
-	tables, err := s.control.records("SELECT table_name AS name FROM information_schema.tables WHERE table_schema = " + sqltext.Quote(db))
+	tables, err := s.control.Column("SELECT table_name FROM information_schema.tables WHERE table_schema = " + sqltext.Quote(db))
 	carried := map[sqltext.Object]bool{}
 	for _, name := range t.Statement.Tables {
 		carried[s.catalog.fold(db, name)] = true
 	}
-	for _, row := range tables {
-		if table := s.catalog.fold(db, row["name"]); !carried[table] {
+	for _, name := range tables {
+		if table := s.catalog.fold(db, name); !carried[table] {
 			return change.Haltf(t.ID, table.String(), "this DROP DATABASE would take a table that the flow has not brought; "+
 				"drop by hand what should go, and `binweave moray skip` it")
 		}
@@ -121,7 +121,7 @@ func (s definer) defineOnce(t *change.Txn, action schema.Action, table string, a
 	}
 	err = s.runStatement(t.Statement, action, zone, pending.GTID)
 	if action.Verb == "CREATE" && conn.Failed(err, answersExists...) || s.opts.Shared && conn.Failed(err, answersDone...) {
-		return s.log(change.Conflict{GTID: t.ID.String(), Table: table, Op: "ddl", Cause: err.Error(), Outcome: outcomeIgnored, SQL: excerpt(t.Statement.SQL)})
+		return s.log(change.Conflict{GTID: t.ID.String(), Table: table, Op: "ddl", Cause: conn.ServerError(err).Error(), Outcome: outcomeIgnored, SQL: excerpt(t.Statement.SQL)})
 	} else if refused(err) { // what is changed by hand from now on must not be taken for its work
 		if failed := s.claim.announce(s.control, t, applied, nil); failed != nil {
 			return failed
@@ -136,7 +136,7 @@ func (s definer) foretell(st *change.Statement) (*progress.Pending, error) {
 		before, err := s.digest(st)
 		return &progress.Pending{Before: before}, err
 	}
-	executed, err := s.control.executed()
+	executed, err := s.control.Executed()
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +153,7 @@ func (s definer) digest(st *change.Statement) (string, error) {
 	sum := sha256.New()
 	for _, o := range st.Objects {
 		in := " WHERE %s_schema = " + sqltext.Quote(o.DB) + ")"
-		names, err := s.control.records(fmt.Sprintf("SELECT (SELECT COUNT(*) FROM information_schema.schemata WHERE schema_name = %s) AS a, ", sqltext.Quote(o.DB)) +
+		names, err := s.control.SparseRows(fmt.Sprintf("SELECT (SELECT COUNT(*) FROM information_schema.schemata WHERE schema_name = %s) AS a, ", sqltext.Quote(o.DB)) +
 			"(SELECT COUNT(*) FROM information_schema.routines" + strings.Replace(in, "%s", "routine", 1) + " AS b, " +
 			"(SELECT COUNT(*) FROM information_schema.triggers" + strings.Replace(in, "%s", "trigger", 1) + " AS c, " +
 			"(SELECT GROUP_CONCAT(event_name ORDER BY 1) FROM information_schema.events" + strings.Replace(in, "%s", "event", 1) + " AS d")
@@ -174,20 +174,20 @@ func (s definer) runStatement(st *change.Statement, action schema.Action, zone s
 	c := s.control
 	writesThere := slices.ContainsFunc(st.Objects, func(o sqltext.Object) bool { return o.DB == st.DB })
 	// The default database need not be carried, unless the statement writes there.
-	err := c.exec("USE " + sqltext.QuoteName(cmp.Or(st.DB, pattern.StateDB)))
+	err := c.Exec("USE " + sqltext.QuoteName(cmp.Or(st.DB, pattern.StateDB)))
 	if conn.Failed(err, mysql.ER_BAD_DB_ERROR, mysql.ER_DBACCESS_DENIED_ERROR) && (action.Noun == "DATABASE" || !writesThere) {
-		err = c.exec("USE " + pattern.StateDB)
+		err = c.Exec("USE " + pattern.StateDB)
 	}
 	if err == nil {
-		err = c.exec(sessionOf(st, zone, c.version()))
+		err = c.Exec(sessionOf(st, zone, c.Version))
 	}
 	if err == nil && gtid.Number != 0 {
-		err = c.exec("SET gtid_next = '" + gtid.String() + "'")
+		err = c.Exec("SET gtid_next = '" + gtid.String() + "'")
 	}
 	if err == nil {
-		err = c.exec(cmp.Or(st.Raw, st.SQL))
+		err = c.Exec(cmp.Or(st.Raw, st.SQL))
 	}
-	if failed := c.exec(append([]string{"ROLLBACK", "SET gtid_next = 'AUTOMATIC'"}, settings...)...); failed != nil {
+	if failed := c.Exec(append([]string{"ROLLBACK", "SET gtid_next = 'AUTOMATIC'"}, settings...)...); failed != nil {
 		return fmt.Errorf("after DDL: %s", failed.Error()) // no verdict on the statement
 	}
 	return err
@@ -207,9 +207,9 @@ func (s *Sink) createLike(t *change.Txn, table *rowcodec.Table) error {
 	}
 	like := "CREATE TABLE IF NOT EXISTS " + sqltext.QuoteName(table.DB, table.Name) + " LIKE " + sqltext.QuoteName(table.Like.DB, table.Like.Table)
 	return s.onControl(func(control *session) error {
-		err := control.exec("SET "+acceptsAnyTable, like)
+		err := control.Exec("SET "+acceptsAnyTable, like)
 		if conn.Failed(err, mysql.ER_BAD_DB_ERROR) && table.DB != table.Like.DB {
-			err = control.exec("CREATE DATABASE IF NOT EXISTS "+sqltext.QuoteName(table.DB), like)
+			err = control.Exec("CREATE DATABASE IF NOT EXISTS "+sqltext.QuoteName(table.DB), like)
 		}
 		return err
 	})

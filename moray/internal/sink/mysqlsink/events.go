@@ -29,7 +29,7 @@ func (s *session) sendFormat() error {
 	if err := s.binlog(binlog.AppendFormat(nil, binlog.Header{}, binlog.FirstEvent)); err != nil {
 		return err
 	}
-	return s.exec("SET gtid_next = 'AUTOMATIC'")
+	return s.Exec("SET gtid_next = 'AUTOMATIC'")
 }
 
 func (s *session) binlog(parts ...[]byte) error {
@@ -42,11 +42,11 @@ func (s *session) binlog(parts ...[]byte) error {
 	}
 	text := unsafe.String(&sql[0], len(sql)) // the driver copies it, and keeps nothing
 	if len(text) < longStatement {
-		return s.exec(text)
+		return s.Exec(text)
 	}
 	// A table that the statement opens has its expressions read in this character set, and binary leaves their UTF-8 as it is.
-	err := s.exec("SET character_set_client = binary", text)
-	if failed := s.exec("SET character_set_client = utf8mb4"); failed != nil {
+	err := s.Exec("SET character_set_client = binary", text)
+	if failed := s.Exec("SET character_set_client = utf8mb4"); failed != nil {
 		return failed // it comes first, since the session is of no more use
 	}
 	return err
@@ -56,7 +56,7 @@ func (s *session) binlog(parts ...[]byte) error {
 func (s *session) sendEvents(edits []edit) error {
 	// Without a version the server guesses by the number of columns whether rows have a generated key, and a functional index misleads it.
 	if slices.ContainsFunc(edits, func(e edit) bool { return e.layout.mapOptions.GeneratedKey }) {
-		if err := s.exec("/*!80030 SET immediate_server_version = 80030 */"); err != nil {
+		if err := s.Exec("/*!80030 SET immediate_server_version = 80030 */"); err != nil {
 			return err
 		}
 	}

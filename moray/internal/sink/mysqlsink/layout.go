@@ -65,7 +65,7 @@ var (
 func (l *layout) sqlName() string { return sqltext.QuoteName(l.DB, l.Name) }
 
 func showCreate(s *session, sqlName string) (string, error) {
-	row, err := s.first("SHOW CREATE TABLE " + sqlName)
+	row, err := s.Row("SHOW CREATE TABLE " + sqlName)
 	create := row["Create Table"] + row["Create View"]
 	options := strings.LastIndex(create, "\n)") + 1
 	return create[:options] + autoIncrement.ReplaceAllString(create[options:], ""), err
@@ -89,11 +89,11 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 		return nil, change.Haltf(binlog.GTID{}, l.String(), "on the target this is a view; put a table in its place")
 	}
 	l.transactional = transactional.MatchString(l.create)
-	columns, err := s.records("SHOW FULL COLUMNS FROM " + l.sqlName())
+	columns, err := s.SparseRows("SHOW FULL COLUMNS FROM " + l.sqlName())
 	if err != nil {
 		return nil, err
 	}
-	if s.version() >= 80000 {
+	if s.Version >= 80000 {
 		l.recomputed = table.CorrectionSteps(l.create)
 	}
 	for i, row := range columns {
@@ -116,7 +116,7 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 }
 
 func (l *layout) readKeys(s *session) error {
-	parts, err := s.records("SHOW INDEX FROM " + l.sqlName()) // the primary key comes first, then those without NULL
+	parts, err := s.Rows("SHOW INDEX FROM " + l.sqlName()) // the primary key comes first, then those without NULL
 	for _, p := range parts {
 		if p["Non_unique"] != "0" {
 			continue

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
@@ -121,19 +122,24 @@ func (r *resolution) look(x *index, row, own rowcodec.Row) (*sighting, error) {
 	return s, nil
 }
 
-// firstInUTC runs a query about a table. Literals and the conflict log have a TIMESTAMP in UTC.
-func (s *session) firstInUTC(l *layout, sql string) (record, error) {
-	if !slices.ContainsFunc(l.Columns, func(c rowcodec.Column) bool { return c.Type == rowcodec.Timestamp }) {
-		return s.first(sql)
+// firstInUTC returns the first row of a query about a table, without its NULLs. Literals and the conflict log have a TIMESTAMP in UTC.
+func (s *session) firstInUTC(l *layout, sql string) (conn.Row, error) {
+	zoned := slices.ContainsFunc(l.Columns, func(c rowcodec.Column) bool { return c.Type == rowcodec.Timestamp })
+	if zoned {
+		if err := s.Exec(useUTC); err != nil {
+			return nil, err
+		}
 	}
-	if err := s.exec(useUTC); err != nil {
+	rows, err := s.SparseRows(sql)
+	if zoned {
+		if failed := s.Exec(useServerZone); failed != nil {
+			return nil, failed
+		}
+	}
+	if err != nil || len(rows) == 0 {
 		return nil, err
 	}
-	found, err := s.first(sql)
-	if failed := s.exec(useServerZone); failed != nil {
-		return nil, failed
-	}
-	return found, err
+	return rows[0], nil
 }
 
 // describe names a row by its first few values.

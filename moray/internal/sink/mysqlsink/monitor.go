@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// pingEvery is how often the target is asked for a sign of life, and silence how long it has to give one.
-	pingEvery = 2 * time.Second
-	silence   = 20 * time.Second
+	// pingEvery is how often the target is asked for a sign of life, and monitorTimeout how long it has to give one.
+	pingEvery      = 2 * time.Second
+	monitorTimeout = 20 * time.Second
 	// idleTime is how long a session that applies changes stays open without any.
 	idleTime = 5 * time.Second
 	// minBudget is the number of such sessions that are allowed however full the target is.
@@ -94,6 +94,7 @@ func (m *monitor) run(cfg config.Endpoint) (err error) {
 	if m.session, err = connect(m.ctx, cfg); err != nil {
 		return err
 	}
+	m.session.Timeout = monitorTimeout
 	t, err := m.describe()
 	if err != nil {
 		return err
@@ -121,9 +122,8 @@ func (m *monitor) run(cfg config.Endpoint) (err error) {
 func (m *monitor) ask(use func(*session) error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	_ = m.session.conn.SetDeadline(time.Now().Add(silence)) // a closed socket fails the query too
 	err := use(m.session)
-	if m.session.broken {
+	if m.session.Broken {
 		m.fail(err)
 	}
 	return err
@@ -138,16 +138,16 @@ func (m *monitor) describe() (t target, err error) {
 }
 
 func (m *monitor) adjustBudget(s *session) error {
-	limits, err := s.first("SELECT @@max_connections AS server, @@max_user_connections AS account")
+	limits, err := s.Row("SELECT @@max_connections AS server, @@max_user_connections AS account")
 	if err != nil {
 		return err
 	}
-	status, err := s.first("SHOW GLOBAL STATUS LIKE 'Threads_connected'")
+	status, err := s.GlobalStatus("Threads_connected")
 	if err != nil {
 		return err
 	}
 	var server, account, connected int
-	if _, err := fmt.Sscan(limits["server"]+" "+limits["account"]+" "+status["Value"], &server, &account, &connected); err != nil {
+	if _, err := fmt.Sscan(limits["server"]+" "+limits["account"]+" "+status["threads_connected"], &server, &account, &connected); err != nil {
 		return fmt.Errorf("reading the target's limits on connections: %w", err)
 	}
 	m.budget.SetLimit(budgetFor(server, account, connected-m.budget.Used()))
@@ -159,7 +159,7 @@ func (m *monitor) adjustBudget(s *session) error {
 func budgetFor(maxConnections, maxUserConnections, others int) int {
 	limit := min(maxConnections/4, maxConnections*3/4-others)
 	if maxUserConnections > 0 {
-		const outside = 4 // the monitor, the checkpoint's session, a store's lease, and one overdraft
+		const outside = 4 // the monitor, the checkpoint's session, a store's lease, and one from GetNow
 		limit = min(limit, maxUserConnections-outside)
 	}
 	return max(limit, minBudget)

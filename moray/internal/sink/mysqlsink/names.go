@@ -31,9 +31,9 @@ type spellings struct {
 }
 
 func readSpellings(control *session, flow string) (*spellings, error) {
-	rows, err := control.records("SELECT db, tbl FROM " + namesTable + " WHERE flow = " + sqltext.Quote(flow))
+	rows, err := control.Rows("SELECT db, tbl FROM " + namesTable + " WHERE flow = " + sqltext.Quote(flow))
 	if conn.Gone(err) {
-		err = control.exec(createNames)
+		err = control.Exec(createNames)
 	}
 	n := &spellings{flow: flow, known: map[sqltext.Object]sqltext.Object{}}
 	for _, row := range rows {
@@ -56,7 +56,7 @@ func (n *spellings) claim(control *session, o sqltext.Object) error {
 		} else if taken {
 			continue
 		}
-		if err := control.exec(fmt.Sprintf("INSERT IGNORE INTO %s VALUES (%s, x'%x', x'%x')", namesTable, sqltext.Quote(n.flow), name.DB, name.Table)); err != nil {
+		if err := control.Exec(fmt.Sprintf("INSERT IGNORE INTO %s VALUES (%s, x'%x', x'%x')", namesTable, sqltext.Quote(n.flow), name.DB, name.Table)); err != nil {
 			return err
 		}
 		n.known[name.Lower()] = name
@@ -69,14 +69,14 @@ func (n *spellings) release(control *session, o sqltext.Object) error {
 	sql := fmt.Sprintf("DELETE FROM %s WHERE flow = %s AND db = x'%x'", namesTable, sqltext.Quote(n.flow), o.DB)
 	if o.Table != "" {
 		delete(n.known, o.Lower())
-		return control.exec(sql + fmt.Sprintf(" AND tbl = x'%x'", o.Table))
+		return control.Exec(sql + fmt.Sprintf(" AND tbl = x'%x'", o.Table))
 	}
 	for folded, name := range n.known {
 		if name.DB == o.DB {
 			delete(n.known, folded)
 		}
 	}
-	return control.exec(sql)
+	return control.Exec(sql)
 }
 
 // follow claims the names in a statement that is about to run, and frees those that it removes.

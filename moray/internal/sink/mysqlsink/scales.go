@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 )
 
-// maxWeighed is the longest string that is sent to be weighed. Only a key on a prefix has longer ones.
+// maxWeighed is the longest string that is sent for its weight. Only a key on a prefix has longer ones.
 const maxWeighed = 16 << 10
 
 // scales asks the target for the weights by which it compares the strings in
@@ -40,17 +40,18 @@ func (s *scales) weigh(target *session) error {
 	defer func() { clear(s.pending); s.pending = s.pending[:0] }()
 	for rest := s.pending; len(rest) > 0; {
 		sql, n := []byte("SELECT CONCAT_WS(','"), 0
-		// The answer is bounded by max_allowed_packet too, and a byte may weigh dozens.
+		// The answer is bounded by max_allowed_packet too, and the weight of one byte may take dozens.
 		for ; n < len(rest) && len(sql) < min(target.maxPacket/64, 256<<10) || n == 0; n++ {
 			sql = rest[n].appendSQL(append(sql, ','))
 		}
-		row, err := target.first(string(sql) + ") AS weights")
+		rows, err := target.SparseRows(string(sql) + ") AS weights")
 		if err != nil {
 			return err
 		}
-		weights := strings.Split(row["weights"], ",")
-		if _, answered := row["weights"]; !answered || len(weights) != n {
-			return errors.New("the target cannot weigh the strings in keys; raise its max_allowed_packet")
+		list, answered := rows[0]["weights"]
+		weights := strings.Split(list, ",")
+		if !answered || len(weights) != n {
+			return errors.New("the target cannot give the collation weights of the strings in keys; raise its max_allowed_packet")
 		}
 		for i, w := range rest[:n] {
 			space, err := s.space(target, w)
@@ -92,7 +93,7 @@ func (s *scales) space(target *session, w weighing) ([2]string, error) {
 	if space, ok := s.spaces[w.collation]; ok {
 		return space, nil
 	}
-	row, err := target.first(fmt.Sprintf("SELECT HEX(WEIGHT_STRING(CONVERT(' ' USING %s) COLLATE %s)) AS space, "+
+	row, err := target.Row(fmt.Sprintf("SELECT HEX(WEIGHT_STRING(CONVERT(' ' USING %s) COLLATE %s)) AS space, "+
 		"HEX(WEIGHT_STRING(CONVERT('' USING %[1]s) COLLATE %[2]s AS CHAR(1))) AS padding", w.charset, w.collation))
 	if s.spaces == nil {
 		s.spaces = map[string][2]string{}

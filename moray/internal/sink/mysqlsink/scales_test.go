@@ -29,7 +29,7 @@ func TestStringsThatCollideShareAKey(t *testing.T) {
 				t.Fatal(err)
 			}
 			s.maxPacket = 4 << 20
-			if err := s.exec("CREATE DATABASE d", "SET sql_log_bin = 0"); err != nil {
+			if err := s.Exec("CREATE DATABASE d", "SET sql_log_bin = 0"); err != nil {
 				t.Fatal(err)
 			}
 			collisions := 0
@@ -51,13 +51,13 @@ func checkCollation(t *testing.T, s *session, charset, collation string, prefix 
 		value := fmt.Sprintf("CONVERT(_utf8mb4 x'%x' USING %s)", text, charset)
 		values, asked = append(values, fmt.Sprintf("(%s, '%d')", value, i)), append(asked, fmt.Sprintf("HEX(%s) AS `%d`", value, i))
 	}
-	err := s.exec("DROP TEMPORARY TABLE IF EXISTS d.t",
+	err := s.Exec("DROP TEMPORARY TABLE IF EXISTS d.t",
 		fmt.Sprintf("CREATE TEMPORARY TABLE d.t (s VARCHAR(9) COLLATE %s, members TEXT, UNIQUE (s%s))", collation, strings.TrimPrefix(fmt.Sprintf("(%d)", prefix), "(0)")),
 		"INSERT INTO d.t VALUES "+strings.Join(values, ", ")+" ON DUPLICATE KEY UPDATE members = CONCAT(members, ',', VALUES(members))")
 	if err != nil {
 		t.Fatal(collation, err)
 	}
-	encoded, err := s.first("SELECT " + strings.Join(asked, ", "))
+	encoded, err := s.Row("SELECT " + strings.Join(asked, ", "))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -71,7 +71,7 @@ func checkCollation(t *testing.T, s *session, charset, collation string, prefix 
 	if err := weights.weigh(s); err != nil {
 		t.Fatal(collation, err)
 	}
-	rows, err := s.records("SELECT members FROM d.t")
+	rows, err := s.Rows("SELECT members FROM d.t")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -46,7 +46,7 @@ func (s *Sink) prepareWriter(w *session) error {
 	}
 	w.maxPacket = t.maxPacket
 	if t.statements {
-		if err := w.exec("SET binlog_format = ROW"); err != nil {
+		if err := w.Exec("SET binlog_format = ROW"); err != nil {
 			return err
 		}
 	}
@@ -65,7 +65,7 @@ func (s *Sink) openControl() (*session, error) {
 		err = s.claim.seat(control, 0)
 	}
 	if err == nil {
-		err = control.exec(fmt.Sprint("SET pseudo_thread_id = ", s.claim.mark.Thread))
+		err = control.Exec(fmt.Sprint("SET pseudo_thread_id = ", s.claim.mark.Thread))
 	}
 	if err != nil {
 		control.Close()
@@ -85,7 +85,7 @@ func (s *Sink) openApplier(slots chan int) (*session, error) {
 		applier.Close()
 		return nil, context.Cause(s.ctx)
 	}
-	applier.closed = func() { slots <- applier.slot }
+	applier.freeSlot = func() { slots <- applier.slot }
 	if err := s.claim.seat(applier, applier.slot); err != nil {
 		applier.Close()
 		return nil, err

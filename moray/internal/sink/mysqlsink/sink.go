@@ -116,7 +116,7 @@ func (s *Sink) began(o change.Origin) (has bool, err error) {
 		return true, nil
 	}
 	err = s.monitor.ask(func(monitor *session) error {
-		set, err := monitor.executed()
+		set, err := monitor.Executed()
 		if err == nil {
 			t.executed = set
 		}

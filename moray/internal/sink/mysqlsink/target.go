@@ -21,7 +21,7 @@ type target struct {
 }
 
 func describeTarget(s *session) (t target, err error) {
-	row, err := s.first("SELECT @@server_uuid AS uuid, @@gtid_mode AS gtids, @@lower_case_table_names AS folds, " +
+	row, err := s.Row("SELECT @@server_uuid AS uuid, @@gtid_mode AS gtids, @@lower_case_table_names AS folds, " +
 		"@@max_allowed_packet AS packet, IF(@@log_bin, @@binlog_format, 'ROW') AS format")
 	if err != nil {
 		return t, err
@@ -46,22 +46,19 @@ func mustTakeRowEvents(version, address string) error {
 }
 
 // ddlErrors is what replica_skip_errors=ddl_exist_errors stands for. Only 1146, a missing table, can
-// come of a row event, and each commit looks for its tables.
+// come of a row event, and each commit checks its tables.
 var ddlErrors = []string{"1007", "1008", "1050", "1051", "1054", "1060", "1061", "1068", "1091", "1094", "1146"}
 
 // mustReportErrors halts for a server that skips errors. It does so in BINLOG statements too, where
-// it then drops the rest of the event without a word, and no session can turn that off.
+// it then drops the rest of the event silently, and no session can turn that off.
 func mustReportErrors(s *session) error {
-	variables, err := s.records("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('replica_skip_errors', 'slave_skip_errors')")
-	if err != nil || len(variables) == 0 {
-		return err
-	}
-	name, value := variables[0]["Variable_name"], variables[0]["Value"]
+	variables, err := s.GlobalVariables("replica_skip_errors")
+	name, value := s.SpellName("replica_skip_errors"), variables["replica_skip_errors"]
 	for code := range strings.SplitSeq(value, ",") {
 		if code != "" && code != "OFF" && !slices.Contains(ddlErrors, code) {
 			return change.Haltf(binlog.GTID{}, "", "the target at %s has %s=%s, so a row that meets such an error would be dropped unseen, and the rows after it too; "+
 				"restart it without that option, and decide conflicts with the sink's on_conflict", s.address, name, value)
 		}
 	}
-	return nil
+	return err
 }

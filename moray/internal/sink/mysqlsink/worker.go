@@ -79,7 +79,7 @@ func (w *worker) batch(b batch, known *binlog.GTIDSet) error {
 		default:
 			return fmt.Errorf("at %s: %w", jobs[n].txn.ID, err)
 		}
-		if err := w.exec("ROLLBACK"); err != nil {
+		if err := w.Exec("ROLLBACK"); err != nil {
 			return err
 		}
 	}
@@ -105,7 +105,7 @@ func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
 		} else if !misfits(err) {
 			return 0, err
 		}
-		if err := w.exec("ROLLBACK"); err != nil {
+		if err := w.Exec("ROLLBACK"); err != nil {
 			return 0, err
 		} else if err := w.begin(stored, jobs...); err != nil {
 			return 0, err
@@ -122,7 +122,7 @@ func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
 func (w *worker) begin(stored *binlog.GTIDSet, jobs ...*job) error {
 	w.conflicts = nil
 	clear(w.touched)
-	if err := w.exec("BEGIN"); err != nil {
+	if err := w.Exec("BEGIN"); err != nil {
 		return err
 	}
 	return w.claim.note(w.session, w.slot, stored, progress.MarkOf(func(yield func(change.Origin) bool) {
@@ -144,13 +144,13 @@ func (w *worker) carefully(t *change.Txn, edits []edit) error {
 	}
 	if !slices.ContainsFunc(edits, edit.compared) {
 		// Edits may take several statements, of which the server undoes only the one that fails.
-		if err := w.exec("SAVEPOINT edits"); err != nil {
+		if err := w.Exec("SAVEPOINT edits"); err != nil {
 			return err
 		}
 		if err := w.sendChecked(edits); !misfits(err) {
 			return err
 		}
-		if err := w.exec("ROLLBACK TO edits"); err != nil {
+		if err := w.Exec("ROLLBACK TO edits"); err != nil {
 			return err
 		}
 	}
@@ -189,7 +189,7 @@ func (w *worker) commit() error {
 	if err := w.report(); err != nil {
 		return err
 	}
-	return w.exec("COMMIT")
+	return w.Exec("COMMIT")
 }
 
 // report logs the conflicts so far.
