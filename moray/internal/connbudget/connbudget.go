@@ -39,8 +39,8 @@ type idleConn struct {
 type waiter struct {
 	pool  any
 	since time.Time
-	// turn gets a connection of the pool, or nil for the right to open one.
-	turn chan Conn
+	// grant gets a connection of the pool, or nil for the right to open one.
+	grant chan Conn
 }
 
 // Used returns the number of connections.
@@ -62,7 +62,7 @@ func (b *Budget) SetLimit(limit int) {
 func (b *Budget) admit() {
 	for len(b.waiting) > 0 && b.used < b.limit {
 		b.used++
-		b.waiting[0].turn <- nil
+		b.waiting[0].grant <- nil
 		b.waiting = b.waiting[1:]
 	}
 }
@@ -100,14 +100,14 @@ func (b *Budget) closeIdle(chosen func(idleConn) bool) {
 }
 
 // request returns a waiter whose turn may have come already, and a connection that the caller closes to make room.
-func (b *Budget) request(pool any, overdraw bool) (w *waiter, evicted Conn) {
+func (b *Budget) request(pool any, exceed bool) (w *waiter, evicted Conn) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	w = &waiter{pool: pool, since: time.Now(), turn: make(chan Conn, 1)}
+	w = &waiter{pool: pool, since: time.Now(), grant: make(chan Conn, 1)}
 	for i, c := range slices.Backward(b.idle) { // the newest, so that the others grow old
 		if c.pool == pool {
 			b.idle = slices.Delete(b.idle, i, i+1)
-			w.turn <- c.conn
+			w.grant <- c.conn
 			return w, nil
 		}
 	}
@@ -115,10 +115,10 @@ func (b *Budget) request(pool any, overdraw bool) (w *waiter, evicted Conn) {
 	case b.used >= b.limit && len(b.idle) > 0:
 		evicted = b.idle[0].conn
 		b.idle = slices.Delete(b.idle, 0, 1)
-		w.turn <- nil
-	case b.used < b.limit || overdraw:
+		w.grant <- nil
+	case b.used < b.limit || exceed:
 		b.used++
-		w.turn <- nil
+		w.grant <- nil
 	default:
 		b.waiting = append(b.waiting, w)
 	}
@@ -134,7 +134,7 @@ func (b *Budget) abandon(w *waiter) {
 	}
 	b.mu.Unlock()
 	if i < 0 {
-		b.release(<-w.turn)
+		b.release(<-w.grant)
 	}
 }
 
@@ -152,7 +152,7 @@ func (b *Budget) keep(pool any, conn Conn) bool {
 	if i < 0 || i > 0 && time.Since(b.waiting[0].since) > maxOvertaken {
 		return false
 	}
-	b.waiting[i].turn <- conn
+	b.waiting[i].grant <- conn
 	b.waiting = slices.Delete(b.waiting, i, i+1)
 	return true
 }
@@ -174,8 +174,8 @@ func (p *Pool[C]) Get(ctx context.Context) (C, error) { return p.get(ctx, false)
 // GetNow is Get that exceeds the budget instead of waiting.
 func (p *Pool[C]) GetNow(ctx context.Context) (C, error) { return p.get(ctx, true) }
 
-func (p *Pool[C]) get(ctx context.Context, overdraw bool) (none C, _ error) {
-	w, evicted := p.budget.request(p, overdraw)
+func (p *Pool[C]) get(ctx context.Context, exceed bool) (none C, _ error) {
+	w, evicted := p.budget.request(p, exceed)
 	if evicted != nil {
 		evicted.Close()
 	}
@@ -183,7 +183,7 @@ func (p *Pool[C]) get(ctx context.Context, overdraw bool) (none C, _ error) {
 	case <-ctx.Done():
 		p.budget.abandon(w)
 		return none, context.Cause(ctx)
-	case conn := <-w.turn:
+	case conn := <-w.grant:
 		if conn != nil {
 			return conn.(C), nil
 		}

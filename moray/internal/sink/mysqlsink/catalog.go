@@ -21,7 +21,7 @@ type catalog struct {
 	plans   rowformat.Cache[*plan]
 	// foreignKeys is nil until read, and lists each under both of its tables.
 	foreignKeys map[sqltext.Object][]*foreignKey
-	families    map[sqltext.Object]*family
+	linked    map[sqltext.Object]*linkedTables
 }
 
 type foreignKey struct {
@@ -31,17 +31,17 @@ type foreignKey struct {
 	cascades                    [change.Delete + 1]bool
 }
 
-// family is a table with all that foreign keys join to it.
-type family struct {
+// linkedTables is a table with all that foreign keys join to it.
+type linkedTables struct {
 	key uint64
 	// serial is set once a change has come whose keys cannot all be known. From
 	// then on the family's transactions all share one key.
 	serial bool
 }
 
-// forget follows DDL. A target without foreign keys is not asked for them again unless it may have got one.
-func (c *catalog) forget(sql string) {
-	c.layouts, c.plans, c.families = nil, nil, nil
+// invalidate follows DDL. A target without foreign keys is not asked for them again unless it may have got one.
+func (c *catalog) invalidate(sql string) {
+	c.layouts, c.plans, c.linked = nil, nil, nil
 	if len(c.foreignKeys) > 0 || strings.Contains(strings.ToUpper(sql), "REFERENCES") {
 		c.foreignKeys = nil
 	}
@@ -67,10 +67,10 @@ func (c *catalog) layout(control *session, db, table string) (*layout, error) {
 		return nil, err
 	}
 	if c.layouts == nil {
-		c.layouts, c.families = map[sqltext.Object]*layout{}, map[sqltext.Object]*family{}
+		c.layouts, c.linked = map[sqltext.Object]*layout{}, map[sqltext.Object]*linkedTables{}
 	}
-	c.adopt(name, &family{key: hashText(name.DB, name.Table)})
-	l.family, c.layouts[name] = c.families[name], l
+	c.linkRelatives(name, &linkedTables{key: hashText(name.DB, name.Table)})
+	l.linked, c.layouts[name] = c.linked[name], l
 	for _, k := range c.foreignKeys[name] {
 		if k.child == name {
 			l.link(k, k.childColumns, index{})
@@ -96,13 +96,13 @@ func (c *catalog) choosePolicy(l *layout) error {
 	return nil
 }
 
-// adopt puts a table and its relatives into a family, unless they have one.
-func (c *catalog) adopt(name sqltext.Object, f *family) {
-	if c.families[name] == nil {
-		c.families[name] = f
+// linkRelatives puts a table and its relatives into a family, unless they have one.
+func (c *catalog) linkRelatives(name sqltext.Object, f *linkedTables) {
+	if c.linked[name] == nil {
+		c.linked[name] = f
 		for _, k := range c.foreignKeys[name] {
-			c.adopt(k.child, f)
-			c.adopt(k.parent, f)
+			c.linkRelatives(k.child, f)
+			c.linkRelatives(k.parent, f)
 		}
 	}
 }

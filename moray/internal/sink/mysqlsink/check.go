@@ -11,8 +11,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/config"
 )
 
-// toWrite is what an account needs, on the database moray and on those that it fills.
-var toWrite = []string{
+// writePrivileges is what an account needs, on the database moray and on those that it fills.
+var writePrivileges = []string{
 	"SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "INDEX", "REFERENCES",
 	"CREATE VIEW", "SHOW VIEW", "TRIGGER", "EVENT", "CREATE ROUTINE", "ALTER ROUTINE",
 }
@@ -30,7 +30,7 @@ func Check(ctx context.Context, cfg config.Sink, found *change.Findings) error {
 		return err
 	}
 	defer account.Close()
-	missing, grant, err := account.Lacks(toWrite...)
+	missing, grant, err := account.Lacks(writePrivileges...)
 	if err != nil {
 		return err
 	} else if missing != "" {

@@ -49,8 +49,8 @@ func (c *claim) lock(s *session, slot int) (bool, error) {
 	return taken == "1", err
 }
 
-// seat makes a new session the one of a slot, unless another process has taken the flow meanwhile.
-func (c *claim) seat(s *session, slot int) error {
+// bindSlot makes a new session the one of a slot, unless another process has taken the flow meanwhile.
+func (c *claim) bindSlot(s *session, slot int) error {
 	taken, err := c.lock(s, slot)
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func (c *claim) take(s *session, last int) (*binlog.GTIDSet, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.evict(s); err != nil {
+	if err := c.killFormerSessions(s); err != nil {
 		return nil, err
 	} else if err := s.Exec("BEGIN"); err != nil {
 		return nil, err
@@ -112,9 +112,9 @@ func (c *claim) take(s *session, last int) (*binlog.GTIDSet, error) {
 		"COMMIT")
 }
 
-// evict ends every earlier session of the flow, and waits until each has
+// killFormerSessions ends every earlier session of the flow, and waits until each has
 // committed or rolled back. A statement goes on though its client has died.
-func (c *claim) evict(s *session) error {
+func (c *claim) killFormerSessions(s *session) error {
 	var holders []string
 	for slot := range maxSlots {
 		holders = append(holders, fmt.Sprintf("IS_USED_LOCK(%s) AS `%d`", c.lockName(slot), slot))
@@ -130,7 +130,7 @@ func (c *claim) evict(s *session) error {
 				continue
 			}
 			if err := s.Exec("KILL " + id); err != nil && !conn.Failed(err, mysql.ER_NO_SUCH_THREAD) {
-				return halting(err, binlog.GTID{}, "", "another account writes this flow in session "+id+"; stop that process, or grant this one CONNECTION_ADMIN")
+				return asHalt(err, binlog.GTID{}, "", "another account writes this flow in session "+id+"; stop that process, or grant this one CONNECTION_ADMIN")
 			}
 			waitFor, _ = strconv.Atoi(name)
 		}
@@ -189,8 +189,8 @@ func (c *claim) read(s *session, rows []conn.Row) (*binlog.GTIDSet, error) {
 	return applied, nil
 }
 
-// note writes a slot's row. In a transaction it comes first, and its lock keeps a successor waiting for the outcome.
-func (c *claim) note(s *session, slot int, applied *binlog.GTIDSet, mark progress.Mark) error {
+// writeSlot writes a slot's row. In a transaction it comes first, and its lock keeps a successor waiting for the outcome.
+func (c *claim) writeSlot(s *session, slot int, applied *binlog.GTIDSet, mark progress.Mark) error {
 	changed, err := s.Affected(fmt.Sprintf("UPDATE %s SET applied = '%s', mark = %s WHERE flow = %s AND slot = %d AND token = %s",
 		progress.Name, applied, sqltext.Quote(string(mark.Encode())), sqltext.Quote(c.flow), slot, sqltext.Quote(c.Token)))
 	if err != nil || changed == 1 {
@@ -199,10 +199,10 @@ func (c *claim) note(s *session, slot int, applied *binlog.GTIDSet, mark progres
 	return c.mustHold(s, slot) // a row that was so already does not count as affected
 }
 
-// announce writes slot 0, for work on the control session that is about to begin, or has ended.
-func (c *claim) announce(s *session, t *change.Txn, applied *binlog.GTIDSet, pending *progress.Pending) error {
+// writeControlSlot writes slot 0, for work on the control session that is about to begin, or has ended.
+func (c *claim) writeControlSlot(s *session, t *change.Txn, applied *binlog.GTIDSet, pending *progress.Pending) error {
 	c.mark.Origin, c.mark.Pending = t.Origin(), pending
-	return c.note(s, 0, applied, c.mark)
+	return c.writeSlot(s, 0, applied, c.mark)
 }
 
 // interrupted returns the note on a transaction that was begun before a crash, and may be done or not.

@@ -31,8 +31,8 @@ const (
 type resolution struct {
 	*worker
 	txn *change.Txn
-	// asked is the edit as it came, and edit what is tried now.
-	asked, edit edit
+	// original is the edit as it came, and edit what is tried now.
+	original, edit edit
 }
 
 func (w *worker) resolve(t *change.Txn, e edit) error {
@@ -44,7 +44,7 @@ func (w *worker) resolve(t *change.Txn, e edit) error {
 		err = change.Haltf(t.ID, e.layout.String(), "%w; give the target the time_zone and lc_time_names of the session that wrote the row, "+
 			"or make the column an ordinary one there", err)
 	}
-	err = halting(err, t.ID, e.layout.String(), "fix that on the target"+change.OrSkip)
+	err = asHalt(err, t.ID, e.layout.String(), "fix that on the target"+change.OrSkip)
 	if change.IsHalt(err) {
 		if changed := e.layout.check(w.session); changed != nil {
 			return changed
@@ -59,51 +59,51 @@ func (r *resolution) apply() error {
 	if err != nil || clash && e.op == change.Delete { // the row to delete is not there
 		return err
 	} else if clash {
-		found, err := r.look(&l.unique[0], e.sourceKey(), nil)
+		found, err := r.findRow(&l.unique[0], e.sourceKey(), nil)
 		if err != nil {
 			return err
 		}
-		return r.stop(causeOtherKey, found)
+		return r.haltAtConflict(causeOtherKey, found)
 	}
-	if e.compared() {
-		found, err := r.look(&l.unique[0], e.before, nil)
+	if e.needsTargetRow() {
+		found, err := r.findRow(&l.unique[0], e.before, nil)
 		if err != nil {
 			return err
 		}
 		if found != nil && !found.unchanged {
-			if !r.beats(found) {
-				r.note(causeChanged, outcomeKept, found)
+			if !r.isNewerThan(found) {
+				r.addConflict(causeChanged, outcomeKept, found)
 				return nil
 			}
-			r.note(causeChanged, outcomeOverwritten, found)
+			r.addConflict(causeChanged, outcomeOverwritten, found)
 		}
 	}
 	err = r.send([]edit{*e})
 	if conn.Failed(err, mysql.ER_KEY_NOT_FOUND) {
 		switch {
 		case e.policy() == config.ConflictStop:
-			return r.stop(causeMissing, nil)
+			return r.haltAtConflict(causeMissing, nil)
 		case e.policy() == config.ConflictIgnore || e.op == change.Delete:
-			r.note(causeMissing, outcomeIgnored, nil)
+			r.addConflict(causeMissing, outcomeIgnored, nil)
 			return nil
 		}
 		if e.partial {
-			return r.stop(causeMissing+", and the log has only part of it", nil)
+			return r.haltAtConflict(causeMissing+", and the log has only part of it", nil)
 		} else if e.plan.unfilled != nil {
 			return change.Haltf(r.txn.ID, l.String(), "%w", e.plan.unfilled)
 		}
-		r.note(causeMissing, outcomeInserted, nil)
-		e.op, e.before, e.after = change.Insert, nil, r.whole()
+		r.addConflict(causeMissing, outcomeInserted, nil)
+		e.op, e.before, e.after = change.Insert, nil, r.resultRow()
 		err = r.send([]edit{*e})
 	}
 	if conn.Failed(err, mysql.ER_DUP_ENTRY, mysql.ER_DUP_KEY, mysql.ER_DUP_ENTRY_WITH_KEY_NAME) {
-		return r.makeRoom()
+		return r.resolveDuplicates()
 	}
 	return err
 }
 
-// whole returns all that is known of the row after the edit.
-func (r *resolution) whole() rowcodec.Row {
+// resultRow returns all that is known of the row after the edit.
+func (r *resolution) resultRow() rowcodec.Row {
 	row := make(rowcodec.Row, len(r.edit.after))
 	for i := range row {
 		row[i] = r.edit.result(i)
@@ -111,29 +111,29 @@ func (r *resolution) whole() rowcodec.Row {
 	return row
 }
 
-// makeRoom deals with the rows that have one of the edit's unique keys.
-func (r *resolution) makeRoom() error {
-	e, l, row := &r.edit, r.edit.layout, r.whole()
+// resolveDuplicates deals with the rows that have one of the edit's unique keys.
+func (r *resolution) resolveDuplicates() error {
+	e, l, row := &r.edit, r.edit.layout, r.resultRow()
 	var edits []edit
 	var notes []func()
 	for i := range l.unique {
 		x := &l.unique[i]
-		found, err := r.look(x, row, e.before)
+		found, err := r.findRow(x, row, e.before)
 		switch {
 		case err != nil:
 			return err
 		case found == nil:
 			continue
 		case e.policy() == config.ConflictStop:
-			return r.stop(causeExists, found)
+			return r.haltAtConflict(causeExists, found)
 		case e.policy() == config.ConflictIgnore:
-			r.note(causeExists, outcomeIgnored, found)
+			r.addConflict(causeExists, outcomeIgnored, found)
 			return nil
 		case e.policy() == config.ConflictNewest && (i > 0 || e.op != change.Insert):
 			// The other site may never see the two rows meet, and would keep both.
-			return r.stop(causeExists+", and newest only chooses between versions of one row", found)
-		case e.policy() == config.ConflictNewest && !r.beats(found):
-			r.note(causeExists, outcomeKept, found)
+			return r.haltAtConflict(causeExists+", and newest only chooses between versions of one row", found)
+		case e.policy() == config.ConflictNewest && !r.isNewerThan(found):
+			r.addConflict(causeExists, outcomeKept, found)
 			return nil
 		}
 		key, outcome := make(rowcodec.Row, len(row)), outcomeReplaced
@@ -142,19 +142,19 @@ func (r *resolution) makeRoom() error {
 		}
 		if i == 0 && l.Key != nil && e.op == change.Insert { // a delete would cascade
 			if e.partial && !e.blind { // an update would keep the old values where the source has defaults
-				return r.stop(causeExists+", and the log has only part of the new one", found)
+				return r.haltAtConflict(causeExists+", and the log has only part of the new one", found)
 			}
 			e.op, e.before, outcome = change.Update, key, outcomeOverwritten
 		} else {
 			edits = append(edits, edit{op: change.Delete, unchecked: e.unchecked, layout: l, before: key})
 		}
-		notes = append(notes, func() { r.note(causeExists, outcome, found) })
+		notes = append(notes, func() { r.addConflict(causeExists, outcome, found) })
 	}
 	if notes == nil && e.policy() == config.ConflictIgnore {
-		r.note(causeExists, outcomeIgnored, nil)
+		r.addConflict(causeExists, outcomeIgnored, nil)
 		return nil
 	} else if notes == nil {
-		return r.stop(causeExists, nil)
+		return r.haltAtConflict(causeExists, nil)
 	}
 	for _, note := range notes {
 		note()
@@ -167,9 +167,9 @@ func (r *resolution) makeRoom() error {
 	return r.send([]edit{*e})
 }
 
-// beats reports whether the edit is newer than a row. Both sites must decide a
+// isNewerThan reports whether the edit is newer than a row. Both sites must decide a
 // tie alike: an update outlives a delete, and otherwise the higher UUID wins.
-func (r *resolution) beats(found *sighting) bool {
+func (r *resolution) isNewerThan(found *foundRow) bool {
 	if found.order != 0 || r.edit.op == change.Delete {
 		return found.order < 0
 	}
@@ -180,9 +180,9 @@ func (r *resolution) beats(found *sighting) bool {
 	return bytes.Compare(writer[:], r.target.uuid[:]) > 0
 }
 
-func (r *resolution) note(cause, outcome string, found *sighting) {
-	e := &r.asked
-	if e.expected() && outcome != change.OutcomeStopped && outcome != outcomeReplaced {
+func (r *resolution) addConflict(cause, outcome string, found *foundRow) {
+	e := &r.original
+	if e.overwritesSilently() && outcome != change.OutcomeStopped && outcome != outcomeReplaced {
 		return
 	}
 	c := change.Conflict{
@@ -195,12 +195,12 @@ func (r *resolution) note(cause, outcome string, found *sighting) {
 	r.conflicts = append(r.conflicts, c)
 }
 
-func (r *resolution) stop(cause string, found *sighting) error {
-	e := &r.asked
+func (r *resolution) haltAtConflict(cause string, found *foundRow) error {
+	e := &r.original
 	if err := e.layout.check(r.session); err != nil {
 		return err
 	}
-	r.note(cause, change.OutcomeStopped, found)
+	r.addConflict(cause, change.OutcomeStopped, found)
 	if err := r.log(r.conflicts[len(r.conflicts)-1]); err != nil {
 		return err
 	}

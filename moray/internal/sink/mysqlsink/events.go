@@ -76,7 +76,7 @@ func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
 	var tables []*layout
 	var open, next shape
 	var key rowcodec.Row
-	var scanned scan
+	var scanned hashScan
 	rows = s.events[:0]
 	start := 0
 	for ; n < len(edits) && len(rows) < limit; n++ {
@@ -84,7 +84,7 @@ func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
 		if len(key) < len(e.before) {
 			key = make(rowcodec.Row, len(e.before))
 		}
-		sought := e.sought(key)
+		sought := e.lookupImage(key)
 		next.set(e, sought)
 		// The server takes a statement's foreign key checks from its first event.
 		if n > 0 && (next.size > limit || e.unchecked != edits[0].unchecked) {
@@ -92,7 +92,7 @@ func (s *session) statement(edits []edit) (maps, rows []byte, n int) {
 		}
 		// The server tells a row without columns only by an event that has no bytes for it.
 		if n == 0 || !next.equal(&open) || next.bare || e.ownEvent || !scanned.admit(e) {
-			scanned = scan{}
+			scanned = hashScan{}
 			scanned.admit(e)
 			id := slices.Index(tables, e.layout)
 			if id < 0 && len(tables) == statementTables {

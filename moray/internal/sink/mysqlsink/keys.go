@@ -29,19 +29,19 @@ func (s *Sink) findKeys(j *job) error {
 		return nil
 	}
 	for i := range j.edits {
-		if e := &j.edits[i]; !e.layout.family.serial && !e.foreseeable() {
+		if e := &j.edits[i]; !e.layout.linked.serial && !e.keysAreKnown() {
 			// Those under way have only their own keys.
 			if _, err := s.drain(); err != nil {
 				return err
 			}
-			e.layout.family.serial = true
+			e.layout.linked.serial = true
 		}
 	}
 	j.keys = make([]uint64, 0, len(j.edits))
 	for i := range j.edits {
 		e := &j.edits[i]
-		if f := e.layout.family; !f.serial {
-			e.claims(func(x *index, value func(int) rowcodec.Value, link bool) { s.addKey(j, e.layout, x, value, link) })
+		if f := e.layout.linked; !f.serial {
+			e.eachIndexEntry(func(x *index, value func(int) rowcodec.Value, link bool) { s.addKey(j, e.layout, x, value, link) })
 		} else if len(j.keys) == 0 || j.keys[len(j.keys)-1] != f.key {
 			j.keys = append(j.keys, f.key)
 		}
@@ -49,8 +49,8 @@ func (s *Sink) findKeys(j *job) error {
 	return nil
 }
 
-// claims passes on each entry of an index that the edit takes, gives up or relies on.
-func (e *edit) claims(each func(x *index, value func(column int) rowcodec.Value, link bool)) {
+// eachIndexEntry passes on each entry of an index that the edit takes, gives up or relies on.
+func (e *edit) eachIndexEntry(each func(x *index, value func(column int) rowcodec.Value, link bool)) {
 	l := e.layout
 	old := func(column int) rowcodec.Value { return e.before[column] }
 	for n := range len(l.unique) + len(l.links) {
@@ -82,15 +82,15 @@ func (e *edit) changes(x *index) bool {
 	})
 }
 
-// foreseeable reports whether the edit shows all that it touches. A minimal
+// keysAreKnown reports whether the edit shows all that it touches. A minimal
 // image may not, a cascade does not, and without a key any row may be meant.
-func (e *edit) foreseeable() bool {
+func (e *edit) keysAreKnown() bool {
 	l := e.layout
-	known := !l.opaque && (l.Key != nil || e.op == change.Insert)
-	e.claims(func(x *index, value func(int) rowcodec.Value, _ bool) {
+	known := !l.uniqueOnExpression && (l.Key != nil || e.op == change.Insert)
+	e.eachIndexEntry(func(x *index, value func(int) rowcodec.Value, _ bool) {
 		known = known && (!x.cascades[e.op] || e.unchecked) && !slices.ContainsFunc(x.parts, func(p part) bool {
 			v := value(p.column)
-			return !present(v) || len(v.Bytes) > maxWeighed
+			return !present(v) || len(v.Bytes) > maxKeyString
 		})
 	})
 	return known
@@ -106,7 +106,7 @@ func (s *Sink) addKey(j *job, l *layout, x *index, value func(int) rowcodec.Valu
 		switch c.Type {
 		case rowcodec.Char, rowcodec.VarChar, rowcodec.Blob:
 			if c.Charset != rowcodec.Binary {
-				s.scales.add(weighing{j, len(j.keys), n, c.Charset, l.collations[p.column], p.prefix, v})
+				s.weights.add(keyString{j, len(j.keys), n, c.Charset, l.collations[p.column], p.prefix, v})
 				continue
 			}
 			if p.prefix > 0 {

@@ -26,8 +26,8 @@ type layout struct {
 	unique     []index
 	// primary is set if Key is the primary key, by which alone the server finds a row.
 	primary bool
-	// opaque is set if a unique key is on an expression.
-	opaque bool
+	// uniqueOnExpression is set if a unique key is on an expression.
+	uniqueOnExpression bool
 	// recomputed indexes the stored generated columns in steps, if the server may compute them otherwise than the source did.
 	recomputed [][]int
 	// required indexes the columns that are NOT NULL and have no default. A row event that lacks one gives it zero or ''.
@@ -39,7 +39,7 @@ type layout struct {
 	version int
 	// links are its ends of foreign keys, and family is shared with all that they reach.
 	links  []index
-	family *family
+	linked *linkedTables
 }
 
 // index is columns whose values one row claims, or by which rows rely on each other.
@@ -128,7 +128,7 @@ func (l *layout) readKeys(s *session) error {
 		x.parts = append(x.parts, part{l.Find(p["Column_name"]), prefix})
 	}
 	onExpression := func(x index) bool { return slices.ContainsFunc(x.parts, func(p part) bool { return p.column < 0 }) }
-	l.opaque, l.unique = slices.ContainsFunc(l.unique, onExpression), slices.DeleteFunc(l.unique, onExpression)
+	l.uniqueOnExpression, l.unique = slices.ContainsFunc(l.unique, onExpression), slices.DeleteFunc(l.unique, onExpression)
 	if len(l.unique) > 0 && !slices.ContainsFunc(l.unique[0].parts, func(p part) bool { return l.Columns[p.column].Nullable }) {
 		for _, p := range l.unique[0].parts {
 			l.Key = append(l.Key, p.column)

@@ -105,21 +105,21 @@ func (m *monitor) run(cfg config.Endpoint) (err error) {
 	}
 	m.budget = registry.budgets[t.uuid]
 	registry.Unlock()
-	if err := m.ask(m.adjustBudget); err != nil {
+	if err := m.withSession(m.adjustBudget); err != nil {
 		return err
 	}
 	close(m.ready)
 	for pause.For(m.ctx, pingEvery) {
 		m.budget.CloseIdle(idleTime)
-		if err := m.ask(m.adjustBudget); err != nil {
+		if err := m.withSession(m.adjustBudget); err != nil {
 			return err
 		}
 	}
 	return context.Cause(m.ctx)
 }
 
-// ask lends the session, for something that the server answers at once.
-func (m *monitor) ask(use func(*session) error) error {
+// withSession lends the session, for something that the server answers at once.
+func (m *monitor) withSession(use func(*session) error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	err := use(m.session)
@@ -130,7 +130,7 @@ func (m *monitor) ask(use func(*session) error) error {
 }
 
 func (m *monitor) describe() (t target, err error) {
-	err = m.ask(func(s *session) error {
+	err = m.withSession(func(s *session) error {
 		t, err = describeTarget(s)
 		return err
 	})

@@ -78,8 +78,8 @@ func refused(err error) bool {
 		mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_READ_ONLY_MODE, errSchemaReadOnly, mysql.ER_WARN_I_S_SKIPPED_TABLE)
 }
 
-// halting makes a halt of a refusal, and passes any other error on.
-func halting(err error, id binlog.GTID, table, remedy string) error {
+// asHalt makes a halt of a refusal, and passes any other error on.
+func asHalt(err error, id binlog.GTID, table, remedy string) error {
 	if change.IsHalt(err) || !refused(err) {
 		return err
 	}

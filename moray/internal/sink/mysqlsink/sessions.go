@@ -62,7 +62,7 @@ func (s *Sink) openControl() (*session, error) {
 	if s.applied == nil {
 		s.applied, err = s.claim.take(control, s.opts.Config.Workers+1)
 	} else {
-		err = s.claim.seat(control, 0)
+		err = s.claim.bindSlot(control, 0)
 	}
 	if err == nil {
 		err = control.Exec(fmt.Sprint("SET pseudo_thread_id = ", s.claim.mark.Thread))
@@ -86,7 +86,7 @@ func (s *Sink) openApplier(slots chan int) (*session, error) {
 		return nil, context.Cause(s.ctx)
 	}
 	applier.freeSlot = func() { slots <- applier.slot }
-	if err := s.claim.seat(applier, applier.slot); err != nil {
+	if err := s.claim.bindSlot(applier, applier.slot); err != nil {
 		applier.Close()
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (s *Sink) openApplier(slots chan int) (*session, error) {
 // since they may be waiting for this session's place in the budget.
 func (s *Sink) onControl(use func(control *session) error) error {
 	get := s.controls.Get
-	if s.alone.worker != nil {
+	if s.exclusive.worker != nil {
 		get = s.controls.GetNow
 	}
 	control, err := get(s.ctx)

@@ -45,7 +45,7 @@ type Sink struct {
 	running sync.WaitGroup
 	target  target
 	claim   claim
-	board   *board
+	scheduler   *scheduler
 
 	monitor            *monitor
 	controls, appliers *connbudget.Pool[*session]
@@ -54,12 +54,12 @@ type Sink struct {
 	applied *binlog.GTIDSet
 	catalog catalog
 	names   *spellings
-	// gathered holds the parts of an unfinished transaction, and lined the jobs
+	// unfinished holds the parts of an unfinished transaction, and lined the jobs
 	// whose keys lack the weights of their strings.
-	gathered *job
-	lined    []*job
-	scales   scales
-	alone    alone
+	unfinished *job
+	unposted    []*job
+	weights   collationWeights
+	exclusive    exclusiveTxn
 }
 
 // New returns a sink that is not yet open.
@@ -69,7 +69,7 @@ func New(opts Options) *Sink { return &Sink{opts: opts, fail: func(error) {}} }
 func (s *Sink) Open(ctx context.Context, c change.Claim) (held change.Held, err error) {
 	s.ctx, s.fail = context.WithCancelCause(ctx)
 	s.claim = newClaim(c, s.opts.Config.Name)
-	defer func() { err = halting(s.cause(err), binlog.GTID{}, "", "fix that on the target") }()
+	defer func() { err = asHalt(s.cause(err), binlog.GTID{}, "", "fix that on the target") }()
 	if s.monitor, err = joinMonitor(s.ctx, s.opts.Config.MySQL.Endpoint()); err != nil {
 		return held, err
 	}
@@ -78,13 +78,13 @@ func (s *Sink) Open(ctx context.Context, c change.Claim) (held change.Held, err 
 	if s.target, err = s.monitor.describe(); err != nil {
 		return held, err
 	}
-	if err := s.monitor.ask(mustReportErrors); err != nil {
+	if err := s.monitor.withSession(mustReportErrors); err != nil {
 		return held, err
 	}
 	if err := s.onControl(s.readNames); err != nil {
 		return held, err
 	}
-	s.board = newBoard(s.ctx, s.applied)
+	s.scheduler = newScheduler(s.ctx, s.applied)
 	s.catalog = catalog{conflicts: s.opts.Config.Conflicts, foldsCase: s.target.foldsCase}
 	for range s.opts.Config.Workers {
 		s.running.Go(func() { s.fail(panics.Catch(s.work)) })
@@ -115,7 +115,7 @@ func (s *Sink) began(o change.Origin) (has bool, err error) {
 	if o.MadeOn(t.uuid) || t.executed.Contains(o.GTID) {
 		return true, nil
 	}
-	err = s.monitor.ask(func(monitor *session) error {
+	err = s.monitor.withSession(func(monitor *session) error {
 		set, err := monitor.Executed()
 		if err == nil {
 			t.executed = set
@@ -135,7 +135,7 @@ func (s *Sink) cause(err error) error {
 
 // Done implements change.Sink.
 func (s *Sink) Done(ctx context.Context, n int64) (change.Progress, error) {
-	count, stored, err := s.board.await(ctx, n)
+	count, stored, err := s.scheduler.await(ctx, n)
 	if err != nil {
 		return change.Progress{}, err
 	}
@@ -152,8 +152,8 @@ func (s *Sink) Close() {
 	if s.monitor == nil {
 		return
 	}
-	if s.alone.worker != nil {
-		s.appliers.Discard(s.alone.session)
+	if s.exclusive.worker != nil {
+		s.appliers.Discard(s.exclusive.session)
 	}
 	s.controls.Close()
 	s.appliers.Close()

@@ -30,7 +30,7 @@ type worker struct {
 func (s *Sink) work() error {
 	w := &worker{Sink: s}
 	for {
-		b, err := s.board.take()
+		b, err := s.scheduler.take()
 		if err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ func (w *worker) applyOnSession(b batch) (err error) {
 	giveBack := w.appliers.Discard // its transaction may be open
 	defer func() { giveBack(w.session) }()
 	// The batch overwrites the slot's row, so the set must hold all that the slot's last user has committed.
-	if err := w.batch(b, w.board.knownSet()); err != nil {
+	if err := w.batch(b, w.scheduler.knownSet()); err != nil {
 		return err
 	}
 	giveBack = w.appliers.Put
@@ -66,10 +66,10 @@ func (w *worker) batch(b batch, known *binlog.GTIDSet) error {
 			stored.Add(j.txn.ID)
 		}
 		n, err := w.attempt(jobs, stored)
-		err = halting(err, jobs[n].txn.ID, "", "fix that on the target")
+		err = asHalt(err, jobs[n].txn.ID, "", "fix that on the target")
 		switch {
 		case err == nil:
-			w.board.finish(b, len(jobs), stored, halt)
+			w.scheduler.finish(b, len(jobs), stored, halt)
 			return nil
 		case change.IsHalt(err):
 			jobs, halt = jobs[:n], err
@@ -83,7 +83,7 @@ func (w *worker) batch(b batch, known *binlog.GTIDSet) error {
 			return err
 		}
 	}
-	w.board.finish(b, 0, nil, halt)
+	w.scheduler.finish(b, 0, nil, halt)
 	return nil
 }
 
@@ -98,11 +98,11 @@ func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
 	}
 	defer func() { clear(edits); w.edits = edits }()
 	w.touch(edits)
-	if !slices.ContainsFunc(edits, edit.compared) {
+	if !slices.ContainsFunc(edits, edit.needsTargetRow) {
 		err := w.sendChecked(edits)
 		if err == nil {
 			return 0, w.commit()
-		} else if !misfits(err) {
+		} else if !causedByEdit(err) {
 			return 0, err
 		}
 		if err := w.Exec("ROLLBACK"); err != nil {
@@ -112,7 +112,7 @@ func (w *worker) attempt(jobs []*job, stored *binlog.GTIDSet) (int, error) {
 		}
 	}
 	for n, j := range jobs {
-		if err := w.carefully(j.txn, j.edits); err != nil {
+		if err := w.applyBisecting(j.txn, j.edits); err != nil {
 			return n, err
 		}
 	}
@@ -125,7 +125,7 @@ func (w *worker) begin(stored *binlog.GTIDSet, jobs ...*job) error {
 	if err := w.Exec("BEGIN"); err != nil {
 		return err
 	}
-	return w.claim.note(w.session, w.slot, stored, progress.MarkOf(func(yield func(change.Origin) bool) {
+	return w.claim.writeSlot(w.session, w.slot, stored, progress.MarkOf(func(yield func(change.Origin) bool) {
 		for _, j := range jobs {
 			if !yield(j.txn.Origin()) {
 				return
@@ -134,30 +134,30 @@ func (w *worker) begin(stored *binlog.GTIDSet, jobs ...*job) error {
 	}))
 }
 
-// carefully applies one transaction's edits, and halves them until it has found those that do not fit.
-func (w *worker) carefully(t *change.Txn, edits []edit) error {
+// applyBisecting applies one transaction's edits, and halves them until it has found those that do not fit.
+func (w *worker) applyBisecting(t *change.Txn, edits []edit) error {
 	w.touch(edits)
 	if len(edits) == 0 {
 		return nil
 	} else if len(edits) == 1 {
 		return w.resolve(t, edits[0])
 	}
-	if !slices.ContainsFunc(edits, edit.compared) {
+	if !slices.ContainsFunc(edits, edit.needsTargetRow) {
 		// Edits may take several statements, of which the server undoes only the one that fails.
 		if err := w.Exec("SAVEPOINT edits"); err != nil {
 			return err
 		}
-		if err := w.sendChecked(edits); !misfits(err) {
+		if err := w.sendChecked(edits); !causedByEdit(err) {
 			return err
 		}
 		if err := w.Exec("ROLLBACK TO edits"); err != nil {
 			return err
 		}
 	}
-	if err := w.carefully(t, edits[:len(edits)/2]); err != nil {
+	if err := w.applyBisecting(t, edits[:len(edits)/2]); err != nil {
 		return err
 	}
-	return w.carefully(t, edits[len(edits)/2:])
+	return w.applyBisecting(t, edits[len(edits)/2:])
 }
 
 func (w *worker) touch(edits []edit) {
@@ -186,14 +186,14 @@ func (w *worker) commit() error {
 	if err := w.checkLayouts(); err != nil {
 		return err
 	}
-	if err := w.report(); err != nil {
+	if err := w.logConflicts(); err != nil {
 		return err
 	}
 	return w.Exec("COMMIT")
 }
 
-// report logs the conflicts so far.
-func (w *worker) report() error {
+// logConflicts logs the conflicts so far.
+func (w *worker) logConflicts() error {
 	conflicts := w.conflicts
 	w.conflicts = nil
 	for _, c := range conflicts {
@@ -209,7 +209,7 @@ func (s *Sink) log(c change.Conflict) error {
 	return s.opts.Conflict(c)
 }
 
-// misfits reports an error of send that one of the edits has caused.
-func misfits(err error) bool {
+// causedByEdit reports an error of send that one of the edits has caused.
+func causedByEdit(err error) bool {
 	return refused(err) || errors.Is(err, errTooLarge) || errors.Is(err, errRecomputed) || errors.Is(err, errKeyClash)
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
-// gatherSize is the largest transaction that is held whole, and so may run beside others.
-const gatherSize = 16 << 20
+// maxBufferedSize is the largest transaction that is held whole, and so may run beside others.
+const maxBufferedSize = 16 << 20
 
 // Write implements change.Sink.
 func (s *Sink) Write(ctx context.Context, txns []*change.Txn) error {
@@ -26,7 +26,7 @@ func (s *Sink) Write(ctx context.Context, txns []*change.Txn) error {
 		}
 	}
 	if change.IsHalt(err) {
-		s.board.stop(err)
+		s.scheduler.haltAtNext(err)
 	} else if err != nil {
 		s.fail(err)
 	}
@@ -34,13 +34,13 @@ func (s *Sink) Write(ctx context.Context, txns []*change.Txn) error {
 }
 
 func (s *Sink) write(t *change.Txn) error {
-	j := s.gathered
+	j := s.unfinished
 	if j == nil {
 		j = &job{txn: t}
 	}
-	s.gathered = nil
+	s.unfinished = nil
 	if t.More {
-		s.gathered = j
+		s.unfinished = j
 	}
 	switch own := s.ownTable(t); {
 	case s.applied.Contains(t.ID):
@@ -50,21 +50,21 @@ func (s *Sink) write(t *change.Txn) error {
 	case len(t.Commands) > 0 || t.Sweep != 0:
 		return change.Haltf(t.ID, "", "%w", change.ErrCommands)
 	case t.Statement != nil:
-		return s.define(j)
+		return s.applyDDL(j)
 	default:
-		if err := s.fit(j, t); err != nil {
+		if err := s.addEdits(j, t); err != nil {
 			return err
 		}
 	}
-	if s.alone.stored != nil || j.size > gatherSize || slices.ContainsFunc(j.edits, edit.final) {
-		return s.applyAlone(j, t.More)
+	if s.exclusive.stored != nil || j.size > maxBufferedSize || slices.ContainsFunc(j.edits, edit.nonTransactional) {
+		return s.applyExclusively(j, t.More)
 	} else if t.More {
 		return nil
 	}
 	if err := s.findKeys(j); err != nil {
 		return err
 	}
-	s.lined = append(s.lined, j)
+	s.unposted = append(s.unposted, j)
 	return nil
 }
 
@@ -95,15 +95,15 @@ func (s *Sink) ownTable(t *change.Txn) string {
 
 // post hands the lined jobs to the workers.
 func (s *Sink) post() error {
-	jobs := s.lined
-	s.lined = nil
+	jobs := s.unposted
+	s.unposted = nil
 	if len(jobs) == 0 {
 		return nil
 	}
-	if len(s.scales.pending) > 0 {
-		if err := s.onControl(s.scales.weigh); err != nil {
+	if len(s.weights.pending) > 0 {
+		if err := s.onControl(s.weights.fetch); err != nil {
 			return err
 		}
 	}
-	return s.board.post(jobs)
+	return s.scheduler.post(jobs)
 }

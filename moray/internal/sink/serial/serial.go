@@ -131,7 +131,7 @@ type Sink struct {
 	held *binlog.GTIDSet
 	stop context.CancelFunc
 	work sync.WaitGroup
-	line line
+	queue queue
 
 	// These belong to the goroutine that applies. The record is ahead of stored by empty transactions.
 	record  record
@@ -144,7 +144,7 @@ type Sink struct {
 // New returns a sink that is not yet open.
 func New(target Target, opts Options) *Sink {
 	s := &Sink{target: target, opts: opts, stop: func() {}}
-	s.line.init(opts)
+	s.queue.init(opts)
 	return s
 }
 
@@ -165,7 +165,7 @@ func (s *Sink) Open(ctx context.Context, claim change.Claim) (held change.Held, 
 		held.Began = change.Never
 	}
 	held.Any.AddSet(cmp.Or(s.record.Begun, &binlog.GTIDSet{}))
-	s.work.Go(func() { s.line.fail(panics.Catch(func() error { return s.run(ctx) })) })
+	s.work.Go(func() { s.queue.fail(panics.Catch(func() error { return s.run(ctx) })) })
 	return held, nil
 }
 
@@ -228,23 +228,23 @@ func (s *Sink) store(ctx context.Context, r record, b Batch) error {
 // run never returns nil.
 func (s *Sink) run(ctx context.Context) error {
 	for {
-		batch, err := s.line.take(ctx)
+		batch, err := s.queue.take(ctx)
 		if err != nil {
 			return err
 		}
 		err = s.applyUpToHalt(ctx, batch)
-		discard(batch)
+		closeSpools(batch)
 		if err != nil {
 			return err
 		}
 	}
 }
 
-func (s *Sink) apply(ctx context.Context, batch []piece) error {
+func (s *Sink) apply(ctx context.Context, batch []txnPart) error {
 	next, copies, count, matters := s.record, &binlog.GTIDSet{}, int64(0), false
 	next.Applied = next.Applied.Clone()
 	for _, p := range batch {
-		matters = matters || p.matters()
+		matters = matters || p.hasContent()
 		if p.txn.Copy {
 			copies.Add(p.txn.ID)
 		}
@@ -268,24 +268,24 @@ func (s *Sink) apply(ctx context.Context, batch []piece) error {
 	}
 	s.applied += count
 	proof, err := json.Marshal(receipt{s.stored, s.record.Applied.Minus(s.stored)})
-	s.line.finish(change.Progress{Count: s.applied, Receipt: proof})
+	s.queue.finish(change.Progress{Count: s.applied, Receipt: proof})
 	return err
 }
 
 // Write implements change.Sink.
 func (s *Sink) Write(ctx context.Context, txns []*change.Txn) error {
-	return s.line.add(ctx, txns, s.held)
+	return s.queue.add(ctx, txns, s.held)
 }
 
 // Done implements change.Sink.
 func (s *Sink) Done(ctx context.Context, n int64) (change.Progress, error) {
-	return s.line.done(ctx, n)
+	return s.queue.done(ctx, n)
 }
 
 // Close implements change.Sink.
 func (s *Sink) Close() {
 	s.stop()
 	s.work.Wait()
-	s.line.close()
+	s.queue.close()
 	s.target.Close()
 }

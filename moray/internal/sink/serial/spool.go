@@ -61,7 +61,7 @@ func (s *spool) each(yield func(*change.Txn, error) bool) bool {
 	return true
 }
 
-func parts(batch []piece) iter.Seq2[*change.Txn, error] {
+func parts(batch []txnPart) iter.Seq2[*change.Txn, error] {
 	return func(yield func(*change.Txn, error) bool) {
 		for _, p := range batch {
 			if p.spool != nil && !p.spool.each(yield) || !p.txn.Empty() && !yield(p.txn, nil) {
@@ -71,7 +71,7 @@ func parts(batch []piece) iter.Seq2[*change.Txn, error] {
 	}
 }
 
-func discard(pieces []piece) {
+func closeSpools(pieces []txnPart) {
 	for _, p := range pieces {
 		if p.spool != nil {
 			_ = p.spool.file.Close() // nothing is to be kept

@@ -36,7 +36,7 @@ type Target struct {
 
 // Run tests a kind of sink, with a new target for each duty.
 func Run(t *testing.T, newTarget func(*testing.T) Target) {
-	for name, test := range map[string]func(*trial){
+	for name, test := range map[string]func(*sinkTest){
 		"keeps each key's order":                   keepsOrder,
 		"applies nothing twice after a break":      resumes,
 		"shows nothing of an unfinished one":       dropsUnfinished,
@@ -44,23 +44,23 @@ func Run(t *testing.T, newTarget func(*testing.T) Target) {
 		"shuts an earlier writer out":              deposes,
 		"notices that its target has lost changes": noticesLoss,
 	} {
-		t.Run(name, func(t *testing.T) { test(&trial{T: t, Target: newTarget(t)}) })
+		t.Run(name, func(t *testing.T) { test(&sinkTest{T: t, Target: newTarget(t)}) })
 	}
 }
 
-type trial struct {
+type sinkTest struct {
 	*testing.T
 	Target
 }
 
-func (t *trial) must(err error) {
+func (t *sinkTest) must(err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func (t *trial) open(claim change.Claim) (change.Sink, change.Held, error) {
+func (t *sinkTest) open(claim change.Claim) (change.Sink, change.Held, error) {
 	sink := t.New()
 	t.Cleanup(sink.Close)
 	claim.Flow = "conform"
@@ -68,7 +68,7 @@ func (t *trial) open(claim change.Claim) (change.Sink, change.Held, error) {
 	return sink, held, err
 }
 
-func (t *trial) seize(token string) change.Sink {
+func (t *sinkTest) seize(token string) change.Sink {
 	t.Helper()
 	sink, _, err := t.open(change.Claim{Token: token, Seize: true})
 	t.must(err)
@@ -76,7 +76,7 @@ func (t *trial) seize(token string) change.Sink {
 }
 
 // await returns the last progress once n are done, or else the failure.
-func (t *trial) await(sink change.Sink, n int) (last change.Progress, _ error) {
+func (t *sinkTest) await(sink change.Sink, n int) (last change.Progress, _ error) {
 	t.Helper()
 	for last.Count < int64(n) {
 		next, err := sink.Done(t.Context(), last.Count)
@@ -91,7 +91,7 @@ func (t *trial) await(sink change.Sink, n int) (last change.Progress, _ error) {
 }
 
 // apply writes a log in several calls, and waits for all of it.
-func (t *trial) apply(sink change.Sink, l *log) change.Progress {
+func (t *sinkTest) apply(sink change.Sink, l *log) change.Progress {
 	t.Helper()
 	for rest := l.txns; len(rest) > 0; rest = rest[min(7, len(rest)):] {
 		t.must(sink.Write(t.Context(), rest[:min(7, len(rest))]))
@@ -104,7 +104,7 @@ func (t *trial) apply(sink change.Sink, l *log) change.Progress {
 	return done
 }
 
-func (t *trial) wantRows(l *log) {
+func (t *sinkTest) wantRows(l *log) {
 	t.Helper()
 	if !maps.Equal(t.Rows(), l.rows) {
 		t.Fatalf("the target has %v, want %v", t.Rows(), l.rows)
@@ -165,13 +165,13 @@ func newLog(n int) *log {
 	return l
 }
 
-func keepsOrder(t *trial) {
+func keepsOrder(t *sinkTest) {
 	l := newLog(1000)
 	t.apply(t.seize("a"), l)
 	t.wantRows(l)
 }
 
-func resumes(t *trial) {
+func resumes(t *sinkTest) {
 	claim := change.Claim{Token: "a", Seize: true}
 	for n := 100; n <= 500; n += 100 {
 		sink, _, err := t.open(claim)
@@ -191,7 +191,7 @@ func resumes(t *trial) {
 	t.wantRows(newLog(600))
 }
 
-func dropsUnfinished(t *trial) {
+func dropsUnfinished(t *sinkTest) {
 	l, sink := newLog(20), t.seize("a")
 	t.apply(sink, l)
 	l.add(true, insert("100", "part"), insert("101", "part"))
@@ -207,7 +207,7 @@ func dropsUnfinished(t *trial) {
 	t.wantRows(l)
 }
 
-func haltsInPlace(t *trial) {
+func haltsInPlace(t *sinkTest) {
 	l, sink := newLog(300), t.seize("a")
 	l.add(false, insert("100", "fit"), insert("102", t.Refused))
 	var halt *change.HaltError
@@ -225,7 +225,7 @@ func haltsInPlace(t *trial) {
 	t.wantRows(l)
 }
 
-func deposes(t *trial) {
+func deposes(t *sinkTest) {
 	l, first := newLog(20), t.seize("a")
 	t.apply(first, l)
 	second := t.seize("b")
@@ -245,7 +245,7 @@ func deposes(t *trial) {
 	t.wantRows(newLog(40))
 }
 
-func noticesLoss(t *trial) {
+func noticesLoss(t *sinkTest) {
 	sink := t.seize("a")
 	done := t.apply(sink, newLog(20))
 	sink.Close()

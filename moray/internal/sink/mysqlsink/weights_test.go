@@ -61,14 +61,14 @@ func checkCollation(t *testing.T, s *session, charset, collation string, prefix 
 	if err != nil {
 		t.Fatal(err)
 	}
-	var weights scales
+	var weights collationWeights
 	jobs := map[string]*job{}
 	for i, text := range encoded {
 		value, _ := hex.DecodeString(text)
 		jobs[i] = &job{keys: []uint64{0}}
-		weights.add(weighing{jobs[i], 0, 0, charset, collation, prefix, value})
+		weights.add(keyString{jobs[i], 0, 0, charset, collation, prefix, value})
 	}
-	if err := weights.weigh(s); err != nil {
+	if err := weights.fetch(s); err != nil {
 		t.Fatal(collation, err)
 	}
 	rows, err := s.Rows("SELECT members FROM d.t")

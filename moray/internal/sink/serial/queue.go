@@ -10,50 +10,50 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
-// gatherSize is the largest transaction that is held in memory.
-const gatherSize = 16 << 20
+// maxBufferedSize is the largest transaction that is held in memory.
+const maxBufferedSize = 16 << 20
 
-// piece is a part of a transaction, which comes after those in the spool if there is one.
-type piece struct {
+// txnPart is a part of a transaction, which comes after those in the spool if there is one.
+type txnPart struct {
 	txn   *change.Txn
 	spool *spool
 }
 
-func (p piece) count() int { return max(len(p.txn.Changes)+len(p.txn.Commands), 1) }
+func (p txnPart) count() int { return max(len(p.txn.Changes)+len(p.txn.Commands), 1) }
 
-func (p piece) matters() bool { return p.spool != nil || !p.txn.Empty() }
+func (p txnPart) hasContent() bool { return p.spool != nil || !p.txn.Empty() }
 
-func origins(batch []piece) iter.Seq[change.Origin] {
+func origins(batch []txnPart) iter.Seq[change.Origin] {
 	return func(yield func(change.Origin) bool) {
 		for _, p := range batch {
-			if p.matters() && !yield(p.txn.Origin()) {
+			if p.hasContent() && !yield(p.txn.Origin()) {
 				return
 			}
 		}
 	}
 }
 
-// line is the transactions that wait for the target, and what became of those before them.
-type line struct {
+// queue is the transactions that wait for the target, and what became of those before them.
+type queue struct {
 	opts Options
-	// gathered is an unfinished transaction's, and belongs to the writer.
-	gathered     []piece
-	gatheredSize int
+	// buffered is an unfinished transaction's, and belongs to the writer.
+	buffered     []txnPart
+	bufferedSize int
 	spool        *spool
 
 	mu sync.Mutex
 	// changed is closed and replaced whenever anything below does.
 	changed     chan struct{}
-	waiting     []piece
+	waiting     []txnPart
 	size, count int
 	progress    change.Progress
 	failure     error
 }
 
-func (l *line) init(opts Options) { l.opts, l.changed = opts, make(chan struct{}) }
+func (l *queue) init(opts Options) { l.opts, l.changed = opts, make(chan struct{}) }
 
-// when runs a function under the lock until it reports that it is through.
-func (l *line) when(ctx context.Context, through func() bool) error {
+// waitUntil runs a function under the lock until it reports that it is through.
+func (l *queue) waitUntil(ctx context.Context, through func() bool) error {
 	for {
 		l.mu.Lock()
 		ok, changed := through(), l.changed
@@ -69,28 +69,28 @@ func (l *line) when(ctx context.Context, through func() bool) error {
 	}
 }
 
-func (l *line) announce() {
+func (l *queue) notify() {
 	close(l.changed)
 	l.changed = make(chan struct{})
 }
 
 // add waits for room, and takes out of the transactions that are held all but their ids.
-func (l *line) add(ctx context.Context, txns []*change.Txn, held *binlog.GTIDSet) error {
-	whole := make([]piece, 0, len(txns))
+func (l *queue) add(ctx context.Context, txns []*change.Txn, held *binlog.GTIDSet) error {
+	whole := make([]txnPart, 0, len(txns))
 	for _, t := range txns {
 		if held.Contains(t.ID) {
 			t = &change.Txn{ID: t.ID, More: t.More}
 		}
 		if !t.More {
-			whole = append(append(whole, l.gathered...), piece{t, l.spool})
-			l.gathered, l.gatheredSize, l.spool = nil, 0, nil
-		} else if err := l.gather(t); err != nil {
-			discard(whole)
+			whole = append(append(whole, l.buffered...), txnPart{t, l.spool})
+			l.buffered, l.bufferedSize, l.spool = nil, 0, nil
+		} else if err := l.buffer(t); err != nil {
+			closeSpools(whole)
 			return err
 		}
 	}
 	var failure error
-	err := l.when(ctx, func() bool {
+	err := l.waitUntil(ctx, func() bool {
 		if failure = l.failure; failure != nil {
 			return true
 		} else if l.size >= l.opts.Size || l.count >= l.opts.Count {
@@ -103,43 +103,43 @@ func (l *line) add(ctx context.Context, txns []*change.Txn, held *binlog.GTIDSet
 			}
 		}
 		l.waiting, whole = append(l.waiting, whole...), nil
-		l.announce()
+		l.notify()
 		return true
 	})
-	discard(whole)
+	closeSpools(whole)
 	if err != nil {
 		return err
 	}
 	return failure
 }
 
-func (l *line) gather(t *change.Txn) (err error) {
+func (l *queue) buffer(t *change.Txn) (err error) {
 	if t.Empty() {
 		return nil
 	}
-	l.gathered, l.gatheredSize = append(l.gathered, piece{txn: t}), l.gatheredSize+t.Size
-	if l.gatheredSize <= gatherSize {
+	l.buffered, l.bufferedSize = append(l.buffered, txnPart{txn: t}), l.bufferedSize+t.Size
+	if l.bufferedSize <= maxBufferedSize {
 		return nil
 	} else if l.spool == nil {
 		if l.spool, err = newSpool(l.opts.Dir); err != nil {
 			return err
 		}
 	}
-	for i := 0; i < len(l.gathered) && err == nil; i++ {
-		err = l.spool.add(l.gathered[i].txn)
+	for i := 0; i < len(l.buffered) && err == nil; i++ {
+		err = l.spool.add(l.buffered[i].txn)
 	}
-	l.gathered = nil
+	l.buffered = nil
 	return err
 }
 
 // alone reports a transaction that is a batch by itself.
-func (l *line) alone(t *change.Txn) bool {
+func (l *queue) alone(t *change.Txn) bool {
 	return t.Sweep != 0 || l.opts.Alone != nil && l.opts.Alone(t)
 }
 
 // take returns the next batch.
-func (l *line) take(ctx context.Context) (batch []piece, err error) {
-	err = l.when(ctx, func() bool {
+func (l *queue) take(ctx context.Context) (batch []txnPart, err error) {
+	err = l.waitUntil(ctx, func() bool {
 		n, size, count := 0, 0, 0
 		for n < len(l.waiting) && (n == 0 || l.waiting[n-1].txn.More || !l.alone(l.waiting[n].txn)) {
 			p := l.waiting[n]
@@ -156,28 +156,28 @@ func (l *line) take(ctx context.Context) (batch []piece, err error) {
 		}
 		batch, l.waiting = l.waiting[:n], slices.Clone(l.waiting[n:])
 		l.size, l.count = l.size-size, l.count-count
-		l.announce()
+		l.notify()
 		return true
 	})
 	return batch, err
 }
 
-func (l *line) finish(p change.Progress) {
+func (l *queue) finish(p change.Progress) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.progress = p
-	l.announce()
+	l.notify()
 }
 
-func (l *line) fail(err error) {
+func (l *queue) fail(err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.failure = err
-	l.announce()
+	l.notify()
 }
 
-func (l *line) done(ctx context.Context, n int64) (p change.Progress, failure error) {
-	err := l.when(ctx, func() bool {
+func (l *queue) done(ctx context.Context, n int64) (p change.Progress, failure error) {
+	err := l.waitUntil(ctx, func() bool {
 		if p = l.progress; p.Count <= n {
 			failure = l.failure
 		}
@@ -190,7 +190,7 @@ func (l *line) done(ctx context.Context, n int64) (p change.Progress, failure er
 }
 
 // close comes after the writer and the applier have stopped.
-func (l *line) close() {
-	discard(append(l.waiting, piece{spool: l.spool}))
+func (l *queue) close() {
+	closeSpools(append(l.waiting, txnPart{spool: l.spool}))
 	l.waiting, l.spool = nil, nil
 }

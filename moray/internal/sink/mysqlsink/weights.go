@@ -8,19 +8,19 @@ import (
 	"unicode/utf8"
 )
 
-// maxWeighed is the longest string that is sent for its weight. Only a key on a prefix has longer ones.
-const maxWeighed = 16 << 10
+// maxKeyString is the longest string that is sent for its weight. Only a key on a prefix has longer ones.
+const maxKeyString = 16 << 10
 
-// scales asks the target for the weights by which it compares the strings in
+// collationWeights asks the target for the weights by which it compares the strings in
 // keys, many at a time. No table in Go would match every collation of every version.
-type scales struct {
-	pending []weighing
+type collationWeights struct {
+	pending []keyString
 	// spaces holds by collation, in hex, the weight of a space and that of padding. In latin7 they differ.
 	spaces map[string][2]string
 }
 
-// weighing is a string whose weight is still to be added to a job's key.
-type weighing struct {
+// keyString is a string whose weight is still to be added to a job's key.
+type keyString struct {
 	job       *job
 	key, part int
 	charset   string
@@ -29,14 +29,14 @@ type weighing struct {
 	value     []byte
 }
 
-func (s *scales) add(w weighing) {
+func (s *collationWeights) add(w keyString) {
 	// These compare in several passes, so trailing spaces leave traces inside a weight.
 	if !strings.HasSuffix(w.collation, "_czech_cs") && w.collation != "tis620_thai_ci" {
 		s.pending = append(s.pending, w)
 	}
 }
 
-func (s *scales) weigh(target *session) error {
+func (s *collationWeights) fetch(target *session) error {
 	defer func() { clear(s.pending); s.pending = s.pending[:0] }()
 	for rest := s.pending; len(rest) > 0; {
 		sql, n := []byte("SELECT CONCAT_WS(','"), 0
@@ -73,7 +73,7 @@ func (s *scales) weigh(target *session) error {
 const maxWeights = 18
 
 // appendSQL gives the weight room for characters that count as several, such as ß.
-func (w weighing) appendSQL(sql []byte) []byte {
+func (w keyString) appendSQL(sql []byte) []byte {
 	sql = hex.AppendEncode(append(sql, "IFNULL(HEX(WEIGHT_STRING(LEFT(CONVERT(x'"...), w.value)
 	chars, room := len(w.value), 2
 	wide := w.charset == "ucs2" || strings.HasPrefix(w.charset, "utf16") || w.charset == "utf32"
@@ -89,7 +89,7 @@ func (w weighing) appendSQL(sql []byte) []byte {
 	return fmt.Appendf(sql, "' USING %s) COLLATE %s,%d) AS CHAR(%d))),'')", w.charset, w.collation, chars, room)
 }
 
-func (s *scales) space(target *session, w weighing) ([2]string, error) {
+func (s *collationWeights) space(target *session, w keyString) ([2]string, error) {
 	if space, ok := s.spaces[w.collation]; ok {
 		return space, nil
 	}

@@ -26,7 +26,7 @@ func TargetFaultf(table, format string, args ...any) error {
 }
 
 // transactionStarts returns the index of each transaction's first piece.
-func transactionStarts(batch []piece) (starts []int) {
+func transactionStarts(batch []txnPart) (starts []int) {
 	for i := range batch {
 		if i == 0 || !batch[i-1].txn.More {
 			starts = append(starts, i)
@@ -37,7 +37,7 @@ func transactionStarts(batch []piece) (starts []int) {
 
 // applyUpToHalt applies as many of the transactions as the target takes. It splits a
 // batch that is refused until one transaction is refused alone, or all are applied.
-func (s *Sink) applyUpToHalt(ctx context.Context, batch []piece) error {
+func (s *Sink) applyUpToHalt(ctx context.Context, batch []txnPart) error {
 	err := s.apply(ctx, batch)
 	halt, halts := errors.AsType[*change.HaltError](err)
 	if !halts || errors.Is(err, ErrTorn) {
@@ -45,7 +45,7 @@ func (s *Sink) applyUpToHalt(ctx context.Context, batch []piece) error {
 	}
 	starts := transactionStarts(batch)
 	if len(starts) == 1 {
-		return s.blame(ctx, halt, batch[0].txn.ID)
+		return s.attributeHalt(ctx, halt, batch[0].txn.ID)
 	}
 	cut := len(starts) / 2
 	if named := slices.IndexFunc(starts, func(i int) bool { return batch[i].txn.ID == halt.ID }); named > 0 {
@@ -57,8 +57,8 @@ func (s *Sink) applyUpToHalt(ctx context.Context, batch []piece) error {
 	return s.applyUpToHalt(ctx, batch[starts[cut]:])
 }
 
-// blame returns the halt for a transaction that the target has refused alone.
-func (s *Sink) blame(ctx context.Context, halt *change.HaltError, id binlog.GTID) error {
+// attributeHalt returns the halt for a transaction that the target has refused alone.
+func (s *Sink) attributeHalt(ctx context.Context, halt *change.HaltError, id binlog.GTID) error {
 	if _, ofTarget := errors.AsType[targetFaultError](halt); ofTarget {
 		return halt
 	}

@@ -32,8 +32,8 @@ var (
 	}
 )
 
-// define runs a transaction's statement, after all before it and before all after it.
-func (s *Sink) define(j *job) error {
+// applyDDL runs a transaction's statement, after all before it and before all after it.
+func (s *Sink) applyDDL(j *job) error {
 	t, st := j.txn, j.txn.Statement
 	action, table := schema.Describe(st), ""
 	if len(st.Objects) > 0 {
@@ -44,41 +44,41 @@ func (s *Sink) define(j *job) error {
 	}
 	applied, err := s.drain()
 	if err == nil {
-		err = s.onControl(func(control *session) error { return definer{s, control}.define(t, action, table, applied) })
+		err = s.onControl(func(control *session) error { return ddlRunner{s, control}.apply(t, action, table, applied) })
 	}
 	if err != nil {
-		return halting(locate(err, t.ID), t.ID, table, "fix that on the target, or `binweave moray skip` the statement: "+excerpt(st.SQL))
+		return asHalt(withGTID(err, t.ID), t.ID, table, "fix that on the target, or `binweave moray skip` the statement: "+excerpt(st.SQL))
 	}
-	s.catalog.forget(st.SQL)
-	s.board.record(j, applied)
+	s.catalog.invalidate(st.SQL)
+	s.scheduler.recordApplied(j, applied)
 	return nil
 }
 
-// definer runs DDL on the control session.
-type definer struct {
+// ddlRunner runs DDL on the control session.
+type ddlRunner struct {
 	*Sink
 	control *session
 }
 
-// define adds the statement's GTID to applied.
-func (s definer) define(t *change.Txn, action schema.Action, table string, applied *binlog.GTIDSet) error {
+// applyDDL adds the statement's GTID to applied.
+func (s ddlRunner) apply(t *change.Txn, action schema.Action, table string, applied *binlog.GTIDSet) error {
 	if t.Statement.Partly {
-		if err := s.mustHaveOnly(t); err != nil {
+		if err := s.checkDropDatabase(t); err != nil {
 			return err
 		}
 	}
 	if err := s.names.follow(s.control, t.Statement, action); err != nil {
 		return err
 	}
-	if err := s.defineOnce(t, action, table, applied); err != nil {
+	if err := s.applyOnce(t, action, table, applied); err != nil {
 		return err
 	}
 	applied.Add(t.ID)
-	return s.claim.announce(s.control, t, applied, nil)
+	return s.claim.writeControlSlot(s.control, t, applied, nil)
 }
 
-// mustHaveOnly halts before a DROP DATABASE that would take tables which are not the flow's.
-func (s definer) mustHaveOnly(t *change.Txn) error {
+// checkDropDatabase halts before a DROP DATABASE that would take tables which are not the flow's.
+func (s ddlRunner) checkDropDatabase(t *change.Txn) error {
 	db := s.catalog.fold(t.Statement.Objects[0].DB, "").DB
 	tables, err := s.control.Column("SELECT table_name FROM information_schema.tables WHERE table_schema = " + sqltext.Quote(db))
 	carried := map[sqltext.Object]bool{}
@@ -98,8 +98,8 @@ func excerpt(sql string) string {
 	return fmt.Sprintf("%.200s", strings.Join(strings.Fields(sql), " "))
 }
 
-func (s definer) defineOnce(t *change.Txn, action schema.Action, table string, applied *binlog.GTIDSet) error {
-	pending, err := s.foretell(t.Statement)
+func (s ddlRunner) applyOnce(t *change.Txn, action schema.Action, table string, applied *binlog.GTIDSet) error {
+	pending, err := s.pendingMark(t.Statement)
 	if err != nil {
 		return err
 	}
@@ -116,22 +116,22 @@ func (s definer) defineOnce(t *change.Txn, action schema.Action, table string, a
 	if err != nil {
 		return err
 	}
-	if err := s.claim.announce(s.control, t, applied, pending); err != nil {
+	if err := s.claim.writeControlSlot(s.control, t, applied, pending); err != nil {
 		return err
 	}
 	err = s.runStatement(t.Statement, action, zone, pending.GTID)
 	if action.Verb == "CREATE" && conn.Failed(err, answersExists...) || s.opts.Shared && conn.Failed(err, answersDone...) {
 		return s.log(change.Conflict{GTID: t.ID.String(), Table: table, Op: "ddl", Cause: conn.ServerError(err).Error(), Outcome: outcomeIgnored, SQL: excerpt(t.Statement.SQL)})
 	} else if refused(err) { // what is changed by hand from now on must not be taken for its work
-		if failed := s.claim.announce(s.control, t, applied, nil); failed != nil {
+		if failed := s.claim.writeControlSlot(s.control, t, applied, nil); failed != nil {
 			return failed
 		}
 	}
 	return err
 }
 
-// foretell returns how it will show that a statement has run.
-func (s definer) foretell(st *change.Statement) (*progress.Pending, error) {
+// pendingMark returns how it will show that a statement has run.
+func (s ddlRunner) pendingMark(st *change.Statement) (*progress.Pending, error) {
 	if !s.target.gtids {
 		before, err := s.digest(st)
 		return &progress.Pending{Before: before}, err
@@ -149,7 +149,7 @@ func (s definer) foretell(st *change.Statement) (*progress.Pending, error) {
 }
 
 // digest sums up the definitions of a statement's tables, or else the names in its databases.
-func (s definer) digest(st *change.Statement) (string, error) {
+func (s ddlRunner) digest(st *change.Statement) (string, error) {
 	sum := sha256.New()
 	for _, o := range st.Objects {
 		in := " WHERE %s_schema = " + sqltext.Quote(o.DB) + ")"
@@ -170,7 +170,7 @@ func (s definer) digest(st *change.Statement) (string, error) {
 }
 
 // runStatement runs DDL as its own session did, and under a GTID if one is given.
-func (s definer) runStatement(st *change.Statement, action schema.Action, zone string, gtid binlog.GTID) error {
+func (s ddlRunner) runStatement(st *change.Statement, action schema.Action, zone string, gtid binlog.GTID) error {
 	c := s.control
 	writesThere := slices.ContainsFunc(st.Objects, func(o sqltext.Object) bool { return o.DB == st.DB })
 	// The default database need not be carried, unless the statement writes there.
@@ -195,12 +195,12 @@ func (s definer) runStatement(st *change.Statement, action schema.Action, zone s
 
 // createLike makes a table that a script has named. Doing so twice does no harm.
 func (s *Sink) createLike(t *change.Txn, table *rowcodec.Table) error {
-	if s.alone.stored == nil || !s.alone.announced {
+	if s.exclusive.stored == nil || !s.exclusive.marked {
 		applied, err := s.drain()
 		if err != nil {
 			return err
 		}
-		announce := func(control *session) error { return s.claim.announce(control, t, applied, s.claim.interrupted(t)) }
+		announce := func(control *session) error { return s.claim.writeControlSlot(control, t, applied, s.claim.interrupted(t)) }
 		if err := s.onControl(announce); err != nil {
 			return err
 		}

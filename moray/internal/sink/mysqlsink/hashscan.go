@@ -5,13 +5,13 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
-// scan is the updates of one event to a table without a primary key. The server finds
+// hashScan is the updates of one event to a table without a primary key. The server finds
 // them all in one pass, and applies an update to the result of another if the images
 // fit. It then loses changes to a BLOB or TEXT, with no error. So those go in two events.
-type scan struct{ before, after map[uint64]bool }
+type hashScan struct{ before, after map[uint64]bool }
 
 // admit adds an edit, unless it starts from the result of another, or leads to another's start.
-func (s *scan) admit(e *edit) bool {
+func (s *hashScan) admit(e *edit) bool {
 	if e.op != change.Update || e.layout.primary {
 		return true
 	}

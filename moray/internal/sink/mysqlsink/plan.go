@@ -32,19 +32,19 @@ type edit struct {
 	plan *plan
 }
 
-// final reports an edit that no rollback takes back.
-func (e edit) final() bool { return !e.layout.transactional }
+// nonTransactional reports an edit that no rollback takes back.
+func (e edit) nonTransactional() bool { return !e.layout.transactional }
 
-// compared reports an edit for which the target's row must be read first.
-func (e edit) compared() bool {
+// needsTargetRow reports an edit for which the target's row must be read first.
+func (e edit) needsTargetRow() bool {
 	return e.op != change.Insert && e.layout.policy.Policy == config.ConflictNewest
 }
 
-// expected reports an edit whose conflicts are overwritten and not logged.
-func (e edit) expected() bool { return e.blind && e.layout.policy.Policy == config.ConflictStop }
+// overwritesSilently reports an edit whose conflicts are overwritten and not logged.
+func (e edit) overwritesSilently() bool { return e.blind && e.layout.policy.Policy == config.ConflictStop }
 
 func (e edit) policy() string {
-	if e.expected() {
+	if e.overwritesSilently() {
 		return config.ConflictOverwrite
 	}
 	return e.layout.policy.Policy
@@ -56,7 +56,7 @@ type plan struct {
 	to   *layout
 	// places has the target's index for each column, or -1. taken is set where Packed values need no converting.
 	places []int
-	taken  []bool
+	verbatim  []bool
 	// same is set if all columns are taken in their places.
 	same bool
 	// looseKey is set if the target's key may take two of the source's keys for one.
@@ -85,7 +85,7 @@ func (s *Sink) newPlan(t *change.Txn, from *rowcodec.Table) (*plan, error) {
 		}
 	}
 	if err != nil {
-		return nil, halting(err, t.ID, from.String(), "create the table there, or exclude it")
+		return nil, asHalt(err, t.ID, from.String(), "create the table there, or exclude it")
 	}
 	p := &plan{from: from, to: to, same: len(from.Columns) == len(to.Columns)}
 	for i := range from.Columns {
@@ -101,7 +101,7 @@ func (s *Sink) newPlan(t *change.Txn, from *rowcodec.Table) (*plan, error) {
 			return nil, change.Haltf(t.ID, from.String(), "the columns %s and %s would become one on the target, which ignores letter case; "+
 				"rename one on the source, or poll a view that names them apart", from.Columns[twin].Name, column.Name)
 		}
-		p.places, p.taken, p.same = append(p.places, place), append(p.taken, taken), p.same && taken && place == i
+		p.places, p.verbatim, p.same = append(p.places, place), append(p.verbatim, taken), p.same && taken && place == i
 	}
 	p.looseKey = to.Key != nil && (slices.ContainsFunc(to.unique[0].parts, func(k part) bool { return k.prefix > 0 || isText(&to.Columns[k.column]) }) ||
 		slices.ContainsFunc(from.Key, func(i int) bool { return p.places[i] >= 0 && !slices.Contains(to.Key, p.places[i]) }))
@@ -129,8 +129,8 @@ func (s *Sink) mayLack(t *rowcodec.Table, column string) bool {
 // computed is the place of a column whose values the target needs not be given.
 const computed = -2
 
-// fit adds the changes of a transaction, or of a part, to its job.
-func (s *Sink) fit(j *job, t *change.Txn) error {
+// addEdits adds the changes of a transaction, or of a part, to its job.
+func (s *Sink) addEdits(j *job, t *change.Txn) error {
 	var p *plan
 	j.edits, j.size = slices.Grow(j.edits, len(t.Changes)), j.size+t.Size
 	for i := range t.Changes {
@@ -139,7 +139,7 @@ func (s *Sink) fit(j *job, t *change.Txn) error {
 		if p == nil || p.from != c.Table {
 			p, err = s.catalog.plans.Get(c.Table, func(from *rowcodec.Table) (*plan, error) { return s.newPlan(t, from) })
 			if err != nil {
-				return locate(err, t.ID)
+				return withGTID(err, t.ID)
 			}
 		}
 		e := edit{op: c.Op, unchecked: c.Unchecked, partial: c.Partial, blind: c.Blind, layout: p.to, from: c, plan: p}
@@ -167,7 +167,7 @@ func (s *Sink) fit(j *job, t *change.Txn) error {
 
 func present(v rowcodec.Value) bool { return v.Kind != rowcodec.Absent }
 
-func locate(err error, id binlog.GTID) error {
+func withGTID(err error, id binlog.GTID) error {
 	if halt, ok := errors.AsType[*change.HaltError](err); ok {
 		halt.ID = id
 	}
@@ -192,7 +192,7 @@ func (p *plan) row(from rowcodec.Row) (rowcodec.Row, error) {
 		column := &p.to.Columns[place]
 		if v.Kind == rowcodec.Null && !column.Nullable {
 			return nil, fmt.Errorf("column %s of the target refuses NULL; alter it there, or change the value with a script", column.Name)
-		} else if v.Kind == rowcodec.Text || v.Kind != rowcodec.Null && !p.taken[i] {
+		} else if v.Kind == rowcodec.Text || v.Kind != rowcodec.Null && !p.verbatim[i] {
 			var err error
 			if v, err = column.Convert(v, &p.from.Columns[i]); err != nil {
 				return nil, fmt.Errorf("column %s of the target refuses a value: %w; alter it there, or change the value with a script", column.Name, err)
@@ -208,8 +208,8 @@ func (p *plan) row(from rowcodec.Row) (rowcodec.Row, error) {
 	return to, nil
 }
 
-// sought fills dst with the columns by which the server is to find the row.
-func (e *edit) sought(dst rowcodec.Row) rowcodec.Row {
+// lookupImage fills dst with the columns by which the server is to find the row.
+func (e *edit) lookupImage(dst rowcodec.Row) rowcodec.Row {
 	l := e.layout
 	if e.before == nil || !l.primary || slices.ContainsFunc(l.Key, func(i int) bool { return !present(e.before[i]) }) {
 		return e.before

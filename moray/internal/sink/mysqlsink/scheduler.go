@@ -15,8 +15,8 @@ const (
 	windowSize = 48 << 20
 )
 
-// board is what the writer, the workers and whoever asks for progress share.
-type board struct {
+// scheduler is what the writer, the workers and whoever asks for progress share.
+type scheduler struct {
 	ctx     context.Context
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -26,7 +26,7 @@ type board struct {
 	pending load
 	// count transactions are done with all before them. open has the rest, in order.
 	count int64
-	open  []entry
+	open  []openTxn
 	// stored is in the target's progress rows. known adds what needed no
 	// writing, which goes there with the next commit and leaves the set without gaps.
 	stored, known *binlog.GTIDSet
@@ -35,21 +35,21 @@ type board struct {
 	haltSeq int64
 }
 
-type entry struct {
+type openTxn struct {
 	id   binlog.GTID
 	done bool
 }
 
-func newBoard(ctx context.Context, applied *binlog.GTIDSet) *board {
-	b := &board{ctx: ctx, stored: applied.Clone(), known: applied.Clone(), haltSeq: math.MaxInt64}
+func newScheduler(ctx context.Context, applied *binlog.GTIDSet) *scheduler {
+	b := &scheduler{ctx: ctx, stored: applied.Clone(), known: applied.Clone(), haltSeq: math.MaxInt64}
 	b.changed = sync.NewCond(&b.mu)
 	context.AfterFunc(ctx, b.wake)
 	return b
 }
 
-func (b *board) wake() { b.change(func() {}) }
+func (b *scheduler) wake() { b.update(func() {}) }
 
-func (b *board) change(f func()) {
+func (b *scheduler) update(f func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	f()
@@ -61,8 +61,8 @@ func (b *board) change(f func()) {
 	b.changed.Broadcast()
 }
 
-// until returns once done does, which it calls under the lock.
-func (b *board) until(done func() bool) error {
+// waitUntil returns once done does, which it calls under the lock.
+func (b *scheduler) waitUntil(done func() bool) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for !done() {
@@ -74,16 +74,16 @@ func (b *board) until(done func() bool) error {
 	return nil
 }
 
-// enter numbers a job. The caller holds the lock.
-func (b *board) enter(j *job, done bool) {
+// assignSeq numbers a job. The caller holds the lock.
+func (b *scheduler) assignSeq(j *job, done bool) {
 	j.seq = b.count + int64(len(b.open))
-	b.open = append(b.open, entry{j.txn.ID, done})
+	b.open = append(b.open, openTxn{j.txn.ID, done})
 }
 
 // post schedules jobs, once there is room. Those without edits are done as they stand.
-func (b *board) post(jobs []*job) error {
+func (b *scheduler) post(jobs []*job) error {
 	var halt error
-	err := b.until(func() bool {
+	err := b.waitUntil(func() bool {
 		halt = b.halt
 		return halt != nil || b.pending.rows < windowRows && b.pending.size < windowSize
 	})
@@ -92,9 +92,9 @@ func (b *board) post(jobs []*job) error {
 	} else if halt != nil {
 		return halt
 	}
-	b.change(func() {
+	b.update(func() {
 		for _, j := range jobs {
-			b.enter(j, len(j.edits) == 0)
+			b.assignSeq(j, len(j.edits) == 0)
 			if len(j.edits) > 0 {
 				b.schedule.add(j)
 				b.pending.add(load{len(j.edits), j.size})
@@ -105,8 +105,8 @@ func (b *board) post(jobs []*job) error {
 }
 
 // drain returns once all that is posted is applied, with the set to store next.
-func (b *board) drain() (known *binlog.GTIDSet, halt error) {
-	err := b.until(func() bool {
+func (b *scheduler) drain() (known *binlog.GTIDSet, halt error) {
+	err := b.waitUntil(func() bool {
 		halt = b.halt
 		if halt == nil && len(b.open) == 0 {
 			known = b.known.Clone()
@@ -119,28 +119,28 @@ func (b *board) drain() (known *binlog.GTIDSet, halt error) {
 	return known, halt
 }
 
-// record notes a job that the writer has applied itself, on a drained board.
-func (b *board) record(j *job, stored *binlog.GTIDSet) {
-	b.change(func() {
-		b.enter(j, true)
+// recordApplied notes a job that the writer has applied itself, on a drained board.
+func (b *scheduler) recordApplied(j *job, stored *binlog.GTIDSet) {
+	b.update(func() {
+		b.assignSeq(j, true)
 		b.stored.AddSet(stored)
 	})
 }
 
-// stop halts at the transaction that would be posted next.
-func (b *board) stop(halt error) {
-	b.change(func() { b.haltAt(b.count+int64(len(b.open)), halt) })
+// haltAtNext halts at the transaction that would be posted next.
+func (b *scheduler) haltAtNext(halt error) {
+	b.update(func() { b.haltAt(b.count+int64(len(b.open)), halt) })
 }
 
-func (b *board) haltAt(seq int64, halt error) {
+func (b *scheduler) haltAt(seq int64, halt error) {
 	if seq < b.haltSeq {
 		b.halt, b.haltSeq = halt, seq
 	}
 }
 
 // take waits for a worker's next batch.
-func (b *board) take() (next batch, err error) {
-	err = b.until(func() bool {
+func (b *scheduler) take() (next batch, err error) {
+	err = b.waitUntil(func() bool {
 		next = b.schedule.next()
 		if next.groups == nil {
 			return false
@@ -152,15 +152,15 @@ func (b *board) take() (next batch, err error) {
 }
 
 // knownSet returns the set to add a batch's GTIDs to.
-func (b *board) knownSet() *binlog.GTIDSet {
+func (b *scheduler) knownSet() *binlog.GTIDSet {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.known.Clone()
 }
 
 // finish notes that a batch's first n jobs are committed with a set. A halt is that of the next.
-func (b *board) finish(done batch, n int, stored *binlog.GTIDSet, halt error) {
-	b.change(func() {
+func (b *scheduler) finish(done batch, n int, stored *binlog.GTIDSet, halt error) {
+	b.update(func() {
 		for _, j := range done.jobs[:n] {
 			b.open[j.seq-b.count].done = true
 		}
@@ -177,9 +177,9 @@ func (b *board) finish(done batch, n int, stored *binlog.GTIDSet, halt error) {
 }
 
 // await is Sink.Done.
-func (b *board) await(ctx context.Context, n int64) (count int64, stored string, halt error) {
+func (b *scheduler) await(ctx context.Context, n int64) (count int64, stored string, halt error) {
 	defer context.AfterFunc(ctx, b.wake)()
-	err := b.until(func() bool {
+	err := b.waitUntil(func() bool {
 		switch {
 		case b.count > n:
 			count, stored = b.count, b.stored.String()

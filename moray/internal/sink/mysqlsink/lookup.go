@@ -14,8 +14,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/sink/rowformat"
 )
 
-// sighting is a row of the target that a change has met.
-type sighting struct {
+// foundRow is a row of the target that a change has met.
+type foundRow struct {
 	shown map[string]*string
 	// These are for ConflictNewest. unchanged is set if the row is as the source
 	// had it before, and order compares its version with the change's.
@@ -71,8 +71,8 @@ func (q *query) equal(row rowcodec.Row) string {
 	return strings.Join(terms, " AND ")
 }
 
-// look finds and locks the row that has another's entry in an index, unless it is the row own.
-func (r *resolution) look(x *index, row, own rowcodec.Row) (*sighting, error) {
+// findRow finds and locks the row that has another's entry in an index, unless it is the row own.
+func (r *resolution) findRow(x *index, row, own rowcodec.Row) (*foundRow, error) {
 	e, q := &r.edit, query{layout: r.edit.layout}
 	var list []string
 	for i, c := range q.Columns {
@@ -111,7 +111,7 @@ func (r *resolution) look(x *index, row, own rowcodec.Row) (*sighting, error) {
 	if found == nil {
 		return nil, err
 	}
-	s := &sighting{shown: map[string]*string{}, unchanged: found["unchanged"] == "1"}
+	s := &foundRow{shown: map[string]*string{}, unchanged: found["unchanged"] == "1"}
 	s.order, _ = strconv.Atoi(found["ord"]) // absent is as 0
 	for i, c := range q.Columns {
 		s.shown[c.Name] = nil

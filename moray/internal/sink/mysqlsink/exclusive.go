@@ -9,15 +9,15 @@ import (
 	"github.com/binweave/binweave/moray/internal/progress"
 )
 
-// alone applies a transaction while the workers rest: one that is too large to
+// exclusiveTxn applies a transaction while the workers rest: one that is too large to
 // hold, or that writes a table without transactions.
-type alone struct {
+type exclusiveTxn struct {
 	// worker is set from its first part to its last.
 	*worker
 	// stored is set from its first part to its last, and holds its GTID. before does not.
 	stored, before *binlog.GTIDSet
-	// announced is set once the target knows that it may be left in part.
-	announced bool
+	// marked is set once the target knows that it may be left in part.
+	marked bool
 }
 
 // drain returns once all before is applied, with the set of all that is.
@@ -25,41 +25,41 @@ func (s *Sink) drain() (*binlog.GTIDSet, error) {
 	if err := s.post(); err != nil {
 		return nil, err
 	}
-	return s.board.drain()
+	return s.scheduler.drain()
 }
 
-// applyAlone takes the edits that a job has so far.
-func (s *Sink) applyAlone(j *job, more bool) (err error) {
-	a := &s.alone
-	defer func() { err = halting(err, j.txn.ID, "", "fix that on the target") }()
+// applyExclusively takes the edits that a job has so far.
+func (s *Sink) applyExclusively(j *job, more bool) (err error) {
+	a := &s.exclusive
+	defer func() { err = asHalt(err, j.txn.ID, "", "fix that on the target") }()
 	if a.stored == nil {
-		if err := s.beginAlone(j); err != nil {
+		if err := s.beginExclusive(j); err != nil {
 			return err
 		}
 	}
-	final := slices.DeleteFunc(slices.Clone(j.edits), func(e edit) bool { return !e.final() })
-	j.edits = slices.DeleteFunc(j.edits, edit.final)
-	if err := a.carefully(j.txn, j.edits); err != nil {
+	final := slices.DeleteFunc(slices.Clone(j.edits), func(e edit) bool { return !e.nonTransactional() })
+	j.edits = slices.DeleteFunc(j.edits, edit.nonTransactional)
+	if err := a.applyBisecting(j.txn, j.edits); err != nil {
 		return err
 	}
-	if err := s.applyFinal(j.txn, final); err != nil {
+	if err := s.applyNonTransactional(j.txn, final); err != nil {
 		return err
 	}
 	j.edits, j.size = nil, 0
 	if more {
-		return a.report()
+		return a.logConflicts()
 	}
 	if err := a.commit(); err != nil {
 		return err
 	}
-	s.board.record(j, a.stored)
+	s.scheduler.recordApplied(j, a.stored)
 	s.appliers.Put(a.session)
 	a.worker, a.stored = nil, nil
 	return nil
 }
 
-func (s *Sink) beginAlone(j *job) (err error) {
-	a := &s.alone
+func (s *Sink) beginExclusive(j *job) (err error) {
+	a := &s.exclusive
 	if a.before, err = s.drain(); err != nil {
 		return err
 	}
@@ -72,28 +72,28 @@ func (s *Sink) beginAlone(j *job) (err error) {
 		return err
 	}
 	a.worker = &worker{Sink: s, session: session}
-	a.stored, a.announced = a.before.Clone(), false
+	a.stored, a.marked = a.before.Clone(), false
 	a.stored.Add(j.txn.ID)
 	return a.begin(a.stored, j)
 }
 
-// applyFinal writes rows that no rollback takes back. MySQL keeps them out of
+// applyNonTransactional writes rows that no rollback takes back. MySQL keeps them out of
 // the transaction that has the progress row, so they go by the control session.
-func (s *Sink) applyFinal(t *change.Txn, edits []edit) error {
+func (s *Sink) applyNonTransactional(t *change.Txn, edits []edit) error {
 	if len(edits) == 0 {
 		return nil
 	}
-	return s.onControl(func(control *session) error { return (&worker{Sink: s, session: control}).sendFinal(t, edits) })
+	return s.onControl(func(control *session) error { return (&worker{Sink: s, session: control}).sendNonTransactional(t, edits) })
 }
 
-func (w *worker) sendFinal(t *change.Txn, edits []edit) error {
+func (w *worker) sendNonTransactional(t *change.Txn, edits []edit) error {
 	w.touch(edits)
 	if err := w.checkLayouts(); err != nil {
 		return err
 	}
-	if a := &w.alone; !a.announced {
-		a.announced = true
-		if err := w.claim.announce(w.session, t, a.before, &progress.Pending{}); err != nil {
+	if a := &w.exclusive; !a.marked {
+		a.marked = true
+		if err := w.claim.writeControlSlot(w.session, t, a.before, &progress.Pending{}); err != nil {
 			return err
 		}
 	}
@@ -101,12 +101,12 @@ func (w *worker) sendFinal(t *change.Txn, edits []edit) error {
 		return e.policy() != config.ConflictStop || e.layout.recomputed != nil
 	}
 	if !slices.ContainsFunc(edits, needsResolving) {
-		return halting(w.send(edits), t.ID, edits[0].layout.String(), "the table has no transactions, so part of this one may be applied")
+		return asHalt(w.send(edits), t.ID, edits[0].layout.String(), "the table has no transactions, so part of this one may be applied")
 	}
 	for _, e := range edits {
 		if err := w.resolve(t, e); err != nil {
 			return err
 		}
 	}
-	return w.report()
+	return w.logConflicts()
 }
