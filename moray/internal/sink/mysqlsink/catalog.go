@@ -21,7 +21,7 @@ type catalog struct {
 	plans   rowformat.Cache[*plan]
 	// foreignKeys is nil until read, and lists each under both of its tables.
 	foreignKeys map[sqltext.Object][]*foreignKey
-	linked    map[sqltext.Object]*linkedTables
+	linked      map[sqltext.Object]*linkedTables
 }
 
 type foreignKey struct {
@@ -35,11 +35,11 @@ type foreignKey struct {
 type linkedTables struct {
 	key uint64
 	// serial is set once a change has come whose keys cannot all be known. From
-	// then on the family's transactions all share one key.
+	// then on all transactions on these tables share one key.
 	serial bool
 }
 
-// invalidate follows DDL. A target without foreign keys is not asked for them again unless it may have got one.
+// invalidate drops what DDL may have changed. A target without foreign keys is not asked for them again unless it may have got one.
 func (c *catalog) invalidate(sql string) {
 	c.layouts, c.plans, c.linked = nil, nil, nil
 	if len(c.foreignKeys) > 0 || strings.Contains(strings.ToUpper(sql), "REFERENCES") {
@@ -96,7 +96,7 @@ func (c *catalog) choosePolicy(l *layout) error {
 	return nil
 }
 
-// linkRelatives puts a table and its relatives into a family, unless they have one.
+// linkRelatives gives a table, and all that foreign keys join to it, one linkedTables, unless they have one.
 func (c *catalog) linkRelatives(name sqltext.Object, f *linkedTables) {
 	if c.linked[name] == nil {
 		c.linked[name] = f

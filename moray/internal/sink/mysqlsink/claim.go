@@ -49,7 +49,7 @@ func (c *claim) lock(s *session, slot int) (bool, error) {
 	return taken == "1", err
 }
 
-// bindSlot makes a new session the one of a slot, unless another process has taken the flow meanwhile.
+// bindSlot gives a slot to a new session, unless another process has taken the flow meanwhile.
 func (c *claim) bindSlot(s *session, slot int) error {
 	taken, err := c.lock(s, slot)
 	if err != nil {
@@ -189,7 +189,7 @@ func (c *claim) read(s *session, rows []conn.Row) (*binlog.GTIDSet, error) {
 	return applied, nil
 }
 
-// writeSlot writes a slot's row. In a transaction it comes first, and its lock keeps a successor waiting for the outcome.
+// writeSlot writes a slot's row. It is a transaction's first write, and the row's lock keeps the flow's next writer waiting for the outcome.
 func (c *claim) writeSlot(s *session, slot int, applied *binlog.GTIDSet, mark progress.Mark) error {
 	changed, err := s.Affected(fmt.Sprintf("UPDATE %s SET applied = '%s', mark = %s WHERE flow = %s AND slot = %d AND token = %s",
 		progress.Name, applied, sqltext.Quote(string(mark.Encode())), sqltext.Quote(c.flow), slot, sqltext.Quote(c.Token)))
@@ -205,7 +205,7 @@ func (c *claim) writeControlSlot(s *session, t *change.Txn, applied *binlog.GTID
 	return c.writeSlot(s, 0, applied, c.mark)
 }
 
-// interrupted returns the note on a transaction that was begun before a crash, and may be done or not.
+// interrupted returns the pending mark of a transaction that was begun before a crash, and may be done or not.
 func (c *claim) interrupted(t *change.Txn) *progress.Pending {
 	if c.mark.Origin.GTID != t.ID || c.Retry == t.ID {
 		return nil

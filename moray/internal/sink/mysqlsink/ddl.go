@@ -122,7 +122,7 @@ func (s ddlRunner) applyOnce(t *change.Txn, action schema.Action, table string, 
 	err = s.runStatement(t.Statement, action, zone, pending.GTID)
 	if action.Verb == "CREATE" && conn.Failed(err, answersExists...) || s.opts.Shared && conn.Failed(err, answersDone...) {
 		return s.log(change.Conflict{GTID: t.ID.String(), Table: table, Op: "ddl", Cause: conn.ServerError(err).Error(), Outcome: outcomeIgnored, SQL: excerpt(t.Statement.SQL)})
-	} else if refused(err) { // what is changed by hand from now on must not be taken for its work
+	} else if refused(err) { // what is changed by hand from now on must not be taken for the statement's work
 		if failed := s.claim.writeControlSlot(s.control, t, applied, nil); failed != nil {
 			return failed
 		}
@@ -195,12 +195,14 @@ func (s ddlRunner) runStatement(st *change.Statement, action schema.Action, zone
 
 // createLike makes a table that a script has named. Doing so twice does no harm.
 func (s *Sink) createLike(t *change.Txn, table *rowcodec.Table) error {
-	if s.exclusive.stored == nil || !s.exclusive.marked {
+	if s.exclusive.worker == nil || !s.exclusive.marked {
 		applied, err := s.drain()
 		if err != nil {
 			return err
 		}
-		announce := func(control *session) error { return s.claim.writeControlSlot(control, t, applied, s.claim.interrupted(t)) }
+		announce := func(control *session) error {
+			return s.claim.writeControlSlot(control, t, applied, s.claim.interrupted(t))
+		}
 		if err := s.onControl(announce); err != nil {
 			return err
 		}

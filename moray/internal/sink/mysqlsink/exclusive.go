@@ -9,18 +9,18 @@ import (
 	"github.com/binweave/binweave/moray/internal/progress"
 )
 
-// exclusiveTxn applies a transaction while the workers rest: one that is too large to
-// hold, or that writes a table without transactions.
+// exclusiveTxn is a transaction that is applied while the workers are idle, because it is
+// too large for memory or writes a table without transactions.
 type exclusiveTxn struct {
-	// worker is set from its first part to its last.
+	// worker is set from the transaction's first part to its last.
 	*worker
-	// stored is set from its first part to its last, and holds its GTID. before does not.
+	// before is what the target had applied when the transaction began, and stored is that with the transaction's GTID.
 	stored, before *binlog.GTIDSet
-	// marked is set once the target knows that it may be left in part.
+	// marked is set once slot 0 says that the transaction may have been applied in part.
 	marked bool
 }
 
-// drain returns once all before is applied, with the set of all that is.
+// drain waits until all earlier transactions are applied, and returns the set of all that are.
 func (s *Sink) drain() (*binlog.GTIDSet, error) {
 	if err := s.post(); err != nil {
 		return nil, err
@@ -28,21 +28,21 @@ func (s *Sink) drain() (*binlog.GTIDSet, error) {
 	return s.scheduler.drain()
 }
 
-// applyExclusively takes the edits that a job has so far.
+// applyExclusively applies the edits that a job has so far.
 func (s *Sink) applyExclusively(j *job, more bool) (err error) {
 	a := &s.exclusive
 	defer func() { err = asHalt(err, j.txn.ID, "", "fix that on the target") }()
-	if a.stored == nil {
+	if a.worker == nil {
 		if err := s.beginExclusive(j); err != nil {
 			return err
 		}
 	}
-	final := slices.DeleteFunc(slices.Clone(j.edits), func(e edit) bool { return !e.nonTransactional() })
+	irreversible := slices.DeleteFunc(slices.Clone(j.edits), func(e edit) bool { return !e.nonTransactional() })
 	j.edits = slices.DeleteFunc(j.edits, edit.nonTransactional)
 	if err := a.applyBisecting(j.txn, j.edits); err != nil {
 		return err
 	}
-	if err := s.applyNonTransactional(j.txn, final); err != nil {
+	if err := s.applyNonTransactional(j.txn, irreversible); err != nil {
 		return err
 	}
 	j.edits, j.size = nil, 0
@@ -54,7 +54,7 @@ func (s *Sink) applyExclusively(j *job, more bool) (err error) {
 	}
 	s.scheduler.recordApplied(j, a.stored)
 	s.appliers.Put(a.session)
-	a.worker, a.stored = nil, nil
+	a.worker = nil
 	return nil
 }
 
@@ -83,7 +83,9 @@ func (s *Sink) applyNonTransactional(t *change.Txn, edits []edit) error {
 	if len(edits) == 0 {
 		return nil
 	}
-	return s.onControl(func(control *session) error { return (&worker{Sink: s, session: control}).sendNonTransactional(t, edits) })
+	return s.onControl(func(control *session) error {
+		return (&worker{Sink: s, session: control}).sendNonTransactional(t, edits)
+	})
 }
 
 func (w *worker) sendNonTransactional(t *change.Txn, edits []edit) error {

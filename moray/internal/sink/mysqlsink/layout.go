@@ -37,12 +37,12 @@ type layout struct {
 	policy        config.Conflict
 	// version indexes the column that ConflictNewest compares.
 	version int
-	// links are its ends of foreign keys, and family is shared with all that they reach.
+	// links are its ends of foreign keys, and linked is shared with all tables that those reach.
 	links  []index
 	linked *linkedTables
 }
 
-// index is columns whose values one row claims, or by which rows rely on each other.
+// index is columns whose values must be unique, or by which rows rely on each other.
 type index struct {
 	// space is the same for both ends of a foreign key.
 	space uint64

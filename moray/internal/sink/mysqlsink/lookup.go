@@ -71,7 +71,7 @@ func (q *query) equal(row rowcodec.Row) string {
 	return strings.Join(terms, " AND ")
 }
 
-// findRow finds and locks the row that has another's entry in an index, unless it is the row own.
+// findRow finds and locks the row that has another's entry in an index, unless that is the row which own identifies.
 func (r *resolution) findRow(x *index, row, own rowcodec.Row) (*foundRow, error) {
 	e, q := &r.edit, query{layout: r.edit.layout}
 	var list []string

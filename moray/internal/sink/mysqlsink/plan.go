@@ -41,7 +41,9 @@ func (e edit) needsTargetRow() bool {
 }
 
 // overwritesSilently reports an edit whose conflicts are overwritten and not logged.
-func (e edit) overwritesSilently() bool { return e.blind && e.layout.policy.Policy == config.ConflictStop }
+func (e edit) overwritesSilently() bool {
+	return e.blind && e.layout.policy.Policy == config.ConflictStop
+}
 
 func (e edit) policy() string {
 	if e.overwritesSilently() {
@@ -54,10 +56,10 @@ func (e edit) policy() string {
 type plan struct {
 	from *rowcodec.Table
 	to   *layout
-	// places has the target's index for each column, or -1. taken is set where Packed values need no converting.
-	places []int
-	verbatim  []bool
-	// same is set if all columns are taken in their places.
+	// places has the target's index for each column, or -1. verbatim is set where Packed values need no converting.
+	places   []int
+	verbatim []bool
+	// same is set if all columns are verbatim and in their places.
 	same bool
 	// looseKey is set if the target's key may take two of the source's keys for one.
 	looseKey bool

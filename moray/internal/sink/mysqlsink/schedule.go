@@ -24,13 +24,13 @@ type job struct {
 	size int
 }
 
-// load is the weight of some jobs.
+// load is the rows and bytes of some jobs.
 type load struct{ rows, size int }
 
 func (l *load) add(o load) { l.rows, l.size = l.rows+o.rows, l.size+o.size }
 func (l load) full() bool  { return l.rows >= batchRows || l.size >= batchSize }
 
-// group is jobs that hang together by their keys, and so go into one batch.
+// group is jobs that are connected by shared keys, and so go into one batch.
 // While it is open, nothing waits for it: a job that shares a key with it joins
 // it. Hence waits point only at closed groups, and cannot form a cycle.
 type group struct {
@@ -83,7 +83,7 @@ type schedule struct {
 	last    map[uint64]*group
 	waiting []*group
 	scratch []*group
-	// queued weighs the waiting groups, and running counts the batches that are not finished.
+	// queued is the load of the waiting groups, and running counts the batches that are not finished.
 	queued  load
 	running int
 }
@@ -146,7 +146,7 @@ func (s *schedule) next() (b batch) {
 	return b
 }
 
-// finish lets go what waited for a batch.
+// finish releases the groups that waited for a batch.
 func (s *schedule) finish(b batch) {
 	s.running--
 	for _, g := range b.groups {

@@ -15,16 +15,17 @@ const (
 	windowSize = 48 << 20
 )
 
-// scheduler is what the writer, the workers and whoever asks for progress share.
+// scheduler hands jobs to the workers, and tracks which are committed. The goroutine that calls
+// Write, the workers and the caller of Done share it.
 type scheduler struct {
 	ctx     context.Context
 	mu      sync.Mutex
 	changed *sync.Cond
 
 	schedule schedule
-	// pending weighs the jobs that are scheduled and not finished.
+	// pending is the load of the jobs that are scheduled and not finished.
 	pending load
-	// count transactions are done with all before them. open has the rest, in order.
+	// count is the number of transactions before the first that is not done. open has the rest, in order.
 	count int64
 	open  []openTxn
 	// stored is in the target's progress rows. known adds what needed no
@@ -119,7 +120,7 @@ func (b *scheduler) drain() (known *binlog.GTIDSet, halt error) {
 	return known, halt
 }
 
-// recordApplied notes a job that the writer has applied itself, on a drained board.
+// recordApplied notes a job that the writer has applied itself, on a drained scheduler.
 func (b *scheduler) recordApplied(j *job, stored *binlog.GTIDSet) {
 	b.update(func() {
 		b.assignSeq(j, true)

@@ -39,27 +39,27 @@ type Options struct {
 
 // Sink is a change.Sink.
 type Sink struct {
-	opts    Options
-	ctx     context.Context
-	fail    context.CancelCauseFunc
-	running sync.WaitGroup
-	target  target
-	claim   claim
-	scheduler   *scheduler
+	opts      Options
+	ctx       context.Context
+	fail      context.CancelCauseFunc
+	running   sync.WaitGroup
+	target    target
+	claim     claim
+	scheduler *scheduler
 
 	monitor            *monitor
 	controls, appliers *connbudget.Pool[*session]
 
-	// These are Write's.
+	// These belong to the goroutine that calls Write.
 	applied *binlog.GTIDSet
 	catalog catalog
 	names   *spellings
-	// unfinished holds the parts of an unfinished transaction, and lined the jobs
+	// unfinished holds the parts of an unfinished transaction, and unposted the jobs
 	// whose keys lack the weights of their strings.
 	unfinished *job
-	unposted    []*job
-	weights   collationWeights
-	exclusive    exclusiveTxn
+	unposted   []*job
+	weights    collationWeights
+	exclusive  exclusiveTxn
 }
 
 // New returns a sink that is not yet open.

@@ -125,13 +125,11 @@ func (w *worker) begin(stored *binlog.GTIDSet, jobs ...*job) error {
 	if err := w.Exec("BEGIN"); err != nil {
 		return err
 	}
-	return w.claim.writeSlot(w.session, w.slot, stored, progress.MarkOf(func(yield func(change.Origin) bool) {
-		for _, j := range jobs {
-			if !yield(j.txn.Origin()) {
-				return
-			}
-		}
-	}))
+	origins := make([]change.Origin, len(jobs))
+	for i, j := range jobs {
+		origins[i] = j.txn.Origin()
+	}
+	return w.claim.writeSlot(w.session, w.slot, stored, progress.MarkOf(slices.Values(origins)))
 }
 
 // applyBisecting applies one transaction's edits, and halves them until it has found those that do not fit.

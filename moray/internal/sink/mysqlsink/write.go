@@ -56,7 +56,7 @@ func (s *Sink) write(t *change.Txn) error {
 			return err
 		}
 	}
-	if s.exclusive.stored != nil || j.size > maxBufferedSize || slices.ContainsFunc(j.edits, edit.nonTransactional) {
+	if s.exclusive.worker != nil || j.size > maxBufferedSize || slices.ContainsFunc(j.edits, edit.nonTransactional) {
 		return s.applyExclusively(j, t.More)
 	} else if t.More {
 		return nil
@@ -93,7 +93,7 @@ func (s *Sink) ownTable(t *change.Txn) string {
 	return ""
 }
 
-// post hands the lined jobs to the workers.
+// post hands the unposted jobs to the workers.
 func (s *Sink) post() error {
 	jobs := s.unposted
 	s.unposted = nil

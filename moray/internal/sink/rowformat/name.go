@@ -144,7 +144,8 @@ func (n *Namer) Both(c *change.Change) (old, now []byte, err error) {
 		old, err = n.Append([]byte{}, c.Before)
 	}
 	if c.After != nil && err == nil {
-		if now, err = n.Append([]byte{}, c.After); bytes.Equal(old, now) {
+		now, err = n.Append([]byte{}, c.After)
+		if bytes.Equal(old, now) {
 			old = nil
 		}
 	}

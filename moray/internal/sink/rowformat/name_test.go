@@ -34,7 +34,11 @@ func packed(values ...string) (row rowcodec.Row) {
 
 // Of the codes that a character set has for one character, exactly one names a row.
 func TestEachCharacterHasOneCodeInAName(t *testing.T) {
-	for _, charset := range []string{"cp932", "sjis", "ujis", "eucjpms", "big5", "gbk", "gb2312", "euckr", "latin1", "koi8u", "greek", "ucs2"} {
+	charsets := []string{"cp932", "sjis", "ujis", "eucjpms", "big5", "gbk", "gb2312", "euckr", "latin1", "koi8u", "greek", "ucs2"}
+	if testing.Short() {
+		charsets = charsets[:1]
+	}
+	for _, charset := range charsets {
 		column := textColumn(charset)
 		n, accepted, readable := keyNamer(t, column), map[string]string{}, map[string]string{}
 		for code := range 1 << 16 {

@@ -25,7 +25,7 @@ func TargetFaultf(table, format string, args ...any) error {
 	return &change.HaltError{Table: table, Err: targetFaultError{fmt.Errorf(format, args...)}}
 }
 
-// transactionStarts returns the index of each transaction's first piece.
+// transactionStarts returns the index of each transaction's first part.
 func transactionStarts(batch []txnPart) (starts []int) {
 	for i := range batch {
 		if i == 0 || !batch[i-1].txn.More {

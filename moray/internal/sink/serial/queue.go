@@ -50,14 +50,20 @@ type queue struct {
 	failure     error
 }
 
-func (l *queue) init(opts Options) { l.opts, l.changed = opts, make(chan struct{}) }
+// sizeOf counts a spooled transaction as a full batch.
+func (q *queue) sizeOf(p txnPart) int {
+	if p.spool != nil {
+		return p.txn.Size + q.opts.Size
+	}
+	return p.txn.Size
+}
 
-// waitUntil runs a function under the lock until it reports that it is through.
-func (l *queue) waitUntil(ctx context.Context, through func() bool) error {
+// waitUntil runs a function under the lock until it reports true.
+func (q *queue) waitUntil(ctx context.Context, done func() bool) error {
 	for {
-		l.mu.Lock()
-		ok, changed := through(), l.changed
-		l.mu.Unlock()
+		q.mu.Lock()
+		ok, changed := done(), q.changed
+		q.mu.Unlock()
 		if ok {
 			return nil
 		}
@@ -69,41 +75,39 @@ func (l *queue) waitUntil(ctx context.Context, through func() bool) error {
 	}
 }
 
-func (l *queue) notify() {
-	close(l.changed)
-	l.changed = make(chan struct{})
+func (q *queue) notify() {
+	close(q.changed)
+	q.changed = make(chan struct{})
 }
 
-// add waits for room, and takes out of the transactions that are held all but their ids.
-func (l *queue) add(ctx context.Context, txns []*change.Txn, held *binlog.GTIDSet) error {
+// add waits for room. It empties the transactions that the target already has, and keeps their IDs.
+func (q *queue) add(ctx context.Context, txns []*change.Txn, held *binlog.GTIDSet) error {
 	whole := make([]txnPart, 0, len(txns))
 	for _, t := range txns {
 		if held.Contains(t.ID) {
 			t = &change.Txn{ID: t.ID, More: t.More}
 		}
 		if !t.More {
-			whole = append(append(whole, l.buffered...), txnPart{t, l.spool})
-			l.buffered, l.bufferedSize, l.spool = nil, 0, nil
-		} else if err := l.buffer(t); err != nil {
+			whole = append(append(whole, q.buffered...), txnPart{t, q.spool})
+			q.buffered, q.bufferedSize, q.spool = nil, 0, nil
+		} else if err := q.buffer(t); err != nil {
 			closeSpools(whole)
 			return err
 		}
 	}
 	var failure error
-	err := l.waitUntil(ctx, func() bool {
-		if failure = l.failure; failure != nil {
+	err := q.waitUntil(ctx, func() bool {
+		failure = q.failure
+		if failure != nil {
 			return true
-		} else if l.size >= l.opts.Size || l.count >= l.opts.Count {
+		} else if q.size >= q.opts.Size || q.count >= q.opts.Count {
 			return false
 		}
 		for _, p := range whole {
-			l.size, l.count = l.size+p.txn.Size, l.count+p.count()
-			if p.spool != nil {
-				l.size += l.opts.Size
-			}
+			q.size, q.count = q.size+q.sizeOf(p), q.count+p.count()
 		}
-		l.waiting, whole = append(l.waiting, whole...), nil
-		l.notify()
+		q.waiting, whole = append(q.waiting, whole...), nil
+		q.notify()
 		return true
 	})
 	closeSpools(whole)
@@ -113,73 +117,71 @@ func (l *queue) add(ctx context.Context, txns []*change.Txn, held *binlog.GTIDSe
 	return failure
 }
 
-func (l *queue) buffer(t *change.Txn) (err error) {
+func (q *queue) buffer(t *change.Txn) (err error) {
 	if t.Empty() {
 		return nil
 	}
-	l.buffered, l.bufferedSize = append(l.buffered, txnPart{txn: t}), l.bufferedSize+t.Size
-	if l.bufferedSize <= maxBufferedSize {
+	q.buffered, q.bufferedSize = append(q.buffered, txnPart{txn: t}), q.bufferedSize+t.Size
+	if q.bufferedSize <= maxBufferedSize {
 		return nil
-	} else if l.spool == nil {
-		if l.spool, err = newSpool(l.opts.Dir); err != nil {
+	} else if q.spool == nil {
+		if q.spool, err = newSpool(q.opts.Dir); err != nil {
 			return err
 		}
 	}
-	for i := 0; i < len(l.buffered) && err == nil; i++ {
-		err = l.spool.add(l.buffered[i].txn)
+	for i := 0; i < len(q.buffered) && err == nil; i++ {
+		err = q.spool.add(q.buffered[i].txn)
 	}
-	l.buffered = nil
+	q.buffered = nil
 	return err
 }
 
 // alone reports a transaction that is a batch by itself.
-func (l *queue) alone(t *change.Txn) bool {
-	return t.Sweep != 0 || l.opts.Alone != nil && l.opts.Alone(t)
+func (q *queue) alone(t *change.Txn) bool {
+	return t.Sweep != 0 || q.opts.Alone != nil && q.opts.Alone(t)
 }
 
 // take returns the next batch.
-func (l *queue) take(ctx context.Context) (batch []txnPart, err error) {
-	err = l.waitUntil(ctx, func() bool {
+func (q *queue) take(ctx context.Context) (batch []txnPart, err error) {
+	err = q.waitUntil(ctx, func() bool {
 		n, size, count := 0, 0, 0
-		for n < len(l.waiting) && (n == 0 || l.waiting[n-1].txn.More || !l.alone(l.waiting[n].txn)) {
-			p := l.waiting[n]
-			n, size, count = n+1, size+p.txn.Size, count+p.count()
-			if p.spool != nil {
-				size += l.opts.Size
-			}
-			if !p.txn.More && (size >= l.opts.Size || count >= l.opts.Count || l.alone(l.waiting[0].txn)) {
+		for n < len(q.waiting) && (n == 0 || q.waiting[n-1].txn.More || !q.alone(q.waiting[n].txn)) {
+			p := q.waiting[n]
+			n, size, count = n+1, size+q.sizeOf(p), count+p.count()
+			if !p.txn.More && (size >= q.opts.Size || count >= q.opts.Count || q.alone(q.waiting[0].txn)) {
 				break
 			}
 		}
 		if n == 0 {
 			return false
 		}
-		batch, l.waiting = l.waiting[:n], slices.Clone(l.waiting[n:])
-		l.size, l.count = l.size-size, l.count-count
-		l.notify()
+		batch, q.waiting = q.waiting[:n], slices.Clone(q.waiting[n:])
+		q.size, q.count = q.size-size, q.count-count
+		q.notify()
 		return true
 	})
 	return batch, err
 }
 
-func (l *queue) finish(p change.Progress) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.progress = p
-	l.notify()
+func (q *queue) finish(p change.Progress) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.progress = p
+	q.notify()
 }
 
-func (l *queue) fail(err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.failure = err
-	l.notify()
+func (q *queue) fail(err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.failure = err
+	q.notify()
 }
 
-func (l *queue) done(ctx context.Context, n int64) (p change.Progress, failure error) {
-	err := l.waitUntil(ctx, func() bool {
-		if p = l.progress; p.Count <= n {
-			failure = l.failure
+func (q *queue) done(ctx context.Context, n int64) (p change.Progress, failure error) {
+	err := q.waitUntil(ctx, func() bool {
+		p = q.progress
+		if p.Count <= n {
+			failure = q.failure
 		}
 		return p.Count > n || failure != nil
 	})
@@ -190,7 +192,7 @@ func (l *queue) done(ctx context.Context, n int64) (p change.Progress, failure e
 }
 
 // close comes after the writer and the applier have stopped.
-func (l *queue) close() {
-	closeSpools(append(l.waiting, txnPart{spool: l.spool}))
-	l.waiting, l.spool = nil, nil
+func (q *queue) close() {
+	closeSpools(append(q.waiting, txnPart{spool: q.spool}))
+	q.waiting, q.spool = nil, nil
 }

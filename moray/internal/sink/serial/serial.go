@@ -128,9 +128,9 @@ type Sink struct {
 	target Target
 	opts   Options
 	// held is what the target had at Open.
-	held *binlog.GTIDSet
-	stop context.CancelFunc
-	work sync.WaitGroup
+	held  *binlog.GTIDSet
+	stop  context.CancelFunc
+	work  sync.WaitGroup
 	queue queue
 
 	// These belong to the goroutine that applies. The record is ahead of stored by empty transactions.
@@ -143,9 +143,7 @@ type Sink struct {
 
 // New returns a sink that is not yet open.
 func New(target Target, opts Options) *Sink {
-	s := &Sink{target: target, opts: opts, stop: func() {}}
-	s.queue.init(opts)
-	return s
+	return &Sink{target: target, opts: opts, stop: func() {}, queue: queue{opts: opts, changed: make(chan struct{})}}
 }
 
 // Open implements change.Sink.
@@ -241,10 +239,10 @@ func (s *Sink) run(ctx context.Context) error {
 }
 
 func (s *Sink) apply(ctx context.Context, batch []txnPart) error {
-	next, copies, count, matters := s.record, &binlog.GTIDSet{}, int64(0), false
+	next, copies, count, hasContent := s.record, &binlog.GTIDSet{}, int64(0), false
 	next.Applied = next.Applied.Clone()
 	for _, p := range batch {
-		matters = matters || p.hasContent()
+		hasContent = hasContent || p.hasContent()
 		if p.txn.Copy {
 			copies.Add(p.txn.ID)
 		}
@@ -261,14 +259,14 @@ func (s *Sink) apply(ctx context.Context, batch []txnPart) error {
 			return err
 		}
 	}
-	if !matters {
+	if !hasContent {
 		s.record = next
 	} else if err := s.store(ctx, next, Batch{Txns: parts(batch), Origins: origins(batch)}); err != nil {
 		return err
 	}
 	s.applied += count
-	proof, err := json.Marshal(receipt{s.stored, s.record.Applied.Minus(s.stored)})
-	s.queue.finish(change.Progress{Count: s.applied, Receipt: proof})
+	encoded, err := json.Marshal(receipt{s.stored, s.record.Applied.Minus(s.stored)})
+	s.queue.finish(change.Progress{Count: s.applied, Receipt: encoded})
 	return err
 }
 

@@ -34,7 +34,7 @@ func (s *spool) add(t *change.Txn) error {
 	n, err := s.file.Write(s.encoder.Append(nil, t))
 	s.sizes = append(s.sizes, n)
 	if err != nil {
-		return fmt.Errorf("setting a large transaction aside: %w; make room in data_dir", err)
+		return fmt.Errorf("spooling a large transaction: %w; make room in data_dir", err)
 	}
 	return nil
 }

@@ -119,7 +119,7 @@ func (w *writer) empty(ctx context.Context, o sqltext.Object) error {
 		w.names.Release(to.ID)
 	}
 	_, err = w.session.ExecContext(ctx, "DELETE FROM "+w.session.Quote(to.DB, to.Name))
-	return refusal(err, o.String())
+	return asHalt(err, o.String())
 }
 
 func (w *writer) row(ctx context.Context, c *change.Change) error {
@@ -172,7 +172,7 @@ func (w *writer) remove(ctx context.Context, c *change.Change) error {
 	} else if err := w.prepareSession(ctx, w.plan.to, change.Delete, w.unchecked); err != nil {
 		return err
 	}
-	return refusal(w.session.Delete(ctx, &w.plan.shape, key), w.plan.from.String())
+	return asHalt(w.session.Delete(ctx, &w.plan.shape, key), w.plan.from.String())
 }
 
 // changeKey updates a row in place, so that its children follow it where a delete would take them along.
@@ -188,7 +188,7 @@ func (w *writer) changeKey(ctx context.Context, before rowcodec.Row, values []an
 	if moved {
 		err = w.readBack(ctx, [][]any{values})
 	}
-	return moved, refusal(err, w.plan.from.String())
+	return moved, asHalt(err, w.plan.from.String())
 }
 
 func (w *writer) flush(ctx context.Context) error {
@@ -208,7 +208,7 @@ func (w *writer) flush(ctx context.Context) error {
 	} else if err == nil {
 		err = w.readBack(ctx, rows)
 	}
-	return refusal(err, table)
+	return asHalt(err, table)
 }
 
 // readBack stands in for the check of a table's triggers, where the account may not see them.

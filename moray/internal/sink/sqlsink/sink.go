@@ -75,7 +75,8 @@ func (t *target) Load(ctx context.Context, flow string) (found serial.Stored, er
 	read := func() error {
 		return t.session.QueryRowContext(ctx, t.session.Bind("SELECT state FROM "+t.progress+" WHERE flow = ?"), t.flow).Scan(&found.Record)
 	}
-	if err = read(); sqldb.Refused(err) {
+	err = read()
+	if sqldb.Refused(err) {
 		failure := t.session.Create(ctx, &rowcodec.Table{DB: name[0], Name: name[1], Columns: progressColumns, Key: []int{0}}, false)
 		if err = read(); sqldb.Refused(err) { // another flow may have made it meanwhile
 			return found, change.Haltf(binlog.GTID{}, "", "the flow can neither read %s nor make it: %w; let the account do both", t.progress, errors.Join(err, failure))
@@ -111,11 +112,7 @@ func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 	if err != nil {
 		return err
 	}
-	if err := t.storeNames(ctx, tx, b.Names); err != nil {
-		_ = tx.Rollback() // the session is of no more use if this fails
-		return err
-	}
-	return refusal(tx.Commit(), "")
+	return asHalt(tx.Commit(), "")
 }
 
 // write returns an open transaction that holds the batch.
@@ -136,8 +133,10 @@ func (w *writer) write(ctx context.Context, b serial.Batch) (_ *sql.Tx, err erro
 		return nil, err
 	} else if err := w.mark(ctx, tx, b); err != nil {
 		return nil, err
+	} else if err := w.writeRows(ctx, b); err != nil {
+		return nil, err
 	}
-	return tx, w.writeRows(ctx, b)
+	return tx, w.storeNames(ctx, tx, b.Names)
 }
 
 func (t *target) insertProgress() string {
@@ -162,8 +161,8 @@ func (t *target) replaceRecord(ctx context.Context, tx *sql.Tx, b serial.Batch) 
 	return serial.ErrMoved
 }
 
-// refusal makes a halt of an error that would come again.
-func refusal(err error, table string) error {
+// asHalt makes a halt of an error that would come again.
+func asHalt(err error, table string) error {
 	if sqldb.Refused(err) {
 		return change.Haltf(binlog.GTID{}, table, "the target refuses a change: %w; fix that there, change the value with a script"+change.OrSkip, err)
 	}

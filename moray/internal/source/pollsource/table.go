@@ -181,7 +181,11 @@ func (t *table) tryPoll(ctx context.Context) error {
 	var newest time.Time
 	if t.copied {
 		newest, err = t.scan(ctx, earlier(from, now), clock, nil)
-	} else if err = t.sendPosition(); err == nil { // with the row index's mark in the checkpoint, a copy that breaks off need not send its rows again
+	} else {
+		// With the row index's mark in the checkpoint, a copy that breaks off need not send its rows again.
+		if err := t.sendPosition(); err != nil {
+			return err
+		}
 		newest, err = t.scanAll(ctx, clock)
 		t.compared = began
 	}
