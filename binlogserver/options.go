@@ -72,10 +72,13 @@ type Options struct {
 type Owner struct {
 	// Table is empty for a whole database. Channel is empty while the object
 	// has no owner, and Host for a channel that does not connect to its node.
-	DB, Table, Channel, Host string
-	Port                     uint16
+	DB      string `json:"db"`
+	Table   string `json:"table"`
+	Channel string `json:"channel"`
 	// Seq is that of the latest lock or unlock.
-	Seq uint64
+	Seq  uint64 `json:"seq"`
+	Host string `json:"host"`
+	Port uint16 `json:"port"`
 }
 
 // User is an account. It may log in from any host.

@@ -64,7 +64,7 @@ func (d smallDisk) fill() {
 
 func (d smallDisk) clear() { must(d.t, os.Remove(filepath.Join(d.root, "filler"))) }
 
-func TestFullDiskStopsIntakeAndNotReaders(t *testing.T) {
+func TestFullDiskStopsIngestionAndNotReaders(t *testing.T) {
 	t.Parallel()
 	node := borrowServer(t)
 	createTable(t, node, "shop")

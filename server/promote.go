@@ -107,11 +107,13 @@ func (r *roleRunner) promoteWithEtcd(ctx context.Context, p *Promotion, force bo
 		return err
 	}
 	p.From = state.Address
-	if state.Held && state.Leader != r.self.Name {
+	leaderAlive := state.Held && state.Leader != r.self.Name
+	p.Complete = leaderAlive || state.MayWin(r.self.Name, r.log.Commits())
+	if leaderAlive {
 		if state, err = r.takeOver(ctx, state); err != nil {
 			return fmt.Errorf("cannot take over from %s, which holds the lease: %w; if that server is stopped, a mirror is elected by itself", p.From, err)
 		}
-	} else if p.Complete = state.MayWin(r.self.Name, r.log.Commits()); !p.Complete && !force {
+	} else if !p.Complete && !force {
 		return errors.New("this mirror was not in sync, and may lack what was served; start the last active server or a mirror that was, or accept the loss with --force")
 	}
 	if err := r.save(func(saved *role.Saved) { saved.Promote(p.Complete, true) }); err != nil {

@@ -122,7 +122,7 @@ func (s *server) serverOptions() binlogserver.Options {
 		Log: s.log.Log, ServerID: cfg.ServerID, ServerUUID: s.log.UUID, Trails: s.roles.mayBeBehind, Refetching: report.refetching, Version: cfg.ServerVersion,
 		CertFile: cfg.TLS.Cert, KeyFile: cfg.TLS.Key, CertDir: filepath.Join(cfg.DataDir, tlsDir), RequireTLS: cfg.RequireTLS,
 		MaxConnections: cfg.MaxConnections, MaxStatementSize: int(cfg.MaxStatementSize), HandshakeTimeout: cfg.HandshakeTimeout,
-		Nodes: nodes{report}, Operator: operator{report}, Commander: newCommander(s), Owners: report.ownerRows, CheckPurge: s.checkPurge,
+		Nodes: nodes{report}, Operator: operator{report}, Commander: newCommander(s), Owners: report.owners, CheckPurge: s.checkPurge,
 		Throttle: &s.throttle, Logger: s.logger,
 	}
 	for _, u := range cfg.Users {

@@ -61,21 +61,21 @@ func (s reporter) loadView() (_ *clusterView, err error) {
 		return nil, err
 	}
 	for _, c := range d.all() {
-		l := channelView{Channel: c, stopped: d.amended[c.Name].Stopped}
+		view := channelView{Channel: c, stopped: d.amended[c.Name].Stopped}
 		for _, cursor := range cursors {
 			if cursor.Channel == c.Name {
 				v.cluster.Join(c.Name, cursor)
-				l.Channel = c.At(cursor.Node.Address)
-				l.reached, l.merged = cursor.Node.ServerID != 0, cursor.Position
+				view.Channel = c.At(cursor.Node.Address)
+				view.reached, view.merged = cursor.Node.ServerID != 0, cursor.Position
 			}
 		}
-		v.channels = append(v.channels, l)
+		v.channels = append(v.channels, view)
 	}
 	return v, nil
 }
 
 func (v *clusterView) find(name string) (channelView, error) {
-	return cluster.FindChannel(v.channels, func(l channelView) string { return l.Name }, name)
+	return cluster.FindChannel(v.channels, func(c channelView) string { return c.Name }, name)
 }
 
 // nodes tells the binlog server of the servers behind the channels.
@@ -116,15 +116,8 @@ func (n nodes) Dial(ctx context.Context, name string) (*client.Conn, error) {
 	return conn.Dial(session, c.Endpoint())
 }
 
-// Owner says who may write a database or a table. Channel is empty while it has no owner.
-type Owner struct {
-	DB      string `json:"db"`
-	Table   string `json:"table"`
-	Channel string `json:"channel"`
-	Seq     uint64 `json:"seq"`
-	Host    string `json:"host"`
-	Port    uint16 `json:"port"`
-}
+// Owner says who may write a database or a table.
+type Owner = binlogserver.Owner
 
 func (s reporter) owners() []Owner {
 	v, hosts := s.view(), map[string]Owner{}
@@ -143,11 +136,4 @@ func (s reporter) owners() []Owner {
 		all[i].DB, all[i].Table, all[i].Seq = c.DB, c.Table, c.Seq
 	}
 	return all
-}
-
-func (s reporter) ownerRows() (rows []binlogserver.Owner) {
-	for _, o := range s.owners() {
-		rows = append(rows, binlogserver.Owner{DB: o.DB, Table: o.Table, Channel: o.Channel, Host: o.Host, Port: o.Port, Seq: o.Seq})
-	}
-	return rows
 }

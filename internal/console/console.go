@@ -43,7 +43,7 @@ type Options struct {
 	TLS   config.TLS
 	// Throttle counts wrong passwords. It may be shared with other ports, or nil.
 	Throttle *password.Throttle
-	// Look returns how things are now.
+	// Look returns how the program is doing now.
 	Look func(context.Context) Overview
 	// Unknown marks a route's fault as being about a name that no channel or flow has.
 	Unknown error

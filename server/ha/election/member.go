@@ -98,8 +98,8 @@ func ask[T any](ctx context.Context, m *Member, request func(context.Context, *e
 func (m *Member) Run(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	news := make(chan struct{}, 1)
-	watch := sync.OnceFunc(func() { watching.Go(func() { m.watch(ctx, news) }) })
+	changes := make(chan struct{}, 1)
+	watch := sync.OnceFunc(func() { watching.Go(func() { m.watch(ctx, changes) }) })
 	for failures := 0; ctx.Err() == nil; {
 		_, err := m.Read(ctx)
 		failures++
@@ -114,7 +114,7 @@ func (m *Member) Run(ctx context.Context) {
 			m.Close() // after a restart of etcd, a client may keep offering its old token
 		}
 		select {
-		case <-news:
+		case <-changes:
 		case <-time.After(pollInterval):
 		case <-ctx.Done():
 		}
@@ -122,12 +122,12 @@ func (m *Member) Run(ctx context.Context) {
 }
 
 // watch only hastens the next Read. It blocks for as long as etcd is down.
-func (m *Member) watch(ctx context.Context, news chan<- struct{}) {
+func (m *Member) watch(ctx context.Context, changes chan<- struct{}) {
 	for ctx.Err() == nil {
 		if client, err := m.Connect(); err == nil {
 			for range client.Watch(ctx, m.cfg.Prefix+"/", etcd.WithPrefix()) {
 				select {
-				case news <- struct{}{}:
+				case changes <- struct{}{}:
 				default:
 				}
 			}

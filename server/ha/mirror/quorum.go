@@ -30,7 +30,7 @@ type Quorum struct {
 	// The source's mutex guards the rest.
 	members   map[string]*member
 	confirmed int64
-	// acknowledged tells Confirm of news, and outdated Run.
+	// acknowledged wakes Confirm when a mirror has synced or left, and outdated wakes Run when the list must change.
 	acknowledged, outdated chan struct{}
 }
 

@@ -26,7 +26,7 @@ import (
 
 const (
 	fetchCommand = "mirror"
-	// heartbeat is the longest that a request waits for news.
+	// heartbeat is the longest that a request waits for the log to change.
 	heartbeat = time.Second
 	// forgetAfter is how long a silent mirror is shown, and its files are spared.
 	forgetAfter = time.Minute
@@ -40,7 +40,7 @@ type request struct {
 	// MetadataDigest is that of the metadata that the mirror has.
 	MetadataDigest string       `json:"papers"`
 	Want           storage.Want `json:"want"`
-	// Wait lets the answer wait for news.
+	// Wait lets the answer wait for the log to change.
 	Wait bool `json:"wait,omitempty"`
 }
 
