@@ -1,7 +1,7 @@
 package rowcodec
 
 import (
-	"runtime"
+	"runtime/metrics"
 	"testing"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -9,11 +9,14 @@ import (
 
 // withinMemory fails if reading so many bytes allocates out of all proportion to them.
 func withinMemory(t *testing.T, size int, read func()) {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
+	allocated := func() uint64 {
+		sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+		metrics.Read(sample)
+		return sample[0].Value.Uint64()
+	}
+	before := allocated()
 	read()
-	runtime.ReadMemStats(&after)
-	if used := after.TotalAlloc - before.TotalAlloc; used > uint64(4<<20+1000*size) {
+	if used := allocated() - before; used > uint64(4<<20+1000*size) {
 		t.Fatalf("%d bytes took %d bytes of memory", size, used)
 	}
 }
