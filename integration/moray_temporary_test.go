@@ -30,21 +30,25 @@ func TestMorayHaltsAtATemporaryTableOlderThanTheFlow(t *testing.T) {
 			createTable(t, source, "d")
 			insert(t, source, "d", 1, 3)
 			source.MustExec(t, "USE d", tableU, "INSERT INTO u VALUES (1, 1)", "CREATE TABLE m LIKE u",
-				"CREATE TABLE stage (id INT PRIMARY KEY) PARTITION BY HASH (id)", "INSERT INTO stage VALUES (1)",
-				// MySQL marks every statement of a procedure that comes after the use of a temporary table.
-				"CREATE PROCEDURE run(s TEXT) BEGIN CREATE TEMPORARY TABLE scratch (n INT); SET @s = s; PREPARE p FROM @s; EXECUTE p; DROP TEMPORARY TABLE scratch; END")
+				"CREATE TABLE stage (id INT PRIMARY KEY) PARTITION BY HASH (id)", "INSERT INTO stage VALUES (1)")
+			// MySQL marks every statement of a procedure that comes after the use of a temporary table.
+			marked := func(session func(...string), statements string) {
+				session("USE d", "DROP PROCEDURE IF EXISTS p", "CREATE PROCEDURE p() BEGIN CREATE TEMPORARY TABLE scratch (n INT); "+statements+"; END",
+					"CALL p()", "DROP TEMPORARY TABLE scratch")
+			}
 			hiding, ordinary := openSession(t, source), openSession(t, source)
 			hiding("SET binlog_format = STATEMENT", "USE d", "CREATE TEMPORARY TABLE t (id INT)", "CREATE TEMPORARY TABLE u (id INT, v INT)",
 				"CREATE TEMPORARY TABLE m (id INT) ENGINE=MyISAM")
 			w := runMoray(t, flowOf("f", source, target).with("snapshot", true))
 			w.waitFor("f", executed(t, source))
 
-			ordinary("CALL d.run('TRUNCATE stage')", "CALL d.run('ALTER TABLE stage ADD PARTITION PARTITIONS 1')")
+			marked(ordinary, "ALTER TABLE stage ADD PARTITION PARTITIONS 1")
 			if !source.Is57() {
-				ordinary("CALL d.run('ALTER TABLE stage ADD a INT')", "CALL d.run('CREATE INDEX i ON stage (a)')")
+				marked(ordinary, "TRUNCATE stage; ALTER TABLE stage ADD a INT; CREATE INDEX i ON stage (a)")
 			}
-			openSession(t, source)("SET binlog_format = STATEMENT", "CALL d.run('ALTER TABLE stage ADD b INT')", "CALL d.run('TRUNCATE stage')",
-				"CALL d.run('CREATE TABLE copy LIKE stage')")
+			newer := openSession(t, source)
+			newer("SET binlog_format = STATEMENT")
+			marked(newer, "ALTER TABLE stage ADD b INT; TRUNCATE stage; CREATE TABLE copy LIKE stage")
 			w.wantCarried("f", source, target, "d")
 
 			w.stop()

@@ -100,7 +100,8 @@ func showsRealTable(action schema.Action, logged binlog.Session) bool {
 	switch action.Verb {
 	case "TRUNCATE":
 		// Only in statement format does it list its database, and only then is that of a temporary table logged.
-		return !logged.ListsDatabases
+		// But MySQL 5.7, whose events have no UTF8MB4, lists none for a temporary table outside InnoDB.
+		return !logged.ListsDatabases && logged.UTF8MB4 != 0
 	case "ANALYZE", "OPTIMIZE", "REPAIR":
 		return true
 	}

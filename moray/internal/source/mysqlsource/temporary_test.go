@@ -13,8 +13,9 @@ func TestWhichEventsShowARealTable(t *testing.T) {
 		logged binlog.Session
 		want   bool
 	}{
-		{"TRUNCATE t", binlog.Session{}, true},
-		{"TRUNCATE t", binlog.Session{ListsDatabases: true, HasXID: true}, false}, // that of a temporary table has an XID too
+		{"TRUNCATE t", binlog.Session{UTF8MB4: 255}, true},
+		{"TRUNCATE t", binlog.Session{}, false},                                                 // MySQL 5.7
+		{"TRUNCATE t", binlog.Session{UTF8MB4: 255, ListsDatabases: true, HasXID: true}, false}, // that of a temporary table has an XID too
 		{"ALTER TABLE t DROP v", binlog.Session{ListsDatabases: true}, false},
 		{"ALTER TABLE t DROP v", binlog.Session{ListsDatabases: true, HasXID: true}, true},
 		{"DROP INDEX i ON t", binlog.Session{}, false},
