@@ -144,11 +144,11 @@ func (j *job) send(ctx context.Context, s *conn.Session, seen int64, db string, 
 	if err != nil {
 		return err
 	}
-	var errands []binlog.Errand
+	var targeted []binlog.Errand
 	for _, statement := range statements {
-		errands = append(errands, binlog.Errand{Node: s.UUID, DB: db, SQL: statement})
+		targeted = append(targeted, binlog.Errand{Node: s.UUID, DB: db, SQL: statement})
 	}
-	return j.cluster.Merger.Send(ctx, seen, executed, errands)
+	return j.cluster.Merger.Send(ctx, seen, executed, targeted)
 }
 
 // dropLeftoverTriggers has a node drop the triggers beneath its READ ONLY, which would stop
