@@ -90,7 +90,7 @@ func (w *writer) rowEvents(ctx context.Context, d *snapshot.Definition, shape *t
 	}
 	e.tableMap = t.AppendMap(nil, eventHeader, tableID, opts)
 
-	w.printf("\n-- The rows of %q, as row events.\n", shape.Object.String())
+	w.printf("\n-- The rows of %q, as row events.\n", shape.String())
 	w.binlog(binlog.AppendFormat(nil, eventHeader, binlog.FirstEvent))
 	w.printf(";\nSET gtid_next = 'AUTOMATIC';\n%s;\n%s;\n", conn.ServerDefaults, serverModes)
 	err = w.eachChunk(ctx, d, shape, func(q snapshot.Query) error { return w.view.PackedRows(ctx, t, q, e.add) })
