@@ -1,6 +1,7 @@
 package change
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -148,10 +149,25 @@ type HaltError struct {
 	ID    binlog.GTID
 	Table string
 	Err   error
+	// Instead, if set, ends the remedy of a Skippable halt in a flow that cannot skip the transaction.
+	Instead string
 }
 
-// OrSkip ends the remedy for a row that a target refuses. A flow that cannot skip puts another in its place.
-const OrSkip = ", or `binweave moray skip` the transaction"
+// ErrSkippable marks a halt at a row that a target refuses, whose text then offers `binweave moray skip`.
+var ErrSkippable = errors.New("the transaction can be skipped")
+
+type skippableError struct{ error }
+
+func (e skippableError) Unwrap() []error { return []error{e.error, ErrSkippable} }
+
+// Skippable marks a halt, or the cause of one, with ErrSkippable.
+func Skippable(err error) error {
+	if halt, halts := errors.AsType[*HaltError](err); halts {
+		halt.Err = skippableError{halt.Err}
+		return err
+	}
+	return skippableError{err}
+}
 
 // IsHalt reports whether there is a HaltError in an error.
 func IsHalt(err error) bool {
@@ -161,11 +177,14 @@ func IsHalt(err error) bool {
 
 // Haltf returns a HaltError whose text gives the cause and the remedy.
 func Haltf(id binlog.GTID, table, format string, args ...any) error {
-	return &HaltError{id, table, fmt.Errorf(format, args...)}
+	return &HaltError{ID: id, Table: table, Err: fmt.Errorf(format, args...)}
 }
 
 func (h *HaltError) Error() string {
 	text := h.Err.Error()
+	if errors.Is(h.Err, ErrSkippable) {
+		text += ", or " + cmp.Or(h.Instead, "`binweave moray skip` the transaction")
+	}
 	if h.Table != "" {
 		text = "table " + h.Table + ": " + text
 	}

@@ -3,7 +3,6 @@ package flow
 import (
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
@@ -61,11 +60,9 @@ func (s *copySkips) blameRow(err error, series binlog.Series) error {
 	if !halts || !s.chunks.Contains(halt.ID) {
 		return err
 	}
-	text := strings.Replace(halt.Err.Error(), change.OrSkip, "", 1)
 	row, known := errors.AsType[*change.RowError](err)
 	if !known {
-		return &change.HaltError{Table: halt.Table, Err: errors.New(text)}
+		return change.Haltf(binlog.GTID{}, halt.Table, "%v", halt.Err)
 	}
-	text += ", or `binweave moray skip` this one row of the snapshot"
-	return &change.HaltError{ID: binlog.GTID{Series: series, Number: row.Row}, Table: halt.Table, Err: errors.New(text)}
+	return change.Haltf(binlog.GTID{Series: series, Number: row.Row}, halt.Table, "%v, or `binweave moray skip` this one row of the snapshot", halt.Err)
 }

@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -102,8 +101,8 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, commands Commands) erro
 			waits = haltWaits
 			f.copies.Halted()
 			if cfg.ReadsRows() {
-				text := strings.Replace(halt.Err.Error(), change.OrSkip, ", or change the row at the source", 1)
-				err = &change.HaltError{ID: halt.ID, Table: halt.Table, Err: errors.New(text)}
+				halt.Instead = "change the row at the source"
+				err = halt
 			}
 		}
 		if f.report(err) {

@@ -74,16 +74,17 @@ type progress struct {
 
 // fault is the receiver's error, with all that a flow asks of one.
 type fault struct {
-	Text    string      `json:"text"`
-	Halts   bool        `json:"halts,omitempty"`
-	Deposed bool        `json:"deposed,omitempty"`
-	Lost    bool        `json:"lost,omitempty"`
-	ID      binlog.GTID `json:"id,omitzero"`
-	Table   string      `json:"table,omitempty"`
+	Text      string      `json:"text"`
+	Halts     bool        `json:"halts,omitempty"`
+	Deposed   bool        `json:"deposed,omitempty"`
+	Lost      bool        `json:"lost,omitempty"`
+	Skippable bool        `json:"skippable,omitempty"`
+	ID        binlog.GTID `json:"id,omitzero"`
+	Table     string      `json:"table,omitempty"`
 }
 
 func faultOf(err error) fault {
-	f := fault{Text: err.Error(), Deposed: errors.Is(err, change.ErrDeposed), Lost: errors.Is(err, change.ErrLost)}
+	f := fault{Text: err.Error(), Deposed: errors.Is(err, change.ErrDeposed), Lost: errors.Is(err, change.ErrLost), Skippable: errors.Is(err, change.ErrSkippable)}
 	if halt, ok := errors.AsType[*change.HaltError](err); ok {
 		f.Halts, f.ID, f.Table, f.Text = true, halt.ID, halt.Table, halt.Err.Error()
 	}
@@ -93,7 +94,7 @@ func faultOf(err error) fault {
 func (f fault) Error() string { return "the receiver: " + f.Text }
 
 func (f fault) Is(target error) bool {
-	return f.Deposed && target == change.ErrDeposed || f.Lost && target == change.ErrLost
+	return f.Deposed && target == change.ErrDeposed || f.Lost && target == change.ErrLost || f.Skippable && target == change.ErrSkippable
 }
 
 func (f fault) asError() error {

@@ -123,7 +123,7 @@ func (w *writer) truncate(ctx context.Context, names *serial.Names, txn *change.
 	if err != nil {
 		return err
 	} else if to.compacted {
-		return rowformat.Refusef("its rows are gone, and topic %s is compacted, so it takes no message without a key to say that; remove truncates"+change.OrSkip, name)
+		return rowformat.Refusef("%w", change.Skippable(fmt.Errorf("its rows are gone, and topic %s is compacted, so it takes no message without a key to say that; remove truncates", name)))
 	}
 	return w.produce(ctx, origin{txn.ID, table}, to, w.events.truncation(txn, table))
 }
@@ -184,8 +184,8 @@ func refusal(from origin, to *topic, r *kgo.Record, alone bool, err error) error
 	case tooLarge && from == origin{}:
 		return serial.TargetFaultf("", "topic %s: %w; raise its max.message.bytes", to.name, err)
 	case tooLarge:
-		return change.Haltf(from.id, from.table.String(), "topic %s refuses a message of %d bytes: %w; raise the topic's max.message.bytes, "+
-			"change the row with filters or a script"+change.OrSkip, to.name, len(r.Key)+len(r.Value), err)
+		return change.Skippable(change.Haltf(from.id, from.table.String(), "topic %s refuses a message of %d bytes: %w; raise the topic's max.message.bytes, "+
+			"change the row with filters or a script", to.name, len(r.Key)+len(r.Value), err))
 	case errors.Is(err, kerr.InvalidRecord) && r.Key == nil:
 		return keyless(from, to)
 	}

@@ -44,7 +44,9 @@ func (w *worker) resolve(t *change.Txn, e edit) error {
 		err = change.Haltf(t.ID, e.layout.String(), "%w; give the target the time_zone and lc_time_names of the session that wrote the row, "+
 			"or make the column an ordinary one there", err)
 	}
-	err = asHalt(err, t.ID, e.layout.String(), "fix that on the target"+change.OrSkip)
+	if refusal := asHalt(err, t.ID, e.layout.String(), "fix that on the target"); !change.IsHalt(err) && change.IsHalt(refusal) {
+		err = change.Skippable(refusal)
+	}
 	if change.IsHalt(err) {
 		if changed := e.layout.check(w.session); changed != nil {
 			return changed
@@ -218,6 +220,6 @@ func (r *resolution) haltAtConflict(cause string, found *foundRow) error {
 	if cause == causeOtherKey {
 		remedy = "give the target's table the source's key, under a collation that compares all bytes (utf8mb4_0900_bin, or VARBINARY)"
 	}
-	return change.Haltf(r.txn.ID, e.layout.String(), "conflict in the %s of %s: %s; `binweave moray conflicts` shows it; %s"+change.OrSkip,
-		e.op, describe(e.layout, key), cause, remedy)
+	return change.Skippable(change.Haltf(r.txn.ID, e.layout.String(), "conflict in the %s of %s: %s; `binweave moray conflicts` shows it; %s",
+		e.op, describe(e.layout, key), cause, remedy))
 }

@@ -62,7 +62,7 @@ func (r refusal) unapplied() error {
 	if r.id.Number == 0 {
 		return serial.TargetFaultf("", "%s; fix that there", r.text)
 	}
-	return change.Haltf(r.id, "", "%s; fix that there"+change.OrSkip, r.text)
+	return change.Skippable(change.Haltf(r.id, "", "%s; fix that there", r.text))
 }
 
 // torn returns the halt for a script that has run up to the command.

@@ -160,7 +160,7 @@ func (t *target) apply(ctx context.Context, b serial.Batch) error {
 		case txn.Sweep != 0:
 			err = t.sweep(ctx, txn)
 			if halt, halts := errors.AsType[*change.HaltError](err); halts { // no part of a copy can be skipped
-				err = serial.TargetFaultf("", "%w", halt.Err)
+				err = serial.TargetFaultf("", "%v", halt.Err)
 			}
 		case len(txn.Commands) > 0:
 			err = t.commands(ctx, txn)

@@ -209,8 +209,8 @@ func (b *bulk) send(ctx context.Context, items []item, aliases map[string]string
 	case tooLarge && len(items) > 1:
 		return b.sendHalves(ctx, items, aliases)
 	case tooLarge:
-		return nil, change.Haltf(items[0].txn, items[0].table.String(), "document %.80q of index %s: %w; raise http.max_content_length there, "+
-			"leave the large columns out with skip_columns"+change.OrSkip, items[0].ID, items[0].Index, err)
+		return nil, change.Skippable(change.Haltf(items[0].txn, items[0].table.String(), "document %.80q of index %s: %w; raise http.max_content_length there, "+
+			"leave the large columns out with skip_columns", items[0].ID, items[0].Index, err))
 	case err != nil:
 		return nil, err
 	case len(answer.Items) != len(items):
@@ -256,5 +256,5 @@ func (b *bulk) refusal(ctx context.Context, it item, result *statusError) error 
 	} else if cause := result.Cause; cause == nil || !containsAny(cause.Type, documentFaults) || containsAny(cause.String(), indexFaults) {
 		return indexFault(it.Index, result)
 	}
-	return change.Haltf(it.txn, it.table.String(), "document %.80q of index %s: %w; correct the index's mapping, change the value with a script"+change.OrSkip, it.ID, it.Index, result)
+	return change.Skippable(change.Haltf(it.txn, it.table.String(), "document %.80q of index %s: %w; correct the index's mapping, change the value with a script", it.ID, it.Index, result))
 }

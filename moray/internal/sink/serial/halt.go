@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/google/uuid"
 
@@ -67,7 +66,7 @@ func (s *Sink) attributeHalt(ctx context.Context, halt *change.HaltError, id bin
 	probe.Session = uuid.NewString()
 	err := s.store(ctx, probe, Batch{Txns: parts(nil)})
 	if refusal, halts := errors.AsType[*change.HaltError](err); halts {
-		return TargetFaultf("", "%s", strings.Replace(refusal.Err.Error(), change.OrSkip, "", 1))
+		return TargetFaultf("", "%v", refusal.Err)
 	} else if err != nil {
 		return err
 	}

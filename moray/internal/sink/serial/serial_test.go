@@ -123,7 +123,7 @@ func TestKnownNamesCostNoWrite(t *testing.T) {
 }
 
 func TestOnlyAProvedCauseIsBlamed(t *testing.T) {
-	refusal := func(n int64) error { return change.Haltf(numbered(n), "", "refused; fix that"+change.OrSkip) }
+	refusal := func(n int64) error { return change.Skippable(change.Haltf(numbered(n), "", "refused; fix that")) }
 	refuseIf := func(refused func([]int64) bool, err func(first int64) error) func([]int64) error {
 		return func(numbers []int64) error {
 			if refused(numbers) {

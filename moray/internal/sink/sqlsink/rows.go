@@ -203,8 +203,8 @@ func (w *writer) flush(ctx context.Context) error {
 	}
 	err := w.session.Upsert(ctx, &w.plan.shape, rows)
 	if errors.Is(err, sqldb.ErrKeyClash) {
-		return change.Haltf(binlog.GTID{}, table, "%w, and the two would become one; give the target's table the source's key, under a collation that compares "+
-			"all bytes (in MySQL utf8mb4_0900_bin, or VARBINARY), and no unique index that the source lacks"+change.OrSkip, err)
+		return change.Skippable(change.Haltf(binlog.GTID{}, table, "%w, and the two would become one; give the target's table the source's key, under a collation that compares "+
+			"all bytes (in MySQL utf8mb4_0900_bin, or VARBINARY), and no unique index that the source lacks", err))
 	} else if err == nil {
 		err = w.readBack(ctx, rows)
 	}

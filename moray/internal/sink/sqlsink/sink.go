@@ -164,7 +164,7 @@ func (t *target) replaceRecord(ctx context.Context, tx *sql.Tx, b serial.Batch) 
 // asHalt makes a halt of an error that would come again.
 func asHalt(err error, table string) error {
 	if sqldb.Refused(err) {
-		return change.Haltf(binlog.GTID{}, table, "the target refuses a change: %w; fix that there, change the value with a script"+change.OrSkip, err)
+		return change.Skippable(change.Haltf(binlog.GTID{}, table, "the target refuses a change: %w; fix that there, change the value with a script", err))
 	}
 	return err
 }
