@@ -134,7 +134,8 @@ func (w *web) handOff(r *console.Request) (any, error) {
 	if err := r.Decode(&asked); err != nil {
 		return nil, err
 	}
-	if asked.Unit = strings.TrimSpace(asked.Unit); asked.Unit == "" || asked.To == "" {
+	asked.Unit = strings.TrimSpace(asked.Unit)
+	if asked.Unit == "" || asked.To == "" {
 		return nil, console.Invalid(errors.New("name the database or table as unit, and the new owner's channel as to"))
 	} else if min(asked.Timeout, asked.MaxPause) <= 0 || max(asked.Timeout, asked.MaxPause) > day {
 		return nil, console.Invalid(errors.New("timeout_seconds and max_pause_seconds are above zero, and a day at most"))

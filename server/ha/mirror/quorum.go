@@ -126,7 +126,8 @@ func (q *Quorum) tryConfirm(commit int64, late bool) (confirmed bool, lack error
 			delete(q.members, name)
 		}
 	}
-	if confirmed = !awaited && copies >= q.minMirrors; confirmed {
+	confirmed = !awaited && copies >= q.minMirrors
+	if confirmed {
 		q.confirmed = commit
 	} else if !awaited && late {
 		lack = fmt.Errorf("nothing new is served: %d mirrors are in sync, and etcd.min_mirrors is %d; start a mirror, or lower that", copies, q.minMirrors)

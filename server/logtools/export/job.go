@@ -67,7 +67,8 @@ func (j *job) run(ctx context.Context) error {
 		return err
 	}
 	var end binlog.Position
-	if end, j.head = j.log.Head(); end.File == "" {
+	end, j.head = j.log.Head()
+	if end.File == "" {
 		return errors.New("the global log has no file yet")
 	}
 	if err := j.findBounds(ctx, end); err != nil {
