@@ -91,7 +91,7 @@ func (w *weave) start() (err error) {
 	if w.process, err = mysqltest.Spawn(cmd); err != nil {
 		return err
 	}
-	for !w.process.Exited() && time.Since(w.started) < mysqltest.Patience {
+	for !w.process.Exited() && time.Since(w.started) < mysqltest.WaitLimit {
 		if w.conn, err = login(w.port); err == nil {
 			return nil
 		}
@@ -129,7 +129,7 @@ func (w *weave) await(transactions int64) error {
 		}
 		if n > merged {
 			merged, progressed = n, time.Now()
-		} else if time.Since(progressed) > 5*mysqltest.Patience {
+		} else if time.Since(progressed) > 5*mysqltest.WaitLimit {
 			return fmt.Errorf("stuck after %d transactions", merged)
 		}
 	}

@@ -189,7 +189,7 @@ func awaitCarried(target replica, moray *mysqltest.Process) error {
 	defer conn.Close()
 	var applied int64
 	for progressed := time.Now(); applied < target.backlog.transactions; time.Sleep(50 * time.Millisecond) {
-		if moray.Exited() || time.Since(progressed) > 5*mysqltest.Patience {
+		if moray.Exited() || time.Since(progressed) > 5*mysqltest.WaitLimit {
 			return errors.New("the flow is stuck")
 		}
 		result, err := conn.Execute("SELECT applied FROM moray.progress WHERE applied <> ''")

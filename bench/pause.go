@@ -48,7 +48,7 @@ func (b *bench) pause() error {
 }
 
 // moveAround returns the longest gap during each move, and during the rest before it.
-func moveAround(r *testcluster.Rig, table, unit string, handoffs int) (moving, resting samples, rate float64, err error) {
+func moveAround(r *testcluster.Cluster, table, unit string, handoffs int) (moving, resting samples, rate float64, err error) {
 	load, began := r.StartLoad(table, writers, writerPace), time.Now()
 	for i := range handoffs {
 		time.Sleep(300 * time.Millisecond)

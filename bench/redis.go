@@ -36,7 +36,7 @@ func startRedis(ctx context.Context) (s redisServer, err error) {
 	if s.process, err = mysqltest.Spawn(cmd); err != nil {
 		return s, err
 	}
-	s.Client = redis.NewClient(&redis.Options{Addr: fmt.Sprint(mysqltest.Host, ":", s.port), ReadTimeout: mysqltest.Patience})
+	s.Client = redis.NewClient(&redis.Options{Addr: fmt.Sprint(mysqltest.Host, ":", s.port), ReadTimeout: mysqltest.WaitLimit})
 	return s, mysqltest.Poll(func() (bool, error) { return s.Ping(ctx).Err() == nil, nil })
 }
 

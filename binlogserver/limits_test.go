@@ -20,7 +20,7 @@ import (
 func (s *source) dial() *net.TCPConn {
 	conn := must(net.Dial("tcp", s.addr()))
 	s.Cleanup(func() { conn.Close() })
-	check(s, conn.SetDeadline(time.Now().Add(mysqltest.Patience)))
+	check(s, conn.SetDeadline(time.Now().Add(mysqltest.WaitLimit)))
 	return conn.(*net.TCPConn)
 }
 

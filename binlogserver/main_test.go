@@ -305,7 +305,7 @@ type session struct {
 func (s *source) connect(user string, options ...client.Option) session {
 	s.Helper()
 	conn, err := client.Connect(s.addr(), user, secret, "", append(options, func(c *client.Conn) error {
-		c.ReadTimeout = mysqltest.Patience
+		c.ReadTimeout = mysqltest.WaitLimit
 		return nil
 	})...)
 	check(s, err)

@@ -24,8 +24,8 @@ type Options struct {
 	// UUID, and a zero one until it has copied that.
 	ServerID   uint32
 	ServerUUID func() binlog.UUID
-	// Trails, if set, reports whether another server may have served more of this log.
-	Trails func() bool
+	// MayBeBehind, if set, reports whether another server may have served more of this log.
+	MayBeBehind func() bool
 	// Refetching, if set, reports whether the channels may still bring transactions
 	// under ServerUUID that an earlier copy of this log has served.
 	Refetching func() bool

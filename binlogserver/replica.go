@@ -83,7 +83,7 @@ func (c *session) dump(ctx context.Context, command byte, body []byte) error {
 	c.nodes.Close()
 	opts := &c.server.opts
 	d := &dump.Dump{
-		Log: opts.Log, SourceID: opts.ServerID, SourceUUID: opts.ServerUUID(), MayBeBehind: opts.Trails, Refetching: opts.Refetching,
+		Log: opts.Log, SourceID: opts.ServerID, SourceUUID: opts.ServerUUID(), MayBeBehind: opts.MayBeBehind, Refetching: opts.Refetching,
 		Conn: c.conn, DumpRequest: request, ClientVersion: c.mysqlVersion(),
 		Checksum: strings.ToUpper(c.userVariable("source_binlog_checksum", "master_binlog_checksum")),
 		Progress: c.showDump,

@@ -273,7 +273,7 @@ func TestSyncerFallsBackFromSemiSync(t *testing.T) {
 	defer syncer.Close()
 	stream := must(syncer.StartSyncGTID(must(mysql.ParseMysqlGTIDSet(""))))
 	s.run(node, "INSERT INTO shop.t VALUES (3, 'three')")
-	ctx, cancel := context.WithTimeout(t.Context(), mysqltest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), mysqltest.WaitLimit)
 	defer cancel()
 	var got [][]string
 	for len(got) < 3 {

@@ -429,7 +429,7 @@ func TestCommands(t *testing.T) {
 	c.Close()
 	select {
 	case <-left:
-	case <-time.After(mysqltest.Patience):
+	case <-time.After(mysqltest.WaitLimit):
 		t.Error("the command outlived its client")
 	}
 }

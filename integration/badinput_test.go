@@ -162,7 +162,7 @@ func TestBadFileHaltsItsChannel(t *testing.T) {
 			w.waitUntil("merging all that is sound", func(s status) bool { return contains(t, s.Global.GTIDSet, kept) })
 			w.wantExactly(kept)
 
-			// With the file mended, the channel goes on to its wait for the other demo node.
+			// With the file fixed, the channel goes on to its wait for the other demo node.
 			w.stop()
 			placeFile(t, file, readFile(t, original))
 			w.start()

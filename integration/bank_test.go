@@ -126,7 +126,7 @@ func startBank(load *background, nodes []*server, tables []string) []atomic.Int6
 		c := &bank.Client{Nodes: nodes}
 		load.t.Cleanup(func() { _ = load.group.Wait(); c.Close() })
 		load.repeat(pace, func(rnd *rand.Rand, n int) error {
-			ctx, cancel := context.WithTimeout(load.t.Context(), mysqltest.Patience)
+			ctx, cancel := context.WithTimeout(load.t.Context(), mysqltest.WaitLimit)
 			defer cancel()
 			c.Random, c.Node = rnd, rnd.IntN(len(nodes))
 			return step(ctx, c, rnd.IntN(len(tables)), n)

@@ -133,7 +133,7 @@ func TestChaos(t *testing.T) {
 	}
 	m := &managed{c.start(), c.nodes}
 	m.command("setup")
-	toReplicas := proxyTo(t, c.door.Port)
+	toReplicas := proxyTo(t, c.proxy.Port)
 	replicas := followBothWays(t, toReplicas.Port, startServer(t, "", "--replica-net-timeout=4"), startServer(t, "", "--replica-net-timeout=4"))
 	databases, tables := []string{"north", "south"}, []string{"north.a", "north.b", "south.a", "south.b"}
 	for i, db := range databases {

@@ -35,7 +35,7 @@ func browse(s site) *browser {
 	must(t, err)
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(chromium), chromedp.WindowSize(1360, 900), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE "+mysqltest.Host), chromedp.WSURLReadTimeout(mysqltest.Patience))
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE "+mysqltest.Host), chromedp.WSURLReadTimeout(mysqltest.WaitLimit))
 	ctx, stop := chromedp.NewExecAllocator(context.Background(), options...)
 	t.Cleanup(stop)
 	ctx, _ = chromedp.NewContext(ctx)
@@ -63,7 +63,7 @@ func browse(s site) *browser {
 
 func ask[T any](b *browser, action chromedp.Action[T]) T {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, mysqltest.Patience)
+	ctx, cancel := context.WithTimeout(b.ctx, mysqltest.WaitLimit)
 	defer cancel()
 	answer, err := chromedp.Run(ctx, action)
 	must(b.t, err)

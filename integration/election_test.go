@@ -39,7 +39,7 @@ func (e *electorate) wantAgreement(nodes []*server, replicas ...*server) {
 func TestClientsCarryOnFromEachNewLeader(t *testing.T) {
 	t.Parallel()
 	e, leader, nodes := elected(t, 3)
-	replicas := followBothWays(t, e.door.Port, borrowServer(t), borrowServer(t))
+	replicas := followBothWays(t, e.proxy.Port, borrowServer(t), borrowServer(t))
 	load := newBackground(t)
 	load.count(nodes[0], "shop")
 	for range 3 {

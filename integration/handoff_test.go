@@ -126,9 +126,9 @@ func TestOwnershipMovesAmongThreeNodes(t *testing.T) {
 		witnessChannels = append(witnessChannels, byGTID(names[i], witnessLinks[i].Port))
 		must(t, native.Follow(mysqltest.Source{Channel: names[i], Port: witnessLinks[i].Port, File: "binlog.000001", Position: 4}))
 	}
-	hub, witness := serve(t, hubChannels...), serve(t, witnessChannels...)
+	hub, observer := serve(t, hubChannels...), serve(t, witnessChannels...)
 	// With commit order off, only the log's own clocks keep the workers in order.
-	replica := witness.feed(startServer(t, "", "--replica-parallel-workers=8", "--replica-preserve-commit-order=OFF"))
+	replica := observer.feed(startServer(t, "", "--replica-parallel-workers=8", "--replica-preserve-commit-order=OFF"))
 	for _, node := range nodes {
 		createSequenceTable(t, node)
 		must(t, native.WaitFor(lastGTID(t, node)))
@@ -152,7 +152,7 @@ func TestOwnershipMovesAmongThreeNodes(t *testing.T) {
 	c.moveDatabase("shop", west)
 	west.MustExec(t, "UPDATE shop.price SET cents = 200")
 	must(t, native.WaitFor(lastGTID(t, west)))
-	witness.waitForState("west", "waiting")
+	observer.waitForState("west", "waiting")
 	witnessLinks[0].Release()
 	witnessLinks[2].Release()
 	wantSameRows(t, replica, west, "shop")
@@ -185,7 +185,7 @@ func TestOwnershipMovesAmongThreeNodes(t *testing.T) {
 	load.finish()
 
 	all := executed(t, nodes...)
-	for _, w := range []*weave{hub, witness} {
+	for _, w := range []*weave{hub, observer} {
 		w.wantExactly(all)
 		merged := steps(t, w.files())
 		for _, table := range c.tables {

@@ -106,7 +106,7 @@ func wantLargeRows(t *testing.T, port int, byGTID bool, last int) {
 	must(t, err)
 	var number int64
 	for id := 1; id <= last; {
-		ctx, cancel := context.WithTimeout(t.Context(), mysqltest.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), mysqltest.WaitLimit)
 		e, err := stream.GetEvent(ctx)
 		cancel()
 		must(t, err)

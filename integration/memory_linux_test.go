@@ -41,7 +41,7 @@ func (c manyClients) sockets(sent string) {
 		conn, err := net.Dial("tcp", loopback(c.port))
 		must(c.t, err)
 		c.t.Cleanup(func() { conn.Close() })
-		must(c.t, conn.SetDeadline(time.Now().Add(mysqltest.Patience)))
+		must(c.t, conn.SetDeadline(time.Now().Add(mysqltest.WaitLimit)))
 		_, _ = conn.Write([]byte(sent)) // the server may hang up first
 	}
 }
@@ -53,7 +53,7 @@ func (c manyClients) sessions(n int, act func(*client.Conn), options ...client.O
 		conn, err := client.Connect(loopback(c.port), mysqltest.ReplUser, mysqltest.ReplPassword, "", options...)
 		must(c.t, err)
 		c.t.Cleanup(func() { conn.Close() })
-		must(c.t, conn.SetDeadline(time.Now().Add(mysqltest.Patience)))
+		must(c.t, conn.SetDeadline(time.Now().Add(mysqltest.WaitLimit)))
 		must(c.t, conn.Conn.Conn.(*net.TCPConn).SetReadBuffer(4<<10))
 		all = append(all, conn)
 	}

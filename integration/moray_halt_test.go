@@ -15,9 +15,9 @@ func TestMorayHaltsAtBadInputAndGoesOnOnceMended(t *testing.T) {
 	w.start()
 	w.waitFor("f", executed(t, from))
 
-	// fault has the source commit a row, the statements and another row. Only the first may arrive until mend has run.
+	// fault has the source commit a row, the statements and another row. Only the first may arrive until fix has run.
 	id := 0
-	fault := func(statements []string, mend func(), words ...string) {
+	fault := func(statements []string, fix func(), words ...string) {
 		t.Helper()
 		id += 2
 		insert(t, from, "d", id-1, id-1)
@@ -26,7 +26,7 @@ func TestMorayHaltsAtBadInputAndGoesOnOnceMended(t *testing.T) {
 		insert(t, from, "d", id, id)
 		wantWords(t, w.waitForHalt("f", gtid), append(words, gtid)...)
 		wantValue(t, to, "SELECT MAX(id) + 1 FROM d.t", from.MustValue(t, "SELECT MAX(id) FROM d.t"))
-		mend()
+		fix()
 		w.command("resume", "f")
 		w.waitPast("f", executed(t, from))
 		wantEqualRows(t, from, to, "d.t")

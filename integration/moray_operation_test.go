@@ -138,7 +138,7 @@ func TestMorayHaltsOneFlowUntilItIsMendedOrSkipped(t *testing.T) {
 	wantWords(t, fail(t, w.args("skip", "blog", second)...), "past")
 
 	w.setFlows(shop.with("lau", "x"), blog)
-	eventually(t, "the slip being shown", func() bool { return strings.Contains(w.command("status"), `unknown key "lau"`) })
+	eventually(t, "the typo being shown", func() bool { return strings.Contains(w.command("status"), `unknown key "lau"`) })
 	w.writeFile("shop.lua", "function transform(c) return c end")
 	w.setFlows(shop, blog)
 	w.waitPast("shop", executed(t, from))

@@ -164,7 +164,7 @@ type electorate struct {
 	etcd            *etcd
 	servers         []*weave
 	toEtcd, toPeers []*mysqltest.Proxy
-	door            *mysqltest.Proxy
+	proxy           *mysqltest.Proxy
 }
 
 func configureElectorate(t *testing.T, size int, channels ...object) *electorate {
@@ -177,11 +177,11 @@ func configureElectorate(t *testing.T, size int, channels ...object) *electorate
 		w.config["etcd"] = object{"endpoints": []string{loopback(e.toEtcd[i].Port)}, "peer_address": loopback(e.toPeers[i].Port)}
 	}
 	var err error
-	e.door, err = mysqltest.NewProxy(ports...)
+	e.proxy, err = mysqltest.NewProxy(ports...)
 	must(t, err)
-	t.Cleanup(e.door.Close)
+	t.Cleanup(e.proxy.Close)
 	for _, w := range e.servers {
-		w.config["advertise"] = loopback(e.door.Port)
+		w.config["advertise"] = loopback(e.proxy.Port)
 	}
 	return e
 }

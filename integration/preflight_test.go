@@ -43,7 +43,7 @@ func TestCheckSaysHowToFixEachFinding(t *testing.T) {
 			b := mysqltest.Start(t, mysqltest.Config{Version: version, ServerID: a.ServerID, Flags: []string{"--gtid-mode=OFF", "--enforce-gtid-consistency=OFF"}})
 			m := &managed{configure(t, byGTID("rw1", a.Port), byGTID("rw2", b.Port)), []*server{a, b}}
 			m.writeConfig()
-			mend := func(all []finding) {
+			fix := func(all []finding) {
 				for _, f := range all {
 					must(t, map[string]*server{"rw1": a, "rw2": b}[f.Channel].Script(strings.NewReader(f.Fix)))
 				}
@@ -52,7 +52,7 @@ func TestCheckSaysHowToFixEachFinding(t *testing.T) {
 			want := []string{"rw1 durability", "rw1 format", "rw1 privileges", "rw1 retention", "rw2 durability", "rw2 gtid", "rw2 ids", "rw2 privileges"}
 			wantTopics(t, topics, slices.DeleteFunc(want, func(topic string) bool { return a.Is57() && topic == "rw1 retention" })...)
 			wantWords(t, m.refused("setup"), "rw1", "rw2", "GRANT")
-			mend(all)
+			fix(all)
 			_, topics = m.findings("--fan-in")
 			wantTopics(t, topics)
 			_, topics = m.findings()
@@ -84,7 +84,7 @@ func TestCheckSaysHowToFixEachFinding(t *testing.T) {
 			unsubscribe(t, b)
 			all, topics = m.findings()
 			wantTopics(t, topics, "rw1 fence", "rw2 subscription")
-			mend(all)
+			fix(all)
 			m.command("handoff", "shop", "--to", "rw1")
 			m.wantWriters("shop.u", "rw1")
 			wantWords(t, m.command("check"), "are ok")

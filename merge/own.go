@@ -50,7 +50,7 @@ var ErrSchemaChanged = errors.New("the nodes keep changing their schemas")
 
 // Send appends targeted statements to the log, unless DDL was merged since SchemaChanges returned seen.
 // executed is the set of the node that is to run them, which would skip a GTID that it has.
-func (m *Merger) Send(ctx context.Context, seen int64, executed *binlog.GTIDSet, statements []binlog.Errand) error {
+func (m *Merger) Send(ctx context.Context, seen int64, executed *binlog.GTIDSet, statements []binlog.TargetedStatement) error {
 	return m.do(ctx, func() error {
 		if m.schemaChanges != seen {
 			return ErrSchemaChanged

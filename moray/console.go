@@ -35,11 +35,11 @@ type web struct {
 
 func newConsole(c *Client, logger *zap.Logger) *console.Console {
 	w := &web{Client: c}
-	routes := console.New(console.Options{Users: c.cfg.Users, TLS: c.cfg.HTTPTLS, Look: w.overview, Unknown: errNoFlow, Logger: logger})
+	routes := console.New(console.Options{Users: c.cfg.Users, TLS: c.cfg.HTTPTLS, Overview: w.overview, Unknown: errNoFlow, Logger: logger})
 	routes.Handle("GET /api/status", func(r *console.Request) (any, error) {
 		status, err := c.Status(r.Context(), "")
 		for i, f := range status.Flows {
-			status.Flows[i].Error = r.Confide(f.Error)
+			status.Flows[i].Error = r.Redact(f.Error)
 		}
 		return status, err
 	})

@@ -24,12 +24,12 @@ import (
 // The commands that work on the nodes. Check takes whether the cluster is a plain
 // fan-in, Setup whether only to print, and Retire a channel's name.
 var (
-	Check    = control.Verb[bool, preflight.Finding]{Name: "check", Admin: true}
-	Setup    = control.Verb[bool, preflight.Outcome]{Name: "setup", Admin: true}
-	Handoff  = control.Verb[handoff.Request, handoff.Result]{Name: "handoff", Admin: true}
-	Retire   = control.Verb[string, control.None]{Name: "retire", Admin: true}
-	Snapshot = control.Verb[seed.Request, seed.Piece]{Name: "snapshot", Admin: true}
-	Verify   = control.Verb[verify.Request, verify.Report]{Name: "verify", Admin: true}
+	Check    = control.Command[bool, preflight.Finding]{Name: "check", Admin: true}
+	Setup    = control.Command[bool, preflight.Outcome]{Name: "setup", Admin: true}
+	Handoff  = control.Command[handoff.Request, handoff.Result]{Name: "handoff", Admin: true}
+	Retire   = control.Command[string, control.None]{Name: "retire", Admin: true}
+	Snapshot = control.Command[seed.Request, seed.Piece]{Name: "snapshot", Admin: true}
+	Verify   = control.Command[verify.Request, verify.Report]{Name: "verify", Admin: true}
 )
 
 // openCluster readies the ingestion to work on its nodes.

@@ -16,11 +16,11 @@ import (
 
 // The commands that every server answers itself.
 var (
-	GetStatus = control.Verb[control.None, Status]{Name: "status"}
-	GetOwners = control.Verb[control.None, Owner]{Name: "owners"}
-	PurgeLogs = control.Verb[string, control.None]{Name: "purge", Admin: true}
+	GetStatus = control.Command[control.None, Status]{Name: "status"}
+	GetOwners = control.Command[control.None, Owner]{Name: "owners"}
+	PurgeLogs = control.Command[string, control.None]{Name: "purge", Admin: true}
 	// ForcePurgeLogs also deletes files that the archive lacks.
-	ForcePurgeLogs = control.Verb[string, control.None]{Name: "purge by force", Admin: true}
+	ForcePurgeLogs = control.Command[string, control.None]{Name: "purge by force", Admin: true}
 )
 
 // forwardedPrefix opens the name of a command that a mirror has sent to its leader. It goes no further.

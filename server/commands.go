@@ -14,16 +14,16 @@ import (
 
 // The commands of the active server. Those on one channel take its name.
 var (
-	Resolve       = control.Verb[Resolution, *merge.Violation]{Name: "resolve", Admin: true}
-	DefineChannel = control.Verb[Definition, control.None]{Name: "channel define", Admin: true}
-	StartChannel  = control.Verb[string, control.None]{Name: "channel start", Admin: true}
-	StopChannel   = control.Verb[string, control.None]{Name: "channel stop", Admin: true}
-	ResetChannel  = control.Verb[string, control.None]{Name: "channel reset", Admin: true}
-	RemoveChannel = control.Verb[string, control.None]{Name: "channel remove", Admin: true}
+	Resolve       = control.Command[Resolution, *merge.Violation]{Name: "resolve", Admin: true}
+	DefineChannel = control.Command[Definition, control.None]{Name: "channel define", Admin: true}
+	StartChannel  = control.Command[string, control.None]{Name: "channel start", Admin: true}
+	StopChannel   = control.Command[string, control.None]{Name: "channel stop", Admin: true}
+	ResetChannel  = control.Command[string, control.None]{Name: "channel reset", Admin: true}
+	RemoveChannel = control.Command[string, control.None]{Name: "channel remove", Admin: true}
 	// These two discard what a channel has queued even if its node no longer has it.
-	ForceResetChannel  = control.Verb[string, control.None]{Name: "channel reset by force", Admin: true}
-	ForceRemoveChannel = control.Verb[string, control.None]{Name: "channel remove by force", Admin: true}
-	FlushLogs          = control.Verb[control.None, GlobalStatus]{Name: "flush", Admin: true}
+	ForceResetChannel  = control.Command[string, control.None]{Name: "channel reset by force", Admin: true}
+	ForceRemoveChannel = control.Command[string, control.None]{Name: "channel remove by force", Admin: true}
+	FlushLogs          = control.Command[control.None, GlobalStatus]{Name: "flush", Admin: true}
 )
 
 // Resolution is an operator's answer to a violation.
@@ -46,7 +46,7 @@ type Definition struct {
 func (in *ingestion) handle(m control.Mux) {
 	Resolve.HandleAll(m, in.resolve)
 	DefineChannel.HandleNone(m, func(_ context.Context, d Definition) error { return in.channels.define(d.Name, d.apply) })
-	for command, run := range map[control.Verb[string, control.None]]func(string) error{
+	for command, run := range map[control.Command[string, control.None]]func(string) error{
 		StartChannel:       in.channels.start,
 		StopChannel:        in.channels.stop,
 		ResetChannel:       func(name string) error { return in.channels.reset(name, false) },

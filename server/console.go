@@ -33,7 +33,7 @@ func (w *web) Call(ctx context.Context, command string, args []byte, emit func([
 
 func (s *server) newConsole() *console.Console {
 	w := &web{commander: newCommander(s), server: s}
-	c := console.New(console.Options{Users: s.cfg.Users, Throttle: &s.throttle, TLS: s.cfg.HTTPTLS, Look: w.overview, Unknown: cluster.ErrNoChannel, Logger: s.logger})
+	c := console.New(console.Options{Users: s.cfg.Users, Throttle: &s.throttle, TLS: s.cfg.HTTPTLS, Overview: w.overview, Unknown: cluster.ErrNoChannel, Logger: s.logger})
 	c.Handle("GET /api/status", func(*console.Request) (any, error) { return w.status(), nil })
 	c.Handle("GET /api/owners", func(*console.Request) (any, error) { return w.owners(), nil })
 	c.Handle("GET /api/owners/{db}", w.owner)
@@ -101,7 +101,7 @@ func (w *web) transactions(r *console.Request) (any, error) {
 	return found, err
 }
 
-func (w *web) onChannel(command control.Verb[string, control.None]) func(*console.Request) (any, error) {
+func (w *web) onChannel(command control.Command[string, control.None]) func(*console.Request) (any, error) {
 	return func(r *console.Request) (any, error) { return command.One(r.Context(), w, r.PathValue("name")) }
 }
 

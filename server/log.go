@@ -75,7 +75,7 @@ func (l *Log) BeginTerm(server string, saved role.Saved, confirm func(commit int
 		l.Put(keyUUID, uuid)
 	}
 	if saved.MayLackEnd {
-		l.Usurp(server, confirm, saved.SourceFile)
+		l.ForceLead(server, confirm, saved.SourceFile)
 	} else {
 		l.Lead(server, confirm)
 	}

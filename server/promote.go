@@ -30,10 +30,10 @@ import (
 // Unless etcd lists M as in sync, its log may then lack an end that clients have seen.
 
 // Promote takes whether to go ahead at the risk of losing the end of the log.
-var Promote = control.Verb[bool, Promotion]{Name: "promote", Admin: true}
+var Promote = control.Command[bool, Promotion]{Name: "promote", Admin: true}
 
 // yieldCommand asks the active server to stop writing, and answers with its last commit.
-var yieldCommand = control.Verb[successor, int64]{Name: "yield", Admin: true}
+var yieldCommand = control.Command[successor, int64]{Name: "yield", Admin: true}
 
 type successor struct {
 	Address   string `json:"address"`

@@ -119,7 +119,7 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 func (s *server) serverOptions() binlogserver.Options {
 	cfg, report := s.cfg, reporter{s.core}
 	opts := binlogserver.Options{
-		Log: s.log.Log, ServerID: cfg.ServerID, ServerUUID: s.log.UUID, Trails: s.roles.mayBeBehind, Refetching: report.refetching, Version: cfg.ServerVersion,
+		Log: s.log.Log, ServerID: cfg.ServerID, ServerUUID: s.log.UUID, MayBeBehind: s.roles.mayBeBehind, Refetching: report.refetching, Version: cfg.ServerVersion,
 		CertFile: cfg.TLS.Cert, KeyFile: cfg.TLS.Key, CertDir: filepath.Join(cfg.DataDir, tlsDir), RequireTLS: cfg.RequireTLS,
 		MaxConnections: cfg.MaxConnections, MaxStatementSize: int(cfg.MaxStatementSize), HandshakeTimeout: cfg.HandshakeTimeout,
 		Nodes: nodes{report}, Operator: operator{report}, Commander: newCommander(s), Owners: report.owners, CheckPurge: s.checkPurge,

@@ -299,7 +299,7 @@ func TestWhatWasServedIsNeverUndone(t *testing.T) {
 	served := scan(t, former)
 
 	check(t, promoted.Reopen())
-	promoted.Usurp("another", nil, 0)
+	promoted.ForceLead("another", nil, 0)
 	extend(t, promoted, 1)
 	var void []string
 	for _, f := range promoted.Files() {

@@ -75,8 +75,8 @@ func (l *Log) Check(want Want) error {
 	return follows(j.state.terms(), j.number, want)
 }
 
-// AwaitNews returns once a shipment would tell a copy anything, or ctx ends.
-func (l *Log) AwaitNews(ctx context.Context, want Want) {
+// AwaitChange returns once a shipment would tell a copy anything, or ctx ends.
+func (l *Log) AwaitChange(ctx context.Context, want Want) {
 	for {
 		l.mu.RLock()
 		stepped, published := l.stepped, l.view.head.Commit

@@ -45,10 +45,10 @@ func (l *Log) terms() []term {
 	return l.journal.state.terms()
 }
 
-// Usurp is Lead for a copy whose source may have gone further. It closes
+// ForceLead is Lead for a copy whose source may have gone further. It closes
 // the current file, and leaves void those up to the one after the source's newest,
 // since positions there could otherwise pass for positions here.
-func (l *Log) Usurp(server string, confirm func(commit int64) error, sourceFile int) {
+func (l *Log) ForceLead(server string, confirm func(commit int64) error, sourceFile int) {
 	l.lead(server, confirm, true)
 	through := max(sourceFile, l.w.head.Number) + 1
 	for l.Rotate(); l.w.head.Number <= through; {

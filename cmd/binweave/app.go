@@ -48,7 +48,7 @@ func (a *app) call(ctx context.Context, body request) error {
 }
 
 // namedCommand is a server's command that takes one name, and has no rows.
-type namedCommand = control.Verb[string, control.None]
+type namedCommand = control.Command[string, control.None]
 
 // onEachArgument has cmd send a command for each of its arguments.
 func (a *app) onEachArgument(cmd *cobra.Command, command namedCommand) *cobra.Command {

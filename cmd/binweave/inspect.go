@@ -76,7 +76,7 @@ func (a *app) inspectCommand() *cobra.Command {
 }
 
 // showRows prints the answer to a command.
-func showRows[A, R any](ctx context.Context, c control.Caller, command control.Verb[A, R], args A, layout columns[R], asJSON bool) error {
+func showRows[A, R any](ctx context.Context, c control.Caller, command control.Command[A, R], args A, layout columns[R], asJSON bool) error {
 	return layout.show(asJSON, func(each func(R) error) error { return command.Each(ctx, c, args, each) })
 }
 

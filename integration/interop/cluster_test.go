@@ -120,7 +120,7 @@ func (c *cluster) executed() string {
 func (c *cluster) waitForMerge() {
 	c.t.Helper()
 	set := c.executed()
-	wait := "SELECT WAIT_FOR_EXECUTED_GTID_SET('" + set + "', " + strconv.Itoa(int(mysqltest.Patience.Seconds())) + ") AS timed_out"
+	wait := "SELECT WAIT_FOR_EXECUTED_GTID_SET('" + set + "', " + strconv.Itoa(int(mysqltest.WaitLimit.Seconds())) + ") AS timed_out"
 	if c.ask(wait)[0]["timed_out"] != "0" {
 		c.t.Fatalf("%s was not merged: %v", set, c.ask("SHOW REPLICA STATUS"))
 	}

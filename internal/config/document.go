@@ -134,17 +134,17 @@ func checkDepth(tokens token.Tokens) *Fault {
 }
 
 // rejoinPorts fixes {key: [host:port]}, where the library takes the colon for a key's although no space follows it.
-func rejoinPorts(tokens token.Tokens) (mended token.Tokens) {
+func rejoinPorts(tokens token.Tokens) (fixed token.Tokens) {
 	for i := 0; i < len(tokens); i++ {
 		t := tokens[i]
-		if i > 0 && i+3 < len(tokens) && t.Type == token.StringType && tokens[i+1].Type == token.MappingValueType && inList(mended) {
+		if i > 0 && i+3 < len(tokens) && t.Type == token.StringType && tokens[i+1].Type == token.MappingValueType && inList(fixed) {
 			if port := tokens[i+2]; strings.IndexAny(port.Origin, "0123456789") == 0 {
 				t, i = token.String(t.Value+":"+port.Value, t.Origin+":"+port.Origin, t.Position), i+2
 			}
 		}
-		mended.Add(t)
+		fixed.Add(t)
 	}
-	return mended
+	return fixed
 }
 
 // inList reports whether the next token begins an item in square brackets, after none but single values.

@@ -28,8 +28,8 @@ type Request struct {
 // Audit has what is asked logged with the request. It must hold no password.
 func (r *Request) Audit(asked any) { r.asked = asked }
 
-// Confide returns a flow's error, which may quote a row, to an admin only.
-func (r *Request) Confide(fault string) string {
+// Redact returns a flow's error, which may quote a row, to an admin only.
+func (r *Request) Redact(fault string) string {
 	if fault == "" || r.Account.Admin {
 		return fault
 	}

@@ -43,8 +43,8 @@ type Options struct {
 	TLS   config.TLS
 	// Throttle counts wrong passwords. It may be shared with other ports, or nil.
 	Throttle *password.Throttle
-	// Look returns how the program is doing now.
-	Look func(context.Context) Overview
+	// Overview returns how the program is doing now.
+	Overview func(context.Context) Overview
 	// Unknown marks a route's fault as being about a name that no channel or flow has.
 	Unknown error
 	Logger  *zap.Logger
@@ -64,10 +64,10 @@ func New(opts Options) *Console {
 	c := &Console{opts: opts, routes: http.NewServeMux(), auth: newAuthenticator(opts), connections: connections{working: map[net.Conn]bool{}}}
 	files, _ := fs.Sub(page, "page") // it is embedded
 	c.routes.Handle("GET /", http.FileServerFS(files))
-	c.routes.Handle("GET /metrics", metrics(opts.Look))
+	c.routes.Handle("GET /metrics", metrics(opts.Overview))
 	c.routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	c.routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
-		if !opts.Look(r.Context()).Ready {
+		if !opts.Overview(r.Context()).Ready {
 			http.Error(w, "not ready", http.StatusServiceUnavailable)
 			return
 		}
@@ -115,7 +115,7 @@ func (c *Console) Serve(ctx context.Context, listener net.Listener) error {
 	}
 	web.Protocols.SetHTTP1(true) // HTTP/2 would allow hundreds of requests on each connection
 	g.Go(func() error {
-		c.history.record(ctx, c.opts.Look)
+		c.history.record(ctx, c.opts.Overview)
 		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
 		_ = web.Shutdown(grace) // the rest is closed next

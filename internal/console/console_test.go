@@ -21,8 +21,8 @@ func overviewOf(parts ...status.Part) Overview { return Overview{Program: Progra
 
 func newTestConsole(parts ...status.Part) *Console {
 	c := New(Options{
-		Users: []config.User{{Name: "admin", Password: "admin-pw", Role: config.RoleAdmin}, {Name: "viewer", Password: "viewer-pw"}},
-		Look:  func(context.Context) Overview { return overviewOf(parts...) }, Unknown: errUnknown, Logger: zap.NewNop(),
+		Users:    []config.User{{Name: "admin", Password: "admin-pw", Role: config.RoleAdmin}, {Name: "viewer", Password: "viewer-pw"}},
+		Overview: func(context.Context) Overview { return overviewOf(parts...) }, Unknown: errUnknown, Logger: zap.NewNop(),
 	})
 	c.Handle("POST /api/{outcome}", func(r *Request) (any, error) {
 		return "done", map[string]error{"unknown": errUnknown, "busy": errors.New("busy")}[r.PathValue("outcome")]

@@ -56,14 +56,14 @@ func partJSON(p status.Part, rate float64) map[string]any {
 
 // overview answers GET /api/overview.
 func (c *Console) overview(r *Request) (any, error) {
-	o, rates, parts := c.opts.Look(r.Context()), c.history.latest().Parts, []map[string]any{}
+	o, rates, parts := c.opts.Overview(r.Context()), c.history.latest().Parts, []map[string]any{}
 	for _, p := range o.Parts {
 		rate := 0.0
 		if hasCounters(p) {
 			rate = rates[p.Name][0]
 		}
 		if p.Kind == status.KindFlow {
-			p.Error = r.Confide(p.Error)
+			p.Error = r.Redact(p.Error)
 		}
 		parts = append(parts, partJSON(p, rate))
 	}

@@ -1,5 +1,5 @@
 // Package control carries the command line's requests to a server. A request
-// is the statement BINWEAVE 'verb' 'arguments' on the MySQL port, so it has the
+// is the statement BINWEAVE 'command' 'arguments' on the MySQL port, so it has the
 // same accounts and TLS as everything else. Arguments and result rows are JSON.
 package control
 
@@ -9,8 +9,8 @@ import (
 	"fmt"
 )
 
-// Verb is a request with arguments A that is answered by rows of R.
-type Verb[A, R any] struct {
+// Command is a request with arguments A that is answered by rows of R.
+type Command[A, R any] struct {
 	Name string
 	// Admin is set if it needs the admin role.
 	Admin bool
@@ -25,7 +25,7 @@ type Caller interface {
 }
 
 // Each runs the command, and passes on its rows as they come.
-func (v Verb[A, R]) Each(ctx context.Context, c Caller, args A, each func(R) error) error {
+func (v Command[A, R]) Each(ctx context.Context, c Caller, args A, each func(R) error) error {
 	text, err := json.Marshal(args)
 	if err != nil {
 		return err
@@ -40,20 +40,20 @@ func (v Verb[A, R]) Each(ctx context.Context, c Caller, args A, each func(R) err
 }
 
 // All runs the command, and returns the rows that came before any error.
-func (v Verb[A, R]) All(ctx context.Context, c Caller, args A) ([]R, error) {
+func (v Command[A, R]) All(ctx context.Context, c Caller, args A) ([]R, error) {
 	rows := []R{}
 	err := v.Each(ctx, c, args, func(row R) error { rows = append(rows, row); return nil })
 	return rows, err
 }
 
 // One runs a command that has at most one row.
-func (v Verb[A, R]) One(ctx context.Context, c Caller, args A) (only R, err error) {
+func (v Command[A, R]) One(ctx context.Context, c Caller, args A) (only R, err error) {
 	err = v.Each(ctx, c, args, func(row R) error { only = row; return nil })
 	return only, err
 }
 
 // Handle makes run the answer to the command.
-func (v Verb[A, R]) Handle(m Mux, run func(ctx context.Context, args A, emit func(R) error) error) {
+func (v Command[A, R]) Handle(m Mux, run func(ctx context.Context, args A, emit func(R) error) error) {
 	m[v.Name] = handler{v.Admin, func(ctx context.Context, text []byte, emit func([]byte) error) error {
 		var args A
 		if len(text) > 0 && json.Unmarshal(text, &args) != nil {
@@ -70,12 +70,12 @@ func (v Verb[A, R]) Handle(m Mux, run func(ctx context.Context, args A, emit fun
 }
 
 // HandleNone is Handle for an answer without rows.
-func (v Verb[A, R]) HandleNone(m Mux, run func(ctx context.Context, args A) error) {
+func (v Command[A, R]) HandleNone(m Mux, run func(ctx context.Context, args A) error) {
 	v.Handle(m, func(ctx context.Context, args A, _ func(R) error) error { return run(ctx, args) })
 }
 
 // HandleOne is Handle for an answer of one row.
-func (v Verb[A, R]) HandleOne(m Mux, run func(ctx context.Context, args A) (R, error)) {
+func (v Command[A, R]) HandleOne(m Mux, run func(ctx context.Context, args A) (R, error)) {
 	v.Handle(m, func(ctx context.Context, args A, emit func(R) error) error {
 		row, err := run(ctx, args)
 		if err != nil {
@@ -87,7 +87,7 @@ func (v Verb[A, R]) HandleOne(m Mux, run func(ctx context.Context, args A) (R, e
 
 // HandleAll is Handle for an answer that is at hand as a list. Its rows are
 // sent even with an error.
-func (v Verb[A, R]) HandleAll(m Mux, run func(ctx context.Context, args A) ([]R, error)) {
+func (v Command[A, R]) HandleAll(m Mux, run func(ctx context.Context, args A) ([]R, error)) {
 	v.Handle(m, func(ctx context.Context, args A, emit func(R) error) error {
 		rows, failed := run(ctx, args)
 		for _, row := range rows {

@@ -11,8 +11,8 @@ import (
 var errTooMany = errors.New("too many")
 
 // counter answers with the numbers below its argument, and fails after three.
-func counter(admin bool) (Verb[int, int], Mux) {
-	count, m := Verb[int, int]{Name: "count", Admin: admin}, Mux{}
+func counter(admin bool) (Command[int, int], Mux) {
+	count, m := Command[int, int]{Name: "count", Admin: admin}, Mux{}
 	count.HandleAll(m, func(_ context.Context, n int) ([]int, error) {
 		if n > 3 {
 			return []int{0, 1, 2}, errTooMany
@@ -54,7 +54,7 @@ func TestRefusals(t *testing.T) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}
-	if _, err := (Verb[int, string]{Name: "count"}).One(t.Context(), m, 1); err == nil || !strings.Contains(err.Error(), "same version") {
+	if _, err := (Command[int, string]{Name: "count"}).One(t.Context(), m, 1); err == nil || !strings.Contains(err.Error(), "same version") {
 		t.Errorf("rows of another type: got %v", err)
 	}
 	_, open := counter(false)

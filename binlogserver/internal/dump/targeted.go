@@ -11,9 +11,9 @@ func (d *Dump) sendOwn(e binlog.Event) error {
 	}
 	held := d.held
 	d.held = d.held[:0]
-	if errand, ok := binlog.ParseErrand(e); ok && errand.Node == d.ClientUUID {
+	if targeted, ok := binlog.ParseTargetedStatement(e); ok && targeted.Node == d.ClientUUID {
 		// It is shorter than what it replaces, so the replica's position never passes the log's.
-		d.scratch = errand.AppendStatement(d.scratch[:0], e.Header())
+		d.scratch = targeted.AppendStatement(d.scratch[:0], e.Header())
 		binlog.Event(d.scratch).Seal(d.at.offset)
 		d.Conn.WriteEvent(d.scratch)
 		d.skipping = true

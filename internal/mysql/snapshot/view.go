@@ -107,9 +107,9 @@ func OpenServer(ctx context.Context, server config.Endpoint, opts ViewOptions) (
 
 // Open returns a view of a source, whose sessions this process holds.
 func Open(ctx context.Context, source Source, opts ViewOptions) (*View, error) {
-	verbs := control.Mux{}
-	Handle(verbs, source, func(context.Context) error { return nil })
-	return open(ctx, opts, func(context.Context) (control.Caller, error) { return verbs, nil })
+	commands := control.Mux{}
+	Handle(commands, source, func(context.Context) error { return nil })
+	return open(ctx, opts, func(context.Context) (control.Caller, error) { return commands, nil })
 }
 
 // OpenWeave returns a view of the nodes behind a binweave server.
@@ -167,7 +167,7 @@ func (v *View) Close() {
 	v.running.Wait()
 }
 
-func ask[A, R any](ctx context.Context, v *View, verb control.Verb[inView[A], R], args A) (R, error) {
+func ask[A, R any](ctx context.Context, v *View, verb control.Command[inView[A], R], args A) (R, error) {
 	caller := <-v.callers
 	defer func() { v.callers <- caller }()
 	return verb.One(ctx, caller, inView[A]{v.id, args})

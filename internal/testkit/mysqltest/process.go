@@ -50,14 +50,14 @@ func (p *Process) Exited() bool {
 	}
 }
 
-// Wait returns what [exec.Cmd.Wait] does. After [Patience] it kills the process.
+// Wait returns what [exec.Cmd.Wait] does. After [WaitLimit] it kills the process.
 func (p *Process) Wait() error {
 	select {
 	case <-p.done:
 		return p.err
-	case <-time.After(Patience):
+	case <-time.After(WaitLimit):
 		p.Kill()
-		return fmt.Errorf("%s did not exit: %w", p.cmd.Path, ErrImpatient)
+		return fmt.Errorf("%s did not exit: %w", p.cmd.Path, ErrWaitLimit)
 	}
 }
 

@@ -33,8 +33,8 @@ const (
 	ReplPassword = "repl-s3cret"
 )
 
-// Patience bounds every wait. It is long because it only matters when something is broken.
-const Patience = 2 * time.Minute
+// WaitLimit bounds every wait. It is long because it only matters when something is broken.
+const WaitLimit = 2 * time.Minute
 
 // Config describes a server. The zero value is a server of [DefaultVersion].
 type Config struct {
@@ -203,17 +203,17 @@ func (s *Server) start() (err error) {
 	return nil
 }
 
-// ErrImpatient is returned by a wait that lasted longer than [Patience].
-var ErrImpatient = errors.New("gave up waiting after " + Patience.String())
+// ErrWaitLimit is returned by a wait that lasted longer than [WaitLimit].
+var ErrWaitLimit = errors.New("gave up waiting after " + WaitLimit.String())
 
-// Poll calls done until it returns true or an error, for at most [Patience].
+// Poll calls done until it returns true or an error, for at most [WaitLimit].
 func Poll(done func() (bool, error)) error {
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(WaitLimit)
 	for pause := 2 * time.Millisecond; time.Now().Before(deadline); pause = min(2*pause, 100*time.Millisecond) {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
 		time.Sleep(pause)
 	}
-	return ErrImpatient
+	return ErrWaitLimit
 }

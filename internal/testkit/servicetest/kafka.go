@@ -89,7 +89,7 @@ transaction.state.log.num.partitions=2
 // Committed returns a topic's messages that are, each partition's in order.
 func (s *KafkaServer) Committed(topic string) (records []*kgo.Record) {
 	s.t.Helper()
-	ctx, cancel := context.WithTimeout(s.t.Context(), mysqltest.Patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), mysqltest.WaitLimit)
 	defer cancel()
 	ends, _ := s.Admin.ListCommittedOffsets(ctx, topic) // a topic that is not there has none
 	unread, starts := map[int32]int64{}, map[int32]kgo.Offset{}

@@ -25,7 +25,7 @@ type Load struct {
 }
 
 // StartLoad starts clients that each make at most one transfer per pace.
-func (r *Rig) StartLoad(table string, clients int, pace time.Duration) *Load {
+func (r *Cluster) StartLoad(table string, clients int, pace time.Duration) *Load {
 	l := &Load{last: time.Now()}
 	for i := range clients {
 		l.clients.Go(func() error {
@@ -33,7 +33,7 @@ func (r *Rig) StartLoad(table string, clients int, pace time.Duration) *Load {
 			defer c.Close()
 			time.Sleep(pace * time.Duration(i) / time.Duration(clients))
 			for tick := time.Tick(pace); !l.stopped.Load(); <-tick {
-				ctx, cancel := context.WithTimeout(context.Background(), mysqltest.Patience)
+				ctx, cancel := context.WithTimeout(context.Background(), mysqltest.WaitLimit)
 				err := c.Transfer(ctx, table, bank.Accounts+l.receipts.Add(1), false)
 				cancel()
 				if err != nil {

@@ -195,9 +195,9 @@ func TestMorayClientsNeedLess(t *testing.T) {
 	if m, err := LoadMorayClient(path); err != nil || m.Flows[0].Name != "orders" {
 		t.Errorf("without the files that it names: %v", err)
 	}
-	configtest.Write(t, dir, "moray.yaml", everyMorayKey+"    slip: 1\n")
+	configtest.Write(t, dir, "moray.yaml", everyMorayKey+"    typo: 1\n")
 	if m, err := LoadMorayStore(path); err != nil || m.Store.Type != "etcd" {
-		t.Errorf("with a slip in a flow: %v", err)
+		t.Errorf("with a typo in a flow: %v", err)
 	}
 
 	usual := dir + "/binweave.yaml"

@@ -145,7 +145,7 @@ func readsAll(cfg config.Flow) bool {
 }
 
 // mustNotRepeat is for a flow that is about to read all that its source has logged.
-func mustNotRepeat(k mysqlsource.Kinship, target common.Channel) error {
+func mustNotRepeat(k mysqlsource.Overlap, target common.Channel) error {
 	if k.Same || k.Logged.IsEmpty() {
 		return nil
 	}

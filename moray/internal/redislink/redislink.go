@@ -66,10 +66,10 @@ func New(ctx context.Context, link config.Link, address string) *Client {
 	return newClient(ctx, link, address, ReplyTimeout)
 }
 
-func newClient(ctx context.Context, link config.Link, address string, patience time.Duration) *Client {
+func newClient(ctx context.Context, link config.Link, address string, timeout time.Duration) *Client {
 	c := redis.NewClient(&redis.Options{
 		Addr: address, Username: link.User, Password: string(link.Password), Protocol: 2, DisableIdentity: true,
-		MaxRetries: -1, DialerRetries: 1, PoolSize: 4, ReadTimeout: patience, WriteTimeout: patience,
+		MaxRetries: -1, DialerRetries: 1, PoolSize: 4, ReadTimeout: timeout, WriteTimeout: timeout,
 		Dialer: func(ctx context.Context, _, address string) (net.Conn, error) { return Dial(ctx, link, address) },
 	})
 	return &Client{c, address, context.AfterFunc(ctx, func() { _ = c.Close() })}

@@ -144,9 +144,9 @@ func (j *job) send(ctx context.Context, s *conn.Session, seen int64, db string, 
 	if err != nil {
 		return err
 	}
-	var targeted []binlog.Errand
+	var targeted []binlog.TargetedStatement
 	for _, statement := range statements {
-		targeted = append(targeted, binlog.Errand{Node: s.UUID, DB: db, SQL: statement})
+		targeted = append(targeted, binlog.TargetedStatement{Node: s.UUID, DB: db, SQL: statement})
 	}
 	return j.cluster.Merger.Send(ctx, seen, executed, targeted)
 }

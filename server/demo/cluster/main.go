@@ -73,7 +73,7 @@ func run(program string) error {
 	return audit(r, table, transfers)
 }
 
-func audit(r *testcluster.Rig, table string, transfers int64) error {
+func audit(r *testcluster.Cluster, table string, transfers int64) error {
 	executed, err := r.Nodes[2].Executed()
 	if err == nil {
 		err = r.Replica.WaitFor(executed)

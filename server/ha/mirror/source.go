@@ -99,7 +99,7 @@ func (s *Source) answer(ctx context.Context, args []byte, emit func([]byte) erro
 		if req.Wait {
 			waiting, cancel := context.WithTimeout(ctx, heartbeat)
 			defer cancel()
-			s.log.AwaitNews(waiting, req.Want)
+			s.log.AwaitChange(waiting, req.Want)
 		}
 		s.update(func() { f.shipped, f.shippedAt = s.log.Commits(), time.Now() })
 	}

@@ -64,7 +64,7 @@ func local(t *testing.T, dir, suffix string) []byte {
 // open returns a store with a prefix of the test's own.
 func open(t *testing.T, address string, changes ...func(*config.Archive)) *Store {
 	cfg := config.Archive{
-		Endpoint: address, Bucket: s3test.Bucket, Prefix: t.Name(), AccessKey: s3test.AccessKey, SecretKey: s3test.SecretKey, Timeout: mysqltest.Patience,
+		Endpoint: address, Bucket: s3test.Bucket, Prefix: t.Name(), AccessKey: s3test.AccessKey, SecretKey: s3test.SecretKey, Timeout: mysqltest.WaitLimit,
 	}
 	for _, change := range changes {
 		change(&cfg)

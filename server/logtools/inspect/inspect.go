@@ -12,10 +12,10 @@ import (
 
 // The commands.
 var (
-	Files        = control.Verb[control.None, File]{Name: "files"}
-	Transactions = control.Verb[Range, Transaction]{Name: "transactions"}
-	Locate       = control.Verb[Target, Transaction]{Name: "locate"}
-	Sequence     = control.Verb[control.None, merge.Merged]{Name: "sequence"}
+	Files        = control.Command[control.None, File]{Name: "files"}
+	Transactions = control.Command[Range, Transaction]{Name: "transactions"}
+	Locate       = control.Command[Target, Transaction]{Name: "locate"}
+	Sequence     = control.Command[control.None, merge.Merged]{Name: "sequence"}
 )
 
 // File is one file of the log.

@@ -145,7 +145,7 @@ func TestPlugin(t *testing.T) {
 	}
 	Run(t, wiped(Target{
 		New: func() change.Sink {
-			return pluginsink.New(config.Plugin{Command: []string{"python3", script, "rows.db"}, Dir: dir, Timeout: mysqltest.Patience}, dir, zap.NewNop())
+			return pluginsink.New(config.Plugin{Command: []string{"python3", script, "rows.db"}, Dir: dir, Timeout: mysqltest.WaitLimit}, dir, zap.NewNop())
 		},
 		Rows: func() map[string]string {
 			rows := map[string]string{}

@@ -10,8 +10,8 @@ import (
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
-// Kinship is what a source and a target have in common.
-type Kinship struct {
+// Overlap is what a source and a target have in common.
+type Overlap struct {
 	// Same is set if they are one server.
 	Same bool
 	// Shared is the transactions that both have executed, and Logged those of them that the source can still send.
@@ -19,7 +19,7 @@ type Kinship struct {
 }
 
 // Compare asks a source and a MySQL target who they are.
-func Compare(ctx context.Context, source, target config.Channel) (k Kinship, err error) {
+func Compare(ctx context.Context, source, target config.Channel) (k Overlap, err error) {
 	from, err := connect(ctx, source)
 	if err != nil {
 		return k, err
@@ -47,7 +47,7 @@ func Compare(ctx context.Context, source, target config.Channel) (k Kinship, err
 		return k, err
 	}
 	shared := sent.Minus(sent.Minus(held))
-	return Kinship{from.UUID == to.UUID, shared, shared.Minus(purged)}, nil
+	return Overlap{from.UUID == to.UUID, shared, shared.Minus(purged)}, nil
 }
 
 // Catalog is the users' tables that a source's account can see today.

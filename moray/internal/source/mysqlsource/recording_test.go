@@ -153,7 +153,7 @@ func (r *recording) Settle() error {
 
 // run goes on from the checkpoint, and crashes after so many whole chunks.
 func (r *recording) run(chunks int) error {
-	ctx, cancel := context.WithTimeout(r.t.Context(), mysqltest.Patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), mysqltest.WaitLimit)
 	defer cancel()
 	r.chunks, r.parts = chunks, nil
 	s, err := Open(ctx, Options{

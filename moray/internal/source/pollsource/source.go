@@ -84,7 +84,7 @@ type run struct {
 	*Source
 	out     change.Outlet
 	session *sqldb.Session
-	index   *rowindex.Book
+	index   *rowindex.Index
 	at      position
 	last    binlog.GTID
 }

@@ -29,7 +29,7 @@ const fetchCount = 100
 type rows struct {
 	*commandStream
 	client   *redislink.Client
-	index    *rowindex.Book
+	index    *rowindex.Index
 	mappings []mapping
 	// unread holds commands whose keys are not yet read. all is set if one of them names none.
 	unread []change.Command
@@ -41,7 +41,7 @@ type rows struct {
 func openRows(c *commandStream) (r *rows, err error) {
 	r = &rows{commandStream: c, mappings: newMappings(c.flow.Source.Redis.Tables)}
 	c.at.Number = max(c.at.Number, c.held)
-	r.index, err = rowindex.Open(c.flow, c.start, c.at.Book)
+	r.index, err = rowindex.Open(c.flow, c.start, c.at.RowIndex)
 	return r, err
 }
 
@@ -117,7 +117,7 @@ func (r *rows) flush(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.unread, r.all, r.at.Book = nil, false, r.index.Mark()
+	r.unread, r.all, r.at.RowIndex = nil, false, r.index.Mark()
 	return r.sendBatch(r.at)
 }
 

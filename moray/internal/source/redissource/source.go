@@ -38,8 +38,8 @@ type position struct {
 	Base aofBase `json:"base,omitzero"`
 	// DB is the database that is selected there.
 	DB int `json:"db,omitempty"`
-	// Book is set if the flow makes rows.
-	Book rowindex.Mark `json:"book,omitzero"`
+	// RowIndex is set if the flow makes rows.
+	RowIndex rowindex.Mark `json:"book,omitzero"`
 	// Unlisted is the offset up to which the target may have rows that the row index lacks.
 	Unlisted int64 `json:"unlisted,omitempty"`
 	// Emptied is the redislink.Copy.Run of a server that was found to have lost most of the rows' keys.
@@ -109,7 +109,7 @@ func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err e
 	if from != nil {
 		if err := statefile.Decode(from, positionVersion, &c.at); err != nil {
 			return change.Haltf(binlog.GTID{}, "", "the checkpoint: %w", err)
-		} else if c.at.History == "" && c.at.File.Name == "" || s.flow.CarriesCommands() != (c.at.Book == rowindex.Mark{}) {
+		} else if c.at.History == "" && c.at.File.Name == "" || s.flow.CarriesCommands() != (c.at.RowIndex == rowindex.Mark{}) {
 			return change.Haltf(binlog.GTID{}, "", "the checkpoint is of a flow that carried something else; give the flow a new name")
 		}
 		c.sent = c.at

@@ -83,12 +83,12 @@ func (c *commandStream) sendBatch(at position) error {
 	if at != c.sent {
 		c.batch, c.sent = append(c.batch, &change.Txn{Position: statefile.Encode(positionVersion, at)}), at
 	}
-	parcel := c.batch
-	c.batch, c.size = make([]*change.Txn, 0, len(parcel)), 0
-	if len(parcel) == 0 {
+	batch := c.batch
+	c.batch, c.size = make([]*change.Txn, 0, len(batch)), 0
+	if len(batch) == 0 {
 		return nil
 	}
-	return c.out.Send(parcel...)
+	return c.out.Send(batch...)
 }
 
 // flush sends all that is read. idle is set if there is no more for now.

@@ -49,8 +49,8 @@ type Mark struct {
 	Recipe uint64 `json:"recipe"`
 }
 
-// Book is a flow's row index. It serves one goroutine.
-type Book struct {
+// Index is a flow's row index. It serves one goroutine.
+type Index struct {
 	// Lost is set if the position names an index, and this one lacks some of it or is ahead of the target.
 	Lost bool
 	// Stale is set if the flow makes other rows than it did, so that all must be read again.
@@ -70,8 +70,8 @@ type quietLogger struct{ pebble.Logger }
 func (quietLogger) Infof(string, ...any) {}
 
 // Open opens a flow's index, given the mark of its position if it has one.
-func Open(flow config.Flow, start change.Start, expected Mark) (*Book, error) {
-	x := &Book{dir: filepath.Join(start.Dir, "book"), staged: map[string][]byte{}}
+func Open(flow config.Flow, start change.Start, expected Mark) (*Index, error) {
+	x := &Index{dir: filepath.Join(start.Dir, "book"), staged: map[string][]byte{}}
 	var err error
 	if x.db, err = pebble.Open(x.dir, &pebble.Options{Logger: quietLogger{pebble.DefaultLogger}}); err != nil {
 		return nil, fmt.Errorf("%s: %w", x.dir, err)
@@ -105,18 +105,18 @@ func Open(flow config.Flow, start change.Start, expected Mark) (*Book, error) {
 }
 
 // Loss says what a lost index means, and what to do.
-func (x *Book) Loss() error {
+func (x *Index) Loss() error {
 	return fmt.Errorf("%s is not the record of the target's rows, as after a move to another machine or a restore of the target, so rows deleted meanwhile cannot be told; "+
 		"bring that folder from where the flow ran, or `binweave moray rewind` the flow, which copies anew and may leave those rows on the target", x.dir)
 }
 
 // Mark returns the state after the last Commit.
-func (x *Book) Mark() Mark { return x.mark }
+func (x *Index) Mark() Mark { return x.mark }
 
 // Close drops what is staged.
-func (x *Book) Close() { _ = x.db.Close() } // what matters is synced
+func (x *Index) Close() { _ = x.db.Close() } // what matters is synced
 
-func (x *Book) get(key []byte) ([]byte, error) {
+func (x *Index) get(key []byte) ([]byte, error) {
 	if entry, ok := x.staged[string(key)]; ok {
 		return entry, nil
 	}
@@ -135,7 +135,7 @@ func entryKey(section string, key []byte) []byte {
 }
 
 // Digest stands for some values in this index. It is never 0.
-func (x *Book) Digest(values ...rowcodec.Value) uint64 {
+func (x *Index) Digest(values ...rowcodec.Value) uint64 {
 	sum := xxhash.New()
 	_, _ = sum.WriteString(x.mark.Edition) // it cannot fail
 	for _, v := range values {
@@ -146,13 +146,13 @@ func (x *Book) Digest(values ...rowcodec.Value) uint64 {
 }
 
 // Has reports whether the target has a row with a timestamp, given by its Digest.
-func (x *Book) Has(section string, key []byte, stamp uint64) (bool, error) {
+func (x *Index) Has(section string, key []byte, stamp uint64) (bool, error) {
 	entry, err := x.get(entryKey(section, key))
 	return entry != nil && binary.LittleEndian.Uint64(entry[8:]) == stamp, err
 }
 
 // Put stages a row, unless the target has it as it is.
-func (x *Book) Put(section string, key []byte, table *rowcodec.Table, row rowcodec.Row, stamp uint64) error {
+func (x *Index) Put(section string, key []byte, table *rowcodec.Table, row rowcodec.Row, stamp uint64) error {
 	key = entryKey(section, key)
 	old, err := x.get(key)
 	entry := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, x.Digest(row...)), stamp)
@@ -168,7 +168,7 @@ func (x *Book) Put(section string, key []byte, table *rowcodec.Table, row rowcod
 }
 
 // Delete stages the end of a row, of which only the key counts. Unless always is set, the target must have been given it.
-func (x *Book) Delete(section string, key []byte, table *rowcodec.Table, row rowcodec.Row, always bool) error {
+func (x *Index) Delete(section string, key []byte, table *rowcodec.Table, row rowcodec.Row, always bool) error {
 	key = entryKey(section, key)
 	old, err := x.get(key)
 	if err == nil && (old != nil || always) {
@@ -185,7 +185,7 @@ func keyOnly(table *rowcodec.Table, row rowcodec.Row) rowcodec.Row {
 	return key
 }
 
-func (x *Book) stage(key, entry []byte, c change.Change) {
+func (x *Index) stage(key, entry []byte, c change.Change) {
 	const valueSize = 32
 	// The rows come in no order that foreign keys could rely on.
 	c.Blind, c.Unchecked = true, true
@@ -196,10 +196,10 @@ func (x *Book) stage(key, entry []byte, c change.Change) {
 }
 
 // Full reports that it is time to Commit.
-func (x *Book) Full() bool { return len(x.changes) >= fullCount || x.size >= fullSize }
+func (x *Index) Full() bool { return len(x.changes) >= fullCount || x.size >= fullSize }
 
 // Commit applies what is staged as a transaction that next makes, and waits for the target.
-func (x *Book) Commit(out change.Outlet, next func() *change.Txn) error {
+func (x *Index) Commit(out change.Outlet, next func() *change.Txn) error {
 	if len(x.changes) == 0 {
 		return nil
 	}
@@ -247,7 +247,7 @@ func (s *Seen) Repeats() bool {
 }
 
 // Unseen visits, some at a time, the keys of a section that were committed and not seen.
-func (x *Book) Unseen(section string, seen *Seen, visit func(keys [][]byte) error) error {
+func (x *Index) Unseen(section string, seen *Seen, visit func(keys [][]byte) error) error {
 	slices.Sort(seen.hashes)
 	prefix := entryKey(section, nil)
 	entries, err := x.db.NewIter(&pebble.IterOptions{LowerBound: prefix, UpperBound: append(slices.Clone(prefix[:len(prefix)-1]), 1)})

@@ -18,10 +18,10 @@ import (
 // The verbs of a view. None takes SQL. The first goes on for as long as the
 // view lasts, and gives the secret id by which other connections reach it.
 var (
-	openVerb     = control.Verb[ViewOptions, opening]{Name: "view open"}
-	describeVerb = control.Verb[inView[sqltext.Object], *table.Table]{Name: "view describe"}
-	boundVerb    = control.Verb[inView[Query], table.Cells]{Name: "view bound"}
-	placeVerb    = control.Verb[inView[placeArgs], []int]{Name: "view place"}
+	openVerb     = control.Command[ViewOptions, opening]{Name: "view open"}
+	describeVerb = control.Command[inView[sqltext.Object], *table.Table]{Name: "view describe"}
+	boundVerb    = control.Command[inView[Query], table.Cells]{Name: "view bound"}
+	placeVerb    = control.Command[inView[placeArgs], []int]{Name: "view place"}
 )
 
 // rowsVerb is answered by batches of whole rows. A cell is a uvarint, which is 0
@@ -80,7 +80,7 @@ func Handle(m control.Mux, source Source, allow func(context.Context) error) {
 	})
 }
 
-func answer[A, R any](m control.Mux, vs *views, verb control.Verb[inView[A], R], run func(*sessionSet, A) (R, error)) {
+func answer[A, R any](m control.Mux, vs *views, verb control.Command[inView[A], R], run func(*sessionSet, A) (R, error)) {
 	verb.HandleOne(m, func(ctx context.Context, in inView[A]) (result R, err error) {
 		err = vs.use(ctx, in.ID, func(set *sessionSet) error {
 			result, err = run(set, in.Args)

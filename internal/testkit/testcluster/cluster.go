@@ -14,8 +14,8 @@ import (
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
-// Rig is a running cluster. Its channels are called as Channel says.
-type Rig struct {
+// Cluster is a running cluster. Its channels are called as Channel says.
+type Cluster struct {
 	Nodes   []*mysqltest.Server
 	Replica *mysqltest.Server
 
@@ -27,9 +27,9 @@ type Rig struct {
 // Channel names the channel of a node.
 func Channel(node int) string { return fmt.Sprint("rw", node+1) }
 
-// Start starts nodes, and the program as their binweave. The caller must Close the rig.
-func Start(program string, nodes int) (_ *Rig, err error) {
-	r := &Rig{program: program}
+// Start starts nodes, and the program as their binweave. The caller must Close the cluster.
+func Start(program string, nodes int) (_ *Cluster, err error) {
+	r := &Cluster{program: program}
 	defer func() {
 		if err != nil {
 			r.Close()
@@ -73,19 +73,19 @@ func Start(program string, nodes int) (_ *Rig, err error) {
 }
 
 // AddReplica starts the replica, which follows the global log from its beginning.
-func (r *Rig) AddReplica() (err error) {
+func (r *Cluster) AddReplica() (err error) {
 	if r.Replica, err = mysqltest.Launch(mysqltest.Config{}); err != nil {
 		return err
 	}
 	return r.Replica.Follow(mysqltest.Source{Port: r.port})
 }
 
-func (r *Rig) command(args ...string) *exec.Cmd {
+func (r *Cluster) command(args ...string) *exec.Cmd {
 	return exec.Command(r.program, append(args, "--config", filepath.Join(r.dir, "binweave.yaml"))...)
 }
 
 // Run runs a binweave command, and returns what it printed.
-func (r *Rig) Run(args ...string) (string, error) {
+func (r *Cluster) Run(args ...string) (string, error) {
 	out, err := r.command(args...).CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("binweave %s: %w\n%s", strings.Join(args, " "), err, out)
@@ -94,10 +94,12 @@ func (r *Rig) Run(args ...string) (string, error) {
 }
 
 // Verify is the arguments of the command that compares the replica with the owners.
-func (r *Rig) Verify() []string { return []string{"verify", "--target", "root:@" + r.Replica.Addr()} }
+func (r *Cluster) Verify() []string {
+	return []string{"verify", "--target", "root:@" + r.Replica.Addr()}
+}
 
 // Close ends every process, and deletes all data.
-func (r *Rig) Close() {
+func (r *Cluster) Close() {
 	if r.server != nil {
 		r.server.Kill()
 	}
