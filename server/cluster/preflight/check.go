@@ -159,10 +159,7 @@ func (n *nodeCheck) settings(fanIn bool) {
 	if fanIn {
 		return
 	}
-	updates := "log_replica_updates"
-	if n.variables[updates] == "" {
-		updates = "log_slave_updates"
-	}
+	updates := n.session.SpellName("log_replica_updates")
 	want(LevelError, "format", updates, "ON", restart(updates), "the node's own standbys miss what it applies, and its channel may fail to reconnect")
 	want(LevelWarning, "settings", "read_only", "OFF", "", "the node cannot become an owner")
 }

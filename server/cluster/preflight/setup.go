@@ -220,8 +220,8 @@ func (n *setup) channelName(old *cluster.Subscription) (string, error) {
 	if named, err := s.Value("SELECT @@master_info_repository = 'TABLE' AND @@relay_log_info_repository = 'TABLE'"); named != "0" {
 		return cluster.SubscriptionChannel, err
 	}
-	if other, _ := s.Row("SHOW SLAVE STATUS"); other != nil { // an account that may not see it may not change it either
-		return "", fmt.Errorf("%s replicates from %s already; for a second source, set master_info_repository and relay_log_info_repository to TABLE in its my.cnf", s, other["Master_Host"])
+	if others, _ := s.ReplicaStatus(); len(others) > 0 { // an account that may not see it may not change it either
+		return "", fmt.Errorf("%s replicates from %s already; for a second source, set master_info_repository and relay_log_info_repository to TABLE in its my.cnf", s, others[0]["Source_Host"])
 	}
 	return "", nil
 }
