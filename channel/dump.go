@@ -76,7 +76,7 @@ func (l *dumpLink) describe() (*node, error) {
 	if err := binlog.CheckVersion(l.ServerVersion()); err != nil {
 		return nil, halt("%w; point the channel at a MySQL node", err)
 	}
-	if err := l.Exec(conn.Settings{LockWait: conn.LoginTimeout}.SQL()...); err != nil {
+	if err := l.Exec(conn.Settings{LockWait: 2 * time.Second}.SQL()...); err != nil {
 		return nil, fmt.Errorf("cannot set up the session: %w", err)
 	}
 	// A transaction is sent before it enters gtid_executed, and is in gtid_owned
@@ -110,8 +110,8 @@ func (l *dumpLink) describe() (*node, error) {
 	return n, l.settings(n)
 }
 
-// errNoAccess marks a sequence table that the channel's account may not read.
-var errNoAccess = errors.New("the channel's account may not read " + seqevent.Schema + "." + seqevent.Table)
+// errNoAccess marks a sequence table without which a new channel starts all the same.
+var errNoAccess = errors.New("the channel cannot read " + seqevent.Schema + "." + seqevent.Table)
 
 func (l *dumpLink) sequence() (all []seqevent.Event, _ error) {
 	err := l.Stream(seqevent.SelectAll, func(cells [][]byte) error {
@@ -125,9 +125,11 @@ func (l *dumpLink) sequence() (all []seqevent.Event, _ error) {
 	case mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR, mysql.ER_NOT_SUPPORTED_YET: // the last is binweave's answer to Moray
 		return nil, nil
 	case mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_DBACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR:
-		return nil, errNoAccess
+		return nil, fmt.Errorf("%w: %w", errNoAccess, err)
 	}
-	if err != nil {
+	if conn.Busy(err) && l.cfg.SemiSync { // the lock's holder may be waiting for this channel's acknowledgement
+		return nil, fmt.Errorf("%w: %w", errNoAccess, err)
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot read the node's sequence table: %w", err)
 	}
 	return all, nil

@@ -65,6 +65,16 @@ func TestSemiSyncCommitsWaitForTheChannel(t *testing.T) {
 	}
 }
 
+func TestANewChannelAcknowledgesDDLThatLocksTheSequenceTable(t *testing.T) {
+	t.Parallel()
+	node := startServer(t, "", semiSyncFlags("source")...)
+	w := configure(t, byGTID("east", node.Port).with("semi_sync", true))
+	wantCommitWaits(t, node, "CREATE DATABASE binweave", w.start)
+	if timeouts := semiSyncStatus(t, node, "no_times"); timeouts != "0" {
+		t.Errorf("the node has given up waiting %s times", timeouts)
+	}
+}
+
 func TestAcknowledgedTransactionsOutliveBinweaveAndTheNode(t *testing.T) {
 	t.Parallel()
 	for name, last := range map[string]string{"small": "''", "spooled": "REPEAT('x', 3000000)"} {
