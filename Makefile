@@ -24,7 +24,7 @@ demo-cluster: build
 
 # The tests that need no server, with the race detector, which needs a C compiler.
 unit:
-	CGO_ENABLED=1 go test -short -race -tags pebblegozstd $(ARGS) $$(go list ./... | grep -v '/integration$$')
+	CGO_ENABLED=1 go test -short -race -tags pebblegozstd $(ARGS) $$(go list ./... | grep -v /integration)
 
 # Unit, property and integration tests. ARGS goes to `go test`. The integration
 # tests build the program themselves, out of the test cache's sight: hence -count.

@@ -67,7 +67,8 @@ func (h *host) query(ctx context.Context) error {
 			h.sources = append(h.sources, uuid)
 		}
 	}
-	if rows, err = l.Replicas(); l.Broken {
+	rows, err = l.Replicas()
+	if l.Broken {
 		return err
 	}
 	for _, row := range rows {

@@ -10,12 +10,14 @@ import (
 	"strings"
 )
 
+// Loopback is the host of an address that names none.
 const Loopback = "127.0.0.1"
 
 var hostName = regexp.MustCompile(`^\w[\w.-]*$`)
 
 func isHostName(s string) bool { return len(s) <= 253 && hostName.MatchString(s) }
 
+// IsHost reports a name or an IP address without a port.
 func IsHost(s string) bool {
 	_, err := netip.ParseAddr(s)
 	return err == nil || isHostName(s)
@@ -31,6 +33,7 @@ func splitAddress(s string) (host string, port int, ok bool) {
 	return host, int(n), err == nil && portErr == nil && (host == "" || IsHost(host))
 }
 
+// JoinAddress returns host:port.
 func JoinAddress(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
 
 // ListenAddress opens nothing to the network unless the file names a host.
@@ -48,6 +51,7 @@ func ListenAddress(to *string) Decoder {
 	})
 }
 
+// ParseDialAddress reads a host:port that can be connected to.
 func ParseDialAddress(s string) (string, error) {
 	host, port, ok := splitAddress(s)
 	if !ok || host == "" || port == 0 || net.ParseIP(host).IsUnspecified() {

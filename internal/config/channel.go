@@ -155,10 +155,12 @@ func canonicalGTIDSet(s string) (string, error) {
 }
 
 var (
+	// NamePattern is what the name of a channel, a flow or a sink must match.
 	NamePattern = regexp.MustCompile(`^[\w.-]{1,64}$`)
 	binlogName  = regexp.MustCompile(`^[^/\\\pC]+\.\d+$`)
 )
 
+// Check returns the first fault of a channel, or nil.
 func (c Channel) Check() *Fault {
 	switch {
 	case c.Name == "":
@@ -177,6 +179,7 @@ func (c Channel) Check() *Fault {
 	return cmp.Or(c.CheckLink(), c.Start.check(), c.TLS.Check(), CheckInterval("heartbeat", c.Heartbeat))
 }
 
+// CheckLink is Check for the host, the standbys and the user alone.
 func (c Channel) CheckLink() *Fault {
 	if c.BinlogDir != "" {
 		return nil

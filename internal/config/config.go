@@ -65,6 +65,7 @@ func Load(path string) (*Config, error) { return LoadFile(path, false, Loader.co
 // password that cannot be read is left empty, and TLS files need not exist.
 func LoadClient(path string) (*Config, error) { return LoadFile(path, true, Loader.config) }
 
+// LoadFile reads a file with the decoder of its root. For a client, secrets need not be readable.
 func LoadFile[T any](path string, client bool, decode func(Loader, *Node) (*T, *Fault)) (*T, error) {
 	data, err := ReadSmallFile(path)
 	if err != nil {
@@ -89,6 +90,7 @@ const maxFileSize = 256 * KiB
 // ReadSmallFile returns errors that leave the path to the caller.
 func ReadSmallFile(path string) ([]byte, error) { return ReadFile(path, maxFileSize) }
 
+// ReadFile refuses a file of more than limit bytes.
 func ReadFile(path string, limit int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -214,6 +216,7 @@ var (
 	ServerKeys = []string{"channels", "users", "listen", "mirror", "server_id", "http"}
 )
 
+// FirstOf returns the entry of the first of some keys that a map has, or nil.
 func FirstOf(root *Node, keys []string) *Node {
 	for _, key := range keys {
 		if n := root.Find(key); n != nil {

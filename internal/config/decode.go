@@ -20,6 +20,7 @@ type Fields map[string]Decoder
 
 var keyLike = regexp.MustCompile(`^[\w-]{1,40}$`)
 
+// Section decodes a map, and refuses keys that are unknown or repeated.
 func Section(known Fields) Decoder {
 	return func(n *Node) *Fault {
 		keys := strings.Join(slices.Sorted(maps.Keys(known)), ", ")
@@ -48,6 +49,7 @@ func Section(known Fields) Decoder {
 	}
 }
 
+// List decodes a list, with the decoder that item returns for each element.
 func List[T any](to *[]T, item func(*T) Decoder) Decoder {
 	return func(n *Node) *Fault {
 		if n.Shape != ListShape && n.Shape != NullShape {
@@ -74,6 +76,7 @@ func Required(decode Decoder) Decoder {
 	}
 }
 
+// Blank reports a value that is null or only spaces.
 func (n *Node) Blank() bool {
 	return n.Shape == NullShape || n.Shape == ScalarShape && strings.TrimSpace(n.Text) == ""
 }
@@ -100,10 +103,12 @@ func Scalar[T any](to *T, parse func(string) (T, error)) Decoder {
 	}
 }
 
+// Text decodes any single value.
 func Text(to *string) Decoder {
 	return Scalar(to, func(s string) (string, error) { return s, nil })
 }
 
+// Number decodes a whole number within bounds.
 func Number[T int | int64 | uint32 | uint64](to *T, least, most T) Decoder {
 	return Scalar(to, func(s string) (T, error) {
 		n, err := strconv.ParseUint(s, 10, 64)
@@ -114,6 +119,7 @@ func Number[T int | int64 | uint32 | uint64](to *T, least, most T) Decoder {
 	})
 }
 
+// Choice decodes one of some words, in any letter case.
 func Choice(to *string, choices ...string) Decoder {
 	return Scalar(to, func(s string) (string, error) {
 		s = strings.ToLower(strings.ReplaceAll(s, "-", "_"))
@@ -121,6 +127,7 @@ func Choice(to *string, choices ...string) Decoder {
 	})
 }
 
+// CheckChoice returns an error that lists the choices, unless s is one.
 func CheckChoice(s string, choices []string) error {
 	if !slices.Contains(choices, s) {
 		return fmt.Errorf("%s is not allowed; write one of %s", SafeQuote(s), strings.Join(choices, ", "))
@@ -128,6 +135,7 @@ func CheckChoice(s string, choices []string) error {
 	return nil
 }
 
+// ParseBool reads YAML's and MySQL's words for true and false.
 func ParseBool(s string) (bool, error) {
 	switch strings.ToLower(s) {
 	case "true", "yes", "on", "1":
@@ -138,6 +146,7 @@ func ParseBool(s string) (bool, error) {
 	return false, fmt.Errorf("%s is not allowed; write true or false", SafeQuote(s))
 }
 
+// Absolute resolves a path against the configuration's folder.
 func (l Loader) Absolute(path string) (string, error) {
 	if err := l.mayRead(path); err != nil {
 		return "", err
@@ -150,8 +159,10 @@ func (l Loader) Absolute(path string) (string, error) {
 	return filepath.Join(l.Dir, path), nil
 }
 
+// Path decodes a path, and makes it absolute.
 func (l Loader) Path(to *string) Decoder { return Scalar(to, l.Absolute) }
 
+// PEMFile is Path for a file that a server must find.
 func (l Loader) PEMFile(to *string) Decoder {
 	return Scalar(to, func(s string) (string, error) {
 		if strings.Contains(s, "-----BEGIN") {

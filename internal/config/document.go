@@ -19,6 +19,7 @@ import (
 
 type shape uint8
 
+// The shapes of a Node.
 const (
 	NullShape shape = iota
 	ScalarShape
@@ -53,6 +54,7 @@ func (n *Node) Find(key string) *Node {
 
 const quoteAdvice = "put single quotes around a value that has punctuation"
 
+// ParseDocument reads one YAML document, in UTF-8 or with a byte order mark.
 func ParseDocument(data []byte) (*Node, *Fault) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
@@ -90,6 +92,7 @@ func ParseDocument(data []byte) (*Node, *Fault) {
 	return root, nil
 }
 
+// NotUTF8 is the message for a file in another encoding.
 const NotUTF8 = "the text is not UTF-8; save the file as UTF-8"
 
 var (

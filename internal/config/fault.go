@@ -27,6 +27,7 @@ func Invalid(key, format string, args ...any) *Fault {
 	return &Fault{Key: key, Message: fmt.Sprintf(format, args...)}
 }
 
+// Fault makes a fault on the node's line.
 func (n *Node) Fault(format string, args ...any) *Fault {
 	return n.Locate(Invalid("", format, args...))
 }

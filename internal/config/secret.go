@@ -62,6 +62,7 @@ func envPassword(name string) (Secret, error) {
 	return "", fmt.Errorf("the environment variable %s is unset or empty; export it for this process, and give its name without a $", name)
 }
 
+// PasswordFromFile reads a password, less the end of its line.
 func (l Loader) PasswordFromFile(name string) (Secret, error) {
 	path, err := l.Absolute(name)
 	if err != nil {
@@ -115,6 +116,7 @@ func (l Loader) mayRead(path string) error {
 	return nil
 }
 
+// PasswordFromEnv reads a password from an environment variable.
 func (l Loader) PasswordFromEnv(name string) (Secret, error) {
 	if l.Posted && !strings.HasPrefix(name, postedEnv) {
 		return "", fmt.Errorf("a flow that is posted reads only variables whose names begin with %s; export one for the workers", postedEnv)

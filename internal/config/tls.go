@@ -18,6 +18,7 @@ const (
 	TLSVerifyIdentity = "verify_identity"
 )
 
+// TLSModes lists the values of ChannelTLS.Mode.
 var TLSModes = []string{TLSDisabled, TLSPreferred, TLSRequired, TLSVerifyCA, TLSVerifyIdentity}
 
 // ChannelTLS secures the link to a node. CA, Cert and Key are paths of PEM files.
@@ -66,8 +67,10 @@ func (t ChannelTLS) Client(host string) (*tls.Config, error) {
 	return secure, nil
 }
 
+// HalfKeyPair is the message for a certificate without its key, or the reverse.
 const HalfKeyPair = "only one of cert and key is set; give both or neither"
 
+// Check refuses settings that contradict each other.
 func (t ChannelTLS) Check() *Fault {
 	switch err := CheckChoice(t.Mode, TLSModes); {
 	case err != nil:
@@ -87,6 +90,7 @@ func (t ChannelTLS) Check() *Fault {
 // TLS names a server's PEM files: both, or neither.
 type TLS struct{ Cert, Key string }
 
+// KeyPair decodes a server's certificate and key.
 func (l Loader) KeyPair(to *TLS) Decoder {
 	return func(n *Node) *Fault {
 		f := Section(Fields{"cert": l.PEMFile(&to.Cert), "key": l.PEMFile(&to.Key)})(n)

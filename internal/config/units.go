@@ -8,6 +8,7 @@ import (
 	"time"
 )
 
+// Sizes in bytes.
 const (
 	KiB = 1 << 10
 	MiB = 1 << 20
@@ -65,6 +66,7 @@ var (
 	leadingDays = regexp.MustCompile(`^(\d{1,5}(?:\.\d+)?)d`)
 )
 
+// ParseDuration also takes days, and units that are spelt out.
 func ParseDuration(s string) (time.Duration, error) {
 	if _, err := strconv.ParseFloat(s, 64); err == nil {
 		return 0, fmt.Errorf("%s has no unit; add ms, s, m, h or d, as in 10s", SafeQuote(s))
@@ -81,6 +83,7 @@ func ParseDuration(s string) (time.Duration, error) {
 	return d, nil
 }
 
+// CheckInterval refuses a duration outside 10ms to 1h.
 func CheckInterval(key string, d time.Duration) *Fault {
 	if d < 10*time.Millisecond || d > time.Hour {
 		return Invalid(key, "%v is out of range; write a duration from 10ms to 1h", d)

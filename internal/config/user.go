@@ -29,6 +29,7 @@ type User struct {
 	ReadData     bool // may read the nodes' tables, by a query or a flow's snapshot
 }
 
+// User decodes one entry of users.
 func (l Loader) User(u *User) Decoder {
 	return Required(func(n *Node) *Fault {
 		u.Role = RoleReplica

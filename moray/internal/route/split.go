@@ -184,11 +184,10 @@ func (s *splitter) pick(w tableRoute, t *rowcodec.Table, row rowcodec.Row) (sink
 	value, err := strconv.ParseUint(string(digits), 10, 64)
 	if err != nil {
 		return 0, fmt.Errorf("column %s holds something other than an integer of 64 bits; give its route `by: crc32`", w.Key)
-	} else {
-		value %= n
-		if negative {
-			value = (n - value) % n
-		}
+	}
+	value %= n
+	if negative {
+		value = (n - value) % n
 	}
 	return w.to[value], nil
 }

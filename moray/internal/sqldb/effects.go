@@ -85,7 +85,7 @@ func (s *Session) Cascade(ctx context.Context, t *Table, op change.Op) (c Cascad
 	return c, err
 }
 
-var triggerGrant = regexp.MustCompile("^GRANT (?:.*, )?(?:TRIGGER|ALL PRIVILEGES)(?:, .*)? ON (\\S+) TO ")
+var triggerGrant = regexp.MustCompile(`^GRANT (?:.*, )?(?:TRIGGER|ALL PRIVILEGES)(?:, .*)? ON (\S+) TO `)
 
 // SeesTriggers reports whether Triggers is known to give all of a table's.
 func (s *Session) SeesTriggers(ctx context.Context, t *Table) (sees bool, _ error) {

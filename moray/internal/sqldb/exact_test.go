@@ -43,7 +43,7 @@ func TestHoldsOnlyWhatIsStoredExactly(t *testing.T) {
 
 func TestIntegerHoldsOnlyOneSpellingOfAText(t *testing.T) {
 	table := &Table{Table: rowcodec.Table{Columns: []rowcodec.Column{{Type: rowcodec.Int}}}, Details: []Detail{{kind: "integer"}}}
-	for text, want := range map[string]bool{"7": true, "-7": true, "007": false, "+7": false, " 7": false, "7.0": false} {
+	for text, want := range map[string]bool{"7": true, "-7": true, "007": false, "+7": false, "\t7": false, "7.0": false} {
 		if table.Holds(0, text, &rowcodec.Column{Charset: "utf8mb4"}) != want {
 			t.Errorf("an integer holds %q: want %t", text, want)
 		}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -56,7 +57,7 @@ func TestRDBBecomesCommands(t *testing.T) {
 		"0 RESTORE h 0 \x04\x01\x01f\x01v\x09\x00 REPLACE ABSTTL",
 		"0 HPEXPIREAT h 2000 FIELDS 1 f",
 	}
-	if got := append(lines, more...); err != nil || errValkey != nil || streamDB != 3 || !reflect.DeepEqual(got, want) {
+	if got := slices.Concat(lines, more); err != nil || errValkey != nil || streamDB != 3 || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %q in database %d: %v, %v", got, streamDB, err, errValkey)
 	}
 }
