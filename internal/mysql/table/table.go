@@ -134,8 +134,8 @@ func (c Column) Select() string {
 
 // Read passes on an expression of each column, for the rows that match and in the key's order. suffix ends the query.
 //
-// Text comes as it is stored: not every character survives the way to UTF-8 and back, and CAST AS BINARY gives NULL
-// for more than max_allowed_packet. The session is left with ALLOW_INVALID_DATES, since a key may be such a date.
+// Text comes as it is stored: not every character survives the way to UTF-8 and back.
+// The session is left with ALLOW_INVALID_DATES, since a key may be such a date.
 func (t *Table) Read(s *conn.Session, expression func(i int, c Column) string, where, suffix string, each func(cells [][]byte) error) error {
 	var list, order []string
 	for i, c := range t.Columns {
