@@ -22,9 +22,9 @@ demo:
 demo-cluster: build
 	go run ./server/demo/cluster bin/binweave
 
-# The tests that need no server, with the race detector, which needs a C compiler.
+# The tests that need no server, with the race detector, which needs a C compiler and by default sleeps a second at each exit.
 unit:
-	CGO_ENABLED=1 go test -short -race -tags pebblegozstd $(ARGS) $$(go list ./... | grep -v /integration)
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -short -race -tags pebblegozstd $(ARGS) $$(go list ./... | grep -v /integration)
 
 # Unit, property and integration tests. ARGS goes to `go test`. The integration
 # tests build the program themselves, out of the test cache's sight: hence -count.
