@@ -107,8 +107,8 @@ func integer(text string) int {
 // The widest DECIMAL of MySQL stands for any number, since other databases have wider ones.
 const mostDigits, mostScale = 65, 30
 
-// IsAnyNumber reports a column whose values, if they were polled, may have more digits than its type says.
-func IsAnyNumber(c *rowcodec.Column) bool {
+// isAnyNumber reports a column whose values, if they were polled, may have more digits than its type says.
+func isAnyNumber(c *rowcodec.Column) bool {
 	return c.Type == rowcodec.Decimal && c.Size == mostDigits && c.Scale == mostScale
 }
 

@@ -124,7 +124,7 @@ func (s *Session) typeFor(c *rowcodec.Column, key bool) string {
 		switch {
 		case digits <= 31:
 			return exact
-		case IsAnyNumber(c):
+		case isAnyNumber(c):
 			return byDialect("NUMERIC", exact, "VARCHAR(200)", "NUMBER")
 		case digits <= 38:
 			return byDialect(exact, exact, "VARCHAR(200)", exact)

@@ -48,6 +48,17 @@ func (t *Table) Holds(column int, text string, from *rowcodec.Column) bool {
 	return utf8.RuneCountInString(text) <= d.precision // spaces beyond the length are cut
 }
 
+// Rounds reports whether a column would round a number or a time. Outside a key, how the value is spelt does not count.
+func (t *Table) Rounds(column int, text string, from *rowcodec.Column) bool {
+	switch t.Columns[column].Type {
+	case rowcodec.SmallInt, rowcodec.Int, rowcodec.BigInt:
+		return !fitsScale(text, 0)
+	case rowcodec.Decimal, rowcodec.Double, rowcodec.Date, rowcodec.Time, rowcodec.DateTime, rowcodec.Timestamp:
+		return !t.Holds(column, text, from)
+	}
+	return t.Details[column].kind == "interval" && !t.Holds(column, text, from)
+}
+
 func (d *Detail) isPadded() bool { return d.kind == "char" || d.kind == "character" }
 
 func parseNumber(text string) (*big.Rat, bool) {

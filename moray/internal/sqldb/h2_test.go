@@ -37,7 +37,7 @@ var standIns = map[string]struct {
 		`CREATE VIEW SYSCAT.COLUMNS (TABSCHEMA, TABNAME, COLNAME, COLNO, TYPENAME, CODEPAGE, LENGTH, SCALE, KEYSEQ) AS
 		SELECT table_schema, table_name, column_name, ordinal_position,
 		  DECODE(data_type, 'NUMERIC', 'DECIMAL', 'BINARY VARYING', 'VARCHAR', 'CHARACTER VARYING', 'VARCHAR', 'DOUBLE PRECISION', 'DOUBLE', 'BINARY LARGE OBJECT', 'BLOB', data_type),
-		  CASE WHEN data_type LIKE 'CHAR%' THEN 1208 ELSE 0 END, COALESCE(numeric_precision, 0), COALESCE(numeric_scale, 0),
+		  CASE WHEN data_type LIKE 'CHAR%' THEN 1208 ELSE 0 END, COALESCE(numeric_precision, 0), COALESCE(numeric_scale, datetime_precision, 0),
 		  (SELECT k.ordinal_position FROM ` + keys + ` WHERE t.constraint_type = 'PRIMARY KEY' AND k.table_schema = c.table_schema AND k.table_name = c.table_name AND k.column_name = c.column_name)
 		FROM information_schema.columns c`,
 		"CREATE TABLE LIVE.T (ID INTEGER NOT NULL, B VARCHAR(9) FOR BIT DATA NOT NULL, D DECIMAL(31, 9), F DOUBLE, V VARCHAR(9), DT DATE, AT TIMESTAMP, PRIMARY KEY (ID, B))",
@@ -46,7 +46,7 @@ var standIns = map[string]struct {
 		`CREATE VIEW ALL_TAB_COLUMNS (OWNER, TABLE_NAME, COLUMN_NAME, COLUMN_ID, DATA_TYPE, DATA_PRECISION, DATA_SCALE) AS
 		SELECT table_schema, table_name, column_name, ordinal_position,
 		  DECODE(data_type, 'NUMERIC', 'NUMBER', 'BINARY VARYING', 'RAW', 'TIMESTAMP', 'TIMESTAMP(6)', 'DOUBLE PRECISION', 'BINARY_DOUBLE', 'BINARY LARGE OBJECT', 'BLOB', data_type),
-		  numeric_precision, numeric_scale FROM information_schema.columns`,
+		  numeric_precision, COALESCE(numeric_scale, datetime_precision) FROM information_schema.columns`,
 		`CREATE VIEW ALL_CONSTRAINTS (OWNER, TABLE_NAME, CONSTRAINT_NAME, CONSTRAINT_TYPE) AS
 		SELECT table_schema, table_name, constraint_name, LEFT(constraint_type, 1) FROM information_schema.table_constraints`,
 		`CREATE VIEW ALL_CONS_COLUMNS (OWNER, CONSTRAINT_NAME, COLUMN_NAME, POSITION) AS

@@ -107,7 +107,10 @@ func (t *target) plan(ctx context.Context, names *serial.Names, from *rowcodec.T
 	return p, err
 }
 
-var errKeyRounded = errors.New("the target would round or cut a key, so two rows could become one")
+var (
+	errKeyRounded   = errors.New("the target would round or cut a key, so two rows could become one")
+	errValueRounded = errors.New("has more decimals or digits than the target's column, which would round it")
+)
 
 // values returns a row as parameters. Only the key counts unless whole is set.
 func (p *plan) values(row rowcodec.Row, whole bool) (values []any, size int, _ error) {
@@ -124,9 +127,8 @@ func (p *plan) values(row rowcodec.Row, whole bool) (values []any, size int, _ e
 			return nil, 0, rowformat.RefuseValue(c, err)
 		case inKey && !p.to.Holds(p.targets[n], string(text), c):
 			return nil, 0, rowformat.Refusef("%w: %q in column %s; give that column the source's type there", errKeyRounded, text, c.Name)
-		case sqldb.IsAnyNumber(c) && sqldb.IsAnyNumber(p.shape.Types[n]) && !p.to.Holds(p.targets[n], string(text), c):
-			return nil, 0, rowformat.Refusef("column %s: %s has more decimals than the target's column, which would round it; "+
-				"make the column a text there, or round the value with a script", c.Name, text)
+		case !inKey && p.to.Rounds(p.targets[n], string(text), c):
+			return nil, 0, rowformat.Refusef("column %s: %s %w; widen the column or make it a text there, or round the value with a script", c.Name, text, errValueRounded)
 		case rowformat.IsBinary(p.shape.Types[n]) && len(text) > 0: // ODBC takes no bytes for NULL
 			values[n] = text
 		case !rowformat.IsZeroDate(c, text):

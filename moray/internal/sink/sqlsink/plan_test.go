@@ -23,7 +23,8 @@ func TestValuesBecomeParameters(t *testing.T) {
 		want  []any
 		err   error
 	}{
-		{[3]string{whole, fraction, "\x00"}, true, []any{whole, fraction, []byte{0}}, nil},
+		{[3]string{whole, whole, "\x00"}, true, []any{whole, whole, []byte{0}}, nil},
+		{[3]string{whole, fraction, "\x00"}, true, nil, errValueRounded},
 		{[3]string{whole, "0000-00-00 00:00:00", ""}, true, []any{whole, nil, ""}, nil},
 		{[3]string{whole, fraction, "x"}, false, []any{whole, nil, nil}, nil},
 		{[3]string{fraction, whole, "x"}, true, nil, errKeyRounded},
