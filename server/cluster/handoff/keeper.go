@@ -47,11 +47,13 @@ func (m *Mover) Run() {
 	}
 }
 
+var errFencesBusy = errors.New("other work on its fences did not end in time")
+
 // withDatabase runs a job that may change a database's fences.
 func (m *Mover) withDatabase(ctx context.Context, db string, work func(*job) error) error {
 	lock := m.database(db)
 	if !lock.lock(ctx) {
-		return fmt.Errorf("other work on the fences of %s did not end in time: %w", db, ctx.Err())
+		return fmt.Errorf("database %s: %w: %w", db, errFencesBusy, ctx.Err())
 	}
 	defer lock.unlock()
 	j := m.newJob(DefaultMaxPause)

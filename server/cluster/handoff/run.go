@@ -20,27 +20,43 @@ func (j *job) run(ctx context.Context, unit seqevent.Unit, req Request) (result 
 			j.dropLeftoverTriggers(channel, unit.DB)
 		}
 	}()
+	// known is what stood in the way of the last try that had all the time it needed.
+	var known []Blocker
 	for waits := pause.Backoff(100*time.Millisecond, 4*time.Second); ; {
-		mv, blockers, err := j.plan(ctx, unit, req)
-		if err == nil && len(blockers) == 0 {
-			err = j.withDatabase(ctx, unit.DB, func(k *job) (err error) {
-				k.maxPause = j.maxPause
-				result, err = k.carryOut(ctx, mv)
-				return err
-			})
-			temporary, ok := errors.AsType[blockedError](err)
-			if !ok {
-				return result, err
-			}
-			blockers, err = temporary.blockers, nil
+		result, blockers, err := j.try(ctx, unit, req)
+		if len(blockers) == 0 {
+			return result, err
 		}
-		if err != nil {
-			return Result{}, err
+		permanent := slices.ContainsFunc(blockers, Blocker.isPermanent)
+		// A try that the timeout cuts short blames whatever it was waiting for just then.
+		if ctx.Err() == nil || known == nil {
+			known = blockers
 		}
-		if slices.ContainsFunc(blockers, Blocker.isPermanent) || !pause.For(ctx, waits.NextBackOff()) {
-			return Result{}, fmt.Errorf("cannot hand %s to %s, and its owner is unchanged: %w", mv.Unit, mv.To, blockedError{blockers})
+		if permanent || !pause.For(ctx, waits.NextBackOff()) {
+			return Result{}, fmt.Errorf("cannot hand %s to %s, and its owner is unchanged: %w", unit, req.To, blockedError{known})
 		}
 	}
+}
+
+// try plans a move, and makes it unless there are blockers.
+func (j *job) try(ctx context.Context, unit seqevent.Unit, req Request) (result Result, _ []Blocker, _ error) {
+	mv, blockers, err := j.plan(ctx, unit, req)
+	if err != nil {
+		return Result{}, nil, err
+	} else if len(blockers) > 0 {
+		return Result{}, blockers, nil
+	}
+	err = j.withDatabase(ctx, unit.DB, func(k *job) (err error) {
+		k.maxPause = j.maxPause
+		result, err = k.carryOut(ctx, mv)
+		return err
+	})
+	if temporary, ok := errors.AsType[blockedError](err); ok {
+		return Result{}, temporary.blockers, nil
+	} else if errors.Is(err, errFencesBusy) {
+		return Result{}, block(kindLag, mv.To, err), nil
+	}
+	return result, nil, err
 }
 
 // carryOut makes a move that was planned without the mutex, unless the plan is out of date by now.
