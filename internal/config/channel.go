@@ -97,53 +97,44 @@ func (c Channel) Validate() error {
 }
 
 func (l Loader) channel(c *Channel) Decoder {
-	return Required(func(n *Node) *Fault {
-		*c = DefaultChannel("")
-		return cmp.Or(l.Stream(c, Fields{
-			"name":       Text(&c.Name),
-			"binlog_dir": l.Path(&c.BinlogDir),
-			"semi_sync":  Scalar(&c.SemiSync, ParseBool),
-		})(n), n.Locate(c.Check()))
-	})
+	*c = DefaultChannel("")
+	return l.Stream(c, Fields{
+		"name":       Text(&c.Name),
+		"binlog_dir": l.Path(&c.BinlogDir),
+		"semi_sync":  Scalar(&c.SemiSync, ParseBool),
+	}).Then(func(*Node) *Fault { return c.Check() })
 }
 
-// Stream is link for a connection that reads a binlog.
+// Stream is Link for a connection that reads a binlog.
 func (l Loader) Stream(c *Channel, known Fields) Decoder {
-	known["standbys"] = List(&c.Standbys, func(s *string) Decoder { return Required(Scalar(s, ParseDialAddress)) })
+	known["standbys"] = List(&c.Standbys, func(s *string) Decoder { return Scalar(s, ParseDialAddress) })
 	known["auto_position"], known["heartbeat"] = Scalar(&c.AutoPosition, ParseBool), Scalar(&c.Heartbeat, ParseDuration)
 	known["start"] = Section(Fields{
 		"gtid_set": Scalar(&c.Start.GTIDSet, canonicalGTIDSet),
 		"file":     Text(&c.Start.File),
 		"position": Number(&c.Start.Position, firstPosition, math.MaxInt64),
-	})
-	return func(n *Node) *Fault {
-		f := l.Link(c, known)(n)
+	}).Then(func(*Node) *Fault {
 		if c.Start.File != "" {
 			c.Start.Position = cmp.Or(c.Start.Position, firstPosition)
 		}
-		return f
-	}
+		return nil
+	})
+	return l.Link(c, known)
 }
 
 // Link decodes a section that has the keys of a connection besides those known.
 func (l Loader) Link(c *Channel, known Fields) Decoder {
-	return func(n *Node) *Fault {
-		mode := ""
-		known["host"], known["port"], known["user"] = Text(&c.Host), Number(&c.Port, 1, math.MaxUint16), Text(&c.User)
-		known["tls"] = Section(Fields{
-			"mode": Choice(&mode, TLSModes...),
-			"ca":   l.PEMFile(&c.TLS.CA),
-			"cert": l.PEMFile(&c.TLS.Cert),
-			"key":  l.PEMFile(&c.TLS.Key),
-		})
-		_, f := OnePassword(n)
-		f = cmp.Or(f, Section(l.WithPassword(&c.Password, known))(n))
+	known["host"], known["port"], known["user"] = Text(&c.Host), Number(&c.Port, 1, math.MaxUint16), Text(&c.User)
+	mode, tls := "", l.PEMFiles(&c.TLS.CA, &c.TLS.Cert, &c.TLS.Key)
+	tls["mode"] = Choice(&mode, TLSModes...)
+	known["tls"] = Section(tls).Then(func(*Node) *Fault {
 		if c.TLS.CA != "" {
 			c.TLS.Mode = TLSVerifyIdentity
 		}
 		c.TLS.Mode = cmp.Or(mode, c.TLS.Mode)
-		return f
-	}
+		return nil
+	})
+	return l.WithPassword(&c.Password, known)
 }
 
 func canonicalGTIDSet(s string) (string, error) {
@@ -155,18 +146,25 @@ func canonicalGTIDSet(s string) (string, error) {
 }
 
 var (
-	// NamePattern is what the name of a channel, a flow or a sink must match.
-	NamePattern = regexp.MustCompile(`^[\w.-]{1,64}$`)
+	namePattern = regexp.MustCompile(`^[\w.-]{1,64}$`)
 	binlogName  = regexp.MustCompile(`^[^/\\\pC]+\.\d+$`)
 )
 
+// ParseName reads the name of a channel, a flow, a sink or a worker.
+func ParseName(s string) (string, error) {
+	if !namePattern.MatchString(s) || s == "." || s == ".." {
+		return "", fmt.Errorf("%s is not allowed; use 1 to 64 ASCII letters, digits, _, - and ., and not . or .. alone", SafeQuote(s))
+	}
+	return s, nil
+}
+
 // Check returns the first fault of a channel, or nil.
 func (c Channel) Check() *Fault {
-	switch {
+	switch _, err := ParseName(c.Name); {
 	case c.Name == "":
 		return Invalid("name", "missing; give the channel a name, such as rw1")
-	case !NamePattern.MatchString(c.Name) || c.Name == "." || c.Name == "..":
-		return Invalid("name", "%s is not allowed; use 1 to 64 ASCII letters, digits, _, - and ., and not . or .. alone", SafeQuote(c.Name))
+	case err != nil:
+		return Invalid("name", "%v", err)
 	case c.BinlogDir != "" && c.Host != "":
 		return Invalid("binlog_dir", "host is set too; keep host to connect to the node, or binlog_dir to read its files")
 	case c.BinlogDir != "" && len(c.Standbys) > 0:
@@ -176,7 +174,12 @@ func (c Channel) Check() *Fault {
 	case c.BinlogDir != "" && c.SemiSync:
 		return Invalid("semi_sync", "a channel that reads binlog_dir has no connection to acknowledge on; remove it")
 	}
-	return cmp.Or(c.CheckLink(), c.Start.check(), c.TLS.Check(), CheckInterval("heartbeat", c.Heartbeat))
+	for _, check := range []func() *Fault{c.CheckLink, c.Start.check, c.TLS.Check} {
+		if f := check(); f != nil {
+			return f
+		}
+	}
+	return CheckInterval("heartbeat", c.Heartbeat)
 }
 
 // CheckLink is Check for the host, the standbys and the user alone.

@@ -81,6 +81,7 @@ func LoadFile[T any](path string, client bool, decode func(Loader, *Node) (*T, *
 		if c, f = decode(Loader{Dir: dir, Client: client}, root); f == nil {
 			return c, nil
 		}
+		root.Locate(f)
 	}
 	return nil, fmt.Errorf("%s:%d: %s", path, f.Line, f)
 }
@@ -142,7 +143,7 @@ func (l Loader) config(root *Node) (*Config, *Fault) {
 		return nil, key.Fault("this is a configuration of Moray, since it has %s; use it with `binweave moray`, or name the server's file with --config", key.Key)
 	}
 	c := Default(l.Dir)
-	f := Section(Fields{
+	return c, Section(Fields{
 		"data_dir":             l.Path(&c.DataDir),
 		"listen":               ListenAddress(&c.Listen),
 		"http":                 ListenAddress(&c.HTTP),
@@ -154,7 +155,7 @@ func (l Loader) config(root *Node) (*Config, *Fault) {
 		"allow_binlog_filters": Scalar(&c.AllowBinlogFilters, ParseBool),
 		"handoff_hook":         l.Path(&c.HandoffHook),
 		"unlocks_before_start": List(&c.UnlocksBeforeStart, func(seq *uint64) Decoder {
-			return Required(Number(seq, 1, math.MaxUint64))
+			return Number(seq, 1, math.MaxUint64)
 		}),
 		"relay_quota":        size(&c.RelayQuota, MiB, 1024*TiB),
 		"log_level":          Choice(&c.LogLevel, "debug", "info", "warn", "error"),
@@ -167,27 +168,21 @@ func (l Loader) config(root *Node) (*Config, *Fault) {
 		"users":              List(&c.Users, l.User),
 		"channels":           List(&c.Channels, l.channel),
 		"retention":          l.retention(&c.Retention),
-		"archive":            l.archive(&c.Archive),
-		"mirror":             l.mirror(&c.Mirror),
-		"etcd":               l.etcd(&c.Etcd),
-	})(root)
-	if f != nil {
-		return nil, f
-	}
-	if c.Advertise == "" {
-		c.Advertise = c.Listen
-	}
-	if f := root.Locate(cmp.Or(c.check(), c.checkPeers(l.Client))); f != nil {
-		return nil, f
-	}
-	return c, cmp.Or(
-		Unique(root, "users", c.Users, "name", func(u User) string { return u.Name }),
-		Unique(root, "channels", c.Channels, "name, ignoring letter case", func(c Channel) string { return strings.ToLower(c.Name) }),
-		Unique(root, "channels", c.Channels, "host and port, or folder", Channel.Source),
-	)
+		"archive":            optional(&c.Archive, l.archive),
+		"mirror":             optional(&c.Mirror, l.mirror),
+		"etcd":               optional(&c.Etcd, l.etcd),
+	}).Then(
+		c.check,
+		func(*Node) *Fault { return c.checkPeers(l.Client) },
+		Unique("users", &c.Users, "name", func(u User) string { return u.Name }),
+		Unique("channels", &c.Channels, "name, ignoring letter case", func(c Channel) string { return strings.ToLower(c.Name) }),
+		Unique("channels", &c.Channels, "host and port, or folder", Channel.Source),
+	)(root)
 }
 
-func (c *Config) check() *Fault {
+// check also fills in the default that depends on another key.
+func (c *Config) check(*Node) *Fault {
+	c.Advertise = cmp.Or(c.Advertise, c.Listen)
 	switch {
 	case c.HTTP == c.Listen && !strings.HasSuffix(c.Listen, ":0"):
 		return Invalid("http", "listen has this address too; give each its own port")
@@ -197,17 +192,20 @@ func (c *Config) check() *Fault {
 	return CheckInterval("handshake_timeout", c.HandshakeTimeout)
 }
 
-// Unique refuses two items of a list that have the same identity.
-func Unique[T any](root *Node, key string, items []T, what string, identity func(T) string) *Fault {
-	lines := map[string]int{}
-	for i, item := range items {
-		id, line := identity(item), root.Find(key).Items[i].Line
-		if first, ok := lines[id]; ok {
-			return &Fault{line, key, fmt.Sprintf("this entry and the one on line %d have the same %s (%s); change or remove one", first, what, SafeQuote(id))}
+// Unique is the check of a section that no two items of its list under a key have the same identity.
+func Unique[T any](key string, items *[]T, what string, identity func(T) string) Decoder {
+	return func(n *Node) *Fault {
+		seen := map[string]int{}
+		for i, item := range *items {
+			id := identity(item)
+			if first, ok := seen[id]; ok {
+				list := n.Find(key).Items
+				return &Fault{list[i].Line, key, fmt.Sprintf("this entry and the one on line %d have the same %s (%s); change or remove one", list[first].Line, what, SafeQuote(id))}
+			}
+			seen[id] = i
 		}
-		lines[id] = line
+		return nil
 	}
-	return nil
 }
 
 // These tell the two kinds of file apart.

@@ -12,8 +12,20 @@ import (
 	"strings"
 )
 
-// A Decoder stores a node's value, or leaves the default if the node is null.
+// A Decoder stores a node's value, or leaves the default if the node is null. It serves one node.
+// A fault that it returns without a line gets that of its key, from the section or list around it.
 type Decoder func(*Node) *Fault
+
+// Then returns a decoder that goes on from d to some checks of the same node, and stops at the first fault.
+func (d Decoder) Then(checks ...Decoder) Decoder {
+	return func(n *Node) *Fault {
+		f := d(n)
+		for i := 0; f == nil && i < len(checks); i++ {
+			f = checks[i](n)
+		}
+		return f
+	}
+}
 
 // Fields are the keys of one section.
 type Fields map[string]Decoder
@@ -40,7 +52,7 @@ func Section(known Fields) Decoder {
 			case first != entry:
 				return entry.Fault("duplicate key %q, already set on line %d; keep one", entry.Key, first.Line)
 			}
-			if f := decode(entry); f != nil {
+			if f := entry.Locate(decode(entry)); f != nil {
 				f.Key = strings.TrimSuffix(entry.Key+"."+f.Key, ".")
 				return f
 			}
@@ -49,7 +61,7 @@ func Section(known Fields) Decoder {
 	}
 }
 
-// List decodes a list, with the decoder that item returns for each element.
+// List decodes a list, with the decoder that item returns for each element. It refuses a blank element.
 func List[T any](to *[]T, item func(*T) Decoder) Decoder {
 	return func(n *Node) *Fault {
 		if n.Shape != ListShape && n.Shape != NullShape {
@@ -57,12 +69,36 @@ func List[T any](to *[]T, item func(*T) Decoder) Decoder {
 		}
 		for _, from := range n.Items {
 			var value T
-			if f := item(&value)(from); f != nil {
+			if f := from.Locate(Required(item(&value))(from)); f != nil {
 				return f
 			}
 			*to = append(*to, value)
 		}
 		return nil
+	}
+}
+
+// OneOrList decodes a single value or a list of them, each of which may stand for several elements.
+func OneOrList[T any](to *[]T, parse func(string) ([]T, error)) Decoder {
+	return func(n *Node) *Fault {
+		if n.Shape == ScalarShape {
+			return Scalar(to, parse)(n)
+		}
+		var lists [][]T
+		f := List(&lists, func(list *[]T) Decoder { return Scalar(list, parse) })(n)
+		*to = slices.Concat(lists...)
+		return f
+	}
+}
+
+// optional decodes a section that stays nil if it is null.
+func optional[T any](to **T, section func(*T) Decoder) Decoder {
+	return func(n *Node) *Fault {
+		if n.Shape == NullShape {
+			return nil
+		}
+		*to = new(T)
+		return section(*to)(n)
 	}
 }
 
@@ -177,4 +213,9 @@ func (l Loader) PEMFile(to *string) Decoder {
 		}
 		return path, nil
 	})
+}
+
+// PEMFiles returns the keys of a client's tls section.
+func (l Loader) PEMFiles(ca, cert, key *string) Fields {
+	return Fields{"ca": l.PEMFile(ca), "cert": l.PEMFile(cert), "key": l.PEMFile(key)}
 }

@@ -32,11 +32,11 @@ func (n *Node) Fault(format string, args ...any) *Fault {
 	return n.Locate(Invalid("", format, args...))
 }
 
-// Locate gives f the line of its key below n, or of the nearest section that
-// the file does have.
+// Locate gives a fault without a line that of its key below n, or of the nearest
+// section that the file does have.
 func (n *Node) Locate(f *Fault) *Fault {
-	if f == nil {
-		return nil
+	if f == nil || f.Line != 0 {
+		return f
 	}
 	for key := range strings.SplitSeq(f.Key, ".") {
 		child := n.Find(key)

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -26,59 +25,39 @@ type Etcd struct {
 	Lease      time.Duration
 }
 
-func (l Loader) mirror(to **Channel) Decoder {
-	return func(n *Node) *Fault {
-		if n.Shape == NullShape {
-			return nil
+func (l Loader) mirror(c *Channel) Decoder {
+	*c = DefaultChannel("mirror")
+	c.Port = 3307
+	return l.Link(c, Fields{}).Then(func(n *Node) *Fault {
+		if c.Host == "" {
+			return n.Fault("there is no host; name the binweave to copy, as in host: weave1")
 		}
-		c := DefaultChannel("mirror")
-		c.Port, *to = 3307, &c
-		if f := l.Link(&c, Fields{})(n); f != nil || c.Host != "" {
-			return cmp.Or(f, n.Locate(cmp.Or(c.CheckLink(), c.TLS.Check())))
-		}
-		return n.Fault("there is no host; name the binweave to copy, as in host: weave1")
-	}
+		return c.Check()
+	})
 }
 
-func (l Loader) etcd(to **Etcd) Decoder {
-	return func(n *Node) *Fault {
-		if n.Shape == NullShape {
-			return nil
-		}
-		e := &Etcd{Prefix: "/binweave", Lease: 2 * time.Second}
-		*to = e
-		decode := e.DecodeEndpoints
+// etcd decodes a section, or its endpoints alone.
+func (l Loader) etcd(e *Etcd) Decoder {
+	*e = Etcd{Prefix: "/binweave", Lease: 2 * time.Second}
+	section := l.WithPassword(&e.Password, Fields{
+		"endpoints":    e.DecodeEndpoints,
+		"prefix":       Scalar(&e.Prefix, func(s string) (string, error) { return strings.TrimRight(s, "/"), nil }),
+		"user":         Text(&e.User),
+		"tls":          Section(l.PEMFiles(&e.CA, &e.Cert, &e.Key)),
+		"peer_address": Scalar(&e.PeerAddress, ParseDialAddress),
+		"min_mirrors":  Number(&e.MinMirrors, 0, 8),
+		"lease":        Scalar(&e.Lease, ParseLease),
+	})
+	return Decoder(func(n *Node) *Fault {
 		if n.Shape == MapShape {
-			decode = Section(l.WithPassword(&e.Password, Fields{
-				"endpoints":    e.DecodeEndpoints,
-				"prefix":       Text(&e.Prefix),
-				"user":         Text(&e.User),
-				"tls":          Section(Fields{"ca": l.PEMFile(&e.CA), "cert": l.PEMFile(&e.Cert), "key": l.PEMFile(&e.Key)}),
-				"peer_address": Scalar(&e.PeerAddress, ParseDialAddress),
-				"min_mirrors":  Number(&e.MinMirrors, 0, 8),
-				"lease":        Scalar(&e.Lease, ParseDuration),
-			}))
+			return section(n)
 		}
-		_, f := OnePassword(n)
-		f = cmp.Or(f, decode(n))
-		e.Secure, e.Prefix = e.Secure || e.CA+e.Cert != "", strings.TrimRight(e.Prefix, "/")
-		return cmp.Or(f, n.Locate(e.check()))
-	}
+		return e.DecodeEndpoints(n)
+	}).Then(e.Check("etcd's members, as in [etcd1:2379, etcd2:2379, etcd3:2379]"))
 }
 
 // DecodeEndpoints takes a list, or one value with commas as etcdctl does.
-func (e *Etcd) DecodeEndpoints(n *Node) *Fault {
-	var lists [][]string
-	item := func(to *[]string) Decoder { return Required(Scalar(to, e.parseEndpoints)) }
-	decode := List(&lists, item)
-	if n.Shape == ScalarShape {
-		lists = make([][]string, 1)
-		decode = item(&lists[0])
-	}
-	f := decode(n)
-	e.Endpoints = slices.Concat(lists...)
-	return f
-}
+func (e *Etcd) DecodeEndpoints(n *Node) *Fault { return OneOrList(&e.Endpoints, e.parseEndpoints)(n) }
 
 func (e *Etcd) parseEndpoints(text string) (all []string, err error) {
 	for one := range strings.SplitSeq(strings.ToLower(text), ",") {
@@ -95,16 +74,26 @@ func (e *Etcd) parseEndpoints(text string) (all []string, err error) {
 	return all, nil
 }
 
-func (e *Etcd) check() *Fault {
-	switch {
-	case len(e.Endpoints) == 0:
-		return Invalid("endpoints", "missing; list etcd's members, as in [etcd1:2379, etcd2:2379, etcd3:2379]")
-	case (e.Cert == "") != (e.Key == ""):
-		return Invalid("tls", HalfKeyPair)
-	case e.Lease < 2*time.Second || e.Lease > time.Hour || e.Lease%time.Second != 0:
-		return Invalid("lease", "%v is not allowed; write whole seconds from 2s to 1h", e.Lease)
+// Check is the last step in decoding e, and sets Secure if there are files for TLS. wanted describes the endpoints.
+func (e *Etcd) Check(wanted string) Decoder {
+	return func(*Node) *Fault {
+		e.Secure = e.Secure || e.CA+e.Cert != ""
+		if len(e.Endpoints) == 0 {
+			return Invalid("endpoints", "missing; list %s", wanted)
+		} else if (e.Cert == "") != (e.Key == "") {
+			return Invalid("tls", halfKeyPair)
+		}
+		return nil
 	}
-	return nil
+}
+
+// ParseLease reads how long a silent holder keeps what it holds.
+func ParseLease(s string) (time.Duration, error) {
+	d, err := ParseDuration(s)
+	if err == nil && (d < 2*time.Second || d > time.Hour || d%time.Second != 0) {
+		err = fmt.Errorf("%v is not allowed; write whole seconds from 2s to 1h", d)
+	}
+	return d, err
 }
 
 func (c *Config) checkPeers(client bool) *Fault {

@@ -48,29 +48,28 @@ type Archive struct {
 }
 
 func (l Loader) retention(to *Retention) Decoder {
-	return func(n *Node) *Fault {
-		r := DefaultRetention()
-		r.GraceSize = -1
-		f := Section(Fields{
-			"max_age":         age(&r.MaxAge, time.Second),
-			"max_size":        size(&r.MaxSize, 4*KiB, 1024*TiB),
-			"grace_age":       age(&r.GraceAge, 0),
-			"grace_size":      size(&r.GraceSize, 0, 1024*TiB),
-			"grace_reconnect": Scalar(&r.GraceReconnect, ParseDuration),
-		})(n)
+	r := DefaultRetention()
+	r.GraceSize = -1
+	return Section(Fields{
+		"max_age":         age(&r.MaxAge, time.Second),
+		"max_size":        size(&r.MaxSize, 4*KiB, 1024*TiB),
+		"grace_age":       age(&r.GraceAge, 0),
+		"grace_size":      size(&r.GraceSize, 0, 1024*TiB),
+		"grace_reconnect": Scalar(&r.GraceReconnect, ParseDuration),
+	}).Then(func(n *Node) *Fault {
 		switch {
-		case f != nil || len(n.Items) == 0:
-			return f
+		case len(n.Items) == 0:
+			return nil
 		case r.MaxAge == 0 && r.MaxSize == 0:
 			return n.Fault("there is no limit; set max_age or max_size, or remove retention to keep every file")
 		case r.GraceReconnect < 0 || r.GraceReconnect > time.Hour:
-			return n.Locate(Invalid("grace_reconnect", "%v is out of range; write a duration from 0s to 1h", r.GraceReconnect))
+			return Invalid("grace_reconnect", "%v is out of range; write a duration from 0s to 1h", r.GraceReconnect)
 		case r.GraceSize < 0:
 			r.GraceSize = r.MaxSize / 4
 		}
 		*to = r
 		return nil
-	}
+	})
 }
 
 var monthsOrMinutes = regexp.MustCompile(`(?i)^[\d.]+\s*m$`)
@@ -89,31 +88,21 @@ func age(to *time.Duration, least time.Duration) Decoder {
 	})
 }
 
-func (l Loader) archive(to **Archive) Decoder {
-	return func(n *Node) *Fault {
-		if n.Shape == NullShape {
-			return nil
-		}
-		a := &Archive{Secure: true, Timeout: 15 * time.Second}
-		*to = a
-		f := Section(Fields{
-			"endpoint":        Scalar(&a.Endpoint, a.parseEndpoint),
-			"bucket":          Scalar(&a.Bucket, parseBucket),
-			"prefix":          Scalar(&a.Prefix, parsePrefix),
-			"region":          Word(&a.Region),
-			"access_key":      Word(&a.AccessKey),
-			"secret_key":      Verbatim(&a.SecretKey),
-			"secret_key_env":  l.indirect(&a.SecretKey, envPassword),
-			"secret_key_file": l.indirect(&a.SecretKey, l.PasswordFromFile),
-			"ca":              l.PEMFile(&a.CA),
-			"timeout":         Scalar(&a.Timeout, ParseDuration),
-			"max_age":         age(&a.MaxAge, time.Second),
-		})(n)
-		if f != nil {
-			return f
-		}
-		return n.Locate(cmp.Or(a.check(), a.findKeys(n, l.Client)))
-	}
+func (l Loader) archive(a *Archive) Decoder {
+	*a = Archive{Secure: true, Timeout: 15 * time.Second}
+	return Section(Fields{
+		"endpoint":        Scalar(&a.Endpoint, a.parseEndpoint),
+		"bucket":          Scalar(&a.Bucket, parseBucket),
+		"prefix":          Scalar(&a.Prefix, parsePrefix),
+		"region":          Word(&a.Region),
+		"access_key":      Word(&a.AccessKey),
+		"secret_key":      Verbatim(&a.SecretKey),
+		"secret_key_env":  l.indirect(&a.SecretKey, envPassword),
+		"secret_key_file": l.indirect(&a.SecretKey, l.PasswordFromFile),
+		"ca":              l.PEMFile(&a.CA),
+		"timeout":         Scalar(&a.Timeout, ParseDuration),
+		"max_age":         age(&a.MaxAge, time.Second),
+	}).Then(a.check, func(n *Node) *Fault { return a.findKeys(n, l.Client) })
 }
 
 // parseEndpoint takes a URL, or a host that speaks TLS.
@@ -166,7 +155,7 @@ func Word(to *string) Decoder {
 	})
 }
 
-func (a *Archive) check() *Fault {
+func (a *Archive) check(*Node) *Fault {
 	switch {
 	case a.Endpoint == "":
 		return Invalid("endpoint", "missing; name the store, as in https://s3.eu-west-1.amazonaws.com")

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -21,12 +22,12 @@ func (Secret) String() string { return mask }
 // GoString returns a mask.
 func (Secret) GoString() string { return mask }
 
-// WithPassword adds to a section the three ways of giving a password.
-func (l Loader) WithPassword(to *Secret, known Fields) Fields {
+// WithPassword decodes a section that has the three ways of giving a password besides the keys known.
+func (l Loader) WithPassword(to *Secret, known Fields) Decoder {
 	known["password"] = Verbatim(to)
 	known["password_env"] = l.indirect(to, l.PasswordFromEnv)
 	known["password_file"] = l.indirect(to, l.PasswordFromFile)
-	return known
+	return Decoder(onePassword).Then(Section(known))
 }
 
 // Verbatim keeps a secret as typed, spaces included.
@@ -82,22 +83,24 @@ func (l Loader) PasswordFromFile(name string) (Secret, error) {
 	return Secret(password), nil
 }
 
-// OnePassword reports whether a section gives a password, and refuses two.
-func OnePassword(n *Node) (given bool, f *Fault) {
+func onePassword(n *Node) *Fault {
 	first := ""
 	for _, entry := range n.Items {
-		if !passwordKeys[entry.Key] {
+		if !slices.Contains(passwordKeys, entry.Key) {
 			continue
 		}
 		if first != "" && first != entry.Key {
-			return true, entry.Fault("both %s and %s are set; keep one", first, entry.Key)
+			return entry.Fault("both %s and %s are set; keep one", first, entry.Key)
 		}
 		first = entry.Key
 	}
-	return first != "", nil
+	return nil
 }
 
-var passwordKeys = map[string]bool{"password": true, "password_env": true, "password_file": true, "password_hash": true}
+// HasPassword reports whether a section gives one, even if that is empty.
+func (n *Node) HasPassword() bool { return FirstOf(n, passwordKeys) != nil }
+
+var passwordKeys = []string{"password", "password_env", "password_file", "password_hash"}
 
 // Reference is where a password was read from, if it was not typed.
 type Reference struct {

@@ -67,8 +67,8 @@ func (t ChannelTLS) Client(host string) (*tls.Config, error) {
 	return secure, nil
 }
 
-// HalfKeyPair is the message for a certificate without its key, or the reverse.
-const HalfKeyPair = "only one of cert and key is set; give both or neither"
+// halfKeyPair is the message for a certificate without its key, or the reverse.
+const halfKeyPair = "only one of cert and key is set; give both or neither"
 
 // Check refuses settings that contradict each other.
 func (t ChannelTLS) Check() *Fault {
@@ -76,7 +76,7 @@ func (t ChannelTLS) Check() *Fault {
 	case err != nil:
 		return Invalid("tls.mode", "%v", err)
 	case (t.Cert == "") != (t.Key == ""):
-		return Invalid("tls", HalfKeyPair)
+		return Invalid("tls", halfKeyPair)
 	case t.CA != "" && t.Mode != TLSVerifyCA && t.Mode != TLSVerifyIdentity:
 		return Invalid("tls.mode", "%s never checks the node against ca; write verify_ca or verify_identity, or remove ca", t.Mode)
 	case t.CA == "" && t.Mode == TLSVerifyCA:
@@ -92,11 +92,10 @@ type TLS struct{ Cert, Key string }
 
 // KeyPair decodes a server's certificate and key.
 func (l Loader) KeyPair(to *TLS) Decoder {
-	return func(n *Node) *Fault {
-		f := Section(Fields{"cert": l.PEMFile(&to.Cert), "key": l.PEMFile(&to.Key)})(n)
-		if f == nil && (to.Cert == "") != (to.Key == "") {
-			return n.Fault(HalfKeyPair)
+	return Section(Fields{"cert": l.PEMFile(&to.Cert), "key": l.PEMFile(&to.Key)}).Then(func(n *Node) *Fault {
+		if (to.Cert == "") != (to.Key == "") {
+			return n.Fault(halfKeyPair)
 		}
-		return f
-	}
+		return nil
+	})
 }

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -31,20 +30,18 @@ type User struct {
 
 // User decodes one entry of users.
 func (l Loader) User(u *User) Decoder {
-	return Required(func(n *Node) *Fault {
-		u.Role = RoleReplica
-		hasPassword, f := OnePassword(n)
-		f = cmp.Or(f, Section(l.WithPassword(&u.Password, Fields{
-			"name":          Text(&u.Name),
-			"password_hash": Required(Verbatim(&u.PasswordHash)),
-			"plugin":        Choice(&u.Plugin, PluginNative, PluginCachingSHA2),
-			"role":          Choice(&u.Role, RoleReplica, RoleAdmin),
-			"read_data":     Scalar(&u.ReadData, ParseBool),
-		}))(n))
-		if f = cmp.Or(f, n.Locate(checkUserName("name", u.Name))); f == nil && !hasPassword {
-			return n.Fault("the user has no password; add password, password_env, password_file or password_hash")
+	u.Role = RoleReplica
+	return l.WithPassword(&u.Password, Fields{
+		"name":          Text(&u.Name),
+		"password_hash": Required(Verbatim(&u.PasswordHash)),
+		"plugin":        Choice(&u.Plugin, PluginNative, PluginCachingSHA2),
+		"role":          Choice(&u.Role, RoleReplica, RoleAdmin),
+		"read_data":     Scalar(&u.ReadData, ParseBool),
+	}).Then(func(n *Node) *Fault {
+		if f := checkUserName("name", u.Name); f != nil || n.HasPassword() {
+			return f
 		}
-		return f
+		return n.Fault("the user has no password; add password, password_env, password_file or password_hash")
 	})
 }
 

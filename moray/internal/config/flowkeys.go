@@ -17,34 +17,32 @@ import (
 )
 
 func (l loader) flow(to *Flow) common.Decoder {
-	return common.Required(func(n *common.Node) *common.Fault {
-		*to = DefaultFlow("")
-		var only Sink
-		if f := common.Section(common.Fields{
-			"name":             common.Scalar(&to.Name, parseName),
-			"source":           typed(l, &to.Source, &to.Source.Type, sourceTypes),
-			"snapshot":         common.Scalar(&to.Snapshot, common.ParseBool),
-			"snapshot_workers": common.Number(&to.SnapshotWorkers, 1, 64),
-			"include":          patterns(&to.Include),
-			"exclude":          patterns(&to.Exclude),
-			"filters":          common.List(&to.Filters, filter),
-			"lua":              l.document(&to.Lua),
-			"lua_timeout":      common.Scalar(&to.LuaTimeout, common.ParseDuration),
-			"rename":           common.List(&to.Renames, rename),
-			"ddl":              common.Choice(&to.DDL, DDLApply, DDLShared, DDLIgnore),
-			"echo":             common.Choice(&to.Echo, EchoDetect, EchoAll, EchoNone),
-			"progress":         common.Choice(&to.Progress, ProgressTarget, ProgressStore),
-			"sink":             typed(l, &only, &only.Type, sinkTypes),
-			"sinks":            common.List(&to.Sinks, l.namedSink),
-			"routes":           common.List(&to.Routes, route),
-		})(n); f != nil {
-			return f
-		}
+	*to = DefaultFlow("")
+	var only Sink
+	keys := common.Section(common.Fields{
+		"name":             common.Scalar(&to.Name, common.ParseName),
+		"source":           typed(l, &to.Source, &to.Source.Type, sourceTypes, common.Fields{}),
+		"snapshot":         common.Scalar(&to.Snapshot, common.ParseBool),
+		"snapshot_workers": common.Number(&to.SnapshotWorkers, 1, 64),
+		"include":          patterns(&to.Include),
+		"exclude":          patterns(&to.Exclude),
+		"filters":          common.List(&to.Filters, filter),
+		"lua":              l.document(&to.Lua),
+		"lua_timeout":      common.Scalar(&to.LuaTimeout, common.ParseDuration),
+		"rename":           common.List(&to.Renames, rename),
+		"ddl":              common.Choice(&to.DDL, DDLApply, DDLShared, DDLIgnore),
+		"echo":             common.Choice(&to.Echo, EchoDetect, EchoAll, EchoNone),
+		"progress":         common.Choice(&to.Progress, ProgressTarget, ProgressStore),
+		"sink":             typed(l, &only, &only.Type, sinkTypes, common.Fields{}),
+		"sinks":            common.List(&to.Sinks, l.namedSink),
+		"routes":           common.List(&to.Routes, route),
+	})
+	complete := func(n *common.Node) *common.Fault {
 		switch {
 		case only.Type != "" && len(to.Sinks) > 0:
-			return n.Locate(common.Invalid("sinks", "sink is set too; keep sink for one target, or sinks for several"))
+			return common.Invalid("sinks", "sink is set too; keep sink for one target, or sinks for several")
 		case only.Type != "" && len(to.Routes) > 0:
-			return n.Locate(common.Invalid("routes", "there is only one sink; list the targets under sinks, each with a name, or remove routes"))
+			return common.Invalid("routes", "there is only one sink; list the targets under sinks, each with a name, or remove routes")
 		case only.Type != "":
 			to.Sinks = []Sink{only}
 		}
@@ -54,17 +52,17 @@ func (l loader) flow(to *Flow) common.Decoder {
 		if n.Find("progress") == nil && !to.canKeepInTarget() {
 			to.Progress = ProgressStore
 		}
-		if f := n.Locate(cmp.Or(to.check(), to.checkPairing(n))); f != nil || only.Type != "" {
-			return f
-		}
-		return cmp.Or(
-			common.Unique(n, "sinks", to.Sinks, "name, ignoring letter case", func(s Sink) string { return strings.ToLower(s.Name) }),
-			common.Unique(n, "sinks", to.Sinks, "host and port", Sink.target), to.checkRoutes(n),
-		)
-	})
+		return nil
+	}
+	return keys.Then(
+		complete, to.check, to.checkPairing,
+		common.Unique("sinks", &to.Sinks, "name, ignoring letter case", func(s Sink) string { return strings.ToLower(s.Name) }),
+		common.Unique("sinks", &to.Sinks, "host and port", Sink.target),
+		to.checkRoutes,
+	)
 }
 
-func (f *Flow) check() *common.Fault {
+func (f *Flow) check(*common.Node) *common.Fault {
 	switch {
 	case f.Name == "":
 		return common.Invalid("name", "missing; give the flow a name, such as to-beijing")
@@ -142,17 +140,14 @@ func (f *Flow) checkRoutes(n *common.Node) *common.Fault {
 
 // rule decodes an item of a list that applies to some tables: all, unless it says which.
 func rule(tables *[]pattern.Pattern, known common.Fields, check func() *common.Fault) common.Decoder {
-	known["tables"] = patterns(tables)
-	return common.Required(func(n *common.Node) *common.Fault {
-		f := common.Section(known)(n)
-		if len(*tables) == 0 {
-			if f == nil && n.Find("tables") != nil {
-				return n.Locate(common.Invalid("tables", "no table is listed; name some, or remove the key for all"))
-			}
-			*tables = everyTable()
+	*tables = everyTable()
+	known["tables"] = patterns(tables).Then(func(n *common.Node) *common.Fault {
+		if n.Blank() || len(*tables) == 0 {
+			return n.Fault("no table is listed; name some, or remove the key for all")
 		}
-		return cmp.Or(f, n.Locate(check()))
+		return nil
 	})
+	return common.Section(known).Then(func(*common.Node) *common.Fault { return check() })
 }
 
 func conflict(c *Conflict) common.Decoder {
@@ -186,7 +181,7 @@ func filter(f *Filter) common.Decoder {
 
 func route(r *Route) common.Decoder {
 	return rule(&r.Tables, common.Fields{
-		"to": several(&r.To, parseName), "key": common.Scalar(&r.Key, parseColumn), "by": common.Choice(&r.By, RouteModulo, RouteCRC32),
+		"to": several(&r.To, common.ParseName), "key": common.Scalar(&r.Key, parseColumn), "by": common.Choice(&r.By, RouteModulo, RouteCRC32),
 	}, func() *common.Fault {
 		switch {
 		case len(r.To) == 0:
@@ -202,19 +197,17 @@ func route(r *Route) common.Decoder {
 }
 
 func rename(r *Rename) common.Decoder {
-	return common.Required(func(n *common.Node) *common.Fault {
-		f := common.Section(common.Fields{"from": common.Scalar(&r.From, parsePattern), "to": func(n *common.Node) *common.Fault {
-			var to [2]string
-			f := common.Scalar(&to, parseNewName)(n)
-			r.DB, r.Table = to[0], to[1]
-			return f
-		}})(n)
-		if f == nil && (r.From.DB == "" || r.DB == "") {
+	var to [2]string
+	return common.Section(common.Fields{
+		"from": common.Scalar(&r.From, parsePattern), "to": common.Scalar(&to, parseNewName),
+	}).Then(func(n *common.Node) *common.Fault {
+		r.DB, r.Table = to[0], to[1]
+		if r.From.DB == "" || r.DB == "" {
 			return n.Fault("from or to is missing; write both, as in {from: shop, to: shop_copy}")
-		} else if f == nil && slices.Contains([]string{"mysql", "sys", "performance_schema", "information_schema", "moray"}, strings.ToLower(r.DB)) {
-			return n.Locate(common.Invalid("to", "the database %s is the server's or Moray's own; name another", r.DB))
+		} else if slices.Contains([]string{"mysql", "sys", "performance_schema", "information_schema", "moray"}, strings.ToLower(r.DB)) {
+			return common.Invalid("to", "the database %s is the server's or Moray's own; name another", r.DB)
 		}
-		return f
+		return nil
 	})
 }
 

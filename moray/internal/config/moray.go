@@ -5,7 +5,6 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -61,39 +60,26 @@ func decode(base common.Loader, root *common.Node) (*Moray, *common.Fault) {
 		DataDir: filepath.Join(l.Dir, "moray-data"), LogLevel: "info", Worker: fmt.Sprintf("%s-%d", host, os.Getpid()),
 		Store: Store{Type: TypeFile, Lease: 5 * time.Second}, Standby: root.Find("flows") == nil,
 	}
-	if f := common.Section(common.Fields{
+	return m, common.Section(common.Fields{
 		"data_dir":  l.Path(&m.DataDir),
 		"log_level": common.Choice(&m.LogLevel, "debug", "info", "warn", "error"),
-		"worker":    common.Scalar(&m.Worker, parseName),
-		"store":     typed(l, &m.Store, &m.Store.Type, storeTypes),
+		"worker":    common.Scalar(&m.Worker, common.ParseName),
+		"store":     typed(l, &m.Store, &m.Store.Type, storeTypes, common.Fields{}),
 		"http":      common.ListenAddress(&m.HTTP),
 		"http_tls":  l.KeyPair(&m.HTTPTLS),
 		"users":     common.List(&m.Users, l.User),
 		"flows":     common.List(&m.Flows, l.flow),
-	})(root); f != nil {
-		return nil, f
-	}
-	return m, cmp.Or(
-		common.Unique(root, "users", m.Users, "name", func(u common.User) string { return u.Name }),
-		common.Unique(root, "flows", m.Flows, "name, ignoring letter case", func(f Flow) string { return strings.ToLower(f.Name) }),
-	)
-}
-
-func parseName(s string) (string, error) {
-	if !common.NamePattern.MatchString(s) || s == "." || s == ".." {
-		return "", fmt.Errorf("%s is not allowed; use 1 to 64 ASCII letters, digits, _, - and ., and not . or .. alone", common.SafeQuote(s))
-	}
-	return s, nil
+	}).Then(
+		common.Unique("users", &m.Users, "name", func(u common.User) string { return u.Name }),
+		common.Unique("flows", &m.Flows, "name, ignoring letter case", func(f Flow) string { return strings.ToLower(f.Name) }),
+	)(root)
 }
 
 // types holds, for each value of the key type, how to decode a section that has its keys besides those known.
 type types[T any] map[string]func(l loader, to *T, known common.Fields) common.Decoder
 
-func typed[T any](l loader, to *T, name *string, all types[T]) common.Decoder {
-	return typedWith(l, to, name, all, common.Fields{})
-}
-
-func typedWith[T any](l loader, to *T, name *string, all types[T], known common.Fields) common.Decoder {
+// typed decodes a section by its key type, which it stores in name.
+func typed[T any](l loader, to *T, name *string, all types[T], known common.Fields) common.Decoder {
 	return func(n *common.Node) *common.Fault {
 		names, key := slices.Sorted(maps.Keys(all)), n.Find("type")
 		switch {
@@ -102,7 +88,7 @@ func typedWith[T any](l loader, to *T, name *string, all types[T], known common.
 		case n.Shape != common.MapShape:
 			return n.Fault("expected keys with values; write them as in {type: %s, …}, with a space after each colon", names[0])
 		case key == nil || key.Blank():
-			return n.Locate(common.Invalid("type", "missing; write one of %s", strings.Join(names, ", ")))
+			return common.Invalid("type", "missing; write one of %s", strings.Join(names, ", "))
 		}
 		known["type"] = common.Choice(name, names...)
 		if f := known["type"](key); f != nil {
@@ -116,84 +102,65 @@ func typedWith[T any](l loader, to *T, name *string, all types[T], known common.
 var storeTypes = types[Store]{
 	TypeFile: func(_ loader, _ *Store, known common.Fields) common.Decoder { return common.Section(known) },
 	TypeMySQL: func(l loader, s *Store, known common.Fields) common.Decoder {
-		known["lease"] = common.Scalar(&s.Lease, parseLease)
+		known["lease"] = common.Scalar(&s.Lease, common.ParseLease)
 		return l.server(&s.MySQL, l.Link, known)
 	},
 	TypeEtcd: func(l loader, s *Store, known common.Fields) common.Decoder {
 		e := &s.Ensemble
-		known["tls"] = common.Section(common.Fields{"ca": l.PEMFile(&e.CA), "cert": l.PEMFile(&e.Cert), "key": l.PEMFile(&e.Key)})
+		known["tls"] = common.Section(l.PEMFiles(&e.CA, &e.Cert, &e.Key))
 		return l.ensemble(s, "2379", known)
 	},
 	TypeZooKeeper: func(l loader, s *Store, known common.Fields) common.Decoder {
-		return func(n *common.Node) *common.Fault {
-			if f := l.ensemble(s, "2181", known)(n); f != nil || !s.Ensemble.Secure {
-				return f
+		return l.ensemble(s, "2181", known).Then(func(*common.Node) *common.Fault {
+			if s.Ensemble.Secure {
+				return common.Invalid("endpoints", "Moray speaks no TLS to ZooKeeper; write host:port of its plain client port")
 			}
-			return n.Locate(common.Invalid("endpoints", "Moray speaks no TLS to ZooKeeper; write host:port of its plain client port"))
-		}
+			return nil
+		})
 	},
-}
-
-func parseLease(s string) (time.Duration, error) {
-	d, err := common.ParseDuration(s)
-	if err == nil && (d < 2*time.Second || d > time.Hour || d%time.Second != 0) {
-		err = fmt.Errorf("%v is not allowed; write whole seconds from 2s to 1h", d)
-	}
-	return d, err
 }
 
 // ensemble decodes what etcd and ZooKeeper have in common.
 func (l loader) ensemble(s *Store, port string, known common.Fields) common.Decoder {
-	return func(n *common.Node) *common.Fault {
-		e := &s.Ensemble
-		e.Prefix = "/moray"
-		known["prefix"], known["user"], known["lease"] = common.Scalar(&e.Prefix, parseKeyPrefix), common.Text(&e.User), common.Scalar(&s.Lease, parseLease)
-		known["endpoints"] = func(n *common.Node) *common.Fault {
-			f := e.DecodeEndpoints(n)
-			if f != nil && s.Type == TypeZooKeeper {
-				f.Message = strings.Replace(f.Message, "etcd1:2379 or https://etcd1:2379", "zk1:2181, and any path as prefix", 1)
-			}
-			return f
+	e := &s.Ensemble
+	e.Prefix = "/moray"
+	known["prefix"], known["user"], known["lease"] = common.Scalar(&e.Prefix, parseKeyPrefix), common.Text(&e.User), common.Scalar(&s.Lease, common.ParseLease)
+	known["endpoints"] = func(n *common.Node) *common.Fault {
+		f := e.DecodeEndpoints(n)
+		if f != nil && s.Type == TypeZooKeeper {
+			f.Message = strings.Replace(f.Message, "etcd1:2379 or https://etcd1:2379", "zk1:2181, and any path as prefix", 1)
 		}
-		hasPassword, f := common.OnePassword(n)
-		f = cmp.Or(f, common.Section(l.WithPassword(&e.Password, known))(n))
-		e.Secure = e.Secure || e.CA+e.Cert != ""
-		switch {
-		case f != nil:
-			return f
-		case len(e.Endpoints) == 0:
-			f = common.Invalid("endpoints", "missing; list the servers, as in [host1:%s, host2:%[1]s, host3:%[1]s]", port)
-		case (e.Cert == "") != (e.Key == ""):
-			f = common.Invalid("tls", common.HalfKeyPair)
-		case hasPassword != (e.User != ""):
-			f = common.Invalid("user", "only one of user and password is set; give both or neither")
-		}
-		return n.Locate(f)
+		return f
 	}
+	wanted := fmt.Sprintf("the servers, as in [host1:%s, host2:%[1]s, host3:%[1]s]", port)
+	return l.WithPassword(&e.Password, known).Then(e.Check(wanted), func(n *common.Node) *common.Fault {
+		if n.HasPassword() != (e.User != "") {
+			return common.Invalid("user", "only one of user and password is set; give both or neither")
+		}
+		return nil
+	})
 }
 
 func parseKeyPrefix(s string) (string, error) {
 	s = strings.Trim(s, "/")
 	for part := range strings.SplitSeq(s, "/") {
-		if _, err := parseName(part); err != nil {
+		if _, err := common.ParseName(part); err != nil {
 			return "", errors.New("this is not a prefix; write a path of ASCII letters, digits, _, - and ., as in /moray/east")
 		}
 	}
 	return "/" + s, nil
 }
 
-// server decodes a MySQL server that Moray logs in to, by loader.link or loader.stream.
+// server decodes a MySQL server that Moray logs in to, by Loader.Link or Loader.Stream.
 func (l loader) server(c *common.Channel, keys func(*common.Channel, common.Fields) common.Decoder, known common.Fields) common.Decoder {
-	return func(n *common.Node) *common.Fault {
-		*c = common.DefaultChannel("")
-		if f := keys(c, known)(n); f != nil {
-			return f
-		} else if c.Host == "" {
-			return n.Locate(common.Invalid("host", "missing; name the server, as in host: db1"))
+	*c = common.DefaultChannel("")
+	return keys(c, known).Then(func(n *common.Node) *common.Fault {
+		if c.Host == "" {
+			return common.Invalid("host", "missing; name the server, as in host: db1")
 		}
 		c.PasswordFrom = l.reference(n)
 		named := *c
 		named.Name = "server"
-		return n.Locate(named.Check())
-	}
+		return named.Check()
+	})
 }

@@ -16,25 +16,16 @@ func patterns(to *[]pattern.Pattern) common.Decoder { return several(to, parsePa
 
 // several takes a list or one value, and splits each at the commas outside backquotes.
 func several[T any](to *[]T, parse func(string) (T, error)) common.Decoder {
-	item := func(*struct{}) common.Decoder {
-		return common.Scalar(to, func(s string) ([]T, error) {
-			all := *to
-			for _, text := range splitOutsideQuotes(s, ',') {
-				value, err := parse(text)
-				if err != nil {
-					return nil, err
-				}
-				all = append(all, value)
+	return common.OneOrList(to, func(s string) (all []T, _ error) {
+		for _, text := range splitOutsideQuotes(s, ',') {
+			value, err := parse(text)
+			if err != nil {
+				return nil, err
 			}
-			return all, nil
-		})
-	}
-	return func(n *common.Node) *common.Fault {
-		if n.Shape == common.ScalarShape {
-			return item(nil)(n)
+			all = append(all, value)
 		}
-		return common.List(new([]struct{}), func(*struct{}) common.Decoder { return common.Required(item(nil)) })(n)
-	}
+		return all, nil
+	})
 }
 
 func splitOutsideQuotes(s string, separator byte) (parts []string) {

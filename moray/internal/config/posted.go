@@ -20,7 +20,7 @@ func ParseFlow(text []byte, file string) (flow Flow, err error) {
 		root = root.Items[0]
 	}
 	if f == nil {
-		f = l.flow(&flow)(root)
+		f = root.Locate(common.Required(l.flow(&flow))(root))
 	}
 	if f != nil {
 		return flow, fmt.Errorf("line %d: %s", f.Line, f)

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"math"
 	"strings"
 	"time"
@@ -60,81 +59,68 @@ func keyRule(r *KeyRule) common.Decoder {
 }
 
 func (l loader) searchSink(s *Sink, known common.Fields) common.Decoder {
-	return func(n *common.Node) *common.Fault {
-		s.Index = "{@db}.{@table}"
-		known["url"], known["user"] = several(&s.Link.Addresses, parseURL), common.Text(&s.Link.User)
-		known["index"] = template(&s.Index, false, BlankFlow, BlankDB, BlankTable)
-		if f := l.account(&s.Link, common.TLSVerifyIdentity, known)(n); f != nil || len(s.Link.Addresses) > 0 {
-			return f
+	s.Index = "{@db}.{@table}"
+	known["url"], known["index"] = several(&s.Link.Addresses, parseURL), template(&s.Index, false, BlankFlow, BlankDB, BlankTable)
+	return l.account(&s.Link, common.TLSVerifyIdentity, known).Then(func(*common.Node) *common.Fault {
+		if len(s.Link.Addresses) == 0 {
+			return common.Invalid("url", "missing; name the server, as in url: https://search1:9200")
 		}
-		return n.Locate(common.Invalid("url", "missing; name the server, as in url: https://search1:9200"))
-	}
+		return nil
+	})
 }
 
 func (l loader) kafkaSink(s *Sink, known common.Fields) common.Decoder {
-	return func(n *common.Node) *common.Fault {
-		k := &s.Kafka
-		*k = Kafka{Topic: "{@flow}.{@db}.{@table}", Schemas: true, Tombstones: true, Decimals: DecimalsPrecise}
-		known["brokers"], known["user"] = several(&s.Link.Addresses, addressOn(9092)), common.Text(&s.Link.User)
-		known["sasl"], known["topic"] = common.Choice(&k.SASL, SASLPlain, SASLScram256, SASLScram512), template(&k.Topic, false, BlankFlow, BlankDB, BlankTable)
-		known["partitions"], known["decimals"] = common.Number(&k.Partitions, 1, 10000), common.Choice(&k.Decimals, DecimalsPrecise, DecimalsString, DecimalsDouble)
-		known["schemas"], known["tombstones"] = common.Scalar(&k.Schemas, common.ParseBool), common.Scalar(&k.Tombstones, common.ParseBool)
-		known["truncates"] = common.Scalar(&k.Truncates, common.ParseBool)
-		hasPassword, _ := common.OnePassword(n) // account refuses two
-		f := l.account(&s.Link, common.TLSDisabled, known)(n)
-		switch {
-		case f != nil:
-			return f
-		case len(s.Link.Addresses) == 0:
-			f = common.Invalid("brokers", "missing; list some, as in brokers: [kafka1:9092, kafka2:9092]")
-		case hasPassword != (s.Link.User != "") || hasPassword != (k.SASL != ""):
-			f = common.Invalid("sasl", "an account needs sasl, user and a password; give all three or none")
+	k := &s.Kafka
+	*k = Kafka{Topic: "{@flow}.{@db}.{@table}", Schemas: true, Tombstones: true, Decimals: DecimalsPrecise}
+	known["sasl"], known["topic"] = common.Choice(&k.SASL, SASLPlain, SASLScram256, SASLScram512), template(&k.Topic, false, BlankFlow, BlankDB, BlankTable)
+	known["partitions"], known["decimals"] = common.Number(&k.Partitions, 1, 10000), common.Choice(&k.Decimals, DecimalsPrecise, DecimalsString, DecimalsDouble)
+	known["schemas"], known["tombstones"] = common.Scalar(&k.Schemas, common.ParseBool), common.Scalar(&k.Tombstones, common.ParseBool)
+	known["brokers"], known["truncates"] = several(&s.Link.Addresses, addressOn(9092)), common.Scalar(&k.Truncates, common.ParseBool)
+	return l.account(&s.Link, common.TLSDisabled, known).Then(func(n *common.Node) *common.Fault {
+		if len(s.Link.Addresses) == 0 {
+			return common.Invalid("brokers", "missing; list some, as in brokers: [kafka1:9092, kafka2:9092]")
+		} else if n.HasPassword() != (s.Link.User != "") || n.HasPassword() != (k.SASL != "") {
+			return common.Invalid("sasl", "an account needs sasl, user and a password; give all three or none")
 		}
-		return n.Locate(f)
-	}
+		return nil
+	})
 }
 
 func (l loader) pluginSink(s *Sink, known common.Fields) common.Decoder {
-	return func(n *common.Node) *common.Fault {
-		p := &s.Plugin
-		p.Dir, p.Timeout = l.Dir, time.Minute
-		known["command"] = func(n *common.Node) *common.Fault {
-			if n.Shape == common.ScalarShape && strings.ContainsAny(strings.TrimSpace(n.Text), " \t") {
-				return n.Fault("no shell reads this; list the program and each argument, as in [python3, sink.py]")
-			} else if n.Shape == common.ScalarShape {
-				return common.Scalar(&p.Command, func(s string) ([]string, error) { return []string{s}, nil })(n)
-			}
-			return common.List(&p.Command, func(word *string) common.Decoder { return common.Required(common.Text(word)) })(n)
+	p := &s.Plugin
+	p.Dir, p.Timeout = l.Dir, time.Minute
+	known["command"] = func(n *common.Node) *common.Fault {
+		if n.Shape == common.ScalarShape && strings.ContainsAny(strings.TrimSpace(n.Text), " \t") {
+			return n.Fault("no shell reads this; list the program and each argument, as in [python3, sink.py]")
 		}
-		known["watch"], known["timeout"] = several(&p.Watch, l.Absolute), common.Scalar(&p.Timeout, common.ParseDuration)
-		f := common.Section(known)(n)
-		if f == nil && len(p.Command) == 0 {
-			return n.Locate(common.Invalid("command", "missing; name the program, as in command: [python3, sink.py]"))
-		}
-		return cmp.Or(f, n.Locate(common.CheckInterval("timeout", p.Timeout)))
+		return common.OneOrList(&p.Command, func(s string) ([]string, error) { return []string{s}, nil })(n)
 	}
+	known["watch"], known["timeout"] = several(&p.Watch, l.Absolute), common.Scalar(&p.Timeout, common.ParseDuration)
+	return common.Section(known).Then(func(*common.Node) *common.Fault {
+		if len(p.Command) == 0 {
+			return common.Invalid("command", "missing; name the program, as in command: [python3, sink.py]")
+		}
+		return common.CheckInterval("timeout", p.Timeout)
+	})
 }
 
 func (l loader) namedSink(s *Sink) common.Decoder {
-	return common.Required(func(n *common.Node) *common.Fault {
-		if f := typedWith(l, s, &s.Type, sinkTypes, common.Fields{"name": common.Scalar(&s.Name, parseName)})(n); f != nil || s.Name != "" {
-			return f
+	return typed(l, s, &s.Type, sinkTypes, common.Fields{"name": common.Scalar(&s.Name, common.ParseName)}).Then(func(*common.Node) *common.Fault {
+		if s.Name == "" {
+			return common.Invalid("name", "missing; give the sink a name that routes can use, such as shard0")
 		}
-		return n.Locate(common.Invalid("name", "missing; give the sink a name that routes can use, such as shard0"))
+		return nil
 	})
 }
 
 var policies = []string{ConflictStop, ConflictOverwrite, ConflictIgnore, ConflictNewest}
 
 func (l loader) mysqlSink(s *Sink, known common.Fields) common.Decoder {
-	return func(n *common.Node) *common.Fault {
-		rest, column := Conflict{Tables: everyTable()}, ""
-		s.Workers = 8
-		known["workers"], known["conflicts"] = common.Number(&s.Workers, 1, 64), common.List(&s.Conflicts, conflict)
-		known["on_conflict"], known["newest_column"] = common.Choice(&rest.Policy, policies...), common.Scalar(&column, parseColumn)
-		if f := l.server(&s.MySQL, l.Link, known)(n); f != nil {
-			return f
-		}
+	rest, column := Conflict{Tables: everyTable()}, ""
+	s.Workers = 8
+	known["workers"], known["conflicts"] = common.Number(&s.Workers, 1, 64), common.List(&s.Conflicts, conflict)
+	known["on_conflict"], known["newest_column"] = common.Choice(&rest.Policy, policies...), common.Scalar(&column, parseColumn)
+	return l.server(&s.MySQL, l.Link, known).Then(func(n *common.Node) *common.Fault {
 		listed, used := len(s.Conflicts), false
 		if rest.Policy != "" {
 			s.Conflicts = append(s.Conflicts, rest)
@@ -147,12 +133,12 @@ func (l loader) mysqlSink(s *Sink, known common.Fields) common.Decoder {
 			case i < listed:
 				return &common.Fault{Line: n.Find("conflicts").Items[i].Line, Key: "conflicts", Message: "newest has no column to compare; add one, as in column: updated_at"}
 			default:
-				return n.Locate(common.Invalid("on_conflict", "newest has no column to compare; add one, as in newest_column: updated_at"))
+				return common.Invalid("on_conflict", "newest has no column to compare; add one, as in newest_column: updated_at")
 			}
 		}
 		if column != "" && !used {
-			return n.Locate(common.Invalid("newest_column", "no policy uses it; add on_conflict: newest, or remove it"))
+			return common.Invalid("newest_column", "no policy uses it; add on_conflict: newest, or remove it")
 		}
 		return nil
-	}
+	})
 }

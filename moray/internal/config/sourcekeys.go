@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -37,78 +36,66 @@ var sourceTypes = types[Source]{
 }
 
 func copyMode(r *RedisSource) common.Decoder {
-	return func(n *common.Node) *common.Fault {
-		mode := CopyAuto
-		f := common.Choice(&mode, CopyAuto, CopyAlways, CopyFirst, CopyNever)(n)
-		r.Copy, r.Exclusive = mode, mode == CopyAlways
-		if mode == CopyAuto {
-			r.Copy = CopyAlways
+	mode := CopyAuto
+	return common.Choice(&mode, CopyAuto, CopyAlways, CopyFirst, CopyNever).Then(func(*common.Node) *common.Fault {
+		if mode != CopyAuto {
+			r.Copy, r.Exclusive = mode, mode == CopyAlways
 		}
-		return f
-	}
+		return nil
+	})
 }
 
 // tableName decodes DB.TABLE.
 func tableName(db, table *string) common.Decoder {
-	return func(n *common.Node) *common.Fault {
-		var names [2]string
-		f := common.Scalar(&names, func(s string) ([2]string, error) {
-			names, err := parseNewName(s)
-			if err != nil || names[1] == "" {
-				err = errors.New("this is not a table's full name; write it after its database or schema, as in shop.orders, with no wildcard")
-			}
-			return names, err
-		})(n)
-		*db, *table = names[0], names[1]
-		return f
-	}
+	return common.Scalar(table, func(s string) (string, error) {
+		names, err := parseNewName(s)
+		if err != nil || names[1] == "" {
+			return "", errors.New("this is not a table's full name; write it after its database or schema, as in shop.orders, with no wildcard")
+		}
+		*db = names[0]
+		return names[1], nil
+	})
 }
 
 func keyTable(t *KeyTable) common.Decoder {
-	return common.Required(func(n *common.Node) *common.Fault {
-		f := common.Section(common.Fields{
-			"database": common.Number(&t.Database, 0, math.MaxInt32), "keys": template(&t.Keys, true), "table": tableName(&t.DB, &t.Table),
-			"fields": several(&t.Fields, parseColumn), "value": common.Scalar(&t.Value, parseColumn),
-		})(n)
+	return common.Section(common.Fields{
+		"database": common.Number(&t.Database, 0, math.MaxInt32), "keys": template(&t.Keys, true), "table": tableName(&t.DB, &t.Table),
+		"fields": several(&t.Fields, parseColumn), "value": common.Scalar(&t.Value, parseColumn),
+	}).Then(func(*common.Node) *common.Fault {
 		columns := slices.Concat(t.Keys.Columns(), t.Fields, []string{t.Value})
 		for i := range columns {
 			columns[i] = strings.ToLower(columns[i])
 		}
 		switch {
-		case f != nil:
-			return f
 		case len(t.Keys.Columns()) == 0:
-			f = common.Invalid("keys", `no column of the row's key is named; write the form of the keys, as in keys: "user:{id}"`)
+			return common.Invalid("keys", `no column of the row's key is named; write the form of the keys, as in keys: "user:{id}"`)
 		case t.Table == "":
-			f = common.Invalid("table", "missing; name the table that gets the rows, as in table: shop.users")
+			return common.Invalid("table", "missing; name the table that gets the rows, as in table: shop.users")
 		case (t.Value == "") == (len(t.Fields) == 0):
-			f = common.Invalid("fields", "write either fields, to make columns of a hash's, or value, to name the column for the whole value")
+			return common.Invalid("fields", "write either fields, to make columns of a hash's, or value, to name the column for the whole value")
 		case len(slices.Compact(slices.Sorted(slices.Values(columns)))) < len(columns):
-			f = common.Invalid("keys", "a column is named twice among keys, fields and value; remove one")
+			return common.Invalid("keys", "a column is named twice among keys, fields and value; remove one")
 		}
-		return n.Locate(f)
+		return nil
 	})
 }
 
 func (l loader) pollSource(s *Source, known common.Fields) common.Decoder {
-	return func(n *common.Node) *common.Fault {
-		p := &s.Poll
-		*p = Poll{Interval: time.Second, Overlap: time.Minute, Compare: 10 * time.Minute}
-		known["tables"], known["interval"], known["overlap"] = common.List(&p.Tables, polledTable), common.Scalar(&p.Interval, common.ParseDuration), common.Scalar(&p.Overlap, parsePeriod)
-		known["compare"] = common.Scalar(&p.Compare, func(s string) (time.Duration, error) {
-			if on, err := common.ParseBool(s); err == nil && !on {
-				return 0, nil
-			}
-			return parsePeriod(s)
-		})
-		if f := l.database(&s.Link, &s.SQL, known)(n); f != nil {
-			return f
-		} else if len(p.Tables) == 0 {
-			return n.Locate(common.Invalid("tables", "missing; list them, as in [{table: public.orders, timestamp: updated_at}]"))
+	p := &s.Poll
+	*p = Poll{Interval: time.Second, Overlap: time.Minute, Compare: 10 * time.Minute}
+	known["tables"], known["interval"], known["overlap"] = common.List(&p.Tables, polledTable), common.Scalar(&p.Interval, common.ParseDuration), common.Scalar(&p.Overlap, parsePeriod)
+	known["compare"] = common.Scalar(&p.Compare, func(s string) (time.Duration, error) {
+		if on, err := common.ParseBool(s); err == nil && !on {
+			return 0, nil
 		}
-		return cmp.Or(n.Locate(common.CheckInterval("interval", p.Interval)),
-			common.Unique(n, "tables", p.Tables, "table", func(t PolledTable) string { return strings.ToLower(t.Schema + "." + t.Name) }))
-	}
+		return parsePeriod(s)
+	})
+	return l.database(&s.Link, &s.SQL, known).Then(func(*common.Node) *common.Fault {
+		if len(p.Tables) == 0 {
+			return common.Invalid("tables", "missing; list them, as in [{table: public.orders, timestamp: updated_at}]")
+		}
+		return common.CheckInterval("interval", p.Interval)
+	}, common.Unique("tables", &p.Tables, "table", func(t PolledTable) string { return strings.ToLower(t.Schema + "." + t.Name) }))
 }
 
 func parsePeriod(s string) (time.Duration, error) {
@@ -120,14 +107,13 @@ func parsePeriod(s string) (time.Duration, error) {
 }
 
 func polledTable(t *PolledTable) common.Decoder {
-	return common.Required(func(n *common.Node) *common.Fault {
-		f := common.Section(common.Fields{
-			"table": tableName(&t.Schema, &t.Name), "timestamp": common.Scalar(&t.Timestamp, parseColumn),
-			"key": several(&t.Key, parseColumn), "deleted": common.Scalar(&t.Deleted, parseColumn),
-		})(n)
-		if f == nil && (t.Name == "" || t.Timestamp == "") {
+	return common.Section(common.Fields{
+		"table": tableName(&t.Schema, &t.Name), "timestamp": common.Scalar(&t.Timestamp, parseColumn),
+		"key": several(&t.Key, parseColumn), "deleted": common.Scalar(&t.Deleted, parseColumn),
+	}).Then(func(n *common.Node) *common.Fault {
+		if t.Name == "" || t.Timestamp == "" {
 			return n.Fault("table or timestamp is missing; write both, as in {table: public.orders, timestamp: updated_at}")
 		}
-		return f
+		return nil
 	})
 }
