@@ -105,6 +105,18 @@ type Table struct {
 
 func (t *Table) String() string { return t.DB + "." + t.Name }
 
+// Object returns the table's name.
+func (t *Table) Object() sqltext.Object { return sqltext.Object{DB: t.DB, Table: t.Name} }
+
+// KeyOf returns a row in which all but the key's columns are absent.
+func (t *Table) KeyOf(row Row) Row {
+	key := make(Row, len(row))
+	for _, i := range t.Key {
+		key[i] = row[i]
+	}
+	return key
+}
+
 // Find returns a column's index, or -1. As in MySQL, letter case does not count.
 func (t *Table) Find(name string) int {
 	return slices.IndexFunc(t.Columns, func(c Column) bool { return strings.EqualFold(c.Name, name) })
