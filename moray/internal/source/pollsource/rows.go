@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -51,6 +52,11 @@ func (t *table) each(ctx context.Context, where string, wanted func(column int) 
 			reads, places, cells = append(reads, detail.Read), append(places, i), append(cells, new(sql.Null[string]))
 		}
 	}
+	// The check is part of the query, so that it sees the very rows that are read.
+	var repeated sql.Null[string]
+	if t.found.Inherited {
+		reads, cells = append(reads, t.repeatedKey(where)), append(cells, &repeated)
+	}
 	if t.session.Name == config.DialectPostgres {
 		tx, err := t.session.BeginTx(ctx, nil)
 		if err != nil {
@@ -69,6 +75,8 @@ func (t *table) each(ctx context.Context, where string, wanted func(column int) 
 	for rows.Next() {
 		if err := rows.Scan(cells...); err != nil {
 			return err
+		} else if repeated.Valid {
+			return t.haltf("with the tables that inherit from it, it has two rows with the key %s, which would become one; change one of them, or name columns that are unique as key", repeated.V)
 		}
 		row := make(rowcodec.Row, len(t.rows.Columns))
 		for n, i := range places {
@@ -86,6 +94,17 @@ func (t *table) each(ctx context.Context, where string, wanted func(column int) 
 		}
 	}
 	return rows.Err()
+}
+
+// repeatedKey is an expression for a key that one of the chosen rows shares with any other row, or NULL.
+// PostgreSQL enforces a key within each table, and not across the tables that inherit from it.
+func (t *table) repeatedKey(where string) string {
+	var names []string
+	for _, i := range t.rows.Key {
+		names = append(names, t.session.Quote(t.rows.Columns[i].Name))
+	}
+	return fmt.Sprintf("(SELECT ROW(%s)::text FROM %s WHERE (%[1]s) IN (SELECT %[1]s FROM %[2]s%[3]s) GROUP BY %[1]s HAVING count(*) > 1 LIMIT 1)",
+		strings.Join(names, ", "), t.sqlName(), where)
 }
 
 // valueOf gives what Db2 and Oracle spell in ways of their own as MySQL does.

@@ -3,9 +3,7 @@ package pollsource
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -223,9 +221,6 @@ func (t *table) scan(ctx context.Context, from, clock time.Time, seen *rowindex.
 	if from.Year() > 1 {
 		where = " WHERE " + t.session.Quote(t.rows.Columns[t.stamp].Name) + " >= TIMESTAMP '" + from.Format(time.DateTime) + "'"
 	}
-	if err := t.checkInheritedKeys(ctx, where); err != nil {
-		return newest, err
-	}
 	err := t.each(ctx, where, func(int) bool { return true }, func(key []byte, row rowcodec.Row) (err error) {
 		if stamp := t.stampOf(row); stamp.After(newest) && !stamp.After(clock) {
 			newest = stamp
@@ -248,27 +243,6 @@ func (t *table) scan(ctx context.Context, from, clock time.Time, seen *rowindex.
 		return err
 	})
 	return newest, err
-}
-
-// checkInheritedKeys halts if one of the rows that are about to be read shares its key with another.
-// PostgreSQL enforces a key within each table, and not across the tables that inherit from it.
-func (t *table) checkInheritedKeys(ctx context.Context, where string) error {
-	if !t.found.Inherited {
-		return nil
-	}
-	var names []string
-	for _, i := range t.rows.Key {
-		names = append(names, t.session.Quote(t.rows.Columns[i].Name))
-	}
-	var repeated string
-	err := t.session.QueryRowContext(ctx, fmt.Sprintf("SELECT ROW(%s)::text FROM %s WHERE (%[1]s) IN (SELECT %[1]s FROM %[2]s%[3]s) GROUP BY %[1]s HAVING count(*) > 1 LIMIT 1",
-		strings.Join(names, ", "), t.sqlName(), where)).Scan(&repeated)
-	if errors.Is(err, sql.ErrNoRows) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return t.haltf("with the tables that inherit from it, it has two rows with the key %s, which would become one; change one of them, or name columns that are unique as key", repeated)
 }
 
 // compare reads every key with its timestamp.
