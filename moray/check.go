@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
 	"github.com/binweave/binweave/moray/internal/roster"
@@ -15,13 +16,9 @@ import (
 
 // Finding is a result of Check.
 type Finding struct {
-	// Flow is empty for the store.
+	// Flow is empty for the store. Part may also be store or definition.
 	Flow string `json:"flow"`
-	// Part is store, definition, source, lua, sink, or sink NAME.
-	Part string `json:"part"`
-	// Level is ok, warning or error.
-	Level   string `json:"level"`
-	Message string `json:"message"`
+	change.Finding
 }
 
 // Check looks at the store, and at one flow of the file or, for "", at all. For
@@ -33,9 +30,9 @@ func Check(ctx context.Context, file, name string) ([]Finding, error) {
 	}
 	s := store.Open(cfg.Store, cfg.DataDir)
 	defer s.Close()
-	first, flows := Finding{Part: "store", Level: "ok", Message: "the " + cfg.Store.Type + " store can be read"}, map[string]roster.Definition{}
+	first, flows := change.Finding{Part: "store", Level: change.LevelOK, Message: "the " + cfg.Store.Type + " store can be read"}, map[string]roster.Definition{}
 	if r, err := roster.Read(ctx, s); err != nil {
-		first.Level, first.Message = "error", err.Error()
+		first.Level, first.Message = change.LevelError, err.Error()
 	} else if cfg.Standby {
 		for _, name := range r.Defined() {
 			flows[name] = r.Flows[name].Definition
@@ -45,10 +42,10 @@ func Check(ctx context.Context, file, name string) ([]Finding, error) {
 		flows[f.Name] = roster.Define(f)
 	}
 	names := slices.Sorted(maps.Keys(flows))
-	if len(names) == 0 && first.Level == "ok" {
-		first.Level, first.Message = "warning", "there is no flow to check; list one under flows"
+	if len(names) == 0 && first.Level == change.LevelOK {
+		first.Level, first.Message = change.LevelWarning, "there is no flow to check; list one under flows"
 	}
-	if name != "" && (len(names) > 0 || first.Level != "error") {
+	if name != "" && (len(names) > 0 || first.Level != change.LevelError) {
 		if name, err = find(names, name); err != nil {
 			return nil, err
 		}
@@ -64,7 +61,7 @@ func Check(ctx context.Context, file, name string) ([]Finding, error) {
 		})
 	}
 	err = all.Wait()
-	return append([]Finding{first}, slices.Concat(found...)...), err
+	return append([]Finding{{Finding: first}}, slices.Concat(found...)...), err
 }
 
 func checkFlow(ctx context.Context, s store.Values, name string, d roster.Definition) (found []Finding) {
@@ -73,10 +70,10 @@ func checkFlow(ctx context.Context, s store.Values, name string, d roster.Defini
 		err = store.ErrTooLarge
 	}
 	if err != nil {
-		return []Finding{{name, "definition", "error", err.Error()}}
+		return []Finding{{name, change.Finding{Part: "definition", Level: change.LevelError, Message: err.Error()}}}
 	}
 	for _, f := range flow.Check(ctx, s, cfg) {
-		found = append(found, Finding{name, f.Part, f.Level, f.Message})
+		found = append(found, Finding{name, f})
 	}
 	return found
 }

@@ -45,8 +45,8 @@ func (c *Client) Close() { c.store.Close() }
 
 // Status is how the flows and their workers are doing.
 type Status struct {
-	Flows   []FlowStatus   `json:"flows"`
-	Workers []WorkerStatus `json:"workers"`
+	Flows   []FlowStatus    `json:"flows"`
+	Workers []roster.Worker `json:"workers"`
 }
 
 // FlowStatus is how a flow is doing. docs/moray-operation.md describes the fields.
@@ -59,16 +59,9 @@ type FlowStatus struct {
 	Skip string `json:"skip,omitempty"`
 }
 
-// WorkerStatus describes a running worker.
-type WorkerStatus struct {
-	Name string `json:"name"`
-	// Error says why its configuration file is not in effect.
-	Error string `json:"error"`
-}
-
 // Status returns that of one flow or, for "", of all.
 func (c *Client) Status(ctx context.Context, name string) (Status, error) {
-	s := Status{Flows: []FlowStatus{}, Workers: []WorkerStatus{}}
+	s := Status{Flows: []FlowStatus{}, Workers: []roster.Worker{}}
 	r, err := roster.Read(ctx, c.store)
 	if err != nil {
 		return s, err
@@ -83,9 +76,8 @@ func (c *Client) Status(ctx context.Context, name string) (Status, error) {
 	for _, name := range names {
 		s.Flows = append(s.Flows, describe(name, r.Entry(name)))
 	}
-	for _, w := range slices.SortedFunc(maps.Values(r.Workers), func(a, b roster.Worker) int { return cmp.Compare(a.Name, b.Name) }) {
-		s.Workers = append(s.Workers, WorkerStatus(w))
-	}
+	s.Workers = slices.AppendSeq(s.Workers, maps.Values(r.Workers))
+	slices.SortFunc(s.Workers, func(a, b roster.Worker) int { return cmp.Compare(a.Name, b.Name) })
 	return s, nil
 }
 

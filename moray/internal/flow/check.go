@@ -12,14 +12,11 @@ import (
 	"github.com/binweave/binweave/moray/internal/transform"
 )
 
-// Finding is a result of Check.
-type Finding = change.Finding
-
-// checkTimeout bounds the checkPart at each part.
+// checkTimeout bounds the check of each part.
 const checkTimeout = 30 * time.Second
 
 // Check looks at a flow's source, script and targets, and changes nothing. own is the process's store.
-func Check(ctx context.Context, own store.Values, cfg config.Flow) (all []Finding) {
+func Check(ctx context.Context, own store.Values, cfg config.Flow) (all change.Findings) {
 	checkPart := func(part string, check func(context.Context, *change.Findings) error) {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()

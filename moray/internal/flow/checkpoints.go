@@ -20,7 +20,7 @@ import (
 const (
 	checkpointVersion = 1
 	// The history, to which a flow can be rewound, has the first checkpoint after
-	// any snapshot, and one for each trailStep of the last trailLength.
+	// any snapshot, and one for each historyStep of the last historyLength.
 	historyStep, historyLength = time.Hour, 35 * 24 * time.Hour
 	historyStart               = "start"
 )
@@ -61,7 +61,13 @@ type checkpointStore struct {
 	// stored is what load found, and last is that with the commands followed.
 	stored, last checkpoint
 	retry        binlog.GTID
-	pacer        pacer
+
+	// gap is how long a routine checkpoint is held back from a store that keeps every write. Losing one only
+	// means that the flow reads more again after a crash, since the target's own progress says what is applied.
+	gap time.Duration
+	// heldBack is set while last is newer than the checkpoint that was written at writtenAt.
+	heldBack  bool
+	writtenAt time.Time
 }
 
 // load reads the checkpoint and follows the commands, but stores nothing: the flow may be another's by now.
@@ -138,7 +144,7 @@ func (l *checkpointStore) confirm(ctx context.Context) error {
 
 func historyKey(p resumePoint) string { return strconv.FormatInt(p.Time.Unix(), 10) }
 
-// advance makes a point the checkpoint.
+// advance makes a point the checkpoint. It may leave the write of a routine one to flush.
 func (l *checkpointStore) advance(ctx context.Context, p resumePoint) (err error) {
 	c := l.last
 	if string(p.Position) != string(c.Position) {
@@ -161,13 +167,33 @@ func (l *checkpointStore) advance(ctx context.Context, p resumePoint) (err error
 			err = l.prune(ctx, func(t time.Time) bool { return p.Time.Sub(t) > historyLength })
 		}
 	}
-	if err == nil {
-		// A checkpoint is routine if it differs from the last only by its point, and is not the first or a snapshot's end.
-		routine := l.last.Position != nil && c.Copying == l.last.Copying && c.HistoryTime.Equal(l.last.HistoryTime) && !l.last.JustRewound && !l.last.TargetLost
-		err = l.putCheckpoint(ctx, c, routine)
+	if err != nil {
+		return err
 	}
+	// A checkpoint is routine if it differs from the last only by its point, and is not the first or a snapshot's end.
+	routine := l.last.Position != nil && c.Copying == l.last.Copying && c.HistoryTime.Equal(l.last.HistoryTime) && !l.last.JustRewound && !l.last.TargetLost
+	if routine && !l.due() {
+		l.last, l.heldBack = c, true
+		return nil
+	}
+	return l.write(ctx, c)
+}
+
+// due reports whether the gap after the last write is over.
+func (l *checkpointStore) due() bool { return time.Since(l.writtenAt) >= l.gap }
+
+// flush writes the checkpoint that is held back, if one is.
+func (l *checkpointStore) flush(ctx context.Context) error {
+	if !l.heldBack {
+		return nil
+	}
+	return l.write(ctx, l.last)
+}
+
+func (l *checkpointStore) write(ctx context.Context, c checkpoint) error {
+	err := l.put(ctx, "checkpoint", c)
 	if err == nil {
-		l.last = c
+		l.last, l.heldBack, l.writtenAt = c, false, time.Now()
 	}
 	return err
 }

@@ -22,9 +22,6 @@ type copySkips struct {
 }
 
 func newCopySkips(flow string, skip *binlog.GTIDSet) *copySkips {
-	if skip == nil {
-		skip = &binlog.GTIDSet{}
-	}
 	return &copySkips{skip: skip, read: change.Series(flow, "row read"), written: change.Series(flow, "row written")}
 }
 

@@ -1,13 +1,11 @@
 package flow
 
 import (
-	"cmp"
 	"context"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
@@ -26,13 +24,8 @@ import (
 	"github.com/binweave/binweave/moray/internal/store"
 )
 
-func (f *Flow) start(cfg config.Flow, held change.Held, commands Commands) change.Start {
-	return change.Start{Dir: folder(f.opts.DataDir, cfg.Name), Held: held, Skip: cmp.Or(commands.Skip, &binlog.GTIDSet{})}
-}
-
 // openSource also reports whether the source ignores the letter case of names.
-func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *checkpointStore, held change.Held, commands Commands) (change.Source, bool, error) {
-	start := f.start(cfg, held, commands)
+func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *checkpointStore, start change.Start) (change.Source, bool, error) {
 	switch cfg.Source.Type {
 	case config.TypeRedis:
 		return redissource.New(cfg, start, redissource.Options{Rewound: l.last.Anew, TargetLost: l.last.TargetLost, Limiter: &f.copies, Logger: f.opts.Logger}), false, nil
@@ -40,7 +33,7 @@ func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *checkpointSto
 		return pollsource.New(cfg, sqldb.To(cfg.Source.Link, cfg.Source.SQL), start, f.opts.Logger), false, nil
 	}
 	source, err := mysqlsource.Open(ctx, mysqlsource.Options{
-		Flow: cfg, Dir: filepath.Join(start.Dir, "spool"), Store: l.values, Folder: l.folder, Held: held, Skip: start.Skip, Logger: f.opts.Logger,
+		Flow: cfg, Dir: filepath.Join(start.Dir, "spool"), Store: l.values, Folder: l.folder, Held: start.Held, Skip: start.Skip, Logger: f.opts.Logger,
 	})
 	if err != nil {
 		return nil, false, err
@@ -75,9 +68,8 @@ func (f *Flow) newSink(cfg config.Flow, conflict func(change.Conflict) error) ch
 }
 
 func (f *Flow) newTarget(cfg config.Flow, s config.Sink, conflict func(change.Conflict) error) change.Sink {
-	selections := map[bool]pattern.Selection{false: pattern.Select(cfg.Include, cfg.Exclude, false), true: pattern.Select(cfg.Include, cfg.Exclude, true)}
 	reads := func(db, table string, foldsCase bool) bool {
-		return cfg.Source.Type == config.TypeMySQL && selections[foldsCase].Has(db, table) ||
+		return cfg.Source.Type == config.TypeMySQL && pattern.Select(cfg.Include, cfg.Exclude, foldsCase).Has(db, table) ||
 			slices.ContainsFunc(cfg.Source.Poll.Tables, func(t config.PolledTable) bool {
 				return strings.EqualFold(t.Schema, db) && strings.EqualFold(t.Name, table)
 			})

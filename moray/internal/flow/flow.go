@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
-	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -51,8 +50,6 @@ type Flow struct {
 	retried time.Time
 	// copies spaces out the full copies of a Redis during one Run.
 	copies redissource.CopyLimiter
-	// generation is the checkpoint's, as a string.
-	generation atomic.Value
 }
 
 // New returns a flow for a process that has just come to hold it.
@@ -61,11 +58,7 @@ func New(opts Options) *Flow {
 }
 
 // Status may be called from any goroutine.
-func (f *Flow) Status() Status {
-	s := f.status.status()
-	s.Generation, _ = f.generation.Load().(string)
-	return s
-}
+func (f *Flow) Status() Status { return f.status.status() }
 
 func folder(dataDir, flow string) string { return filepath.Join(dataDir, "flows", flow) }
 
@@ -73,7 +66,6 @@ func folder(dataDir, flow string) string { return filepath.Join(dataDir, "flows"
 // slowly after a halt. It returns nil, or change.ErrDeposed. It may be called again.
 func (f *Flow) Run(ctx context.Context, cfg config.Flow, commands Commands) error {
 	values, gap := f.opts.Store, f.opts.WriteGap
-	commands.Skip = commands.SkipsFor("") // for a receiver, which has no checkpoint
 	if cfg.Progress == config.ProgressTarget {
 		values, gap = store.InMySQL(cfg.Sinks[0].MySQL.Endpoint()), 0
 		defer values.Close()
@@ -88,7 +80,7 @@ func (f *Flow) Run(ctx context.Context, cfg config.Flow, commands Commands) erro
 			if cfg.Source.Type == config.TypeRemote {
 				return f.receive(ctx, cfg, commands, log)
 			}
-			return f.attempt(ctx, cfg, commands, &checkpointStore{values: values, folder: "progress/" + cfg.Name, rewindsByCopy: cfg.Source.Type != config.TypeMySQL, pacer: pacer{gap: gap}}, log)
+			return f.attempt(ctx, cfg, commands, &checkpointStore{values: values, folder: "progress/" + cfg.Name, rewindsByCopy: cfg.Source.Type != config.TypeMySQL, gap: gap}, log)
 		})
 		err = f.haltIfPanic(err)
 		if ctx.Err() != nil {
@@ -134,23 +126,13 @@ func (f *Flow) report(err error) (news bool) {
 	return news
 }
 
-// newStage returns the flow's transform, or a halt.
-func newStage(cfg config.Flow, foldsCase bool) (*transform.Stage, error) {
-	stage, err := transform.New(cfg, foldsCase)
-	if err != nil && !change.IsHalt(err) {
-		err = &change.HaltError{Err: err}
-	}
-	return stage, err
-}
-
 // attempt runs the flow from its checkpoint. It never returns nil.
 func (f *Flow) attempt(ctx context.Context, cfg config.Flow, commands Commands, l *checkpointStore, log *conflictLog) error {
 	if err := l.load(ctx, commands); err != nil {
 		return err
 	}
-	commands.Skip = commands.SkipsFor(l.last.Generation)
 	if l.stored.Generation != "" {
-		f.generation.Store(l.stored.Generation)
+		f.status.generation(l.stored.Generation)
 	}
 	adopt, err := f.checkTargetOwners(ctx, cfg, l.last.Position == nil)
 	if err != nil {
@@ -174,14 +156,15 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, commands Commands, 
 	if err := l.checkNotStartingOver(cfg, held); err != nil {
 		return err
 	}
-	source, foldsCase, err := f.openSource(ctx, cfg, l, held, commands)
+	start := change.Start{Dir: folder(f.opts.DataDir, cfg.Name), Held: held, Skip: commands.SkipsFor(l.last.Generation)}
+	source, foldsCase, err := f.openSource(ctx, cfg, l, start)
 	if err != nil {
 		return err
 	}
 	if router, routes := sink.(*route.Router); routes && foldsCase {
 		router.FoldCase()
 	}
-	stage, err := newStage(cfg, foldsCase)
+	stage, err := transform.New(cfg, foldsCase)
 	if err != nil {
 		return err
 	}
@@ -191,13 +174,13 @@ func (f *Flow) attempt(ctx context.Context, cfg config.Flow, commands Commands, 
 	} else if err := l.confirm(ctx); err != nil {
 		return err
 	}
-	f.generation.Store(l.last.Generation)
-	if !f.warned && cfg.Source.Type == config.TypeMySQL {
+	f.status.generation(l.last.Generation)
+	if !f.warned {
 		f.warnOfCascades(ctx, cfg)
 		f.warned = true
 	}
 	f.status.watch(source, l.last.Position)
 	defer f.status.unwatch()
-	p := &pipeline{source: source, stage: stage, sink: sink, checkpoints: l, status: &f.status, skips: newCopySkips(cfg.Name, commands.Skip), ignoresDDL: cfg.DDL == config.DDLIgnore}
-	return runPaced(ctx, p, cfg.ReadsRows())
+	p := &pipeline{source: source, stage: stage, sink: sink, checkpoints: l, status: &f.status, skips: newCopySkips(cfg.Name, start.Skip), cfg: cfg}
+	return p.run(ctx)
 }

@@ -60,7 +60,7 @@ func TestAPanicHaltsOnlyItsFlow(t *testing.T) {
 		if _, err := sink.Open(t.Context(), change.Claim{Flow: "f", Seize: true}); err != nil {
 			t.Fatal(err)
 		}
-		p := &pipeline{source: part, stage: part, sink: sink, checkpoints: &checkpointStore{}, status: &f.status, skips: newCopySkips("f", nil)}
+		p := &pipeline{source: part, stage: part, sink: sink, checkpoints: &checkpointStore{}, status: &f.status, skips: newCopySkips("f", &binlog.GTIDSet{})}
 		err := f.haltIfPanic(p.run(t.Context()))
 		sink.Close()
 		if !change.IsHalt(err) || !strings.Contains(err.Error(), "a bug in the "+string(part)) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/config"
 )
 
 const (
@@ -30,7 +31,7 @@ type pipeline struct {
 	checkpoints *checkpointStore
 	status      *statusTracker
 	skips       *copySkips
-	ignoresDDL  bool
+	cfg         config.Flow
 
 	ctx           context.Context
 	queueBytes    *semaphore.Weighted
@@ -74,6 +75,7 @@ func (p *pipeline) run(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalSaveTimeout)
 		defer cancel()
 		_ = p.save(ctx) // err says more
+		_ = p.checkpoints.flush(ctx)
 	}
 	return err
 }
@@ -129,7 +131,7 @@ func (p *pipeline) transform() error {
 			return err
 		}
 		for i, t := range next.txns {
-			if p.ignoresDDL {
+			if p.cfg.DDL == config.DDLIgnore {
 				t.Statement = nil
 			}
 			if t.Empty() {
@@ -198,7 +200,15 @@ func (p *pipeline) saveCheckpoints() error {
 		case <-tick.C:
 		case settled = <-p.settling:
 		}
-		if err := p.save(p.ctx); err != nil {
+		err := p.save(p.ctx)
+		switch {
+		case err != nil:
+		case settled != nil && !p.cfg.ReadsRows(): // a source of rows relies on its row index instead
+			err = p.checkpoints.flush(p.ctx)
+		case p.checkpoints.due():
+			_ = p.checkpoints.flush(p.ctx) // it stays due, so the flow's next checkpoint meets the same fault
+		}
+		if err != nil {
 			return err
 		} else if settled != nil {
 			close(settled)

@@ -8,6 +8,7 @@ import (
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/remote"
+	"github.com/binweave/binweave/moray/internal/transform"
 )
 
 // receive serves the senders of a flow with a remote source, and returns only if
@@ -39,22 +40,22 @@ func (f *Flow) receive(ctx context.Context, cfg config.Flow, commands Commands, 
 // serve is attempt for a session. It never returns nil.
 func (f *Flow) serve(session *remote.Session, cfg config.Flow, commands Commands, log *conflictLog) error {
 	ctx := session.Context()
-	stage, err := newStage(cfg, false)
+	stage, err := transform.New(cfg, false)
 	if err != nil {
 		return err
 	}
 	defer stage.Close()
 	sink := f.newSink(cfg, log.add)
 	defer sink.Close()
-	var held change.Held
-	if held, err = sink.Open(ctx, session.Claim); err == nil {
-		sink, err = session.Begin(sink, f.start(cfg, held, commands))
+	start := change.Start{Dir: folder(f.opts.DataDir, cfg.Name), Skip: commands.SkipsFor("")} // a receiver has no generation
+	if start.Held, err = sink.Open(ctx, session.Claim); err == nil {
+		sink, err = session.Begin(sink, start)
 	}
 	if err != nil {
 		return err
 	}
 	f.status.watch(session, nil)
 	defer f.status.unwatch()
-	p := &pipeline{source: session, stage: stage, sink: sink, checkpoints: &checkpointStore{}, status: &f.status, skips: newCopySkips(cfg.Name, commands.Skip), ignoresDDL: cfg.DDL == config.DDLIgnore}
+	p := &pipeline{source: session, stage: stage, sink: sink, checkpoints: &checkpointStore{}, status: &f.status, skips: newCopySkips(cfg.Name, start.Skip), cfg: cfg}
 	return p.run(ctx)
 }

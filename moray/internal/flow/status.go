@@ -40,8 +40,6 @@ type Status struct {
 type Commands struct {
 	// Skips holds the commands to leave a transaction out.
 	Skips []Skip `json:"skips,omitempty"`
-	// Skip holds those transactions that are for the generation which runs. An attempt fills it in.
-	Skip *binlog.GTIDSet `json:"-"`
 	// Retry is one to apply although it may have been applied in part. Each value counts once.
 	Retry  Retry  `json:"retry,omitzero"`
 	Rewind Rewind `json:"rewind,omitzero"`

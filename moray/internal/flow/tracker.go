@@ -13,7 +13,7 @@ import (
 // statusTracker gathers a flow's status.
 type statusTracker struct {
 	mu sync.Mutex
-	// counts has the position and the counters.
+	// counts has the position, the generation and the counters.
 	counts Status
 	// source is set during an attempt.
 	source change.Source
@@ -21,7 +21,7 @@ type statusTracker struct {
 	oldest time.Time
 	// lastErr ended the last attempt, and stands until the flow is seen to be past it.
 	lastErr error
-	// lastErrText is the text of the last fault, which came at faulted.
+	// lastErrText is the text of the last fault, which came at lastErrTime.
 	lastErrText string
 	lastErrTime time.Time
 	// began is when this attempt did.
@@ -65,7 +65,9 @@ func (m *statusTracker) unwatch() {
 func (m *statusTracker) checkpoint(position string) {
 	m.locked(func() { m.counts.Position = position })
 }
-func (m *statusTracker) conflict() { m.locked(func() { m.counts.Conflicts++ }) }
+
+func (m *statusTracker) generation(name string) { m.locked(func() { m.counts.Generation = name }) }
+func (m *statusTracker) conflict()              { m.locked(func() { m.counts.Conflicts++ }) }
 
 func (m *statusTracker) applied(txns, rows int64, oldest time.Time) {
 	m.locked(func() {
