@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/flow"
@@ -130,13 +131,11 @@ func (h *heldFlow) startIfAllowed(plan string, cfg config.Flow, commands roster.
 		defer h.worker.wakeUp()
 		defer close(r.done)
 		defer stop()
-		defer func() {
-			if cause := recover(); cause != nil {
-				h.log.Error("the flow has panicked", zap.String("cause", fmt.Sprint(cause)), zap.Stack("stack"))
-				r.err = fmt.Errorf("a fault in binweave itself (%v), which the worker's log has in full; `binweave moray resume %s` tries again", cause, h.name)
-			}
-		}()
-		r.err = engine.Run(ctx, cfg, commands.Commands)
+		r.err = panics.Catch(func() error { return engine.Run(ctx, cfg, commands.Commands) })
+		if caught, panicked := errors.AsType[*panics.Error](r.err); panicked {
+			h.log.Error("the flow has panicked", zap.String("cause", fmt.Sprint(caught.Value)), zap.ByteString("stack", caught.Stack))
+			r.err = fmt.Errorf("a fault in binweave itself (%v), which the worker's log has in full; `binweave moray resume %s` tries again", caught.Value, h.name)
+		}
 	}()
 }
 

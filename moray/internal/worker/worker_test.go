@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/zap/zaptest"
@@ -130,8 +131,9 @@ func (s *stage) wantEngines(n int32) {
 	}
 }
 
-func TestPanicHaltsOneFlow(t *testing.T) {
-	t.Parallel()
+func TestPanicHaltsOneFlow(t *testing.T) { synctest.Test(t, testPanicHaltsOneFlow) }
+
+func testPanicHaltsOneFlow(t *testing.T) {
 	s := newStage(t, twoFlows)
 	s.start()
 	s.cues["a"] <- func() error { panic("an invariant") }
@@ -143,32 +145,29 @@ func TestPanicHaltsOneFlow(t *testing.T) {
 }
 
 func TestDeposedFlowWaitsForAnOperator(t *testing.T) {
-	t.Parallel()
-	for name, retakes := range map[string]int32{config.TypeFile: 0, config.TypeEtcd: 1} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			text := "flows:\n" + flowText("a", "password: one")
-			if name == config.TypeEtcd {
-				text += fmt.Sprintf("store: {type: etcd, lease: 30s, endpoints: ['127.0.0.1:%d']}\n", servicetest.Etcd(t).Port)
-			}
-			s := newStage(t, text)
-			for range 1 + retakes {
-				s.cues["a"] <- func() error { return change.ErrDeposed }
-			}
-			s.start()
-			s.want("a", "halted", "another process")
-			s.give("a", flow.Rewind{Given: time.Now()})
-			s.want("a", "halted", "another process")
-			s.wantEngines(1 + retakes)
-			s.give("a", roster.Run{Given: time.Now()})
-			s.want("a", "streaming")
-			s.wantEngines(2 + retakes)
-		})
+	play := func(t *testing.T, store string, retakes int32) {
+		s := newStage(t, "flows:\n"+flowText("a", "password: one")+store)
+		for range 1 + retakes {
+			s.cues["a"] <- func() error { return change.ErrDeposed }
+		}
+		s.start()
+		s.want("a", "halted", "another process")
+		s.give("a", flow.Rewind{Given: time.Now()})
+		s.want("a", "halted", "another process")
+		s.wantEngines(1 + retakes)
+		s.give("a", roster.Run{Given: time.Now()})
+		s.want("a", "streaming")
+		s.wantEngines(2 + retakes)
 	}
+	t.Run(config.TypeFile, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { play(t, "", 0) }) })
+	t.Run(config.TypeEtcd, func(t *testing.T) {
+		play(t, fmt.Sprintf("store: {type: etcd, lease: 30s, endpoints: ['127.0.0.1:%d']}\n", servicetest.Etcd(t).Port), 1)
+	})
 }
 
-func TestStoreFollowsTheFile(t *testing.T) {
-	t.Parallel()
+func TestStoreFollowsTheFile(t *testing.T) { synctest.Test(t, testStoreFollowsTheFile) }
+
+func testStoreFollowsTheFile(t *testing.T) {
 	s := newStage(t, twoFlows)
 	stop := s.start()
 	s.want("b", "streaming one")
@@ -224,8 +223,9 @@ func TestFileThatIsBeingWrittenIsNotTaken(t *testing.T) {
 	}
 }
 
-func TestNewerFormatsHaltOneFlow(t *testing.T) {
-	t.Parallel()
+func TestNewerFormatsHaltOneFlow(t *testing.T) { synctest.Test(t, testNewerFormatsHaltOneFlow) }
+
+func testNewerFormatsHaltOneFlow(t *testing.T) {
 	s := newStage(t, twoFlows+flowText("c", "password: one"))
 	newer := statefile.Encode(99, "?")
 	s.must(s.store.Put(t.Context(), "flows/a", newer))
