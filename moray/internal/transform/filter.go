@@ -18,7 +18,7 @@ type filters struct {
 	byTable   cache[*rowcodec.Table, *tableFilter]
 }
 
-// filterFor is what the filters do to one version of a table.
+// tableFilter is what the filters do to one version of a table.
 type tableFilter struct {
 	skips [change.Delete + 1]bool
 	// to has the columns that kept indexes, and is nil if those are all.

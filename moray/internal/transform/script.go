@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"path/filepath"
@@ -100,8 +101,10 @@ func (s *script) apply(ctx context.Context, t *change.Txn) error {
 	t.Changes = make([]change.Change, 0, len(changes))
 	for i := range changes {
 		c := &changes[i]
-		if err := s.run(ctx, t, c); err != nil {
-			return change.AtRow(halt(ctx, t, c.Table, err), c)
+		if err := s.run(ctx, t, c); err != nil && errors.Is(err, ctx.Err()) {
+			return err
+		} else if err != nil {
+			return change.AtRow(&change.HaltError{ID: t.ID, Table: c.Table.String(), Err: err}, c)
 		}
 	}
 	return nil
@@ -200,7 +203,7 @@ func (s *script) show(t *change.Txn, c *change.Change) *lua.LTable {
 	}
 	for which, row := range [...]rowcodec.Row{before: c.Before, after: c.After} {
 		shown := &s.shown[which]
-		*shown = (image{row: row, values: shown.values[:0]})
+		*shown = image{row: row, values: shown.values[:0]}
 		if row == nil {
 			continue
 		}

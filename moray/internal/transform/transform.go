@@ -7,7 +7,6 @@ package transform
 
 import (
 	"context"
-	"errors"
 	"unsafe"
 
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
@@ -64,14 +63,6 @@ func (s *Stage) Close() {
 	if s.script != nil {
 		s.script.Close()
 	}
-}
-
-// halt makes a halt of any error but ctx's.
-func halt(ctx context.Context, t *change.Txn, table *rowcodec.Table, err error) error {
-	if errors.Is(err, ctx.Err()) {
-		return err
-	}
-	return &change.HaltError{ID: t.ID, Table: table.String(), Err: err}
 }
 
 // What these take in memory.

@@ -31,29 +31,26 @@ func readVocabulary(text string) vocabulary {
 		}
 		parts := strings.FieldsFunc(token.Str, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) })
 		for _, word := range append(parts, token.Str) {
-			lower := strings.ToLower(word)
-			words[lower] = appendNew(words[lower], word)
+			if lower := strings.ToLower(word); !slices.Contains(words[lower], word) {
+				words[lower] = append(words[lower], word)
+			}
 		}
 	}
 }
 
 func (v vocabulary) has(name string) bool { return v[strings.ToLower(name)] != nil }
 
-// known returns those of a table's or a database's names that the script has, or else the first.
-func (v vocabulary) known(names []string) []string {
-	if known := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !v.has(name) }); len(known) > 0 {
-		return known
-	}
-	return names[:1]
-}
-
-func appendNew(list []string, values ...string) []string {
-	for _, value := range values {
-		if !slices.Contains(list, value) {
-			list = append(list, value)
+// known returns, once each, those of a table's or a database's names that the script has, or else the first.
+func (v vocabulary) known(names []string) (known []string) {
+	for _, name := range names {
+		if v.has(name) && !slices.Contains(known, name) {
+			known = append(known, name)
 		}
 	}
-	return list
+	if known == nil {
+		return names[:1]
+	}
+	return known
 }
 
 // view is the names under which a version of a table is shown to the script. A script that masks
@@ -80,7 +77,7 @@ type viewSet struct {
 func newViewSet(t *rowcodec.Table, words vocabulary) viewSet {
 	dbs, tables := []string{t.DB}, []string{pattern.Base(t.Name)}
 	for _, name := range slices.Backward(t.Former) {
-		dbs, tables = appendNew(dbs, name.DB), appendNew(tables, name.Table)
+		dbs, tables = append(dbs, name.DB), append(tables, name.Table)
 	}
 	columns, err := columnNames(t, words)
 	if err != nil {

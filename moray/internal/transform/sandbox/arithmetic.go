@@ -71,7 +71,9 @@ func operand(l *lua.LState, n int) (exact *big.Rat, near float64) {
 		near = float64(v)
 		if near == math.Trunc(near) && math.Abs(near) <= MaxExact {
 			return new(big.Rat).SetFloat64(near), near
-		} else if short := strconv.FormatFloat(near, 'g', 15, 64); parses(short, near) {
+		}
+		short := strconv.FormatFloat(near, 'g', 15, 64)
+		if back, err := strconv.ParseFloat(short, 64); err == nil && back == near {
 			exact, _ = new(big.Rat).SetString(short)
 		}
 		return exact, near
@@ -91,9 +93,4 @@ func operand(l *lua.LState, n int) (exact *big.Rat, near float64) {
 		l.RaiseError("attempt to do arithmetic on a %s value", v.Type())
 		return nil, 0
 	}
-}
-
-func parses(text string, want float64) bool {
-	f, err := strconv.ParseFloat(text, 64)
-	return err == nil && f == want
 }

@@ -74,6 +74,10 @@ func TestExpressions(t *testing.T) {
 }
 
 func TestStatements(t *testing.T) {
+	appends := 20000
+	if testing.Short() {
+		appends = 4000 // the strings that are made and dropped still add up to more than MaxMemory
+	}
 	for _, c := range [][2]string{
 		{`arg = arg .. "b" .. arg; return arg`, "aba"},
 		{`arg = arg:upper(); arg = string.rep(arg, 2); return arg`, "AA"},
@@ -87,7 +91,7 @@ func TestStatements(t *testing.T) {
 		{`local t = {}; t[20240131] = 1; return #t + t[20240131]`, "1"},
 		{`local t = {3, 1, 2}; table.sort(t); return table.concat(t)`, "123"},
 		{`local n = 0; for row in rows{before = {}, after = {}} do n = n + 1 end; for row in rows{after = {}} do n = n + 10 end; return n`, "12"},
-		{`local s = ""; for i = 1, 20000 do s = s .. "0123456789" end; return #s`, "200000"},
+		{fmt.Sprintf(`local s = ""; for i = 1, %d do s = s .. "0123456789" end; return #s`, appends), fmt.Sprint(10 * appends)},
 		{`error("100% wrong")`, "x.lua:2: 100% wrong"},
 		{`error("bare", 0)`, "x.lua:2: bare"},
 		{"\nerror({})", "x.lua:3: error was called with a table"},
