@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,14 +39,11 @@ func (a *alteration) apply(old *table, name string) (*table, error) {
 
 // keepColumns deals with the old columns, and returns the new name of each that stays.
 func (a *alteration) keepColumns(t *table) (map[string]string, error) {
-	replaced, missing := map[string]*columnClause{}, map[string]bool{}
+	replaced, missing := map[string]*columnClause{}, maps.Clone(a.droppedColumns)
 	for i, c := range a.columns {
 		if name := strings.ToLower(c.replaces); name != "" {
 			replaced[name], missing[name] = &a.columns[i], true
 		}
-	}
-	for name := range a.droppedColumns {
-		missing[name] = true
 	}
 	for name := range a.renamedColumns {
 		missing[name] = true

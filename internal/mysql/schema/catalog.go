@@ -82,6 +82,7 @@ type part struct {
 	Prefix int    `json:"prefix,omitempty"`
 }
 
+// foreignKey decides nothing, but is part of the digest in Source, which stored histories hold.
 type foreignKey struct {
 	Name     string `json:"name"`
 	Cascades bool   `json:"cascades,omitempty"`

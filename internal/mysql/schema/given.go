@@ -5,18 +5,15 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"iter"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
-// readGiven plays a script. What precedes any USE is in the database "".
+// readGiven plays a script in UTF-8. What precedes any USE is in the database "".
 func readGiven(text string, folds bool) definitions {
 	given, db := definitions{}, ""
-	script, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), []byte(text)) // these replace what they cannot read
-	for sql := range statements(bytes.ReplaceAll(script, []byte("\r\n"), []byte("\n"))) {
+	for sql := range statements([]byte(strings.ReplaceAll(text, "\r\n", "\n"))) {
 		s := &Statement{SQL: string(sql), DB: db}
 		// A string where the first name belongs shows a dump made under ANSI_QUOTES.
 		r := sqltext.NewTokens(sql, 0)

@@ -178,14 +178,3 @@ func (c *Catalog) TriggerTable(db, trigger string) (table string, known bool) {
 	table, known = c.now[sqltext.Object{DB: db}.Fold(c.opts.FoldsCase).DB].triggers[strings.ToLower(trigger)]
 	return table, known
 }
-
-// Cascades reports whether a table is known to have a foreign key that changes
-// its rows when the parent's change, which MySQL before 9.6 does not log.
-func (c *Catalog) Cascades(table sqltext.Object) bool {
-	for _, f := range c.now.table(table.Fold(c.opts.FoldsCase)).Foreign {
-		if f.Cascades {
-			return true
-		}
-	}
-	return false
-}
