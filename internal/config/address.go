@@ -36,19 +36,20 @@ func splitAddress(s string) (host string, port int, ok bool) {
 // JoinAddress returns host:port.
 func JoinAddress(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
 
-// ListenAddress opens nothing to the network unless the file names a host.
-func ListenAddress(to *string) Decoder {
-	return Scalar(to, func(s string) (string, error) {
-		address := s
-		if !strings.Contains(s, ":") {
-			address = ":" + s
-		}
-		host, port, ok := splitAddress(address)
-		if !ok {
-			return "", fmt.Errorf("%s is not an address; write host:port, or just a port for loopback, with a port up to 65535", SafeQuote(s))
-		}
-		return JoinAddress(cmp.Or(host, Loopback), port), nil
-	})
+// ListenAddress decodes what ParseListenAddress reads.
+func ListenAddress(to *string) Decoder { return Scalar(to, ParseListenAddress) }
+
+// ParseListenAddress opens nothing to the network unless the text names a host.
+func ParseListenAddress(s string) (string, error) {
+	address := s
+	if !strings.Contains(s, ":") {
+		address = ":" + s
+	}
+	host, port, ok := splitAddress(address)
+	if !ok {
+		return "", fmt.Errorf("%s is not an address; write host:port, or just a port for loopback, with a port up to 65535", SafeQuote(s))
+	}
+	return JoinAddress(cmp.Or(host, Loopback), port), nil
 }
 
 // ParseDialAddress reads a host:port that can be connected to.

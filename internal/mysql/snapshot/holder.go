@@ -45,7 +45,7 @@ var errPrepared = errors.New("an XA transaction is prepared, which XA RECOVER sh
 func (h *Holder) connect(ctx context.Context, cfg config.Endpoint) (*conn.Session, error) {
 	s, err := conn.Connect(ctx, cfg)
 	if err == nil {
-		h.sessions = append(h.sessions, s)
+		h.CloseLater(s)
 	}
 	return s, err
 }
@@ -69,7 +69,7 @@ type Source func(context.Context, *Holder) (Point, error)
 
 // Node is one server of a view.
 type Node struct {
-	Session  *conn.Session
+	*conn.Session
 	Endpoint config.Endpoint
 	// Supplies reports whether this node's copy of a table counts. The empty table stands for the other objects of its database.
 	Supplies func(db, table string) bool
@@ -144,15 +144,15 @@ func require(s *conn.Session, privileges ...string) error {
 
 // addNode gives a node the view's further sessions, and the session that holds its locks.
 func (h *Holder) addNode(ctx context.Context, node Node) (*nodeView, error) {
-	nv := &nodeView{Session: node.Session, supplies: node.Supplies, without: h.opts.Without}
+	nv := &nodeView{Node: node, opts: h.opts, sessions: []*conn.Session{node.Session}}
 	nv.connect = func() (*conn.Session, error) { return conn.Connect(ctx, node.Endpoint) }
 	h.nodes = append(h.nodes, nv)
-	for len(nv.extraSessions) < h.opts.Sessions-1 {
+	for len(nv.sessions) < h.opts.Sessions {
 		s, err := h.connect(ctx, node.Endpoint)
 		if err != nil {
 			return nil, err
 		}
-		nv.extraSessions = append(nv.extraSessions, s)
+		nv.sessions = append(nv.sessions, s)
 	}
 	h.watchers.Go(func() {
 		if err := panics.Catch(func() error { return nv.watchWaiters(h.life) }); err != nil {
@@ -166,7 +166,7 @@ func (h *Holder) addNode(ctx context.Context, node Node) (*nodeView, error) {
 	if err != nil {
 		return nil, err
 	}
-	nv.toLock, nv.locks.locker = h.opts.Lock, locker
+	nv.locks.locker = locker
 	return nv, require(locker, "LOCK TABLES")
 }
 
@@ -215,7 +215,7 @@ func (h *Holder) define() (all []Definition, err error) {
 			return nil, err
 		}
 		for _, o := range nv.schema.objects {
-			if name := (sqltext.Object{DB: o.db, Table: o.name}); o.kind == KindTable && nv.supplies(o.db, o.name) {
+			if name := (sqltext.Object{DB: o.db, Table: o.name}); o.kind == KindTable && nv.Supplies(o.db, o.name) {
 				if h.tables[name] == nil {
 					h.tables[name] = make([]*object, len(h.nodes))
 				}
@@ -243,7 +243,7 @@ func (h *Holder) define() (all []Definition, err error) {
 	for i := range h.opts.Sessions {
 		set := &sessionSet{Holder: h}
 		for _, nv := range h.nodes {
-			set.byNode = append(set.byNode, nv.sessions()[i])
+			set.byNode = append(set.byNode, nv.sessions[i])
 		}
 		h.sessions = slices.DeleteFunc(h.sessions, func(s *conn.Session) bool { return slices.Contains(set.byNode, s) })
 		h.idle <- set

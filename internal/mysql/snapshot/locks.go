@@ -40,11 +40,11 @@ type read struct {
 	since time.Time
 }
 
-// lockVolatile locks those of the tables in toLock that keep no earlier state.
+// lockVolatile locks those of the tables in opts.Lock that keep no earlier state.
 func (nv *nodeView) lockVolatile() error {
 	var names, clauses []string
 	for _, o := range nv.schema.objects {
-		if o.volatile() && slices.Contains(nv.toLock, sqltext.Object{DB: o.db, Table: o.name}) {
+		if o.volatile() && slices.Contains(nv.opts.Lock, sqltext.Object{DB: o.db, Table: o.name}) {
 			names, clauses = append(names, o.String()), append(clauses, o.sqlName()+" READ")
 		}
 	}

@@ -13,7 +13,7 @@ func union(nodes []*nodeView) (objects []*object, err error) {
 		for _, o := range nv.schema.objects {
 			key := [3]string{o.kind, o.db, o.name}
 			switch earlier := first[key]; {
-			case o.kind != KindDatabase && !nv.supplies(o.db, o.table):
+			case o.kind != KindDatabase && !nv.Supplies(o.db, o.table):
 			case earlier == nil:
 				first[key], objects = o, append(objects, o)
 			case o.kind == KindTable && earlier.shape() != o.shape():

@@ -33,14 +33,10 @@ func Declare(shape *table.Table) (*rowcodec.Table, error) {
 // PackedRows passes on rows whose values are as a row event has them. The rows are the callee's to keep.
 func (v *View) PackedRows(ctx context.Context, t *rowcodec.Table, q Query, each func(rowcodec.Row) error) error {
 	p := &packer{view: v, table: t, each: each}
-	if hasJSON(t) {
+	if slices.ContainsFunc(t.Columns, func(c rowcodec.Column) bool { return c.Type == rowcodec.JSON }) {
 		return p.readWithJSON(ctx, q)
 	}
 	return v.Rows(ctx, q, len(t.Columns), func(cells [][]byte) error { return p.add(cells, nil) })
-}
-
-func hasJSON(t *rowcodec.Table) bool {
-	return slices.ContainsFunc(t.Columns, func(c rowcodec.Column) bool { return c.Type == rowcodec.JSON })
 }
 
 // packer turns the cells of one query into rows.

@@ -52,7 +52,7 @@ func atOnce(nodes []*nodeView, do func(*nodeView) error) error {
 func inEachSession(nodes []*nodeView, statement string) error {
 	var g errgroup.Group
 	for _, nv := range nodes {
-		for _, s := range nv.sessions() {
+		for _, s := range nv.sessions {
 			g.Go(func() error { return s.Exec(statement) })
 		}
 	}

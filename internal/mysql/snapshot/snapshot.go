@@ -13,7 +13,6 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/conn"
-	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // Attempts is how often a view is tried before DDL or long statements count as lasting.
@@ -31,35 +30,26 @@ func Retryable(err error) bool {
 
 // nodeView is one node of a view.
 type nodeView struct {
-	*conn.Session
-	// extraSessions are the further sessions that see the same instant.
-	extraSessions []*conn.Session
-	schema        *schema
-	executed      *binlog.GTIDSet
-	// supplies reports whether the node's copy of a table, or of its database's other objects, counts.
-	supplies func(db, table string) bool
+	Node
+	opts ViewOptions
+	// sessions all see the same instant. The first is the Node's.
+	sessions []*conn.Session
+	schema   *schema
+	executed *binlog.GTIDSet
 	// connect opens a session that is not part of the instant.
 	connect func() (*conn.Session, error)
-	// without lists databases that are not wanted.
-	without []string
-	// toLock lists the volatile tables to lock.
-	toLock []sqltext.Object
-	locks  locks
+	locks   locks
 	// mark is the end of the node's binlog while an instant is being taken.
 	mark string
 	// atInstant, if set, runs while nothing commits.
 	atInstant func() error
 }
 
-func (nv *nodeView) sessions() []*conn.Session {
-	return append([]*conn.Session{nv.Session}, nv.extraSessions...)
-}
-
 // freeze opens a view of the nodes' rows as of one instant, and reads their
 // GTID sets and their schemas, which must not change meanwhile.
 func freeze(nodes []*nodeView) (err error) {
 	for _, nv := range nodes {
-		if nv.schema, err = readSchema(nv.Session, nv.without); err != nil {
+		if nv.schema, err = readSchema(nv.Session, nv.opts.Without); err != nil {
 			return err
 		}
 	}
@@ -67,7 +57,7 @@ func freeze(nodes []*nodeView) (err error) {
 		return err
 	}
 	for _, nv := range nodes {
-		after, err := readSchema(nv.Session, nv.without)
+		after, err := readSchema(nv.Session, nv.opts.Without)
 		if err != nil {
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 )
 
 func nodeWith(name string, supplies bool, objects ...*object) *nodeView {
-	return &nodeView{Session: &conn.Session{Name: name}, schema: &schema{objects: objects}, supplies: func(string, string) bool { return supplies }}
+	return &nodeView{Node: Node{Session: &conn.Session{Name: name}, Supplies: func(string, string) bool { return supplies }}, schema: &schema{objects: objects}}
 }
 
 func tableWith(column string, counter int) *object {

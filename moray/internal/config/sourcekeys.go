@@ -23,14 +23,7 @@ var sourceTypes = types[Source]{
 	},
 	TypePoll: loader.pollSource,
 	TypeRemote: func(l loader, s *Source, known common.Fields) common.Decoder {
-		known["listen"] = func(n *common.Node) *common.Fault {
-			var address string
-			f := common.ListenAddress(&address)(n)
-			if address != "" {
-				s.Link.Addresses = []string{address}
-			}
-			return f
-		}
+		known["listen"] = oneAddress(&s.Link, common.ParseListenAddress)
 		return l.remote(&s.Link, "listen", known)
 	},
 }

@@ -121,7 +121,7 @@ func (l etcdLease) release(ctx context.Context, name string) error {
 	return err
 }
 
-func (l etcdLease) close() {
+func (l etcdLease) Close() {
 	// If this fails, the lease runs out.
 	_, _ = ask(context.Background(), l.etcd, time.Second, func(ctx context.Context, c *client.Client) (*client.LeaseRevokeResponse, error) {
 		return c.Revoke(ctx, l.id)

@@ -218,7 +218,7 @@ func (l *folderLease) release(_ context.Context, name string) error {
 	return errors.Join(unlessMissing(os.Remove(l.folder.holdPath(name)+valueSuffix)), file.Close())
 }
 
-func (l *folderLease) close() {
+func (l *folderLease) Close() {
 	for name := range l.locks {
 		_ = l.release(context.Background(), name) // a note without its lock counts for nothing
 	}

@@ -249,5 +249,3 @@ func (l mySQLLease) release(ctx context.Context, name string) error {
 		return s.Exec(fmt.Sprintf("DELETE FROM moray.holds WHERE name = x'%x' AND connection = CONNECTION_ID()", name), "DO RELEASE_LOCK("+lockName(name)+")")
 	})
 }
-
-func (l mySQLLease) close() { l.Close() }

@@ -14,7 +14,7 @@ type lease interface {
 	renew(ctx context.Context) error
 	hold(ctx context.Context, name string, note []byte) (bool, error)
 	release(ctx context.Context, name string) error
-	close()
+	Close()
 }
 
 var errLeaseExpired = errors.New("the store has ended this worker's lease")
@@ -89,5 +89,5 @@ func (s *Session) Release(name string) error {
 func (s *Session) Close() {
 	s.end(nil)
 	<-s.kept
-	s.lease.close()
+	s.lease.Close()
 }

@@ -82,5 +82,3 @@ func (l zkLease) release(ctx context.Context, name string) error {
 	})
 	return err
 }
-
-func (l zkLease) close() { l.Close() }

@@ -3,7 +3,6 @@ package mysqlsource
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -70,10 +69,12 @@ func (s *Source) updateState(update func(*change.SourceState)) {
 // copyFromView copies what one view can give. Tables that keep no earlier state get a
 // view of their own, which stops writes to them, and so it returns those to lock next.
 func (c *copier) copyFromView(ctx context.Context, locked []sqltext.Object) (lock []sqltext.Object, done bool, err error) {
-	if err := c.openView(ctx, locked); err != nil {
+	c.view, err = atAnyHost(c.opts.Flow.Source.MySQL, "snapshot", func(host config.Channel) (*snapshot.View, error) { return c.openView(ctx, host, locked) })
+	if err != nil {
 		return nil, false, err
 	}
 	defer c.view.Close()
+	c.updateState(func(state *change.SourceState) { state.Connected = true })
 	if c.at.Copy == nil {
 		err = c.begin(ctx)
 	}
@@ -123,24 +124,7 @@ func (c *copier) workers() int {
 	return min(max(c.opts.Flow.SnapshotWorkers, 1), snapshot.MaxSessions-1)
 }
 
-// openView asks the source, or else its standbys.
-func (c *copier) openView(ctx context.Context, lock []sqltext.Object) error {
-	cfg := c.opts.Flow.Source.MySQL
-	var failures []error
-	for _, address := range cfg.Addresses() {
-		var err error
-		if c.view, err = c.openViewAt(ctx, cfg.At(address), lock); err == nil {
-			c.updateState(func(state *change.SourceState) { state.Connected = true })
-			return nil
-		} else if errors.Is(err, snapshot.ErrRefused) {
-			return &change.HaltError{Err: err}
-		}
-		failures = append(failures, err)
-	}
-	return fmt.Errorf("snapshot: %w", errors.Join(failures...))
-}
-
-func (c *copier) openViewAt(ctx context.Context, server config.Channel, lock []sqltext.Object) (*snapshot.View, error) {
+func (c *copier) openView(ctx context.Context, server config.Channel, lock []sqltext.Object) (*snapshot.View, error) {
 	session, err := connectTo(ctx, server)
 	if err != nil {
 		return nil, err
@@ -158,7 +142,11 @@ func (c *copier) openViewAt(ctx context.Context, server config.Channel, lock []s
 		open = snapshot.OpenWeave
 	}
 	// One more session finds the chunks' bounds.
-	return open(ctx, server.Endpoint(), snapshot.ViewOptions{Sessions: c.workers() + 1, Lock: lock, Without: unwanted})
+	view, err := open(ctx, server.Endpoint(), snapshot.ViewOptions{Sessions: c.workers() + 1, Lock: lock, Without: unwanted})
+	if errors.Is(err, snapshot.ErrRefused) {
+		err = &change.HaltError{Err: err}
+	}
+	return view, err
 }
 
 func (s *Source) fold(o sqltext.Object) sqltext.Object { return o.Fold(s.FoldsCase) }

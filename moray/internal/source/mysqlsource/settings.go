@@ -14,17 +14,21 @@ import (
 	"github.com/binweave/binweave/moray/internal/config"
 )
 
-// connect opens a session on the source, or else on the first of its standbys that answers.
-func connect(ctx context.Context, source common.Channel) (*conn.Session, error) {
+// atAnyHost opens something on the source, or else on the first of its standbys that answers. A halt ends the search.
+func atAnyHost[T any](source common.Channel, what string, open func(host common.Channel) (*T, error)) (*T, error) {
 	var failures []error
 	for _, address := range source.Addresses() {
-		session, err := connectTo(ctx, source.At(address))
-		if err == nil {
-			return session, nil
+		opened, err := open(source.At(address))
+		if err == nil || change.IsHalt(err) {
+			return opened, err
 		}
 		failures = append(failures, err)
 	}
-	return nil, fmt.Errorf("source: %w", errors.Join(failures...))
+	return nil, fmt.Errorf("%s: %w", what, errors.Join(failures...))
+}
+
+func connect(ctx context.Context, source common.Channel) (*conn.Session, error) {
+	return atAnyHost(source, "source", func(host common.Channel) (*conn.Session, error) { return connectTo(ctx, host) })
 }
 
 func connectTo(ctx context.Context, host common.Channel) (*conn.Session, error) {
