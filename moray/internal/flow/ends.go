@@ -2,7 +2,6 @@ package flow
 
 import (
 	"context"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -32,9 +31,7 @@ func (f *Flow) openSource(ctx context.Context, cfg config.Flow, l *checkpointSto
 	case config.TypePoll:
 		return pollsource.New(cfg, sqldb.To(cfg.Source.Link, cfg.Source.SQL), start, f.opts.Logger), false, nil
 	}
-	source, err := mysqlsource.Open(ctx, mysqlsource.Options{
-		Flow: cfg, Dir: filepath.Join(start.Dir, "spool"), Store: l.values, Folder: l.folder, Held: start.Held, Skip: start.Skip, Logger: f.opts.Logger,
-	})
+	source, err := mysqlsource.Open(ctx, mysqlsource.Options{Flow: cfg, Start: start, Store: l.values, Folder: l.folder, Logger: f.opts.Logger})
 	if err != nil {
 		return nil, false, err
 	}

@@ -37,7 +37,7 @@ func (c *copier) catchUp(ctx context.Context) error {
 		return change.Haltf(binlog.GTID{}, "", "the snapshot began on server %s, without GTIDs, and cannot go on with another; point the flow there, or %s", server, remedyRecopy)
 	}
 	// Even a first view runs the stream, which shows before the long copy whether it can.
-	u.stream = c.newStream(c.at, c.history, u.filter)
+	u.stream = c.newStream(u.filter)
 	u.stream.catchUp = u
 	err := u.checkCaughtUp()
 	if err == nil {

@@ -16,7 +16,6 @@ import (
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/history"
 )
 
 // copier takes a snapshot, or the rest of one.
@@ -26,16 +25,14 @@ import (
 // is first caught up with, for the chunks that the target has.
 type copier struct {
 	*Source
-	at      *position
-	history *history.History
-	out     change.Outlet
-	plan    *plan
-	view    *snapshot.View
+	out  change.Outlet
+	plan *plan
+	view *snapshot.View
 }
 
-// copy brings at to where the stream goes on. fresh is set if the flow has no checkpoint.
-func (s *Source) copy(ctx context.Context, fresh bool, at *position, schemas *history.History, out change.Outlet) error {
-	if at.Copy == nil {
+// copy brings the position to where the stream goes on. fresh is set if the flow has no checkpoint.
+func (s *Source) copy(ctx context.Context, fresh bool, out change.Outlet) error {
+	if s.at.Copy == nil {
 		if !s.opts.Flow.Snapshot {
 			return nil
 		} else if err := s.deletePlan(ctx); err != nil || !fresh { // a crash may have left one
@@ -44,7 +41,7 @@ func (s *Source) copy(ctx context.Context, fresh bool, at *position, schemas *hi
 	}
 	s.updateState(func(state *change.SourceState) { state.Copying = true })
 	defer s.updateState(func(state *change.SourceState) { *state = change.SourceState{Echoes: state.Echoes} })
-	c := &copier{Source: s, at: at, history: schemas, out: out}
+	c := &copier{Source: s, out: out}
 	var lock []sqltext.Object
 	for done := false; !done; {
 		var err error
@@ -52,7 +49,7 @@ func (s *Source) copy(ctx context.Context, fresh bool, at *position, schemas *hi
 			return err
 		}
 	}
-	at.Copy = nil
+	s.at.Copy = nil
 	if err := c.checkpoint(); err != nil {
 		return err
 	}
@@ -169,7 +166,7 @@ func (c *copier) begin(ctx context.Context) error {
 			st.SQL = strings.Replace(st.SQL, "CREATE DATABASE", "CREATE DATABASE IF NOT EXISTS", 1)
 		}
 		st.Objects = sqltext.Read([]byte(st.SQL), st.DB, st.Session.SQLMode).Objects
-		carried, err := c.narrow(c.history, st)
+		carried, err := c.narrow(st)
 		if err == nil {
 			err = c.history.Apply(ctx, st)
 		}
@@ -194,7 +191,7 @@ func (c *copier) begin(ctx context.Context) error {
 		return err
 	}
 	state := &copyState{Series: binlog.UUID(uuid.New()), Names: map[int]sqltext.Object{}, Whole: map[int]bool{}, Parents: map[string]bool{}}
-	*c.at = position{Start: c.start(), Schema: c.history.Version(), Copy: state}
+	c.at = position{Start: c.start(), Schema: c.history.Version(), Copy: state}
 	if c.view.Executed == nil {
 		state.Server = c.view.Server
 	}
@@ -213,7 +210,7 @@ func (c *copier) start() config.Start {
 
 // checkpoint returns once the targets have all that was sent, and the position is stored.
 func (c *copier) checkpoint() error {
-	if err := c.out.Send(&change.Txn{Position: statefile.Encode(positionVersion, c.at)}); err != nil {
+	if err := c.out.Send(&change.Txn{Position: statefile.Encode(positionVersion, &c.at)}); err != nil {
 		return err
 	}
 	return c.out.Settle()

@@ -157,8 +157,8 @@ func (r *recording) run(chunks int) error {
 	defer cancel()
 	r.chunks, r.parts = chunks, nil
 	s, err := Open(ctx, Options{
-		Flow: r.flow, Dir: r.t.TempDir(), Store: r.values, Folder: "f", Skip: &binlog.GTIDSet{}, Logger: zap.NewNop(),
-		Held: change.Held{All: r.replicas[1].applied.Clone(), Any: r.replicas[0].applied.Clone()},
+		Flow: r.flow, Store: r.values, Folder: "f", Logger: zap.NewNop(),
+		Start: change.Start{Dir: r.t.TempDir(), Skip: &binlog.GTIDSet{}, Held: change.Held{All: r.replicas[1].applied.Clone(), Any: r.replicas[0].applied.Clone()}},
 	})
 	if err != nil {
 		return err

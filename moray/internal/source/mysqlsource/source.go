@@ -33,14 +33,10 @@ import (
 // Options is what a source works with.
 type Options struct {
 	Flow config.Flow
-	// Dir is a folder for what need not outlast Run.
-	Dir string
+	change.Start
 	// Store keeps the schema history and a snapshot's plan under Folder.
 	Store  store.Values
 	Folder string
-	Held   change.Held
-	// Skip holds transactions that an operator wants left out.
-	Skip   *binlog.GTIDSet
 	Logger *zap.Logger
 }
 
@@ -53,6 +49,9 @@ type Source struct {
 	isBinweave bool
 	// zone is what systemZone has found.
 	zone string
+	// at stands before the transaction being read, and history has the tables as of there. Only Run uses them.
+	at      position
+	history *history.History
 
 	mu      sync.Mutex
 	state   change.SourceState
@@ -97,23 +96,22 @@ func Open(ctx context.Context, opts Options) (*Source, error) {
 }
 
 // Run implements change.Source.
-func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) error {
-	at := &position{}
+func (s *Source) Run(ctx context.Context, from []byte, out change.Outlet) (err error) {
 	if from == nil {
-		at.Start = s.opts.Flow.Source.MySQL.Start
-	} else if err := statefile.Decode(from, positionVersion, at); err != nil {
+		s.at.Start = s.opts.Flow.Source.MySQL.Start
+	} else if err := statefile.Decode(from, positionVersion, &s.at); err != nil {
 		return change.Haltf(binlog.GTID{}, "", "cannot read the checkpoint: %w", err)
 	}
 	given := s.opts.Flow.Source.Schema
-	schemas, err := history.Open(ctx, s.opts.Store, s.opts.Folder+"/history", at.Schema,
+	s.history, err = history.Open(ctx, s.opts.Store, s.opts.Folder+"/history", s.at.Schema,
 		schema.Options{FoldsCase: s.FoldsCase, Given: given.Text, GivenName: given.Path})
 	if err != nil {
 		return err
 	}
-	if err := s.copy(ctx, from == nil, at, schemas, out); err != nil {
+	if err := s.copy(ctx, from == nil, out); err != nil {
 		return err
 	}
-	return s.newStream(at, schemas, out).run(ctx)
+	return s.newStream(out).run(ctx)
 }
 
 // State implements change.Source.

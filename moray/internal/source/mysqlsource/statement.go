@@ -11,7 +11,6 @@ import (
 	"github.com/binweave/binweave/internal/mysql/schema"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/history"
 )
 
 // statement takes a logged statement, which is inside if rows may follow it.
@@ -32,7 +31,7 @@ func (s *stream) statement(ctx context.Context, e binlog.Event, q binlog.Query, 
 	if err != nil || subject == onTemporary {
 		return err
 	}
-	carried, refusal := s.narrow(s.history, st)
+	carried, refusal := s.narrow(st)
 	if subject == onEither {
 		if !t.unwanted && (carried != nil || refusal != nil) {
 			return haltAtEither(e, st)
@@ -97,7 +96,7 @@ func (s *stream) refuseStatement(st *change.Statement) error {
 }
 
 // narrow returns what the target is to run of a statement that the history has not seen yet, or nil.
-func (s *Source) narrow(schemas *history.History, st *change.Statement) (*change.Statement, error) {
+func (s *Source) narrow(st *change.Statement) (*change.Statement, error) {
 	action := schema.Describe(st)
 	if action.Noun == "" || action.Temporary || len(st.Objects) == 0 {
 		return nil, nil // accounts, and what else belongs to one server
@@ -108,7 +107,7 @@ func (s *Source) narrow(schemas *history.History, st *change.Statement) (*change
 	carried, err := schema.Narrow(st, func(o sqltext.Object) bool {
 		if o.Table != "" || action.Noun == "DATABASE" {
 			return s.selection.Has(o.DB, o.Table)
-		} else if table, known := schemas.TriggerTable(o.DB, action.Name); known && action.Noun == "TRIGGER" {
+		} else if table, known := s.history.TriggerTable(o.DB, action.Name); known && action.Noun == "TRIGGER" {
 			return s.selection.Has(o.DB, table)
 		}
 		return s.selection.HasPrograms(o.DB)
@@ -120,7 +119,7 @@ func (s *Source) narrow(schemas *history.History, st *change.Statement) (*change
 	}
 	if db := carried.Objects[0].DB; action.Noun == "DATABASE" && action.Empties {
 		drop := *schema.ForTarget(carried)
-		drop.Tables = slices.DeleteFunc(slices.Clone(schemas.Tables(db)), func(table string) bool { return !s.selection.Has(db, table) })
+		drop.Tables = slices.DeleteFunc(slices.Clone(s.history.Tables(db)), func(table string) bool { return !s.selection.Has(db, table) })
 		drop.Partly = !s.selection.HasAll(db)
 		return &drop, nil
 	}

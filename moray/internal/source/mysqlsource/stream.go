@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/google/uuid"
@@ -14,7 +15,6 @@ import (
 	"github.com/binweave/binweave/internal/panics"
 	"github.com/binweave/binweave/internal/statefile"
 	"github.com/binweave/binweave/moray/internal/change"
-	"github.com/binweave/binweave/moray/internal/history"
 	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/relay"
 )
@@ -29,11 +29,8 @@ const (
 // stream is one reading of the binlog.
 type stream struct {
 	*Source
-	// at stands before the transaction being read.
-	at      *position
-	history *history.History
-	out     change.Outlet
-	queue   *relay.Queue
+	out   change.Outlet
+	queue *relay.Queue
 	// catchUp is set if the stream is only to reach a snapshot's view.
 	catchUp *catchUp
 
@@ -50,23 +47,24 @@ type stream struct {
 	positioned time.Time
 }
 
-func (s *Source) newStream(at *position, schemas *history.History, out change.Outlet) *stream {
-	if at.Cursor == nil {
-		at.Cursor = record.NewCursor()
+func (s *Source) newStream(out change.Outlet) *stream {
+	if s.at.Cursor == nil {
+		s.at.Cursor = record.NewCursor()
 	}
-	if at.Marks == nil {
-		at.Marks = map[uint32]change.Origin{}
+	if s.at.Marks == nil {
+		s.at.Marks = map[uint32]change.Origin{}
 	}
-	return &stream{Source: s, at: at, history: schemas, out: out, tables: map[string]*mappedTable{}}
+	return &stream{Source: s, out: out, tables: map[string]*mappedTable{}}
 }
 
 // run reads until it fails. The relay only spools what is too large for memory, and starts empty.
 func (s *stream) run(ctx context.Context) (err error) {
-	if err := os.RemoveAll(s.opts.Dir); err != nil {
+	dir := filepath.Join(s.opts.Dir, "spool")
+	if err := os.RemoveAll(dir); err != nil {
 		return err
 	}
-	defer os.RemoveAll(s.opts.Dir)
-	spools, err := relay.Open(relay.Options{Dir: s.opts.Dir, Logger: s.opts.Logger})
+	defer os.RemoveAll(dir)
+	spools, err := relay.Open(relay.Options{Dir: dir, Logger: s.opts.Logger})
 	if err != nil {
 		return err
 	}
@@ -196,7 +194,7 @@ func (s *stream) add(t *change.Txn) {
 // send hands over what is read, and with it the position if that is wanted and new.
 func (s *stream) send(positioned bool) error {
 	if positioned && s.moved && !s.txn.partlySent {
-		s.add(&change.Txn{Position: statefile.Encode(positionVersion, s.at)})
+		s.add(&change.Txn{Position: statefile.Encode(positionVersion, &s.at)})
 		s.moved, s.positioned = false, time.Now()
 	}
 	txns := s.unsent
