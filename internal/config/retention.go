@@ -97,7 +97,7 @@ func (l Loader) archive(a *Archive) Decoder {
 		"region":          Word(&a.Region),
 		"access_key":      Word(&a.AccessKey),
 		"secret_key":      Verbatim(&a.SecretKey),
-		"secret_key_env":  l.indirect(&a.SecretKey, envPassword),
+		"secret_key_env":  l.indirect(&a.SecretKey, l.PasswordFromEnv),
 		"secret_key_file": l.indirect(&a.SecretKey, l.PasswordFromFile),
 		"ca":              l.PEMFile(&a.CA),
 		"timeout":         Scalar(&a.Timeout, ParseDuration),

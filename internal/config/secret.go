@@ -53,7 +53,11 @@ func (l Loader) indirect(to *Secret, read func(string) (Secret, error)) Decoder 
 
 var envName = regexp.MustCompile(`^[A-Z][A-Z0-9]*(_[A-Z0-9]+)+$`)
 
-func envPassword(name string) (Secret, error) {
+// PasswordFromEnv reads a password from an environment variable.
+func (l Loader) PasswordFromEnv(name string) (Secret, error) {
+	if l.Posted && !strings.HasPrefix(name, postedEnv) {
+		return "", fmt.Errorf("a flow that is posted reads only variables whose names begin with %s; export one for the workers", postedEnv)
+	}
 	if password := os.Getenv(name); password != "" {
 		return Secret(password), nil
 	}
@@ -117,12 +121,4 @@ func (l Loader) mayRead(path string) error {
 		return errors.New("a flow that is posted reads files only in the folder shared, beside the configuration file; put it there, and give its name")
 	}
 	return nil
-}
-
-// PasswordFromEnv reads a password from an environment variable.
-func (l Loader) PasswordFromEnv(name string) (Secret, error) {
-	if l.Posted && !strings.HasPrefix(name, postedEnv) {
-		return "", fmt.Errorf("a flow that is posted reads only variables whose names begin with %s; export one for the workers", postedEnv)
-	}
-	return envPassword(name)
 }

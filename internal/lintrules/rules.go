@@ -27,8 +27,11 @@ func hiddenEffect(m dsl.Matcher) {
 		Where(m["init"].Text.Matches(`^[^=]*([-+*/%|&^]|<<|>>)= `)).Report(advice)
 }
 
-// eagerOr rejects cmp.Or on errors, which reads as if it stopped at the first but evaluates all its arguments.
+// eagerOr rejects cmp.Or on errors and faults, which reads as if it stopped at the first but evaluates all its arguments.
 func eagerOr(m dsl.Matcher) {
+	m.Import("github.com/binweave/binweave/internal/config")
 	m.Match(`cmp.Or($first, $*_)`).Where(m["first"].Type.Is(`error`)).
 		Report("cmp.Or evaluates every argument; return at the first error, or use errors.Join")
+	m.Match(`cmp.Or($first, $*_)`).Where(m["first"].Type.Is(`*config.Fault`)).
+		Report("cmp.Or evaluates every argument; return at the first fault, or use Decoder.Then")
 }
