@@ -2,7 +2,6 @@ package wire
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"runtime"
 	"sync"
@@ -123,28 +122,20 @@ func (f *frames) skip() {
 
 // inflate returns at most one byte more than plainSize.
 func (f *frames) inflate(sent []byte, plainSize int) ([]byte, error) {
-	plain := make([]byte, plainSize+1)
 	if f.zstd {
 		decoder, err := zstdDecoder()
 		if err != nil {
 			return nil, err
 		}
-		return decoder.DecodeAll(sent, plain[:0])
+		return decoder.DecodeAll(sent, make([]byte, 0, plainSize+1))
 	}
 	in, err := zlib.NewReader(bytes.NewReader(sent))
 	if err != nil {
 		return nil, err
 	}
-	n := 0
-	for n < len(plain) && err == nil {
-		var read int
-		read, err = in.Read(plain[n:])
-		n += read
-	}
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return plain[:n], err
+	plain := bytes.NewBuffer(make([]byte, 0, plainSize+1+bytes.MinRead)) // so that it never grows
+	_, err = plain.ReadFrom(io.LimitReader(in, int64(plainSize+1)))
+	return plain.Bytes(), err
 }
 
 func (f *frames) write(to io.Writer, plain []byte) error {

@@ -16,6 +16,7 @@ package wire
 import (
 	"bufio"
 	"crypto/tls"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net"
@@ -28,6 +29,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/binlogserver/internal/memory"
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 const (
@@ -47,6 +49,16 @@ var (
 	errNoMemory = mysql.NewError(mysql.ER_UNKNOWN_ERROR, "The commands of all sessions take all of the memory that binweave has for them; connect again")
 	errSequence = mysql.NewDefaultError(mysql.ER_NET_PACKETS_OUT_OF_ORDER)
 )
+
+var le = binary.LittleEndian
+
+// checkRead fails if a parser has read past the end of its payload.
+func checkRead(in binlog.Fields) error {
+	if in.Short {
+		return ErrMalformed
+	}
+	return nil
+}
 
 // Conn is a connection to a client.
 type Conn struct {

@@ -1,6 +1,10 @@
 package wire
 
-import "github.com/go-mysql-org/go-mysql/mysql"
+import (
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/mysql/binlog"
+)
 
 // Offered is the set of capabilities in the greeting. Results always end with
 // an EOF packet, which every client reads and some need.
@@ -56,32 +60,32 @@ func AsksForTLS(payload []byte) bool {
 
 // ParseHello reads a handshake response of protocol 4.1.
 func ParseHello(payload []byte) (Hello, error) {
-	in := fields{rest: payload}
-	h := Hello{Capabilities: uint32(in.fixed(4)) & Offered}
-	has := func(capability uint32) bool { return h.Capabilities&capability != 0 && len(in.rest) > 0 }
-	in.bytes(helloFixedSize - 4)
-	h.User = in.terminated()
+	in := binlog.Fields{Rest: payload}
+	h := Hello{Capabilities: uint32(in.Fixed(4)) & Offered}
+	has := func(capability uint32) bool { return h.Capabilities&capability != 0 && len(in.Rest) > 0 }
+	in.Bytes(helloFixedSize - 4)
+	h.User = in.Terminated()
 	if has(mysql.CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA) {
-		h.AuthReply = in.counted()
+		h.AuthReply = in.Counted()
 	} else {
-		h.AuthReply = in.bytes(in.fixed(1))
+		h.AuthReply = in.Bytes(in.Fixed(1))
 	}
 	if has(mysql.CLIENT_CONNECT_WITH_DB) {
-		h.DB = in.terminated()
+		h.DB = in.Terminated()
 	}
 	if has(mysql.CLIENT_PLUGIN_AUTH) {
-		h.Plugin = in.terminated()
+		h.Plugin = in.Terminated()
 	}
 	if has(mysql.CLIENT_CONNECT_ATTRS) {
 		h.Attributes = map[string]string{}
-		for pairs := (fields{rest: in.counted()}); len(pairs.rest) > 0; {
-			name, value := pairs.counted(), pairs.counted()
+		for pairs := (binlog.Fields{Rest: in.Counted()}); len(pairs.Rest) > 0; {
+			name, value := pairs.Counted(), pairs.Counted()
 			if len(h.Attributes) < maxAttributes && len(name)+len(value) <= maxAttributeSize {
 				h.Attributes[string(name)] = string(value)
 			}
 		}
 	}
-	if in.short || h.Capabilities&mysql.CLIENT_PROTOCOL_41 == 0 {
+	if in.Short || h.Capabilities&mysql.CLIENT_PROTOCOL_41 == 0 {
 		return Hello{}, mysql.NewDefaultError(mysql.ER_HANDSHAKE_ERROR)
 	}
 	return h, nil

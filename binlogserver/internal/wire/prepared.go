@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 // WritePrepared queues the answer to COM_STMT_PREPARE.
@@ -26,9 +28,9 @@ func (c *Conn) WritePrepared(id uint32, parameters int, columns []Column) {
 
 // StatementID splits the body of a command on a prepared statement.
 func StatementID(body []byte) (id uint32, rest []byte, err error) {
-	in := fields{rest: body}
-	id = uint32(in.fixed(4))
-	return id, in.rest, in.err()
+	in := binlog.Fields{Rest: body}
+	id = uint32(in.Fixed(4))
+	return id, in.Rest, checkRead(in)
 }
 
 // Parameters is what a prepared statement keeps between commands.
@@ -40,15 +42,15 @@ type Parameters struct {
 
 // AddLongData takes the rest of COM_STMT_SEND_LONG_DATA.
 func (p *Parameters) AddLongData(rest []byte) error {
-	in := fields{rest: rest}
-	i := int(in.fixed(2))
-	if in.short || i >= p.Count {
+	in := binlog.Fields{Rest: rest}
+	i := int(in.Fixed(2))
+	if in.Short || i >= p.Count {
 		return ErrMalformed
 	}
 	if p.long == nil {
 		p.long = map[int][]byte{}
 	}
-	p.long[i] = append(p.long[i], in.rest...)
+	p.long[i] = append(p.long[i], in.Rest...)
 	return nil
 }
 
@@ -67,16 +69,16 @@ func (p *Parameters) Reset() { p.long = nil }
 // uint64, a float64 or a string.
 func (p *Parameters) Bind(rest []byte) ([]any, error) {
 	defer p.Reset()
-	in := fields{rest: rest}
-	in.bytes(5) // no cursor is opened, so the rows follow at once
+	in := binlog.Fields{Rest: rest}
+	in.Bytes(5) // no cursor is opened, so the rows follow at once
 	if p.Count == 0 {
-		return nil, in.err()
+		return nil, checkRead(in)
 	}
-	nulls := in.bytes(uint64(p.Count+7) / 8)
-	if in.fixed(1) != 0 {
-		p.types = slices.Clone(in.bytes(2 * uint64(p.Count)))
+	nulls := in.Bytes(uint64(p.Count+7) / 8)
+	if in.Fixed(1) != 0 {
+		p.types = slices.Clone(in.Bytes(2 * uint64(p.Count)))
 	}
-	if in.short {
+	if in.Short {
 		return nil, ErrMalformed
 	}
 	values := make([]any, p.Count)
@@ -87,10 +89,10 @@ func (p *Parameters) Bind(rest []byte) ([]any, error) {
 			if p.types == nil {
 				return nil, ErrMalformed
 			}
-			values[i] = in.value(p.types[2*i], p.types[2*i+1]&mysql.PARAM_UNSIGNED != 0)
+			values[i] = readValue(&in, p.types[2*i], p.types[2*i+1]&mysql.PARAM_UNSIGNED != 0)
 		}
 	}
-	return values, in.err()
+	return values, checkRead(in)
 }
 
 var integerSizes = map[byte]int{
@@ -98,9 +100,9 @@ var integerSizes = map[byte]int{
 	mysql.MYSQL_TYPE_INT24: 4, mysql.MYSQL_TYPE_LONG: 4, mysql.MYSQL_TYPE_LONGLONG: 8,
 }
 
-func (f *fields) value(kind byte, unsigned bool) any {
+func readValue(f *binlog.Fields, kind byte, unsigned bool) any {
 	if size := integerSizes[kind]; size > 0 {
-		n, spare := f.fixed(uint64(size)), 64-8*size
+		n, spare := f.Fixed(uint64(size)), 64-8*size
 		if unsigned {
 			return n
 		}
@@ -110,22 +112,22 @@ func (f *fields) value(kind byte, unsigned bool) any {
 	case mysql.MYSQL_TYPE_NULL:
 		return nil
 	case mysql.MYSQL_TYPE_FLOAT:
-		return float64(math.Float32frombits(uint32(f.fixed(4))))
+		return float64(math.Float32frombits(uint32(f.Fixed(4))))
 	case mysql.MYSQL_TYPE_DOUBLE:
-		return math.Float64frombits(f.fixed(8))
+		return math.Float64frombits(f.Fixed(8))
 	case mysql.MYSQL_TYPE_DATE, mysql.MYSQL_TYPE_DATETIME, mysql.MYSQL_TYPE_TIMESTAMP:
-		t := fields{rest: f.counted()} // parts that are left out read as zero
-		date := fmt.Sprintf("%04d-%02d-%02d", t.fixed(2), t.fixed(1), t.fixed(1))
-		if len(t.rest) == 0 {
+		t := binlog.Fields{Rest: f.Counted()} // parts that are left out read as zero
+		date := fmt.Sprintf("%04d-%02d-%02d", t.Fixed(2), t.Fixed(1), t.Fixed(1))
+		if len(t.Rest) == 0 {
 			return date
 		}
-		return fmt.Sprintf("%s %02d:%02d:%02d.%06d", date, t.fixed(1), t.fixed(1), t.fixed(1), t.fixed(4))
+		return fmt.Sprintf("%s %02d:%02d:%02d.%06d", date, t.Fixed(1), t.Fixed(1), t.Fixed(1), t.Fixed(4))
 	case mysql.MYSQL_TYPE_TIME:
-		t := fields{rest: f.counted()}
-		sign := strings.Repeat("-", int(t.fixed(1)&1))
-		return fmt.Sprintf("%s%02d:%02d:%02d.%06d", sign, 24*t.fixed(4)+t.fixed(1), t.fixed(1), t.fixed(1), t.fixed(4))
+		t := binlog.Fields{Rest: f.Counted()}
+		sign := strings.Repeat("-", int(t.Fixed(1)&1))
+		return fmt.Sprintf("%s%02d:%02d:%02d.%06d", sign, 24*t.Fixed(4)+t.Fixed(1), t.Fixed(1), t.Fixed(1), t.Fixed(4))
 	}
-	return string(f.counted())
+	return string(f.Counted())
 }
 
 func appendBinaryRow(dst []byte, columns []Column, row Row) (_ []byte, err error) {

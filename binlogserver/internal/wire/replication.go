@@ -18,14 +18,14 @@ type Registration struct {
 
 // ParseRegistration reads the body of COM_REGISTER_SLAVE.
 func ParseRegistration(body []byte) (Registration, error) {
-	in := fields{rest: body}
+	in := binlog.Fields{Rest: body}
 	var r Registration
-	r.ServerID = uint32(in.fixed(4))
-	r.Host = string(in.bytes(in.fixed(1)))
-	in.bytes(in.fixed(1)) // user
-	in.bytes(in.fixed(1)) // password
-	r.Port = uint16(in.fixed(2))
-	if in.short {
+	r.ServerID = uint32(in.Fixed(4))
+	r.Host = string(in.Bytes(in.Fixed(1)))
+	in.Bytes(in.Fixed(1)) // user
+	in.Bytes(in.Fixed(1)) // password
+	r.Port = uint16(in.Fixed(2))
+	if in.Short {
 		return Registration{}, Errorf(mysql.ER_UNKNOWN_ERROR, "Wrong parameters to function register_replica")
 	}
 	return r, nil
@@ -50,30 +50,30 @@ const (
 
 // ParseDumpRequest reads the body of either dump command.
 func ParseDumpRequest(command byte, body []byte) (DumpRequest, error) {
-	in := fields{rest: body}
+	in := binlog.Fields{Rest: body}
 	var r DumpRequest
 	var flags uint64
-	var name fields
+	var name binlog.Fields
 	if command == mysql.COM_BINLOG_DUMP {
-		r.From.Offset = int64(in.fixed(4))
-		flags = in.fixed(2)
-		r.ServerID = uint32(in.fixed(4))
-		name.rest = in.rest
+		r.From.Offset = int64(in.Fixed(4))
+		flags = in.Fixed(2)
+		r.ServerID = uint32(in.Fixed(4))
+		name.Rest = in.Rest
 	} else {
-		flags = in.fixed(2)
-		r.ServerID = uint32(in.fixed(4))
-		name.rest = in.bytes(in.fixed(4))
-		r.From.Offset = int64(min(in.fixed(8), math.MaxInt64))
+		flags = in.Fixed(2)
+		r.ServerID = uint32(in.Fixed(4))
+		name.Rest = in.Bytes(in.Fixed(4))
+		r.From.Offset = int64(min(in.Fixed(8), math.MaxInt64))
 		var err error
-		if r.Have, err = binlog.DecodeGTIDSet(in.bytes(in.fixed(4))); err != nil && !in.short {
+		if r.Have, err = binlog.DecodeGTIDSet(in.Bytes(in.Fixed(4))); err != nil && !in.Short {
 			return DumpRequest{}, mysql.NewDefaultError(mysql.ER_MALFORMED_GTID_SET_ENCODING)
 		}
 	}
 	// Clients pad the name with NULs, or give it as the index file has it.
-	if file := name.terminated(); file != "" {
+	if file := name.Terminated(); file != "" {
 		r.From.File = path.Base(file)
 	}
 	r.NonBlocking = flags&dumpNonBlocking != 0 || r.ServerID == 0
 	r.HeartbeatV2 = flags&dumpHeartbeatV2 != 0
-	return r, in.err()
+	return r, checkRead(in)
 }

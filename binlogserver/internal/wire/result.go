@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
 const (
@@ -91,16 +93,20 @@ func RowOf(values ...any) Row {
 
 // ParseRow reads a row of the text protocol. The values point into payload.
 func ParseRow(payload []byte, columns int) (Row, error) {
-	in := fields{rest: payload}
+	in := binlog.Fields{Rest: payload}
 	row := make(Row, columns)
 	for i := range row {
-		if len(in.rest) > 0 && in.rest[0] == nullValue {
-			in.bytes(1)
+		if len(in.Rest) > 0 && in.Rest[0] == nullValue {
+			in.Bytes(1)
 		} else {
-			row[i] = in.counted()
+			row[i] = in.Counted()
 		}
 	}
-	return row, in.err()
+	return row, checkRead(in)
+}
+
+func appendCounted(dst, text []byte) []byte {
+	return append(mysql.AppendLengthEncodedInteger(dst, uint64(len(text))), text...)
 }
 
 // Sink takes a result: its columns once, then its rows.

@@ -16,12 +16,12 @@ func AppendRotate(dst []byte, h Header, at int64, next Position) []byte {
 
 // ParseRotate returns the position that a rotation leads to.
 func ParseRotate(e Event) (Position, error) {
-	in := fields{rest: e.Body()}
-	offset := int64(in.fixed(8))
-	if len(in.rest) == 0 || offset < 0 {
+	in := Fields{Rest: e.Body()}
+	offset := int64(in.Fixed(8))
+	if len(in.Rest) == 0 || offset < 0 {
 		return Position{}, malformed(TypeRotate)
 	}
-	return Position{string(in.rest), offset}, nil
+	return Position{string(in.Rest), offset}, nil
 }
 
 // AppendPreviousGTIDs appends the event that says what earlier files hold.
@@ -58,11 +58,11 @@ func AppendHeartbeat(dst []byte, serverID uint32, at Position, v2 bool) []byte {
 // that has counted its way to known in the same file.
 func HeartbeatOffset(e Event, known int64) int64 {
 	if e.Type() == TypeHeartbeatV2 {
-		in := fields{rest: e.Body()}
-		for field := in.packed(); field != heartbeatEnd; field = in.packed() {
-			value := fields{rest: in.bytes(in.packed())}
+		in := Fields{Rest: e.Body()}
+		for field := in.Packed(); field != heartbeatEnd; field = in.Packed() {
+			value := Fields{Rest: in.Counted()}
 			if field == heartbeatOffset {
-				return int64(value.packed())
+				return int64(value.Packed())
 			}
 		}
 	}

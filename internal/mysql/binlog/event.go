@@ -33,7 +33,7 @@ const (
 	FlagInUse = 0x01
 	// FlagThreadSpecific marks a statement whose session has used a temporary table since its client last sent one.
 	FlagThreadSpecific = 0x04
-	flagNoUse          = 0x08 // the query needs no default database
+	FlagNoUse          = 0x08 // the query needs no default database
 	FlagArtificial     = 0x20
 	FlagIgnorable      = 0x80
 )

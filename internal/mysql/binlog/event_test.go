@@ -66,8 +66,8 @@ func TestTransactionLengthCountsItself(t *testing.T) {
 func TestIntegerEncodings(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		v := uint64(1)<<rapid.IntRange(0, 64).Draw(t, "bits") + uint64(rapid.IntRange(-6, 1).Draw(t, "near"))
-		in := fields{rest: appendSigned(appendVarint(appendPacked(nil, v), v), int64(v))}
-		if in.packed() != v || in.varint() != v || in.signed() != int64(v) || in.short || len(in.rest) > 0 {
+		in := Fields{Rest: appendSigned(appendVarint(appendPacked(nil, v), v), int64(v))}
+		if in.Packed() != v || in.varint() != v || in.signed() != int64(v) || in.Short || len(in.Rest) > 0 {
 			t.Fatalf("%d does not come back", v)
 		}
 	})

@@ -1,50 +1,66 @@
 package binlog
 
-import "math/bits"
+import (
+	"bytes"
+	"math/bits"
 
-// fields reads MySQL's integer encodings from an event's body. Reading past
-// the end yields zeros and sets short, so that a parser checks once.
-type fields struct {
-	rest  []byte
-	short bool
+	"github.com/go-mysql-org/go-mysql/mysql"
+)
+
+// Fields reads MySQL's encodings from the front of Rest, which is part of an event or of a
+// packet. Reading past the end yields zeros and sets Short, so that a parser checks once.
+type Fields struct {
+	Rest  []byte
+	Short bool
 }
 
-func (f *fields) bytes(n uint64) []byte {
-	if n > uint64(len(f.rest)) {
-		f.rest, f.short = nil, true
+// Bytes reads n bytes, without copying them.
+func (f *Fields) Bytes(n uint64) []byte {
+	if n > uint64(len(f.Rest)) {
+		f.Rest, f.Short = nil, true
 		return nil
 	}
-	b := f.rest[:n]
-	f.rest = f.rest[n:]
+	b := f.Rest[:n:n]
+	f.Rest = f.Rest[n:]
 	return b
 }
 
-// fixed reads a little-endian integer of up to 8 bytes.
-func (f *fields) fixed(n uint64) uint64 {
-	if len(f.rest) >= 8 {
-		v := le.Uint64(f.rest) << (64 - 8*n) >> (64 - 8*n)
-		f.rest = f.rest[n:]
+// Fixed reads a little-endian integer of up to 8 bytes.
+func (f *Fields) Fixed(n uint64) uint64 {
+	if len(f.Rest) >= 8 {
+		v := le.Uint64(f.Rest) << (64 - 8*n) >> (64 - 8*n)
+		f.Rest = f.Rest[n:]
 		return v
 	}
 	var v uint64
-	for i, b := range f.bytes(n) {
+	for i, b := range f.Bytes(n) {
 		v |= uint64(b) << (8 * i)
 	}
 	return v
 }
 
-// packed reads the length-encoded integer of the client protocol.
-func (f *fields) packed() uint64 {
-	switch first := f.fixed(1); first {
+// Packed reads the length-encoded integer of the client protocol.
+func (f *Fields) Packed() uint64 {
+	switch first := f.Fixed(1); first {
 	case 0xfc:
-		return f.fixed(2)
+		return f.Fixed(2)
 	case 0xfd:
-		return f.fixed(3)
+		return f.Fixed(3)
 	case 0xfe:
-		return f.fixed(8)
+		return f.Fixed(8)
 	default:
 		return first
 	}
+}
+
+// Counted reads bytes that follow their Packed length.
+func (f *Fields) Counted() []byte { return f.Bytes(f.Packed()) }
+
+// Terminated reads up to a NUL or the end.
+func (f *Fields) Terminated() string {
+	var text []byte
+	text, f.Rest, _ = bytes.Cut(f.Rest, []byte{0})
+	return string(text)
 }
 
 func packedSize(v uint64) int {
@@ -60,36 +76,25 @@ func packedSize(v uint64) int {
 	}
 }
 
-func appendPacked(dst []byte, v uint64) []byte {
-	switch packedSize(v) {
-	case 1:
-		return append(dst, byte(v))
-	case 3:
-		return append(dst, 0xfc, byte(v), byte(v>>8))
-	case 4:
-		return append(dst, 0xfd, byte(v), byte(v>>8), byte(v>>16))
-	default:
-		return le.AppendUint64(append(dst, 0xfe), v)
-	}
-}
+func appendPacked(dst []byte, v uint64) []byte { return mysql.AppendLengthEncodedInteger(dst, v) }
 
 // varint reads the integer of MySQL 8.3's serialization library: the trailing
 // one bits of the first byte count the bytes that follow.
-func (f *fields) varint() uint64 {
-	if len(f.rest) == 0 {
-		f.short = true
+func (f *Fields) varint() uint64 {
+	if len(f.Rest) == 0 {
+		f.Short = true
 		return 0
 	}
-	n := uint64(bits.TrailingZeros8(^f.rest[0])) + 1
+	n := uint64(bits.TrailingZeros8(^f.Rest[0])) + 1
 	if n == 9 {
-		f.bytes(1)
-		return f.fixed(8)
+		f.Bytes(1)
+		return f.Fixed(8)
 	}
-	return f.fixed(n) >> n
+	return f.Fixed(n) >> n
 }
 
 // signed reads a varint whose lowest bit is the sign.
-func (f *fields) signed() int64 {
+func (f *Fields) signed() int64 {
 	v := f.varint()
 	return int64(v>>1) ^ -int64(v&1)
 }

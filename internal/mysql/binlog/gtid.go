@@ -9,13 +9,15 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/google/uuid"
 )
 
 // MaxGTIDNumber is the highest transaction number that MySQL accepts.
 const MaxGTIDNumber = math.MaxInt64 - 1
 
 // UUID identifies a server.
-type UUID [16]byte
+type UUID = uuid.UUID
 
 // ParseUUID reads a UUID in any of the forms that MySQL takes.
 func ParseUUID(text string) (UUID, error) {
@@ -25,19 +27,6 @@ func ParseUUID(text string) (UUID, error) {
 		return u, fmt.Errorf("%q is not a UUID", text)
 	}
 	return UUID(b), nil
-}
-
-func (u UUID) String() string {
-	return fmt.Sprintf("%x-%x-%x-%x-%x", u[:4], u[4:6], u[6:8], u[8:10], u[10:])
-}
-
-// MarshalText implements encoding.TextMarshaler.
-func (u UUID) MarshalText() ([]byte, error) { return []byte(u.String()), nil }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (u *UUID) UnmarshalText(text []byte) (err error) {
-	*u, err = ParseUUID(string(text))
-	return err
 }
 
 // Series is one run of transaction numbers: a UUID and, from MySQL 8.3, a tag.

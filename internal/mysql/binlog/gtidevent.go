@@ -79,21 +79,21 @@ func (g *GTIDEvent) parseClassic(b []byte) bool {
 		g.CommitTime = int64(g.Timestamp) * 1e6
 		return true
 	}
-	in := fields{rest: b}
-	stamp := in.fixed(7)
+	in := Fields{Rest: b}
+	stamp := in.Fixed(7)
 	g.CommitTime = int64(stamp &^ hasOriginalTime)
 	g.original = g.CommitTime
 	if stamp&hasOriginalTime != 0 {
-		g.original = int64(in.fixed(7))
+		g.original = int64(in.Fixed(7))
 	}
-	g.times = b[:len(b)-len(in.rest)]
-	g.Length = int64(in.packed())
-	g.trailer = in.rest
-	return !in.short
+	g.times = b[:len(b)-len(in.Rest)]
+	g.Length = int64(in.Packed())
+	g.trailer = in.Rest
+	return !in.Short
 }
 
 func (g *GTIDEvent) parseTagged(b []byte) bool {
-	in := fields{rest: b}
+	in := Fields{Rest: b}
 	ok := in.varint() == 1 && in.varint() == uint64(len(b))
 	g.required = in.varint()
 	expect := func(field uint64) { ok = in.varint() == field && ok }
@@ -107,13 +107,13 @@ func (g *GTIDEvent) parseTagged(b []byte) bool {
 	expect(fieldNumber)
 	g.GTID.Number = in.signed()
 	expect(fieldTag)
-	g.GTID.Tag = string(in.bytes(in.varint()))
+	g.GTID.Tag = string(in.Bytes(in.varint()))
 	expect(fieldLastCommitted)
 	g.LastCommitted = in.signed()
 	expect(fieldSequence)
 	g.Sequence = in.signed()
 
-	times := in.rest
+	times := in.Rest
 	expect(fieldCommitTime)
 	g.CommitTime = int64(in.varint())
 	g.original = g.CommitTime
@@ -121,11 +121,11 @@ func (g *GTIDEvent) parseTagged(b []byte) bool {
 		g.original = int64(peek.varint())
 		in = peek
 	}
-	g.times = times[:len(times)-len(in.rest)]
+	g.times = times[:len(times)-len(in.Rest)]
 	expect(fieldLength)
 	g.Length = int64(in.varint())
-	g.trailer = in.rest
-	return ok && !in.short && (g.GTID.Tag == "" || tagPattern.MatchString(g.GTID.Tag))
+	g.trailer = in.Rest
+	return ok && !in.Short && (g.GTID.Tag == "" || tagPattern.MatchString(g.GTID.Tag))
 }
 
 // Append writes the event for offset at of a file, as the start of a

@@ -115,23 +115,23 @@ var errEncodedSet = errors.New("malformed GTID set encoding")
 
 // DecodeGTIDSet is the inverse of Encode.
 func DecodeGTIDSet(b []byte) (*GTIDSet, error) {
-	in := fields{rest: b}
-	count := in.fixed(8)
+	in := Fields{Rest: b}
+	count := in.Fixed(8)
 	tagged := count>>56 == 1
 	if tagged {
 		count = count << 8 >> 16
 	}
 	var runs []run
-	for ; count > 0 && !in.short; count-- {
+	for ; count > 0 && !in.Short; count-- {
 		var r run
-		copy(r.UUID[:], in.bytes(16))
+		copy(r.UUID[:], in.Bytes(16))
 		if tagged {
-			if r.Tag = string(in.bytes(in.varint())); r.Tag != "" && !tagPattern.MatchString(r.Tag) {
+			if r.Tag = string(in.Bytes(in.varint())); r.Tag != "" && !tagPattern.MatchString(r.Tag) {
 				return nil, errEncodedSet
 			}
 		}
-		for n := in.fixed(8); n > 0; n-- {
-			sp := span{int64(in.fixed(8)), int64(in.fixed(8) - 1)}
+		for n := in.Fixed(8); n > 0; n-- {
+			sp := span{int64(in.Fixed(8)), int64(in.Fixed(8) - 1)}
 			if !sp.valid() {
 				return nil, errEncodedSet
 			}
@@ -139,7 +139,7 @@ func DecodeGTIDSet(b []byte) (*GTIDSet, error) {
 		}
 		runs = append(runs, r)
 	}
-	if in.short || len(in.rest) > 0 {
+	if in.Short || len(in.Rest) > 0 {
 		return nil, errEncodedSet
 	}
 	return setOf(runs), nil

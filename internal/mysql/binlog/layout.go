@@ -40,14 +40,14 @@ var metaSize = [256]uint64{4: 1, 5: 1, 15: 2, 16: 2, 17: 1, 18: 1, 19: 1, 242: 1
 // ParseLayout reads the columns of a table map.
 func ParseLayout(e Event) (Layout, error) {
 	const typedArray, varchar = 20, 15
-	in := fields{rest: e.Body()}
-	in.bytes(rowsFixedSize)
-	in.bytes(in.packed() + 1)
-	in.bytes(in.packed() + 1)
-	types := in.bytes(in.packed())
-	meta := fields{rest: in.bytes(in.packed())}
-	nullable := in.bytes(uint64(len(types)+7) / 8)
-	if in.short {
+	in := Fields{Rest: e.Body()}
+	in.Bytes(rowsFixedSize)
+	in.Bytes(in.Packed() + 1)
+	in.Bytes(in.Packed() + 1)
+	types := in.Counted()
+	meta := Fields{Rest: in.Counted()}
+	nullable := in.Bytes(uint64(len(types)+7) / 8)
+	if in.Short {
 		return Layout{}, malformed(TypeTableMap)
 	}
 	l := Layout{Columns: make([]MappedColumn, len(types))}
@@ -55,73 +55,73 @@ func ParseLayout(e Event) (Layout, error) {
 		c := &l.Columns[i]
 		c.Type, c.Nullable = t, nullable[i/8]>>(i%8)&1 != 0
 		if t != typedArray {
-			copy(c.Meta[:], meta.bytes(metaSize[t]))
-		} else if element := meta.fixed(1); element == varchar { // the hidden column of a multi-valued index
-			meta.bytes(3)
+			copy(c.Meta[:], meta.Bytes(metaSize[t]))
+		} else if element := meta.Fixed(1); element == varchar { // the hidden column of a multi-valued index
+			meta.Bytes(3)
 		} else {
-			meta.bytes(metaSize[element])
+			meta.Bytes(metaSize[element])
 		}
 	}
-	for len(in.rest) > 0 && !in.short {
-		kind := in.fixed(1)
-		value := fields{rest: in.bytes(in.packed())}
+	for len(in.Rest) > 0 && !in.Short {
+		kind := in.Fixed(1)
+		value := Fields{Rest: in.Counted()}
 		l.readOptional(kind, &value)
-		in.short = in.short || value.short
+		in.Short = in.Short || value.Short
 	}
-	if in.short || meta.short || l.Names != nil && len(l.Names) != len(types) {
+	if in.Short || meta.Short || l.Names != nil && len(l.Names) != len(types) {
 		return Layout{}, malformed(TypeTableMap)
 	}
 	return l, nil
 }
 
 // readOptional goes by the numbers of Optional_metadata_field_type in MySQL's rows_event.h.
-func (l *Layout) readOptional(kind uint64, in *fields) {
+func (l *Layout) readOptional(kind uint64, in *Fields) {
 	switch kind {
 	case 1:
-		l.Unsigned = in.rest
+		l.Unsigned = in.Rest
 	case 2, 3:
 		l.Strings = readCollations(in, kind == 2)
 	case 10, 11:
 		l.EnumsAndSets = readCollations(in, kind == 10)
 	case 4:
-		for len(in.rest) > 0 {
-			l.Names = append(l.Names, in.bytes(in.packed()))
+		for len(in.Rest) > 0 {
+			l.Names = append(l.Names, in.Counted())
 		}
 	case 5:
 		l.Sets = readMembers(in)
 	case 6:
 		l.Enums = readMembers(in)
 	case 8, 9:
-		for len(in.rest) > 0 {
-			column := in.packed()
-			in.short = in.short || column >= uint64(len(l.Columns))
+		for len(in.Rest) > 0 {
+			column := in.Packed()
+			in.Short = in.Short || column >= uint64(len(l.Columns))
 			l.Key = append(l.Key, int(column))
 			if kind == 9 {
-				in.packed() // the length of a prefix
+				in.Packed() // the length of a prefix
 			}
 		}
 	}
 }
 
-func readCollations(in *fields, exceptions bool) Collations {
+func readCollations(in *Fields, exceptions bool) Collations {
 	c := Collations{others: map[int]int{}}
 	if exceptions {
-		c.usual = int(in.packed())
+		c.usual = int(in.Packed())
 	}
-	for n := 0; len(in.rest) > 0; n++ {
+	for n := 0; len(in.Rest) > 0; n++ {
 		if exceptions {
-			n = int(in.packed())
+			n = int(in.Packed())
 		}
-		c.others[n] = int(in.packed())
+		c.others[n] = int(in.Packed())
 	}
 	return c
 }
 
-func readMembers(in *fields) (lists [][][]byte) {
-	for len(in.rest) > 0 {
+func readMembers(in *Fields) (lists [][][]byte) {
+	for len(in.Rest) > 0 {
 		var list [][]byte
-		for n := in.packed(); n > 0 && !in.short; n-- {
-			list = append(list, in.bytes(in.packed()))
+		for n := in.Packed(); n > 0 && !in.Short; n-- {
+			list = append(list, in.Counted())
 		}
 		lists = append(lists, list)
 	}

@@ -29,15 +29,15 @@ type Unpacker struct {
 
 // Unpack calls visit with each event in a payload, given a checksum.
 func (u *Unpacker) Unpack(payload Event, visit func(Event) error) error {
-	in := fields{rest: payload.Body()}
+	in := Fields{Rest: payload.Body()}
 	compression := uint64(compressionNone)
-	for field := in.packed(); field != payloadEnd; field = in.packed() {
-		value := fields{rest: in.bytes(in.packed())}
+	for field := in.Packed(); field != payloadEnd; field = in.Packed() {
+		value := Fields{Rest: in.Counted()}
 		if field == payloadCompression {
-			compression = value.packed()
+			compression = value.Packed()
 		}
 	}
-	if in.short || compression != compressionZstd && compression != compressionNone {
+	if in.Short || compression != compressionZstd && compression != compressionNone {
 		return malformed(TypePayload)
 	}
 	if u.zstd == nil {
@@ -49,7 +49,7 @@ func (u *Unpacker) Unpack(payload Event, visit func(Event) error) error {
 		u.zstd, u.scanner = decoder, NewScanner(nil, 32<<10)
 	}
 	defer u.release()
-	u.packed.Reset(in.rest)
+	u.packed.Reset(in.Rest)
 	u.scanner.Reset(&u.packed)
 	if compression == compressionZstd {
 		if err := u.zstd.Reset(&u.packed); err != nil {

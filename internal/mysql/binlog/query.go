@@ -29,7 +29,7 @@ func ParseQuery(e Event) (Query, error) {
 // AppendQuery appends a statement that needs no session state, such as BEGIN.
 func AppendQuery(dst []byte, h Header, sql string) []byte {
 	start := len(dst)
-	dst = append(appendHeader(dst, h, TypeQuery, flagNoUse), make([]byte, postHeaderSizes[TypeQuery-1]+1)...)
+	dst = append(appendHeader(dst, h, TypeQuery, FlagNoUse), make([]byte, postHeaderSizes[TypeQuery-1]+1)...)
 	return finish(append(dst, sql...), start, 0)
 }
 

@@ -23,12 +23,12 @@ func (e Event) EndsStatement() bool { return e[HeaderSize+6]&1 != 0 }
 // IsPlaceholder reports whether a rows event belongs to no table and only ends
 // a statement. MySQL gives such an event no columns.
 func (e Event) IsPlaceholder() bool {
-	in := fields{rest: e.Body()}
-	in.bytes(rowsFixedSize)
+	in := Fields{Rest: e.Body()}
+	in.Bytes(rowsFixedSize)
 	if e.Type() > TypeDeleteRowsV1 {
-		in.bytes(in.fixed(2) - 2)
+		in.Bytes(in.Fixed(2) - 2)
 	}
-	return in.packed() == 0 && !in.short
+	return in.Packed() == 0 && !in.Short
 }
 
 // TableMap names a table and gives its column types.
@@ -38,13 +38,13 @@ type TableMap struct {
 
 // ParseTableMap reads the names in a table map.
 func ParseTableMap(e Event) (TableMap, error) {
-	in := fields{rest: e.Body()}
-	in.bytes(rowsFixedSize)
+	in := Fields{Rest: e.Body()}
+	in.Bytes(rowsFixedSize)
 	var m TableMap
-	m.DB = in.bytes(in.packed())
-	in.bytes(1)
-	m.Table = in.bytes(in.packed())
-	if in.short {
+	m.DB = in.Counted()
+	in.Bytes(1)
+	m.Table = in.Counted()
+	if in.Short {
 		return TableMap{}, malformed(TypeTableMap)
 	}
 	return m, nil
@@ -72,22 +72,22 @@ type Rows struct {
 
 // ParseRows reads an event whose type HoldsRows.
 func ParseRows(e Event) (r Rows, err error) {
-	in := fields{rest: e.Body()}
-	in.bytes(rowsFixedSize - 2)
-	r.Flags = uint16(in.fixed(2))
+	in := Fields{Rest: e.Body()}
+	in.Bytes(rowsFixedSize - 2)
+	r.Flags = uint16(in.Fixed(2))
 	t := e.Type()
 	if t > TypeDeleteRowsV1 {
-		in.bytes(in.fixed(2) - 2)
+		in.Bytes(in.Fixed(2) - 2)
 	}
-	columns := min(in.packed(), MaxEventSize)
+	columns := min(in.Packed(), MaxEventSize)
 	if t != TypeWriteRows && t != TypeWriteRowsV1 {
-		r.Before = in.bytes((columns + 7) / 8)
+		r.Before = in.Bytes((columns + 7) / 8)
 	}
 	if t != TypeDeleteRows && t != TypeDeleteRowsV1 {
-		r.After = in.bytes((columns + 7) / 8)
+		r.After = in.Bytes((columns + 7) / 8)
 	}
-	r.Columns, r.Images = int(columns), in.rest
-	if in.short {
+	r.Columns, r.Images = int(columns), in.Rest
+	if in.Short {
 		return Rows{}, malformed(t)
 	}
 	return r, nil

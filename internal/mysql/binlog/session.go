@@ -47,49 +47,49 @@ func (q Query) ClientCollation() int { return q.settings().Client }
 
 func (q Query) settings() (s Session) {
 	const noForeignKeyChecks, databasesOverflow = 1 << 26, 254
-	in := fields{rest: q.status}
+	in := Fields{Rest: q.status}
 	// The numbers are those of Query_event_status_vars in MySQL's statement_events.h.
-	for len(in.rest) > 0 && !in.short {
-		switch in.fixed(1) {
+	for len(in.Rest) > 0 && !in.Short {
+		switch in.Fixed(1) {
 		case 0:
-			s.NoForeignKeyChecks = in.fixed(4)&noForeignKeyChecks != 0
+			s.NoForeignKeyChecks = in.Fixed(4)&noForeignKeyChecks != 0
 		case 1:
-			s.SQLMode = in.fixed(8)
+			s.SQLMode = in.Fixed(8)
 		case 3:
-			s.Increment, s.Offset = int(in.fixed(2)), int(in.fixed(2))
+			s.Increment, s.Offset = int(in.Fixed(2)), int(in.Fixed(2))
 		case 4:
-			s.Client, s.Connection, s.Server = int(in.fixed(2)), int(in.fixed(2)), int(in.fixed(2))
+			s.Client, s.Connection, s.Server = int(in.Fixed(2)), int(in.Fixed(2)), int(in.Fixed(2))
 		case 5:
-			s.TimeZone = string(in.bytes(in.fixed(1)))
+			s.TimeZone = string(in.Bytes(in.Fixed(1)))
 		case 6: // the catalog
-			in.bytes(in.fixed(1))
+			in.Bytes(in.Fixed(1))
 		case 7:
-			s.Locale = int(in.fixed(2))
+			s.Locale = int(in.Fixed(2))
 		case 8: // collation_database
-			in.bytes(2)
+			in.Bytes(2)
 		case 9: // the tables of an update
-			in.bytes(8)
+			in.Bytes(8)
 		case 11: // the invoker's name and host
-			in.bytes(in.fixed(1))
-			in.bytes(in.fixed(1))
+			in.Bytes(in.Fixed(1))
+			in.Bytes(in.Fixed(1))
 		case 12:
 			s.ListsDatabases = true
-			for n := in.fixed(1); n > 0 && n != databasesOverflow && !in.short; {
-				if in.fixed(1) == 0 {
+			for n := in.Fixed(1); n > 0 && n != databasesOverflow && !in.Short; {
+				if in.Fixed(1) == 0 {
 					n--
 				}
 			}
 		case 13:
-			s.Micros += int64(in.fixed(3))
+			s.Micros += int64(in.Fixed(3))
 		case 16:
-			s.ImplicitTimestamps = in.fixed(1) == 0
+			s.ImplicitTimestamps = in.Fixed(1) == 0
 		case 17:
 			s.HasXID = true
-			in.bytes(8)
+			in.Bytes(8)
 		case 18:
-			s.UTF8MB4 = int(in.fixed(2))
+			s.UTF8MB4 = int(in.Fixed(2))
 		case 19, 20: // sql_require_primary_key, default_table_encryption
-			in.bytes(1)
+			in.Bytes(1)
 		default: // its length is unknown, and so is where the next begins
 			return s
 		}
