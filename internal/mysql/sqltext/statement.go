@@ -14,8 +14,6 @@
 // the two on the statements that it accepts.
 package sqltext
 
-import "strconv"
-
 // Kind says what a statement does to its objects.
 type Kind uint8
 
@@ -32,13 +30,6 @@ const (
 	// Fence is an ALTER SCHEMA whose only option is READ ONLY.
 	Fence
 )
-
-func (k Kind) String() string {
-	if k > Fence {
-		return "kind " + strconv.Itoa(int(k))
-	}
-	return [...]string{"other", "schema", "rows", "harmless", "fence"}[k]
-}
 
 // Statement is what Read found out.
 type Statement struct {

@@ -24,7 +24,7 @@ func unhex(s string) string {
 }
 
 func describe(s Statement) string {
-	out := s.Kind.String()
+	out := [...]string{Other: "other", Schema: "schema", Rows: "rows", Harmless: "harmless", Fence: "fence"}[s.Kind]
 	for _, o := range s.Objects {
 		out += " " + o.String()
 	}
