@@ -200,7 +200,10 @@ func TestDumpSendsTheFilesBytes(t *testing.T) {
 	for size := 256<<10 - 8; size <= 256<<10+2; size++ {
 		sizes = append(sizes, size, 23)
 	}
-	s.add(east+":1", append(sizes, 2*mysql.MaxPayloadLen-1, 100)...)
+	if !testing.Short() {
+		sizes = append(sizes, 2*mysql.MaxPayloadLen-1)
+	}
+	s.add(east+":1", append(sizes, 100)...)
 	s.write()
 	c := s.reader().dump(0, 0, first, 4)
 	must(c.event())
@@ -263,6 +266,9 @@ func TestDuplicateReplicaIsEvicted(t *testing.T) {
 
 // flood commits more than the buffers of a connection hold.
 func (s *source) flood() {
+	if testing.Short() {
+		s.Skip("it fills sockets with 24 MiB")
+	}
 	s.add(east+":1", slices.Repeat([]int{1 << 20}, 24)...)
 	s.write()
 }

@@ -73,6 +73,9 @@ func TestSlowLoginIsDropped(t *testing.T) {
 }
 
 func TestIdleSessionIsDropped(t *testing.T) {
+	if testing.Short() {
+		t.Skip("wait_timeout is a second at least, on a real socket")
+	}
 	t.Parallel()
 	s := serve(t)
 	dump, idle := s.reader("wait_timeout = 1").dump(7, 0, first, 4), s.reader("wait_timeout = 1")

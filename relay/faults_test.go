@@ -44,7 +44,7 @@ func TestAFaultAtAnyOperationCostsOnlyTheEnd(t *testing.T) {
 	}
 	step := int64(1)
 	if testing.Short() {
-		step = 7
+		step = 29
 	}
 	for _, fault := range []faultfs.Fault{faultfs.Refuse, faultfs.SyncForgets, faultfs.SyncDrops} {
 		for n, struck := int64(1), true; struck && !t.Failed(); n += step {

@@ -87,7 +87,11 @@ func TestWriterReaderAndMaintenanceSideBySide(t *testing.T) {
 	appended := make(chan struct{}, 1)
 	q, _ := reopen(t, r, "east")
 	q.appended = appended
-	want := newNoise().next(24 << 20)
+	size := 24 << 20
+	if testing.Short() {
+		size = 4 << 20
+	}
+	want := newNoise().next(size)
 	var got []byte
 	ctx, done := context.WithCancel(t.Context())
 	g, ctx := errgroup.WithContext(ctx)
@@ -141,6 +145,9 @@ func diskUse(t *testing.T, disk vfs.FS) (size int64) {
 }
 
 func TestDiskIsGivenBack(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it writes 96 MiB")
+	}
 	const size = 2 * compactAfter
 	for _, how := range []string{"trim", "drop spool", "drop channel"} {
 		t.Run(how, func(t *testing.T) {

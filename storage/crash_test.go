@@ -121,7 +121,7 @@ func crash(t *rapid.T, disk *faultfs.FS, l *Log) *faultfs.FS {
 }
 
 func TestCrashKeepsWhatWasAcknowledged(t *testing.T) {
-	for range 5 {
+	for range unlessShort(5, 1) {
 		rapid.Check(t, crashProperty)
 	}
 }

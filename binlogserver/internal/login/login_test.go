@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/client"
@@ -30,7 +31,9 @@ func logsIn(t *testing.T, auth *Authenticator, user, typed string) bool {
 	return err == nil
 }
 
-func TestOnlyTheRightPasswordLogsIn(t *testing.T) {
+func TestOnlyTheRightPasswordLogsIn(t *testing.T) { synctest.Test(t, onlyTheRightPasswordLogsIn) }
+
+func onlyTheRightPasswordLogsIn(t *testing.T) {
 	for _, plugin := range []string{"", password.Native, password.CachingSHA2} {
 		account, err := NewAccount("secret", "", plugin)
 		if err != nil {
