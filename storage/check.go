@@ -11,13 +11,21 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 )
 
-// Finding is what Check has to say about one place.
+// The levels of a finding.
+const (
+	// Damage is in what was committed or acknowledged, or keeps a server from starting.
+	Damage = "damage"
+	// Harmless is what loses nothing, such as what a crash leaves, and what could not be checked.
+	Harmless = "harmless"
+)
+
+// Finding is one thing that is not as a clean stop leaves it.
 type Finding struct {
-	// Damage is false for what a crash leaves, and for what could not be checked.
-	Damage          bool
-	Path            string
-	Offset          int64
-	Problem, Remedy string
+	Level   string `json:"level"`
+	Path    string `json:"file"`
+	Offset  int64  `json:"offset"`
+	Problem string `json:"problem"`
+	Remedy  string `json:"remedy"`
 }
 
 // Checker is told what Check meets. All its fields must be set.
@@ -89,11 +97,11 @@ func Check(ctx context.Context, opts Options, to Checker) (*Log, error) {
 }
 
 func (c *checker) damage(path string, offset int64, remedy, format string, args ...any) {
-	c.Found(Finding{true, path, offset, fmt.Sprintf(format, args...), remedy})
+	c.Found(Finding{Damage, path, offset, fmt.Sprintf(format, args...), remedy})
 }
 
 func (c *checker) note(path string, offset int64, remedy, format string, args ...any) {
-	c.Found(Finding{false, path, offset, fmt.Sprintf(format, args...), remedy})
+	c.Found(Finding{Harmless, path, offset, fmt.Sprintf(format, args...), remedy})
 }
 
 func (c *checker) unreadable(path, remedy string, err error) {

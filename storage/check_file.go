@@ -147,7 +147,7 @@ func (f *fileCheck) opening(size int64) error {
 		}
 	}
 	if f.timed = f.timed && f.exact; !f.timed && len(f.marks) > 0 {
-		f.latest, f.timed = f.marks[0].latest, true
+		f.latest, f.timed = f.marks[0].Latest, true
 	}
 	f.executed, f.exact = previous, true
 	f.at += int64(len(e))

@@ -50,7 +50,7 @@ func (c *checker) indexFrames(name string, size int64, remedy string) (frames []
 
 // placedMark is a mark, and where its frame lies.
 type placedMark struct {
-	mark
+	Landmark
 	frame int64
 }
 
@@ -102,17 +102,17 @@ func (f *fileCheck) readOrigins() {
 
 // atBoundary checks the marks up to an offset at which a transaction starts, or the last one ends.
 func (f *fileCheck) atBoundary(at int64) {
-	for ; f.nextMark < len(f.marks) && f.marks[f.nextMark].offset <= at; f.nextMark++ {
+	for ; f.nextMark < len(f.marks) && f.marks[f.nextMark].Position.Offset <= at; f.nextMark++ {
 		m, o := f.marks[f.nextMark], f.origins
 		switch {
 		case !f.intact: // the walk has lost its step
-		case m.offset != at:
-			f.badMarks(m.frame, "a mark points at offset %d, where no transaction starts", m.offset)
+		case m.Position.Offset != at:
+			f.badMarks(m.frame, "a mark points at offset %d, where no transaction starts", m.Position.Offset)
 			return
-		case f.exact && !equalSets(m.executed, f.executed):
-			f.badMarks(m.frame, "the GTID set of the mark for offset %d is wrong: %s", at, difference(m.executed, f.executed))
+		case f.exact && !equalSets(m.Executed, f.executed):
+			f.badMarks(m.frame, "the GTID set of the mark for offset %d is wrong: %s", at, difference(m.Executed, f.executed))
 			return
-		case f.exact && m.latest != f.latest:
+		case f.exact && m.Latest != f.latest:
 			f.badMarks(m.frame, "the commit time of the mark for offset %d is wrong", at)
 			return
 		case o != nil && (len(o.in.Rest) > 0 || m.origins != o.end):
@@ -129,7 +129,7 @@ func (f *fileCheck) atTransaction(at, length int64) {
 	if !f.intact {
 		return
 	}
-	if len(f.marks) > 0 && (f.nextMark == 0 || at-f.marks[f.nextMark-1].offset >= markInterval) {
+	if len(f.marks) > 0 && (f.nextMark == 0 || at-f.marks[f.nextMark-1].Position.Offset >= markInterval) {
 		f.missingMark(at)
 	}
 	o := f.origins

@@ -26,7 +26,7 @@ func fsck(disk *faultfs.FS) (damage, notes []Finding, _ error) {
 	defer disk.Heal()
 	_, err := Check(context.Background(), options(disk, 0), Checker{
 		Found: func(f Finding) {
-			if f.Damage {
+			if f.Level == Damage {
 				damage = append(damage, f)
 			} else {
 				notes = append(notes, f)

@@ -154,15 +154,10 @@ func (l *Log) Purged() *binlog.GTIDSet {
 func (l *Log) size(number int) (size int64, closed, ok bool) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	v := &l.view
-	switch back := v.head.Number - number; {
-	case number > 0 && back == 0:
-		return v.head.Size, false, true
-	case back > 0 && back <= len(v.closed):
-		return v.closed[len(v.closed)-back].Size, true, true
-	default:
-		return 0, false, false
+	if f, closed := l.view.closedFile(number); closed {
+		return f.Size, true, true
 	}
+	return l.view.head.Size, false, number > 0 && number == l.view.head.Number
 }
 
 func (l *Log) holds(number int) bool {

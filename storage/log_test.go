@@ -91,7 +91,8 @@ func TestSeeksAgreeWithAScan(t *testing.T) {
 	opts := onDisk(t, 5<<20)
 	l := mustOpen(t, opts)
 	const largest = 600 << 10
-	for i := range 400 {
+	count := unlessShort(400, 150)
+	for i := range count {
 		write(l, []int{0, 50, 20 << 10, 140 << 10}[i%4])
 		if i%97 == 0 {
 			write(l, largest)
@@ -99,7 +100,7 @@ func TestSeeksAgreeWithAScan(t *testing.T) {
 		if i%50 == 49 {
 			check(t, l.Commit())
 		}
-		if i == 199 {
+		if i == count/100*50-1 { // just after a commit
 			check(t, l.Close())
 			l = mustOpen(t, opts)
 		}
@@ -131,9 +132,9 @@ func TestSeeksAgreeWithAScan(t *testing.T) {
 		hole := &binlog.GTIDSet{}
 		hole.Add(x.GTID)
 		for _, set := range []*binlog.GTIDSet{have, all.Minus(hole)} {
-			at, err := l.SeekGTID(set)
+			at, err := l.Landmark(NearLacking(set))
 			check(t, err)
-			near("SeekGTID", slices.IndexFunc(txns, func(x txn) bool { return x.Start == at }), i)
+			near("NearLacking", slices.IndexFunc(txns, func(x txn) bool { return x.Start == at.Position }), i)
 		}
 		have.Add(x.GTID)
 		list("NearGTID", NearGTID(x.GTID), i)
@@ -222,7 +223,7 @@ func TestPurge(t *testing.T) {
 
 func TestSeekOvertakenByAPurge(t *testing.T) {
 	_, l := twoFiles(t)
-	got, err := collect(l.Entries(func(mark) bool {
+	got, err := collect(l.Entries(func(Landmark) bool {
 		check(t, l.Purge(fileName(2)))
 		return false
 	}))

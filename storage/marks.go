@@ -16,17 +16,15 @@ const (
 	markInterval = 1 << 20
 )
 
-// mark is a transaction boundary, and a summary of all the log before it.
-type mark struct {
-	number   int // of the file; not stored
-	offset   int64
-	origins  int64 // the offset of the next transaction's entry in the origins file
-	latest   int64 // the highest commit time
-	executed *binlog.GTIDSet
-}
+// Landmark is a mark of that index: a transaction boundary, and a summary of all the log before it, purged or not.
+type Landmark struct {
+	Position binlog.Position
+	Executed *binlog.GTIDSet
+	// Latest is the highest commit time, in microseconds.
+	Latest int64
 
-func (m mark) position() binlog.Position {
-	return binlog.Position{File: fileName(m.number), Offset: m.offset}
+	number  int   // of the file; not stored
+	origins int64 // the offset of the next transaction's entry in the origins file
 }
 
 func (w *writer) mark() {
@@ -40,30 +38,30 @@ func (w *writer) mark() {
 	w.marks.buf = b
 }
 
-func parseMark(x index, payload []byte) (m mark, err error) {
+func parseMark(x index, payload []byte) (m Landmark, err error) {
 	in := varint.Reader{Rest: payload}
-	m = mark{number: x.number, offset: in.Int(), origins: in.Int(), latest: in.Int()}
-	if m.executed, err = binlog.DecodeGTIDSet(in.Rest); err != nil {
+	m = Landmark{number: x.number, Position: binlog.Position{File: fileName(x.number), Offset: in.Int()}, origins: in.Int(), Latest: in.Int()}
+	if m.Executed, err = binlog.DecodeGTIDSet(in.Rest); err != nil {
 		return m, x.damaged()
 	}
 	return m, nil
 }
 
-func (l *Log) firstMark(v view, number int) (mark, error) {
+func (l *Log) firstMark(v view, number int) (Landmark, error) {
 	x := v.index(number, marksSuffix)
 	for payload, err := range l.frames(x, 0) {
 		if err != nil {
-			return mark{}, err
+			return Landmark{}, err
 		}
 		return parseMark(x, payload)
 	}
-	return mark{}, x.damaged()
+	return Landmark{}, x.damaged()
 }
 
 // firstIntactMark is firstMark of the first file from a number on that has an intact one, so
 // that one file's damage spoils no search for another. The oldest file has no stand-in,
 // since nothing earlier could make up for it.
-func (l *Log) firstIntactMark(v view, number int) (mark, error) {
+func (l *Log) firstIntactMark(v view, number int) (Landmark, error) {
 	m, err := l.firstMark(v, number)
 	for next := number + 1; errors.Is(err, ErrCorrupt) && number > v.oldest() && next <= v.head.Number; next++ {
 		m, err = l.firstMark(v, next)
@@ -72,30 +70,30 @@ func (l *Log) firstIntactMark(v view, number int) (mark, error) {
 }
 
 // lastMark returns the last mark of a file that is before a target, or else its first.
-func (l *Log) lastMark(v view, number int, before func(mark) bool) (mark, error) {
+func (l *Log) lastMark(v view, number int, before func(Landmark) bool) (Landmark, error) {
 	x := v.index(number, marksSuffix)
 	var payloads [][]byte
 	for payload, err := range l.frames(x, 0) {
 		if err != nil {
-			return mark{}, err
+			return Landmark{}, err
 		}
 		payloads = append(payloads, slices.Clone(payload))
 	}
 	if len(payloads) == 0 {
-		return mark{}, x.damaged()
+		return Landmark{}, x.damaged()
 	}
-	return search(len(payloads), func(i int) (mark, error) { return parseMark(x, payloads[i]) }, before)
+	return search(len(payloads), func(i int) (Landmark, error) { return parseMark(x, payloads[i]) }, before)
 }
 
 // seek returns the last mark of the log that is before a target, or else its
 // first, and the view that it looked at.
-func (l *Log) seek(before func(mark) bool) (view, mark, error) {
+func (l *Log) seek(before func(Landmark) bool) (view, Landmark, error) {
 	for {
 		v := l.current()
 		if v.head.Number == 0 {
-			return v, mark{}, ErrNoFile
+			return v, Landmark{}, ErrNoFile
 		}
-		m, err := search(len(v.closed)+1, func(i int) (mark, error) { return l.firstIntactMark(v, v.oldest()+i) }, before)
+		m, err := search(len(v.closed)+1, func(i int) (Landmark, error) { return l.firstIntactMark(v, v.oldest()+i) }, before)
 		if err == nil {
 			m, err = l.lastMark(v, m.number, before)
 		}
@@ -105,7 +103,7 @@ func (l *Log) seek(before func(mark) bool) (view, mark, error) {
 	}
 }
 
-func search(n int, load func(int) (mark, error), before func(mark) bool) (mark, error) {
+func search(n int, load func(int) (Landmark, error), before func(Landmark) bool) (Landmark, error) {
 	var failed error
 	i := sort.Search(n, func(i int) bool {
 		m, err := load(i)
@@ -115,34 +113,19 @@ func search(n int, load func(int) (mark, error), before func(mark) bool) (mark, 
 		return err != nil || !before(m)
 	})
 	if failed != nil {
-		return mark{}, failed
+		return Landmark{}, failed
 	}
 	return load(max(i-1, 0))
-}
-
-// SeekGTID returns a transaction boundary before which the log holds nothing
-// that have lacks. It lies within about a MiB of the first transaction lacking.
-// What was purged does not count: compare have with Purged afterwards.
-func (l *Log) SeekGTID(have *binlog.GTIDSet) (binlog.Position, error) {
-	_, m, err := l.seek(NearLacking(have))
-	return m.position(), err
-}
-
-// Landmark is a transaction boundary, and a summary of all the log before it, purged or not.
-type Landmark struct {
-	Position binlog.Position
-	Executed *binlog.GTIDSet
-	// Latest is the highest commit time, in microseconds.
-	Latest int64
 }
 
 // Landmark returns the place at which Entries would start.
 func (l *Log) Landmark(from Seek) (Landmark, error) {
 	_, m, err := l.seek(from)
-	return Landmark{m.position(), m.executed, m.latest}, err
+	return m, err
 }
 
 // NearLacking starts before the first transaction that have lacks.
+// What was purged does not count: compare have with Purged afterwards.
 func NearLacking(have *binlog.GTIDSet) Seek {
-	return func(m mark) bool { return have.ContainsSet(m.executed) }
+	return func(m Landmark) bool { return have.ContainsSet(m.Executed) }
 }

@@ -59,8 +59,8 @@ type Entry struct {
 
 // visitEntries passes on the published transactions from a mark to the end of
 // its file, and reports whether visit wants more.
-func (l *Log) visitEntries(v view, from mark, visit func(Entry) bool) (bool, error) {
-	x, at := v.index(from.number, originsSuffix), from.position()
+func (l *Log) visitEntries(v view, from Landmark, visit func(Entry) bool) (bool, error) {
+	x, at := v.index(from.number, originsSuffix), from.Position
 	slots := map[uint64]originFile{}
 	for payload, err := range l.frames(x, from.origins) {
 		if err != nil {
@@ -97,22 +97,22 @@ func (l *Log) visitEntries(v view, from mark, visit func(Entry) bool) (bool, err
 }
 
 // Seek says where a listing is to start. It may start up to a MiB earlier.
-type Seek func(mark) bool
+type Seek func(Landmark) bool
 
 // FromStart starts at the oldest transaction.
-func FromStart() Seek { return func(mark) bool { return false } }
+func FromStart() Seek { return func(Landmark) bool { return false } }
 
 // NearGTID starts before the transaction g.
-func NearGTID(g binlog.GTID) Seek { return func(m mark) bool { return !m.executed.Contains(g) } }
+func NearGTID(g binlog.GTID) Seek { return func(m Landmark) bool { return !m.Executed.Contains(g) } }
 
 // NearPosition starts before the transaction that holds p.
 func NearPosition(p binlog.Position) Seek {
-	return func(m mark) bool { return m.position().Compare(p) <= 0 }
+	return func(m Landmark) bool { return m.Position.Compare(p) <= 0 }
 }
 
 // NearTime starts before the first transaction that committed at or after the
 // given microsecond.
-func NearTime(micros int64) Seek { return func(m mark) bool { return m.latest < micros } }
+func NearTime(micros int64) Seek { return func(m Landmark) bool { return m.Latest < micros } }
 
 // Entries lists the transactions published so far, reading only the index. It
 // ends with ErrNoFile if a purge overtakes it.

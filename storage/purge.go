@@ -25,7 +25,7 @@ func (l *Log) Purge(before string) error {
 		return err
 	}
 	var r record
-	r.add(opPut, keyPurged, first.executed.Encode(nil))
+	r.add(opPut, keyPurged, first.Executed.Encode(nil))
 	for _, f := range gone {
 		r.add(opDelete, keyFile+f.Name, nil)
 	}
@@ -33,7 +33,7 @@ func (l *Log) Purge(before string) error {
 		return err
 	}
 	l.mu.Lock()
-	l.view.closed, l.view.purged = l.view.closed[len(gone):], first.executed
+	l.view.closed, l.view.purged = l.view.closed[len(gone):], first.Executed
 	l.mu.Unlock()
 
 	for _, f := range gone {

@@ -141,23 +141,17 @@ func (l *Log) recover() error {
 	w := &l.w
 	w.binlog.buf = make([]byte, 0, writeBufferSize+closingRoom)
 
-	if w.head.Number > 0 {
-		w.try(
-			func() error {
-				return l.reopen(&w.marks, l.indexPath(w.head.file+marksSuffix), w.head.Marks, extensions)
-			},
-			func() error {
-				return l.reopen(&w.origins, l.indexPath(w.head.file+originsSuffix), w.head.Origins, extensions)
-			},
-			l.verifyTail,
-			func() error { return l.reopen(&w.binlog, l.binlogPath(w.head.Number), w.head.Size, nil) },
-		)
+	reopen := func(f *appendFile, path string, size int64) {
+		w.try(func() error { return l.reopen(f, path, size, extensions) })
 	}
-	w.try(
-		func() error { return l.reopen(&w.history, l.indexPath(historyName), w.head.History, extensions) },
-		l.journal.restart,
-		l.removeStrays,
-	)
+	if w.head.Number > 0 {
+		reopen(&w.marks, l.indexPath(w.head.file+marksSuffix), w.head.Marks)
+		reopen(&w.origins, l.indexPath(w.head.file+originsSuffix), w.head.Origins)
+		w.try(l.verifyTail)
+		reopen(&w.binlog, l.binlogPath(w.head.Number), w.head.Size)
+	}
+	reopen(&w.history, l.indexPath(historyName), w.head.History)
+	w.try(l.journal.restart, l.removeStrays)
 	if w.head.Number == 0 {
 		l.startFile(1)
 	} else {
@@ -247,7 +241,7 @@ func (l *Log) reopen(f *appendFile, path string, size int64, extensions []extens
 // appended to a file whose end is damaged. Readers check the rest as they go.
 func (l *Log) verifyTail() error {
 	h := l.view.head
-	from, err := l.lastMark(l.view, h.Number, func(m mark) bool { return m.offset <= h.Size-markInterval })
+	from, err := l.lastMark(l.view, h.Number, func(m Landmark) bool { return m.Position.Offset <= h.Size-markInterval })
 	if err != nil {
 		return err
 	}
@@ -256,10 +250,11 @@ func (l *Log) verifyTail() error {
 		return err
 	}
 	defer r.Close()
+	tail := span{from.Position.Offset, h.Size}
 	if from.origins == 0 { // no transaction lies before it, so take in the file's opening events
-		from.offset = 0
+		tail.From = 0
 	}
-	at, err := verifyEvents(binlog.NewScanner(nil, verifyBlock), io.NewSectionReader(r, from.offset, h.Size-from.offset), span{from.offset, h.Size}, nil)
+	at, err := verifyEvents(binlog.NewScanner(nil, verifyBlock), io.NewSectionReader(r, tail.From, tail.To-tail.From), tail, nil)
 	if isDamage(err) || endsEarly(err) {
 		return fmt.Errorf("%w at %s:%d: %w; restore the file from a copy", ErrCorrupt, h.file, at, err)
 	}

@@ -171,7 +171,7 @@ func (l *Log) plan(want Want) (m manifest, err error) {
 			if err != nil {
 				return m, err
 			}
-			m.Purged = mark.executed.Encode(nil)
+			m.Purged = mark.Executed.Encode(nil)
 		}
 	case want.File < first:
 		return m, fmt.Errorf("the source has purged %s, which the mirror still needs; stop the mirror, move its binlog and index folders away, and it copies the log anew", fileName(want.File))

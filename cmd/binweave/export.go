@@ -27,7 +27,9 @@ var takenColumns = columns[export.Taken]{
 }
 
 func (a *app) exportCommand() *cobra.Command {
-	var out, dir string
+	var out string
+	var req export.Request
+	from := &inspector{app: a}
 	cmd := &cobra.Command{
 		Use: "export --out DIR", Short: "Write the log up to a GTID, position or time, for mysqlbinlog",
 		Long: "Write the log up to a GTID, position or time, as files for `mysqlbinlog DIR/* | mysql`.\n" +
@@ -42,13 +44,12 @@ func (a *app) exportCommand() *cobra.Command {
 		},
 	}
 	cmd.RunE = action(func(ctx context.Context, _ []string) error {
-		req, err := exportRequest(cmd)
-		if err != nil {
+		if err := readBounds(cmd, &req); err != nil {
 			return misuse{err}
 		} else if out == "" {
 			return misusef("give --out DIR")
 		}
-		return (&inspector{a, dir}).read(ctx, func(ctx context.Context, log control.Caller) error {
+		return from.read(ctx, func(ctx context.Context, log control.Caller) error {
 			bar := newBar("exporting", progress.UnitsBytes)
 			report, err := export.Save(ctx, log, req, out, bar.update)
 			bar.finish(err)
@@ -75,41 +76,37 @@ func (a *app) exportCommand() *cobra.Command {
 	flags.String("stop-after", "", "take this `TARGET` last")
 	flags.String("start-after", "", "leave out this `GTID_SET`, which the backup has")
 	flags.String("start-at", "", "take this GTID or `POSITION` first")
-	flags.Bool("trust-clocks", false, "in a stop by time, let commit times alone order DDL and other nodes' use of its tables")
-	flags.Bool("allow-incomplete", false, "in a stop by time, export what the log has even if a channel may not have merged everything")
-	flags.StringVar(&dir, "dir", "", "read a data directory or the output of a merge, in place of asking the server")
+	flags.BoolVar(&req.TrustClocks, "trust-clocks", false, "in a stop by time, let commit times alone order DDL and other nodes' use of its tables")
+	flags.BoolVar(&req.AllowIncomplete, "allow-incomplete", false, "in a stop by time, export what the log has even if a channel may not have merged everything")
+	flags.StringVar(&from.dir, "dir", "", "read a data directory or the output of a merge, in place of asking the server")
 	cmd.MarkFlagsMutuallyExclusive("stop-before", "stop-after")
 	cmd.MarkFlagsMutuallyExclusive("start-after", "start-at")
 	return a.withJSON(cmd)
 }
 
-// exportRequest goes by which flags were given, so that an empty variable in a
+// readBounds goes by which flags were given, so that an empty variable in a
 // script cannot turn a stop into the end of the log.
-func exportRequest(cmd *cobra.Command) (req export.Request, err error) {
+func readBounds(cmd *cobra.Command, req *export.Request) (err error) {
 	flags := cmd.Flags()
 	for name, into := range map[string]**inspect.Target{"stop-before": &req.Stop, "stop-after": &req.Stop, "start-at": &req.From} {
 		if flag := flags.Lookup(name); flag.Changed {
 			target, err := inspect.ParseTarget(flag.Value.String())
 			if err != nil {
-				return req, fmt.Errorf("--%s: %w", name, err)
+				return fmt.Errorf("--%s: %w", name, err)
 			}
 			*into = &target
 		}
 	}
 	if req.From != nil && !req.From.Time.IsZero() {
-		return req, errors.New("--start-at takes no time, since no backup is of one instant on every node's clock; give its GTID set to --start-after")
+		return errors.New("--start-at takes no time, since no backup is of one instant on every node's clock; give its GTID set to --start-after")
 	}
 	if flag := flags.Lookup("start-after"); flag.Changed {
 		if req.After, err = binlog.ParseGTIDSet(flag.Value.String()); err != nil {
-			return req, fmt.Errorf("--start-after: %w", err)
+			return fmt.Errorf("--start-after: %w", err)
 		}
 	}
 	req.Inclusive = flags.Changed("stop-after")
-	if req.AllowIncomplete, err = flags.GetBool("allow-incomplete"); err != nil {
-		return req, err
-	}
-	req.TrustClocks, err = flags.GetBool("trust-clocks")
-	return req, err
+	return nil
 }
 
 func printExport(r *export.Report, req export.Request, out string) error {

@@ -50,7 +50,7 @@ func (a *app) fsckCommand() *cobra.Command {
 
 func printFindings(r *fsck.Report) {
 	for _, f := range r.Findings {
-		fmt.Printf("%s: %s:%d: %s\n  remedy: %s\n", f.Level, printable(f.File), f.Offset, printable(f.Problem), f.Remedy)
+		fmt.Printf("%s: %s:%d: %s\n  remedy: %s\n", f.Level, printable(f.Path), f.Offset, printable(f.Problem), f.Remedy)
 	}
 	verdict := "No damage."
 	if r.Damaged {

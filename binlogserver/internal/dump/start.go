@@ -115,7 +115,8 @@ func (d *Dump) startByGTID() error {
 	if len(d.Log.Files()) == 0 {
 		return errEmptyLog
 	}
-	from, err := d.Log.SeekGTID(d.Have)
+	mark, err := d.Log.Landmark(storage.NearLacking(d.Have))
+	from := mark.Position
 	if err == nil {
 		err = d.open(from.File)
 	}

@@ -34,20 +34,6 @@ type object struct {
 
 // Open implements storage.Archive.
 func (s *Store) Open(key, suffix string) (storage.Part, error) {
-	o, err := s.open(key, suffix)
-	if err != nil {
-		return nil, err
-	}
-	o.counted = suffix == "" // an index is small, and open only briefly
-	if o.counted && s.openFiles.Add(1) > maxOpenFiles {
-		o.Close()
-		return nil, fmt.Errorf("%d readers are in archived files, which is the limit; try again", maxOpenFiles)
-	}
-	o.ring = make([]byte, min(o.size, window))
-	return o, nil
-}
-
-func (s *Store) open(key, suffix string) (*object, error) {
 	body, size, err := s.get(key+suffix, 0)
 	if err != nil {
 		return nil, err
@@ -56,7 +42,14 @@ func (s *Store) open(key, suffix string) (*object, error) {
 		body.Close()
 		return nil, s.explain(key, fmt.Errorf("it sent %s without a length", key+suffix))
 	}
-	return &object{store: s, key: key + suffix, size: size, body: body}, nil
+	o := &object{store: s, key: key + suffix, size: size, body: body}
+	o.counted = suffix == "" // an index is small, and open only briefly
+	if o.counted && s.openFiles.Add(1) > maxOpenFiles {
+		o.Close()
+		return nil, fmt.Errorf("%d readers are in archived files, which is the limit; try again", maxOpenFiles)
+	}
+	o.ring = make([]byte, min(o.size, window))
+	return o, nil
 }
 
 func (o *object) Size() (int64, error) { return o.size, nil }

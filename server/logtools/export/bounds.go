@@ -35,7 +35,7 @@ func (j *job) findBounds(ctx context.Context, end binlog.Position) (err error) {
 		}
 		j.from, seek = first.Start, storage.NearPosition(first.Start)
 	}
-	if j.start, err = j.log.Landmark(seek); err != nil {
+	if j.start, err = j.Log.Landmark(seek); err != nil {
 		return err
 	}
 	if j.from.File != "" && j.from.Compare(j.start.Position) < 0 {
@@ -47,13 +47,13 @@ func (j *job) findBounds(ctx context.Context, end binlog.Position) (err error) {
 
 	if j.start.Latest > j.limit {
 		// The index has the times at which a standby applied, so the transactions themselves must be read.
-		if j.start, err = j.log.Landmark(storage.NearTime(j.limit + 1)); err != nil {
+		if j.start, err = j.Log.Landmark(storage.NearTime(j.limit + 1)); err != nil {
 			return err
 		}
 	}
 
 	lacking := j.start.Executed.Minus(j.have)
-	switch oldest := j.log.Files()[0].Name; {
+	switch oldest := j.Log.Files()[0].Name; {
 	case j.req.After != nil && !lacking.IsEmpty():
 		return errLacking(lacking)
 	case j.req.After == nil && j.req.From == nil && !lacking.IsEmpty() && oldest != binlog.FileName(storage.BaseName, 1):
@@ -93,7 +93,7 @@ func (j *job) findStop(ctx context.Context, end binlog.Position) error {
 		j.until.Offset += entry.Length
 	}
 	// It may be the damage that the export is to stop before.
-	if t, err := inspect.Describe(j.log, entry); err == nil {
+	if t, err := inspect.Describe(j.Log, entry); err == nil {
 		j.report.Stop = &t
 		if !j.req.Inclusive && j.have.Contains(t.GTID) {
 			return errPastStop(t.GTID.String())
@@ -104,13 +104,13 @@ func (j *job) findStop(ctx context.Context, end binlog.Position) error {
 
 // find is inspect.Find, but knows the end of the log as a place too.
 func (j *job) find(ctx context.Context, t inspect.Target, end binlog.Position) (storage.Entry, error) {
-	at, oldest := t.Position, j.log.Files()[0].Name
+	at, oldest := t.Position, j.Log.Files()[0].Name
 	if !t.IsGlobal() {
-		return inspect.Find(ctx, j.log, t)
+		return inspect.Find(ctx, j.Log, t)
 	} else if at.Compare(binlog.Position{File: oldest}) < 0 {
 		return storage.Entry{}, fmt.Errorf("%s was purged, and the log now begins with %s", at.File, oldest)
 	}
-	entry, err := inspect.Find(ctx, j.log, t)
+	entry, err := inspect.Find(ctx, j.Log, t)
 	if errors.Is(err, inspect.ErrNoneLater) {
 		return storage.Entry{Start: end}, nil
 	}

@@ -229,8 +229,8 @@ func TestDamagedMarksSpoilNoOtherFile(t *testing.T) {
 	must(t, err)
 	wantFiles(t, files, setOf(), all[:1])
 	end, head := log.Head()
-	if at, err := log.SeekGTID(head); err != nil || at.File != end.File {
-		t.Fatalf("a reader at the end starts at %s: %v", at, err)
+	if at, err := log.Landmark(storage.NearLacking(head)); err != nil || at.Position.File != end.File {
+		t.Fatalf("a reader at the end starts at %s: %v", at.Position, err)
 	}
 }
 

@@ -21,14 +21,12 @@ const lookAhead = 60e6
 // job is one export.
 type job struct {
 	bounds
-	log      *storage.Log
-	req      Request
-	channels Channels
-	offline  bool
-	in       *reader
-	out      writer
-	cut      *cut
-	report   Report
+	Source
+	req    Request
+	in     *reader
+	out    writer
+	cut    *cut
+	report Report
 
 	// head is all GTIDs of the log, seen those before the reader, and have those of the start.
 	head, seen, have *binlog.GTIDSet
@@ -49,8 +47,8 @@ type job struct {
 
 func newJob(source Source, req Request, emit func([]byte) error) *job {
 	j := &job{
-		log: source.Log, channels: source.Channels, offline: source.Offline,
-		req: req, in: &reader{inspect.NewEventReader(source.Log, true)}, out: writer{emit: emit}, cut: newCut(req.TrustClocks),
+		Source: source, req: req,
+		in: &reader{inspect.NewEventReader(source.Log, true)}, out: writer{emit: emit}, cut: newCut(req.TrustClocks),
 		report: Report{GTIDSet: &binlog.GTIDSet{}, Channels: []Taken{}, HeldBack: []Held{}, Warnings: []string{}},
 		have:   &binlog.GTIDSet{}, hole: &binlog.GTIDSet{}, current: &transaction{}, waiting: &transaction{},
 		forced: map[binlog.GTID]string{}, passed: map[string]bool{}, far: map[binlog.UUID]bool{},
@@ -67,7 +65,7 @@ func (j *job) run(ctx context.Context) error {
 		return err
 	}
 	var end binlog.Position
-	end, j.head = j.log.Head()
+	end, j.head = j.Log.Head()
 	if end.File == "" {
 		return errors.New("the global log has no file yet")
 	}
@@ -103,10 +101,10 @@ func (j *job) listChannels(ctx context.Context) (all []Channel, _ error) {
 	if j.req.Stop == nil || j.req.Stop.Time.IsZero() {
 		return nil, nil
 	}
-	if j.channels != nil {
-		return j.channels(ctx, j.req.Stop.Time), nil
+	if j.Channels != nil {
+		return j.Channels(ctx, j.req.Stop.Time), nil
 	}
-	m, err := merge.Observe(j.log)
+	m, err := merge.Observe(j.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +118,7 @@ func (j *job) listChannels(ctx context.Context) (all []Channel, _ error) {
 // loadHistory finds the forced unlocks, and those that lie after their locks.
 func (j *job) loadHistory(ctx context.Context) error {
 	early := inspect.NewEarlyLocks()
-	for e, err := range merge.History(j.log) {
+	for e, err := range merge.History(j.Log) {
 		if err != nil {
 			return err
 		} else if e.Forced {
@@ -137,8 +135,8 @@ func (j *job) loadHistory(ctx context.Context) error {
 // isUnlockLate goes by the unlock's transaction, since the history has the time at which a standby applied it.
 func (j *job) isUnlockLate(ctx context.Context, unlock merge.Merged) bool {
 	committed := unlock.Time
-	if entry, err := inspect.Find(ctx, j.log, inspect.Target{GTID: unlock.GTID}); err == nil { // it may be purged
-		if t, err := inspect.Describe(j.log, entry); err == nil {
+	if entry, err := inspect.Find(ctx, j.Log, inspect.Target{GTID: unlock.GTID}); err == nil { // it may be purged
+		if t, err := inspect.Describe(j.Log, entry); err == nil {
 			committed = t.Time
 		}
 	}
@@ -152,12 +150,12 @@ func (j *job) scan(ctx context.Context) error {
 	}
 	var done, told int64
 	file := j.start.Position.File
-	for entry, err := range j.log.Entries(storage.NearPosition(j.start.Position)) {
+	for entry, err := range j.Log.Entries(storage.NearPosition(j.start.Position)) {
 		if err != nil {
 			return err
 		} else if ctx.Err() != nil {
 			return ctx.Err()
-		} else if done == 0 && j.start.Position.Compare(binlog.Position{File: j.log.Files()[0].Name}) < 0 {
+		} else if done == 0 && j.start.Position.Compare(binlog.Position{File: j.Log.Files()[0].Name}) < 0 {
 			return storage.ErrNoFile // the list has begun at what is left
 		} else if entry.Start.Compare(j.until) >= 0 {
 			// If that cannot be read, it is no half of anything that could be exported.
@@ -193,10 +191,10 @@ func (j *job) scan(ctx context.Context) error {
 
 // bytesToRead returns about how much there is to read.
 func (j *job) bytesToRead() (total int64, _ error) {
-	for _, f := range j.log.Files() {
+	for _, f := range j.Log.Files() {
 		if j.start.Position.Compare(binlog.Position{File: f.Name, Offset: f.Size}) > 0 || j.until.Compare(binlog.Position{File: f.Name}) < 0 {
 			continue
-		} else if f.Evicted && j.channels == nil {
+		} else if f.Evicted && j.Channels == nil {
 			return 0, fmt.Errorf("%s lies only in the archive; start the server, and export through it", f.Name)
 		}
 		if f.Name == j.until.File {
@@ -214,7 +212,7 @@ func (j *job) isOver() bool {
 
 // enterFile takes note of a baseline, which enters the log between two files.
 func (j *job) enterFile(first binlog.Position) error {
-	m, err := j.log.Landmark(storage.NearPosition(first))
+	m, err := j.Log.Landmark(storage.NearPosition(first))
 	if err != nil {
 		return err
 	}
@@ -312,7 +310,7 @@ func (j *job) checkComplete(channels []Channel) error {
 	warn := func(format string, args ...any) {
 		j.report.Warnings = append(j.report.Warnings, fmt.Sprintf(format, args...))
 	}
-	unread := j.head.Minus(j.seen).Minus(j.log.Purged())
+	unread := j.head.Minus(j.seen).Minus(j.Log.Purged())
 	if beyond := unread.Minus(unread.Minus(j.have)); !beyond.IsEmpty() && j.limit != noLimit {
 		return errPastStop(beyond.String())
 	} else if !beyond.IsEmpty() {
@@ -339,7 +337,7 @@ func (j *job) checkComplete(channels []Channel) error {
 	for _, c := range channels {
 		switch {
 		case c.Lag == nil || j.passed[c.Name]:
-		case j.offline:
+		case j.Offline:
 			warn("the files of channel %s have nothing later than the stop; check that the merge was given all of them", c.Name)
 		default:
 			holes = append(holes, fmt.Sprintf("channel %s may not have merged everything up to the stop: %v", c.Name, c.Lag))

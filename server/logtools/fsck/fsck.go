@@ -16,32 +16,15 @@ import (
 	"github.com/binweave/binweave/storage"
 )
 
-// The levels of a finding.
-const (
-	// Damage is in what was committed or acknowledged, or keeps a server from starting.
-	Damage = "damage"
-	// Harmless is what loses nothing.
-	Harmless = "harmless"
-)
-
-// Finding is one thing that is not as a clean stop leaves it.
-type Finding struct {
-	Level string `json:"level"`
-	// File is relative to the directory.
-	File    string `json:"file"`
-	Offset  int64  `json:"offset"`
-	Problem string `json:"problem"`
-	Remedy  string `json:"remedy"`
-}
-
 // Report is the result of a check.
 type Report struct {
 	Damaged bool `json:"damaged"`
 	// Files, Transactions and SequenceEvents count what was read.
-	Files          int       `json:"files"`
-	Transactions   int64     `json:"transactions"`
-	SequenceEvents int       `json:"sequence_events"`
-	Findings       []Finding `json:"findings"`
+	Files          int   `json:"files"`
+	Transactions   int64 `json:"transactions"`
+	SequenceEvents int   `json:"sequence_events"`
+	// Findings have paths relative to the directory.
+	Findings []storage.Finding `json:"findings"`
 }
 
 // Layout says where the parts of a directory lie. Only the log must exist.
@@ -67,16 +50,10 @@ type check struct {
 
 // Check returns an error only if it cannot check the directory.
 func Check(ctx context.Context, layout Layout, progress func(done, total int64)) (*Report, error) {
-	c := &check{layout, Report{Findings: []Finding{}}}
+	c := &check{layout, Report{Findings: []storage.Finding{}}}
 	found := markers{sound: map[string]bool{}}
 	log, err := storage.Check(ctx, layout.Log, storage.Checker{
-		Found: func(f storage.Finding) {
-			level := Harmless
-			if f.Damage {
-				level = Damage
-			}
-			c.add(level, f.Path, f.Offset, f.Problem, f.Remedy)
-		},
+		Found: c.add,
 		File: func(name string, transactions int64, sound bool) {
 			c.Files, c.Transactions, found.sound[name] = c.Files+1, c.Transactions+transactions, sound
 		},
@@ -94,19 +71,23 @@ func Check(ctx context.Context, layout Layout, progress func(done, total int64))
 	}
 	for _, s := range layout.States {
 		if err := s.Load(s.Into); err != nil {
-			c.add(Damage, s.Path, 0, err.Error(), "if there is no copy, and no newer binweave wrote it, move it away and "+s.IfLost)
+			c.damage(s.Path, 0, err.Error(), "if there is no copy, and no newer binweave wrote it, move it away and "+s.IfLost)
 		}
 	}
 	c.relay()
 	return &c.Report, nil
 }
 
-func (c *check) add(level, path string, offset int64, problem, remedy string) {
-	if short, err := filepath.Rel(c.Root, path); err == nil {
-		path = short
+func (c *check) add(f storage.Finding) {
+	if short, err := filepath.Rel(c.Root, f.Path); err == nil {
+		f.Path = short
 	}
-	c.Findings = append(c.Findings, Finding{level, path, offset, problem, remedy})
-	c.Damaged = c.Damaged || level == Damage
+	c.Findings = append(c.Findings, f)
+	c.Damaged = c.Damaged || f.Level == storage.Damage
+}
+
+func (c *check) damage(path string, offset int64, problem, remedy string) {
+	c.add(storage.Finding{Level: storage.Damage, Path: path, Offset: offset, Problem: problem, Remedy: remedy})
 }
 
 const remedyAll = "restore binlog/ and index/ together from a copy, or promote a mirror"
@@ -118,7 +99,7 @@ func (c *check) saved(log *storage.Log) {
 		_, err = m.Cursors()
 	}
 	if err != nil {
-		c.add(Damage, filepath.Join(c.Log.IndexDir, "journal"), 0, err.Error(), remedyAll)
+		c.damage(filepath.Join(c.Log.IndexDir, "journal"), 0, err.Error(), remedyAll)
 	}
 }
 
@@ -127,9 +108,9 @@ func (c *check) relay() {
 		return
 	}
 	if damage, refusal := relay.Check(c.Relay); refusal != nil {
-		c.add(Damage, c.Relay, 0, refusal.Error(), "use that binweave")
+		c.damage(c.Relay, 0, refusal.Error(), "use that binweave")
 	} else if damage != nil {
 		// Whether the nodes can supply its contents again is not known here.
-		c.add(Damage, c.Relay, 0, fmt.Sprintf("the relay is damaged, and may hold the only copy of commits: %.300v", damage), relay.Remedy)
+		c.damage(c.Relay, 0, fmt.Sprintf("the relay is damaged, and may hold the only copy of commits: %.300v", damage), relay.Remedy)
 	}
 }

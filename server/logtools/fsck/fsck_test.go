@@ -61,7 +61,7 @@ func TestTheHistoryMustAgreeWithTheFilesAndBeInOrder(t *testing.T) {
 			t.Fatal("cannot write the log")
 		}
 		r, err := Check(t.Context(), layout, func(int64, int64) {})
-		if err != nil || r.Damaged != (c.want != "") || r.Damaged && (!strings.Contains(r.Findings[0].Problem, c.want) || r.Findings[0].File != "binlog/global-bin.000001") {
+		if err != nil || r.Damaged != (c.want != "") || r.Damaged && (!strings.Contains(r.Findings[0].Problem, c.want) || r.Findings[0].Path != "binlog/global-bin.000001") {
 			t.Errorf("want %q, got %+v, %v", c.want, r, err)
 		}
 	}

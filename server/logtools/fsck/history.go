@@ -45,7 +45,7 @@ func (c *check) history(log *storage.Log, files markers) {
 	for e, err := range merge.History(log) {
 		if err != nil {
 			if !c.Damaged { // or else its bad frame is reported
-				c.add(Damage, path, 0, err.Error(), remedyAll)
+				c.damage(path, 0, err.Error(), remedyAll)
 			}
 			return
 		}
@@ -78,5 +78,5 @@ func (c *check) history(log *storage.Log, files markers) {
 }
 
 func (c *check) atMarker(m marker, problem, remedy string) {
-	c.add(Damage, filepath.Join(c.Log.Dir, m.at.File), m.at.Offset, problem, remedy)
+	c.damage(filepath.Join(c.Log.Dir, m.at.File), m.at.Offset, problem, remedy)
 }

@@ -76,16 +76,16 @@ func Handle(m control.Mux, log *storage.Log) {
 }
 
 func list(ctx context.Context, log *storage.Log, want Range, emit func(Transaction) error) (err error) {
-	r := newReader(log)
+	r := NewEventReader(log, false)
 	defer r.Close()
 	var first storage.Entry
 	if want.From != nil {
-		if first, err = r.locate(ctx, *want.From); err != nil {
+		if first, err = Find(ctx, log, *want.From); err != nil {
 			return err
 		}
 	}
 	count := 0
-	for entry, err := range r.log.Entries(storage.NearPosition(first.Start)) {
+	for entry, err := range log.Entries(storage.NearPosition(first.Start)) {
 		if err != nil {
 			return err
 		} else if entry.Start.Compare(first.Start) < 0 {

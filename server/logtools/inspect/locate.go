@@ -50,30 +50,33 @@ func ParseTarget(text string) (t Target, err error) {
 	return t, nil
 }
 
-func (r *reader) locate(ctx context.Context, t Target) (storage.Entry, error) {
+// Find returns the transaction that a target names. For a position it reads only the index.
+func Find(ctx context.Context, log *storage.Log, t Target) (storage.Entry, error) {
 	switch {
 	case t.GTID.Number != 0:
-		if _, executed := r.log.Head(); !executed.Contains(t.GTID) {
+		if _, executed := log.Head(); !executed.Contains(t.GTID) {
 			return storage.Entry{}, fmt.Errorf("transaction %s is not in the global log; `binweave status` says how far each channel is merged", t.GTID)
-		} else if r.log.Purged().Contains(t.GTID) {
+		} else if log.Purged().Contains(t.GTID) {
 			return storage.Entry{}, fmt.Errorf("transaction %s was purged from the global log, or lies before its channel's start", t.GTID)
 		}
-		return r.first(storage.NearGTID(t.GTID), "is "+t.GTID.String(), func(g *binlog.GTIDEvent) bool { return g.GTID == t.GTID })
+		return first(log, storage.NearGTID(t.GTID), "is "+t.GTID.String(), func(g *binlog.GTIDEvent) bool { return g.GTID == t.GTID })
 	case !t.Time.IsZero():
 		micros := t.Time.UnixMicro()
-		return r.first(storage.NearTime(micros), "committed at or after "+t.Time.Format(time.RFC3339Nano), func(g *binlog.GTIDEvent) bool {
+		return first(log, storage.NearTime(micros), "committed at or after "+t.Time.Format(time.RFC3339Nano), func(g *binlog.GTIDEvent) bool {
 			committed, _ := g.FirstCommit()
 			return committed >= micros
 		})
 	case t.IsGlobal():
-		return r.atGlobal(t.Position)
+		return atGlobal(log, t.Position)
 	default:
-		return r.atSource(ctx, t)
+		return atSource(ctx, log, t)
 	}
 }
 
-func (r *reader) first(from storage.Seek, what string, match func(*binlog.GTIDEvent) bool) (storage.Entry, error) {
-	for entry, err := range r.log.Entries(from) {
+func first(log *storage.Log, from storage.Seek, what string, match func(*binlog.GTIDEvent) bool) (storage.Entry, error) {
+	r := NewEventReader(log, false)
+	defer r.Close()
+	for entry, err := range log.Entries(from) {
 		var g binlog.GTIDEvent
 		if err == nil {
 			g, err = r.open(entry)
@@ -89,14 +92,14 @@ func (r *reader) first(from storage.Seek, what string, match func(*binlog.GTIDEv
 var ErrNoneLater = errors.New("the global log has no transaction at or after")
 
 // atGlobal finds the transaction that holds a position, or else the next.
-func (r *reader) atGlobal(at binlog.Position) (storage.Entry, error) {
-	files := r.log.Files()
+func atGlobal(log *storage.Log, at binlog.Position) (storage.Entry, error) {
+	files := log.Files()
 	if i := slices.IndexFunc(files, func(f storage.File) bool { return f.Name == at.File }); i < 0 {
 		return storage.Entry{}, fmt.Errorf("the global log has no file %s; `binweave inspect files` lists them", at.File)
 	} else if at.Offset > files[i].Size {
 		return storage.Entry{}, fmt.Errorf("%s is past the end of the file, which has %d bytes", at, files[i].Size)
 	}
-	for entry, err := range r.log.Entries(storage.NearPosition(at)) {
+	for entry, err := range log.Entries(storage.NearPosition(at)) {
 		if end := (binlog.Position{File: entry.Start.File, Offset: entry.Start.Offset + entry.Length}); err != nil || end.Compare(at) > 0 {
 			return entry, err
 		}
@@ -107,9 +110,9 @@ func (r *reader) atGlobal(at binlog.Position) (storage.Entry, error) {
 // atSource finds the transaction that holds a position of a node's binlog, or
 // else the next in that file. It reads the whole index, since XA and other
 // channels' files of the same name may lie anywhere.
-func (r *reader) atSource(ctx context.Context, t Target) (storage.Entry, error) {
+func atSource(ctx context.Context, log *storage.Log, t Target) (storage.Entry, error) {
 	nearest := map[string]storage.Entry{}
-	for entry, err := range r.log.Entries(storage.FromStart()) {
+	for entry, err := range log.Entries(storage.FromStart()) {
 		o := entry.Origin
 		if err != nil {
 			return entry, err

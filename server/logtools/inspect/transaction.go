@@ -30,15 +30,8 @@ type Transaction struct {
 // maxChanges bounds the list of a transaction that touches very many tables.
 const maxChanges = 100
 
-// reader finds and describes transactions.
-type reader struct{ *EventReader }
-
-func newReader(log *storage.Log) *reader {
-	return &reader{NewEventReader(log, false)}
-}
-
 // open reads the event that opens a transaction; r.Next then gives the others.
-func (r *reader) open(entry storage.Entry) (g binlog.GTIDEvent, err error) {
+func (r *EventReader) open(entry storage.Entry) (g binlog.GTIDEvent, err error) {
 	if err := r.Begin(entry); err != nil {
 		return g, err
 	}
@@ -56,7 +49,7 @@ func damaged(entry storage.Entry, err error) error {
 	return fmt.Errorf("cannot read the transaction at %s: %w", entry.Start, err)
 }
 
-func (r *reader) describe(entry storage.Entry) (Transaction, error) {
+func (r *EventReader) describe(entry storage.Entry) (Transaction, error) {
 	g, err := r.open(entry)
 	committed, _ := g.FirstCommit()
 	t := Transaction{
@@ -73,7 +66,7 @@ func (r *reader) describe(entry storage.Entry) (Transaction, error) {
 		if err != nil {
 			return t, damaged(entry, err)
 		}
-		if change := r.change(e, &boundary, tables); change != "" && len(t.Changes) < maxChanges && !slices.Contains(t.Changes, change) {
+		if change := changeOf(e, &boundary, tables); change != "" && len(t.Changes) < maxChanges && !slices.Contains(t.Changes, change) {
 			t.Changes = append(t.Changes, change)
 		}
 	}
@@ -86,8 +79,8 @@ var rowVerbs = map[binlog.Type]string{
 	binlog.TypeDeleteRows: "delete", binlog.TypeDeleteRowsV1: "delete",
 }
 
-// change says what one event does, if anything.
-func (r *reader) change(e binlog.Event, boundary *binlog.Boundary, tables map[uint64]string) string {
+// changeOf says what one event does, if anything.
+func changeOf(e binlog.Event, boundary *binlog.Boundary, tables map[uint64]string) string {
 	step, q, _ := boundary.Next(e) // the channel has checked every event
 	if marker, ok := seqevent.ParseMarker(e); ok {
 		if marker.After != 0 {

@@ -20,7 +20,6 @@ import (
 )
 
 const (
-
 	// tick is the pause between two checks of the log, and probeEvery that between two probes of an idle store.
 	tick       = 500 * time.Millisecond
 	probeEvery = time.Minute

@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"maps"
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -27,11 +28,7 @@ type lastRead struct {
 }
 
 func (all readers) see(present []Reader, now time.Time, memory time.Duration) {
-	for name, last := range all {
-		if now.Sub(last.at) >= memory {
-			delete(all, name)
-		}
-	}
+	maps.DeleteFunc(all, func(_ string, last lastRead) bool { return now.Sub(last.at) >= memory })
 	for _, r := range present {
 		all[r.Name] = lastRead{r.File, now}
 	}
