@@ -67,7 +67,7 @@ func TestCheckCallsNoCrashDamage(t *testing.T) {
 }
 
 func TestCheckFindsAnyFlipOrTruncation(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	checkSlow(t, func(t *rapid.T) {
 		disk, h := faultfs.New(), &history{commits: []commit{{}}}
 		for range rapid.IntRange(1, 3).Draw(t, "starts") {
 			l := mustOpen(t, options(disk, 20_000))

@@ -145,7 +145,7 @@ func (c *peers) commit() {
 }
 
 func TestCopiesAgreeThroughFailovers(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	checkSlow(t, func(t *rapid.T) {
 		c := &peers{t: t, served: map[string][]byte{}}
 		for range 3 {
 			p := &peer{disk: faultfs.New(), inSync: true}

@@ -3,15 +3,13 @@ package storage
 import (
 	"flag"
 	"testing"
+
+	"pgregory.net/rapid"
 )
 
 // The properties are seeded; -rapid.seed=0 draws new cases.
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
-	flag.Parse()
-	if testing.Short() {
-		_ = flag.Set("rapid.checks", "25") // of which rapid then runs a fifth
-	}
 	m.Run()
 }
 
@@ -25,3 +23,13 @@ func unlessShort(all, sample int) int {
 
 // stride is the step of a test that tries every byte.
 func stride() int { return unlessShort(1, 61) }
+
+// checkSlow is rapid.Check for a property whose cases are slow. With -short it draws five.
+func checkSlow(t *testing.T, property func(*rapid.T)) {
+	if testing.Short() {
+		checks := flag.Lookup("rapid.checks").Value
+		defer func(usual string) { _ = checks.Set(usual) }(checks.String())
+		_ = checks.Set("25") // of which rapid runs a fifth
+	}
+	rapid.Check(t, property)
+}
