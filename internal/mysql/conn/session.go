@@ -129,6 +129,13 @@ func (s *Session) Exec(statements ...string) error {
 	return nil
 }
 
+// Affected runs a statement, and returns the number of rows that it has changed.
+func (s *Session) Affected(statement string) (uint64, error) {
+	var result mysql.Result
+	err := s.stream(statement, &result, nil)
+	return result.AffectedRows, err
+}
+
 // Stream passes on a query's rows as text, with nil for NULL. They are valid during the call.
 func (s *Session) Stream(query string, each func(cells [][]byte) error) error {
 	return s.stream(query, &mysql.Result{}, each)
@@ -196,7 +203,7 @@ func text(v *mysql.FieldValue) []byte {
 	}
 }
 
-// Row is a query's row by column name. NULL reads as empty.
+// Row is a query's row by column name. It lacks the columns that are NULL, which so read as empty.
 type Row map[string]string
 
 // Rows returns a query's rows.
@@ -205,7 +212,9 @@ func (s *Session) Rows(query string) (rows []Row, err error) {
 	err = s.stream(query, &result, func(cells [][]byte) error {
 		row := Row{}
 		for i, cell := range cells {
-			row[string(result.Fields[i].Name)] = string(cell)
+			if cell != nil {
+				row[string(result.Fields[i].Name)] = string(cell)
+			}
 		}
 		rows = append(rows, row)
 		return nil

@@ -153,7 +153,7 @@ func (s ddlRunner) digest(st *change.Statement) (string, error) {
 	sum := sha256.New()
 	for _, o := range st.Objects {
 		in := " WHERE %s_schema = " + sqltext.Quote(o.DB) + ")"
-		names, err := s.control.SparseRows(fmt.Sprintf("SELECT (SELECT COUNT(*) FROM information_schema.schemata WHERE schema_name = %s) AS a, ", sqltext.Quote(o.DB)) +
+		names, err := s.control.Rows(fmt.Sprintf("SELECT (SELECT COUNT(*) FROM information_schema.schemata WHERE schema_name = %s) AS a, ", sqltext.Quote(o.DB)) +
 			"(SELECT COUNT(*) FROM information_schema.routines" + strings.Replace(in, "%s", "routine", 1) + " AS b, " +
 			"(SELECT COUNT(*) FROM information_schema.triggers" + strings.Replace(in, "%s", "trigger", 1) + " AS c, " +
 			"(SELECT GROUP_CONCAT(event_name ORDER BY 1) FROM information_schema.events" + strings.Replace(in, "%s", "event", 1) + " AS d")

@@ -89,7 +89,7 @@ func readLayout(s *session, db, name string) (_ *layout, err error) {
 		return nil, change.Haltf(binlog.GTID{}, l.String(), "on the target this is a view; put a table in its place")
 	}
 	l.transactional = transactional.MatchString(l.create)
-	columns, err := s.SparseRows("SHOW FULL COLUMNS FROM " + l.sqlName())
+	columns, err := s.Rows("SHOW FULL COLUMNS FROM " + l.sqlName())
 	if err != nil {
 		return nil, err
 	}

@@ -130,7 +130,7 @@ func (s *session) firstInUTC(l *layout, sql string) (conn.Row, error) {
 			return nil, err
 		}
 	}
-	rows, err := s.SparseRows(sql)
+	rows, err := s.Rows(sql)
 	if zoned {
 		if failed := s.Exec(useServerZone); failed != nil {
 			return nil, failed

@@ -44,7 +44,7 @@ func (s *collationWeights) fetch(target *session) error {
 		for ; n < len(rest) && len(sql) < min(target.maxPacket/64, 256<<10) || n == 0; n++ {
 			sql = rest[n].appendSQL(append(sql, ','))
 		}
-		rows, err := target.SparseRows(string(sql) + ") AS weights")
+		rows, err := target.Rows(string(sql) + ") AS weights")
 		if err != nil {
 			return err
 		}
