@@ -22,11 +22,7 @@ const (
 var oldSpelling = strings.NewReplacer("Get_Source", "Get_master", "Source", "Master", "Replica_", "Slave_")
 
 func (c *session) showChannels(show statement.ShowChannels, out wire.Sink) error {
-	var channels []status.Part
-	if o := c.server.opts.Operator; o != nil {
-		channels = o.Channels()
-	}
-	channels, err := selectChannels(channels, show.Channel)
+	channels, err := selectChannels(c.server.opts.Operator.Channels(), show.Channel)
 	if err != nil {
 		return err
 	}

@@ -33,9 +33,6 @@ func (c *session) operate(do func(Operator) error) error {
 	if err := c.needAdmin(); err != nil {
 		return err
 	}
-	if c.server.opts.Operator == nil {
-		return statement.Unsupported("changes on this server")
-	}
 	err := do(c.server.opts.Operator)
 	c.log.Info("an admin's statement", zap.String("user", c.user.Name), zap.String("statement", c.currentActivity().info), zap.Error(err))
 	return err

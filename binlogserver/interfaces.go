@@ -2,12 +2,9 @@ package binlogserver
 
 import (
 	"context"
-	"errors"
 
+	"github.com/binweave/binweave/binlogserver/internal/forward"
 	"github.com/binweave/binweave/binlogserver/internal/statement"
-
-	"github.com/go-mysql-org/go-mysql/client"
-
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/status"
 )
@@ -19,23 +16,10 @@ import (
 
 // Nodes describes the MySQL servers behind the channels.
 type Nodes interface {
+	forward.Nodes
 	// NodeWithServerID returns the channel whose node has the server id, and the
 	// server UUIDs that node is known by.
 	NodeWithServerID(id uint32) (channel string, uuids []binlog.UUID, ok bool)
-	// Members lists the channels whose nodes have a share in the schemas, in a
-	// stable order, whether or not they can be dialled. A list of databases or
-	// tables fails while one of them cannot.
-	Members() []string
-	// Address says where Dial would connect. When it changes, sessions that were
-	// opened before are given up.
-	Address(channel string) string
-	// Owner returns the channel that owns a table, by the table's own lock or
-	// else its database's; for a unit that has no owner, the last one. An empty
-	// table asks about the database.
-	Owner(db, table string) (channel string, ok bool)
-	// Dial opens a new session on a channel's node, which the server closes.
-	// The context governs the dial alone.
-	Dial(ctx context.Context, channel string) (*client.Conn, error)
 }
 
 // Commander runs the statement BINWEAVE 'verb' 'args', by which the command
@@ -68,13 +52,3 @@ type Operator interface {
 
 // ChannelChange is a CHANGE REPLICATION SOURCE TO.
 type ChannelChange = statement.ChannelChange
-
-type noNodes struct{}
-
-func (noNodes) NodeWithServerID(uint32) (string, []binlog.UUID, bool) { return "", nil, false }
-func (noNodes) Address(string) string                                 { return "" }
-func (noNodes) Members() []string                                     { return nil }
-func (noNodes) Owner(_, _ string) (string, bool)                      { return "", false }
-func (noNodes) Dial(context.Context, string) (*client.Conn, error) {
-	return nil, errors.ErrUnsupported
-}

@@ -12,18 +12,19 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/binweave/binweave/binlogserver"
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/password"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // accounts gives the server a user for each way to state the same password.
 func accounts(o *binlogserver.Options) {
-	o.Users = []binlogserver.User{
+	o.Users = []config.User{
 		{Name: "either", Password: secret},
 		{Name: "native", Password: secret, Plugin: password.Native},
 		{Name: "sha2", Password: secret, Plugin: password.CachingSHA2},
-		{Name: "native_hash", PasswordHash: must(password.New(password.Native, secret)).Text()},
-		{Name: "sha2_hash", PasswordHash: must(password.New(password.CachingSHA2, secret)).Text()},
+		{Name: "native_hash", PasswordHash: config.Secret(must(password.New(password.Native, secret)).Text())},
+		{Name: "sha2_hash", PasswordHash: config.Secret(must(password.New(password.CachingSHA2, secret)).Text())},
 		{Name: "open"},
 	}
 }
@@ -141,7 +142,7 @@ func TestBadOptionsAreRefused(t *testing.T) {
 	log := serve(t).log
 	hash := must(password.New(password.Native, secret)).Text()
 	type options = binlogserver.Options
-	user := func(u binlogserver.User) func(*options) {
+	user := func(u config.User) func(*options) {
 		return func(o *options) { o.Users = append(o.Users, u) }
 	}
 	for want, spoil := range map[string]func(*options){
@@ -151,13 +152,13 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		"cannot be negative":              func(o *options) { o.MaxConnections = -1 },
 		"must be given together":          func(o *options) { o.CertFile = "cert.pem" },
 		"TLS certificate absent-cert.pem": func(o *options) { o.CertFile, o.KeyFile = "absent-cert.pem", "absent-key.pem" },
-		"a name of its own":               user(binlogserver.User{Name: "repl"}),
-		"not both":                        user(binlogserver.User{Name: "u", Password: secret, PasswordHash: hash}),
-		"not a password hash":             user(binlogserver.User{Name: "u", PasswordHash: secret}),
-		"leave the plugin out":            user(binlogserver.User{Name: "u", PasswordHash: hash, Plugin: password.CachingSHA2}),
-		"unknown password plugin":         user(binlogserver.User{Name: "u", Password: secret, Plugin: "sha256_password"}),
+		"a name of its own":               user(config.User{Name: "repl"}),
+		"not both":                        user(config.User{Name: "u", Password: secret, PasswordHash: config.Secret(hash)}),
+		"not a password hash":             user(config.User{Name: "u", PasswordHash: secret}),
+		"leave the plugin out":            user(config.User{Name: "u", PasswordHash: config.Secret(hash), Plugin: password.CachingSHA2}),
+		"unknown password plugin":         user(config.User{Name: "u", Password: secret, Plugin: "sha256_password"}),
 	} {
-		o := options{Log: log, ServerID: serverID, ServerUUID: ownUUID, CertDir: certDir, Users: []binlogserver.User{{Name: "repl"}}}
+		o := options{Log: log, ServerID: serverID, ServerUUID: ownUUID, CertDir: certDir, Users: []config.User{{Name: "repl"}}}
 		spoil(&o)
 		_, err := binlogserver.New(o)
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, secret) || strings.Contains(text, hash[1:]) {

@@ -65,10 +65,8 @@ func (c *session) purge(ctx context.Context, p statement.Purge) error {
 		return mysql.NewDefaultError(mysql.ER_UNKNOWN_TARGET_BINLOG)
 	}
 	c.log.Info("an admin's statement", zap.String("user", c.user.Name), zap.String("statement", c.currentActivity().info))
-	if check := c.server.opts.CheckPurge; check != nil {
-		if err := check(files[keep].Name); err != nil {
-			return err
-		}
+	if err := c.server.opts.CheckPurge(files[keep].Name); err != nil {
+		return err
 	}
 	err := c.server.Purge(files[keep].Name)
 	if wire.Code(err) == erWarnPurgeLogInUse {

@@ -23,7 +23,10 @@ import (
 
 	"github.com/binweave/binweave/binlogserver"
 	"github.com/binweave/binweave/binlogserver/internal/login"
+	"github.com/binweave/binweave/internal/config"
+	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/password"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/storage"
 )
@@ -164,11 +167,14 @@ func serveWithClock(t testing.TB, now func() time.Time, adjust ...func(*binlogse
 
 	core, logged := observer.New(zap.InfoLevel)
 	opts := binlogserver.Options{
-		Log: s.log, ServerID: serverID, ServerUUID: ownUUID, CertDir: certDir, Logger: zap.New(core),
-		Users: []binlogserver.User{
+		Log: s.log, ServerID: serverID, ServerUUID: ownUUID, CertDir: certDir, Logger: zap.New(core), Throttle: &password.Throttle{},
+		MaxConnections: 1024, MaxStatementSize: 16 << 20, HandshakeTimeout: 10 * time.Second,
+		Nodes: newCluster(), Operator: states(), Commander: control.Mux{},
+		Owners: func() []binlogserver.Owner { return nil }, CheckPurge: func(string) error { return nil },
+		Users: []config.User{
 			{Name: "repl", Password: secret},
 			{Name: "reader", Password: secret, ReadData: true},
-			{Name: "admin", Password: secret, Admin: true},
+			{Name: "admin", Password: secret, Role: config.RoleAdmin},
 		},
 	}
 	for _, f := range adjust {

@@ -10,13 +10,13 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/password"
 	"github.com/binweave/binweave/storage"
 )
 
-// Options configure a Server. Log, ServerID, ServerUUID, Users and a source of
-// the certificate are required.
+// Options configure a Server. All are required but those whose comment says otherwise.
 type Options struct {
 	Log *storage.Log
 	// ServerID and ServerUUID are the server's own. They must differ from those
@@ -31,8 +31,9 @@ type Options struct {
 	Refetching func() bool
 	// Version is the MySQL version that clients are told. The default is 8.4.0-binweave.
 	Version string
-	Users   []User
-	// Throttle counts wrong passwords. It may be shared with other ports, or nil.
+	// Users may log in from any host.
+	Users []config.User
+	// Throttle counts wrong passwords. It may be shared with other ports.
 	Throttle *password.Throttle
 
 	// CertFile and KeyFile name a PEM certificate and its key. Without them, a
@@ -43,29 +44,24 @@ type Options struct {
 	RequireTLS bool
 
 	// MaxConnections limits the sessions that have logged in; a few more are left for admins.
-	// The default is 1024.
 	MaxConnections int
-	// MaxStatementSize limits a command, in bytes. The default is 16 MiB.
+	// MaxStatementSize limits a command, in bytes.
 	MaxStatementSize int
-	// HandshakeTimeout limits the whole login. The default is 10 seconds.
+	// HandshakeTimeout limits the whole login.
 	HandshakeTimeout time.Duration
 	// WriteTimeout is how long a client may take no byte before it is dropped,
 	// unless it sets net_write_timeout. The default is 60 seconds.
 	WriteTimeout time.Duration
 
-	// Nodes, Operator and Commander may each be nil. The statements that need
-	// one are then refused.
 	Nodes     Nodes
 	Operator  Operator
 	Commander Commander
 	// Owners lists the rows of binweave.owners, in any order. It is called from
-	// many goroutines, and the server does not change what it returns. If it is
-	// nil, the table is empty.
+	// many goroutines, and the server does not change what it returns.
 	Owners func() []Owner
-	// CheckPurge, if set, may refuse a PURGE BINARY LOGS of the files before the named one.
+	// CheckPurge may refuse a PURGE BINARY LOGS of the files before the named one.
 	CheckPurge func(before string) error
-	// Logger may be nil.
-	Logger *zap.Logger
+	Logger     *zap.Logger
 }
 
 // Owner says who holds a database or table that has ever been locked.
@@ -81,28 +77,12 @@ type Owner struct {
 	Port uint16 `json:"port"`
 }
 
-// User is an account. It may log in from any host.
-type User struct {
-	Name string
-	// Password and PasswordHash exclude each other. A hash is the
-	// authentication_string of a MySQL account, as it is or in hexadecimal.
-	Password, PasswordHash string
-	// Plugin is mysql_native_password or caching_sha2_password. If it is empty,
-	// a hash decides, and a Password works with either.
-	Plugin string
-	// Admin gives the admin role, which may change things. The replica role may
-	// dump and read the status.
-	Admin bool
-	// ReadData lets a user of the replica role read the nodes' tables.
-	// In what UserOf returns, it is set for an admin too.
-	ReadData bool
-}
-
 type userKey struct{}
 
 // UserOf returns the user on whose behalf a Commander is called, without the password.
-func UserOf(ctx context.Context) User {
-	user, _ := ctx.Value(userKey{}).(User)
+// ReadData is set for an admin too.
+func UserOf(ctx context.Context) config.User {
+	user, _ := ctx.Value(userKey{}).(config.User)
 	return user
 }
 
@@ -111,15 +91,7 @@ var versionForm = regexp.MustCompile(`^\d{1,2}\.\d{1,2}\.\d{1,2}(-[[:graph:]]{1,
 // complete checks the options and fills in the defaults.
 func (o *Options) complete() error {
 	o.Version = cmp.Or(o.Version, binlog.FormatVersion)
-	o.MaxConnections = cmp.Or(o.MaxConnections, 1024)
-	o.MaxStatementSize = cmp.Or(o.MaxStatementSize, 16<<20)
-	o.HandshakeTimeout = cmp.Or(o.HandshakeTimeout, 10*time.Second)
 	o.WriteTimeout = cmp.Or(o.WriteTimeout, time.Minute)
-	o.Throttle = cmp.Or(o.Throttle, &password.Throttle{})
-	o.Logger = cmp.Or(o.Logger, zap.NewNop())
-	if o.Nodes == nil {
-		o.Nodes = noNodes{}
-	}
 	switch {
 	case o.Log == nil || o.ServerID == 0 || o.ServerUUID == nil:
 		return errors.New("the binlog server needs a log, a server id and a server UUID")

@@ -99,10 +99,7 @@ func (c *session) selectOwners(ctx context.Context, s *ast.SelectStmt, out wire.
 		return err
 	}
 	e := newOwnerScope(c.scope(ctx))
-	var owners []Owner
-	if list := c.server.opts.Owners; list != nil {
-		owners = list()
-	}
+	owners := c.server.opts.Owners()
 	if err := c.statementLease.Grow(costPerOwner * len(owners)); err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // mayManage reports whether the user may see and kill a session.
-func (c *session) mayManage(other activity) bool { return c.user.Admin || other.user == c.user.Name }
+func (c *session) mayManage(other activity) bool { return c.isAdmin() || other.user == c.user.Name }
 
 func (c *session) showProcesses(out wire.Sink) error {
 	t := wire.Table{Head: []wire.Column{

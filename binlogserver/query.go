@@ -13,6 +13,7 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/expression"
 	"github.com/binweave/binweave/binlogserver/internal/statement"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
@@ -145,12 +146,9 @@ func (c *session) execute(ctx context.Context, text statement.Text, parsed state
 
 // command runs BINWEAVE 'verb' 'args'.
 func (c *session) command(ctx context.Context, s statement.Command, out wire.Sink) error {
-	commander := c.server.opts.Commander
-	if commander == nil {
-		return statement.Unsupported("commands on this server")
-	}
 	begin := sync.OnceFunc(func() { out.Columns([]wire.Column{wire.Text("Result")}) })
-	err := commander.Command(context.WithValue(ctx, userKey{}, c.user), c.user.Admin, s.Verb, []byte(s.Args), func(row []byte) error {
+	ctx = context.WithValue(ctx, userKey{}, c.user)
+	err := c.server.opts.Commander.Command(ctx, c.isAdmin(), s.Verb, []byte(s.Args), func(row []byte) error {
 		begin()
 		if row == nil {
 			row = []byte{}
@@ -193,7 +191,7 @@ func (c *session) showGrants(show *ast.ShowStmt, out wire.Sink) error {
 	// No role may lock. A tool that missed the privilege here would tell its user to grant
 	// it; one that tries is told why the lock is refused, and what to do instead.
 	grants := "LOCK TABLES, REPLICATION SLAVE, REPLICATION CLIENT"
-	if user.Admin {
+	if user.Role == config.RoleAdmin {
 		grants = "RELOAD, PROCESS, SUPER, " + grants
 	}
 	if user.ReadData {

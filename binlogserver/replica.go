@@ -88,9 +88,6 @@ func (c *session) dump(ctx context.Context, command byte, body []byte) error {
 		Checksum: strings.ToUpper(c.userVariable("source_binlog_checksum", "master_binlog_checksum")),
 		Progress: c.showDump,
 	}
-	if c.isReplica() {
-		d.ClientUUID, _ = binlog.ParseUUID(c.replicaUUID()) // without one it is no node
-	}
 	if period := expression.Number(c.userVariable("source_heartbeat_period", "master_heartbeat_period")); period > 0 {
 		d.Heartbeat = max(time.Duration(min(period, 1e18)), time.Millisecond)
 	}
@@ -100,7 +97,8 @@ func (c *session) dump(ctx context.Context, command byte, body []byte) error {
 	if err = c.guardServerID(d); err == nil {
 		c.registerDump(request)
 		log.Info("dump started", zap.Bool("by_gtid", request.Have != nil), zap.String("file", request.From.File), zap.Int64("offset", request.From.Offset))
-		defer c.closeSoonAfter(ctx)()
+		// The dump must end with ctx even if it is stuck in a write.
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(errorDeliveryTimeout, c.kill) })()
 		err = d.Run(ctx)
 	}
 	switch {
@@ -119,27 +117,6 @@ func (c *session) dump(ctx context.Context, command byte, body []byte) error {
 	c.conn.Flush()
 	log.Info("dump ended")
 	return errClose
-}
-
-// closeSoonAfter sees to it that a dump ends with ctx even if it is stuck in a write.
-func (c *session) closeSoonAfter(ctx context.Context) (stop func()) {
-	stopped, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		select {
-		case <-ctx.Done():
-		case <-stopped:
-		}
-		select {
-		case <-time.After(errorDeliveryTimeout):
-			c.kill()
-		case <-stopped:
-		}
-	}()
-	return func() {
-		close(stopped)
-		<-done
-	}
 }
 
 func (c *session) showDump(file string, waiting bool) {
@@ -177,35 +154,33 @@ func (c *session) registerDump(request wire.DumpRequest) {
 	})
 }
 
-// guardServerID refuses a replica that would take another server's
+// guardServerID finds out which server a replica is, and refuses one that would take another's
 // transactions for its own and drop them. A node may become known only later,
 // so the dump asks again when it meets one.
 func (c *session) guardServerID(d *dump.Dump) error {
 	if !c.isReplica() {
 		return nil
 	}
-	self, _ := binlog.ParseUUID(c.replicaUUID()) // without one it is no node
+	d.ClientUUID, _ = binlog.ParseUUID(c.replicaUUID()) // without one it is no node
 	refuse := func(whose string) error {
 		return dump.Fatal("This replica has server_id %d, as %s has, and would silently drop that server's transactions; give the replica a server_id of its own", d.ServerID, whose)
 	}
-	isNode := false
 	ask := func() error {
 		channel, uuids, known := c.server.opts.Nodes.NodeWithServerID(d.ServerID)
-		if isNode = known && slices.Contains(uuids, self); known && !isNode {
+		d.IsNode = known && slices.Contains(uuids, d.ClientUUID)
+		if known && !d.IsNode {
 			return refuse("the node of channel " + channel)
 		}
 		return nil
 	}
 	d.OwnID = func(g binlog.GTID) error {
-		if isNode || g.UUID == self {
+		if d.IsNode || g.UUID == d.ClientUUID {
 			return nil
 		}
-		if err := ask(); err != nil || isNode {
+		if err := ask(); err != nil || d.IsNode {
 			return err
 		}
 		return refuse(fmt.Sprint("the server that wrote ", g))
 	}
-	err := ask()
-	d.IsNode = isNode
-	return err
+	return ask()
 }

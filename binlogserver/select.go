@@ -91,10 +91,7 @@ func columnFor(name string, value any) wire.Column {
 
 // scope gives expressions the session's variables and functions.
 func (c *session) scope(ctx context.Context) *expression.Scope {
-	var db any
-	if c.db != "" {
-		db = c.db
-	}
+	db := expression.Constant(nullUnless(c.db != "", c.db))
 	user := expression.Constant(c.user.Name + "@" + c.host)
 	return &expression.Scope{
 		Zone:     c.zone(),
@@ -103,8 +100,8 @@ func (c *session) scope(ctx context.Context) *expression.Scope {
 		Functions: map[string]expression.Function{
 			"version":       expression.Constant(c.versionForClient()),
 			"connection_id": expression.Constant(uint64(c.id)),
-			"database":      expression.Constant(db),
-			"schema":        expression.Constant(db),
+			"database":      db,
+			"schema":        db,
 			"current_user":  expression.Constant(c.user.Name + "@%"),
 			"user":          user,
 			"session_user":  user,

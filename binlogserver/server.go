@@ -33,7 +33,9 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/login"
 	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // adminReserve is how many connections beyond the limit admins may open, so
@@ -44,7 +46,7 @@ const adminReserve = 4
 type Server struct {
 	opts       Options
 	version    int
-	users      map[string]User // without their passwords
+	users      map[string]config.User // without their passwords
 	auth       login.Authenticator
 	variables  map[string]variable
 	globals    forward.Globals
@@ -71,7 +73,7 @@ func New(opts Options) (*Server, error) {
 		budget:     budget,
 		forwarding: forward.NewLimits(budget),
 		version:    binlog.VersionNumber(opts.Version),
-		users:      map[string]User{},
+		users:      map[string]config.User{},
 		auth:       login.Authenticator{Version: opts.Version, Accounts: map[string]*login.Account{}, RequireTLS: opts.RequireTLS, Throttle: opts.Throttle},
 		globals:    forward.Globals{Nodes: opts.Nodes, Defaults: nodeVariables},
 		started:    time.Now(),
@@ -84,10 +86,10 @@ func New(opts Options) (*Server, error) {
 		if _, twice := s.users[u.Name]; twice || u.Name == "" {
 			return nil, fmt.Errorf("user %q: each user needs a name of its own", u.Name)
 		}
-		if s.auth.Accounts[u.Name], err = login.NewAccount(u.Password, u.PasswordHash, u.Plugin); err != nil {
+		if s.auth.Accounts[u.Name], err = login.NewAccount(string(u.Password), string(u.PasswordHash), u.Plugin); err != nil {
 			return nil, fmt.Errorf("user %q: %w", u.Name, err)
 		}
-		s.users[u.Name] = User{Name: u.Name, Admin: u.Admin, ReadData: u.ReadData || u.Admin}
+		s.users[u.Name] = config.User{Name: u.Name, Role: u.Role, ReadData: u.ReadData || u.Role == config.RoleAdmin}
 	}
 	if opts.CertFile == "" {
 		if opts.CertFile, opts.KeyFile, err = login.EnsureCertificate(opts.CertDir); err != nil {
@@ -125,10 +127,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 			return fmt.Errorf("accept on %s: %w", listener.Addr(), err)
 		default: // such as a lack of file descriptors, which passes
 			s.opts.Logger.Warn("cannot accept a connection", zap.Error(err))
-			select {
-			case <-ctx.Done():
-			case <-time.After(100 * time.Millisecond):
-			}
+			pause.For(ctx, 100*time.Millisecond)
 		}
 	}
 }
@@ -172,7 +171,7 @@ func (s *Server) admit(c *session) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	limit := s.opts.MaxConnections
-	if c.user.Admin {
+	if c.isAdmin() {
 		limit += adminReserve
 	}
 	if len(s.loggedIn) >= limit {

@@ -15,6 +15,7 @@ import (
 	"github.com/binweave/binweave/binlogserver/internal/login"
 	"github.com/binweave/binweave/binlogserver/internal/memory"
 	"github.com/binweave/binweave/binlogserver/internal/wire"
+	"github.com/binweave/binweave/internal/config"
 )
 
 // session is one client's connection. Other sessions may use its constant
@@ -28,7 +29,7 @@ type session struct {
 	log           *zap.Logger
 	kill          context.CancelFunc
 
-	user            User
+	user            config.User
 	attributes      map[string]string
 	multiStatements bool
 	db              string
@@ -257,8 +258,10 @@ func (c *session) warn(level string, err error) {
 	c.warnings = append(c.warnings, wire.RowOf(level, e.Code, fmt.Sprintf("%.2048s", e.Message)))
 }
 
+func (c *session) isAdmin() bool { return c.user.Role == config.RoleAdmin }
+
 func (c *session) needAdmin() error {
-	if c.user.Admin {
+	if c.isAdmin() {
 		return nil
 	}
 	return wire.Errorf(mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR,

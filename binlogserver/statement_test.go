@@ -341,8 +341,6 @@ func TestUnknownStatementsAreNamed(t *testing.T) {
 	c.fails("SET sql_mode = 'ANSI_QUOTES'", mysql.ER_NOT_SUPPORTED_YET, "sql_mode")
 	c.fails("SET PASSWORD = '"+secret+"'", mysql.ER_PARSE_ERROR, "'SET PASSWORD'")
 	c.fails("CREATE USER u IDENTIFIED BY '"+secret+"'", mysql.ER_OPTION_PREVENTS_STATEMENT, "'CREATE USER u'")
-	c.fails("FLUSH BINARY LOGS", mysql.ER_NOT_SUPPORTED_YET, "changes on this server")
-	c.fails("BINWEAVE 'status'", mysql.ER_NOT_SUPPORTED_YET, "commands on this server")
 	c.fails("SHOW DATABASES", mysql.ER_UNKNOWN_ERROR, "no channel has a node")
 	c.send([]byte{mysql.COM_DEBUG})
 	_, err := c.ReadOKPacket()

@@ -118,20 +118,13 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 
 func (s *server) serverOptions() binlogserver.Options {
 	cfg, report := s.cfg, reporter{s.core}
-	opts := binlogserver.Options{
+	return binlogserver.Options{
 		Log: s.log.Log, ServerID: cfg.ServerID, ServerUUID: s.log.UUID, MayBeBehind: s.roles.mayBeBehind, Refetching: report.refetching, Version: cfg.ServerVersion,
 		CertFile: cfg.TLS.Cert, KeyFile: cfg.TLS.Key, CertDir: filepath.Join(cfg.DataDir, tlsDir), RequireTLS: cfg.RequireTLS,
 		MaxConnections: cfg.MaxConnections, MaxStatementSize: int(cfg.MaxStatementSize), HandshakeTimeout: cfg.HandshakeTimeout,
 		Nodes: nodes{report}, Operator: operator{report}, Commander: newCommander(s), Owners: report.owners, CheckPurge: s.checkPurge,
-		Throttle: &s.throttle, Logger: s.logger,
+		Users: cfg.Users, Throttle: &s.throttle, Logger: s.logger,
 	}
-	for _, u := range cfg.Users {
-		opts.Users = append(opts.Users, binlogserver.User{
-			Name: u.Name, Password: string(u.Password), PasswordHash: string(u.PasswordHash), Plugin: u.Plugin,
-			Admin: u.Role == config.RoleAdmin, ReadData: u.ReadData,
-		})
-	}
-	return opts
 }
 
 // readers lists those for whom retention spares files.

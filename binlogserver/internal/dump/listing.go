@@ -19,16 +19,14 @@ import (
 
 // List answers SHOW BINLOG EVENTS.
 func List(ctx context.Context, log *storage.Log, show statement.ShowEvents, out wire.Sink) error {
-	if err := list(ctx, log, show, out); err != nil {
-		if errors.Is(err, storage.ErrNoFile) {
-			err = errors.New("Could not find target log") //nolint:staticcheck // MySQL's words
-		}
-		if wire.Code(err) == 0 {
-			return wire.Errorf(mysql.ER_ERROR_WHEN_EXECUTING_COMMAND, "Error when executing command SHOW BINLOG EVENTS: %v", err)
-		}
-		return err
+	err := list(ctx, log, show, out)
+	if errors.Is(err, storage.ErrNoFile) {
+		err = errors.New("Could not find target log") //nolint:staticcheck // MySQL's words
 	}
-	return nil
+	if err != nil && wire.Code(err) == 0 {
+		return wire.Errorf(mysql.ER_ERROR_WHEN_EXECUTING_COMMAND, "Error when executing command SHOW BINLOG EVENTS: %v", err)
+	}
+	return err
 }
 
 func list(ctx context.Context, log *storage.Log, show statement.ShowEvents, out wire.Sink) error {
@@ -101,7 +99,7 @@ func describe(e binlog.Event) (string, error) {
 		return fmt.Sprintf("SET @@SESSION.GTID_NEXT= '%s'", g.GTID), err
 	case t == binlog.TypeQuery:
 		q, err := binlog.ParseQuery(e)
-		if len(q.DB) == 0 || e.Flags()&suppressUse != 0 {
+		if len(q.DB) == 0 || e.Flags()&binlog.FlagNoUse != 0 {
 			return string(q.SQL) + cut, err
 		}
 		return fmt.Sprintf("use %s; %s%s", sqltext.QuoteName(string(q.DB)), q.SQL, cut), err
@@ -124,6 +122,3 @@ func describe(e binlog.Event) (string, error) {
 	}
 	return "", nil
 }
-
-// suppressUse is the header flag of a query that needs no default database.
-const suppressUse = 0x08

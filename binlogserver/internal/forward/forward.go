@@ -28,11 +28,21 @@ import (
 // schemaTimeout bounds a query that reads no table, so that a silent node gives an error.
 const schemaTimeout = time.Minute
 
-// Nodes is what binlogserver.Nodes says of the same methods.
+// Nodes describes the MySQL servers that can be asked. Many goroutines call it at once.
 type Nodes interface {
+	// Members lists the channels whose nodes have a share in the schemas, in a
+	// stable order, whether or not they can be dialled. A list of databases or
+	// tables fails while one of them cannot.
 	Members() []string
+	// Address says where Dial would connect. When it changes, sessions that were
+	// opened before are given up.
 	Address(channel string) string
+	// Owner returns the channel that owns a table, by the table's own lock or
+	// else its database's; for a unit that has no owner, the last one. An empty
+	// table asks about the database.
 	Owner(db, table string) (channel string, ok bool)
+	// Dial opens a new session on a channel's node, which the server closes.
+	// The context governs the dial alone.
 	Dial(ctx context.Context, channel string) (*client.Conn, error)
 }
 
@@ -95,10 +105,7 @@ func (s *Session) Columns(ctx context.Context, q *Query) (columns []wire.Column,
 	}
 	defer s.end()
 	err = s.first(q.about, func(channel string) error {
-		return s.on(ctx, channel, func(l *link) error {
-			if err := l.use(q); err != nil {
-				return err
-			}
+		return s.onDB(ctx, channel, q, func(l *link) error {
 			columns, err = l.Describe(q.text.SQL())
 			return err
 		})
@@ -108,8 +115,7 @@ func (s *Session) Columns(ctx context.Context, q *Query) (columns []wire.Column,
 
 // CheckDB returns error 1049 if it is certain that no node has the database.
 func (s *Session) CheckDB(ctx context.Context, db string) error {
-	q := &Query{db: db}
-	if db == OwnDB || q.resolve("") == informationSchema {
+	if db == OwnDB || strings.EqualFold(db, informationSchema) {
 		return nil
 	}
 	if s.begin(ctx) != nil {
@@ -117,7 +123,7 @@ func (s *Session) CheckDB(ctx context.Context, db string) error {
 	}
 	defer s.end()
 	err := s.each(s.Nodes.Members(), func(channel string) error {
-		return s.on(ctx, channel, func(l *link) error { return l.use(q) })
+		return s.on(ctx, channel, func(l *link) error { return l.Use(db) })
 	})
 	if wire.Code(err) == mysql.ER_BAD_DB_ERROR {
 		return err
@@ -190,12 +196,7 @@ func isDenied(err error) bool {
 
 // ask runs sql, which is q or made from it, on one node.
 func (s *Session) ask(ctx context.Context, channel string, q *Query, sql string, out wire.Sink) error {
-	return s.on(ctx, channel, func(l *link) error {
-		if err := l.use(q); err != nil {
-			return err
-		}
-		return l.query(sql, out)
-	})
+	return s.onDB(ctx, channel, q, func(l *link) error { return l.query(sql, out) })
 }
 
 // runList joins the nodes' answers to SHOW DATABASES or SHOW TABLES, whose rows start with a name.

@@ -4,11 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
-
-	"github.com/binweave/binweave/binlogserver/internal/wire"
 )
 
 const (
@@ -62,7 +59,6 @@ func (g *Globals) Get(ctx context.Context, name string) string {
 func (g *Globals) refresh(ctx context.Context, channels []string) {
 	ctx, cancel := context.WithTimeout(ctx, globalsTimeout)
 	defer cancel()
-	sql := "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('" + strings.Join(slices.Collect(maps.Keys(g.Defaults)), "','") + "')"
 	answers := make([]map[string]string, len(channels))
 	var asking sync.WaitGroup
 	for i, channel := range channels {
@@ -70,13 +66,15 @@ func (g *Globals) refresh(ctx context.Context, channels []string) {
 		asking.Go(func() {
 			s := Session{Nodes: g.Nodes}
 			defer s.Close()
-			var answer wire.Table
-			if s.on(ctx, channel, func(l *link) error { return l.query(sql, &answer) }) == nil {
-				answers[i] = maps.Clone(g.Defaults)
-				for _, row := range answer.Rows {
-					answers[i][string(row[0])] = string(row[1])
+			// A node that does not answer keeps the values that it last gave.
+			_ = s.on(ctx, channel, func(l *link) error {
+				values, err := l.GlobalVariables(slices.Collect(maps.Keys(g.Defaults))...)
+				if err == nil {
+					answers[i] = maps.Clone(g.Defaults)
+					maps.Copy(answers[i], values)
 				}
-			}
+				return err
+			})
 		})
 	}
 	asking.Wait()

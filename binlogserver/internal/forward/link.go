@@ -99,6 +99,18 @@ func (s *Session) on(ctx context.Context, channel string, work func(*link) error
 	return fmt.Errorf("%w of channel %s: %s", errUnreachable, channel, err.Error())
 }
 
+// onDB is on, in the session's database if q depends on that.
+func (s *Session) onDB(ctx context.Context, channel string, q *Query, work func(*link) error) error {
+	return s.on(ctx, channel, func(l *link) error {
+		if q.needsDB {
+			if err := l.Use(q.db); err != nil {
+				return err
+			}
+		}
+		return work(l)
+	})
+}
+
 // kill ends a query on a node, which notices a closed connection only when it
 // next sends. A failure is of no use to the client, who has an error already.
 func (s *Session) kill(ctx context.Context, channel string, id uint32) {
@@ -150,13 +162,6 @@ func (l *link) configure(settings string) error {
 	err := l.Exec(statements...)
 	l.ready, l.settings = err == nil, settings
 	return err
-}
-
-func (l *link) use(q *Query) error {
-	if !q.needsDB {
-		return nil
-	}
-	return l.Use(q.db)
 }
 
 // query passes an answer on as it arrives.

@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -165,11 +166,7 @@ func (q *Query) show(n *ast.ShowStmt) {
 	case ast.ShowCreateDatabase, ast.ShowTriggers, ast.ShowEvents:
 		q.about = []object{{db: q.resolve(n.DBName)}}
 	case ast.ShowColumns, ast.ShowIndex, ast.ShowCreateTable, ast.ShowCreateView:
-		db := n.Table.Schema.O
-		if n.DBName != "" {
-			db = n.DBName
-		}
-		q.about = []object{{q.resolve(db), n.Table.Name.O}}
+		q.about = []object{{q.resolve(cmp.Or(n.DBName, n.Table.Schema.O)), n.Table.Name.O}}
 	case ast.ShowCharset, ast.ShowCollation, ast.ShowEngines, ast.ShowPlugins:
 	default:
 		q.fail(statement.Unsupported("'%s'; send it to a node", q.text.Name()))
@@ -268,10 +265,7 @@ func (q *Query) findView(from *ast.SelectStmt, source ast.ResultSetNode) bool {
 		if !ok || schemaTables[table.Name.L].dbColumn == "" || q.resolve(table.Schema.O) != informationSchema {
 			return false
 		}
-		v := view{from: from, alias: n.AsName.O, keys: schemaTables[table.Name.L]}
-		if v.alias == "" {
-			v.alias = table.Name.O
-		}
+		v := view{from: from, alias: cmp.Or(n.AsName.O, table.Name.O), keys: schemaTables[table.Name.L]}
 		q.confine(&v, from.Where)
 		q.views = append(q.views, v)
 		return true
