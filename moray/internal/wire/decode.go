@@ -2,7 +2,6 @@ package wire
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/gob"
 	"errors"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/varint"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -20,74 +20,63 @@ var ErrMalformed = errors.New("the stream of transactions is malformed")
 type Decoder struct {
 	recent
 	tables []*rowcodec.Table
-	rest   []byte
-	failed bool
+	// in is short after any fault.
+	in varint.Reader
 }
 
 // Decode reads whole transactions or parts, which share data's bytes.
 func (d *Decoder) Decode(data []byte) (txns []*change.Txn, _ error) {
-	for d.rest = data; len(d.rest) > 0; {
+	for d.in.Rest = data; len(d.in.Rest) > 0; {
 		txns = append(txns, d.txn())
 	}
-	d.rest = nil
-	if d.failed {
+	d.in.Rest = nil
+	if d.in.Short {
 		return nil, ErrMalformed
 	}
 	return txns, nil
 }
 
-func (d *Decoder) fail() { d.rest, d.failed = nil, true }
+func (d *Decoder) fail() { d.in.Rest, d.in.Short = nil, true }
 
-func (d *Decoder) take(n uint64) []byte {
-	if n > uint64(len(d.rest)) {
-		d.fail()
-		return make([]byte, min(n, 16))
+func (d *Decoder) byte() byte {
+	if b := d.in.Fixed(1); b != nil {
+		return b[0]
 	}
-	b := d.rest[:n:n]
-	d.rest = d.rest[n:]
-	return b
-}
-
-func (d *Decoder) unsigned() uint64 {
-	n, size := binary.Uvarint(d.rest)
-	if size <= 0 {
-		d.fail()
-		return 0
-	}
-	d.rest = d.rest[size:]
-	return n
+	return 0
 }
 
 func (d *Decoder) signed() int64 {
-	n := d.unsigned()
+	n := d.in.Uint()
 	return int64(n>>1) ^ -int64(n&1)
 }
 
 // count reads the number of things that each take a byte at least.
 func (d *Decoder) count() uint64 {
-	n := d.unsigned()
-	if n > uint64(len(d.rest)) {
+	n := d.in.Uint()
+	if n > uint64(len(d.in.Rest)) {
 		d.fail()
 		return 0
 	}
 	return n
 }
 
-func (d *Decoder) bytes() []byte     { return d.take(d.unsigned()) }
-func (d *Decoder) uuid() binlog.UUID { return binlog.UUID(d.take(16)) }
+func (d *Decoder) uuid() (id binlog.UUID) {
+	copy(id[:], d.in.Fixed(16))
+	return id
+}
 
 func (d *Decoder) series() binlog.Series {
-	return binlog.Series{UUID: d.uuid(), Tag: string(d.bytes())}
+	return binlog.Series{UUID: d.uuid(), Tag: string(d.in.Bytes())}
 }
 
 func (d *Decoder) rare(value any) {
-	if gob.NewDecoder(bytes.NewReader(d.bytes())).Decode(value) != nil {
+	if gob.NewDecoder(bytes.NewReader(d.in.Bytes())).Decode(value) != nil {
 		d.fail()
 	}
 }
 
 func (d *Decoder) txn() *change.Txn {
-	flags := d.take(1)[0]
+	flags := d.byte()
 	if flags&newSeries != 0 {
 		d.id.Series = d.series()
 	}
@@ -100,9 +89,9 @@ func (d *Decoder) txn() *change.Txn {
 		d.micros += d.signed()
 		t.Time = time.UnixMicro(d.micros)
 	}
-	t.Size = int(min(d.unsigned(), 1<<40))
+	t.Size = int(min(d.in.Uint(), 1<<40))
 	if flags&hasSweep != 0 {
-		t.Sweep = change.Sweep(d.take(1)[0])
+		t.Sweep = change.Sweep(d.byte())
 	}
 	if flags&hasStatement != 0 {
 		t.Statement = &change.Statement{}
@@ -111,13 +100,13 @@ func (d *Decoder) txn() *change.Txn {
 	if n := d.count(); n > 0 {
 		t.Changes = make([]change.Change, n)
 	}
-	for i := 0; i < len(t.Changes) && !d.failed; i++ {
+	for i := 0; i < len(t.Changes) && !d.in.Short; i++ {
 		d.change(&t.Changes[i])
 	}
-	for n := d.count(); n > 0 && !d.failed; n-- {
-		c := change.Command{DB: int(d.unsigned()), Args: make([][]byte, d.count())}
+	for n := d.count(); n > 0 && !d.in.Short; n-- {
+		c := change.Command{DB: int(d.in.Uint()), Args: make([][]byte, d.count())}
 		for i := range c.Args {
-			c.Args[i] = d.bytes()
+			c.Args[i] = d.in.Bytes()
 		}
 		t.Commands = append(t.Commands, c)
 		if len(c.Args) == 0 {
@@ -128,7 +117,7 @@ func (d *Decoder) txn() *change.Txn {
 }
 
 func (d *Decoder) change(c *change.Change) {
-	flags, place := d.take(1)[0], d.unsigned()
+	flags, place := d.byte(), d.in.Uint()
 	c.Op, c.Unchecked, c.Partial, c.Blind = change.Op(flags&3), flags&unchecked != 0, flags&partial != 0, flags&blind != 0
 	c.CascadesLogged = flags&cascadesLogged != 0
 	if place == 0 {
@@ -161,11 +150,11 @@ func (d *Decoder) change(c *change.Change) {
 func (d *Decoder) row(columns int, before rowcodec.Row) rowcodec.Row {
 	row := make(rowcodec.Row, columns)
 	for i := range row {
-		switch n := d.unsigned(); {
+		switch n := d.in.Uint(); {
 		case n < asBefore:
 			row[i].Kind = rowcodec.Kind(n)
 		case n > asBefore:
-			row[i] = rowcodec.Value{Kind: rowcodec.Packed + rowcodec.Kind(n%3), Bytes: d.take(n/3 - 1)}
+			row[i] = rowcodec.Value{Kind: rowcodec.Packed + rowcodec.Kind(n%3), Bytes: d.in.Fixed(n/3 - 1)}
 		case before == nil:
 			d.fail()
 		default:

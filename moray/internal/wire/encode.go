@@ -7,6 +7,7 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
+	"github.com/binweave/binweave/internal/varint"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -23,12 +24,8 @@ func bit(set bool, flag byte) byte {
 	return 0
 }
 
-func appendBytes(dst, b []byte) []byte {
-	return append(binary.AppendUvarint(dst, uint64(len(b))), b...)
-}
-
 func appendSeries(dst []byte, s binlog.Series) []byte {
-	return appendBytes(append(dst, s.UUID[:]...), []byte(s.Tag))
+	return varint.AppendBytes(append(dst, s.UUID[:]...), s.Tag)
 }
 
 // appendRare writes what comes too seldom for its size to matter.
@@ -37,7 +34,7 @@ func appendRare(dst []byte, value any) []byte {
 	if err := gob.NewEncoder(&b).Encode(value); err != nil {
 		panic(err) // a type that gob cannot hold
 	}
-	return appendBytes(dst, b.Bytes())
+	return varint.AppendBytes(dst, b.Bytes())
 }
 
 // Append appends a transaction, or a part of one.
@@ -56,22 +53,22 @@ func (e *Encoder) Append(dst []byte, t *change.Txn) []byte {
 	if flags&timeless == 0 {
 		dst, e.micros = binary.AppendVarint(dst, t.Time.UnixMicro()-e.micros), t.Time.UnixMicro()
 	}
-	dst = binary.AppendUvarint(dst, uint64(t.Size))
+	dst = varint.Append(dst, t.Size)
 	if t.Sweep != 0 {
 		dst = append(dst, byte(t.Sweep))
 	}
 	if t.Statement != nil {
 		dst = appendRare(dst, t.Statement)
 	}
-	dst = binary.AppendUvarint(dst, uint64(len(t.Changes)))
+	dst = varint.Append(dst, len(t.Changes))
 	for i := range t.Changes {
 		dst = e.appendChange(dst, &t.Changes[i])
 	}
-	dst = binary.AppendUvarint(dst, uint64(len(t.Commands)))
+	dst = varint.Append(dst, len(t.Commands))
 	for _, c := range t.Commands {
-		dst = binary.AppendUvarint(binary.AppendUvarint(dst, uint64(c.DB)), uint64(len(c.Args)))
+		dst = varint.Append(varint.Append(dst, c.DB), len(c.Args))
 		for _, arg := range c.Args {
-			dst = appendBytes(dst, arg)
+			dst = varint.AppendBytes(dst, arg)
 		}
 	}
 	return dst
@@ -80,12 +77,12 @@ func (e *Encoder) Append(dst []byte, t *change.Txn) []byte {
 func (e *Encoder) appendChange(dst []byte, c *change.Change) []byte {
 	dst = append(dst, byte(c.Op)|bit(c.Unchecked, unchecked)|bit(c.Partial, partial)|bit(c.Blind, blind)|bit(c.Needs != nil, needs)|bit(c.CascadesLogged, cascadesLogged))
 	if place, known := e.tables[c.Table]; known {
-		dst = binary.AppendUvarint(dst, place)
+		dst = varint.Append(dst, place)
 	} else {
 		if place = uint64(len(e.tables)) + 1; e.tables == nil || place > maxTables {
 			e.tables, place = map[*rowcodec.Table]uint64{}, 0
 		}
-		dst, e.tables[c.Table] = appendRare(binary.AppendUvarint(dst, place), c.Table), max(place, 1)
+		dst, e.tables[c.Table] = appendRare(varint.Append(dst, place), c.Table), max(place, 1)
 	}
 	if c.Needs != nil {
 		dst = binary.AppendVarint(appendSeries(dst, c.Needs.Series), c.Needs.Number)
@@ -101,7 +98,7 @@ func appendRow(dst []byte, row, before rowcodec.Row) []byte {
 		case before != nil && before[i].Kind == v.Kind && bytes.Equal(before[i].Bytes, v.Bytes):
 			dst = append(dst, asBefore)
 		default:
-			dst = append(binary.AppendUvarint(dst, 3*uint64(len(v.Bytes)+1)+uint64(v.Kind-rowcodec.Packed)), v.Bytes...)
+			dst = append(varint.Append(dst, 3*uint64(len(v.Bytes)+1)+uint64(v.Kind-rowcodec.Packed)), v.Bytes...)
 		}
 	}
 	return dst
