@@ -29,35 +29,33 @@ type Sink interface {
 	Close()
 }
 
-// Claim is a process's right to write a flow.
+// Claim is a process's right to write a flow. Like Held and Progress, it crosses a remote link as JSON.
 type Claim struct {
-	Flow string
+	Flow string `json:"flow"`
 	// Token is the same for as long as the process holds the flow. Unless Seize
 	// is set, Open fails with ErrDeposed if another has opened the sink since.
-	Token string
-	Seize bool
+	Token string `json:"token"`
+	Seize bool   `json:"seize"`
 	// Receipt is that of the checkpoint. Open fails if the target has lost what it stands for.
-	Receipt json.RawMessage
+	Receipt json.RawMessage `json:"receipt,omitempty"`
 	// Retry is a transaction to apply although it may have been applied in part.
-	Retry binlog.GTID
+	Retry binlog.GTID `json:"retry,omitzero"`
 }
 
 // Held is what a sink's targets have.
 type Held struct {
 	// All of them have All, and at least one has Any.
-	All, Any *binlog.GTIDSet
+	All *binlog.GTIDSet `json:"all"`
+	Any *binlog.GTIDSet `json:"any"`
 	// Began reports whether a transaction has come from one of them. It is called by one goroutine.
-	Began func(Origin) (bool, error)
+	Began func(Origin) (bool, error) `json:"-"`
 }
-
-// Never is Held.Began for a target that is no flow's source of rows.
-func Never(Origin) (bool, error) { return false, nil }
 
 // Progress is how far a sink has come.
 type Progress struct {
 	// Count is of whole transactions, not parts, since Open.
-	Count   int64
-	Receipt json.RawMessage
+	Count   int64           `json:"count"`
+	Receipt json.RawMessage `json:"receipt,omitempty"`
 }
 
 // Source is the start of a flow.

@@ -4,7 +4,6 @@
 package progress
 
 import (
-	"iter"
 	"slices"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -52,23 +51,19 @@ type Mark struct {
 	Pending *Pending `json:"pending,omitempty"`
 }
 
-// MarkOf returns the mark of a commit that holds some transactions.
-func MarkOf(origins iter.Seq[change.Origin]) (m Mark) {
-	count := 0
-	for o := range origins {
-		count++
-		if count == 1 {
-			m.Origin = o
-		}
+// MarkOf returns the mark of a commit that holds one or more transactions.
+func MarkOf(origins []change.Origin) Mark {
+	m := Mark{Origin: origins[0]}
+	if len(origins) == 1 {
+		return m
+	}
+	for _, o := range origins {
 		if i := slices.IndexFunc(m.Bounds, func(g binlog.GTID) bool { return g.Series == o.GTID.Series }); i < 0 {
 			m.Bounds = append(m.Bounds, o.GTID, o.GTID)
 		} else {
 			low, high := &m.Bounds[i].Number, &m.Bounds[i+1].Number
 			*low, *high = min(*low, o.GTID.Number), max(*high, o.GTID.Number)
 		}
-	}
-	if count == 1 {
-		m.Bounds = nil
 	}
 	return m
 }

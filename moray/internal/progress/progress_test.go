@@ -18,7 +18,7 @@ func markOf(ids ...binlog.GTID) Mark {
 	for _, id := range ids {
 		origins = append(origins, change.Origin{Server: binlog.UUID{9}, GTID: id})
 	}
-	return MarkOf(slices.Values(origins))
+	return MarkOf(origins)
 }
 
 func TestMarkBoundsEachSeries(t *testing.T) {

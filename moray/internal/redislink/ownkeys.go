@@ -68,6 +68,15 @@ func FlushesLibraries(c change.Command) bool {
 		!bytes.EqualFold(c.Args[1], []byte("DELETE"))
 }
 
+// Words returns texts as a command's arguments.
+func Words(all ...string) [][]byte {
+	args := make([][]byte, len(all))
+	for i, word := range all {
+		args[i] = []byte(word)
+	}
+	return args
+}
+
 // Key is one with its database.
 type Key struct {
 	DB   int

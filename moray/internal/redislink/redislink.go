@@ -126,22 +126,25 @@ func Databases(info map[string]string) (all []int) {
 
 var globbing = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 
-// Keys visits, some at a time, those that begin with a prefix. It selects inside a script, which leaves the connection as it was.
-func (c *Client) Keys(ctx context.Context, db int, prefix string, visit func(keys []string) error) error {
+// Keys visits, some at a time, those of some databases that begin with a prefix.
+// It selects inside a script, which leaves the connection as it was.
+func (c *Client) Keys(ctx context.Context, dbs []int, prefix string, visit func(db int, keys []string) error) error {
 	const page = `redis.call('SELECT', ARGV[1])
 local found = redis.call('SCAN', ARGV[2], 'MATCH', ARGV[3], 'COUNT', 2000)
 table.insert(found[2], found[1])
 return found[2]`
-	for cursor := "0"; ; {
-		keys, err := c.Eval(ctx, page, nil, db, cursor, globbing.Replace(prefix)+"*").StringSlice()
+	for cursor := "0"; len(dbs) > 0; {
+		keys, err := c.Eval(ctx, page, nil, dbs[0], cursor, globbing.Replace(prefix)+"*").StringSlice()
 		if err != nil {
 			return err
-		}
-		cursor = keys[len(keys)-1]
-		if err := visit(keys[:len(keys)-1]); err != nil || cursor == "0" {
+		} else if err := visit(dbs[0], keys[:len(keys)-1]); err != nil {
 			return err
 		}
+		if cursor = keys[len(keys)-1]; cursor == "0" {
+			dbs = dbs[1:]
+		}
 	}
+	return nil
 }
 
 // ServerID stands for a replication id, which a primary shares with its replicas.

@@ -13,13 +13,14 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -53,24 +54,6 @@ const (
 	frameBegan     = 'a'
 	frameFault     = 'f'
 )
-
-type claim struct {
-	Flow    string          `json:"flow"`
-	Token   string          `json:"token"`
-	Seize   bool            `json:"seize"`
-	Receipt json.RawMessage `json:"receipt,omitempty"`
-	Retry   binlog.GTID     `json:"retry,omitzero"`
-}
-
-type held struct {
-	All binlog.GTIDSet `json:"all"`
-	Any binlog.GTIDSet `json:"any"`
-}
-
-type progress struct {
-	Count   int64           `json:"count"`
-	Receipt json.RawMessage `json:"receipt,omitempty"`
-}
 
 // fault is the receiver's error, with all that a flow asks of one.
 type fault struct {
@@ -185,25 +168,39 @@ func (l *link) read() (kind byte, payload []byte, err error) {
 			payload = frame.Bytes()
 		}
 	}
-	if err != nil && corruptRecord.MatchString(err.Error()) {
+	if isCorruptRecord(err) {
 		return 0, nil, changed(err)
 	}
 	return kind, payload, explain(err)
 }
 
-// corruptRecord is what either end's TLS says, after the handshake, of a record whose body, length, type or version was changed.
-var corruptRecord = regexp.MustCompile(`tls: (bad record MAC|record overflow|oversized record|unexpected message|received record with version|protocol version not supported)`)
+// The numbers of some alerts, from RFC 8446.
+const alertUnexpectedMessage, alertBadRecordMAC, alertRecordOverflow, alertProtocolVersion = 10, 20, 22, 70
+
+// isAlert reports whether either end's TLS has raised one of some alerts. Outside QUIC an alert's
+// type is not exported, so it is compared with the text that the package has for each number.
+func isAlert(err error, alerts ...tls.AlertError) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && slices.ContainsFunc(alerts, func(a tls.AlertError) bool { return op.Err.Error() == a.Error() })
+}
+
+// isCorruptRecord reports what TLS makes, after the handshake, of a record whose body, length, type or version was changed.
+func isCorruptRecord(err error) bool {
+	_, badHeader := errors.AsType[tls.RecordHeaderError](err)
+	return badHeader || isAlert(err, alertUnexpectedMessage, alertBadRecordMAC, alertRecordOverflow, alertProtocolVersion)
+}
 
 func changed(err error) error {
 	return fmt.Errorf("%w (%w); nothing of them is applied", errChanged, err)
 }
 
-// explain puts what TLS says of a link into an operator's words. The package has no types for its alerts.
+// explain puts what TLS says of a link into an operator's words. The end that refuses
+// a missing certificate or another protocol gets an error without a type, so those are known by their text.
 func explain(err error) error {
 	switch text := fmt.Sprint(err); {
 	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("the other end has closed the link")
-	case strings.Contains(text, "bad record MAC"):
+	case isAlert(err, alertBadRecordMAC):
 		return changed(err)
 	case strings.Contains(text, "certificate"):
 		return fmt.Errorf("the two ends do not accept each other (%w); give both the same password, or certificates of the same ca", err)

@@ -147,20 +147,18 @@ func (s *Session) handshake(conn *tls.Conn, flow string) (claimed bool, err erro
 		return false, err
 	}
 	_ = s.link.write(frameHeartbeat, nil) // reading fails as well then
-	var c claim
 	if kind, payload, err := s.link.read(); errors.Is(err, errChanged) {
 		return false, err
 	} else if err != nil {
 		return false, nil
-	} else if kind != frameClaim || json.Unmarshal(payload, &c) != nil {
+	} else if kind != frameClaim || json.Unmarshal(payload, &s.Claim) != nil {
 		return false, errOutOfTurn
-	} else if c.Flow != flow {
+	} else if s.Claim.Flow != flow {
 		// Two senders would share the target's progress.
-		err := change.Haltf(binlog.GTID{}, "", "the sending flow is named %.64s and the receiving one %s; give both the same name, and each pair a port of its own", c.Flow, flow)
+		err := change.Haltf(binlog.GTID{}, "", "the sending flow is named %.64s and the receiving one %s; give both the same name, and each pair a port of its own", s.Claim.Flow, flow)
 		s.End(err)
 		return false, err
 	}
-	s.Claim = change.Claim{Flow: flow, Token: c.Token, Seize: c.Seize, Receipt: c.Receipt, Retry: c.Retry}
 	return true, nil
 }
 
@@ -171,7 +169,7 @@ func (s *Session) Context() context.Context { return s.ctx }
 func (s *Session) Begin(sink change.Sink, start change.Start) (change.Sink, error) {
 	s.held, s.skip = start.Held, start.Skip
 	s.begun.Store(true)
-	return reporting{sink, s.link}, s.link.writeJSON(frameHeld, held{*s.held.All, *s.held.Any})
+	return reporting{sink, s.link}, s.link.writeJSON(frameHeld, s.held)
 }
 
 type reporting struct {
@@ -182,7 +180,7 @@ type reporting struct {
 func (r reporting) Done(ctx context.Context, n int64) (change.Progress, error) {
 	p, err := r.Sink.Done(ctx, n)
 	if err == nil {
-		_ = r.link.writeJSON(frameProgress, progress(p)) // what has come whole is still applied
+		_ = r.link.writeJSON(frameProgress, p) // what has come whole is still applied
 	}
 	return p, err
 }

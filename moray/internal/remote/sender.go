@@ -12,6 +12,7 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/panics"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 	"github.com/binweave/binweave/moray/internal/config"
 	"github.com/binweave/binweave/moray/internal/wire"
@@ -41,10 +42,9 @@ type Sender struct {
 	answers chan bool
 	origins map[change.Origin]answer
 
-	mu       sync.Mutex
+	// mu guards progress. Those who wait for it are woken when ctx ends too.
+	mu       pause.Cond
 	progress change.Progress
-	// moved is closed and replaced when progress changes.
-	moved chan struct{}
 }
 
 // answer is the highest number of a series that the target is known to have, and the lowest that it lacks.
@@ -55,7 +55,7 @@ type answer struct {
 
 // NewSender returns a sink that is not yet open.
 func NewSender(cfg config.Link) *Sender {
-	return &Sender{cfg: cfg, stop: func(error) {}, answers: make(chan bool, 1), origins: map[change.Origin]answer{}, moved: make(chan struct{})}
+	return &Sender{cfg: cfg, stop: func(error) {}, answers: make(chan bool, 1), origins: map[change.Origin]answer{}}
 }
 
 // dial connects to the first receiver that accepts.
@@ -93,22 +93,25 @@ func (s *Sender) Open(ctx context.Context, c change.Claim) (change.Held, error) 
 		return change.Held{}, err
 	}
 	s.address = address
-	context.AfterFunc(s.ctx, func() { _ = conn.(*tls.Conn).NetConn().Close() })
+	context.AfterFunc(s.ctx, func() {
+		_ = conn.(*tls.Conn).NetConn().Close()
+		s.mu.Update(func() {})
+	})
 	if s.link, err = newLink(conn, true); err != nil {
 		return change.Held{}, err
 	}
 	// If this fails, reading says why.
-	_ = s.link.writeJSON(frameClaim, claim{c.Flow, c.Token, c.Seize, c.Receipt, c.Retry})
+	_ = s.link.writeJSON(frameClaim, c)
 	s.work.Go(func() { s.link.sendHeartbeats(s.ctx) })
-	var has held
+	held := change.Held{Began: s.began}
 	kind, payload, err := s.read()
-	if err == nil && (kind != frameHeld || json.Unmarshal(payload, &has) != nil) {
+	if err == nil && (kind != frameHeld || json.Unmarshal(payload, &held) != nil || held.All == nil || held.Any == nil) {
 		err = errOutOfTurn
 	}
 	if err == nil {
 		s.work.Go(func() { s.stop(panics.Catch(s.listen)) })
 	}
-	return change.Held{All: &has.All, Any: &has.Any, Began: s.began}, err
+	return held, err
 }
 
 // read returns a fault as an error.
@@ -125,17 +128,14 @@ func (s *Sender) read() (byte, []byte, error) {
 // listen never returns nil.
 func (s *Sender) listen() error {
 	for {
-		var p progress
+		var p change.Progress
 		switch kind, payload, err := s.read(); {
 		case err != nil:
 			return err
 		case kind == frameBegan && len(s.answers) == 0:
 			s.answers <- string(payload) == "true"
 		case kind == frameProgress && json.Unmarshal(payload, &p) == nil:
-			s.mu.Lock()
-			close(s.moved)
-			s.progress, s.moved = change.Progress(p), make(chan struct{})
-			s.mu.Unlock()
+			s.mu.Update(func() { s.progress = p })
 		default:
 			return errOutOfTurn
 		}
@@ -160,7 +160,7 @@ func (s *Sender) began(origin change.Origin) (began bool, err error) {
 		if began, err = s.ask(kind); err != nil {
 			return false, err
 		}
-		known = (answer{has: -1, lacks: binlog.MaxGTIDNumber, at: time.Now()})
+		known = answer{has: -1, lacks: binlog.MaxGTIDNumber, at: time.Now()}
 		if began {
 			known.has = binlog.MaxGTIDNumber
 		}
@@ -209,24 +209,15 @@ func (s *Sender) Write(ctx context.Context, txns []*change.Txn) error {
 }
 
 // Done implements change.Sink.
-func (s *Sender) Done(ctx context.Context, n int64) (change.Progress, error) {
-	for {
-		failure := context.Cause(s.ctx)
-		s.mu.Lock()
-		p, moved := s.progress, s.moved
-		s.mu.Unlock()
+func (s *Sender) Done(ctx context.Context, n int64) (p change.Progress, err error) {
+	err = s.mu.WaitUntil(ctx, func() (bool, error) {
+		p = s.progress
 		if p.Count > n {
-			return p, nil
-		} else if failure != nil {
-			return p, failure
+			return true, nil
 		}
-		select {
-		case <-moved:
-		case <-s.ctx.Done():
-		case <-ctx.Done():
-			return p, ctx.Err()
-		}
-	}
+		return false, context.Cause(s.ctx)
+	})
+	return p, err
 }
 
 // Close implements change.Sink. Whole transactions that are on their way may still be applied, until the next Open.

@@ -89,11 +89,7 @@ func (s *shape) key(table *rowcodec.Table, row rowcodec.Row) ([]byte, error) {
 	if row == nil || len(table.Key) == 0 {
 		return nil, nil
 	}
-	key := make(rowcodec.Row, len(row))
-	for _, i := range table.Key {
-		key[i] = row[i]
-	}
-	payload, err := s.object.Append(nil, key)
+	payload, err := s.object.Append(nil, table.KeyOf(row))
 	return withSchema(s.keySchema, payload), err
 }
 

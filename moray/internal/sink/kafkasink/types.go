@@ -41,6 +41,24 @@ func isDecimal(c *rowcodec.Column) bool {
 	return c.Type == rowcodec.Decimal || c.Type == rowcodec.BigInt && c.Unsigned
 }
 
+// fixedSchemas has those that depend on nothing but a column's type.
+var fixedSchemas = map[rowcodec.Type]schema{
+	rowcodec.MediumInt: {Type: "int32"},
+	rowcodec.BigInt:    {Type: "int64"},
+	rowcodec.Float:     {Type: "float"},
+	rowcodec.Double:    {Type: "double"},
+	rowcodec.Year:      named("int32", "time.Year", nil),
+	rowcodec.Date:      named("int32", "time.Date", nil),
+	rowcodec.Time:      named("int64", "time.MicroTime", nil),
+	rowcodec.Timestamp: named("string", "time.ZonedTimestamp", nil),
+	rowcodec.JSON:      named("string", "data.Json", nil),
+	rowcodec.Vector:    {Type: "array", Name: "io.debezium.data.FloatVector", Version: 1, Items: &schema{Type: "float"}},
+	rowcodec.Geometry: {Type: "struct", Name: "io.debezium.data.geometry.Geometry", Version: 2, Doc: "Geometry", Fields: []schema{
+		{Type: "bytes", Field: "wkb"}, {Type: "int32", Optional: true, Field: "srid"},
+		{Type: "map", Keys: &schema{Type: "string"}, Values: &schema{Type: "string"}, Optional: true, Field: "extensions"},
+	}},
+}
+
 // schemaOf follows the connector's defaults, but for bigint.unsigned.handling.mode, which is precise.
 func (e *events) schemaOf(c *rowcodec.Column) schema {
 	members := map[string]string{"allowed": strings.Join(c.Members, ",")}
@@ -51,51 +69,28 @@ func (e *events) schemaOf(c *rowcodec.Column) schema {
 		return schema{Type: "bytes", Name: "org.apache.kafka.connect.data.Decimal", Version: 1, Parameters: parameters}
 	case isDecimal(c):
 		return schema{Type: e.cfg.Decimals}
+	case fixedSchemas[t].Type != "":
+		return fixedSchemas[t]
 	case t == rowcodec.TinyInt && !c.Unsigned:
 		return schema{Type: "int8"}
 	case t == rowcodec.TinyInt, t == rowcodec.SmallInt && !c.Unsigned:
 		return schema{Type: "int16"}
-	case t == rowcodec.SmallInt, t == rowcodec.MediumInt, t == rowcodec.Int && !c.Unsigned:
+	case t == rowcodec.SmallInt, t == rowcodec.Int && !c.Unsigned:
 		return schema{Type: "int32"}
-	case t == rowcodec.Int, t == rowcodec.BigInt:
+	case t == rowcodec.Int:
 		return schema{Type: "int64"}
-	case t == rowcodec.Float:
-		return schema{Type: "float"}
-	case t == rowcodec.Double:
-		return schema{Type: "double"}
 	case t == rowcodec.Bit && c.Size == 1:
 		return schema{Type: "boolean"}
 	case t == rowcodec.Bit:
 		return named("bytes", "data.Bits", map[string]string{"length": strconv.Itoa(c.Size)})
-	case t == rowcodec.Year:
-		return named("int32", "time.Year", nil)
-	case t == rowcodec.Date:
-		return named("int32", "time.Date", nil)
-	case t == rowcodec.Time:
-		return named("int64", "time.MicroTime", nil)
 	case t == rowcodec.DateTime && c.Scale <= 3:
 		return named("int64", "time.Timestamp", nil)
 	case t == rowcodec.DateTime:
 		return named("int64", "time.MicroTimestamp", nil)
-	case t == rowcodec.Timestamp:
-		return named("string", "time.ZonedTimestamp", nil)
-	case t == rowcodec.JSON:
-		return named("string", "data.Json", nil)
 	case t == rowcodec.Enum:
 		return named("string", "data.Enum", members)
 	case t == rowcodec.Set:
 		return named("string", "data.EnumSet", members)
-	case t == rowcodec.Geometry:
-		s := named("struct", "data.geometry.Geometry", nil)
-		s.Version, s.Doc, s.Fields = 2, "Geometry", []schema{
-			{Type: "bytes", Field: "wkb"}, {Type: "int32", Optional: true, Field: "srid"},
-			{Type: "map", Keys: &schema{Type: "string"}, Values: &schema{Type: "string"}, Optional: true, Field: "extensions"},
-		}
-		return s
-	case t == rowcodec.Vector:
-		s := named("array", "data.FloatVector", nil)
-		s.Items = &schema{Type: "float"}
-		return s
 	case c.Charset == rowcodec.Binary:
 		return schema{Type: "bytes"}
 	}

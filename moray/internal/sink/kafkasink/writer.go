@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -23,8 +23,8 @@ type writer struct {
 	// namesFrom is the target's once the transaction is committed.
 	namesFrom int64
 
-	mu    sync.Mutex
-	first error
+	// first is the first error of a message. The client's goroutines set it.
+	first atomic.Pointer[error]
 }
 
 // origin is the transaction and the table that a message is of. It is zero for the flow's progress.
@@ -57,9 +57,10 @@ func topicFault(table, topic string, err error) error {
 }
 
 func (w *writer) failure() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.first
+	if err := w.first.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 // write adds the pages of names that it produces to those of earlier attempts at the batch.
@@ -71,7 +72,7 @@ func (w *writer) write(ctx context.Context, b serial.Batch, pages map[int][]byte
 			if err != nil {
 				return err
 			}
-			from := origin{txn.ID, sqltext.Object{DB: c.Table.DB, Table: c.Table.Name}}
+			from := origin{txn.ID, c.Table.Object()}
 			to, err := w.open(ctx, b.Names, from.table)
 			if err != nil {
 				return err
@@ -82,14 +83,12 @@ func (w *writer) write(ctx context.Context, b serial.Batch, pages map[int][]byte
 		},
 		Empty: func(table sqltext.Object) error { return w.truncate(ctx, b.Names, txn, table) },
 	}
-	var err error
-	for txn, err = range b.Txns {
-		if err == nil {
-			err = rows.Walk(txn)
-		}
-		if err != nil {
-			return err
-		}
+	err := b.Each(func(next *change.Txn) error {
+		txn = next
+		return rows.Walk(txn)
+	})
+	if err != nil {
+		return err
 	}
 	var records []*kgo.Record
 	records, w.namesFrom = w.progressRecords(b, pages)
@@ -155,7 +154,7 @@ func (w *writer) produce(ctx context.Context, from origin, to *topic, records ..
 		alone := room != nil && share == to.window
 		w.client.Produce(ctx, r, func(r *kgo.Record, err error) {
 			if err != nil {
-				w.fail(refusal(from, to, r, alone, err))
+				w.first.CompareAndSwap(nil, new(refusal(from, to, r, alone, err)))
 			} else if from == (origin{}) {
 				w.progressEnd.Store(r.Offset + 1)
 			}
@@ -165,14 +164,6 @@ func (w *writer) produce(ctx context.Context, from origin, to *topic, records ..
 		})
 	}
 	return w.failure()
-}
-
-func (w *writer) fail(err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.first == nil {
-		w.first = err
-	}
 }
 
 // refusal explains a message's error. A broker refuses batches, so the message is the cause only if it was alone in its batch.

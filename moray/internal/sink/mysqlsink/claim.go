@@ -35,10 +35,6 @@ type claim struct {
 	mark progress.Mark
 }
 
-func newClaim(c change.Claim, sink string) claim {
-	return claim{Claim: c, flow: strings.TrimSuffix(c.Flow+"/"+sink, "/")}
-}
-
 func (c *claim) lockName(slot int) string {
 	return fmt.Sprintf("'moray %.16x %d'", sha256.Sum256([]byte(c.flow)), slot)
 }

@@ -3,7 +3,6 @@ package mysqlsink
 import (
 	"bytes"
 	"errors"
-	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -117,7 +116,7 @@ func (r *resolution) resultRow() rowcodec.Row {
 func (r *resolution) resolveDuplicates() error {
 	e, l, row := &r.edit, r.edit.layout, r.resultRow()
 	var edits []edit
-	var notes []func()
+	met := false
 	for i := range l.unique {
 		x := &l.unique[i]
 		found, err := r.findRow(x, row, e.before)
@@ -150,16 +149,14 @@ func (r *resolution) resolveDuplicates() error {
 		} else {
 			edits = append(edits, edit{op: change.Delete, unchecked: e.unchecked, layout: l, before: key})
 		}
-		notes = append(notes, func() { r.addConflict(causeExists, outcome, found) })
+		r.addConflict(causeExists, outcome, found)
+		met = true
 	}
-	if notes == nil && e.policy() == config.ConflictIgnore {
+	if !met && e.policy() == config.ConflictIgnore {
 		r.addConflict(causeExists, outcomeIgnored, nil)
 		return nil
-	} else if notes == nil {
+	} else if !met {
 		return r.haltAtConflict(causeExists, nil)
-	}
-	for _, note := range notes {
-		note()
 	}
 	for _, blocker := range edits { // one row may have several of the keys
 		if err := r.send([]edit{blocker}); err != nil && !conn.Failed(err, mysql.ER_KEY_NOT_FOUND) {
@@ -206,15 +203,12 @@ func (r *resolution) haltAtConflict(cause string, found *foundRow) error {
 	if err := r.log(r.conflicts[len(r.conflicts)-1]); err != nil {
 		return err
 	}
-	row := e.before
-	if row == nil {
-		row = e.after
+	key := e.before
+	if key == nil {
+		key = e.after
 	}
-	key := slices.Clone(row)
-	for i := range key {
-		if e.layout.Key != nil && !slices.Contains(e.layout.Key, i) {
-			key[i] = rowcodec.Value{}
-		}
+	if e.layout.Key != nil {
+		key = e.layout.KeyOf(key)
 	}
 	remedy := "fix the target's rows, set on_conflict"
 	if cause == causeOtherKey {

@@ -60,7 +60,7 @@ type ddlRunner struct {
 	control *session
 }
 
-// applyDDL adds the statement's GTID to applied.
+// apply adds the statement's GTID to applied.
 func (s ddlRunner) apply(t *change.Txn, action schema.Action, table string, applied *binlog.GTIDSet) error {
 	if t.Statement.Partly {
 		if err := s.checkDropDatabase(t); err != nil {

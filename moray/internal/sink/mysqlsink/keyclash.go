@@ -26,10 +26,7 @@ func (e *edit) sourceKey() rowcodec.Row {
 	if row == nil {
 		row = e.before
 	}
-	key := make(rowcodec.Row, len(row))
-	for _, i := range e.layout.Key {
-		key[i] = row[i]
-	}
+	key := e.layout.KeyOf(row)
 	for _, i := range e.plan.from.Key {
 		if place := e.plan.places[i]; place >= 0 {
 			key[place] = row[place]

@@ -2,6 +2,7 @@ package mysqlsink
 
 import (
 	"fmt"
+	"maps"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/conn"
@@ -71,11 +72,7 @@ func (n *spellings) release(control *session, o sqltext.Object) error {
 		delete(n.known, o.Lower())
 		return control.Exec(sql + fmt.Sprintf(" AND tbl = x'%x'", o.Table))
 	}
-	for folded, name := range n.known {
-		if name.DB == o.DB {
-			delete(n.known, folded)
-		}
-	}
+	maps.DeleteFunc(n.known, func(_, name sqltext.Object) bool { return name.DB == o.DB })
 	return control.Exec(sql)
 }
 
@@ -85,13 +82,11 @@ func (n *spellings) follow(control *session, st *change.Statement, action schema
 	if n == nil {
 		return nil
 	}
+	gone := map[sqltext.Object]bool{}
 	for _, o := range st.Objects {
 		if err := n.claim(control, o); err != nil {
 			return err
 		}
-	}
-	gone := map[sqltext.Object]bool{}
-	for _, o := range st.Objects {
 		gone[o] = action.Verb == "DROP" && (action.Noun == "TABLE" || action.Noun == "VIEW" || action.Noun == "DATABASE")
 	}
 	for _, move := range action.Moves {

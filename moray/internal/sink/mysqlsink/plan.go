@@ -74,7 +74,7 @@ func (s *Sink) newPlan(t *change.Txn, from *rowcodec.Table) (*plan, error) {
 	}
 	var to *layout
 	readLayout := func(control *session) (err error) {
-		if err := s.names.claim(control, sqltext.Object{DB: from.DB, Table: from.Name}); err != nil {
+		if err := s.names.claim(control, from.Object()); err != nil {
 			return err
 		}
 		to, err = c.layout(control, from.DB, from.Name)

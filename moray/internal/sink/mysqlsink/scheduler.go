@@ -2,11 +2,13 @@ package mysqlsink
 
 import (
 	"context"
+	"encoding/json"
 	"math"
 	"slices"
-	"sync"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/moray/internal/change"
 )
 
 // The writer runs this far ahead of the workers.
@@ -18,9 +20,8 @@ const (
 // scheduler hands jobs to the workers, and tracks which are committed. The goroutine that calls
 // Write, the workers and the caller of Done share it.
 type scheduler struct {
-	ctx     context.Context
-	mu      sync.Mutex
-	changed *sync.Cond
+	ctx context.Context
+	mu  pause.Cond
 
 	schedule schedule
 	// pending is the load of the jobs that are scheduled and not finished.
@@ -42,13 +43,8 @@ type openTxn struct {
 }
 
 func newScheduler(ctx context.Context, applied *binlog.GTIDSet) *scheduler {
-	b := &scheduler{ctx: ctx, stored: applied.Clone(), known: applied.Clone(), haltSeq: math.MaxInt64}
-	b.changed = sync.NewCond(&b.mu)
-	context.AfterFunc(ctx, b.wake)
-	return b
+	return &scheduler{ctx: ctx, stored: applied.Clone(), known: applied.Clone(), haltSeq: math.MaxInt64}
 }
-
-func (b *scheduler) wake() { b.update(func() {}) }
 
 func (b *scheduler) update(f func()) {
 	b.mu.Lock()
@@ -59,20 +55,7 @@ func (b *scheduler) update(f func()) {
 		b.known.Add(b.open[n].id)
 	}
 	b.count, b.open = b.count+int64(n), b.open[n:]
-	b.changed.Broadcast()
-}
-
-// waitUntil returns once done does, which it calls under the lock.
-func (b *scheduler) waitUntil(done func() bool) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for !done() {
-		if b.ctx.Err() != nil {
-			return context.Cause(b.ctx)
-		}
-		b.changed.Wait()
-	}
-	return nil
+	b.mu.Broadcast()
 }
 
 // assignSeq numbers a job. The caller holds the lock.
@@ -83,15 +66,9 @@ func (b *scheduler) assignSeq(j *job, done bool) {
 
 // post schedules jobs, once there is room. Those without edits are done as they stand.
 func (b *scheduler) post(jobs []*job) error {
-	var halt error
-	err := b.waitUntil(func() bool {
-		halt = b.halt
-		return halt != nil || b.pending.rows < windowRows && b.pending.size < windowSize
-	})
-	if err != nil {
+	hasRoom := func() (bool, error) { return b.pending.rows < windowRows && b.pending.size < windowSize, b.halt }
+	if err := b.mu.WaitUntil(b.ctx, hasRoom); err != nil {
 		return err
-	} else if halt != nil {
-		return halt
 	}
 	b.update(func() {
 		for _, j := range jobs {
@@ -106,18 +83,11 @@ func (b *scheduler) post(jobs []*job) error {
 }
 
 // drain returns once all that is posted is applied, with the set to store next.
-func (b *scheduler) drain() (known *binlog.GTIDSet, halt error) {
-	err := b.waitUntil(func() bool {
-		halt = b.halt
-		if halt == nil && len(b.open) == 0 {
-			known = b.known.Clone()
-		}
-		return halt != nil || known != nil
-	})
-	if err != nil {
+func (b *scheduler) drain() (*binlog.GTIDSet, error) {
+	if err := b.mu.WaitUntil(b.ctx, func() (bool, error) { return len(b.open) == 0, b.halt }); err != nil {
 		return nil, err
 	}
-	return known, halt
+	return b.knownSet(), nil
 }
 
 // recordApplied notes a job that the writer has applied itself, on a drained scheduler.
@@ -141,13 +111,10 @@ func (b *scheduler) haltAt(seq int64, halt error) {
 
 // take waits for a worker's next batch.
 func (b *scheduler) take() (next batch, err error) {
-	err = b.waitUntil(func() bool {
+	err = b.mu.WaitUntil(b.ctx, func() (bool, error) {
 		next = b.schedule.next()
-		if next.groups == nil {
-			return false
-		}
 		next.jobs = slices.DeleteFunc(next.jobs, func(j *job) bool { return j.seq >= b.haltSeq })
-		return true
+		return next.groups != nil, nil
 	})
 	return next, err
 }
@@ -177,22 +144,19 @@ func (b *scheduler) finish(done batch, n int, stored *binlog.GTIDSet, halt error
 	})
 }
 
-// await is Sink.Done.
-func (b *scheduler) await(ctx context.Context, n int64) (count int64, stored string, halt error) {
-	defer context.AfterFunc(ctx, b.wake)()
-	err := b.waitUntil(func() bool {
+// await is Sink.Done. The receipt is the stored set.
+func (b *scheduler) await(ctx context.Context, n int64) (p change.Progress, err error) {
+	defer context.AfterFunc(ctx, func() { b.mu.Update(func() {}) })()
+	err = b.mu.WaitUntil(b.ctx, func() (_ bool, err error) {
 		switch {
 		case b.count > n:
-			count, stored = b.count, b.stored.String()
+			p.Count = b.count
+			p.Receipt, err = json.Marshal(b.stored)
+			return true, err
 		case b.count >= b.haltSeq:
-			halt = b.halt
-		default:
-			halt = ctx.Err()
+			return false, b.halt
 		}
-		return count > 0 || halt != nil
+		return false, ctx.Err()
 	})
-	if err != nil {
-		return 0, "", err
-	}
-	return count, stored, halt
+	return p, err
 }

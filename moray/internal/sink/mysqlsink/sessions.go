@@ -16,21 +16,26 @@ func (s *Sink) makePools() {
 	for slot := range cap(slots) {
 		slots <- slot + 1
 	}
-	s.controls = connbudget.NewPool(s.monitor.budget, s.openControl)
-	s.appliers = connbudget.NewPool(s.monitor.budget, func() (*session, error) { return s.openApplier(slots) })
+	s.controls = s.newPool(s.bindControl)
+	s.appliers = s.newPool(func(applier *session) error { return s.bindApplier(applier, slots) })
 }
 
-// openWriter returns a session that can apply rows.
-func (s *Sink) openWriter() (*session, error) {
-	w, err := connect(s.ctx, s.opts.Config.MySQL.Endpoint())
-	if err != nil {
-		return nil, err
-	}
-	if err := s.prepareWriter(w); err != nil {
-		w.Close()
-		return nil, err
-	}
-	return w, nil
+// newPool returns one of sessions that can apply rows, each of which is given its slot by a function.
+func (s *Sink) newPool(bind func(*session) error) *connbudget.Pool[*session] {
+	return connbudget.NewPool(s.monitor.budget, func() (*session, error) {
+		w, err := connect(s.ctx, s.opts.Config.MySQL.Endpoint())
+		if err != nil {
+			return nil, err
+		}
+		if err = s.prepareWriter(w); err == nil {
+			err = bind(w)
+		}
+		if err != nil {
+			w.Close()
+			return nil, err
+		}
+		return w, nil
+	})
 }
 
 func (s *Sink) prepareWriter(w *session) error {
@@ -53,44 +58,27 @@ func (s *Sink) prepareWriter(w *session) error {
 	return w.sendFormat()
 }
 
-// openControl takes the claim the first time, and afterwards finds out whether it still holds.
-func (s *Sink) openControl() (*session, error) {
-	control, err := s.openWriter()
-	if err != nil {
-		return nil, err
-	}
+// bindControl takes the claim the first time, and afterwards finds out whether it still holds.
+func (s *Sink) bindControl(control *session) (err error) {
 	if s.applied == nil {
 		s.applied, err = s.claim.take(control, s.opts.Config.Workers+1)
 	} else {
 		err = s.claim.bindSlot(control, 0)
 	}
-	if err == nil {
-		err = control.Exec(fmt.Sprint("SET pseudo_thread_id = ", s.claim.mark.Thread))
-	}
 	if err != nil {
-		control.Close()
-		return nil, err
+		return err
 	}
-	return control, nil
+	return control.Exec(fmt.Sprint("SET pseudo_thread_id = ", s.claim.mark.Thread))
 }
 
-func (s *Sink) openApplier(slots chan int) (*session, error) {
-	applier, err := s.openWriter()
-	if err != nil {
-		return nil, err
-	}
+func (s *Sink) bindApplier(applier *session, slots chan int) error {
 	select {
 	case applier.slot = <-slots: // a session that another flow is closing to make room may still have it
 	case <-s.ctx.Done():
-		applier.Close()
-		return nil, context.Cause(s.ctx)
+		return context.Cause(s.ctx)
 	}
 	applier.freeSlot = func() { slots <- applier.slot }
-	if err := s.claim.bindSlot(applier, applier.slot); err != nil {
-		applier.Close()
-		return nil, err
-	}
-	return applier, nil
+	return s.claim.bindSlot(applier, applier.slot)
 }
 
 // onControl lends the control session to the goroutine that writes. use must not wait for the workers,

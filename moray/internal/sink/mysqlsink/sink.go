@@ -13,8 +13,8 @@ package mysqlsink
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
+	"strings"
 	"sync"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -68,7 +68,7 @@ func New(opts Options) *Sink { return &Sink{opts: opts, fail: func(error) {}} }
 // Open implements change.Sink.
 func (s *Sink) Open(ctx context.Context, c change.Claim) (held change.Held, err error) {
 	s.ctx, s.fail = context.WithCancelCause(ctx)
-	s.claim = newClaim(c, s.opts.Config.Name)
+	s.claim = claim{Claim: c, flow: strings.TrimSuffix(c.Flow+"/"+s.opts.Config.Name, "/")}
 	defer func() { err = asHalt(s.cause(err), binlog.GTID{}, "", "fix that on the target") }()
 	if s.monitor, err = joinMonitor(s.ctx, s.opts.Config.MySQL.Endpoint()); err != nil {
 		return held, err
@@ -135,12 +135,7 @@ func (s *Sink) cause(err error) error {
 
 // Done implements change.Sink.
 func (s *Sink) Done(ctx context.Context, n int64) (change.Progress, error) {
-	count, stored, err := s.scheduler.await(ctx, n)
-	if err != nil {
-		return change.Progress{}, err
-	}
-	receipt, err := json.Marshal(stored)
-	return change.Progress{Count: count, Receipt: receipt}, err
+	return s.scheduler.await(ctx, n)
 }
 
 var errClosed = errors.New("the sink is closed")

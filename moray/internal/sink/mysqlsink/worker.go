@@ -129,7 +129,7 @@ func (w *worker) begin(stored *binlog.GTIDSet, jobs ...*job) error {
 	for i, j := range jobs {
 		origins[i] = j.txn.Origin()
 	}
-	return w.claim.writeSlot(w.session, w.slot, stored, progress.MarkOf(slices.Values(origins)))
+	return w.claim.writeSlot(w.session, w.slot, stored, progress.MarkOf(origins))
 }
 
 // applyBisecting applies one transaction's edits, and halves them until it has found those that do not fit.

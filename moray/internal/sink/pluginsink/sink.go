@@ -104,13 +104,8 @@ func (t *target) Apply(ctx context.Context, b serial.Batch) (err error) {
 			return serial.ErrMoved
 		}
 	}
-	for txn, err := range b.Txns {
-		if err == nil {
-			err = t.write(txn)
-		}
-		if err != nil {
-			return err
-		}
+	if err := b.Each(t.write); err != nil {
+		return err
 	}
 	request := map[string]any{"duty": "done", "old": nil, "new": string(b.New)}
 	if b.Old != nil {

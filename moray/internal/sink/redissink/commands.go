@@ -2,7 +2,6 @@ package redissink
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -110,6 +109,7 @@ func (t *target) sweepOwn(ctx context.Context, txn *change.Txn, index int, c cha
 		return err
 	}
 	dbs := swapped(c)
+	swaps := dbs != nil
 	if string(c.Args[0]) == "FLUSHALL" {
 		info, err := t.client.Describe(ctx)
 		if err != nil {
@@ -119,18 +119,21 @@ func (t *target) sweepOwn(ctx context.Context, txn *change.Txn, index int, c cha
 		if t.written != nil { // the list may have keys of a database that is empty by now
 			dbs = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(dbs, maps.Keys(t.written.databases)))))
 		}
-	} else if dbs == nil {
+	} else if !swaps {
 		dbs = []int{c.DB}
 	}
-	if swapped(c) != nil || !t.isComplete() {
-		other, found, err := t.findOther(ctx, dbs, swapped(c) != nil)
+	if swaps || !t.isComplete() {
+		err := t.scan(ctx, dbs, "", func(db int, key string) error {
+			if key == t.key || t.wrote(db, key) || !swaps && isProgress(key) { // only a swap takes other flows' progress along
+				return nil
+			}
+			return t.refuseSweeping(ctx, txn, index, c, redislink.Key{DB: db, Name: key})
+		})
 		if err != nil {
 			return err
-		} else if found {
-			return t.refuseSweeping(ctx, txn, index, c, other)
 		}
 	}
-	if swapped(c) != nil {
+	if swaps {
 		t.addSweeping(c)
 		if t.written != nil {
 			t.script.keyLog = t.written.swap(t.script.keyLog, dbs[0], dbs[1])
@@ -165,24 +168,7 @@ func (t *target) runUpTo(ctx context.Context, txn *change.Txn, index int) error 
 	return nil
 }
 
-var errFound = errors.New("found")
-
-// findOther returns a key of some databases that is not on the flow's list. Other flows' progress counts if that is said.
-func (t *target) findOther(ctx context.Context, dbs []int, progress bool) (other redislink.Key, found bool, _ error) {
-	err := t.scanAll(ctx, dbs, func(db int, key string) error {
-		if key == t.key || t.wrote(db, key) || !progress && isProgress(key) {
-			return nil
-		}
-		other = redislink.Key{DB: db, Name: key}
-		return errFound
-	})
-	if errors.Is(err, errFound) {
-		return other, true, nil
-	}
-	return other, false, err
-}
-
-// refuseSweeping is for a command that would take along a key which is not on the flow's list.
+// refuseSweeping returns the error for a command that would take along a key which is not on the flow's list.
 func (t *target) refuseSweeping(ctx context.Context, txn *change.Txn, index int, c change.Command, other redislink.Key) error {
 	what := fmt.Sprintf("%s would take the key %.80q of database %d along", c.Args[0], other.Name, other.DB)
 	if !t.isComplete() {

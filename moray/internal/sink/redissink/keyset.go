@@ -3,7 +3,6 @@ package redissink
 import (
 	"encoding/binary"
 	"errors"
-	"iter"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
@@ -132,18 +131,16 @@ func (s *keySet) swap(log []byte, a, b int) []byte {
 	return binary.AppendUvarint(appendOp(log, opSwap, a), uint64(b))
 }
 
-// all gives each key with its database.
-func (s *keySet) all() iter.Seq2[int, keyEntry] {
-	return func(yield func(int, keyEntry) bool) {
-		for db, buckets := range s.databases {
-			if buckets == nil {
-				continue
-			}
-			for _, bucket := range buckets {
-				for _, entry := range bucket {
-					if !yield(db, entry) {
-						return
-					}
+// all yields each key with its database.
+func (s *keySet) all(yield func(int, keyEntry) bool) {
+	for db, buckets := range s.databases {
+		if buckets == nil {
+			continue
+		}
+		for _, bucket := range buckets {
+			for _, entry := range bucket {
+				if !yield(db, entry) {
+					return
 				}
 			}
 		}

@@ -14,7 +14,7 @@ type place struct {
 
 func contents(s *keySet) map[place]uint32 {
 	all := map[place]uint32{}
-	for db, entry := range s.all() {
+	for db, entry := range s.all {
 		all[place{db, entry.hash()}] = entry.table
 	}
 	return all

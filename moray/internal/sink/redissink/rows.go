@@ -39,7 +39,7 @@ func (t *target) rule(table sqltext.Object) config.KeyRule {
 }
 
 func (t *target) shape(table *rowcodec.Table) (s *shape, err error) {
-	name := sqltext.Object{DB: table.DB, Table: table.Name}
+	name := table.Object()
 	s = &shape{rule: t.rule(name), object: rowformat.NewObject(table), number: t.number(name)}
 	s.namer, err = rowformat.NewNamer(s.rule.Key, t.flow, table)
 	return s, err
@@ -87,7 +87,7 @@ func (t *target) checkOwner(ctx context.Context, s *shape, table *rowcodec.Table
 		return err
 	}
 	owner, _ := t.names.Owner(numberName(number))
-	return serial.TargetFaultf(rowformat.Quote(sqltext.Object{DB: table.DB, Table: table.Name}), "a row would get the key %.200q, which holds a row of %s; "+
+	return serial.TargetFaultf(rowformat.Quote(table.Object()), "a row would get the key %.200q, which holds a row of %s; "+
 		"give one of the tables another name with rename, or a key template of its own under keys", key, rowformat.Quote(owner))
 }
 
@@ -155,7 +155,7 @@ func (t *target) empty(ctx context.Context, table sqltext.Object) error {
 	}
 	db, prefix := t.cfg.Redis.Database, rowformat.Fill(template, t.flow, table)
 	if !own || !t.isComplete() {
-		err := t.scan(ctx, db, prefix, func(key string) error {
+		err := t.scan(ctx, []int{db}, prefix, func(_ int, key string) error {
 			if isProgress(key) || own && t.wrote(db, key) {
 				return nil
 			}

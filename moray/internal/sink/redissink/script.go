@@ -102,13 +102,7 @@ func (s *script) skip(ran int) bool {
 	return false
 }
 
-func (s *script) addWords(db int, words ...string) {
-	args := make([][]byte, len(words))
-	for i, word := range words {
-		args[i] = []byte(word)
-	}
-	s.add(db, args...)
-}
+func (s *script) addWords(db int, words ...string) { s.add(db, redislink.Words(words...)...) }
 
 // addOwn adds a command that is not one of the transaction's.
 func (s *script) addOwn(db int, words ...string) {
@@ -118,6 +112,8 @@ func (s *script) addOwn(db int, words ...string) {
 		last.own = append(last.own, last.sent-1)
 	}
 }
+
+var noCommands = msgp.AppendArrayHeader(nil, 0)
 
 var notInScripts = [][]byte{[]byte("FUNCTION"), []byte("EVAL"), []byte("EVALSHA"), []byte("SCRIPT")}
 
@@ -167,15 +163,20 @@ func (t *target) run(ctx context.Context, record string) error {
 	if len(s.keyLog) == 0 {
 		s.keyLogEnds = s.keyLogEnds[:0]
 	}
-	if s.direct {
-		return t.runDirectly(ctx, record, field)
+	eval := func(c redis.Scripter, expected string, commands, list []byte) *redis.Cmd {
+		return c.Eval(ctx, program, []string{t.key}, expected, record, s.origin.String(), commands, list, field, s.keyLog, s.keyLogEnds, suspects)
 	}
 	binary.BigEndian.PutUint32(s.packed[1:], uint32(s.words))
-	var list []byte
-	if s.counted {
-		list = appendSpans(nil, s.spans)
+	var reply []any
+	var err error
+	switch {
+	case s.direct:
+		reply, err = t.runDirectly(ctx, record, func(c redis.Scripter) *redis.Cmd { return eval(c, record, noCommands, nil) })
+	case s.counted:
+		reply, err = eval(t.client, t.record, s.packed, appendSpans(nil, s.spans)).Slice()
+	default:
+		reply, err = eval(t.client, t.record, s.packed, nil).Slice()
 	}
-	reply, err := t.client.Eval(ctx, program, []string{t.key}, t.record, record, s.origin.String(), s.packed, list, field, s.keyLog, s.keyLogEnds, suspects).Slice()
 	if err != nil {
 		return err
 	}
@@ -196,10 +197,12 @@ func (t *target) run(ctx context.Context, record string) error {
 	}
 }
 
-// runDirectly uses MULTI, which goes on past a command that fails.
-func (t *target) runDirectly(ctx context.Context, record, chunkField string) error {
+// runDirectly uses MULTI, which goes on past a command that fails. It ends with the
+// program, which has no commands then and only keeps the list of keys, and returns its reply.
+func (t *target) runDirectly(ctx context.Context, record string, finish func(redis.Scripter) *redis.Cmd) ([]any, error) {
 	s, commands := &t.script, t.script.unpack()
 	var replies []redis.Cmder
+	var stored, finished *redis.Cmd
 	err := t.client.Watch(ctx, func(tx *redis.Tx) error {
 		if now, err := tx.HGet(ctx, t.key, recordField).Result(); err != nil && !errors.Is(err, redis.Nil) {
 			return err
@@ -213,45 +216,35 @@ func (t *target) runDirectly(ctx context.Context, record, chunkField string) err
 				p.Do(ctx, args...)
 			}
 			p.Do(ctx, "SELECT", 0)
-			if len(s.keyLog) > 0 {
-				p.HSet(ctx, t.key, chunkField, s.keyLog)
-			}
-			p.HSet(ctx, t.key, recordField, record)
+			stored = p.Do(ctx, "HSET", t.key, recordField, record)
+			finished = finish(p)
 			return nil
 		})
 		return err
 	}, t.key)
 	if _, answered := errors.AsType[redis.Error](err); errors.Is(err, redis.TxFailedErr) {
-		return serial.ErrMoved
+		return nil, serial.ErrMoved
 	} else if err != nil && (!answered || replies == nil) {
-		return err
+		return nil, err
 	}
-	committed := replies[len(replies)-1].Err() == nil
-	for i, reply := range replies[1 : 1+len(commands)] {
-		switch refused := reply.Err(); {
-		case refused == nil || errors.Is(refused, redis.Nil) || redis.IsExecAbortError(refused):
-		case !committed && replies[0].Err() != nil && replies[0].Err().Error() == refused.Error():
-			return refused // as when the server is out of memory
-		case !committed:
-			return t.refusal(i, refused.Error()).unapplied()
-		default:
-			// The record would say that all is well. Without it the target counts as having lost what it had.
-			return errors.Join(t.refusal(i, refused.Error()).overrun(), t.client.HDel(ctx, t.key, recordField).Err())
+	i := slices.IndexFunc(replies[1:1+len(commands)], func(reply redis.Cmder) bool {
+		return reply.Err() != nil && !errors.Is(reply.Err(), redis.Nil) && !redis.IsExecAbortError(reply.Err())
+	})
+	failure, committed := finished.Err(), stored.Err() == nil
+	if i >= 0 {
+		refused := replies[1+i].Err()
+		if !committed && replies[0].Err() != nil && replies[0].Err().Error() == refused.Error() {
+			return nil, refused // as when the server is out of memory
+		} else if !committed {
+			return nil, t.refusal(i, refused.Error()).unapplied()
 		}
+		failure = t.refusal(i, refused.Error()).overrun()
 	}
 	if !committed {
-		return serial.TargetFaultf("", "the target refuses a command that it does not know or allow: %w", err)
+		return nil, serial.TargetFaultf("", "the target refuses a command that it does not know or allow: %w", err)
+	} else if failure != nil {
+		// The record would say that all is well. Without it the target counts as having lost what it had.
+		return nil, errors.Join(failure, t.client.HDel(ctx, t.key, recordField).Err())
 	}
-	t.record = record
-	if t.written == nil {
-		return nil
-	}
-	if err := t.written.appended(len(s.keyLog), ""); err != nil || len(t.written.suspects) == 0 {
-		return err
-	}
-	// Only a script can look for the suspects and change the list in one step.
-	origin := s.origin
-	s.reset()
-	s.origin = origin
-	return t.run(ctx, record)
+	return finished.Slice()
 }

@@ -148,29 +148,28 @@ func (t *target) apply(ctx context.Context, b serial.Batch) error {
 		t.script.addWords(0, "HDEL", t.key, resumeField)
 	}
 	rows := t.rows(ctx)
-	for txn, err := range b.Txns {
-		if err == nil && t.script.txn == nil {
-			err = t.prepare(ctx, txn)
-		}
-		if err != nil {
-			return err
+	err := b.Each(func(txn *change.Txn) error {
+		if t.script.txn == nil {
+			if err := t.prepare(ctx, txn); err != nil {
+				return err
+			}
 		}
 		t.script.begin(txn)
 		switch {
 		case txn.Sweep != 0:
-			err = t.sweep(ctx, txn)
+			err := t.sweep(ctx, txn)
 			if halt, halts := errors.AsType[*change.HaltError](err); halts { // no part of a copy can be skipped
-				err = serial.TargetFaultf("", "%v", halt.Err)
+				return serial.TargetFaultf("", "%v", halt.Err)
 			}
-		case len(txn.Commands) > 0:
-			err = t.commands(ctx, txn)
-		default:
-			t.startWritten(b.First)
-			err = rows.Walk(txn)
-		}
-		if err != nil {
 			return err
+		case len(txn.Commands) > 0:
+			return t.commands(ctx, txn)
 		}
+		t.startWritten(b.First)
+		return rows.Walk(txn)
+	})
+	if err != nil {
+		return err
 	}
 	return t.run(ctx, string(b.New))
 }

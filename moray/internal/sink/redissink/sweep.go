@@ -49,7 +49,7 @@ func (t *target) sweep(ctx context.Context, txn *change.Txn) error {
 		return t.beginOwnCopy(ctx, source)
 	}
 	t.dropWritten()
-	return t.scan(ctx, 0, redislink.ProgressPrefix, func(key string) error {
+	return t.scan(ctx, []int{0}, redislink.ProgressPrefix, func(_ int, key string) error {
 		if key == t.key {
 			return nil
 		}
@@ -155,24 +155,14 @@ func (t *target) checkLeftovers(ctx context.Context, source redislink.Copy, kept
 
 func isProgress(key string) bool { return strings.HasPrefix(key, redislink.ProgressPrefix) }
 
-// scan visits the keys that begin with a prefix.
-func (t *target) scan(ctx context.Context, db int, prefix string, visit func(key string) error) error {
-	return t.client.Keys(ctx, db, prefix, func(keys []string) (err error) {
+// scan visits the keys of some databases that begin with a prefix.
+func (t *target) scan(ctx context.Context, dbs []int, prefix string, visit func(db int, key string) error) error {
+	return t.client.Keys(ctx, dbs, prefix, func(db int, keys []string) (err error) {
 		for i := 0; i < len(keys) && err == nil; i++ {
-			err = visit(keys[i])
+			err = visit(db, keys[i])
 		}
 		return err
 	})
-}
-
-// scanAll visits every key of some databases.
-func (t *target) scanAll(ctx context.Context, dbs []int, visit func(db int, key string) error) error {
-	for _, db := range dbs {
-		if err := t.scan(ctx, db, "", func(key string) error { return visit(db, key) }); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // scanTarget visits every key but those of flows' progress.
@@ -181,7 +171,7 @@ func (t *target) scanTarget(ctx context.Context, visit func(db int, key string))
 	if err != nil {
 		return err
 	}
-	return t.scanAll(ctx, redislink.Databases(info), func(db int, key string) error {
+	return t.scan(ctx, redislink.Databases(info), "", func(db int, key string) error {
 		if !isProgress(key) {
 			visit(db, key)
 		}
@@ -191,23 +181,17 @@ func (t *target) scanTarget(ctx context.Context, visit func(db int, key string))
 
 // remove deletes some of the keys that begin with a prefix. The last of them are left in the script.
 func (t *target) remove(ctx context.Context, dbs []int, prefix string, goes func(db int, key string) bool) error {
-	for _, db := range dbs {
-		err := t.scan(ctx, db, prefix, func(key string) error {
-			if isProgress(key) || !goes(db, key) {
-				return nil
-			}
-			t.script.addOwn(db, "UNLINK", key)
-			if t.written != nil {
-				t.note(db, []byte(key), false)
-			}
-			if t.script.count < batchCount {
-				return nil
-			}
-			return t.flush(ctx)
-		})
-		if err != nil {
-			return err
+	return t.scan(ctx, dbs, prefix, func(db int, key string) error {
+		if isProgress(key) || !goes(db, key) {
+			return nil
 		}
-	}
-	return nil
+		t.script.addOwn(db, "UNLINK", key)
+		if t.written != nil {
+			t.note(db, []byte(key), false)
+		}
+		if t.script.count < batchCount {
+			return nil
+		}
+		return t.flush(ctx)
+	})
 }

@@ -204,7 +204,7 @@ func (t *target) compactLog(ctx context.Context) error {
 func (t *target) presentKeys(ctx context.Context, info map[string]string) (*keySet, error) {
 	present := newKeySet()
 	var unused []byte
-	err := t.scanAll(ctx, redislink.Databases(info), func(db int, key string) error {
+	err := t.scan(ctx, redislink.Databases(info), "", func(db int, key string) error {
 		hash := hashKey([]byte(key))
 		if table, found := t.written.table(db, hash); found {
 			unused = present.add(unused[:0], db, hash, table)
@@ -220,7 +220,7 @@ func (t *target) rewriteLog(ctx context.Context, keys *keySet) error {
 	w := t.written
 	old := w.next
 	w.keySet, w.size = keys, 0
-	for db, entry := range keys.all() {
+	for db, entry := range keys.all {
 		t.script.keyLog = appendAdd(t.script.keyLog, db, entry.hash(), entry.table)
 		if len(t.script.keyLog) >= chunkSize {
 			if err := t.flush(ctx); err != nil {

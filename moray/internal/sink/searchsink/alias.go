@@ -2,7 +2,6 @@ package searchsink
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -42,15 +41,15 @@ func (a aliases) writeIndex(name string) (string, error) {
 // resolve makes an index of a name that stands for none.
 func (t *target) resolve(ctx context.Context, name string) (found aliases, _ error) {
 	path := "/" + url.PathEscape(name)
-	err := t.client.call(ctx, requestTimeout, http.MethodGet, path+"/_alias", nil, &found)
+	err := t.client.call(ctx, http.MethodGet, path+"/_alias", nil, &found)
 	if !hasStatus(err, http.StatusNotFound) {
 		return found, err
 	}
-	err = t.client.call(ctx, requestTimeout, http.MethodPut, path, nil, nil)
+	err = t.client.call(ctx, http.MethodPut, path, nil, nil)
 	if err != nil && !hasCause(err, "resource_already_exists_exception") {
 		return nil, err
 	}
-	err = t.client.call(ctx, requestTimeout, http.MethodGet, path+"/_alias", nil, &found)
+	err = t.client.call(ctx, http.MethodGet, path+"/_alias", nil, &found)
 	return found, err
 }
 
@@ -93,9 +92,8 @@ func (t *target) sessionAlias(ctx context.Context, name string) (string, error) 
 }
 
 func (t *target) changeAliases(ctx context.Context, actions []map[string]any) error {
-	body, _ := json.Marshal(map[string]any{"actions": actions}) // no value can fail
 	var answer struct{ Acknowledged bool }
-	if err := t.client.call(ctx, requestTimeout, http.MethodPost, "/_aliases", body, &answer); err != nil {
+	if err := t.client.call(ctx, http.MethodPost, "/_aliases", map[string]any{"actions": actions}, &answer); err != nil {
 		return err
 	} else if !answer.Acknowledged {
 		return errors.New("not all nodes have confirmed a change of aliases")

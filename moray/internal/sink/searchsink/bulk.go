@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
@@ -23,8 +25,8 @@ import (
 const (
 	bulkSize = 8 << 20
 	maxID    = 512
-	// Items that a busy server turns away are sent again after waits that double up to the last. Then the flow shows why, and starts over.
-	firstWait, lastWait = 50 * time.Millisecond, 2 * time.Second
+	// Items that a busy server turns away are sent so often, after waits that double. Then the flow shows why, and starts over.
+	bulkTries, firstWait = 7, 50 * time.Millisecond
 )
 
 // shape is how the rows of one version of a table become documents.
@@ -48,7 +50,7 @@ func (t *target) index(table sqltext.Object) (string, error) {
 }
 
 func (t *target) shape(table *rowcodec.Table) (s *shape, err error) {
-	name := sqltext.Object{DB: table.DB, Table: table.Name}
+	name := table.Object()
 	s = &shape{object: rowformat.NewObject(table), owner: rowformat.Shown(t.cfg.Index, name)}
 	if s.index, err = t.index(name); err == nil {
 		s.namer, err = rowformat.NewNamer("{"+config.BlankKey+"}", t.flow, table)
@@ -111,7 +113,7 @@ func (b *bulk) row(c *change.Change) error {
 		return err
 	}
 	if owner := b.names.Claim(s.index, s.owner); owner != s.owner {
-		return serial.TargetFaultf(rowformat.Quote(sqltext.Object{DB: c.Table.DB, Table: c.Table.Name}), "it would share the index %s with %s; "+
+		return serial.TargetFaultf(rowformat.Quote(c.Table.Object()), "it would share the index %s with %s; "+
 			"give the table another name with rename", s.index, rowformat.Quote(owner))
 	}
 	old, id, err := s.namer.Both(c)
@@ -166,16 +168,13 @@ func (b *bulk) flush(ctx context.Context) error {
 	} else if err := b.nextRequest(ctx); err != nil {
 		return err
 	}
-	waits := pause.Backoff(firstWait, time.Hour)
-	for {
-		wait := waits.NextBackOff()
-		var err error
-		if items, err = b.send(ctx, items, aliases); len(items) == 0 || wait > lastWait {
-			return err
-		} else if !pause.For(ctx, wait) {
-			return ctx.Err()
+	_, err := backoff.Retry(ctx, func() (_ struct{}, err error) {
+		if items, err = b.send(ctx, items, aliases); len(items) == 0 {
+			err = backoff.Permanent(err)
 		}
-	}
+		return struct{}{}, err
+	}, backoff.WithBackOff(pause.Backoff(firstWait, time.Hour)), backoff.WithMaxTries(bulkTries))
+	return err
 }
 
 func isTransient(status int) bool { return status == http.StatusTooManyRequests || status >= 500 }
@@ -202,7 +201,7 @@ func (b *bulk) send(ctx context.Context, items []item, aliases map[string]string
 		body = b.appendItem(body, it, aliases[it.Index])
 	}
 	var answer struct{ Items []map[string]*statusError }
-	err := b.client.call(ctx, requestTimeout, http.MethodPost, "/_bulk?filter_path=items.*.status,items.*.error", body, &answer)
+	err := b.client.call(ctx, http.MethodPost, "/_bulk?filter_path=items.*.status,items.*.error", body, &answer)
 	switch tooLarge := hasStatus(err, http.StatusRequestEntityTooLarge); {
 	case hasStatus(err, http.StatusTooManyRequests):
 		return items, err

@@ -38,7 +38,7 @@ func connect(ctx context.Context, link config.Link) (_ *client, failures error) 
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	for _, c.url = range link.Addresses {
-		err := c.call(ctx, probeTimeout, http.MethodGet, progressPath+"_", nil, nil)
+		err := c.callWithin(ctx, probeTimeout, http.MethodGet, progressPath+"_", nil, nil)
 		if err == nil || hasStatus(err, http.StatusNotFound) {
 			return c, nil
 		} else if hasStatus(err, http.StatusUnauthorized) {
@@ -87,10 +87,19 @@ func hasCause(err error, kind string) bool {
 	return ok && e.Cause != nil && e.Cause.Type == kind
 }
 
-func (c *client) call(ctx context.Context, timeout time.Duration, method, path string, body []byte, answer any) error {
+// call sends a body as JSON, unless it is nil or bytes already, and decodes the answer unless that is nil.
+func (c *client) call(ctx context.Context, method, path string, body, answer any) error {
+	return c.callWithin(ctx, requestTimeout, method, path, body, answer)
+}
+
+func (c *client) callWithin(ctx context.Context, timeout time.Duration, method, path string, body, answer any) error {
+	encoded, isBytes := body.([]byte)
+	if !isBytes && body != nil {
+		encoded, _ = json.Marshal(body) // it has only strings, integers and booleans
+	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(encoded))
 	if err != nil {
 		return err
 	}

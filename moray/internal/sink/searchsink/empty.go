@@ -2,7 +2,6 @@ package searchsink
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -85,7 +84,7 @@ func (b *bulk) empty(ctx context.Context, table sqltext.Object) error {
 // refresh makes all documents of an index visible to a search.
 func (t *target) refresh(ctx context.Context, index string) error {
 	var answer shards
-	if err := t.client.call(ctx, requestTimeout, http.MethodPost, "/"+url.PathEscape(index)+"/_refresh", nil, &answer); err != nil {
+	if err := t.client.call(ctx, http.MethodPost, "/"+url.PathEscape(index)+"/_refresh", nil, &answer); err != nil {
 		return err
 	}
 	return answer.check(index)
@@ -96,18 +95,17 @@ func (t *target) scroll(ctx context.Context, index string, visit func([]hit) err
 	var id string
 	defer func() {
 		if id != "" { // if this fails, the scroll expires
-			body, _ := json.Marshal(map[string]string{"scroll_id": id})
-			_ = t.client.call(ctx, probeTimeout, http.MethodDelete, "/_search/scroll", body, nil)
+			_ = t.client.callWithin(ctx, probeTimeout, http.MethodDelete, "/_search/scroll", map[string]string{"scroll_id": id}, nil)
 		}
 	}()
-	path, body := "/"+url.PathEscape(index)+"/_search?allow_partial_search_results=false&scroll="+scrollLife, []byte(firstPage)
+	path, body := "/"+url.PathEscape(index)+"/_search?allow_partial_search_results=false&scroll="+scrollLife, any([]byte(firstPage))
 	for {
 		var page struct {
 			shards
 			ID   string `json:"_scroll_id"`
 			Hits struct{ Hits []hit }
 		}
-		if err := t.client.call(ctx, requestTimeout, http.MethodPost, path, body, &page); err != nil {
+		if err := t.client.call(ctx, http.MethodPost, path, body, &page); err != nil {
 			return indexFault(index, err)
 		}
 		id = page.ID
@@ -116,7 +114,6 @@ func (t *target) scroll(ctx context.Context, index string, visit func([]hit) err
 		} else if err := visit(page.Hits.Hits); err != nil {
 			return err
 		}
-		path = "/_search/scroll"
-		body, _ = json.Marshal(map[string]string{"scroll": scrollLife, "scroll_id": id}) // strings cannot fail
+		path, body = "/_search/scroll", map[string]string{"scroll": scrollLife, "scroll_id": id}
 	}
 }

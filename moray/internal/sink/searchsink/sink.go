@@ -11,7 +11,6 @@ package searchsink
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"time"
@@ -72,7 +71,7 @@ func (t *target) read(ctx context.Context) (revision, progress, error) {
 		revision
 		Source progress `json:"_source"`
 	}
-	err := t.client.call(ctx, requestTimeout, http.MethodGet, progressPath+t.flow, nil, &document)
+	err := t.client.call(ctx, http.MethodGet, progressPath+t.flow, nil, &document)
 	if hasStatus(err, http.StatusNotFound) {
 		err = nil
 	}
@@ -126,14 +125,13 @@ func (t *target) readNames(ctx context.Context) (pages [][]byte, _ error) {
 	for page := range serial.NamePages {
 		ids = append(ids, t.namesID(page))
 	}
-	body, _ := json.Marshal(map[string]any{"ids": ids}) // strings cannot fail
 	var answer struct {
 		Docs []struct {
 			Source *namesDocument `json:"_source"`
 			Error  *reason
 		}
 	}
-	if err := t.client.call(ctx, requestTimeout, http.MethodPost, "/"+progressIndex+"/_mget", body, &answer); err != nil {
+	if err := t.client.call(ctx, http.MethodPost, "/"+progressIndex+"/_mget", map[string]any{"ids": ids}, &answer); err != nil {
 		return nil, err
 	}
 	for _, document := range answer.Docs {
@@ -151,9 +149,8 @@ func (t *target) storeNames(ctx context.Context, names *serial.Names) error {
 		if err := t.nextRequest(ctx); err != nil {
 			return err
 		}
-		body, _ := json.Marshal(namesDocument{string(page)}) // a string cannot fail
 		path := fmt.Sprintf("%s%s?version_type=external_gte&version=%d", progressPath, t.namesID(number), t.version())
-		if err := t.client.call(ctx, requestTimeout, http.MethodPut, path, body, nil); err != nil {
+		if err := t.client.call(ctx, http.MethodPut, path, namesDocument{string(page)}, nil); err != nil {
 			return err
 		}
 	}
@@ -173,16 +170,13 @@ func (t *target) mustOwn(ctx context.Context) error {
 func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 	w := &bulk{target: t, names: b.Names, places: map[address]int{}}
 	rows := w.handler(ctx)
-	for txn, err := range b.Txns {
-		if err == nil {
-			w.id = txn.ID
-			err = rows.Walk(txn)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if err := w.flush(ctx); err != nil {
+	err := b.Each(func(txn *change.Txn) error {
+		w.id = txn.ID
+		return rows.Walk(txn)
+	})
+	if err != nil {
+		return err
+	} else if err := w.flush(ctx); err != nil {
 		return err
 	} else if err := t.storeNames(ctx, b.Names); err != nil {
 		return err
@@ -197,10 +191,7 @@ func (t *target) store(ctx context.Context, record string) error {
 	if t.revision != (revision{}) {
 		condition = fmt.Sprintf("?if_seq_no=%d&if_primary_term=%d", t.revision.SeqNo, t.revision.Term)
 	}
-	body, err := json.Marshal(t.progress)
-	if err == nil {
-		err = t.client.call(ctx, requestTimeout, http.MethodPut, progressPath+t.flow+condition, body, &t.revision)
-	}
+	err := t.client.call(ctx, http.MethodPut, progressPath+t.flow+condition, t.progress, &t.revision)
 	if hasStatus(err, http.StatusConflict) {
 		return serial.ErrMoved
 	}

@@ -64,7 +64,7 @@ func (s *Sink) attributeHalt(ctx context.Context, halt *change.HaltError, id bin
 	// The record must differ from the last, since MySQL counts only the rows that an UPDATE changes.
 	probe := s.record
 	probe.Session = uuid.NewString()
-	err := s.store(ctx, probe, Batch{Txns: parts(nil)})
+	err := s.store(ctx, probe, Batch{})
 	if refusal, halts := errors.AsType[*change.HaltError](err); halts {
 		return TargetFaultf("", "%v", refusal.Err)
 	} else if err != nil {

@@ -2,11 +2,10 @@ package serial
 
 import (
 	"context"
-	"iter"
 	"slices"
-	"sync"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/moray/internal/change"
 )
 
@@ -23,16 +22,6 @@ func (p txnPart) count() int { return max(len(p.txn.Changes)+len(p.txn.Commands)
 
 func (p txnPart) hasContent() bool { return p.spool != nil || !p.txn.Empty() }
 
-func origins(batch []txnPart) iter.Seq[change.Origin] {
-	return func(yield func(change.Origin) bool) {
-		for _, p := range batch {
-			if p.hasContent() && !yield(p.txn.Origin()) {
-				return
-			}
-		}
-	}
-}
-
 // queue is the transactions that wait for the target, and what became of those before them.
 type queue struct {
 	opts Options
@@ -41,9 +30,8 @@ type queue struct {
 	bufferedSize int
 	spool        *spool
 
-	mu sync.Mutex
-	// changed is closed and replaced whenever anything below does.
-	changed     chan struct{}
+	// mu guards what follows.
+	mu          pause.Cond
 	waiting     []txnPart
 	size, count int
 	progress    change.Progress
@@ -56,28 +44,6 @@ func (q *queue) sizeOf(p txnPart) int {
 		return p.txn.Size + q.opts.Size
 	}
 	return p.txn.Size
-}
-
-// waitUntil runs a function under the lock until it reports true.
-func (q *queue) waitUntil(ctx context.Context, done func() bool) error {
-	for {
-		q.mu.Lock()
-		ok, changed := done(), q.changed
-		q.mu.Unlock()
-		if ok {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-func (q *queue) notify() {
-	close(q.changed)
-	q.changed = make(chan struct{})
 }
 
 // add waits for room. It empties the transactions that the target already has, and keeps their IDs.
@@ -95,26 +61,19 @@ func (q *queue) add(ctx context.Context, txns []*change.Txn, held *binlog.GTIDSe
 			return err
 		}
 	}
-	var failure error
-	err := q.waitUntil(ctx, func() bool {
-		failure = q.failure
-		if failure != nil {
-			return true
-		} else if q.size >= q.opts.Size || q.count >= q.opts.Count {
-			return false
+	err := q.mu.WaitUntil(ctx, func() (bool, error) {
+		if q.failure != nil || q.size >= q.opts.Size || q.count >= q.opts.Count {
+			return false, q.failure
 		}
 		for _, p := range whole {
 			q.size, q.count = q.size+q.sizeOf(p), q.count+p.count()
 		}
 		q.waiting, whole = append(q.waiting, whole...), nil
-		q.notify()
-		return true
+		q.mu.Broadcast()
+		return true, nil
 	})
 	closeSpools(whole)
-	if err != nil {
-		return err
-	}
-	return failure
+	return err
 }
 
 func (q *queue) buffer(t *change.Txn) (err error) {
@@ -143,7 +102,7 @@ func (q *queue) alone(t *change.Txn) bool {
 
 // take returns the next batch.
 func (q *queue) take(ctx context.Context) (batch []txnPart, err error) {
-	err = q.waitUntil(ctx, func() bool {
+	err = q.mu.WaitUntil(ctx, func() (bool, error) {
 		n, size, count := 0, 0, 0
 		for n < len(q.waiting) && (n == 0 || q.waiting[n-1].txn.More || !q.alone(q.waiting[n].txn)) {
 			p := q.waiting[n]
@@ -153,42 +112,29 @@ func (q *queue) take(ctx context.Context) (batch []txnPart, err error) {
 			}
 		}
 		if n == 0 {
-			return false
+			return false, nil
 		}
 		batch, q.waiting = q.waiting[:n], slices.Clone(q.waiting[n:])
 		q.size, q.count = q.size-size, q.count-count
-		q.notify()
-		return true
+		q.mu.Broadcast()
+		return true, nil
 	})
 	return batch, err
 }
 
-func (q *queue) finish(p change.Progress) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.progress = p
-	q.notify()
-}
+func (q *queue) finish(p change.Progress) { q.mu.Update(func() { q.progress = p }) }
 
-func (q *queue) fail(err error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.failure = err
-	q.notify()
-}
+func (q *queue) fail(err error) { q.mu.Update(func() { q.failure = err }) }
 
-func (q *queue) done(ctx context.Context, n int64) (p change.Progress, failure error) {
-	err := q.waitUntil(ctx, func() bool {
+func (q *queue) done(ctx context.Context, n int64) (p change.Progress, err error) {
+	err = q.mu.WaitUntil(ctx, func() (bool, error) {
 		p = q.progress
-		if p.Count <= n {
-			failure = q.failure
+		if p.Count > n {
+			return true, nil
 		}
-		return p.Count > n || failure != nil
+		return false, q.failure
 	})
-	if err != nil {
-		return p, err
-	}
-	return p, failure
+	return p, err
 }
 
 // close comes after the writer and the applier have stopped.

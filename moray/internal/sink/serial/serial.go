@@ -31,7 +31,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
+	"slices"
 	"sync"
 
 	"github.com/google/uuid"
@@ -67,16 +67,43 @@ type Stored struct {
 // Batch is transactions, and the record that stands for all up to them.
 type Batch struct {
 	Old, New []byte
-	// Txns gives the parts of those that have anything in them. It may be read again.
-	Txns iter.Seq2[*change.Txn, error]
-	// Origins gives theirs, and is nil if there are none.
-	Origins iter.Seq[change.Origin]
 	// Claims is set for the first of a session, which has no transactions.
 	Claims bool
 	// First is set until the target has stored a batch with transactions for the flow.
 	First bool
 	// Names says which source table each object of the target belongs to.
 	Names *Names
+	// parts is nil unless one of them has content.
+	parts []txnPart
+}
+
+// Empty reports a batch that only replaces the record.
+func (b Batch) Empty() bool { return b.parts == nil }
+
+// Each visits the parts of the transactions that have anything in them. It may be called again.
+func (b Batch) Each(visit func(*change.Txn) error) (err error) {
+	for _, p := range b.parts {
+		if p.spool != nil {
+			err = p.spool.each(visit)
+		}
+		if err == nil && !p.txn.Empty() {
+			err = visit(p.txn)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Origins returns those of the parts that Each visits.
+func (b Batch) Origins() (origins []change.Origin) {
+	for _, p := range b.parts {
+		if p.hasContent() {
+			origins = append(origins, p.txn.Origin())
+		}
+	}
+	return origins
 }
 
 // ErrMoved marks a record that is no longer Batch.Old.
@@ -143,7 +170,7 @@ type Sink struct {
 
 // New returns a sink that is not yet open.
 func New(target Target, opts Options) *Sink {
-	return &Sink{target: target, opts: opts, stop: func() {}, queue: queue{opts: opts, changed: make(chan struct{})}}
+	return &Sink{target: target, opts: opts, stop: func() {}, queue: queue{opts: opts}}
 }
 
 // Open implements change.Sink.
@@ -160,7 +187,7 @@ func (s *Sink) Open(ctx context.Context, claim change.Claim) (held change.Held, 
 	s.held = s.record.Applied.Clone()
 	held = change.Held{All: s.held, Any: s.held.Clone(), Began: s.opts.Began}
 	if held.Began == nil {
-		held.Began = change.Never
+		held.Began = func(change.Origin) (bool, error) { return false, nil }
 	}
 	held.Any.AddSet(cmp.Or(s.record.Begun, &binlog.GTIDSet{}))
 	s.work.Go(func() { s.queue.fail(panics.Catch(func() error { return s.run(ctx) })) })
@@ -204,12 +231,12 @@ func (s *Sink) claim(ctx context.Context, claim change.Claim) error {
 	}
 	r.Token, r.Session = claim.Token, uuid.NewString()
 	s.raw = found.Record
-	return s.store(ctx, r, Batch{Txns: parts(nil), Claims: true})
+	return s.store(ctx, r, Batch{Claims: true})
 }
 
 func (s *Sink) store(ctx context.Context, r record, b Batch) error {
 	b.First = r.Unused
-	r.Unused = r.Unused && b.Origins == nil
+	r.Unused = r.Unused && b.Empty()
 	b.Old, b.New, b.Names = s.raw, statefile.Encode(recordVersion, r), s.names
 	if err := s.target.Apply(ctx, b); err != nil {
 		s.names.rollBack()
@@ -239,10 +266,9 @@ func (s *Sink) run(ctx context.Context) error {
 }
 
 func (s *Sink) apply(ctx context.Context, batch []txnPart) error {
-	next, copies, count, hasContent := s.record, &binlog.GTIDSet{}, int64(0), false
+	next, copies, count := s.record, &binlog.GTIDSet{}, int64(0)
 	next.Applied = next.Applied.Clone()
 	for _, p := range batch {
-		hasContent = hasContent || p.hasContent()
 		if p.txn.Copy {
 			copies.Add(p.txn.ID)
 		}
@@ -255,13 +281,13 @@ func (s *Sink) apply(ctx context.Context, batch []txnPart) error {
 		copies.AddSet(cmp.Or(s.record.Begun, &binlog.GTIDSet{}))
 		begun := s.record
 		begun.Begun, next.Begun = copies, copies.Minus(next.Applied)
-		if err := s.store(ctx, begun, Batch{Txns: parts(nil)}); err != nil {
+		if err := s.store(ctx, begun, Batch{}); err != nil {
 			return err
 		}
 	}
-	if !hasContent {
+	if !slices.ContainsFunc(batch, txnPart.hasContent) {
 		s.record = next
-	} else if err := s.store(ctx, next, Batch{Txns: parts(batch), Origins: origins(batch)}); err != nil {
+	} else if err := s.store(ctx, next, Batch{parts: batch}); err != nil {
 		return err
 	}
 	s.applied += count

@@ -32,7 +32,7 @@ func (m *memoryTarget) Load(context.Context, string) (Stored, error) {
 
 func (m *memoryTarget) Apply(_ context.Context, b Batch) error {
 	var numbers []int64
-	for txn := range b.Txns {
+	err := b.Each(func(txn *change.Txn) error {
 		numbers = append(numbers, txn.ID.Number)
 		table := sqltext.Object{DB: "shop", Table: txn.Changes[0].Table.Name}
 		name := strings.ToLower(table.Table)
@@ -41,6 +41,10 @@ func (m *memoryTarget) Apply(_ context.Context, b Batch) error {
 		} else if txn.Changes[0].Op == change.Delete {
 			b.Names.Release(name)
 		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	pages := b.Names.Unsaved()
 	if m.refuse != nil && !b.Claims {

@@ -3,7 +3,6 @@ package serial
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"os"
 
 	"github.com/binweave/binweave/moray/internal/change"
@@ -39,8 +38,7 @@ func (s *spool) add(t *change.Txn) error {
 	return nil
 }
 
-// each reports whether yield wants more.
-func (s *spool) each(yield func(*change.Txn, error) bool) bool {
+func (s *spool) each(visit func(*change.Txn) error) error {
 	var decoder wire.Decoder
 	var offset int64
 	for _, size := range s.sizes {
@@ -52,23 +50,12 @@ func (s *spool) each(yield func(*change.Txn, error) bool) bool {
 			txns, err = decoder.Decode(data)
 		}
 		if err != nil {
-			yield(nil, fmt.Errorf("reading a large transaction back: %w", err))
-			return false
-		} else if !yield(txns[0], nil) {
-			return false
+			return fmt.Errorf("reading a large transaction back: %w", err)
+		} else if err := visit(txns[0]); err != nil {
+			return err
 		}
 	}
-	return true
-}
-
-func parts(batch []txnPart) iter.Seq2[*change.Txn, error] {
-	return func(yield func(*change.Txn, error) bool) {
-		for _, p := range batch {
-			if p.spool != nil && !p.spool.each(yield) || !p.txn.Empty() && !yield(p.txn, nil) {
-				return
-			}
-		}
-	}
+	return nil
 }
 
 func closeSpools(pieces []txnPart) {

@@ -50,10 +50,10 @@ func (t *target) prepareMarks(ctx context.Context) error {
 
 // mark sets the token too, since a row that stays as it was is not logged.
 func (t *target) mark(ctx context.Context, tx *sql.Tx, b serial.Batch) error {
-	if t.own == nil || b.Origins == nil {
+	if t.own == nil || b.Empty() {
 		return nil
 	}
 	_, err := tx.ExecContext(ctx, "UPDATE "+progress.Name+" SET token = ?, mark = ? WHERE flow = ? AND slot = 1",
-		digest(b.New), string(progress.MarkOf(b.Origins).Encode()), t.markKey())
+		digest(b.New), string(progress.MarkOf(b.Origins()).Encode()), t.markKey())
 	return err
 }

@@ -45,7 +45,7 @@ func refuseClash(name, otherOwner sqltext.Object) error {
 }
 
 func (t *target) findOrCreate(ctx context.Context, names *serial.Names, from *rowcodec.Table) (*sqldb.Table, error) {
-	name := sqltext.Object{DB: from.DB, Table: from.Name}
+	name := from.Object()
 	to, otherOwner, err := t.find(ctx, names, name)
 	if to != nil || err != nil {
 		return to, err

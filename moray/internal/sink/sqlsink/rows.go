@@ -39,16 +39,10 @@ type writer struct {
 
 // walk hands a batch's contents to a handler.
 func (w *writer) walk(b serial.Batch, h rowformat.Handler) error {
-	for txn, err := range b.Txns {
-		if err != nil {
-			return err
-		}
+	return b.Each(func(txn *change.Txn) error {
 		w.txn, w.copies = txn, w.copies || txn.Copy
-		if err := h.Walk(txn); err != nil {
-			return err
-		}
-	}
-	return nil
+		return h.Walk(txn)
+	})
 }
 
 // planTables makes the tables that a batch needs. It runs before the batch's transaction, which MySQL's DDL would commit.
@@ -71,7 +65,7 @@ func (w *writer) planTables(ctx context.Context, b serial.Batch) error {
 }
 
 func (w *writer) planFor(ctx context.Context, from *rowcodec.Table) (*plan, error) {
-	name := sqltext.Object{DB: from.DB, Table: from.Name}
+	name := from.Object()
 	if err := w.mustBeElsewhere(name); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,10 @@
 package redissource
 
-import "time"
+import (
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
 
 const (
 	// The gap between two full copies begins at firstGap, and triples up to lastGap. After a halt it is haltGap at least.
@@ -12,7 +16,9 @@ const (
 // CopyLimiter spaces out a flow's full copies across its attempts, so that no fault
 // makes the source fork over and over. It serves one goroutine at a time.
 type CopyLimiter struct {
-	gap time.Duration
+	// gap is the last of gaps.
+	gap  time.Duration
+	gaps backoff.ExponentialBackOff
 	// began is when the last copy did, and ended is zero unless that one was applied whole.
 	began, ended time.Time
 }
@@ -26,7 +32,16 @@ func (l *CopyLimiter) delay(now time.Time) time.Duration {
 }
 
 func (l *CopyLimiter) begin(now time.Time) {
-	l.gap, l.began, l.ended = min(max(3*l.gap, firstGap), lastGap), now, time.Time{}
+	l.gap, l.began, l.ended = l.gaps.NextBackOff(), now, time.Time{}
+	l.raiseTo(firstGap)
+}
+
+// raiseTo makes the gaps grow from a new start, unless they are beyond it.
+func (l *CopyLimiter) raiseTo(least time.Duration) {
+	if l.gap < least {
+		l.gaps = backoff.ExponentialBackOff{InitialInterval: least, Multiplier: 3, MaxInterval: lastGap}
+		l.gap = l.gaps.NextBackOff()
+	}
 }
 
 func (l *CopyLimiter) end(now time.Time) { l.ended = now }
@@ -37,6 +52,6 @@ func (l *CopyLimiter) unfinished() bool { return !l.began.IsZero() && l.ended.Is
 // Halted notes that an attempt has ended in a halt, which another copy would probably meet too.
 func (l *CopyLimiter) Halted() {
 	if l.unfinished() {
-		l.gap = max(l.gap, haltGap)
+		l.raiseTo(haltGap)
 	}
 }

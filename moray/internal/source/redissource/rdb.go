@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/redislink"
 )
 
 // The opcodes of an RDB file, as in Redis's rdb.h.
@@ -96,7 +97,7 @@ func (f *rdb) entries(emit func(...change.Command) error) error {
 			expiry = max(1000*int64(f.little(4)), 1)
 		case op == opFunction:
 			if code := f.text(); f.err == nil {
-				f.err = emit(change.Command{Args: append(words("FUNCTION", "LOAD", "REPLACE"), code)})
+				f.err = emit(change.Command{Args: append(redislink.Words("FUNCTION", "LOAD", "REPLACE"), code)})
 			}
 		case op == opAux:
 			if name, value := f.text(), f.text(); string(name) == "repl-stream-db" {
@@ -106,10 +107,7 @@ func (f *rdb) entries(emit func(...change.Command) error) error {
 		case op >= firstOpcode:
 			f.skipOpcode(op)
 		default:
-			key, payload := f.key(op, db)
-			if f.err == nil {
-				f.err = emitKey(db, key, expiry, payload, emit)
-			}
+			f.err = f.key(op, db, expiry, emit)
 			expiry = 0
 		}
 	}
@@ -134,28 +132,31 @@ func (f *rdb) skipOpcode(op byte) {
 	}
 }
 
-// key returns one with its value as DUMP gives it, but for the checksum.
-func (f *rdb) key(kind byte, db int) (key, payload []byte) {
-	key = f.text()
+// key reads one, and gives the commands that make it.
+func (f *rdb) key(kind byte, db int, expiry int64, emit func(...change.Command) error) error {
+	key := f.text()
 	start := len(f.raw)
-	if !f.skipValue(kind) && f.err == nil {
-		f.err = fmt.Errorf("the key %.200q of database %d has type %d, and %w, or delete the key", key, db, kind, errUnknown)
+	known := f.skipValue(kind)
+	if f.err != nil {
+		return f.err
+	} else if !known {
+		return fmt.Errorf("the key %.200q of database %d has type %d, and %w, or delete the key", key, db, kind, errUnknown)
 	}
-	payload = append(append(make([]byte, 0, len(f.raw)-start+1+footerSize), kind), f.raw[start:]...)
+	payload := append(append(make([]byte, 0, len(f.raw)-start+1+footerSize), kind), f.raw[start:]...)
 	payload = binary.LittleEndian.AppendUint16(payload, uint16(f.version))
-	return key, payload[:len(payload)+8]
+	commands, err := restoreKey(db, key, expiry, payload[:len(payload)+8])
+	if err != nil {
+		return err
+	}
+	return emit(commands...)
 }
 
-// emitKey gives the commands that make a key of a payload of DUMP.
-func emitKey(db int, key []byte, expiry int64, payload []byte, emit func(...change.Command) error) error {
+// restoreKey returns the commands that make a key of a payload of DUMP, whose checksum it ignores.
+func restoreKey(db int, key []byte, expiry int64, payload []byte) ([]change.Command, error) {
 	if payload[0] == valkeyExpiringHash && binary.LittleEndian.Uint16(payload[len(payload)-footerSize:]) >= valkeyFormat {
-		commands, err := restoreValkeyHash(db, key, expiry, payload)
-		if err != nil {
-			return err
-		}
-		return emit(commands...)
+		return restoreValkeyHash(db, key, expiry, payload)
 	}
-	return emit(restore(db, key, expiry, restamp(payload)))
+	return []change.Command{restore(db, key, expiry, restamp(payload))}, nil
 }
 
 // footerSize is that of a payload of DUMP: a version of two bytes, and a checksum.
@@ -171,7 +172,7 @@ func restamp(payload []byte) []byte {
 	return payload
 }
 
-var restoreWords = words("RESTORE", "REPLACE", "ABSTTL")
+var restoreWords = redislink.Words("RESTORE", "REPLACE", "ABSTTL")
 
 // restore takes an expiry in milliseconds since 1970, or 0.
 func restore(db int, key []byte, expiry int64, payload []byte) change.Command {

@@ -23,7 +23,7 @@ const (
 	clockSlack = 5 * time.Second
 	roundEvery = time.Second
 	// A round begins when the flow is this near to the server, and reads so much at a time.
-	nearBytes, mendSize, repairCount = 1 << 20, 16 << 20, 100
+	nearBytes, repairSize, repairCount = 1 << 20, 16 << 20, 100
 	// passed and never are deadlines.
 	passed, never = 0, math.MaxInt64
 )
@@ -218,7 +218,7 @@ func (m *ttlRepairer) flush(ctx context.Context) error {
 		}
 		m.suspects = map[key]int64{}
 	}
-	for size, reading := 0, len(m.waiting) == 0; reading && len(m.unread) > 0 && size < mendSize; {
+	for size, reading := 0, len(m.waiting) == 0; reading && len(m.unread) > 0 && size < repairSize; {
 		n, err := m.read(ctx)
 		size += n
 		if err != nil {
@@ -260,19 +260,17 @@ func (m *ttlRepairer) read(ctx context.Context) (size int, _ error) {
 	for _, k := range readings {
 		size += txnSize + len(k.dump.Val())
 		if k.dump.Err() != nil {
-			r.commands = append(r.commands, change.Command{DB: k.DB, Args: words("DEL", k.Name)})
+			r.commands = append(r.commands, change.Command{DB: k.DB, Args: redislink.Words("DEL", k.Name)})
 		} else {
 			var expiry int64
 			if ttl, _ := k.ttl.Int64(); ttl >= 0 {
 				expiry = now.Val().UnixMilli() + ttl
 			}
-			err := emitKey(k.DB, []byte(k.Name), expiry, []byte(k.dump.Val()), func(commands ...change.Command) error {
-				r.commands = append(r.commands, commands...)
-				return nil
-			})
+			commands, err := restoreKey(k.DB, []byte(k.Name), expiry, []byte(k.dump.Val()))
 			if err != nil {
 				return 0, err
 			}
+			r.commands = append(r.commands, commands...)
 		}
 		delete(m.unread, k.key)
 	}

@@ -8,7 +8,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -47,8 +46,9 @@ type replica struct {
 
 // replicate never returns nil. Unless fresh is set it goes on from the position, or returns a staleError.
 func (c *commandStream) replicate(ctx context.Context, fresh bool) (err error) {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	helpers, ctx := panics.WithContext(ctx)
 	from := c.at
 	if fresh {
 		from = position{}
@@ -71,24 +71,18 @@ func (c *commandStream) replicate(ctx context.Context, fresh bool) (err error) {
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = r.conn.Close() })
-	var helpers sync.WaitGroup
-	defer r.spool.close()
-	defer helpers.Wait()
-	defer stop(nil)
-	help := func(run func()) {
-		helpers.Go(func() {
-			if err := panics.Catch(func() error { run(); return nil }); err != nil {
-				stop(err)
-			}
-		})
-	}
-	help(func() { r.spool.fill(idleTimeoutConn{r.conn}, ctx.Done()) })
+	defer func() {
+		stop()
+		_ = helpers.Wait() // its error is the cause of ctx
+		r.spool.close()
+	}()
+	helpers.Go(func() error { r.spool.fill(ctx, idleTimeoutConn{r.conn}); return nil })
 	r.in = newReader(r.spool)
 
 	answer, err := r.ask(link, server, from)
 	if err == nil {
-		help(func() { r.acknowledge(ctx) })
-		help(func() { stop(watchGroup(ctx, c.flow.Source, server.address, r.latest.Load)) })
+		helpers.Go(func() error { r.acknowledge(ctx); return nil })
+		helpers.Go(func() error { return watchGroup(ctx, c.flow.Source, server.address, r.latest.Load) })
 		c.log.Info("reading Redis", zap.String("server", server.address), zap.String("role", server.info["role"]))
 		err = r.run(ctx, answer, fresh, source)
 	}

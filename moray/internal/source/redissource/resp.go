@@ -99,14 +99,6 @@ func (r *reader) argument() ([]byte, error) {
 	return arg[:n:n], nil
 }
 
-func words(all ...string) [][]byte {
-	args := make([][]byte, len(all))
-	for i, word := range all {
-		args[i] = []byte(word)
-	}
-	return args
-}
-
 func send(to io.Writer, command ...string) error {
 	b := fmt.Appendf(nil, "*%d\r\n", len(command))
 	for _, word := range command {

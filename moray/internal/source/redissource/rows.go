@@ -169,19 +169,17 @@ func (r *rows) compare(ctx context.Context) error {
 		return err
 	}
 	var seen rowindex.Seen
-	for _, db := range redislink.Databases(info) {
-		err := r.client.Keys(ctx, db, "", func(names []string) error {
-			var keys []key
-			for _, name := range names {
-				keys = append(keys, key{DB: db, Name: name})
-				seen.Add(keyBytes(key{DB: db, Name: name}))
-			}
-			r.copied.Add(int64(len(keys)))
-			return r.refresh(ctx, keys)
-		})
-		if err != nil {
-			return err
+	err = r.client.Keys(ctx, redislink.Databases(info), "", func(db int, names []string) error {
+		var keys []key
+		for _, name := range names {
+			keys = append(keys, key{DB: db, Name: name})
+			seen.Add(keyBytes(key{DB: db, Name: name}))
 		}
+		r.copied.Add(int64(len(keys)))
+		return r.refresh(ctx, keys)
+	})
+	if err != nil {
+		return err
 	}
 	if err := r.commit(); err != nil {
 		return err

@@ -1,12 +1,14 @@
 package redissource
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"sync"
 	"time"
+
+	"github.com/binweave/binweave/internal/pause"
 )
 
 const (
@@ -22,24 +24,15 @@ type spool struct {
 	dir string
 	// idle is called by Read before it waits, and again every so often.
 	idle func() error
-	// arrived and drained each hold a token after a write and a read.
-	arrived, drained chan struct{}
 
-	mu            sync.Mutex
+	mu            pause.Cond
 	files         []*os.File
 	written, read int64
 	failure       error
 }
 
 func newSpool(dir string) *spool {
-	return &spool{dir: dir, idle: func() error { return nil }, arrived: make(chan struct{}, 1), drained: make(chan struct{}, 1)}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	return &spool{dir: dir, idle: func() error { return nil }}
 }
 
 func (s *spool) backlog() int64 {
@@ -49,16 +42,12 @@ func (s *spool) backlog() int64 {
 }
 
 // fill copies until that fails, which Read reports after all that came before.
-func (s *spool) fill(from io.Reader, stop <-chan struct{}) {
+func (s *spool) fill(ctx context.Context, from io.Reader) {
 	var file *os.File
 	var err error
 	for buffer := make([]byte, 256<<10); err == nil; {
-		for s.backlog() > maxBacklog {
-			select {
-			case <-s.drained:
-			case <-stop:
-				return
-			}
+		if err = s.mu.WaitUntil(ctx, func() (bool, error) { return s.written-s.read <= maxBacklog, nil }); err != nil {
+			break
 		}
 		if s.written%segmentSize == 0 && file == nil {
 			if file, err = s.grow(); err != nil {
@@ -70,18 +59,12 @@ func (s *spool) fill(from io.Reader, stop <-chan struct{}) {
 		if _, failure := file.Write(buffer[:n]); failure != nil {
 			n, err = 0, fmt.Errorf("keeping the stream: %w; make room in data_dir", failure)
 		}
-		s.mu.Lock()
-		s.written += int64(n)
+		s.mu.Update(func() { s.written += int64(n) })
 		if n > 0 && s.written%segmentSize == 0 {
 			file = nil
 		}
-		s.mu.Unlock()
-		signal(s.arrived)
 	}
-	s.mu.Lock()
-	s.failure = err
-	s.mu.Unlock()
-	signal(s.arrived)
+	s.mu.Update(func() { s.failure = err })
 }
 
 func (s *spool) grow() (*os.File, error) {
@@ -112,10 +95,9 @@ func (s *spool) Read(p []byte) (int, error) {
 		} else if failure != nil {
 			return 0, failure
 		}
-		select {
-		case <-s.arrived:
-		case <-time.After(idleEvery):
-		}
+		ctx, cancel := context.WithTimeout(context.Background(), idleEvery)
+		_ = s.mu.WaitUntil(ctx, func() (bool, error) { return s.written > s.read, s.failure }) // the next round tells why it has ended
+		cancel()
 	}
 }
 
@@ -127,7 +109,7 @@ func (s *spool) take(file *os.File, p []byte) (int, error) {
 	if n > 0 && s.read%segmentSize == 0 {
 		s.files, err = s.files[1:], file.Close()
 	}
-	signal(s.drained)
+	s.mu.Broadcast()
 	return n, err
 }
 

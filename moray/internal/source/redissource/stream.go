@@ -299,7 +299,7 @@ func (c *commandStream) take(commands []change.Command) error {
 		}
 		// Between two sites a key that the target has written itself is the source's too.
 		if !cfg.Exclusive && (sweeping || redislink.FlushesLibraries(command) || deletesSeveral(command) && !c.at.TwoWay) {
-			kept[i].Args = append(words(redislink.OwnKeys), command.Args...)
+			kept[i].Args = append(redislink.Words(redislink.OwnKeys), command.Args...)
 		}
 	}
 	c.add(id, kept...)

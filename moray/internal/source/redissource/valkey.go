@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/binweave/binweave/moray/internal/change"
+	"github.com/binweave/binweave/moray/internal/redislink"
 )
 
 const (
@@ -40,7 +41,7 @@ func restoreValkeyHash(db int, key []byte, expiry int64, payload []byte) ([]chan
 		f.stored()
 		plain = append(plain, f.raw...)
 		if deadline := int64(f.little(8)); deadline >= 0 {
-			commands = append(commands, change.Command{DB: db, Args: append(words("HPEXPIREAT", string(key), strconv.FormatInt(deadline, 10), "FIELDS", "1"), field)})
+			commands = append(commands, change.Command{DB: db, Args: append(redislink.Words("HPEXPIREAT", string(key), strconv.FormatInt(deadline, 10), "FIELDS", "1"), field)})
 		}
 	})
 	if f.err != nil {

@@ -161,7 +161,7 @@ func (x *Index) Put(section string, key []byte, table *rowcodec.Table, row rowco
 	}
 	c := change.Change{Op: change.Insert, Table: table, After: row}
 	if old != nil {
-		c.Op, c.Before = change.Update, keyOnly(table, row)
+		c.Op, c.Before = change.Update, table.KeyOf(row)
 	}
 	x.stage(key, entry, c)
 	return nil
@@ -172,17 +172,9 @@ func (x *Index) Delete(section string, key []byte, table *rowcodec.Table, row ro
 	key = entryKey(section, key)
 	old, err := x.get(key)
 	if err == nil && (old != nil || always) {
-		x.stage(key, nil, change.Change{Op: change.Delete, Table: table, Before: keyOnly(table, row)})
+		x.stage(key, nil, change.Change{Op: change.Delete, Table: table, Before: table.KeyOf(row)})
 	}
 	return err
-}
-
-func keyOnly(table *rowcodec.Table, row rowcodec.Row) rowcodec.Row {
-	key := make(rowcodec.Row, len(row))
-	for _, i := range table.Key {
-		key[i] = row[i]
-	}
-	return key
 }
 
 func (x *Index) stage(key, entry []byte, c change.Change) {
