@@ -59,6 +59,31 @@ func (t *Table) Rounds(column int, text string, from *rowcodec.Column) bool {
 	return t.Details[column].kind == "interval" && !t.Holds(column, text, from)
 }
 
+// MayRound reports whether Rounds can be true of any value that the type of the source's column from has.
+func (t *Table) MayRound(column int, from *rowcodec.Column) bool {
+	d, isInteger := &t.Details[column], from.Type.IsInteger()
+	switch kind := t.Columns[column].Type; kind {
+	case rowcodec.SmallInt, rowcodec.Int, rowcodec.BigInt:
+		return !isInteger
+	case rowcodec.Decimal:
+		return !isInteger && from.Type != kind || from.Scale > d.scale
+	case rowcodec.Double:
+		return from.Type != rowcodec.Float && (from.Type != kind || d.floatBits() < 64)
+	case rowcodec.Date, rowcodec.Time:
+		return from.Type != kind || from.Scale > d.scale
+	case rowcodec.DateTime, rowcodec.Timestamp:
+		return from.Type != rowcodec.DateTime && from.Type != rowcodec.Timestamp || from.Scale > d.scale
+	}
+	return d.kind == "interval"
+}
+
+func (d *Detail) floatBits() int {
+	if d.kind == "real" || d.kind == "float" && d.precision <= 24 || d.kind == "binary_float" {
+		return 32
+	}
+	return 64
+}
+
 func (d *Detail) isPadded() bool { return d.kind == "char" || d.kind == "character" }
 
 func parseNumber(text string) (*big.Rat, bool) {
@@ -77,10 +102,7 @@ func fitsScale(text string, scale int) bool {
 
 // holdsFloat reports whether the nearest floating-point number prints as the same number.
 func (d *Detail) holdsFloat(text string) bool {
-	bits := 64
-	if d.kind == "real" || d.kind == "float" && d.precision <= 24 || d.kind == "binary_float" {
-		bits = 32
-	}
+	bits := d.floatBits()
 	number, ok := parseNumber(text)
 	nearest, err := strconv.ParseFloat(text, bits)
 	if !ok || err != nil {

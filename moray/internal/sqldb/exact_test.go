@@ -1,6 +1,7 @@
 package sqldb
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,6 +47,45 @@ func TestIntegerHoldsOnlyOneSpellingOfAText(t *testing.T) {
 	for text, want := range map[string]bool{"7": true, "-7": true, "007": false, "+7": false, "\t7": false, "7.0": false} {
 		if table.Holds(0, text, &rowcodec.Column{Charset: "utf8mb4"}) != want {
 			t.Errorf("an integer holds %q: want %t", text, want)
+		}
+	}
+}
+
+func TestOnlyANarrowerColumnMayRound(t *testing.T) {
+	samples := map[string]string{
+		"bigint": "9007199254740993", "decimal(9,2)": "1234567.89", "float": "0.1", "double": "0.100000001", "varchar(9)": "1.55",
+		"date": "2026-01-01", "time(1)": "10:00:00.5", "datetime(3)": "2026-01-01 10:00:00.123",
+	}
+	for _, c := range []struct {
+		kind             string
+		precision, scale int
+		safe             string
+	}{
+		{"bigint", 64, 0, "bigint"},
+		{"numeric", 30, 2, "bigint decimal(9,2)"},
+		{"numeric", 30, 1, "bigint"},
+		{"numeric", 30, -1, ""},
+		{"real", 24, 0, "float"},
+		{"double precision", 53, 0, "float double"},
+		{"date", 0, 0, "date"},
+		{"time", 0, 1, "time(1)"},
+		{"time", 0, 0, ""},
+		{"interval", 0, 0, ""},
+		{"timestamp with time zone", 0, 3, "datetime(3)"},
+		{"timestamp with time zone", 0, 2, ""},
+		{"text", 0, 0, "bigint decimal(9,2) float double varchar(9) date time(1) datetime(3)"},
+	} {
+		table := &Table{Details: []Detail{{kind: c.kind, precision: c.precision, scale: c.scale}}}
+		table.Columns = []rowcodec.Column{dialects[config.DialectPostgres].nearest(c.kind, c.precision, c.scale)}
+		for declared, sample := range samples {
+			from, err := rowcodec.Declare(declared, "utf8mb4")
+			if err != nil {
+				t.Fatal(err)
+			}
+			safe := slices.Contains(strings.Fields(c.safe), declared)
+			if table.MayRound(0, &from) == safe || safe && table.Rounds(0, sample, &from) {
+				t.Errorf("%s(%d, %d) keeps every %s: want %t", c.kind, c.precision, c.scale, declared, safe)
+			}
 		}
 	}
 }

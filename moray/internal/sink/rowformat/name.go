@@ -65,7 +65,7 @@ type Namer struct {
 func NewNamer(t config.Template, flow string, table *rowcodec.Table) (*Namer, error) {
 	n := &Namer{table: table, texts: []string{""}}
 	for _, p := range t.Pieces() {
-		if fixed, ok := fixedText(p, flow, sqltext.Object{DB: table.DB, Table: table.Name}); ok {
+		if fixed, ok := fixedText(p, flow, table.Object()); ok {
 			n.texts[len(n.texts)-1] += fixed
 			continue
 		}

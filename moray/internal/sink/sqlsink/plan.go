@@ -20,6 +20,8 @@ type plan struct {
 	shape sqldb.Shape
 	// sources and targets have, for each of the shape's columns, its index in from and in to.
 	sources, targets []int
+	// mayRound says of each whether its type has values that the target would round.
+	mayRound []bool
 	// namer is nil for a table without a key.
 	namer *rowformat.Namer
 	// readsBack is set if the table may have triggers that the account cannot see.
@@ -91,6 +93,7 @@ func (t *target) plan(ctx context.Context, names *serial.Names, from *rowcodec.T
 			p.shape.Key = append(p.shape.Key, len(p.sources))
 		}
 		filledBy[place], p.sources, p.targets = c.Name, append(p.sources, i), append(p.targets, place)
+		p.mayRound = append(p.mayRound, to.MayRound(place, &c))
 		t.session.AddColumn(&p.shape, to, place)
 	}
 	if len(from.Key) == 0 {
@@ -127,7 +130,7 @@ func (p *plan) values(row rowcodec.Row, whole bool) (values []any, size int, _ e
 			return nil, 0, rowformat.RefuseValue(c, err)
 		case inKey && !p.to.Holds(p.targets[n], string(text), c):
 			return nil, 0, rowformat.Refusef("%w: %q in column %s; give that column the source's type there", errKeyRounded, text, c.Name)
-		case !inKey && p.to.Rounds(p.targets[n], string(text), c):
+		case !inKey && (v.Kind == rowcodec.Text || p.mayRound[n]) && p.to.Rounds(p.targets[n], string(text), c): // a text need not fit its type
 			return nil, 0, rowformat.Refusef("column %s: %s %w; widen the column or make it a text there, or round the value with a script", c.Name, text, errValueRounded)
 		case rowformat.IsBinary(p.shape.Types[n]) && len(text) > 0: // ODBC takes no bytes for NULL
 			values[n] = text
