@@ -34,7 +34,8 @@ const loginTimeout = 10 * time.Second
 
 // Session is a connection, which serves one goroutine.
 type Session struct {
-	*sql.Conn
+	// querier is conn, or its transaction while one is open.
+	querier
 	*Dialect
 	// Server tells the database from others. For MySQL it is the server_uuid.
 	Server binlog.UUID
@@ -43,8 +44,15 @@ type Session struct {
 	// foldsCase is set if the names of tables ignore letter case, and noPad if the server has noPadCollation.
 	foldsCase, noPad bool
 	pool             *sql.DB
+	conn             *sql.Conn
 	// numbered is what comes before the number of a parameter, or empty for question marks.
 	numbered string
+}
+
+type querier interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
 
 // Opener opens a session.
@@ -88,7 +96,8 @@ func Open(ctx context.Context, connector driver.Connector, dialect string) (s *S
 		return nil, change.Haltf(binlog.GTID{}, "", "this binweave does not know the dialect %s; upgrade it", dialect)
 	}
 	s = &Session{Dialect: dialects[dialect], pool: sql.OpenDB(connector)}
-	s.Conn, err = s.pool.Conn(ctx)
+	s.conn, err = s.pool.Conn(ctx)
+	s.querier = s.conn
 	for i := 0; i < len(s.settings) && err == nil; i++ {
 		_, err = s.ExecContext(ctx, s.settings[i])
 	}
@@ -111,12 +120,30 @@ func serverOf(identity string) binlog.UUID {
 	return binlog.UUID(uuid.NewSHA1(uuid.NameSpaceOID, []byte(identity)))
 }
 
+// Begin sends the session's statements through a new transaction, until End. They must not go past it:
+// a sql.Conn that finds its link broken waits for its open transaction, which would be for ever.
+func (s *Session) Begin(ctx context.Context) (*sql.Tx, error) {
+	tx, err := s.conn.BeginTx(ctx, nil)
+	if err == nil {
+		s.querier = tx
+	}
+	return tx, err
+}
+
+// End rolls back what is not committed.
+func (s *Session) End() {
+	if tx, open := s.querier.(*sql.Tx); open {
+		_ = tx.Rollback() // the transaction has ended, or the session is of no more use
+	}
+	s.querier = s.conn
+}
+
 // Close may be called on nil.
 func (s *Session) Close() {
 	if s == nil {
 		return
-	} else if s.Conn != nil {
-		_ = s.Conn.Close() // it may be broken
+	} else if s.conn != nil {
+		_ = s.conn.Close() // it may be broken
 	}
 	_ = s.pool.Close()
 }

@@ -2,7 +2,6 @@ package sqlsink
 
 import (
 	"context"
-	"database/sql"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/moray/internal/change"
@@ -49,11 +48,11 @@ func (t *target) prepareMarks(ctx context.Context) error {
 }
 
 // mark sets the token too, since a row that stays as it was is not logged.
-func (t *target) mark(ctx context.Context, tx *sql.Tx, b serial.Batch) error {
+func (t *target) mark(ctx context.Context, b serial.Batch) error {
 	if t.own == nil || b.Empty() {
 		return nil
 	}
-	_, err := tx.ExecContext(ctx, "UPDATE "+progress.Name+" SET token = ?, mark = ? WHERE flow = ? AND slot = 1",
+	_, err := t.session.ExecContext(ctx, "UPDATE "+progress.Name+" SET token = ?, mark = ? WHERE flow = ? AND slot = 1",
 		digest(b.New), string(progress.MarkOf(b.Origins()).Encode()), t.markKey())
 	return err
 }

@@ -2,7 +2,6 @@ package sqlsink
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 
 	"github.com/binweave/binweave/moray/internal/sink/serial"
@@ -22,14 +21,14 @@ func (t *target) loadNames(ctx context.Context) (pages [][]byte, _ error) {
 }
 
 // storeNames asks first whether a page is there: an UPDATE that finds no row would lock a gap, in which other flows insert theirs.
-func (t *target) storeNames(ctx context.Context, tx *sql.Tx, names *serial.Names) error {
+func (t *target) storeNames(ctx context.Context, names *serial.Names) error {
 	for number, page := range names.Unsaved() {
 		key, stored := fmt.Sprintf("%s names %d", t.flow, number), 0
-		err := tx.QueryRowContext(ctx, t.session.Bind("SELECT COUNT(*) FROM "+t.progress+" WHERE flow = ?"), key).Scan(&stored)
+		err := t.session.QueryRowContext(ctx, t.session.Bind("SELECT COUNT(*) FROM "+t.progress+" WHERE flow = ?"), key).Scan(&stored)
 		if err == nil && stored > 0 {
-			_, err = tx.ExecContext(ctx, t.session.Bind("UPDATE "+t.progress+" SET state = ? WHERE flow = ?"), string(page), key)
+			_, err = t.session.ExecContext(ctx, t.session.Bind("UPDATE "+t.progress+" SET state = ? WHERE flow = ?"), string(page), key)
 		} else if err == nil {
-			_, err = tx.ExecContext(ctx, t.insertProgress(), key, t.namesDigest(), string(page))
+			_, err = t.session.ExecContext(ctx, t.insertProgress(), key, t.namesDigest(), string(page))
 		}
 		if err != nil {
 			return err

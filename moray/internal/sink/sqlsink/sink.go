@@ -48,8 +48,7 @@ type target struct {
 	open sqldb.Opener
 	opts Options
 	// own is set for a MySQL.
-	own *ownTransactions
-	// session runs the statements of a batch too, which its one connection makes part of the transaction.
+	own     *ownTransactions
 	session *sqldb.Session
 	// bypassing is set while the session has Dialect.Bypass on.
 	bypassing bool
@@ -105,8 +104,10 @@ func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 	if err := w.planTables(ctx, b); err != nil {
 		return err
 	}
+	defer t.session.End()
 	tx, err := w.write(ctx, b)
 	if change.IsHalt(err) && w.copies {
+		t.session.End()
 		tx, err = newWriter(true).write(ctx, b)
 	}
 	if err != nil {
@@ -116,42 +117,37 @@ func (t *target) Apply(ctx context.Context, b serial.Batch) error {
 }
 
 // write returns an open transaction that holds the batch.
-func (w *writer) write(ctx context.Context, b serial.Batch) (_ *sql.Tx, err error) {
-	tx, err := w.session.BeginTx(ctx, nil)
+func (w *writer) write(ctx context.Context, b serial.Batch) (*sql.Tx, error) {
+	tx, err := w.session.Begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			_ = tx.Rollback() // the session is of no more use if this fails
-		}
-	}()
 	if w.session.Name == config.DialectPostgres { // its setting ends with the transaction
 		w.bypassing = false
 	}
-	if err := w.replaceRecord(ctx, tx, b); err != nil {
+	if err := w.replaceRecord(ctx, b); err != nil {
 		return nil, err
-	} else if err := w.mark(ctx, tx, b); err != nil {
+	} else if err := w.mark(ctx, b); err != nil {
 		return nil, err
 	} else if err := w.writeRows(ctx, b); err != nil {
 		return nil, err
 	}
-	return tx, w.storeNames(ctx, tx, b.Names)
+	return tx, w.storeNames(ctx, b.Names)
 }
 
 func (t *target) insertProgress() string {
 	return t.session.Bind("INSERT INTO " + t.progress + " (flow, digest, state) VALUES (?, ?, ?)")
 }
 
-func (t *target) replaceRecord(ctx context.Context, tx *sql.Tx, b serial.Batch) error {
+func (t *target) replaceRecord(ctx context.Context, b serial.Batch) error {
 	if b.Old == nil {
-		_, err := tx.ExecContext(ctx, t.insertProgress(), t.flow, digest(b.New), string(b.New))
+		_, err := t.session.ExecContext(ctx, t.insertProgress(), t.flow, digest(b.New), string(b.New))
 		if sqldb.Refused(err) {
 			return fmt.Errorf("%w, or else: %w", serial.ErrMoved, err)
 		}
 		return err
 	}
-	result, err := tx.ExecContext(ctx, t.session.Bind("UPDATE "+t.progress+" SET digest = ?, state = ? WHERE flow = ? AND digest = ?"),
+	result, err := t.session.ExecContext(ctx, t.session.Bind("UPDATE "+t.progress+" SET digest = ?, state = ? WHERE flow = ? AND digest = ?"),
 		digest(b.New), string(b.New), t.flow, digest(b.Old))
 	if err != nil {
 		return err

@@ -58,11 +58,10 @@ func (t *table) each(ctx context.Context, where string, wanted func(column int) 
 		reads, cells = append(reads, t.repeatedKey(where)), append(cells, &repeated)
 	}
 	if t.session.Name == config.DialectPostgres {
-		tx, err := t.session.BeginTx(ctx, nil)
-		if err != nil {
+		if _, err := t.session.Begin(ctx); err != nil {
 			return err
 		}
-		defer func() { _ = tx.Rollback() }() // it only reads
+		defer t.session.End() // it only reads
 		if err := t.lockDefinition(ctx); err != nil {
 			return err
 		}
