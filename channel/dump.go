@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -69,9 +68,6 @@ func (l *dumpLink) globals(names ...string) ([]string, error) {
 	return values, nil
 }
 
-// owner is how gtid_owned names a session, after each GTID.
-var owner = regexp.MustCompile(`#\d+`)
-
 func (l *dumpLink) describe() (*node, error) {
 	if err := binlog.CheckVersion(l.ServerVersion()); err != nil {
 		return nil, halt("%w; point the channel at a MySQL node", err)
@@ -91,11 +87,13 @@ func (l *dumpLink) describe() (*node, error) {
 	}
 	id, errID := strconv.ParseUint(first[0], 10, 32)
 	uuid, errUUID := binlog.ParseUUID(first[1])
-	executed, errExecuted := binlog.ParseGTIDSet(owner.ReplaceAllString(first[5], "") + "," + sets[0])
+	owned, errOwned := binlog.ParseOwnedGTIDs(first[5])
+	executed, errExecuted := binlog.ParseGTIDSet(sets[0])
 	purged, errPurged := binlog.ParseGTIDSet(sets[1])
-	if err := errors.Join(errID, errUUID, errExecuted, errPurged); err != nil {
+	if err := errors.Join(errID, errUUID, errOwned, errExecuted, errPurged); err != nil {
 		return nil, fmt.Errorf("cannot read the node's settings: %w", err)
 	}
+	executed.AddSet(owned)
 	if first[2] == "0" || id == 0 {
 		return nil, errors.New("the node writes no binlog; start it with log_bin and a server_id")
 	}

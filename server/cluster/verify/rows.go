@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -174,35 +172,22 @@ func (t *tableCheck) awaitTarget(ctx context.Context, nodes []*conn.Session) (er
 	}()
 	for _, s := range nodes {
 		// A transaction frees its rows a moment before its GTID passes from gtid_owned to gtid_executed.
-		owned, err := s.Value("SELECT @@GLOBAL.gtid_owned")
+		text, err := s.Value("SELECT @@GLOBAL.gtid_owned")
 		if err != nil {
 			return err
 		}
-		executed, err := s.Value("SELECT @@GLOBAL.gtid_executed")
+		owned, err := binlog.ParseOwnedGTIDs(text)
 		if err != nil {
 			return err
 		}
-		set, err := withOwned(executed, owned, s.UUID)
+		set, err := s.Executed()
 		if err != nil {
 			return err
 		}
+		set.AddSet(owned.Filter(func(series binlog.Series) bool { return series.UUID == s.UUID }))
 		if err := t.cluster.Merged(brief, s.Name, set); err != nil {
 			return err
 		}
 	}
 	return t.cluster.CatchUp(brief, t.target)
-}
-
-// gtid_owned lists "UUID:number#thread:number#thread", with nothing between one UUID's list and the next.
-var (
-	ownedList   = regexp.MustCompile(`^(:[a-z_]\w*)?(:\d+#\d+)+`)
-	ownerThread = regexp.MustCompile(`#\d+`)
-)
-
-// withOwned returns a node's gtid_executed, with the GTIDs of its own in gtid_owned.
-func withOwned(executed, owned string, node binlog.UUID) (*binlog.GTIDSet, error) {
-	for _, list := range strings.Split(owned, node.String())[1:] {
-		executed += "," + node.String() + ownerThread.ReplaceAllString(ownedList.FindString(list), "")
-	}
-	return binlog.ParseGTIDSet(executed)
 }
