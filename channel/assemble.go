@@ -33,10 +33,9 @@ type assembler struct {
 	out    batch
 	// stoppedBy is set if the assembler has ended the reading itself.
 	stoppedBy resumeEvent
-	// file is the one being read. The server with fileServerID began it at fileCreated.
-	file         string
-	fileCreated  uint32
-	fileServerID uint32
+	// file is the one being read. Its server began it at fileCreated.
+	file        string
+	fileCreated uint32
 	// flowing is set once the session has entered a file, and caughtUp while the node has nothing more.
 	flowing, caughtUp bool
 	// newest is the commit time of the last transaction read, until report has published it.
@@ -48,12 +47,10 @@ type assembler struct {
 
 	// The transaction being read.
 	treatment  treatment
-	start      binlog.Position
 	record     record.Record
 	sourceGTID binlog.GTID
-	isCompared bool // it is the plan's compare
-	xid        string
-	onePhase   bool
+	isCompared bool   // it is the plan's compare
+	lostXID    string // it is to be the prepare of this, in a respool
 	effects    effects
 	scratch    []byte
 }
@@ -126,7 +123,7 @@ func (a *assembler) enter(at binlog.Position, f fileHeader) error {
 			a.noteSource(a.cursor.Position)
 		}
 	}
-	a.fileServerID, a.whole = f.ServerID, at
+	a.whole = at
 	if a.node.executed == nil && a.node.ServerID != f.ServerID {
 		a.node.ServerID = f.ServerID
 		if err := a.ch.opts.Cluster.identify(a.ch.name, a.node.Node); err != nil {
@@ -173,10 +170,11 @@ func (a *assembler) previous(at binlog.Position, set *binlog.GTIDSet) error {
 	return nil
 }
 
-func (a *assembler) begin(at binlog.Position, e binlog.Event, g *binlog.GTIDEvent) (err error) {
-	a.start, a.sourceGTID, a.xid, a.onePhase, a.caughtUp = at, g.GTID, "", false, false
+func (a *assembler) begin(t *transaction, e binlog.Event) (err error) {
+	at, g := t.start, &t.opening
+	a.sourceGTID, a.caughtUp = g.GTID, false
 	a.record, a.newest = record.Record{Start: at.Offset, Opening: *g}, g.CommitTime
-	if a.treatment, err = a.classify(at, g); err != nil || a.treatment == skip {
+	if a.treatment, err = a.classify(t); err != nil || a.treatment == skip {
 		return err
 	}
 	if a.treatment != respool && (at.File != a.cursor.Position.File || a.node.Node != a.cursor.Node) {
@@ -194,13 +192,13 @@ func (a *assembler) begin(at binlog.Position, e binlog.Event, g *binlog.GTIDEven
 	return nil
 }
 
-func (a *assembler) classify(at binlog.Position, g *binlog.GTIDEvent) (treatment, error) {
-	c, w := a.cursor, &a.compare
+func (a *assembler) classify(t *transaction) (treatment, error) {
+	at, g, c, w := t.start, &t.opening, a.cursor, &a.compare
 	a.isCompared = w.Start.File != "" && a.key(w.GTID, w.Start) == a.key(g.GTID, at)
 	if len(a.lost) > 0 {
 		if xid, ok := a.lost[a.key(g.GTID, at)]; ok {
 			delete(a.lost, a.key(g.GTID, at))
-			a.xid = xid
+			a.lostXID = xid
 			return respool, nil
 		}
 	}
@@ -216,7 +214,7 @@ func (a *assembler) classify(at binlog.Position, g *binlog.GTIDEvent) (treatment
 
 	if g.GTID.Number != 0 && a.node.owns(g.GTID.Series) {
 		a.record.Flags = record.Home
-	} else if isCopy, err := a.isCopy(at, g); err != nil {
+	} else if isCopy, err := a.isCopy(t); err != nil {
 		return skip, err
 	} else if isCopy {
 		if c.Node == a.node.Node && at.Compare(c.Position) < 0 {
@@ -240,15 +238,15 @@ func (a *assembler) classify(at binlog.Position, g *binlog.GTIDEvent) (treatment
 
 // isCopy reports whether another channel supplies a transaction: its UUID has
 // its home there, or that channel's node wrote it first.
-func (a *assembler) isCopy(at binlog.Position, g *binlog.GTIDEvent) (bool, error) {
+func (a *assembler) isCopy(t *transaction) (bool, error) {
 	cluster, name := a.ch.opts.Cluster, a.ch.name
-	replicated := g.ServerID != a.fileServerID
-	if g.GTID.Number == 0 && !replicated {
+	at, g := t.start, &t.opening
+	if g.GTID.Number == 0 && !t.replicated {
 		return false, nil
 	}
 	home := cluster.Home(g.GTID.UUID)
-	if home == "" && (replicated || a.node.UUID != binlog.UUID{}) {
-		if unknown, _ := cluster.first(name, unidentified); unknown != "" {
+	if home == "" && (t.replicated || a.node.UUID != binlog.UUID{}) {
+		if cluster.first(name, unidentified) != "" {
 			if a.ch.opts.Merged().Contains(g.GTID) {
 				return true, nil
 			}
@@ -267,63 +265,63 @@ func (a *assembler) isCopy(at binlog.Position, g *binlog.GTIDEvent) (bool, error
 		}
 		return home != name, nil
 	}
-	if !replicated {
+	if !t.replicated {
 		return false, nil
 	}
-	origin, _ := cluster.first(name, func(m *member) bool { return m.identified && m.serverID == g.ServerID })
+	origin := cluster.first(name, func(m *member) bool { return m.identified && m.serverID == g.ServerID })
 	if origin != "" && g.GTID.Number == 0 {
 		return false, haltAt(at, "the node replicated this transaction from that of channel %s, and without a GTID the copy cannot be matched to its original; turn GTIDs on, or log_replica_updates off", origin)
 	}
 	return origin != "", nil
 }
 
-func (a *assembler) event(e binlog.Event, step binlog.Step, q binlog.Query) error {
+func (a *assembler) event(t *transaction, e binlog.Event, q binlog.Query) error {
 	if a.treatment >= copied {
 		return nil
 	}
-	if err := a.effects.see(e, step, q); err != nil {
+	if err := a.effects.see(e, t.step, q); err != nil {
 		return err
 	}
-	if step >= binlog.StepXAStart && step != binlog.StepCommit && step != binlog.StepAlone {
-		return a.foldXA(e, step, q)
+	if t.step >= binlog.StepXAStart && t.step != binlog.StepCommit && t.step != binlog.StepAlone {
+		return a.foldXA(t, e, q)
 	}
 	return a.out.append(e)
 }
 
-func (a *assembler) end(offset int64, hash uint64, step binlog.Step) error {
-	if err := a.finish(offset, hash, step); err != nil {
+func (a *assembler) end(t *transaction) error {
+	if err := a.finish(t); err != nil {
 		return err
 	}
-	a.whole.Offset = offset
+	a.whole.Offset = t.end
 	return a.stopIfLocated()
 }
 
-func (a *assembler) finish(offset int64, hash uint64, step binlog.Step) error {
+func (a *assembler) finish(t *transaction) error {
 	if a.isCompared {
-		if hash != a.compare.Hash {
-			return a.reusedAt(a.start)
+		if t.hash != a.compare.Hash {
+			return a.reusedAt(t.start)
 		}
 		a.compare = record.TxnFingerprint{}
 	}
 	r := &a.record
-	if r.Flags&record.Assigned != 0 && a.claimedFile != a.start.File {
-		if err := a.ch.opts.Cluster.claim(a.ch.name, a.node.UUID, hash); err != nil {
+	if r.Flags&record.Assigned != 0 && a.claimedFile != t.start.File {
+		if err := a.ch.opts.Cluster.claim(a.ch.name, a.node.UUID, t.hash); err != nil {
 			return err
 		}
-		a.claimedFile = a.start.File
+		a.claimedFile = t.start.File
 	}
-	r.End, r.Hash = offset, hash
+	r.End, r.Hash = t.end, t.hash
 	switch {
 	case a.treatment == skip:
 		return nil
 	case a.treatment == copied:
-		return a.endCopy(step)
-	case step >= binlog.StepXAPrepare && !a.onePhase:
-		return a.endXA(step)
+		return a.endCopy(t.step)
+	case t.step >= binlog.StepXAPrepare && !t.onePhase:
+		return a.endXA(t)
 	case a.treatment == respool:
-		return haltAt(a.start, "this is not the XA PREPARE that this channel took before; %s", remedyDiverged)
+		return haltAt(t.start, "this is not the XA PREPARE that this channel took before; %s", remedyDiverged)
 	}
-	if err := a.learnUUID(); err != nil {
+	if err := a.learnUUID(t); err != nil {
 		return err
 	}
 	flags, violation := a.effects.summary()
@@ -375,9 +373,9 @@ func (a *assembler) copiesAreMerged() bool {
 }
 
 // learnUUID names a folder's node at its first transaction, if nothing could before.
-func (a *assembler) learnUUID() error {
+func (a *assembler) learnUUID(t *transaction) error {
 	x := &a.effects
-	if a.node.UUID != (binlog.UUID{}) || a.sourceGTID.Number == 0 || a.record.Opening.ServerID != a.fileServerID || !x.own && !x.user {
+	if a.node.UUID != (binlog.UUID{}) || a.sourceGTID.Number == 0 || t.replicated || !x.own && !x.user {
 		return nil
 	}
 	a.node.UUID = a.sourceGTID.UUID

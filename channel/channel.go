@@ -209,8 +209,9 @@ func (c *Channel) update(change func(*Status)) {
 // await blocks until the cluster names no channel for a condition, and says
 // meanwhile why this one waits.
 func (c *Channel) await(ctx context.Context, pending func(*member) bool, why string) error {
-	for {
-		name, changed := c.opts.Cluster.first(c.name, pending)
+	cluster := c.opts.Cluster
+	return cluster.mu.WaitUntil(ctx, func() (bool, error) {
+		name := cluster.firstLocked(c.name, pending)
 		c.update(func(s *Status) {
 			s.WaitingFor = ""
 			if name != "" {
@@ -218,13 +219,6 @@ func (c *Channel) await(ctx context.Context, pending func(*member) bool, why str
 					"get %[1]s connected and started, or stop and remove it", name, why)
 			}
 		})
-		if name == "" {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-changed:
-		}
-	}
+		return name == "", nil
+	})
 }

@@ -3,9 +3,9 @@ package channel
 import (
 	"maps"
 	"slices"
-	"sync"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/record"
 )
 
@@ -13,13 +13,12 @@ import (
 // the home of each UUID, which is the one channel that supplies its transactions.
 // The zero value is ready, and all methods are safe for concurrent use.
 type Cluster struct {
-	mu      sync.RWMutex
+	mu      pause.Cond
 	members map[string]*member
 	homes   map[binlog.UUID]string
 	// claims holds, by hash, the first transaction without a GTID that a channel
 	// took from each file.
-	claims  map[uint64]claim
-	changed chan struct{}
+	claims map[uint64]claim
 }
 
 type claim struct {
@@ -40,23 +39,13 @@ type member struct {
 func unidentified(m *member) bool { return !m.identified }
 func lacksStart(m *member) bool   { return !m.knowsStart }
 
-// change runs f under the lock, and wakes whoever waits on the cluster.
-func (c *Cluster) change(f func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.members == nil {
-		c.members, c.homes, c.claims = map[string]*member{}, map[binlog.UUID]string{}, map[uint64]claim{}
-	} else {
-		close(c.changed)
-	}
-	c.changed = make(chan struct{})
-	f()
-}
-
 // Join adds a channel with what its cursor remembers. All channels must join
 // before the first runs.
 func (c *Cluster) Join(name string, cursor *record.Cursor) {
-	c.change(func() {
+	c.mu.Update(func() {
+		if c.members == nil {
+			c.members, c.homes, c.claims = map[string]*member{}, map[binlog.UUID]string{}, map[uint64]claim{}
+		}
 		if c.members[name] == nil {
 			c.members[name] = &member{identified: cursor.Origin != nil, serverID: cursor.Node.ServerID, knowsStart: cursor.Origin != nil}
 		}
@@ -71,7 +60,7 @@ func (c *Cluster) Join(name string, cursor *record.Cursor) {
 
 // Leave removes a channel that has stopped.
 func (c *Cluster) Leave(name string) {
-	c.change(func() {
+	c.mu.Update(func() {
 		delete(c.members, name)
 		maps.DeleteFunc(c.homes, func(_ binlog.UUID, home string) bool { return home == name })
 		maps.DeleteFunc(c.claims, func(_ uint64, by claim) bool { return by.channel == name })
@@ -80,7 +69,7 @@ func (c *Cluster) Leave(name string) {
 
 // identify makes a channel the home of its node.
 func (c *Cluster) identify(name string, n record.Node) (err error) {
-	c.change(func() {
+	c.mu.Update(func() {
 		c.members[name].identified, c.members[name].serverID = true, n.ServerID
 		if n.UUID == (binlog.UUID{}) {
 			return
@@ -97,7 +86,7 @@ func (c *Cluster) identify(name string, n record.Node) (err error) {
 
 // claim keeps two channels from taking one file whose transactions have no GTIDs.
 func (c *Cluster) claim(name string, node binlog.UUID, hash uint64) (err error) {
-	c.change(func() {
+	c.mu.Update(func() {
 		by, taken := c.claims[hash]
 		if none := (binlog.UUID{}); !taken {
 			c.claims[hash] = claim{name, node}
@@ -109,38 +98,34 @@ func (c *Cluster) claim(name string, node binlog.UUID, hash uint64) (err error) 
 }
 
 func (c *Cluster) noteStart(name string, ahead map[uint64]bool) {
-	c.change(func() { c.members[name].knowsStart, c.members[name].ahead = true, ahead })
+	c.mu.Update(func() { c.members[name].knowsStart, c.members[name].ahead = true, ahead })
 }
 
 // isAhead reports whether some channel will deliver a sequence event itself.
 func (c *Cluster) isAhead(seq uint64) bool {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for _, m := range c.members {
-		if m.ahead[seq] {
-			return true
-		}
-	}
-	return false
+	return c.first("", func(m *member) bool { return m.ahead[seq] }) != ""
 }
 
-// first names a channel other than self that matches, and returns a signal for
-// when that may have changed.
-func (c *Cluster) first(self string, match func(*member) bool) (found string, changed <-chan struct{}) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
+// first names a channel other than self that matches.
+func (c *Cluster) first(self string, match func(*member) bool) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.firstLocked(self, match)
+}
+
+func (c *Cluster) firstLocked(self string, match func(*member) bool) (found string) {
 	for name, m := range c.members {
 		if name != self && (found == "" || name < found) && match(m) {
 			found = name
 		}
 	}
-	return found, c.changed
+	return found
 }
 
 // Home names the channel that alone supplies a UUID's transactions, if any does.
 func (c *Cluster) Home(uuid binlog.UUID) string {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	return c.homes[uuid]
 }
 
@@ -149,10 +134,10 @@ func (c *Cluster) Home(uuid binlog.UUID) string {
 func (c *Channel) peers() peers {
 	cluster := c.opts.Cluster
 	// Asked first: if all channels were identified then, the homes are complete.
-	unknown, _ := cluster.first(c.name, unidentified)
-	cluster.mu.RLock()
+	unknown := cluster.first(c.name, unidentified)
+	cluster.mu.Lock()
 	homes := maps.Clone(cluster.homes)
-	cluster.mu.RUnlock()
+	cluster.mu.Unlock()
 	maps.DeleteFunc(homes, func(_ binlog.UUID, home string) bool { return home == c.name })
 	return peers{homes: homes, unidentified: unknown, merged: c.opts.Merged()}
 }
@@ -167,13 +152,13 @@ func (c *Cluster) elsewhere(self string) func(binlog.Series) bool {
 
 // uuids lists the UUIDs whose home is a channel.
 func (c *Cluster) uuids(name string) []binlog.UUID {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	return slices.DeleteFunc(slices.Collect(maps.Keys(c.homes)), func(u binlog.UUID) bool { return c.homes[u] != name })
 }
 
 // NodeWithServerID names the channel whose node has a server id, and that node's UUIDs.
 func (c *Cluster) NodeWithServerID(id uint32) (channel string, uuids []binlog.UUID, ok bool) {
-	channel, _ = c.first("", func(m *member) bool { return m.serverID == id && id != 0 })
+	channel = c.first("", func(m *member) bool { return m.serverID == id && id != 0 })
 	return channel, c.uuids(channel), channel != ""
 }

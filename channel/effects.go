@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
@@ -133,6 +132,8 @@ var fenceTrigger = regexp.MustCompile("^(CREATE DEFINER ?= ?" + quotedName + "@"
 
 const quotedName = "`([^`]|``)*`"
 
+var startsWithDelete = regexp.MustCompile(`(?i)^DELETE`)
+
 func (x *effects) statement(step binlog.Step, q binlog.Query) {
 	if step == binlog.StepAlone && fenceTrigger.Match(q.SQL) {
 		x.own = true
@@ -149,16 +150,16 @@ func (x *effects) statement(step binlog.Step, q binlog.Query) {
 	}
 	x.user = x.user || len(s.Objects) == 0
 	for _, o := range s.Objects {
-		db, table := x.fold(o.DB), x.fold(o.Table)
-		if db != seqevent.Schema {
+		o = o.Fold(x.foldsCase)
+		if o.DB != seqevent.Schema {
 			x.user = true
 			if s.Kind != sqltext.Harmless {
-				x.write(record.Writes(nil).Add([]byte(db), []byte(table)))
+				x.write(record.Writes(nil).Add([]byte(o.DB), []byte(o.Table)))
 			}
 			continue
 		}
 		x.own = true
-		if s.Kind == sqltext.Rows && table == seqevent.Table && !startsWithDelete(q.SQL) {
+		if s.Kind == sqltext.Rows && o.Table == seqevent.Table && !startsWithDelete.Match(q.SQL) {
 			x.violation = "writes the sequence table as a statement, whose values binweave cannot read; sequence events need binlog_format=ROW"
 		}
 	}
@@ -170,21 +171,9 @@ func (x *effects) flag(f record.Flags, set bool) {
 	}
 }
 
-func startsWithDelete(sql []byte) bool {
-	const word = "DELETE"
-	return len(sql) > len(word) && strings.EqualFold(string(sql[:len(word)]), word)
-}
-
-// fold spells a name as the node's table maps do.
-func (x *effects) fold(typed string) string {
-	if x.foldsCase {
-		return strings.ToLower(typed)
-	}
-	return typed
-}
-
+// foldEvent spells the names as the node's table maps do.
 func (x *effects) foldEvent(e seqevent.Event) seqevent.Event {
-	e.DB, e.Table = x.fold(e.DB), x.fold(e.Table)
+	e.Unit = e.Fold(x.foldsCase)
 	return e
 }
 

@@ -2,7 +2,6 @@ package channel
 
 import (
 	"context"
-	"errors"
 	"math"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -24,46 +23,47 @@ type txnFinder struct {
 }
 
 // find returns nil only if the stream has such a transaction.
-func (f *txnFinder) find(ctx context.Context, l link, req request) error {
-	if err := (&reader{visitor: f}).run(ctx, l, req); !errors.Is(err, errStop) {
-		return err
-	}
-	return nil
-}
+func (f *txnFinder) find(ctx context.Context, l link, req request) error { return scan(ctx, l, req, f) }
 
-func (f *txnFinder) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
-	if f.gtid.Number != 0 && g.GTID != f.gtid || f.from.File != "" && at.Compare(f.from) < 0 {
+func (f *txnFinder) begin(t *transaction, _ binlog.Event) error {
+	if f.gtid.Number != 0 && t.opening.GTID != f.gtid || f.from.File != "" && t.start.Compare(f.from) < 0 {
 		return nil
 	}
-	f.found = record.TxnFingerprint{GTID: g.GTID, Start: at, Original: g.OriginalTime()}
-	f.committed, _ = g.FirstCommit()
+	f.found = t.fingerprint()
+	f.committed, _ = t.opening.FirstCommit()
 	if f.wantsHash {
 		return nil
 	}
 	return errStop
 }
 
-func (f *txnFinder) end(_ int64, hash uint64, _ binlog.Step) error {
+func (f *txnFinder) end(t *transaction) error {
 	if f.found.Start.File == "" {
 		return nil
 	}
-	f.found.Hash = hash
+	f.found.Hash = t.hash
 	return errStop
+}
+
+// lookUp reads a transaction over a connection of its own. It returns the zero value if the
+// node cannot show one: in another node's binlog, a position may lie anywhere or nowhere.
+func (c *Channel) lookUp(ctx context.Context, f txnFinder, req request) (record.TxnFingerprint, error) {
+	l, _, err := c.connectSecond(ctx)
+	if err != nil {
+		return record.TxnFingerprint{}, err
+	}
+	defer l.Close()
+	err = f.find(ctx, l, req)
+	if isEnd(err) || isFault(err) {
+		return record.TxnFingerprint{}, nil
+	}
+	return f.found, err
 }
 
 // holds reports whether the node's binlog has a transaction in its place.
 func (c *Channel) holds(ctx context.Context, txn record.TxnFingerprint) (bool, error) {
-	l, _, err := c.connectSecond(ctx)
-	if err != nil {
-		return false, err
-	}
-	defer l.Close()
-	f := txnFinder{from: txn.Start, wantsHash: true}
-	err = f.find(ctx, l, request{from: askable(txn.Start)})
-	if isEnd(err) || isFault(err) {
-		return false, nil // in another node's binlog, the position may lie anywhere or nowhere
-	}
-	return err == nil && f.found.Hash == txn.Hash, err
+	found, err := c.lookUp(ctx, txnFinder{from: txn.Start, wantsHash: true}, request{from: askable(txn.Start)})
+	return err == nil && found.Start.File != "" && found.Hash == txn.Hash, err
 }
 
 // askable is at or, since a request has only 32 bits for it, the start of its file.

@@ -135,7 +135,6 @@ type identityFinder struct {
 	nopVisitor
 	node    record.Node
 	entered bool
-	opening binlog.GTIDEvent
 }
 
 func (s *identityFinder) enter(_ binlog.Position, f fileHeader) error {
@@ -146,26 +145,21 @@ func (s *identityFinder) enter(_ binlog.Position, f fileHeader) error {
 	return nil
 }
 
-func (s *identityFinder) begin(_ binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
-	s.opening = *g
-	if g.GTID.Number == 0 {
+func (s *identityFinder) begin(t *transaction, _ binlog.Event) error {
+	if t.opening.GTID.Number == 0 {
 		return errStop // a node without GTIDs
 	}
 	return nil
 }
 
-func (s *identityFinder) event(e binlog.Event, step binlog.Step, _ binlog.Query) error {
-	if s.opening.ServerID == s.node.ServerID && changesData(e, step) {
-		s.node.UUID = s.opening.GTID.UUID
+func (s *identityFinder) event(t *transaction, e binlog.Event, _ binlog.Query) error {
+	// Operators inject empty transactions under other servers' GTIDs.
+	changesData := e.Type() == binlog.TypeTableMap || t.step == binlog.StepAlone || t.step == binlog.StepStatement
+	if changesData && !t.replicated {
+		s.node.UUID = t.opening.GTID.UUID
 		return errStop
 	}
 	return nil
-}
-
-// changesData tells real transactions from the empty ones that operators
-// inject under other servers' GTIDs.
-func changesData(e binlog.Event, step binlog.Step) bool {
-	return e.Type() == binlog.TypeTableMap || step == binlog.StepAlone || step == binlog.StepStatement
 }
 
 func (l *folderLink) stream(ctx context.Context, req request) (eventStream, error) {

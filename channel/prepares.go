@@ -2,7 +2,6 @@ package channel
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/binweave/binweave/internal/config"
@@ -23,8 +22,7 @@ func PreparedXIDs(ctx context.Context, cfg config.Channel, gtids *binlog.GTIDSet
 		return nil, purged, nil
 	}
 	finder := &xidFinder{wanted: wanted, left: wanted.Count()}
-	err = (&reader{visitor: finder}).run(ctx, l, n.only(wanted))
-	if !errors.Is(err, errStop) {
+	if err := scan(ctx, l, n.only(wanted), finder); err != nil {
 		return nil, nil, fmt.Errorf("cannot read %s in the binlog of %s: %w", wanted, cfg.Source(), err)
 	}
 	return finder.xids, purged, nil
@@ -35,31 +33,18 @@ type xidFinder struct {
 	nopVisitor
 	wanted *binlog.GTIDSet
 	// left counts the wanted transactions that have not been read.
-	left     int64
-	inWanted bool
-	xid      string
-	xids     []string
+	left int64
+	xids []string
 }
 
-func (f *xidFinder) begin(_ binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
-	f.inWanted = f.wanted.Contains(g.GTID)
-	return nil
-}
-
-func (f *xidFinder) event(e binlog.Event, step binlog.Step, q binlog.Query) error {
-	if step == binlog.StepXAStart {
-		f.xid = q.XID()
+func (f *xidFinder) end(t *transaction) error {
+	if !f.wanted.Contains(t.opening.GTID) {
+		return nil
 	}
-	if f.inWanted && step == binlog.StepXAPrepare && !e.IsOnePhase() {
-		f.xids = append(f.xids, f.xid)
+	if t.prepares() {
+		f.xids = append(f.xids, t.xid)
 	}
-	return nil
-}
-
-func (f *xidFinder) end(int64, uint64, binlog.Step) error {
-	if f.inWanted {
-		f.left--
-	}
+	f.left--
 	if f.left == 0 {
 		return errStop
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/record"
 )
 
 // visitor is told what a reader finds. Events are verified, have a checksum,
@@ -16,11 +17,32 @@ type visitor interface {
 	enter(at binlog.Position, f fileHeader) error
 	previous(at binlog.Position, set *binlog.GTIDSet) error
 	// begin, event and end pass one transaction. The event that ends it goes to both.
-	begin(at binlog.Position, e binlog.Event, g *binlog.GTIDEvent) error
-	event(e binlog.Event, step binlog.Step, q binlog.Query) error
-	end(offset int64, hash uint64, step binlog.Step) error
+	begin(t *transaction, e binlog.Event) error
+	event(t *transaction, e binlog.Event, q binlog.Query) error
+	end(t *transaction) error
 	// idle says that the node has nothing more for now.
 	idle() error
+}
+
+// transaction is what a reader knows of the one that it is reading, as of the latest event.
+type transaction struct {
+	start   binlog.Position
+	opening binlog.GTIDEvent
+	// replicated is set if another server than the file's wrote it first.
+	replicated bool
+	step       binlog.Step
+	// xid is set for XA, and onePhase for XA COMMIT … ONE PHASE, which is logged as a prepare.
+	xid      string
+	onePhase bool
+	// end and hash are final once step ends the transaction.
+	end  int64
+	hash uint64
+}
+
+func (t *transaction) prepares() bool { return t.step == binlog.StepXAPrepare && !t.onePhase }
+
+func (t *transaction) fingerprint() record.TxnFingerprint {
+	return record.TxnFingerprint{GTID: t.opening.GTID, Start: t.start, Hash: t.hash, Original: t.opening.OriginalTime()}
 }
 
 // fileHeader is what a file's format description says of it.
@@ -35,12 +57,12 @@ type fileHeader struct {
 // nopVisitor is a visitor that does nothing, for others to embed.
 type nopVisitor struct{}
 
-func (nopVisitor) enter(binlog.Position, fileHeader) error                      { return nil }
-func (nopVisitor) previous(binlog.Position, *binlog.GTIDSet) error              { return nil }
-func (nopVisitor) begin(binlog.Position, binlog.Event, *binlog.GTIDEvent) error { return nil }
-func (nopVisitor) event(binlog.Event, binlog.Step, binlog.Query) error          { return nil }
-func (nopVisitor) end(int64, uint64, binlog.Step) error                         { return nil }
-func (nopVisitor) idle() error                                                  { return nil }
+func (nopVisitor) enter(binlog.Position, fileHeader) error              { return nil }
+func (nopVisitor) previous(binlog.Position, *binlog.GTIDSet) error      { return nil }
+func (nopVisitor) begin(*transaction, binlog.Event) error               { return nil }
+func (nopVisitor) event(*transaction, binlog.Event, binlog.Query) error { return nil }
+func (nopVisitor) end(*transaction) error                               { return nil }
+func (nopVisitor) idle() error                                          { return nil }
 
 // reader verifies a stream's events, counts their offsets, unpacks them, and
 // finds where transactions begin and end.
@@ -63,10 +85,8 @@ type reader struct {
 	crashed func(end binlog.Position)
 
 	inside   bool
-	opening  binlog.GTIDEvent
+	txn      transaction
 	boundary binlog.Boundary
-	step     binlog.Step
-	hash     uint64
 }
 
 // run reads a stream to its end, which is io.EOF between transactions and
@@ -91,6 +111,14 @@ func (r *reader) run(ctx context.Context, l link, req request) error {
 	default:
 		return err
 	}
+}
+
+// scan is run for a visitor that ends the reading itself. It returns nil only if that has happened.
+func scan(ctx context.Context, l link, req request, v visitor) error {
+	if err := (&reader{visitor: v}).run(ctx, l, req); !errors.Is(err, errStop) {
+		return err
+	}
+	return nil
 }
 
 func (r *reader) take(e binlog.Event) error {
@@ -122,11 +150,11 @@ func (r *reader) take(e binlog.Event) error {
 		return err
 	}
 	r.at.Offset += size
-	r.hash = (r.hash ^ uint64(e.Checksum())) * 0x9e3779b97f4a7c15
-	r.hash ^= r.hash >> 32
-	if r.inside && r.step.Ends() {
+	hash := (r.txn.hash ^ uint64(e.Checksum())) * 0x9e3779b97f4a7c15
+	r.txn.end, r.txn.hash = r.at.Offset, hash^(hash>>32)
+	if r.inside && r.txn.step.Ends() {
 		r.inside = false
-		return r.visitor.end(r.at.Offset, r.hash, r.step)
+		return r.visitor.end(&r.txn)
 	}
 	return nil
 }
@@ -193,11 +221,12 @@ func followsStart(format binlog.Event) bool {
 func (r *reader) between(e binlog.Event) error {
 	switch t := e.Type(); {
 	case t.OpensTransaction():
-		if err := r.opening.Parse(e); err != nil {
+		r.txn = transaction{start: r.at, step: binlog.StepWithin}
+		if err := r.txn.opening.Parse(e); err != nil {
 			return err
 		}
-		r.inside, r.boundary, r.step, r.hash = true, binlog.Boundary{}, binlog.StepWithin, 0
-		return r.visitor.begin(r.at, e, &r.opening)
+		r.inside, r.boundary, r.txn.replicated = true, binlog.Boundary{}, r.txn.opening.ServerID != r.format.ServerID
+		return r.visitor.begin(&r.txn, e)
 	case t == binlog.TypePreviousGTIDs:
 		set, err := binlog.DecodeGTIDSet(e.Body())
 		if err != nil {
@@ -219,7 +248,7 @@ func (r *reader) between(e binlog.Event) error {
 
 func (r *reader) within(e binlog.Event) error {
 	switch t := e.Type(); {
-	case r.step.Ends():
+	case r.txn.step.Ends():
 		return r.unexpected(t)
 	case belongsInside[t]:
 	case e.Flags()&binlog.FlagIgnorable != 0:
@@ -231,8 +260,14 @@ func (r *reader) within(e binlog.Event) error {
 	if err != nil {
 		return err
 	}
-	r.step = step
-	return r.visitor.event(e, step, q)
+	r.txn.step = step
+	switch step {
+	case binlog.StepXAStart, binlog.StepXACommit, binlog.StepXARollback:
+		r.txn.xid = q.XID()
+	case binlog.StepXAPrepare:
+		r.txn.onePhase = e.IsOnePhase()
+	}
+	return r.visitor.event(&r.txn, e, q)
 }
 
 var belongsInside = [256]bool{

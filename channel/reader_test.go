@@ -17,13 +17,13 @@ type offsets struct {
 	seen []int64
 }
 
-func (o *offsets) begin(at binlog.Position, _ binlog.Event, _ *binlog.GTIDEvent) error {
-	o.seen = append(o.seen, at.Offset)
+func (o *offsets) begin(t *transaction, _ binlog.Event) error {
+	o.seen = append(o.seen, t.start.Offset)
 	return nil
 }
 
-func (o *offsets) end(offset int64, _ uint64, _ binlog.Step) error {
-	o.seen = append(o.seen, offset)
+func (o *offsets) end(t *transaction) error {
+	o.seen = append(o.seen, t.end)
 	return nil
 }
 

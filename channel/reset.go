@@ -184,9 +184,9 @@ func (c *Channel) readHeader(ctx context.Context, name string) (*headerFinder, e
 	}
 	defer l.Close()
 	finder := &headerFinder{before: &binlog.GTIDSet{}, purged: n.purged}
-	err = (&reader{visitor: finder}).run(ctx, l, request{from: binlog.Position{File: name, Offset: binlog.FirstEvent}})
+	err = scan(ctx, l, request{from: binlog.Position{File: name, Offset: binlog.FirstEvent}}, finder)
 	switch {
-	case errors.Is(err, errStop), isEnd(err) && finder.start.File != "":
+	case err == nil, isEnd(err) && finder.start.File != "":
 		return finder, nil
 	case isEnd(err):
 		return nil, fmt.Errorf("the node sent no header of %q", name)
@@ -217,7 +217,7 @@ func (s *headerFinder) previous(_ binlog.Position, set *binlog.GTIDSet) error {
 	return errStop
 }
 
-func (s *headerFinder) begin(binlog.Position, binlog.Event, *binlog.GTIDEvent) error { return errStop }
+func (s *headerFinder) begin(*transaction, binlog.Event) error { return errStop }
 
 // awaitReset returns once an idle node's binlog has become shorter than what was
 // read, or ctx has ended. The next session then finds the cause.

@@ -111,18 +111,8 @@ func (c *Channel) findLastBeforeStart(ctx context.Context, n *node, given *binlo
 	if last.Number == 0 || n.isWeave || n.purged.Contains(last) {
 		return record.TxnFingerprint{}, nil
 	}
-	l, n, err := c.connectSecond(ctx)
-	if err != nil {
-		return record.TxnFingerprint{}, err
-	}
-	defer l.Close()
-	f := txnFinder{gtid: last, wantsHash: true}
-	err = f.find(ctx, l, n.only(setOf(last)))
-	if isEnd(err) || isFault(err) {
-		// The transaction was never logged, or its file cannot be read. The channel does not need that file.
-		return record.TxnFingerprint{}, nil
-	}
-	return f.found, err
+	// It may never have been logged, or its file may be unreadable. The channel does not need that file.
+	return c.lookUp(ctx, txnFinder{gtid: last, wantsHash: true}, n.only(setOf(last)))
 }
 
 // awaitOthers waits for what only the other channels can tell. A node that has
@@ -212,29 +202,25 @@ type startScanner struct {
 	before        map[uint64]seqevent.Event
 	ahead, unseen map[uint64]bool
 
-	fileServerID uint32
-	start        binlog.Position
-	opening      binlog.GTIDEvent
-	earlier      bool // the transaction being read is from before the start
-	xid          string
-	onePhase     bool
-	effects      effects
+	// whole is the end of the last transaction read, or else where the first file was entered.
+	whole   binlog.Position
+	earlier bool // the transaction being read is from before the start
+	effects effects
 }
 
 func (s *startScanner) enter(at binlog.Position, f fileHeader) error {
 	s.created[at.File] = f.created
-	s.fileServerID = f.ServerID
 	if s.origin.Position.File == "" {
 		s.origin.Position, s.first = at, &binlog.GTIDSet{}
 	} else if s.target.File != "" && !s.reached {
 		// Only a start between the last transaction and the file's end remains possible.
-		if s.target.Offset > s.start.Offset+closingSize {
+		if s.target.Offset > s.whole.Offset+closingSize {
 			return haltAt(s.target, "the channel's start lies past the end of the file; correct it")
 		}
 		s.target, s.reached = at, true
 	}
-	if s.start.File == "" {
-		s.start = at
+	if s.whole.File == "" {
+		s.whole = at
 	}
 	return nil
 }
@@ -253,18 +239,17 @@ func (s *startScanner) previous(at binlog.Position, set *binlog.GTIDSet) error {
 	return nil
 }
 
-func (s *startScanner) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDEvent) error {
-	s.start, s.opening, s.xid, s.onePhase = at, *g, "", false
+func (s *startScanner) begin(t *transaction, _ binlog.Event) error {
 	s.metTransaction = true
 	s.effects.reset()
 	if s.origin.ByGTID {
-		s.earlier = s.origin.Given.Contains(g.GTID)
-		s.reached = s.reached || !s.earlier && g.ServerID == s.fileServerID
+		s.earlier = s.origin.Given.Contains(t.opening.GTID)
+		s.reached = s.reached || !s.earlier && !t.replicated
 	} else {
 		hasTarget := s.target.File != ""
-		s.earlier = !s.reached && hasTarget && at.Offset < s.target.Offset
+		s.earlier = !s.reached && hasTarget && t.start.Offset < s.target.Offset
 		if hasTarget && !s.earlier && !s.reached {
-			s.target = at
+			s.target = t.start
 		}
 		s.reached = !s.earlier
 	}
@@ -274,19 +259,13 @@ func (s *startScanner) begin(at binlog.Position, _ binlog.Event, g *binlog.GTIDE
 	return nil
 }
 
-func (s *startScanner) event(e binlog.Event, step binlog.Step, q binlog.Query) error {
-	switch step {
-	case binlog.StepXAStart, binlog.StepXACommit, binlog.StepXARollback:
-		s.xid = q.XID()
-	case binlog.StepXAPrepare:
-		s.onePhase = e.IsOnePhase()
-	}
-	return s.effects.see(e, step, q)
+func (s *startScanner) event(t *transaction, e binlog.Event, q binlog.Query) error {
+	return s.effects.see(e, t.step, q)
 }
 
-func (s *startScanner) end(offset int64, hash uint64, step binlog.Step) error {
-	start, own := s.start, s.opening.ServerID == s.fileServerID
-	s.start.Offset = offset
+func (s *startScanner) end(t *transaction) error {
+	own := !t.replicated
+	s.whole = binlog.Position{File: t.start.File, Offset: t.end}
 	for _, e := range s.effects.events {
 		delete(s.unseen, e.Seq)
 		delete(s.before, e.Seq)
@@ -299,19 +278,19 @@ func (s *startScanner) end(offset int64, hash uint64, step binlog.Step) error {
 	if !s.earlier {
 		return nil
 	}
-	if !s.origin.ByGTID && offset > s.target.Offset {
-		return haltAt(s.target, "the channel's start lies inside the transaction from %d to %d; use one of those positions", start.Offset, offset)
+	if !s.origin.ByGTID && t.end > s.target.Offset {
+		return haltAt(s.target, "the channel's start lies inside the transaction from %d to %d; use one of those positions", t.start.Offset, t.end)
 	}
-	s.origin.LastBefore = record.TxnFingerprint{GTID: s.opening.GTID, Start: start, Hash: hash, Original: s.opening.OriginalTime()}
-	if s.opening.GTID.Number != 0 {
-		s.origin.Given.Add(s.opening.GTID)
+	s.origin.LastBefore = t.fingerprint()
+	if t.opening.GTID.Number != 0 {
+		s.origin.Given.Add(t.opening.GTID)
 	} else if s.firstHash == 0 {
-		s.firstHash = hash
+		s.firstHash = t.hash
 	}
-	if step == binlog.StepXAPrepare && !s.onePhase && own {
-		s.origin.Prepared[s.xid] = record.Prepared{GTID: s.opening.GTID, Start: start}
-	} else if step > binlog.StepXAPrepare {
-		delete(s.origin.Prepared, s.xid)
+	if t.prepares() && own {
+		s.origin.Prepared[t.xid] = record.Prepared{GTID: t.opening.GTID, Start: t.start}
+	} else if t.step > binlog.StepXAPrepare {
+		delete(s.origin.Prepared, t.xid)
 	}
 	return nil
 }

@@ -12,21 +12,14 @@ import (
 // between nodes, and no reader sees rows that are rolled back later.
 
 // foldXA puts the events of an ordinary transaction in place of XA's.
-func (a *assembler) foldXA(e binlog.Event, step binlog.Step, q binlog.Query) error {
-	switch step {
-	case binlog.StepXAStart:
-		if a.treatment == respool && a.xid != q.XID() {
-			return haltAt(a.start, "this is not the XA PREPARE that this channel took before; %s", remedyDiverged)
+func (a *assembler) foldXA(t *transaction, e binlog.Event, q binlog.Query) error {
+	switch {
+	case t.step == binlog.StepXAStart:
+		if a.treatment == respool && a.lostXID != t.xid {
+			return haltAt(t.start, "this is not the XA PREPARE that this channel took before; %s", remedyDiverged)
 		}
-		a.xid = q.XID()
 		a.scratch = binlog.AppendQueryLike(a.scratch[:0], e, q, "BEGIN")
-	case binlog.StepXACommit, binlog.StepXARollback:
-		a.xid = q.XID()
-		a.scratch = binlog.AppendXID(a.scratch[:0], e.Header(), uint64(a.record.Opening.GTID.Number))
-	case binlog.StepXAPrepare:
-		if a.onePhase = e.IsOnePhase(); !a.onePhase {
-			return nil
-		}
+	case t.step.Ends() && !t.prepares():
 		a.scratch = binlog.AppendXID(a.scratch[:0], e.Header(), uint64(a.record.Opening.GTID.Number))
 	default:
 		return nil
@@ -34,18 +27,18 @@ func (a *assembler) foldXA(e binlog.Event, step binlog.Step, q binlog.Query) err
 	return a.out.append(a.scratch)
 }
 
-func (a *assembler) endXA(step binlog.Step) error {
+func (a *assembler) endXA(t *transaction) error {
 	r := &a.record
-	p, known := a.cursor.Prepared[a.xid]
-	if step == binlog.StepXAPrepare {
+	p, known := a.cursor.Prepared[t.xid]
+	if t.step == binlog.StepXAPrepare {
 		r.Kind = record.Respool
 		if a.treatment != respool {
 			if known {
-				return haltAt(a.start, "XA transaction %s is prepared again, and the binlog does not say how it ended the first time, at %s; "+
-					"reseed the replicas from the node, and add it under a new channel name with a start that matches", a.xid, p.Start)
+				return haltAt(t.start, "XA transaction %s is prepared again, and the binlog does not say how it ended the first time, at %s; "+
+					"reseed the replicas from the node, and add it under a new channel name with a start that matches", t.xid, p.Start)
 			}
 			r.Kind = record.Prepare
-			p = record.Prepared{GTID: a.sourceGTID, GTIDEvent: slices.Clone(a.out.gtidEvent()), Start: a.start}
+			p = record.Prepared{GTID: a.sourceGTID, GTIDEvent: slices.Clone(a.out.gtidEvent()), Start: t.start}
 		}
 		var err error
 		if p.Spool, err = a.out.spoolBody(); err != nil {
@@ -53,21 +46,21 @@ func (a *assembler) endXA(step binlog.Step) error {
 		}
 		p.Length, p.Events, p.Writes = r.End-r.Start, a.effects.events, slices.Clone(a.effects.writes)
 		p.Flags, p.Violation = a.effects.summary()
-		r.Detail = &record.Detail{XID: a.xid, Prepared: &p}
+		r.Detail = &record.Detail{XID: t.xid, Prepared: &p}
 		a.out.close(r)
 		return nil
 	}
 
-	r.Kind, r.Detail = record.Transaction, &record.Detail{XID: a.xid, Spool: p.Spool}
+	r.Kind, r.Detail = record.Transaction, &record.Detail{XID: t.xid, Spool: p.Spool}
 	if known {
 		r.Detail.Prepared = &p
 	}
 	switch {
-	case step == binlog.StepXARollback:
+	case t.step == binlog.StepXARollback:
 		r.Flags |= record.Blank
 	case p.Spool.ID == 0:
-		return haltAt(a.start, "XA transaction %s commits here, but its rows were prepared before the channel's start; "+
-			"add the node under a new channel name, with a start before that XA PREPARE or after this commit", a.xid)
+		return haltAt(t.start, "XA transaction %s commits here, but its rows were prepared before the channel's start; "+
+			"add the node under a new channel name, with a start before that XA PREPARE or after this commit", t.xid)
 	default:
 		r.Flags, r.Writes = r.Flags|p.Flags, p.Writes
 		r.Detail.Events, r.Detail.Violation = p.Events, p.Violation
