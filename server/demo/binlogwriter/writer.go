@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
@@ -16,12 +17,12 @@ var le = binary.LittleEndian
 
 // insert appends a statement that inserts one row, of at most eight columns. All tables have the same id.
 func insert(dst []byte, h binlog.Header, table seqevent.Unit, types, metadata string, row ...[]byte) []byte {
-	const idAndFlags = "\x55\x00\x00\x00\x00\x00\x01\x00"
-	counted := func(s string) string { return string([]byte{byte(len(s))}) + s }
-	dst = binlog.AppendEvent(dst, h, binlog.TypeTableMap, 0, 0,
-		[]byte(idAndFlags+counted(table.DB)+"\x00"+counted(table.Table)+"\x00"+counted(types)+counted(metadata)+"\x00"))
-	start := append([]byte(idAndFlags), 2, 0, byte(len(types)), 1<<len(types)-1, 0)
-	return binlog.AppendEvent(dst, h, binlog.TypeWriteRows, 0, 0, append([][]byte{start}, row...)...)
+	const tableID, exactLengths = 85, 1
+	names := binlog.TableMap{DB: []byte(table.DB), Table: []byte(table.Table)}
+	noNulls := []byte{0}
+	dst = binlog.AppendTableMap(dst, h, tableID, exactLengths, names, []byte(types), []byte(metadata), noNulls)
+	opened := binlog.OpenRows(dst, h, binlog.TypeWriteRows, tableID, binlog.Rows{Columns: len(types), After: []byte{1<<len(types) - 1}})
+	return binlog.CloseRows(append(append(opened, noNulls...), slices.Concat(row...)...), len(dst), true)
 }
 
 // AppendRow appends an insert into a table whose one column is a LONGBLOB.
