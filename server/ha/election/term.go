@@ -75,15 +75,6 @@ func (t *Term) write(ctx context.Context, seen State) error {
 	return nil
 }
 
-// rewrite stores the record again, unless the term has ended. If etcd has lost it, or gone back to an older one, it is made anew.
-func (t *Term) rewrite(ctx context.Context) error {
-	now, err := t.check(ctx)
-	if err != nil {
-		return err
-	}
-	return t.write(ctx, now)
-}
-
 func (t *Term) check(ctx context.Context) (State, error) {
 	now, err := t.member.Read(ctx)
 	if err == nil && now.Epoch >= t.record.Epoch && now.Term != t.record.Term {
@@ -98,7 +89,11 @@ func (t *Term) List(ctx context.Context, mirrors []string, commit int64) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.record.InSync, t.record.Commit = append([]string{t.member.name}, mirrors...), commit
-	return t.rewrite(ctx)
+	now, err := t.check(ctx)
+	if err != nil {
+		return err
+	}
+	return t.write(ctx, now) // if etcd has lost the record, or gone back to an older one, this makes it anew
 }
 
 // Keep renews the lease. It returns nil when ctx ends, or ErrDeposed. While etcd

@@ -31,7 +31,7 @@ type Follower struct {
 	digest string
 	// idleTimeout doubles with each link in a row that timed out, since a source may be reading its archive.
 	idleTimeout time.Duration
-	in          *bufio.Reader
+	in          bufio.Reader
 }
 
 // ErrLocal marks a failure of this server's own disk.
@@ -93,9 +93,6 @@ func (f *Follower) fetch(ctx context.Context, client *control.Client, watchdog *
 }
 
 func (f *Follower) receive(answer io.Reader) error {
-	if f.in == nil {
-		f.in = bufio.NewReader(nil)
-	}
 	f.in.Reset(answer)
 	line, err := f.in.ReadBytes('\n')
 	if err != nil {
@@ -112,5 +109,5 @@ func (f *Follower) receive(answer io.Reader) error {
 		}
 		f.digest = digest(n.Metadata)
 	}
-	return f.Copier.Receive(f.in)
+	return f.Copier.Receive(&f.in)
 }

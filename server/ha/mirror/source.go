@@ -13,6 +13,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -174,11 +175,7 @@ func (s *Source) recordRequest(req request) (*follower, error) {
 }
 
 func (s *Source) forgetSilent() {
-	for name, f := range s.mirrors {
-		if f.busy == 0 && time.Since(f.heard) > forgetAfter {
-			delete(s.mirrors, name)
-		}
-	}
+	maps.DeleteFunc(s.mirrors, func(_ string, f *follower) bool { return f.busy == 0 && time.Since(f.heard) > forgetAfter })
 }
 
 // Status is a mirror as its source sees it.
