@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/conn"
@@ -170,9 +171,9 @@ func (s *history) alarms(best *host, hosts []*host) map[string]error {
 		}
 	}
 	return map[string]error{
-		alarmFailover: alarmCause(moved, next),
-		alarmStray:    alarmCause(stray, "set super_read_only there, save what matters of those transactions, and rebuild it"),
-		alarmStandbys: alarmCause(unusable, "the channel cannot fail over until that is fixed"),
+		alarm.Failover:    alarmCause(moved, next),
+		alarm.StrayWrites: alarmCause(stray, "set super_read_only there, save what matters of those transactions, and rebuild it"),
+		alarm.Standbys:    alarmCause(unusable, "the channel cannot fail over until that is fixed"),
 	}
 }
 

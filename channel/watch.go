@@ -6,17 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/pause"
-)
-
-// The alarms of a channel, whose name is their subject.
-const (
-	alarmFailover = "failover"
-	alarmStray    = "stray_writes"
-	alarmStandbys = "standbys"
-	alarmSemiSync = "semi_sync"
-	alarmPurge    = "node_purge"
-	alarmQuota    = "relay_quota"
 )
 
 // The node is asked for its settings after this many heartbeats while they matter, and at the latest.
@@ -30,7 +21,7 @@ const (
 func (c *Channel) Watch(ctx context.Context, ran <-chan struct{}) {
 	defer func() {
 		<-ran
-		for _, name := range []string{alarmFailover, alarmStray, alarmStandbys, alarmSemiSync, alarmPurge, alarmQuota} {
+		for _, name := range []string{alarm.Failover, alarm.StrayWrites, alarm.Standbys, alarm.SemiSync, alarm.NodePurge, alarm.RelayQuota} {
 			c.opts.Alarms.Set(name, c.name, nil)
 		}
 	}()
@@ -44,7 +35,7 @@ func (c *Channel) Watch(ctx context.Context, ran <-chan struct{}) {
 			cause = errors.New("the relay is at relay_quota, so the channel has stopped reading its node; clear what it waits for or has halted at, or raise relay_quota")
 		}
 		wasFull = full
-		c.opts.Alarms.Set(alarmQuota, c.name, cause)
+		c.opts.Alarms.Set(alarm.RelayQuota, c.name, cause)
 
 		s := c.Status()
 		behind := !s.Connected || full || s.WaitingFor != "" || !s.CaughtUp && time.Since(s.Newest) > pollSoon*cfg.Heartbeat
@@ -53,7 +44,7 @@ func (c *Channel) Watch(ctx context.Context, ran <-chan struct{}) {
 			c.pollSettings(ctx)
 			polled = time.Now()
 		}
-		c.opts.Alarms.Set(alarmPurge, c.name, c.purgeRisk(behind, began))
+		c.opts.Alarms.Set(alarm.NodePurge, c.name, c.purgeRisk(behind, began))
 	}
 }
 
@@ -97,6 +88,6 @@ func (c *Channel) pollSettings(ctx context.Context) {
 func (c *Channel) noteSettings(n *node) {
 	c.update(func(*Status) { c.retention = n.Retention })
 	if c.opts.Config.SemiSync {
-		c.opts.Alarms.Set(alarmSemiSync, c.name, n.unacknowledged)
+		c.opts.Alarms.Set(alarm.SemiSync, c.name, n.unacknowledged)
 	}
 }

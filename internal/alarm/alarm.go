@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 )
 
-// The names of a server's own alarms. Package channel has those about one channel.
+// The names of a server's own alarms.
 const (
 	Disk          = "disk"
 	Unmerged      = "unmerged"
@@ -28,6 +28,16 @@ const (
 	RetentionHeld = "retention_held"
 	Archive       = "archive"
 	ArchiveLost   = "archive_lost"
+)
+
+// The names of the alarms whose subject is a channel.
+const (
+	Failover    = "failover"
+	StrayWrites = "stray_writes"
+	Standbys    = "standbys"
+	SemiSync    = "semi_sync"
+	NodePurge   = "node_purge"
+	RelayQuota  = "relay_quota"
 )
 
 // Alarm is one condition.
