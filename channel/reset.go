@@ -168,7 +168,7 @@ func (a *assembler) moveTo(oldest *headerFinder) error {
 // connectSecond opens a link whose dump does not end the session's, as one with the same UUID would.
 func (c *Channel) connectSecond(ctx context.Context) (link, *node, error) {
 	if d, ok := c.source.(*dumper); ok {
-		second := &dumper{cfg: d.cfg, opts: &Options{ServerUUID: binlog.UUID(uuid.New())}}
+		second := &dumper{cfg: d.cfg, opts: &Options{ServerUUID: uuid.New()}}
 		return second.connect(ctx)
 	}
 	return c.source.connect(ctx)
