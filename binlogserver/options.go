@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"regexp"
 	"time"
 
 	"go.uber.org/zap"
@@ -86,8 +84,6 @@ func UserOf(ctx context.Context) config.User {
 	return user
 }
 
-var versionForm = regexp.MustCompile(`^\d{1,2}\.\d{1,2}\.\d{1,2}(-[[:graph:]]{1,40})?$`)
-
 // complete checks the options and fills in the defaults.
 func (o *Options) complete() error {
 	o.Version = cmp.Or(o.Version, binlog.FormatVersion)
@@ -97,8 +93,6 @@ func (o *Options) complete() error {
 		return errors.New("the binlog server needs a log, a server id and a server UUID")
 	case len(o.Users) == 0:
 		return errors.New("the binlog server has no users, so nobody could log in; add one")
-	case !versionForm.MatchString(o.Version) || binlog.CheckVersion(o.Version) != nil:
-		return fmt.Errorf("clients would refuse the version %q; give a MySQL version of 5.7 or later, such as %s", o.Version, binlog.FormatVersion)
 	case o.MaxConnections < 0 || o.MaxStatementSize < 0 || o.HandshakeTimeout < 0 || o.WriteTimeout < 0:
 		return errors.New("the binlog server's limits and timeouts cannot be negative")
 	case (o.CertFile == "") != (o.KeyFile == ""):

@@ -164,13 +164,13 @@ func (c *Client) await(ctx context.Context, name string, done func(*roster.Entry
 	for began := time.Now(); ; {
 		r, err := roster.Read(ctx, c.store)
 		if err != nil {
-			return nil, fmt.Errorf("the order is stored, but whether flow %s follows it is unknown: %w", name, err)
+			return nil, fmt.Errorf("the command is stored, but whether flow %s follows it is unknown: %w", name, err)
 		}
 		e := r.Entry(name)
 		if e.Holder == nil || done(e) {
 			return e, nil
 		} else if time.Since(began) > commandTimeout || !pause.For(ctx, 50*time.Millisecond) {
-			return nil, fmt.Errorf("the order is stored, but worker %s has not yet put it into effect for flow %s; see its log", e.Holder.Worker, name)
+			return nil, fmt.Errorf("the command is stored, but worker %s has not yet put it into effect for flow %s; see its log", e.Holder.Worker, name)
 		}
 	}
 }

@@ -120,7 +120,7 @@ type Loader struct {
 	Posted bool
 }
 
-var serverVersion = regexp.MustCompile(`^(5\.7|([89]|[1-9]\d)\.\d\d?)\.\d\d?(\D[ -~]{0,40})?$`)
+var serverVersion = regexp.MustCompile(`^(5\.7|([89]|[1-9]\d)\.\d\d?)\.\d\d?(-[[:graph:]]{1,40})?$`)
 
 // Default returns what an empty file in dir configures, but for Advertise.
 func Default(dir string) *Config {
