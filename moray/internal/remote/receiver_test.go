@@ -27,7 +27,11 @@ func (s stuck) Send(...*change.Txn) error {
 }
 
 func TestChangedBytesAreKnownWhileTheTargetIsBusy(t *testing.T) {
-	for part, offset := range map[string]int64{"type": 0, "major": 1, "minor": 2, "length": 4, "body": 10} {
+	offsets := map[string]int64{"type": 0, "major": 1, "minor": 2, "length": 4, "body": 10}
+	if testing.Short() { // each link derives its keys from the password
+		offsets = map[string]int64{"body": 10}
+	}
+	for part, offset := range offsets {
 		t.Run(part, func(t *testing.T) { spoilRecord(t, offset) })
 	}
 }

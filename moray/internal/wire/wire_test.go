@@ -76,7 +76,15 @@ func TestRoundTrip(t *testing.T) {
 func TestMoreTablesThanTheDictionaryHolds(t *testing.T) {
 	var e Encoder
 	var d Decoder
-	for i := range maxTables + 2 {
+	filled := 0
+	if testing.Short() { // defining a table takes most of the time
+		filled = maxTables - 10
+		e.tables, d.tables = map[*rowcodec.Table]uint64{}, make([]*rowcodec.Table, filled)
+		for place := range uint64(filled) {
+			e.tables[&rowcodec.Table{}] = place + 1
+		}
+	}
+	for i := filled; i < maxTables+2; i++ {
 		name := fmt.Sprint(i)
 		txn := &change.Txn{Changes: []change.Change{{Op: change.Insert, Table: &rowcodec.Table{Name: name}}, {Op: change.Insert, Table: tables[1], After: make(rowcodec.Row, 1)}}}
 		got, err := d.Decode(e.Append(nil, txn))

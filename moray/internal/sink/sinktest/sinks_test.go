@@ -23,6 +23,12 @@ import (
 	"github.com/binweave/binweave/moray/internal/sqldb"
 )
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts another program")
+	}
+}
+
 func linkTo(address string) config.Link {
 	return config.Link{Addresses: []string{address}, TLS: common.ChannelTLS{Mode: common.TLSDisabled}}
 }
@@ -48,6 +54,7 @@ func addRow(t *testing.T, rows map[string]string, document []byte) {
 }
 
 func TestRedis(t *testing.T) {
+	skipIfShort(t)
 	s := servicetest.Redis(t, "")
 	cfg := config.Sink{Link: linkTo(s.Addr()), Redis: config.RedisSink{Database: 2, Keys: []config.KeyRule{
 		{Tables: []pattern.Pattern{{DB: "*", Table: "*"}}, Key: "t:{id}", Format: config.FormatJSON},
@@ -82,10 +89,12 @@ func postgresTarget(t *testing.T, s *servicetest.PostgresServer, db config.Datab
 }
 
 func TestPostgres(t *testing.T) {
+	skipIfShort(t)
 	Run(t, wiped(postgresTarget(t, servicetest.Postgres(t), config.Database{Dialect: config.DialectPostgres, Name: servicetest.PostgresDatabase})))
 }
 
 func TestFlowsMakeOneSchemaAtOnce(t *testing.T) {
+	skipIfShort(t)
 	s := servicetest.Postgres(t)
 	target := postgresTarget(t, s, config.Database{Dialect: config.DialectPostgres, Name: servicetest.PostgresDatabase})
 	for range 10 {
@@ -130,6 +139,7 @@ func TestMySQLBySQL(t *testing.T) {
 }
 
 func TestPlugin(t *testing.T) {
+	skipIfShort(t)
 	script, err := filepath.Abs("../../../../examples/sqlite_sink.py")
 	if err != nil {
 		t.Fatal(err)
