@@ -1,6 +1,7 @@
 package sinktest
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"os/exec"
@@ -71,6 +72,38 @@ func TestRedis(t *testing.T) {
 		Refused: "\xff",
 		Wipe:    func() { s.Do("FLUSHALL") },
 	}))
+}
+
+// A script cannot run EVAL, so these batches go by MULTI.
+func TestRedisRefusesPartOfAMulti(t *testing.T) {
+	skipIfShort(t)
+	for _, version := range []string{"", "6.2"} {
+		s := servicetest.Redis(t, version)
+		for _, c := range []struct {
+			command, halt     string
+			written, recorded int64
+		}{
+			{"SET other 1", "", 1, 1},
+			{"LPUSH first x", "needs a new copy", 1, 0},
+			{"NO-SUCH-COMMAND x", "the target refuses NO-SUCH-COMMAND", 0, 1},
+		} {
+			s.Do("FLUSHALL")
+			test := &sinkTest{T: t, Target: Target{New: func() change.Sink { return redissink.New(config.Sink{Link: linkTo(s.Addr())}, t.TempDir()) }}}
+			sink, txn := test.seize("a"), &change.Txn{ID: id(1)}
+			for _, command := range []string{"SET first 1", "EVAL return 0", c.command} {
+				txn.Commands = append(txn.Commands, change.Command{Args: bytes.Fields([]byte(command))})
+			}
+			test.must(sink.Write(t.Context(), []*change.Txn{txn}))
+			_, err := test.await(sink, 1)
+			sink.Close()
+			if change.IsHalt(err) != (c.halt != "") || err != nil && (c.halt == "" || !strings.Contains(err.Error(), c.halt)) {
+				t.Errorf("Redis %q, %s: got %v, want %q", version, c.command, err, c.halt)
+			}
+			if written, recorded := s.Do("EXISTS first"), s.Do("HEXISTS moray:progress:conform record"); written != c.written || recorded != c.recorded {
+				t.Errorf("Redis %q, %s: the key and the record exist %d and %d times, want %d and %d", version, c.command, written, recorded, c.written, c.recorded)
+			}
+		}
+	}
 }
 
 func postgresTarget(t *testing.T, s *servicetest.PostgresServer, db config.Database) Target {
