@@ -80,7 +80,7 @@ type Start struct {
 
 // Series returns the one in which a flow's source numbers what has no GTID.
 func Series(flow, kind string) binlog.Series {
-	return binlog.Series{UUID: binlog.UUID(uuid.NewSHA1(uuid.NameSpaceOID, []byte("moray/"+kind+"/"+flow)))}
+	return binlog.Series{UUID: uuid.NewSHA1(uuid.NameSpaceOID, []byte("moray/"+kind+"/"+flow))}
 }
 
 // Outlet is the rest of a flow, as its source sees it. It serves one goroutine.

@@ -117,7 +117,7 @@ func serverOf(identity string) binlog.UUID {
 	if id, err := binlog.ParseUUID(identity); err == nil {
 		return id
 	}
-	return binlog.UUID(uuid.NewSHA1(uuid.NameSpaceOID, []byte(identity)))
+	return uuid.NewSHA1(uuid.NameSpaceOID, []byte(identity))
 }
 
 // Begin sends the session's statements through a new transaction, until End. They must not go past it:

@@ -147,7 +147,7 @@ func (c *claim) killFormerSessions(s *session) error {
 // read unites the rows' sets, and checks them against the checkpoint's receipt.
 func (c *claim) read(s *session, rows []conn.Row) (*binlog.GTIDSet, error) {
 	applied, promised := &binlog.GTIDSet{}, &binlog.GTIDSet{}
-	c.mark = progress.Mark{Thread: 0xf0000000 | rand.Uint32(), Series: binlog.UUID(uuid.New())}
+	c.mark = progress.Mark{Thread: 0xf0000000 | rand.Uint32(), Series: uuid.New()}
 	for _, row := range rows {
 		var mark progress.Mark
 		set, err := binlog.ParseGTIDSet(row["applied"])
