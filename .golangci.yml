@@ -42,6 +42,7 @@ linters:
           files: ["**/relay/*.go", "**/merge/*.go", "**/storage/*.go", "**/seqevent/*.go", "${base-path}/record/*.go", "!$test"]
           allow:
             - github.com/binweave/binweave/internal/mysql/binlog
+            - github.com/binweave/binweave/internal/mysql/rowcodec
             - github.com/binweave/binweave/internal/mysql/sqltext
             - github.com/binweave/binweave/internal/statefile
             - github.com/binweave/binweave/internal/varint

@@ -80,6 +80,8 @@ func (c *session) purge(ctx context.Context, p statement.Purge) error {
 type Dump struct {
 	Connection    uint32
 	User, Address string
+	// ReplicaUUID is the server_uuid that it has given, if any.
+	ReplicaUUID string
 	// File is the one that it has reached.
 	File string
 	// Flow is set if it is Moray's. Behind is how long it has been without all of the log.
@@ -91,7 +93,7 @@ type Dump struct {
 func (s *Server) Dumps() (all []Dump) {
 	for _, c := range s.list() {
 		if a := c.currentActivity(); a.dumpFile != "" {
-			all = append(all, Dump{Connection: c.id, User: a.user, Address: c.address, File: a.dumpFile, Flow: a.dumpFlow})
+			all = append(all, Dump{Connection: c.id, User: a.user, Address: c.address, ReplicaUUID: a.replicaUUID, File: a.dumpFile, Flow: a.dumpFlow})
 			if !a.dumpBehind.IsZero() {
 				all[len(all)-1].Behind = time.Since(a.dumpBehind)
 			}

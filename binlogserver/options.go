@@ -73,6 +73,11 @@ type Owner struct {
 	Seq  uint64 `json:"seq"`
 	Host string `json:"host"`
 	Port uint16 `json:"port"`
+	// Implicit marks an owner that no lock has made, and Unmanaged a database, or a pattern, that gets none.
+	Implicit  bool `json:"implicit,omitempty"`
+	Unmanaged bool `json:"unmanaged,omitempty"`
+	// FoldsCase is set if the owner's node ignores the letter case of the names.
+	FoldsCase bool `json:"-"`
 }
 
 type userKey struct{}

@@ -29,14 +29,22 @@ type ownerColumn struct {
 	value    func(*Owner) any
 }
 
-// ownerColumns are those of binweave.owners. Names compare byte by byte, as in the sequence table.
+// ownerColumns are those of binweave.owners.
 var ownerColumns = []ownerColumn{
-	{"db", wire.Text, func(o *Owner) any { return expression.Exact(o.DB) }},
-	{"tbl", wire.Text, func(o *Owner) any { return expression.Exact(o.Table) }},
+	{"db", wire.Text, func(o *Owner) any { return o.name(o.DB) }},
+	{"tbl", wire.Text, func(o *Owner) any { return o.name(o.Table) }},
 	{"channel", wire.Text, func(o *Owner) any { return nullUnless(o.Channel != "", o.Channel) }},
 	{"host", wire.Text, func(o *Owner) any { return nullUnless(o.Channel != "" && o.Host != "", o.Host) }},
 	{"port", wire.Uint32, func(o *Owner) any { return nullUnless(o.Channel != "" && o.Host != "", uint64(o.Port)) }},
 	{"seq", wire.Uint64, func(o *Owner) any { return o.Seq }},
+}
+
+// name makes a name compare as on the owner's node: byte by byte, unless that ignores letter case.
+func (o *Owner) name(text string) any {
+	if o.FoldsCase {
+		return text
+	}
+	return expression.Exact(text)
 }
 
 func nullUnless(known bool, value any) any {

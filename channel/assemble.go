@@ -58,7 +58,7 @@ type assembler struct {
 func newAssembler(ctx context.Context, c *Channel, n *node, plan *dumpPlan) *assembler {
 	return &assembler{
 		dumpPlan: *plan, ctx: ctx, ch: c, cursor: c.cursor, node: n,
-		out: batch{queue: c.opts.Queue, cursor: c.cursor}, effects: effects{foldsCase: n.foldsCase},
+		out: batch{queue: c.opts.Queue, cursor: c.cursor}, effects: effects{foldsCase: n.FoldsCase},
 	}
 }
 

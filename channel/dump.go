@@ -98,10 +98,10 @@ func (l *dumpLink) describe() (*node, error) {
 		return nil, errors.New("the node writes no binlog; start it with log_bin and a server_id")
 	}
 	n := &node{
-		version: l.Version, gtids: first[3] == "ON", foldsCase: first[4] != "0",
+		version: l.Version, gtids: first[3] == "ON",
 		executed: executed, purged: purged, sequence: l.sequence, isWeave: first[6] == "binweave",
 	}
-	n.ServerID, n.UUID = uint32(id), uuid
+	n.ServerID, n.UUID, n.FoldsCase = uint32(id), uuid, first[4] != "0"
 	if len(l.cfg.Standbys) > 0 {
 		n.Address = l.cfg.Source()
 	}

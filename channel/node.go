@@ -13,9 +13,7 @@ type node struct {
 	// gtids is set if the node can be asked by GTID.
 	gtids bool
 	// isWeave is set for a binweave server, which a Moray flow may read.
-	isWeave bool
-	// foldsCase is set if the node's database names ignore letter case.
-	foldsCase             bool
+	isWeave               bool
 	readOnly, logsUpdates bool
 	// acks is set if the channel is to acknowledge and the node has the plugin.
 	acks bool

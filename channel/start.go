@@ -138,7 +138,7 @@ func (c *Channel) planStartScan(n *node) (s *startScanner, req request, err erro
 	s = &startScanner{
 		target: binlog.Position{File: start.File, Offset: max(start.Position, binlog.FirstEvent)},
 		before: map[uint64]seqevent.Event{}, ahead: map[uint64]bool{}, unseen: map[uint64]bool{},
-		created: map[string]uint32{}, effects: effects{foldsCase: n.foldsCase},
+		created: map[string]uint32{}, effects: effects{foldsCase: n.FoldsCase},
 	}
 	s.origin.Prepared, s.origin.ByGTID = map[string]record.Prepared{}, start.GTIDSet != ""
 	if s.origin.Given, err = binlog.ParseGTIDSet(start.GTIDSet); err != nil {

@@ -77,6 +77,7 @@ func (m *Merger) SetPaused(ctx context.Context, channel string, paused bool) err
 
 func (m *Merger) withdraw(in *Input) {
 	m.order.withdraw(&in.head)
+	in.question = nil
 	m.emptyInputs = slices.DeleteFunc(m.emptyInputs, func(other *Input) bool { return other == in })
 }
 
@@ -95,6 +96,7 @@ func (m *Merger) Remove(ctx context.Context, channel string, forget bool) error 
 		m.inputs = slices.DeleteFunc(m.inputs, func(other *Input) bool { return other == in })
 		if origin := in.front.Origin; forget {
 			m.log.Put(keyCursor+channel, nil)
+			m.cluster.leave(channel)
 			m.dirty = true
 			if origin != nil {
 				m.log.Put(keyFormer+origin.Assigning.String(), in.front)

@@ -20,6 +20,7 @@ func (m *Merger) emit(in *Input, r *record.Record) error {
 	// Nothing on the node ties a new owner's writes to the old one's, or one
 	// node's to another's DDL. A folded XA holds its locks from its prepare on.
 	m.mapClock(in, &g, len(events) > 0 || r.Flags&record.DDL != 0 || r.Detail.XID != "")
+	g.LastCommitted = max(g.LastCommitted, m.cluster.orderShared(in.name, m.log.Count()+1))
 
 	if r.Flags&record.DDL != 0 {
 		m.schemaChanges++

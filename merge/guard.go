@@ -12,6 +12,8 @@ import (
 // The guard's functions return what a transaction does wrong, worded to follow
 // its name, or "" if nothing.
 
+const statementFormat = "writes rows in statement format, which hides the tables that it reads and writes; set binlog_format=ROW on the node"
+
 // checkTxn checks a channel's transaction against the owners, and changes nothing.
 // open holds the channel's XA transactions that are prepared and not ended.
 func (o *owners) checkTxn(channel string, r *record.Record, open map[string]record.Prepared) string {
@@ -19,8 +21,8 @@ func (o *owners) checkTxn(channel string, r *record.Record, open map[string]reco
 		return r.Detail.Violation
 	}
 	if len(o.chains) > 0 {
-		if r.Flags&record.Statement != 0 {
-			return "writes rows in statement format, which hides the tables that it reads and writes; set binlog_format=ROW on the node"
+		if r.Flags&record.Statement != 0 && len(o.latest) > 0 {
+			return statementFormat
 		}
 		for rest := r.Writes; len(rest) > 0; {
 			var db, table []byte
@@ -79,24 +81,26 @@ func (o *owners) forbidding(channel string, db, table []byte, flags record.Flags
 			}
 		}
 	}
-	if c.forbids(channel) {
+	if c.forbids(channel) && (!c.Implicit || c.Table != "" || o.isMember(channel)) {
 		return c
 	}
 	return nil
 }
 
 func (o *owners) checkLock(e seqevent.Event) string {
-	c, database := o.chain(e.Unit), o.chains[e.DB][""]
+	c, database := o.chain(e.Unit), o.explicit(seqevent.Unit{DB: e.DB})
 	switch {
 	case e.After >= e.Seq:
 		return fmt.Sprintf("whose after_seq %d is not before it", e.After)
+	case e.After == 0 && c != nil && (c.Implicit || c.Joined && database == nil):
+		return "" // no lock holds the unit
 	case c != nil && c.Unproven && !c.Released && c.Seq == e.Seq:
 		return "" // the original of a row that another node's table had too
 	case e.After == 0 && (c == nil && database != nil && e.Seq > database.Since || c != nil && c.Joined && database != nil):
 		return "a first claim, but " + database.describe()
 	case e.After == 0 && c != nil:
 		return "a first claim, but " + c.describe()
-	case e.After != 0 && c == nil:
+	case e.After != 0 && (c == nil || o.deciding(e.Unit) == nil):
 		return fmt.Sprintf("but its after_seq %d is an event of %s", e.After, o.latest[e.After])
 	case e.After != 0 && (c.Seq != e.After || !c.Released):
 		return fmt.Sprintf("which follows unlock %d, but %s", e.After, o.deciding(e.Unit).describe())
@@ -107,7 +111,7 @@ func (o *owners) checkLock(e seqevent.Event) string {
 func (o *owners) checkUnlock(channel string, e seqevent.Event) string {
 	own, c := o.chain(e.Unit), o.deciding(e.Unit)
 	switch {
-	case c == nil, own == nil && e.Seq < c.Since:
+	case c == nil, c.Implicit && c.Table == "", own == nil && e.Seq < c.Since:
 		return "" // its lock lies before the channel's start
 	case c.forbids(channel):
 		return "but " + c.describe()

@@ -37,6 +37,9 @@ type Input struct {
 	head      head
 	halt      *Violation
 	decision  decision
+	// question is what next waits to learn, and unapplied lists what the answers say that its node had not applied.
+	question  *Question
+	unapplied []binlog.GTID
 	// newest is the commit time of the last transaction passed.
 	newest              int64
 	emitted, violations int64
@@ -99,7 +102,7 @@ func (in *Input) position() binlog.Position {
 
 func (in *Input) consume() {
 	in.front.Apply(in.next)
-	in.next = nil
+	in.next, in.unapplied = nil, nil
 }
 
 // advance offers an input's next transaction to the order, and reports false
@@ -122,6 +125,7 @@ func (m *Merger) advance(in *Input) (found bool, err error) {
 		case record.Copy:
 			if m.order.merged.Contains(r.Opening.GTID) {
 				in.newest = r.Opening.CommitTime
+				m.cluster.applied(in.name, r.Opening.GTID)
 				continue
 			}
 			in.head.copyOf = r.Opening.GTID
@@ -152,6 +156,10 @@ func (m *Merger) replaceFormer(in *Input, former *record.Cursor) error {
 				m.order.owners.set(next)
 			}
 		}
+	}
+	if was, isMember := m.cluster.members.all[former.Channel]; isMember {
+		m.cluster.leave(former.Channel)
+		m.cluster.members.put(in.name, was)
 	}
 	// Left behind, these would take a channel of the former name back in time.
 	m.log.Put(keyCursor+former.Channel, nil)

@@ -163,7 +163,7 @@ func (m *Merger) steps(n int) error {
 		if err := m.take(in); err != nil {
 			return err
 		}
-		if in.halt != nil {
+		if in.halt != nil || in.question != nil {
 			continue
 		}
 		in.newest = h.time
@@ -185,6 +185,7 @@ func (m *Merger) take(in *Input) error {
 	r := in.next
 	switch r.Kind {
 	case record.Copy:
+		m.cluster.applied(in.name, r.Opening.GTID)
 		return nil
 	case record.Prior:
 		m.counters.Seq = max(m.counters.Seq, r.Detail.Events[0].Seq)
@@ -197,19 +198,29 @@ func (m *Merger) take(in *Input) error {
 		in.noteSpoolUsed(r)
 		return nil // a UUID without a home: another channel brought it first
 	}
-	cause := "has a GTID that the global log already holds"
+	t := candidate{channel: in.name, Record: r, open: in.front.Prepared, unapplied: in.unapplied}
+	judged := verdict{cause: "has a GTID that the global log already holds"}
 	if !repeated {
-		cause = m.order.owners.checkTxn(in.name, r, in.front.Prepared)
+		var err error
+		if t.ddl, err = m.readDDL(in, r); err != nil {
+			return err
+		}
+		judged = m.cluster.judge(&t)
 	}
-	if cause == "" {
-		return m.emit(in, r)
+	if judged.ask.Number != 0 {
+		in.question = &Question{Earlier: judged.ask, Next: r.Opening.GTID}
+		return nil
+	}
+	if judged.cause == "" {
+		return m.admit(in, &t, &judged)
 	}
 
-	v := m.newViolation(in, cause, repeated)
+	v := m.newViolation(in, judged.cause, repeated)
+	v.remedy = judged.remedy
 	decided := in.front.Offset < in.decision.until
 	switch {
 	case decided && in.decision.skip:
-		m.skip(in, v)
+		m.skip(in, &t, v)
 		return nil
 	case (decided || m.opts.WarnOnly) && !v.skipOnly:
 		m.opts.Logger.Warn("merged a violation", zap.String("violation", v.Error()))
@@ -217,7 +228,7 @@ func (m *Merger) take(in *Input) error {
 		if decided {
 			in.decision.done = append(in.decision.done, v)
 		}
-		return m.emit(in, r)
+		return m.admit(in, &t, &judged)
 	case m.opts.Offline && v.skipOnly:
 		return fmt.Errorf("%s; it cannot be merged: give the files to `binweave serve`, and quarantine it with `binweave resolve %s --skip`", v.Error(), in.name)
 	case m.opts.Offline:
@@ -238,18 +249,20 @@ func (m *Merger) commit() error {
 		}
 	}
 	changed := m.saveOwners()
+	m.cluster.requestReviews(changed, m.log.Count())
+	clusterChanged := m.cluster.save(m.log)
 	if m.counters != m.saved {
 		m.log.Put(keyCounters, m.counters)
 	}
-	if m.dirty || len(changed) > 0 {
+	if m.dirty || len(changed) > 0 || clusterChanged {
 		if err := m.log.Commit(); err != nil {
 			return err
 		}
 	}
 	m.saved, m.pending, m.dirty = m.counters, 0, false
-	m.publish(changed)
+	m.publish(changed, clusterChanged)
 	for _, in := range m.inputs {
-		in.Queue.SetReaderBusy(!in.Paused && in.halt == nil && !slices.Contains(m.order.parked, &in.head))
+		in.Queue.SetReaderBusy(!in.Paused && in.halt == nil && in.question == nil && !slices.Contains(m.order.parked, &in.head))
 		if err := in.release(); err != nil {
 			return fmt.Errorf("channel %s: cannot trim the relay: %w", in.name, err)
 		}
@@ -257,12 +270,16 @@ func (m *Merger) commit() error {
 	return nil
 }
 
-func (m *Merger) saveOwners() (changed []Owner) {
+// saveOwners returns the changes since the last commit, which are valid until the next change.
+func (m *Merger) saveOwners() []change {
 	o := m.order.owners
-	for _, c := range o.changes {
-		now := o.chain(c.unit)
-		m.log.Put(keyOwner+c.unit.DB+"\x00"+c.unit.Table, now)
-		changed = append(changed, *now)
+	changed := o.changes
+	for _, c := range changed {
+		if now := o.chain(c.unit); now != nil {
+			m.log.Put(keyOwner+unitKey(c.unit), now)
+		} else {
+			m.log.Put(keyOwner+unitKey(c.unit), nil)
+		}
 	}
 	o.changes = o.changes[:0]
 	return changed

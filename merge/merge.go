@@ -5,9 +5,10 @@
 //     channel waits, and no other.
 //   - Among the channels that may go on, the earliest commit goes first.
 //   - A transaction that breaks the rules of ownership halts its channel.
+//   - Among the channels whose nodes subscribe to the log, a database belongs to its first writer until it is locked.
 //   - The channels' positions and the owners commit together with the log.
 //
-// The decisions (order, owners, guard) have no I/O, clock or goroutine. Run is
+// The decisions (order, owners, guard, cluster) have no I/O, clock or goroutine. Run is
 // the loop around them, and a Merger's other methods may be called beside it.
 // docs/ordering.md gives the rules.
 package merge
@@ -42,6 +43,8 @@ type Options struct {
 	WarnOnly bool
 	// UnlocksBeforeStart is the user's word that no channel will bring these.
 	UnlocksBeforeStart []uint64
+	// Unmanaged, if set, reports a database that gets no implicit owner. foldsCase is set if the nodes ignore letter case.
+	Unmanaged func(db string, foldsCase bool) bool
 	// SkippedDir, on FS, is the quarantine for the transactions that an operator skips.
 	FS         vfs.FS
 	SkippedDir string
@@ -54,6 +57,12 @@ const (
 	keyCursor   = "cursor/" // and a channel's name
 	keyFormer   = "former/" // and the UUID that a removed channel assigned under
 	keyOwner    = "owner/"  // and a database, a zero byte and a table
+
+	keyMember      = "member/"       // and a channel's name
+	keyUnmanaged   = "unmanaged/"    // and a database
+	keyRecentDDL   = "recent ddl/"   // and an object, as for an owner
+	keySkippedDDL  = "skipped ddl/"  // likewise
+	keyFenceReview = "fence review/" // and a channel's name, a zero byte and a database
 )
 
 type counters struct {
@@ -75,8 +84,9 @@ type Merger struct {
 	ended    chan struct{}
 
 	// The loop's own.
-	order  order
-	inputs []*Input
+	order   order
+	cluster *cluster
+	inputs  []*Input
 	// emptyInputs holds the running inputs whose queues had no transaction when last polled.
 	emptyInputs []*Input
 	counters    counters
@@ -107,6 +117,11 @@ func New(opts Options) (*Merger, error) {
 	for _, c := range m.published.owners {
 		m.order.owners.replace(c.Unit, &c)
 	}
+	m.cluster = newCluster(m.order.owners, m.exempts)
+	if err := m.cluster.load(opts.Log); err != nil {
+		return nil, err
+	}
+	m.publishCluster()
 	return m, nil
 }
 
@@ -115,11 +130,23 @@ func New(opts Options) (*Merger, error) {
 func Observe(log *storage.Log) (*Merger, error) {
 	saved, errCounters := storage.Saved[counters](log, keyCounters)
 	chains, errChains := storage.Saved[Owner](log, keyOwner)
-	if err := errors.Join(errCounters, errChains); err != nil {
+	members, errMembers := storage.Saved[member](log, keyMember)
+	unmanaged, errUnmanaged := storage.Saved[bool](log, keyUnmanaged)
+	cursors, errCursors := storage.Saved[struct{ Node record.Node }](log, keyCursor)
+	if err := errors.Join(errCounters, errChains, errMembers, errUnmanaged, errCursors); err != nil {
 		return nil, err
 	}
 	m := &Merger{log: log, counters: saved[""], saved: saved[""]}
-	m.published = published{owners: map[seqevent.Unit]Owner{}, seq: m.counters.Seq, changed: make(chan struct{})}
+	m.published = published{
+		owners: map[seqevent.Unit]Owner{}, members: map[string]bool{}, unmanaged: unmanaged, foldsCase: map[string]bool{},
+		seq: m.counters.Seq, changed: make(chan struct{}),
+	}
+	for channel := range members {
+		m.published.members[channel] = true
+	}
+	for channel, cursor := range cursors {
+		m.published.foldsCase[channel] = cursor.Node.FoldsCase
+	}
 	for _, c := range chains {
 		m.published.owners[c.Unit] = c
 	}

@@ -20,10 +20,19 @@ type Owner struct {
 	// Unproven marks a state that was read from a node's table, where a row may
 	// be another node's. The chain's next event in a binlog settles it.
 	Unproven bool `json:"unproven,omitempty"`
+	// Implicit marks an owner that no lock has made: a database's first writer, or the owner of a table
+	// under its new name. It yields to a first claim, and ends when the unit is dropped. Seq is 0
+	// unless the name has had a chain before.
+	Implicit bool `json:"implicit,omitempty"`
 }
 
 func (o *Owner) describe() string {
-	if o.Released {
+	switch {
+	case o.Implicit && o.Table == "":
+		return fmt.Sprintf("channel %s holds %s as its first writer, and unmanaged does not list it", o.Channel, o.Unit)
+	case o.Implicit:
+		return fmt.Sprintf("channel %s holds %s since it renamed that table", o.Channel, o.Unit)
+	case o.Released:
 		return fmt.Sprintf("%s has no owner since unlock %d by channel %s", o.Unit, o.Seq, o.Channel)
 	}
 	return fmt.Sprintf("channel %s holds %s since lock %d", o.Channel, o.Unit, o.Seq)
@@ -33,10 +42,12 @@ func (o *Owner) describe() string {
 type owners struct {
 	// chains is by database, and then by table; the database's own has no name.
 	chains map[string]map[string]*Owner
-	// latest finds a chain by its Seq.
+	// latest finds a chain by its Seq. It is empty until a sequence event is met.
 	latest map[uint64]seqevent.Unit
 	// changes is what set has done since it was last emptied.
 	changes []change
+	// isMember reports whether a channel is bound by the implicit owners of databases.
+	isMember func(channel string) bool
 }
 
 type change struct {
@@ -49,6 +60,14 @@ func newOwners() *owners {
 }
 
 func (o *owners) chain(u seqevent.Unit) *Owner { return o.chains[u.DB][u.Table] }
+
+// explicit is chain without an implicit owner.
+func (o *owners) explicit(u seqevent.Unit) *Owner {
+	if c := o.chain(u); c != nil && !c.Implicit {
+		return c
+	}
+	return nil
+}
 
 // deciding returns the most specific chain that covers a unit, or nil.
 func (o *owners) deciding(u seqevent.Unit) *Owner { return decide(o.chains[u.DB], o.chain(u)) }
@@ -65,6 +84,18 @@ func (o *owners) set(next Owner) {
 	o.replace(next.Unit, &next)
 }
 
+// end takes away a unit's own owner. A table that has a chain keeps it, and goes back into its database.
+func (o *owners) end(c *Owner) {
+	if c.Seq == 0 {
+		o.changes = append(o.changes, change{c.Unit, c})
+		o.replace(c.Unit, nil)
+		return
+	}
+	joined := *c
+	joined.Joined, joined.Implicit = true, false
+	o.set(joined)
+}
+
 func (o *owners) replace(u seqevent.Unit, next *Owner) {
 	if was := o.chain(u); was != nil && o.latest[was.Seq] == u {
 		delete(o.latest, was.Seq)
@@ -79,7 +110,10 @@ func (o *owners) replace(u seqevent.Unit, next *Owner) {
 	if o.chains[u.DB] == nil {
 		o.chains[u.DB] = map[string]*Owner{}
 	}
-	o.chains[u.DB][u.Table], o.latest[next.Seq] = next, u
+	o.chains[u.DB][u.Table] = next
+	if !next.Implicit || next.Seq != 0 {
+		o.latest[next.Seq] = u
+	}
 }
 
 // undo takes back all but the first n changes.
@@ -102,14 +136,14 @@ func (o *owners) awaits(e seqevent.Event) bool {
 
 // provenlyHeld reports whether the global log itself shows a unit as locked.
 func (o *owners) provenlyHeld(u seqevent.Unit) bool {
-	c := o.chain(u)
+	c := o.explicit(u)
 	return c != nil && !c.Released && !c.Joined && !c.Unproven
 }
 
 // apply makes e the latest event of its chain, whether it is valid or not.
 func (o *owners) apply(channel string, e seqevent.Event, unproven bool) {
 	next := Owner{Unit: e.Unit, Channel: channel, Released: e.Action == seqevent.Unlock, Seq: e.Seq, Since: e.Seq, Unproven: unproven}
-	was, database := o.chain(e.Unit), o.chains[e.DB][""]
+	was, database := o.explicit(e.Unit), o.explicit(seqevent.Unit{DB: e.DB})
 	if was != nil {
 		next.Since = was.Since
 	}
@@ -120,9 +154,8 @@ func (o *owners) apply(channel string, e seqevent.Event, unproven bool) {
 		// The channel has held the database since before its start, so the
 		// tables that it locked meanwhile went back into it.
 		for _, table := range o.chains[e.DB] {
-			if joined := *table; table.Channel == channel && !table.Released {
-				joined.Joined = true
-				o.set(joined)
+			if table.Table != "" && table.Channel == channel && !table.Released {
+				o.end(table)
 			}
 		}
 	}

@@ -19,8 +19,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// cluster plays nodes that keep the rules, and remembers what truly happened.
-type cluster struct {
+// scenario plays nodes that keep the rules, and remembers what truly happened.
+type scenario struct {
 	t        *rapid.T
 	channels []string
 	skew     map[string]int64
@@ -37,8 +37,8 @@ type cluster struct {
 	writes  map[seqevent.Unit][]string
 }
 
-func drawCluster(t *rapid.T) *cluster {
-	c := &cluster{
+func drawScenario(t *rapid.T) *scenario {
+	c := &scenario{
 		t: t, skew: map[string]int64{}, holder: map[seqevent.Unit]string{}, unlocked: map[seqevent.Unit]uint64{},
 		binlogs: map[string][]txn{}, writes: map[seqevent.Unit][]string{},
 	}
@@ -55,14 +55,14 @@ func drawCluster(t *rapid.T) *cluster {
 	return c
 }
 
-func (c *cluster) owner(u seqevent.Unit) (channel string, claimed bool) {
+func (c *scenario) owner(u seqevent.Unit) (channel string, claimed bool) {
 	if channel, claimed = c.holder[u]; !claimed {
 		channel, claimed = c.holder[seqevent.Unit{DB: u.DB}]
 	}
 	return channel, claimed
 }
 
-func (c *cluster) step() {
+func (c *scenario) step() {
 	table, anyone := rapid.SampledFrom(c.tables).Draw(c.t, "table"), rapid.SampledFrom(c.channels).Draw(c.t, "node")
 	u, action := table, rapid.IntRange(0, 6).Draw(c.t, "action")
 	if action == 0 {
@@ -93,33 +93,33 @@ func (c *cluster) step() {
 	}
 }
 
-func (c *cluster) holds(channel string, u seqevent.Unit) bool {
+func (c *scenario) holds(channel string, u seqevent.Unit) bool {
 	owner, _ := c.owner(u)
 	return owner == channel
 }
 
-func (c *cluster) commit(channel string, x txn) string {
+func (c *scenario) commit(channel string, x txn) string {
 	c.now++
 	x.label, x.time = fmt.Sprint(channel, "/", c.now), c.now+c.skew[channel]
 	c.binlogs[channel] = append(c.binlogs[channel], x)
 	return x.label
 }
 
-func (c *cluster) write(channel string, tables ...seqevent.Unit) {
+func (c *scenario) write(channel string, tables ...seqevent.Unit) {
 	label := c.commit(channel, txn{writes: tables})
 	for _, u := range tables {
 		c.writes[u] = append(c.writes[u], label)
 	}
 }
 
-func (c *cluster) event(channel string, action seqevent.Action, u seqevent.Unit, after uint64) uint64 {
+func (c *scenario) event(channel string, action seqevent.Action, u seqevent.Unit, after uint64) uint64 {
 	c.seq += rapid.Uint64Range(1, 3).Draw(c.t, "gap")
 	c.commit(channel, txn{events: []seqevent.Event{{Seq: c.seq, Action: action, Unit: u, After: after}}})
 	return c.seq
 }
 
 // deliver lets the binlogs arrive in bursts, in any order, and merges after each.
-func (c *cluster) deliver(d *driver, emit func(string, txn), afterBurst func()) {
+func (c *scenario) deliver(d *driver, emit func(string, txn), afterBurst func()) {
 	for rest := maps.Clone(c.binlogs); len(rest) > 0; {
 		channel := rapid.SampledFrom(slices.Sorted(maps.Keys(rest))).Draw(c.t, "arriving")
 		n := rapid.IntRange(1, len(rest[channel])).Draw(c.t, "burst")
@@ -136,7 +136,7 @@ func (c *cluster) deliver(d *driver, emit func(string, txn), afterBurst func()) 
 
 func TestEveryTableMergesInItsTrueOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		c, d := drawCluster(t), newDriver()
+		c, d := drawScenario(t), newDriver()
 		writes, sequenced, merged := map[seqevent.Unit][]string{}, map[uint64]bool{}, map[string]int{}
 		c.deliver(d, func(channel string, x txn) {
 			if want := c.binlogs[channel][merged[channel]]; x.label != want.label {
@@ -180,7 +180,7 @@ func TestEveryTableMergesInItsTrueOrder(t *testing.T) {
 // Once all else is merged, any node writes any table.
 func TestEveryStrayWriteHalts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		c, d := drawCluster(t), newDriver()
+		c, d := drawScenario(t), newDriver()
 		c.deliver(d, func(string, txn) {}, func() {})
 		u, channel := rapid.SampledFrom(c.tables).Draw(t, "stray table"), rapid.SampledFrom(c.channels).Draw(t, "stray node")
 		d.arrive(channel, txn{writes: []seqevent.Unit{u}})

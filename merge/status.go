@@ -2,6 +2,7 @@ package merge
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -22,7 +23,9 @@ type Status struct {
 	WaitingFor, Awaited string
 	// AwaitsUnlock is set if what waits is a lock, and its unlock is missing.
 	AwaitsUnlock bool
-	Halt         *Violation
+	// Question is set while the channel waits for Answer.
+	Question *Question
+	Halt     *Violation
 	// These count what was merged since the server started.
 	Transactions, Violations int64
 	// Prepared holds its XA transactions that are prepared and not ended, by XID.
@@ -33,12 +36,16 @@ type Status struct {
 type published struct {
 	channels map[string]Status
 	owners   map[seqevent.Unit]Owner
-	seq      uint64
-	schema   int64
-	changed  chan struct{}
+	// members tells of each whether it lacks DDL, and foldsCase of each channel whether its node ignores letter case.
+	members, foldsCase map[string]bool
+	unmanaged          map[string]bool
+	reviews            map[string]FenceReview
+	seq                uint64
+	schema             int64
+	changed            chan struct{}
 }
 
-func (m *Merger) publish(changed []Owner) {
+func (m *Merger) publish(changed []change, clusterChanged bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := &m.published
@@ -46,7 +53,7 @@ func (m *Merger) publish(changed []Owner) {
 		p.channels = make(map[string]Status, len(m.inputs))
 	}
 	for _, in := range m.inputs {
-		s := Status{Position: in.position(), Halt: in.halt, Transactions: in.emitted, Violations: in.violations}
+		s := Status{Position: in.position(), Question: in.question, Halt: in.halt, Transactions: in.emitted, Violations: in.violations}
 		if len(in.front.Prepared) > 0 {
 			s.Prepared = maps.Clone(in.front.Prepared)
 		}
@@ -57,16 +64,31 @@ func (m *Merger) publish(changed []Owner) {
 			s.WaitingFor, s.Awaited = m.order.waiting(&in.head)
 			s.AwaitsUnlock = in.head.copyOf.Number == 0 && in.head.awaited().Action != seqevent.Unlock
 		}
-		p.channels[in.name] = s
+		if q := in.question; q != nil {
+			s.WaitingFor = fmt.Sprintf("transaction %s waits for its node to tell whether it had applied the DDL of %s by then", q.Next, q.Earlier)
+		}
+		p.channels[in.name], p.foldsCase[in.name] = s, in.front.Node.FoldsCase
 	}
 	p.seq, p.schema = m.counters.Seq, m.schemaChanges
+	if clusterChanged {
+		m.publishCluster()
+	}
 	if len(changed) > 0 {
 		for _, c := range changed {
-			p.owners[c.Unit] = c
+			if now := m.order.owners.chain(c.unit); now != nil {
+				p.owners[c.unit] = *now
+			} else {
+				delete(p.owners, c.unit)
+			}
 		}
 		close(p.changed)
 		p.changed = make(chan struct{})
 	}
+}
+
+func (m *Merger) publishCluster() {
+	c, p := m.cluster, &m.published
+	p.members, p.unmanaged, p.reviews = c.lackingDDL(), maps.Clone(c.unmanaged.all), maps.Clone(c.reviews.all)
 }
 
 // Status returns how far a channel is merged.
@@ -100,14 +122,29 @@ func (m *Merger) OwnersIn(db string) (all []Owner) {
 }
 
 // Owner returns the entry that decides who owns a unit: its own, or else its database's.
+// The name may be in any letter case if the owner's node ignores that.
 func (m *Merger) Owner(u seqevent.Unit) (Owner, bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	if own, ok := m.published.owners[u]; ok && !own.Joined {
+	if folded, ok := m.published.deciding(u.Lower()); ok && m.published.foldsCase[folded.Channel] {
+		return folded, true
+	}
+	return m.published.deciding(u)
+}
+
+func (p *published) deciding(u seqevent.Unit) (Owner, bool) {
+	if own, ok := p.owners[u]; ok && !own.Joined {
 		return own, true
 	}
-	database, ok := m.published.owners[seqevent.Unit{DB: u.DB}]
+	database, ok := p.owners[seqevent.Unit{DB: u.DB}]
 	return database, ok
+}
+
+// FoldsCase reports whether a channel's node ignores the letter case of databases and tables.
+func (m *Merger) FoldsCase(channel string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.published.foldsCase[channel]
 }
 
 // ChainSeq returns the latest event of a unit's own chain, or 0, and a channel

@@ -14,7 +14,7 @@ import (
 	"github.com/binweave/binweave/seqevent"
 )
 
-// TestTranscripts plays the files in testdata. The lines under "arrive" arrive
+// TestTranscripts plays the files in testdata/order. The lines under "arrive" arrive
 // together, each as CHANNEL followed by one of
 //
 //	write|statement|drop-database|drop-trigger UNIT...
@@ -23,7 +23,7 @@ import (
 //
 // and perhaps by @TIME and #GTID_NUMBER. The others are "accept CHANNEL" and "owners".
 func TestTranscripts(t *testing.T) {
-	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
+	datadriven.Walk(t, "testdata/order", func(t *testing.T, path string) {
 		d := newDriver()
 		datadriven.RunTest(t, path, func(t *testing.T, data *datadriven.TestData) string {
 			var lines []string

@@ -30,6 +30,8 @@ type Violation struct { //nolint:errname // the manual's word for it
 	repeated bool
 	// skipOnly is set if merging it would break the log or its replicas.
 	skipOnly bool
+	// remedy, if set, replaces the usual advice.
+	remedy string
 	// kept holds the sequence events that count even if it is skipped.
 	kept []seqevent.Event
 }
@@ -61,6 +63,9 @@ func (v *Violation) WithRemedy() string {
 	if v.skipOnly {
 		return fmt.Sprintf("%v; it is not merged: quarantine it with `binweave resolve %s --skip`", v, v.Channel)
 	}
+	if v.remedy != "" {
+		return fmt.Sprintf("%v; it is not merged: %s", v, v.remedy)
+	}
 	return fmt.Sprintf("%v; it is not merged: merge it with `binweave resolve %s --accept`, or quarantine it with --skip", v, v.Channel)
 }
 
@@ -77,6 +82,8 @@ type decision struct {
 func (m *Merger) Resolve(ctx context.Context, channel string, skip, all bool) (done []*Violation, err error) {
 	err = m.doWith(ctx, channel, func(in *Input) error {
 		switch {
+		case in.question != nil: // the node may be gone for good, so the worse answer counts
+			in.unapplied, in.question = append(in.unapplied, in.question.Earlier), nil
 		case in.halt == nil:
 			return fmt.Errorf("channel %s is not halted by a violation, so there is nothing to accept or skip", channel)
 		case in.Paused:
@@ -102,7 +109,7 @@ func (m *Merger) Resolve(ctx context.Context, channel string, skip, all bool) (d
 
 // skip quarantines a transaction, and leaves an empty one under its GTID,
 // which carries the sequence events that are kept.
-func (m *Merger) skip(in *Input, v *Violation) {
+func (m *Merger) skip(in *Input, t *candidate, v *Violation) {
 	r := in.next
 	var err error
 	if v.File, err = m.quarantine(in, m.opts.FS.PathJoin(m.opts.SkippedDir, in.name)); err != nil {
@@ -112,6 +119,7 @@ func (m *Merger) skip(in *Input, v *Violation) {
 	}
 	in.decision.done = append(in.decision.done, v)
 	m.opts.Logger.Warn("quarantined a violation", zap.String("violation", v.Error()), zap.String("file", v.File))
+	m.cluster.quarantined(t)
 	m.emitPrepare(in, r)
 	if g := r.Opening; !v.repeated {
 		m.mapClock(in, &g, len(v.kept) > 0)

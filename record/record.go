@@ -172,6 +172,8 @@ type Node struct {
 	Promoted bool   `json:"promoted,omitempty"`
 	// Retention is how long it keeps its binlogs: 0 if for ever, or unknown.
 	Retention time.Duration `json:"retention_ns,omitempty"`
+	// FoldsCase is set if the names of its databases and tables ignore letter case. Files do not tell.
+	FoldsCase bool `json:"folds_case,omitempty"`
 }
 
 // HeaderSize is the room that Open reserves.

@@ -43,7 +43,9 @@ func newCommander(s *server) commander {
 	export.Handle(m, export.Source{Log: s.log.Log, Channels: report.exportChannels})
 	s.source.Handle(m)
 	GetStatus.HandleOne(m, func(context.Context, control.None) (Status, error) { return report.status(), nil })
-	GetOwners.HandleAll(m, func(context.Context, control.None) ([]Owner, error) { return report.owners(), nil })
+	GetOwners.HandleAll(m, func(context.Context, control.None) ([]Owner, error) {
+		return append(report.owners(), report.unmanaged()...), nil
+	})
 	PurgeLogs.HandleNone(m, func(_ context.Context, before string) error { return s.purge(before, false) })
 	ForcePurgeLogs.HandleNone(m, func(_ context.Context, before string) error { return s.purge(before, true) })
 	Promote.HandleOne(m, s.roles.promote)

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -48,13 +47,11 @@ func (s *server) newConsole() *console.Console {
 }
 
 func (w *web) owner(r *console.Request) (any, error) {
-	unit, all := seqevent.Unit{DB: r.PathValue("db"), Table: r.PathValue("table")}, w.owners()
-	for _, table := range []string{unit.Table, ""} {
-		if i := slices.IndexFunc(all, func(o Owner) bool { return o.DB == unit.DB && o.Table == table }); i >= 0 {
-			return all[i], nil
-		}
+	unit, v := seqevent.Unit{DB: r.PathValue("db"), Table: r.PathValue("table")}, w.view()
+	if owner, owned := v.merger.Owner(unit); owned {
+		return v.describe(owner), nil
 	}
-	return nil, console.NotFoundf("%s has never been locked", unit)
+	return nil, console.NotFoundf("%s has no owner, and has never been locked", unit)
 }
 
 // recentEvents is the end of the log's history, which is read again only once that has changed.

@@ -56,6 +56,7 @@ func runIngestion(ctx context.Context, c *core, leads func() error, ready func()
 
 	p.Start()
 	p.tasks.Go(func() error { in.mover.Run(); return nil })
+	p.tasks.Go(func() error { in.watchMembers(c); return nil })
 	c.activity.set(in, "")
 	ready()
 	<-p.ctx.Done()

@@ -77,7 +77,7 @@ func (p *Pipeline) open() (err error) {
 	p.Merger, err = merge.New(merge.Options{
 		Log: p.log.Log, Relay: p.relay, ServerID: p.cfg.ServerID, ServerUUID: p.log.UUID(), Offline: p.offline,
 		WarnOnly: p.cfg.OnViolation == config.OnViolationWarn, UnlocksBeforeStart: p.cfg.UnlocksBeforeStart,
-		FS: fs, SkippedDir: fs.PathJoin(dir, skippedDir), Logger: p.logger,
+		Unmanaged: p.cfg.IsUnmanaged, FS: fs, SkippedDir: fs.PathJoin(dir, skippedDir), Logger: p.logger,
 	})
 	if err != nil {
 		return errors.Join(err, p.relay.Close())

@@ -30,6 +30,8 @@ type core struct {
 	metadata metadataStore
 	// source answers this server's mirrors.
 	source *mirror.Source
+	// dumps lists the clients that are reading the log.
+	dumps func() []binlogserver.Dump
 }
 
 // server is a global log that clients can reach.
@@ -66,6 +68,12 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 	defer func() { err = errors.Join(err, log.Close()) }()
 	e := env{cfg, logger, alarm.NewBoard(logger), log}
 	s := &server{core: &core{env: e, metadata: metadataStore{env: e}}}
+	s.dumps = func() []binlogserver.Dump {
+		if !s.serving.Load() {
+			return nil
+		}
+		return s.front.Dumps()
+	}
 	s.source = mirror.NewSource(log.Log, s.metadata.encode, s.alarms)
 	keeper.Log, keeper.UUID, keeper.Readers, keeper.Alarms, keeper.Logger = log.Log, log.UUID, s.readers, s.alarms, logger
 	if s.roles, err = newRoleRunner(s.core); err != nil {

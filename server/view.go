@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/go-mysql-org/go-mysql/client"
 	"go.uber.org/zap"
@@ -120,20 +121,36 @@ func (n nodes) Dial(ctx context.Context, name string) (*client.Conn, error) {
 type Owner = binlogserver.Owner
 
 func (s reporter) owners() []Owner {
-	v, hosts := s.view(), map[string]Owner{}
-	for _, c := range v.channels {
-		if c.Host != "" {
-			hosts[c.Name] = Owner{Host: c.Host, Port: uint16(c.Port)}
-		}
-	}
+	v := s.view()
 	chains, _ := v.merger.Owners()
 	all := make([]Owner, len(chains))
 	for i, c := range chains {
-		if !c.Released {
-			all[i] = hosts[c.Channel]
-			all[i].Channel = c.Channel
+		all[i] = v.describe(c)
+	}
+	return all
+}
+
+func (v *clusterView) describe(c merge.Owner) Owner {
+	o := Owner{DB: c.DB, Table: c.Table, Seq: c.Seq, Implicit: c.Implicit, FoldsCase: v.merger.FoldsCase(c.Channel)}
+	if c.Released {
+		return o
+	}
+	o.Channel = c.Channel
+	if i := slices.IndexFunc(v.channels, func(ch channelView) bool { return ch.Name == c.Channel }); i >= 0 && v.channels[i].Host != "" {
+		o.Host, o.Port = v.channels[i].Host, uint16(v.channels[i].Port)
+	}
+	return o
+}
+
+// unmanaged lists the configuration's patterns, and the databases that are known to match them. A lock overrides both.
+func (s reporter) unmanaged() (all []Owner) {
+	merger := s.view().merger
+	names := slices.Concat(s.cfg.Unmanaged, merger.Unmanaged())
+	slices.Sort(names)
+	for _, db := range slices.Compact(names) {
+		if _, owned := merger.Owner(seqevent.Unit{DB: db}); !owned {
+			all = append(all, Owner{DB: db, Unmanaged: true})
 		}
-		all[i].DB, all[i].Table, all[i].Seq = c.DB, c.Table, c.Seq
 	}
 	return all
 }

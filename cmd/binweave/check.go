@@ -92,6 +92,7 @@ func (a *app) setupCommand() *cobra.Command {
 			if a.json {
 				return errors.Join(err, printJSON(outcomes))
 			}
+			printAdoptions(outcomes)
 			return err
 		}),
 	}

@@ -19,6 +19,7 @@ const (
 	Disk          = "disk"
 	Unmerged      = "unmerged"
 	Handoff       = "handoff"
+	DDLClash      = "ddl_clash"
 	Source        = "source"
 	Etcd          = "etcd"
 	NoLeader      = "no_leader"

@@ -40,6 +40,7 @@ type Config struct {
 	MaxBinlogSize      int64
 	OnViolation        string
 	AllowBinlogFilters bool     // a node's binlog may leave databases out
+	Unmanaged          []string // patterns of the databases that get no owner by being written
 	HandoffHook        string   // a program, or empty
 	UnlocksBeforeStart []uint64 // the user's word that these lie before their channel's start
 	RelayQuota         int64    // bytes for each channel
@@ -153,6 +154,7 @@ func (l Loader) config(root *Node) (*Config, *Fault) {
 		"max_binlog_size":      Scalar(&c.MaxBinlogSize, ParseBinlogSize),
 		"on_violation":         Choice(&c.OnViolation, OnViolationHalt, OnViolationWarn),
 		"allow_binlog_filters": Scalar(&c.AllowBinlogFilters, ParseBool),
+		"unmanaged":            List(&c.Unmanaged, unmanagedDatabase),
 		"handoff_hook":         l.Path(&c.HandoffHook),
 		"unlocks_before_start": List(&c.UnlocksBeforeStart, func(seq *uint64) Decoder {
 			return Number(seq, 1, math.MaxUint64)

@@ -40,7 +40,7 @@ func (m *Mover) Run() {
 			start("database "+db, func() { _ = m.resume(m.ctx, db) }) // Unfinished reports the error
 		}
 		for _, node := range m.cluster.Nodes() {
-			if node.Host != "" && !node.Unpromoted && len(state.Kept) > 0 {
+			if node.Host != "" && !node.Unpromoted && (len(state.Kept) > 0 || m.cluster.Merger.IsMember(node.Name)) {
 				start("node "+node.Name, func() { m.watch(node.Name) })
 			}
 		}
@@ -78,6 +78,9 @@ func (m *Mover) watch(channel string) {
 		ctx, cancel := context.WithTimeout(m.ctx, interval)
 		err := m.RaiseMissingFences(ctx, s)
 		cancel()
+		ctx, cancel = context.WithTimeout(m.ctx, interval)
+		err = errors.Join(err, m.passRename(ctx, s), m.reviewFences(ctx, s))
+		cancel()
 		if err == nil {
 			last = ""
 		} else if err.Error() != last && !s.Broken && !errors.Is(err, context.DeadlineExceeded) && m.ctx.Err() == nil {
@@ -108,7 +111,8 @@ func (m *Mover) Gaps(s *conn.Session, surplus bool) (gaps []Gap, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, db := range sortedKeys(state.Kept) {
+	for _, db := range sortedKeys(m.keptOn(s.Name, state, all)) {
+		surplus := surplus && state.Kept[db] // elsewhere a READ ONLY on the owner is the user's own
 		r := fence.RuleFor(s.Name, db, owners[db])
 		if state.moving(db, s.Name) || readOnly[db] && r.ForbidsAll() || !surplus && (readOnly[db] || r.ForbidsNothing()) {
 			continue

@@ -30,6 +30,7 @@ func (j *job) plan(ctx context.Context, unit seqevent.Unit, req Request) (*move,
 	owner, owned := j.cluster.Merger.Owner(unit)
 	mv.owner = owner
 	switch {
+	case owner.Implicit: // it yields to a first claim
 	case owned && owner.Released && owner.Unit != unit:
 		return nil, nil, fmt.Errorf("database %s has no owner; hand it off as a whole first", unit.DB)
 	case owned && owner.Released:
@@ -64,7 +65,7 @@ func (j *job) plan(ctx context.Context, unit seqevent.Unit, req Request) (*move,
 		}
 	}
 	open, err := j.longTransactions(to, scope(unit, state.ReadOnly), req.DryRun)
-	if mv.From != "" || mv.Unlock != 0 { // a first claimant has no fence to lift
+	if owned && (!owner.Implicit || owner.Channel != mv.To) { // or else it has no fence to lift
 		blockers = append(blockers, open...)
 	}
 	for _, channel := range mv.fenced() {

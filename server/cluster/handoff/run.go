@@ -78,8 +78,12 @@ func (j *job) carryOut(ctx context.Context, mv *move) (Result, error) {
 }
 
 func (mv *move) result() Result {
+	from := mv.owner.Channel
+	if mv.owner.Implicit {
+		from = ""
+	}
 	return Result{
-		Unit: mv.Unit, From: mv.owner.Channel, To: mv.To, Seq: cmp.Or(mv.Lock, mv.owner.Seq),
+		Unit: mv.Unit, From: from, To: mv.To, Seq: cmp.Or(mv.Lock, mv.owner.Seq),
 		Forced: len(mv.Abandoned) > 0, Blockers: []Blocker{},
 	}
 }

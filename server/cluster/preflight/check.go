@@ -45,6 +45,7 @@ type nodeCheck struct {
 	cluster.Node
 	session   *conn.Session
 	variables map[string]string
+	databases []string
 	findings  []Finding
 }
 
@@ -67,6 +68,7 @@ func Check(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, fanIn 
 		})
 	}
 	workers.Wait()
+	checkOwners(c, all)
 	for i, n := range all {
 		n.compare(c, all[:i])
 		findings = append(findings, n.findings...)
@@ -120,6 +122,9 @@ func (n *nodeCheck) examine(ctx context.Context, c *cluster.Cluster, mover *hand
 		return err
 	}
 	if err := n.subscription(c); err != nil {
+		return err
+	}
+	if n.databases, err = n.session.Databases(); err != nil {
 		return err
 	}
 	return n.fences(mover)

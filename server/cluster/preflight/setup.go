@@ -16,6 +16,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/pause"
+	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/handoff"
 )
@@ -50,18 +51,27 @@ type Outcome struct {
 	// Statements hold no password.
 	Statements []string `json:"statements"`
 	Error      string   `json:"error"`
+	// Adopted lists the databases that the node now owns as their writer, and Unclear those that it has and that are left without an owner.
+	Adopted []string `json:"adopted,omitempty"`
+	Unclear []string `json:"unclear,omitempty"`
 }
 
 // connectWait bounds the wait for a new subscription to connect and start applying.
 const connectWait = 10 * time.Second
 
 // Setup gives each node that has a connection the sequence table and a
-// subscription to the global log, unless it has them. With onlyPrint it changes
-// nothing. The mover is nil while no server runs.
+// subscription to the global log, unless it has them, and each database to its
+// writer. With onlyPrint it changes nothing. The mover is nil while no server runs.
 func Setup(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, onlyPrint bool) (all []Outcome, err error) {
 	user, err := subscriber(c.Config)
 	if err != nil {
 		return nil, err
+	}
+	adopts := mover != nil && !onlyPrint
+	var unowned map[string][]string
+	if adopts { // once the nodes subscribe, each has every database
+		unowned = findHolders(ctx, c)
+		maps.DeleteFunc(unowned, func(db string, _ []string) bool { return hasOwner(c, db) })
 	}
 	for _, node := range c.Nodes() {
 		if node.Host == "" {
@@ -73,7 +83,48 @@ func Setup(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, onlyPr
 		}
 		all = append(all, n.Outcome)
 	}
+	if !adopts {
+		return all, nil
+	}
+	if len(unowned) > 0 {
+		if err := Adopt(ctx, c, unowned); err != nil {
+			return nil, fmt.Errorf("cannot give the databases to their writers: %w; run this again", err)
+		}
+	}
+	for i := range all {
+		if o := &all[i]; o.Error == "" && len(unowned) > 0 {
+			o.noteOwners(c, unowned)
+			if err := raiseFences(ctx, c, mover, o.Channel); err != nil {
+				o.Error = err.Error()
+			}
+		}
+	}
 	return all, nil
+}
+
+// noteOwners takes the holders of the databases that had no owner before.
+func (o *Outcome) noteOwners(c *cluster.Cluster, holders map[string][]string) {
+	for _, db := range slices.Sorted(maps.Keys(holders)) {
+		owner, owned := c.Merger.Owner(seqevent.Unit{DB: db})
+		if owned && owner.Channel == o.Channel {
+			o.Adopted = append(o.Adopted, db)
+		} else if !owned && slices.Contains(holders[db], o.Channel) && !c.Config.IsUnmanaged(db, c.Merger.FoldsCase(o.Channel)) {
+			o.Unclear = append(o.Unclear, db)
+		}
+	}
+}
+
+func raiseFences(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, channel string) error {
+	node, err := c.Find(channel)
+	if err != nil {
+		return err
+	}
+	s, err := conn.Connect(ctx, node.Endpoint())
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	return mover.RaiseMissingFences(ctx, s)
 }
 
 // subscriber is the user that nodes log in as: the first replica with a password, or else an admin.
@@ -231,7 +282,11 @@ func (n *setup) await(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, connectWait)
 	defer cancel()
 	// A channel that is about to halt does so here.
-	if err := n.cluster.Drain(ctx, n.session); err != nil && ctx.Err() == nil {
+	err := n.cluster.Drain(ctx, n.session)
+	if err == nil { // otherwise the server has it join once it has merged the node's history
+		err = n.cluster.Merger.Join(ctx, n.Channel)
+	}
+	if err != nil && ctx.Err() == nil {
 		return err
 	}
 	if err := n.cluster.MustClaimAll(n.session); err != nil {
