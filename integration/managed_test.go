@@ -23,11 +23,19 @@ func channelOf(node int) string { return fmt.Sprint("rw", node+1) }
 
 func manage(t *testing.T, nodes ...*server) *managed {
 	t.Helper()
+	return manageAllBut(t, []string{}, nodes...)
+}
+
+// manageAllBut is manage with unmanaged databases.
+func manageAllBut(t *testing.T, unmanaged []string, nodes ...*server) *managed {
+	t.Helper()
 	var channels []object
 	for i, node := range nodes {
 		channels = append(channels, asRoot(channelOf(i), node.Port))
 	}
-	m := &managed{serve(t, channels...), nodes}
+	m := &managed{configure(t, channels...), nodes}
+	m.config["unmanaged"] = unmanaged
+	m.start()
 	m.command("setup")
 	return m
 }

@@ -118,7 +118,7 @@ func TestRefusedHandoffsLeaveTheOwnerWritable(t *testing.T) {
 	again()
 	holder := session(t, b)
 	must(t, b.WaitFor(executed(t, a)))
-	must(t, execute(holder, "BEGIN", "SELECT * FROM other.t FOR UPDATE"))
+	must(t, execute(holder, "BEGIN", "SELECT * FROM other.t FOR SHARE"))
 	insert(t, a, "other", 1, 1)
 	blocks("shop", "rw2", "lags")
 	must(t, execute(holder, "ROLLBACK"))
@@ -133,7 +133,7 @@ func TestRefusedHandoffsLeaveTheOwnerWritable(t *testing.T) {
 
 	b.MustExec(t, "SET sql_log_bin = 0", "REVOKE ALTER ON *.* FROM CURRENT_USER()")
 	blocks("shop", "rw2", "GRANT ALTER ON *.*")
-	wantOwners(m.weave, "shop rw1")
+	wantOwners(m.weave, "other rw1", "shop rw1")
 	if events := decode[[]sequenceRow](t, m.command("owners", "--history", "--json")); len(events) != 1 {
 		t.Errorf("refused handoffs wrote events: %+v", events)
 	}
@@ -220,7 +220,7 @@ func TestHookRunsAfterEachMove(t *testing.T) {
 func TestANodeJoinsAndAnotherRetires(t *testing.T) {
 	t.Parallel()
 	a, b, c := startServer(t, ""), borrowServer(t), borrowServer(t)
-	m := manage(t, a, b)
+	m := manageAllBut(t, []string{"unowned"}, a, b)
 	createShop(t, a)
 	m.command("handoff", "shop", "--to", "rw1")
 	insert(t, a, "shop", 1, 2)

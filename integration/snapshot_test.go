@@ -83,7 +83,7 @@ func wantDifferences(t *testing.T, report verification, want ...string) {
 func TestSnapshotAndVerifyWhileWritesAndHandoffsGoOn(t *testing.T) {
 	t.Parallel()
 	a, b := borrowServer(t), borrowServer(t)
-	m := manage(t, a, b)
+	m := manageAllBut(t, []string{"big"}, a, b)
 	tables := []string{"north.a", "north.b"}
 	a.MustExec(t, slices.Concat([]string{"CREATE DATABASE north"}, bank.Open(tables[0]), bank.Open(tables[1]))...)
 	createTable(t, b, "big")
