@@ -89,7 +89,7 @@ func (s *ddl) readTables(o *sqltext.Outline, db string, foldsCase bool) {
 		for _, u := range selectedFrom(o.Rest, db) {
 			s.reads = append(s.reads, u.Fold(foldsCase))
 		}
-	case o.Noun == "TABLE" && o.Verb == "CREATE" && !o.Conditional:
+	case o.Noun == "TABLE" && o.Verb == "CREATE":
 		s.reads = append(s.reads, seqevent.Unit{DB: s.subject.DB}) // for its default character set
 	}
 }

@@ -40,6 +40,7 @@ func (in *ingestion) watchMembers(c *core) {
 	w := &memberWatch{ingestion: in, core: c, joined: make(chan struct{}, 1)}
 	defer w.workers.Wait()
 	w.workers.Go(w.adopt)
+	w.workers.Go(w.watchClashes)
 	for pause.For(in.ctx, memberTick) {
 		var subscribers map[string]bool
 		for _, ch := range in.Channels() {
@@ -144,10 +145,6 @@ func (w *memberWatch) watchMember(ch Channel) {
 	if ch.cfg.Host != "" && !ch.stopped && w.Merger.LacksDDL(name) {
 		w.start("ask what the node has applied", ch, memberPause, func(ctx context.Context) error { return w.noteApplied(ctx, ch) })
 	}
-	w.start("list the clashes", ch, memberPause, func(context.Context) error {
-		w.alarms.Set(alarm.DDLClash, name, w.nodes.Clashes(name))
-		return nil
-	})
 }
 
 // noteApplied lets the merger forget DDL that a node has applied, which spares it most questions.
@@ -167,4 +164,23 @@ func (w *memberWatch) noteApplied(ctx context.Context, ch Channel) error {
 		return err
 	}
 	return w.Merger.Applied(ctx, ch.cfg.Name, executed)
+}
+
+// watchClashes keeps the alarm raised for each node that has a note on DDL that clashed.
+func (w *memberWatch) watchClashes() {
+	raised := map[string]error{}
+	for more := true; more; {
+		more = pause.For(w.ctx, memberPause)
+		for name := range raised {
+			raised[name] = nil // unless it is still a channel, and this server still active
+		}
+		for _, ch := range w.Channels() {
+			if more && w.Merger.IsMember(ch.cfg.Name) {
+				raised[ch.cfg.Name] = w.nodes.Clashes(ch.cfg.Name)
+			}
+		}
+		for name, clash := range raised {
+			w.alarms.Set(alarm.DDLClash, name, clash)
+		}
+	}
 }
