@@ -30,6 +30,8 @@ type core struct {
 	metadata metadataStore
 	// source answers this server's mirrors.
 	source *mirror.Source
+	// relayed is what they are told while this server is a mirror itself, and otherwise nil.
+	relayed atomic.Pointer[mirror.Upstream]
 	// dumps lists the clients that are reading the log.
 	dumps func() []binlogserver.Dump
 }
@@ -75,6 +77,7 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 		return s.front.Dumps()
 	}
 	s.source = mirror.NewSource(log.Log, s.metadata.encode, s.alarms)
+	s.source.Upstream = s.upstream
 	keeper.Log, keeper.UUID, keeper.Readers, keeper.Alarms, keeper.Logger = log.Log, log.UUID, s.readers, s.alarms, logger
 	if s.roles, err = newRoleRunner(s.core); err != nil {
 		return err

@@ -13,7 +13,6 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/server/ha/election"
@@ -29,8 +28,6 @@ const (
 	reserveSize = 16 << 20
 	// diskRetryPause lies between two attempts to write.
 	diskRetryPause = time.Second
-	// sourceGrace is how long a source may be out of reach before that is an alarm. An election takes less.
-	sourceGrace = time.Second
 )
 
 func (r *roleRunner) reopen() error {
@@ -144,16 +141,16 @@ func (r *roleRunner) follow(ctx context.Context, address string, elected bool) e
 	}
 	r.activity.set(nil, address)
 	defer r.activity.set(nil, "")
-	defer r.alarms.Set(alarm.Source, "", nil)
+	watch := r.watchSource(mirror.Peer{Name: r.self.Name, Address: r.self.Address}, address)
+	defer watch.close()
 	r.logger.Info("a mirror", zap.String("of", address))
 	r.taskReady <- struct{}{}
 	retry := pause.Backoff(50*time.Millisecond, time.Second)
 	retry.Multiplier = 1.25 // a source that restarts is found soon
-	for heard := time.Now(); ; {
+	for {
 		err := follower.Follow(ctx, func() bool {
-			heard = time.Now()
 			retry.Reset()
-			r.alarms.Set(alarm.Source, "", nil)
+			watch.answered(follower.Upstream)
 			return true
 		})
 		switch {
@@ -165,9 +162,7 @@ func (r *roleRunner) follow(ctx context.Context, address string, elected bool) e
 			err = fmt.Errorf("%w; if %s has the log that counts, stop this server, move its binlog and index folders away, and start it again; "+
 				"keep them until that log has their GTIDs, since a node that is lost cannot supply them", err, address)
 		}
-		if time.Since(heard) > sourceGrace {
-			r.alarms.Set(alarm.Source, "", fmt.Errorf("cannot copy %s: %w", address, err))
-		}
+		watch.failed(err)
 		pause.For(ctx, retry.NextBackOff())
 	}
 }

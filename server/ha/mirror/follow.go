@@ -26,6 +26,8 @@ type Follower struct {
 	Electable     bool
 	// Store keeps the source's metadata, durably.
 	Store func(metadata []byte) error
+	// Upstream is what the source has said with its last shipment.
+	Upstream Upstream
 
 	// digest is that of the metadata last stored.
 	digest string
@@ -102,6 +104,7 @@ func (f *Follower) receive(answer io.Reader) error {
 	if json.Unmarshal(line, &n) != nil {
 		return errors.New("cannot read the source's answer; run the same binweave on both")
 	}
+	f.Upstream = n.Upstream
 	// The metadata is stored first, so that a commit is never acknowledged without it.
 	if n.Metadata != nil {
 		if err := f.Store(n.Metadata); err != nil {

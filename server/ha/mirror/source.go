@@ -48,12 +48,16 @@ type request struct {
 type answerHeader struct {
 	// Metadata is left out if the mirror has it, or is of another log.
 	Metadata json.RawMessage `json:"papers,omitempty"`
+	Upstream Upstream        `json:"upstream,omitzero"`
 }
 
 func digest(metadata []byte) string { return fmt.Sprintf("%.12x", sha256.Sum256(metadata)) }
 
 // Source answers mirrors. It is safe for concurrent use.
 type Source struct {
+	// Upstream, which must be set before Handle, returns how the log reaches this server.
+	Upstream func() Upstream
+
 	log *storage.Log
 	// metadata returns, as compact JSON, what a mirror needs besides the log to take over.
 	metadata func() ([]byte, error)
@@ -130,7 +134,7 @@ func (s *Source) writeHeader(out *bufio.Writer, has string, diverged bool) error
 	if err != nil {
 		return err
 	}
-	var n answerHeader
+	n := answerHeader{Upstream: s.Upstream()}
 	if digest(metadata) != has && !diverged {
 		n.Metadata = metadata
 	}
