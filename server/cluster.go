@@ -61,7 +61,7 @@ func (in *ingestion) listNodes() (all []cluster.Node) {
 
 func (in *ingestion) handleCluster(m control.Mux) {
 	handlePreflight(m, in.nodes, in.mover)
-	Handoff.HandleOne(m, in.mover.Move)
+	Handoff.Handle(m, in.mover.Move)
 	Retire.HandleNone(m, func(ctx context.Context, name string) error {
 		return in.mover.Retire(ctx, name, func(name string) error {
 			if err := in.channels.stop(name); err != nil {

@@ -118,13 +118,15 @@ func (w *web) resolve(r *console.Request) (any, error) {
 
 func (w *web) handOff(r *console.Request) (any, error) {
 	var asked struct {
-		Unit              string  `json:"unit"`
-		To                string  `json:"to"`
-		DryRun            bool    `json:"dry_run"`
-		Force             bool    `json:"force"`
-		IgnoreForeignKeys bool    `json:"ignore_foreign_keys"`
-		Timeout           float64 `json:"timeout_seconds"`
-		MaxPause          float64 `json:"max_pause_seconds"`
+		Unit               string  `json:"unit"`
+		To                 string  `json:"to"`
+		DryRun             bool    `json:"dry_run"`
+		Force              bool    `json:"force"`
+		IgnoreForeignKeys  bool    `json:"ignore_foreign_keys"`
+		IgnoreDependencies bool    `json:"ignore_dependencies,omitempty"`
+		IgnoreGrants       bool    `json:"ignore_grants,omitempty"`
+		Timeout            float64 `json:"timeout_seconds"`
+		MaxPause           float64 `json:"max_pause_seconds"`
 	}
 	asked.Timeout, asked.MaxPause = handoff.DefaultTimeout.Seconds(), handoff.DefaultMaxPause.Seconds()
 	const day = 24 * 60 * 60
@@ -140,6 +142,7 @@ func (w *web) handOff(r *console.Request) (any, error) {
 	r.Audit(asked)
 	return Handoff.One(r.Context(), w, handoff.Request{
 		Unit: asked.Unit, To: asked.To, DryRun: asked.DryRun, Force: asked.Force, IgnoreForeignKeys: asked.IgnoreForeignKeys,
+		IgnoreDependencies: asked.IgnoreDependencies, IgnoreGrants: asked.IgnoreGrants,
 		Timeout: time.Duration(asked.Timeout * float64(time.Second)), MaxPause: time.Duration(asked.MaxPause * float64(time.Second)),
 	})
 }

@@ -79,7 +79,7 @@ func rootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := group("binweave", "One ordered binlog from many MySQL nodes",
 		demoCommand(), a.initCommand(), a.serveCommand(), a.mergeCommand(), a.withWatch(a.statusCommand()), a.inspectCommand(),
-		a.checkCommand(), a.setupCommand(), a.handoffCommand(), a.retireCommand(), a.snapshotCommand(), a.verifyCommand(),
+		a.checkCommand(), a.setupCommand(), a.handoffCommand(), a.drainCommand(), a.retireCommand(), a.snapshotCommand(), a.verifyCommand(),
 		a.ownersCommand(), a.resolveCommand(), a.channelCommand(), a.flushCommand(), a.purgeCommand(), a.promoteCommand(),
 		a.exportCommand(), a.fsckCommand(), a.morayCommand(), hashCommand(), a.versionCommand(),
 	)

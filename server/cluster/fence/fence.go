@@ -2,14 +2,16 @@
 // applier goes on.
 //
 // A node that may write nothing in a database has it READ ONLY. Otherwise, and
-// before MySQL 8.0.22, each forbidden table has three triggers that fail.
+// before MySQL 8.0.22, each forbidden table has three triggers. A plain trigger
+// always fails, and a switched one fails while its database's switch is closed.
+//
+// Each list of statements may be cut short anywhere, and opens no table that its rule forbids.
 // Sessions that change fences must have sql_log_bin off.
 package fence
 
 import (
 	"crypto/rand"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -17,53 +19,21 @@ import (
 
 	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/merge"
 )
 
-const firstReadOnlyVersion = 80022
+const (
+	firstReadOnlyVersion = 80022
+	// fewTables is how many tables get their triggers quickly enough to need no switch.
+	fewTables = 8
+	// probedTables is the most for which a trial ALTER SCHEMA is worth the time that it holds up the applier.
+	probedTables = 1000
+
+	switchedPrefix = sqltext.FenceTriggerPrefix + "switched_"
+
+	errNoSuchDatabase = 3503
+)
 
 var events = []string{"INSERT", "UPDATE", "DELETE"}
-
-// Rule says what a node may write in one database.
-type Rule struct {
-	DB string
-	// closed covers the database itself and every table that is not in tables.
-	closed bool
-	tables map[string]bool
-}
-
-// RuleFor returns what the owners leave to a channel's node. A later entry overrides an earlier one.
-func RuleFor(channel, db string, owners []merge.Owner) Rule {
-	r := Rule{DB: db, tables: map[string]bool{}}
-	for _, o := range owners {
-		closed := o.Released || o.Channel != channel
-		switch {
-		case o.DB != db || o.Unproven:
-		case o.Table == "":
-			r.closed = closed
-		default:
-			r.tables[o.Table] = closed
-		}
-	}
-	return r
-}
-
-func (r Rule) forbids(table string) bool {
-	if closed, ok := r.tables[table]; ok {
-		return closed
-	}
-	return r.closed
-}
-
-func (r Rule) all(closed bool) bool {
-	return r.closed == closed && !slices.Contains(slices.Collect(maps.Values(r.tables)), !closed)
-}
-
-// ForbidsAll reports a node that owns nothing in the database.
-func (r Rule) ForbidsAll() bool { return r.all(true) }
-
-// ForbidsNothing reports a node that needs no fence.
-func (r Rule) ForbidsNothing() bool { return r.all(false) }
 
 // State is the fences that a node has in one database.
 type State struct {
@@ -72,8 +42,20 @@ type State struct {
 
 	session *conn.Session
 	db      string
-	// triggers holds their names by table and event.
-	triggers map[[2]string][]string
+	// triggers holds their names by kind, table and event.
+	triggers map[place][]string
+	// turn is the last turn of the database's switch.
+	turn           int64
+	hasSwitchTable bool
+}
+
+type kind bool
+
+const plain, switched kind = false, true
+
+type place struct {
+	kind         kind
+	table, event string
 }
 
 // ReadOnlyDatabases returns the set of those that are.
@@ -91,9 +73,14 @@ func readOnly(s *conn.Session, where string) (map[string]bool, error) {
 	return set, err
 }
 
-// Read reads a database's fences.
-func Read(s *conn.Session, db string) (*State, error) {
-	state := &State{session: s, db: db, triggers: map[[2]string][]string{}}
+// DatabasesWithTriggers lists those that have a fence trigger.
+func DatabasesWithTriggers(s *conn.Session) ([]string, error) {
+	return s.Column("SELECT DISTINCT CAST(trigger_schema AS BINARY) FROM information_schema.triggers WHERE trigger_name LIKE '" + sqltext.FenceTriggerPrefix + "%'")
+}
+
+// ReadTables is Read for a caller that needs only Exists, ReadOnly and Tables.
+func ReadTables(s *conn.Session, db string) (*State, error) {
+	state := &State{session: s, db: db, triggers: map[place][]string{}}
 	var err error
 	if state.Tables, err = s.Tables(db); conn.Failed(err, mysql.ER_BAD_DB_ERROR, mysql.ER_WRONG_DB_NAME, mysql.ER_TOO_LONG_IDENT) {
 		return state, nil
@@ -101,13 +88,23 @@ func Read(s *conn.Session, db string) (*State, error) {
 		return nil, err
 	}
 	set, err := readOnly(s, "schema_name = "+sqltext.Quote(db))
-	if err != nil {
+	state.Exists, state.ReadOnly = true, len(set) > 0
+	return state, err
+}
+
+// Read reads a database's fences.
+func Read(s *conn.Session, db string) (*State, error) {
+	state, err := ReadTables(s, db)
+	if err != nil || !state.Exists {
+		return state, err
+	}
+	if err := state.readSwitch(); err != nil {
 		return nil, err
 	}
-	state.Exists, state.ReadOnly = true, len(set) > 0
 	err = s.Stream("SELECT trigger_name, event_object_table, event_manipulation FROM information_schema.triggers WHERE event_object_schema = "+sqltext.Quote(db),
 		func(c [][]byte) error {
-			if name, on := string(c[0]), [2]string{string(c[1]), string(c[2])}; strings.HasPrefix(name, sqltext.FenceTriggerPrefix) {
+			if name := string(c[0]); strings.HasPrefix(name, sqltext.FenceTriggerPrefix) {
+				on := place{kind(strings.HasPrefix(name, switchedPrefix)), string(c[1]), string(c[2])}
 				state.triggers[on] = append(state.triggers[on], name)
 			}
 			return nil
@@ -119,13 +116,87 @@ func (f *State) setReadOnly(value int) string {
 	return fmt.Sprintf("ALTER SCHEMA %s READ ONLY = %d", sqltext.QuoteName(f.db), value)
 }
 
+// create returns the statements that give a table a trigger of a kind, for each event that has none of the kinds in enough.
+func (f *State) create(k kind, table string, enough ...kind) (statements []string) {
+	for _, event := range events {
+		if slices.ContainsFunc(enough, func(has kind) bool { return len(f.triggers[place{has, table, event}]) > 0 }) {
+			continue
+		}
+		prefix, body := sqltext.FenceTriggerPrefix, refuse
+		if k == switched {
+			prefix, body = switchedPrefix, switchedBody(f.db)
+		}
+		// The name says nothing of the table, since a trigger stays with one that is renamed.
+		statements = append(statements, fmt.Sprintf("CREATE DEFINER = %s TRIGGER %s BEFORE %s ON %s FOR EACH ROW %s",
+			f.session.Account, sqltext.QuoteName(f.db, prefix+strings.ToLower(rand.Text())), event, sqltext.QuoteName(f.db, table), body))
+	}
+	return statements
+}
+
+// drop returns the statements that drop a table's triggers of some kinds.
+func (f *State) drop(table string, kinds ...kind) (statements []string) {
+	for _, k := range kinds {
+		for _, event := range events {
+			for _, name := range f.triggers[place{k, table, event}] {
+				statements = append(statements, "DROP TRIGGER IF EXISTS "+sqltext.QuoteName(f.db, name))
+			}
+		}
+	}
+	return statements
+}
+
+func (f *State) has(table string, k kind) bool {
+	return slices.ContainsFunc(events, func(event string) bool { return len(f.triggers[place{k, table, event}]) > 0 })
+}
+
+// dropWhereAllowed drops the triggers of some kinds from the tables that a rule allows.
+func (f *State) dropWhereAllowed(r Rule, kinds ...kind) (statements []string) {
+	for _, table := range f.Tables {
+		if !r.Forbids(table) {
+			statements = append(statements, f.drop(table, kinds...)...)
+		}
+	}
+	return statements
+}
+
+// usesSwitch reports a table whose triggers should be switched ones.
+func (f *State) usesSwitch(r Rule, table string) bool {
+	return len(f.Tables) > fewTables && r.movesWithDatabase(table)
+}
+
+// missingTriggers counts on the switch being closed if the rule forbids the database.
+func (f *State) missingTriggers(r Rule) (statements []string) {
+	enough := []kind{plain}
+	if r.closed || !f.isOpen() {
+		enough = append(enough, switched)
+	}
+	for _, table := range f.Tables {
+		if r.Forbids(table) {
+			statements = append(statements, f.create(kind(f.usesSwitch(r, table)), table, enough...)...)
+		}
+	}
+	return statements
+}
+
+// plainTriggers makes the forbidden tables independent of the switch.
+func (f *State) plainTriggers(r Rule) (statements []string) {
+	for _, table := range f.Tables {
+		if r.Forbids(table) {
+			statements = append(statements, f.create(plain, table, plain)...)
+		}
+	}
+	return statements
+}
+
 // Missing returns the statements that add what a rule asks for.
 func (f *State) Missing(r Rule) []string {
 	switch {
 	case !f.Exists || f.ReadOnly:
 		return nil
-	case r.ForbidsAll() && f.session.Version >= firstReadOnlyVersion:
+	case r.WantsReadOnly(f.session.Version):
 		return []string{f.setReadOnly(1)}
+	case r.closed && f.isOpen():
+		return slices.Concat(f.dropWhereAllowed(r, switched), []string{f.closeSwitch()}, f.missingTriggers(r))
 	default:
 		return f.missingTriggers(r)
 	}
@@ -134,83 +205,109 @@ func (f *State) Missing(r Rule) []string {
 // Prerequisites returns the triggers that must exist before READ ONLY can give way to
 // a rule. Only the node's applier can make them.
 func (f *State) Prerequisites(r Rule) []string {
-	if !f.ReadOnly || r.ForbidsAll() {
+	if !f.ReadOnly || r.WantsReadOnly(f.session.Version) {
 		return nil
 	}
 	return f.missingTriggers(r)
 }
 
-func (f *State) missingTriggers(r Rule) (statements []string) {
-	for _, table := range f.Tables {
-		for _, event := range events {
-			if r.forbids(table) && len(f.triggers[[2]string{table, event}]) == 0 {
-				// The name says nothing of the table, since a trigger stays with one that is renamed.
-				statements = append(statements, fmt.Sprintf(
-					"CREATE DEFINER = %s TRIGGER %s BEFORE %s ON %s FOR EACH ROW SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'binweave: this node does not own the table'",
-					f.session.Account, sqltext.QuoteName(f.db, sqltext.FenceTriggerPrefix+strings.ToLower(rand.Text())), event, sqltext.QuoteName(f.db, table)))
-			}
-		}
-	}
-	return statements
-}
-
 // Surplus returns the statements that lift what a rule does not ask for. Prerequisites must be empty.
 func (f *State) Surplus(r Rule) (statements []string) {
-	if r.ForbidsAll() {
+	if r.WantsReadOnly(f.session.Version) {
 		return nil
 	}
+	open := f.isOpen()
 	if f.ReadOnly {
+		if r.closed && open {
+			statements, open = append(statements, f.closeSwitch()), false
+		}
 		statements = append(statements, f.setReadOnly(0))
 	}
-	return append(statements, f.dropTriggers(r)...)
-}
-
-// Leftovers returns the statements that drop the triggers which READ ONLY has
-// made needless. Only the node's applier can run them.
-func (f *State) Leftovers(r Rule) []string {
-	if !f.ReadOnly || !r.ForbidsAll() {
-		return nil
+	statements = append(statements, f.dropWhereAllowed(r, plain)...)
+	switch {
+	case open || !slices.ContainsFunc(f.Tables, func(table string) bool { return !r.Forbids(table) && f.has(table, switched) }):
+		return statements
+	case r.closed:
+		return append(statements, f.dropWhereAllowed(r, switched)...)
 	}
-	return f.dropTriggers(Rule{})
+	return slices.Concat(statements, f.plainTriggers(r), f.openSwitch())
 }
 
-func (f *State) dropTriggers(r Rule) (statements []string) {
+// Preparation returns the statements that leave little for Missing and Surplus to do when one rule gives way
+// to another. They do not change what the node can write. Under READ ONLY only its applier can run them.
+func (f *State) Preparation(now, after Rule) (statements []string) {
+	switch {
+	case after.WantsReadOnly(f.session.Version):
+		return nil
+	case f.ReadOnly:
+		return append(f.Prerequisites(after), f.dropWhereAllowed(after, plain, switched)...)
+	case len(f.Tables) <= fewTables || now.closed == after.closed:
+		return nil
+	case after.closed && !f.isOpen():
+		if len(f.dropWhereAllowed(now, switched)) > 0 {
+			return nil // to open the switch would lift a fence
+		}
+		statements = append(f.plainTriggers(now), f.openSwitch()...)
+	case !after.closed && f.isOpen():
+		return nil // the switched triggers would not stand in for the plain ones
+	}
 	for _, table := range f.Tables {
-		for _, event := range events {
-			for _, name := range f.triggers[[2]string{table, event}] {
-				if !r.forbids(table) {
-					statements = append(statements, "DROP TRIGGER IF EXISTS "+sqltext.QuoteName(f.db, name))
-				}
-			}
+		switch {
+		case after.closed && after.movesWithDatabase(table):
+			statements = append(statements, f.create(switched, table, switched)...)
+		case after.closed || !now.Forbids(table):
+		case after.Forbids(table):
+			statements = append(statements, f.create(plain, table, plain)...)
+		case after.movesWithDatabase(table):
+			statements = append(append(statements, f.create(switched, table, switched)...), f.drop(table, plain)...)
 		}
 	}
 	return statements
 }
 
-// Probe returns statements that change nothing, and wait for the same sessions as Surplus would.
-func (f *State) Probe(r Rule) []string {
-	if f.ReadOnly {
-		return []string{f.setReadOnly(1)}
+// Leftovers returns the statements that drop the triggers which READ ONLY or an open switch
+// has made needless. Under READ ONLY only the node's applier can run them.
+func (f *State) Leftovers(r Rule) []string {
+	switch {
+	case f.ReadOnly && r.WantsReadOnly(f.session.Version):
+		return f.dropWhereAllowed(Rule{}, plain, switched)
+	case !f.ReadOnly && !r.closed && f.isOpen():
+		return f.dropWhereAllowed(Rule{}, switched)
+	}
+	return nil
+}
+
+// Probe returns statements that change no fence, and wait for the same sessions as Surplus would.
+func (f *State) Probe(r Rule) (statements []string) {
+	if len(f.Tables) > fewTables {
+		statements = f.createSwitchTable()
 	}
 	var locks []string
 	for _, table := range f.Tables {
-		if !r.forbids(table) && len(f.triggers[[2]string{table, events[0]}]) > 0 {
+		if !r.Forbids(table) && (f.has(table, plain) || r.closed && f.has(table, switched)) {
 			locks = append(locks, sqltext.QuoteName(f.db, table)+" WRITE")
 		}
 	}
-	if len(locks) == 0 {
-		return nil
+	switch {
+	case f.ReadOnly && len(f.Tables) <= probedTables:
+		return append(statements, f.setReadOnly(1))
+	case !f.ReadOnly && len(locks) > 0:
+		return append(statements, "LOCK TABLES "+strings.Join(locks, ", "), "UNLOCK TABLES")
 	}
-	return []string{"LOCK TABLES " + strings.Join(locks, ", "), "UNLOCK TABLES"}
+	return statements
 }
 
 // Raise adds the fences that a rule asks for, and reports whether any were missing.
-// When it returns, no transaction that wrote a fenced table is open, but for a
-// prepared XA transaction on MySQL 5.7.
+// When it returns, no transaction that wrote a fenced table is open. Only READ ONLY
+// is sure to have waited for prepared XA transactions too.
 func Raise(s *conn.Session, r Rule) (raised bool, err error) {
+	read := Read
+	if r.WantsReadOnly(s.Version) {
+		read = ReadTables
+	}
 	const rounds = 10
 	for range rounds {
-		f, err := Read(s, r.DB)
+		f, err := read(s, r.DB)
 		if err != nil {
 			return raised, err
 		}
@@ -219,8 +316,8 @@ func Raise(s *conn.Session, r Rule) (raised bool, err error) {
 			return raised, nil
 		}
 		raised, err = true, s.Exec(statements...)
-		mayHaveGrown := err == nil && r.closed && statements[0] != f.setReadOnly(1)
-		if !mayHaveGrown && !conn.Failed(err, mysql.ER_NO_SUCH_TABLE) {
+		mayHaveGrown := err == nil && r.closed && !r.WantsReadOnly(s.Version)
+		if !mayHaveGrown && !conn.Failed(err, mysql.ER_NO_SUCH_TABLE, mysql.ER_BAD_DB_ERROR, errNoSuchDatabase) {
 			return true, err
 		}
 	}

@@ -13,10 +13,11 @@ import (
 // gist picks from a statement the value of READ ONLY, the table that gets a trigger, or the trigger that is dropped.
 var gist = regexp.MustCompile("READ ONLY = .|INSERT ON `shop`.`.`|`shop`.`INSERT .`")
 
+func own(table, channel string) merge.Owner {
+	return merge.Owner{Unit: seqevent.Unit{DB: "shop", Table: table}, Channel: channel}
+}
+
 func TestStatementsThatMakeFencesFitARule(t *testing.T) {
-	own := func(table, channel string) merge.Owner {
-		return merge.Owner{Unit: seqevent.Unit{DB: "shop", Table: table}, Channel: channel}
-	}
 	const (
 		raise, lift    = "READ ONLY = 1", "READ ONLY = 0"
 		fenceA, fenceB = "INSERT ON `shop`.`a`", "INSERT ON `shop`.`b`"
@@ -39,9 +40,9 @@ func TestStatementsThatMakeFencesFitARule(t *testing.T) {
 		"taking the database":   {80400, true, "a", all, [4]string{"", "", lift + dropA}},
 		"triggers are needless": {80400, true, "a", nothing, [4]string{"", "", "", dropA}},
 	} {
-		f := &State{Exists: true, ReadOnly: c.readOnly, Tables: []string{"a", "b"}, session: &conn.Session{Version: c.version}, db: "shop", triggers: map[[2]string][]string{}}
+		f := &State{Exists: true, ReadOnly: c.readOnly, Tables: []string{"a", "b"}, session: &conn.Session{Version: c.version}, db: "shop", triggers: map[place][]string{}}
 		for _, event := range events {
-			f.triggers[[2]string{c.fenced, event}] = []string{event + " " + c.fenced}
+			f.triggers[place{plain, c.fenced, event}] = []string{event + " " + c.fenced}
 		}
 		r := RuleFor("east", "shop", c.owners)
 		var got [4]string

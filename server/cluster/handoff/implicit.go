@@ -6,6 +6,7 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -48,7 +49,7 @@ func (m *Mover) reviewFences(ctx context.Context, node *conn.Session) (failed er
 			break
 		}
 		failed = errors.Join(failed, m.withDatabase(ctx, db, func(j *job) error {
-			if _, moving := m.journal.read().Moves[db]; moving {
+			if len(m.journal.read().movesIn(db)) > 0 {
 				return nil
 			}
 			err := j.liftNeedless(ctx, node, db, review)
@@ -62,7 +63,11 @@ func (m *Mover) reviewFences(ctx context.Context, node *conn.Session) (failed er
 }
 
 func (j *job) liftNeedless(ctx context.Context, node *conn.Session, db string, review merge.FenceReview) error {
-	r := j.rule(node.Name, db)
+	ruleOf, err := j.rules(node)
+	if err != nil {
+		return err
+	}
+	r := ruleOf(db)
 	if !j.keptOn(node.Name, j.journal.read(), j.cluster.Merger.OwnersIn(db))[db] {
 		if !review.Ended {
 			return nil // any fence is that of the user's own scheduler
@@ -76,7 +81,11 @@ func (j *job) liftNeedless(ctx context.Context, node *conn.Session, db string, r
 	if err := j.cluster.Drain(ctx, node); err != nil {
 		return err
 	}
-	return j.liftFences(node.Name, r)
+	s, err := j.session(node.Name)
+	if err != nil {
+		return err
+	}
+	return j.lift(s, r, time.Now().Add(j.maxPause))
 }
 
 // passRename starts an applier again that fence triggers have stopped: MySQL moves no table

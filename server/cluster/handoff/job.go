@@ -3,14 +3,13 @@ package handoff
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/merge"
@@ -18,28 +17,43 @@ import (
 	"github.com/binweave/binweave/server/cluster/fence"
 )
 
-// job is one piece of work on one database, with its sessions on the nodes.
+// job is one piece of work on some databases, with its sessions on the nodes.
 type job struct {
 	*Mover
 	maxPause time.Duration
 	sessions map[string]*conn.Session
-	// claimed is the database, if the job holds its mutex and so may change its fences.
-	claimed string
+	// claimed lists the databases whose mutexes the job holds, and whose fences it may so change.
+	claimed []string
 	// lifted is when the job last lifted a fence.
 	lifted time.Time
-	// cached is the new owner's fences as prepare read them, so that writes need not pause for a second reading.
-	cached cachedFences
+	// cached has fences as prepare read them, so that writes need not pause for a second reading.
+	cached map[site]cachedFences
+	// views has each node's views, once they are read.
+	views map[string]views
 }
 
-// cachedFences is a node's fences, which hold until they are lifted or DDL is merged.
+// site is a database on one node.
+type site struct{ channel, db string }
+
+// cachedFences is a node's fences, which hold until they are changed or DDL is merged.
 type cachedFences struct {
 	session       *conn.Session
 	schemaChanges int64
 	state         *fence.State
 }
 
+// takeCached returns nil unless prepare has read a database's fences and they still hold.
+func (j *job) takeCached(s *conn.Session, db string) *fence.State {
+	known := j.cached[site{s.Name, db}]
+	delete(j.cached, site{s.Name, db})
+	if known.session != s || known.schemaChanges != j.cluster.Merger.SchemaChanges() {
+		return nil
+	}
+	return known.state
+}
+
 func (m *Mover) newJob(maxPause time.Duration) *job {
-	return &job{Mover: m, maxPause: maxPause, sessions: map[string]*conn.Session{}}
+	return &job{Mover: m, maxPause: maxPause, sessions: map[string]*conn.Session{}, cached: map[site]cachedFences{}, views: map[string]views{}}
 }
 
 func (j *job) close() {
@@ -63,7 +77,7 @@ func (j *job) session(channel string) (*conn.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	if j.claimed != "" {
+	if len(j.claimed) > 0 {
 		if err := j.excludeEarlierJobs(s); err != nil {
 			s.Close()
 			return nil, err
@@ -84,18 +98,10 @@ func (j *job) excludeEarlierJobs(s *conn.Session) error {
 	if err := s.Require(conn.ToHandOff...); err != nil {
 		return err
 	}
-	name := sqltext.Quote(fmt.Sprintf("binweave %.20x", sha256.Sum256([]byte(j.claimed))))
-	holder, err := s.Value("SELECT IS_USED_LOCK(" + name + ")")
-	if holder != "" {
-		err = s.Exec("KILL " + holder)
-	}
-	if err != nil && !conn.Failed(err, mysql.ER_NO_SUCH_THREAD) {
-		return err
-	}
-	if got, err := s.Value("SELECT GET_LOCK(" + name + ", 5)"); err != nil {
-		return err
-	} else if got != "1" {
-		return fmt.Errorf("%s: session %s of an earlier handoff does not end; try again", s, holder)
+	for _, db := range j.claimed {
+		if err := takeNamedLock(s, db); err != nil {
+			return err
+		}
 	}
 	if err := j.cluster.Leads(); err != nil {
 		return err
@@ -103,131 +109,118 @@ func (j *job) excludeEarlierJobs(s *conn.Session) error {
 	return s.Exec("SET sql_log_bin = 0")
 }
 
-// rule is what a node may write once the owners have changed as given.
-func (j *job) rule(channel, db string, changes ...merge.Owner) fence.Rule {
-	return fence.RuleFor(channel, db, append(j.cluster.Merger.OwnersIn(db), changes...))
+func takeNamedLock(s *conn.Session, db string) error {
+	name := sqltext.Quote(fmt.Sprintf("binweave %.20x", sha256.Sum256([]byte(db))))
+	holder, err := s.Value("SELECT IS_USED_LOCK(" + name + ")")
+	if holder != "" {
+		err = s.Exec("KILL " + holder)
+	}
+	if err != nil && !conn.Failed(err, mysql.ER_NO_SUCH_THREAD) {
+		return err
+	}
+	got, err := s.Value("SELECT GET_LOCK(" + name + ", 5)")
+	if err == nil && got != "1" {
+		return fmt.Errorf("%s: session %s of an earlier handoff does not end; try again", s, holder)
+	}
+	return err
 }
 
-// preinstallTriggers gives a READ ONLY database the triggers that a rule needs once that
-// is lifted. Making them afterwards would leave the other tables open meanwhile.
-func (j *job) preinstallTriggers(ctx context.Context, s *conn.Session, r fence.Rule) (*fence.State, error) {
-	seen, sent := int64(-1), false // no count is -1, so the first round only catches up
-	for {
-		state, err := fence.Read(s, r.DB)
+// rules gives what one node may write in a database.
+type rules func(db string) fence.Rule
+
+// rules is what a node may write once the owners have changed as given.
+func (j *job) rules(s *conn.Session, changes ...merge.Owner) (rules, error) {
+	if j.views[s.Name] == nil {
+		found, err := readViews(s)
 		if err != nil {
 			return nil, err
 		}
-		statements := state.Prerequisites(r)
-		if len(statements) == 0 {
-			return state, nil
-		}
-		if sent && seen == j.cluster.Merger.SchemaChanges() {
-			return nil, fmt.Errorf("%s has skipped the fence triggers that were sent to it; it must follow binweave directly, by GTID and without filters", s)
-		}
-		// The tables must be listed as of the log's end, or a statement could stop the applier.
-		if err = j.send(ctx, s, seen, r.DB, statements); err != nil && (!errors.Is(err, merge.ErrSchemaChanged) || ctx.Err() != nil) {
-			return nil, fmt.Errorf("cannot fence the tables of %s on %s: %w", r.DB, s, err)
-		}
-		sent = err == nil
-		if !sent {
-			seen = j.cluster.Merger.SchemaChanges()
-		}
-		if err := j.cluster.CatchUp(ctx, s); err != nil {
-			return nil, err
-		}
+		j.views[s.Name] = found
+	}
+	owners, _ := j.cluster.Merger.Owners()
+	return rulesFor(s.Name, append(owners, changes...), j.views[s.Name]), nil
+}
+
+func rulesFor(channel string, all []merge.Owner, v views) rules {
+	owners := map[string][]merge.Owner{}
+	for _, o := range all {
+		owners[o.DB] = append(owners[o.DB], o)
+	}
+	viewing := v.databasesOver(func(o sqltext.Object) bool { return !fence.RuleFor(channel, o.DB, owners[o.DB]).Forbids(o.Table) })
+	return func(db string) fence.Rule {
+		r := fence.RuleFor(channel, db, owners[db])
+		r.HasViews = viewing[db]
+		return r
 	}
 }
 
-// send has a node's applier run statements, unless DDL was merged since SchemaChanges returned seen.
-func (j *job) send(ctx context.Context, s *conn.Session, seen int64, db string, statements []string) error {
-	executed, err := s.Executed()
-	if err != nil {
-		return err
-	}
-	var targeted []binlog.TargetedStatement
-	for _, statement := range statements {
-		targeted = append(targeted, binlog.TargetedStatement{Node: s.UUID, DB: db, SQL: statement})
-	}
-	return j.cluster.Merger.Send(ctx, seen, executed, targeted)
-}
-
-// dropLeftoverTriggers has a node drop the triggers beneath its READ ONLY, which would stop
-// its applier at a RENAME into another database. No fence depends on its success.
-func (j *job) dropLeftoverTriggers(channel, db string) {
-	s, r := j.sessions[channel], j.rule(channel, db)
-	if _, moving := j.journal.read().Moves[db]; moving || s.Broken || !r.ForbidsAll() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(j.ctx, time.Second)
-	defer cancel()
-	seen := j.cluster.Merger.SchemaChanges()
-	if state, err := fence.Read(s, db); err != nil || len(state.Leftovers(r)) == 0 || j.cluster.CatchUp(ctx, s) != nil {
-		return
-	}
-	if state, err := fence.Read(s, db); err == nil {
-		_ = j.send(ctx, s, seen, db, state.Leftovers(r))
-	}
-}
-
-// liftFences lifts a node's fences from what it may write.
-func (j *job) liftFences(channel string, r fence.Rule) error {
-	ctx, cancel := context.WithTimeout(j.ctx, j.maxPause)
-	defer cancel()
+// liftFences lifts a node's fences from what it may write in some databases, once the owners have
+// changed as given. While other sessions hold that up, it tries again until a deadline.
+func (j *job) liftFences(channel string, databases []string, deadline time.Time, changes ...merge.Owner) error {
 	s, err := j.session(channel)
 	if err != nil {
 		return err
 	}
+	ruleOf, err := j.rules(s, changes...)
+	if err != nil {
+		return err
+	}
+	return each(databases, func(db string) error { return j.lift(s, ruleOf(db), deadline) })
+}
+
+func (j *job) lift(s *conn.Session, r fence.Rule, deadline time.Time) error {
 	for {
-		known := j.cached
-		j.cached = cachedFences{}
-		state := known.state
-		var err error
-		if known.session != s || known.schemaChanges != j.cluster.Merger.SchemaChanges() || len(state.Prerequisites(r)) > 0 {
-			state, err = j.preinstallTriggers(ctx, s, r)
-		}
-		if err == nil {
-			err = s.Exec(state.Surplus(r)...)
-		}
-		j.lifted = time.Now()
-		if !conn.Busy(err) {
-			return err
-		} else if ctx.Err() != nil {
-			return j.explainLockWait(s, seqevent.Unit{DB: r.DB}, err)
+		if err := j.tryLift(s, r); !conn.Busy(err) || time.Now().After(deadline) {
+			return j.explainLockWait(s, units{{DB: r.DB}}, err)
 		}
 	}
+}
+
+func (j *job) tryLift(s *conn.Session, r fence.Rule) (err error) {
+	state := j.takeCached(s, r.DB)
+	if state == nil || len(state.Prerequisites(r)) > 0 {
+		// Making the triggers after READ ONLY is lifted would leave the other tables open meanwhile.
+		state, err = j.alter(j.ctx, s, r.DB, alteration{statements: func(f *fence.State) []string { return f.Prerequisites(r) }, patience: j.maxPause})
+	}
+	if err == nil {
+		err = s.Exec(state.Surplus(r)...)
+	}
+	j.lifted = time.Now()
+	j.markUntidy(s.Name, r.DB)
+	return err
 }
 
 const sequenceTable = seqevent.Schema + "." + seqevent.Table
 
-// write appends an event to a node's sequence table.
-func (j *job) write(channel string, e seqevent.Event) error {
+// write appends events to a node's sequence table, in one transaction.
+func (j *job) write(channel string, events []seqevent.Event) error {
 	s, err := j.session(channel)
 	if err != nil {
 		return err
 	}
-	err = s.Exec("SET sql_log_bin = 1", fmt.Sprintf("INSERT INTO %s (seq, action, db, tbl, after_seq, note) VALUES (%d, '%s', %s, %s, %d, %s)",
-		sequenceTable, e.Seq, e.Action, sqltext.Quote(e.DB), sqltext.Quote(e.Table), e.After, sqltext.Quote(e.Note)), "SET sql_log_bin = 0")
+	var rows []string
+	for _, e := range events {
+		rows = append(rows, fmt.Sprintf("(%d, '%s', %s, %s, %d, %s)", e.Seq, e.Action, sqltext.Quote(e.DB), sqltext.Quote(e.Table), e.After, sqltext.Quote(e.Note)))
+	}
+	err = s.Exec("SET sql_log_bin = 1", "INSERT INTO "+sequenceTable+" (seq, action, db, tbl, after_seq, note) VALUES "+strings.Join(rows, ", "), "SET sql_log_bin = 0")
 	if err != nil {
 		s.Close() // it may still be logging
 	}
 	return err
 }
 
-// find returns errNotFound unless a node has committed an event.
-func (j *job) find(channel string, e seqevent.Event) error {
+// isWritten reports whether a node has committed an event.
+func (j *job) isWritten(channel string, e seqevent.Event) (bool, error) {
 	if j.merged(e) {
-		return nil
+		return true, nil
 	}
 	s, err := j.session(channel)
 	if err != nil {
-		return err
+		return false, err
 	}
 	found, err := s.Value(fmt.Sprintf("SELECT 1 FROM %s WHERE seq = %d AND action = '%s' AND db = %s AND tbl = %s",
 		sequenceTable, e.Seq, e.Action, sqltext.Quote(e.DB), sqltext.Quote(e.Table)))
-	if err == nil && found == "" {
-		return errNotFound
-	}
-	return err
+	return found != "", err
 }
 
 func (j *job) merged(e seqevent.Event) bool {

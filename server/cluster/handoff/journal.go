@@ -1,6 +1,7 @@
 package handoff
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,7 +15,7 @@ import (
 	"github.com/binweave/binweave/seqevent"
 )
 
-// move is a handoff that has begun. How far it has come is not kept here: the
+// move is the handoff of one unit that has begun. How far it has come is not kept here: the
 // nodes' sequence tables and the global log tell that.
 type move struct {
 	seqevent.Unit
@@ -35,15 +36,29 @@ type move struct {
 	// Adopts is set if the database's fences were not kept before.
 	Adopts bool      `json:"adopts,omitempty"`
 	Began  time.Time `json:"began"`
+	// Batch is the same in the moves that are made together, and 0 in one that is made alone.
+	Batch uint64 `json:"batch,omitempty"`
+	// Events lists the database's scheduled events as they were before the move.
+	Events []scheduledEvent `json:"events,omitempty"`
 
 	// owner is the entry on which the plan rests.
 	owner merge.Owner
 	// handsBack marks a move that reverses another.
 	handsBack bool
+	// hookError is why the hook failed.
+	hookError string
 }
 
 func (mv *move) abandons(channel string) bool { return slices.Contains(mv.Abandoned, channel) }
 func (mv *move) forced() bool                 { return mv.abandons(mv.From) }
+
+// oldOwner is the node that has been writing the unit, if that is known and at hand.
+func (mv *move) oldOwner() string {
+	if channel := mv.owner.Channel; !mv.abandons(channel) && slices.Contains(mv.fenced(), channel) {
+		return channel
+	}
+	return ""
+}
 
 func (mv *move) kind() moveKind {
 	switch {
@@ -95,8 +110,48 @@ type journalState struct {
 	Seq uint64 `json:"seq"`
 	// Kept is the set of databases whose fences binweave keeps.
 	Kept map[string]bool `json:"kept"`
-	// Moves is by database.
+	// Moves is by database. The key of a further move in the same database also has the table.
 	Moves map[string]move `json:"moves"`
+	// Events has each database's scheduled events as last seen on its owner, for a takeover without that node.
+	Events map[string][]scheduledEvent `json:"events,omitempty"`
+}
+
+// batches returns the unfinished moves, by the number of their batch.
+func (s journalState) batches() map[uint64]batch {
+	all := map[uint64]batch{}
+	for _, mv := range slices.SortedFunc(maps.Values(s.Moves), func(a, b move) int { return cmp.Compare(a.Lock, b.Lock) }) {
+		all[mv.batchID()] = append(all[mv.batchID()], &mv)
+	}
+	return all
+}
+
+func (mv *move) batchID() uint64 { return cmp.Or(mv.Batch, mv.Lock) }
+
+// movesIn returns the unfinished moves in some databases.
+func (s journalState) movesIn(databases ...string) (found batch) {
+	for _, key := range sortedKeys(s.Moves) {
+		if mv := s.Moves[key]; slices.Contains(databases, mv.DB) {
+			found = append(found, &mv)
+		}
+	}
+	return found
+}
+
+func (s journalState) remove(b batch) {
+	units := b.units()
+	maps.DeleteFunc(s.Moves, func(_ string, mv move) bool { return slices.Contains(units, mv.Unit) })
+}
+
+// put records moves in place of any of the same units.
+func (s journalState) put(b batch) {
+	s.remove(b)
+	for _, mv := range b {
+		key := mv.DB
+		if _, taken := s.Moves[key]; taken {
+			key += "\x00" + mv.Table
+		}
+		s.Moves[key] = *mv
+	}
 }
 
 // journal is what outlives a restart. Its maps are replaced, never changed.
@@ -111,7 +166,7 @@ type journal struct {
 func JournalFile(path string) statefile.File { return statefile.File{Path: path, Version: 1} }
 
 func (j *journal) load(path string) error {
-	j.file, j.state = JournalFile(path), journalState{Kept: map[string]bool{}, Moves: map[string]move{}}
+	j.file, j.state = JournalFile(path), journalState{Kept: map[string]bool{}, Moves: map[string]move{}, Events: map[string][]scheduledEvent{}}
 	return j.file.Load(&j.state)
 }
 
@@ -132,7 +187,7 @@ func (j *journal) change(edit func(*journalState)) error {
 func (j *journal) save(edit func(*journalState)) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	edited := journalState{j.state.Seq, maps.Clone(j.state.Kept), maps.Clone(j.state.Moves)}
+	edited := journalState{j.state.Seq, maps.Clone(j.state.Kept), maps.Clone(j.state.Moves), maps.Clone(j.state.Events)}
 	edit(&edited)
 	if err := j.file.Save(edited); err != nil {
 		return fmt.Errorf("cannot write the journal of handoffs: %w", err)
@@ -141,27 +196,39 @@ func (j *journal) save(edit func(*journalState)) error {
 	return nil
 }
 
-// begin records a move, and gives its events numbers above floor.
-func (j *journal) begin(mv *move, floor uint64) error {
+// begin records a batch, and gives its events numbers above floor, in the order in which they are written.
+func (j *journal) begin(b batch, floor uint64) error {
 	return j.change(func(s *journalState) {
-		s.Seq = max(s.Seq, floor) + 1
-		if mv.From != "" {
-			mv.Unlock, s.Seq = s.Seq, s.Seq+1
+		s.Seq = max(s.Seq, floor)
+		for _, mv := range slices.Concat(b.ofKind(takeover), b.ofKind(transfer)) {
+			s.Seq++
+			mv.Unlock = s.Seq
 		}
-		mv.Lock, mv.Adopts, mv.Began = s.Seq, !s.Kept[mv.DB], time.Now().UTC()
-		s.Kept[mv.DB], s.Moves[mv.DB] = true, *mv
+		for _, mv := range b {
+			s.Seq++
+			mv.Lock, mv.Adopts, mv.Began = s.Seq, !s.Kept[mv.DB], time.Now().UTC()
+		}
+		for _, mv := range b {
+			s.Kept[mv.DB] = true
+			if len(b) > 1 {
+				mv.Batch = b[0].Lock
+			}
+		}
+		s.put(b)
 	})
 }
 
-func (j *journal) update(mv move) error {
-	return j.change(func(s *journalState) { s.Moves[mv.DB] = mv })
+func (j *journal) update(b batch) error {
+	return j.change(func(s *journalState) { s.put(b) })
 }
 
-func (j *journal) end(mv *move, undone bool) error {
+func (j *journal) end(b batch, undone bool) error {
 	return j.change(func(s *journalState) {
-		delete(s.Moves, mv.DB)
-		if undone && mv.Adopts {
-			delete(s.Kept, mv.DB)
+		s.remove(b)
+		for _, mv := range b {
+			if undone && mv.Adopts {
+				delete(s.Kept, mv.DB)
+			}
 		}
 	})
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -18,48 +18,35 @@ import (
 	"github.com/binweave/binweave/server/cluster/fence"
 )
 
-// interval is how often unfinished moves and the nodes' fences are checked.
-const interval = time.Second
+const (
+	// interval is how often unfinished moves and the nodes' fences are checked.
+	interval = time.Second
+	// ddlInterval is how soon merged DDL is noticed.
+	ddlInterval = 25 * time.Millisecond
+)
 
 // Run resumes unfinished moves and puts back missing fences, until the server ends.
 func (m *Mover) Run() {
-	var (
-		workers sync.WaitGroup
-		running sync.Map
-	)
-	defer workers.Wait()
-	// Each has a goroutine of its own, so that a silent node holds up no other.
-	start := func(key string, work func()) {
-		if _, busy := running.LoadOrStore(key, true); !busy {
-			workers.Go(func() { defer running.Delete(key); work() })
-		}
-	}
+	defer m.workers.Wait()
 	for more := true; more; more = pause.For(m.ctx, interval) {
 		state := m.journal.read()
-		for db := range state.Moves {
-			start("database "+db, func() { _ = m.resume(m.ctx, db) }) // Unfinished reports the error
+		for id := range state.batches() {
+			m.start(fmt.Sprint("batch ", id), func() { _ = m.resume(m.ctx, id) }) // Unfinished reports the error
 		}
 		for _, node := range m.cluster.Nodes() {
 			if node.Host != "" && !node.Unpromoted && (len(state.Kept) > 0 || m.cluster.Merger.IsMember(node.Name)) {
-				start("node "+node.Name, func() { m.watch(node.Name) })
+				m.start("node "+node.Name, func() { m.watch(node.Name) })
+				m.start("tidy "+node.Name, func() { m.tidyNode(node.Name) })
 			}
 		}
 	}
 }
 
-var errFencesBusy = errors.New("other work on its fences did not end in time")
-
-// withDatabase runs a job that may change a database's fences.
-func (m *Mover) withDatabase(ctx context.Context, db string, work func(*job) error) error {
-	lock := m.database(db)
-	if !lock.lock(ctx) {
-		return fmt.Errorf("database %s: %w: %w", db, errFencesBusy, ctx.Err())
+// start runs work in a goroutine of its own, so that a silent node holds up no other, unless one with that key runs.
+func (m *Mover) start(key string, work func()) {
+	if _, busy := m.running.LoadOrStore(key, true); !busy {
+		m.workers.Go(func() { defer m.running.Delete(key); work() })
 	}
-	defer lock.unlock()
-	j := m.newJob(DefaultMaxPause)
-	defer j.close()
-	j.claimed = db
-	return work(j)
 }
 
 // watch keeps one node's fences until its link is lost, which its channel reports.
@@ -71,12 +58,20 @@ func (m *Mover) watch(channel string) {
 	if err != nil {
 		return
 	}
-	for last, more := "", true; more && !s.Broken; more = pause.For(m.ctx, interval) {
+	untidy, _ := fence.DatabasesWithTriggers(s) // an error shows again below
+	m.markUntidy(channel, untidy...)
+	for last := ""; !s.Broken && m.ctx.Err() == nil; {
 		if now, _ := m.cluster.Find(channel); now.Source() != first.Source() || now.Unpromoted {
 			return
 		}
+		seen, began := m.cluster.Merger.SchemaChanges(), time.Now()
+		gaps, viewing, err := m.compareFences(s, false)
+		took := time.Since(began)
+		if len(viewing) > 0 {
+			m.start("views "+channel, func() { m.replaceReadOnly(channel, viewing) })
+		}
 		ctx, cancel := context.WithTimeout(m.ctx, interval)
-		err := m.RaiseMissingFences(ctx, s)
+		err = errors.Join(err, m.raise(ctx, channel, gaps), m.noteEvents(s))
 		cancel()
 		ctx, cancel = context.WithTimeout(m.ctx, interval)
 		err = errors.Join(err, m.passRename(ctx, s), m.reviewFences(ctx, s))
@@ -86,6 +81,19 @@ func (m *Mover) watch(channel string) {
 		} else if err.Error() != last && !s.Broken && !errors.Is(err, context.DeadlineExceeded) && m.ctx.Err() == nil {
 			last = err.Error()
 			m.logger.Error("cannot put a fence back", zap.String("channel", channel), zap.Error(err))
+		}
+		m.awaitNextCheck(s, seen, took)
+	}
+}
+
+// awaitNextCheck returns after an interval or, since DDL can call for other fences, once the node has applied any
+// that was merged after SchemaChanges returned seen. A node on which the last check took long gets a longer rest.
+func (m *Mover) awaitNextCheck(s *conn.Session, seen int64, took time.Duration) {
+	ctx, cancel := context.WithTimeout(m.ctx, max(interval, 10*took))
+	defer cancel()
+	for wait := max(4*took, ddlInterval); pause.For(ctx, wait); wait = ddlInterval {
+		if m.cluster.Merger.SchemaChanges() != seen && m.cluster.CatchUp(ctx, s) == nil {
+			return
 		}
 	}
 }
@@ -100,26 +108,36 @@ type Gap struct {
 }
 
 // Gaps lists the fences that a node lacks and, if surplus is set, those it should not have.
-func (m *Mover) Gaps(s *conn.Session, surplus bool) (gaps []Gap, err error) {
+func (m *Mover) Gaps(s *conn.Session, surplus bool) ([]Gap, error) {
+	gaps, _, err := m.compareFences(s, surplus)
+	return gaps, err
+}
+
+// compareFences is Gaps, and also lists the databases whose READ ONLY must give way to triggers for the sake of a view.
+func (m *Mover) compareFences(s *conn.Session, surplus bool) (gaps []Gap, viewing []string, err error) {
 	state := m.journal.read()
-	all, _ := m.cluster.Merger.Owners()
-	owners := map[string][]merge.Owner{}
-	for _, o := range all {
-		owners[o.DB] = append(owners[o.DB], o)
+	owners, _ := m.cluster.Merger.Owners()
+	views, err := readViews(s)
+	if err != nil {
+		return nil, nil, err
 	}
+	ruleOf := rulesFor(s.Name, owners, views)
 	readOnly, err := fence.ReadOnlyDatabases(s)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	for _, db := range sortedKeys(m.keptOn(s.Name, state, all)) {
+	for _, db := range sortedKeys(m.keptOn(s.Name, state, owners)) {
 		surplus := surplus && state.Kept[db] // elsewhere a READ ONLY on the owner is the user's own
-		r := fence.RuleFor(s.Name, db, owners[db])
+		r := ruleOf(db)
+		if readOnly[db] && r.ForbidsAll() && r.HasViews {
+			viewing = append(viewing, db)
+		}
 		if state.moving(db, s.Name) || readOnly[db] && r.ForbidsAll() || !surplus && (readOnly[db] || r.ForbidsNothing()) {
 			continue
 		}
 		found, err := fence.Read(s, db)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if statements := found.Missing(r); len(statements) > 0 {
 			gaps = append(gaps, Gap{db, statements, false})
@@ -127,13 +145,12 @@ func (m *Mover) Gaps(s *conn.Session, surplus bool) (gaps []Gap, err error) {
 			gaps = append(gaps, Gap{db, statements, true})
 		}
 	}
-	return gaps, nil
+	return gaps, viewing, nil
 }
 
 // moving reports whether an unfinished move decides a node's fences in a database.
 func (s journalState) moving(db, channel string) bool {
-	mv, ok := s.Moves[db]
-	return ok && (channel == mv.To || channel == mv.From && !mv.abandons(channel))
+	return slices.ContainsFunc(s.movesIn(db), func(mv *move) bool { return channel == mv.To || channel == mv.From && !mv.abandons(channel) })
 }
 
 // Lift frees a node of the fences on what it owns, and returns the statements that did.
@@ -147,7 +164,7 @@ func (m *Mover) Lift(ctx context.Context, node *conn.Session) (statements []stri
 		}
 		err = errors.Join(err, m.withDatabase(ctx, gap.DB, func(j *job) error {
 			s, err := j.session(node.Name)
-			if _, moving := m.journal.read().Moves[gap.DB]; err != nil || moving {
+			if err != nil || len(m.journal.read().movesIn(gap.DB)) > 0 {
 				return err
 			}
 			// The node may hold an unlock that is not merged yet.
@@ -155,7 +172,7 @@ func (m *Mover) Lift(ctx context.Context, node *conn.Session) (statements []stri
 				return err
 			}
 			statements = append(statements, gap.Statements...)
-			return j.liftFences(node.Name, j.rule(node.Name, gap.DB))
+			return j.liftFences(node.Name, []string{gap.DB}, time.Now().Add(j.maxPause))
 		}))
 	}
 	return statements, err
@@ -164,10 +181,14 @@ func (m *Mover) Lift(ctx context.Context, node *conn.Session) (statements []stri
 // RaiseMissingFences puts back the fences that a node lacks.
 func (m *Mover) RaiseMissingFences(ctx context.Context, node *conn.Session) error {
 	gaps, err := m.Gaps(node, false)
+	return errors.Join(err, m.raise(ctx, node.Name, gaps))
+}
+
+func (m *Mover) raise(ctx context.Context, channel string, gaps []Gap) (err error) {
 	for _, gap := range gaps {
 		err = errors.Join(err, m.withDatabase(ctx, gap.DB, func(j *job) error {
-			s, err := j.session(node.Name)
-			if err != nil || m.journal.read().moving(gap.DB, node.Name) {
+			s, err := j.session(channel)
+			if err != nil || m.journal.read().moving(gap.DB, channel) {
 				return err
 			}
 			// The node may just have taken a lock of the user's own. If its channel has halted, it is fenced all the same.
@@ -178,11 +199,21 @@ func (m *Mover) RaiseMissingFences(ctx context.Context, node *conn.Session) erro
 			if err != nil {
 				return err
 			}
-			raised, err := fence.Raise(s, j.rule(node.Name, gap.DB, locks...))
-			if raised && err == nil {
-				m.logger.Warn("put a missing fence in place", zap.String("channel", node.Name), zap.String("database", gap.DB))
+			ruleOf, err := j.rules(s, locks...)
+			if err != nil {
+				return err
 			}
-			return err
+			// An owner that was lost comes back with its events enabled. The fence does not depend on their stopping.
+			var errEvents error
+			if ruleOf(gap.DB).Forbids("") {
+				errEvents = stopEvents(s, gap.DB)
+			}
+			raised, err := fence.Raise(s, ruleOf(gap.DB))
+			if raised && err == nil {
+				m.markUntidy(channel, gap.DB)
+				m.logger.Warn("put a missing fence in place", zap.String("channel", channel), zap.String("database", gap.DB))
+			}
+			return errors.Join(err, errEvents)
 		}))
 	}
 	return err

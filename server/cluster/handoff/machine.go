@@ -17,6 +17,9 @@ package handoff
 // lock. If the new owner is too slow, the journal is changed to name the old owner, who locks again. That is
 // done only in catchingUp, where the new owner is known not to have locked.
 //
+// The moves of a batch go through these phases together. Each old owner writes its unlocks in one
+// transaction, and the new owner all locks in one. Once any unlock is written, the others follow.
+//
 // This file decides, and has no I/O or clock. steps.go carries out the actions, and testdata has transcripts.
 
 // phase is the step that a move is in.
@@ -80,24 +83,22 @@ const (
 type action string
 
 const (
-	startTimer       action = "start timer" // the waits that follow share one max-pause
-	raiseFences      action = "raise fences"
-	writeUnlock      action = "write unlock"
-	forceUnlock      action = "force unlock"
-	awaitUnlock      action = "await unlock"
-	catchUp          action = "catch up"
-	writeLock        action = "write lock"
-	awaitLock        action = "await lock"
-	liftFence        action = "lift fence"
-	runHook          action = "run hook"
-	findUnlock       action = "find unlock"
-	findForcedUnlock action = "find unlock in the log"
-	findLock         action = "find lock"
-	restoreFences    action = "restore fences"
-	handBack         action = "hand back"
-	journalTurnBack  action = "journal turn back"
-	journalUndone    action = "journal undone"
-	journalEnd       action = "journal end"
+	startTimer      action = "start timer" // the waits that follow share one max-pause
+	raiseFences     action = "raise fences"
+	writeUnlock     action = "write unlock"
+	awaitUnlock     action = "await unlock"
+	catchUp         action = "catch up"
+	writeLock       action = "write lock"
+	awaitLock       action = "await lock"
+	liftFence       action = "lift fence"
+	runHook         action = "run hook"
+	findUnlock      action = "find unlock"
+	findLock        action = "find lock"
+	restoreFences   action = "restore fences"
+	handBack        action = "hand back"
+	journalTurnBack action = "journal turn back"
+	journalUndone   action = "journal undone"
+	journalEnd      action = "journal end"
 )
 
 // next returns the state after an event, and what to do there. It returns no actions once the move is in a final phase.
@@ -125,11 +126,8 @@ func (s state) enter(p phase, actions ...action) (state, []action) {
 func (s state) afterSuccess() (state, []action) {
 	switch s.phase {
 	case fencing:
-		switch s.kind {
-		case claim:
+		if s.kind == claim {
 			return s.enter(catchingUp, catchUp)
-		case takeover:
-			return s.enter(unlocking, forceUnlock)
 		}
 		return s.enter(unlocking, writeUnlock)
 	case unlocking:
@@ -189,11 +187,8 @@ func (s state) afterFailure(e event) (state, []action) {
 // recover looks for the first of the move's events that may be missing.
 func (s state) recover() (state, []action) {
 	s.recovering = true
-	switch s.kind {
-	case transfer:
+	if s.kind == transfer || s.kind == takeover {
 		return s.enter(findingUnlock, findUnlock)
-	case takeover:
-		return s.enter(findingUnlock, findForcedUnlock)
 	}
 	return s.enter(findingLock, findLock)
 }

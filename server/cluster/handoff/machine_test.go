@@ -53,7 +53,7 @@ func (m model) apply(a action, s state) (model, event) {
 	switch a {
 	case raiseFences:
 		m.writable[oldOwner] = false
-	case writeUnlock, forceUnlock:
+	case writeUnlock:
 		m.unlocked = true
 	case catchUp:
 		m.newOwnerSaw = !m.writable[oldOwner] && (m.unlocked || m.kind == claim)
@@ -69,7 +69,7 @@ func (m model) apply(a action, s state) (model, event) {
 		m.kind = giveBack
 	case journalUndone, journalEnd:
 		m.ended = true
-	case findUnlock, findForcedUnlock, findLock:
+	case findUnlock, findLock:
 		if a == findLock && !m.locked[to] || a != findLock && !m.unlocked {
 			return m, notFound
 		}

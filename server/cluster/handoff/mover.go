@@ -1,4 +1,4 @@
-// Package handoff moves a database or a table between stock MySQL nodes.
+// Package handoff moves databases and tables between stock MySQL nodes.
 //
 //   - A fence is lifted only on the node that holds the latest lock, so a crash
 //     anywhere leaves one writable owner or none.
@@ -11,11 +11,11 @@
 package handoff
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -32,19 +32,25 @@ const (
 
 // Request asks for a move.
 type Request struct {
-	// Unit is DB or DB.TABLE.
-	Unit              string `json:"unit"`
-	To                string `json:"to"`
-	DryRun            bool   `json:"dry_run"`
-	Force             bool   `json:"force"`
-	IgnoreForeignKeys bool   `json:"ignore_foreign_keys"`
-	// Timeout bounds the wait for blockers to pass, and MaxPause that for the
-	// new owner once the old one is fenced.
+	// Unit is DB or DB.TABLE. In its place, Units names several, and Drain a channel whose units all move.
+	Unit              string   `json:"unit"`
+	Units             []string `json:"units,omitempty"`
+	Drain             string   `json:"drain,omitempty"`
+	To                string   `json:"to"`
+	DryRun            bool     `json:"dry_run"`
+	Force             bool     `json:"force"`
+	IgnoreForeignKeys bool     `json:"ignore_foreign_keys"`
+	// IgnoreDependencies covers foreign keys too.
+	IgnoreDependencies bool `json:"ignore_dependencies,omitempty"`
+	IgnoreGrants       bool `json:"ignore_grants,omitempty"`
+	// Progress asks for rows that report on long work, before the results.
+	Progress bool `json:"progress,omitempty"`
+	// Timeout bounds the wait for blockers to pass, and MaxPause the pause of writes.
 	Timeout  time.Duration `json:"timeout_ns"`
 	MaxPause time.Duration `json:"max_pause_ns"`
 }
 
-// Result is a move that is done or, in a dry run, planned.
+// Result is the move of one unit that is done or, in a dry run, planned. The pause and the blockers are the whole request's.
 type Result struct {
 	seqevent.Unit
 	// From is empty for a first claim, and To if that owned the unit already.
@@ -53,10 +59,20 @@ type Result struct {
 	// Seq is the lock by which To holds the unit.
 	Seq    uint64 `json:"seq"`
 	Forced bool   `json:"forced"`
-	// PauseSeconds runs from the first fence to the last lift.
+	// PauseSeconds runs from the first fence to the last lift. A dry run estimates it.
 	PauseSeconds float64   `json:"pause_seconds"`
 	Blockers     []Blocker `json:"blockers"`
 	HookError    string    `json:"hook_error"`
+	// Progress is set in a row that holds nothing else.
+	Progress *Progress `json:"progress,omitempty"`
+}
+
+// Progress says how far the triggers of a database on a node are prepared, in statements.
+type Progress struct {
+	Channel string `json:"channel"`
+	DB      string `json:"db"`
+	Done    int    `json:"done"`
+	Total   int    `json:"total"`
 }
 
 // Mover carries out the handoffs of one server.
@@ -66,20 +82,32 @@ type Mover struct {
 	cluster *cluster.Cluster
 	logger  *zap.Logger
 	journal journal
-	// serial lets one request run at a time, so that events are written in the order of their numbers.
+	// serial lets one request write events at a time, so that they are written in the order of their numbers.
 	serial mutex
+	// workers are the goroutines of Run, and running has their keys.
+	workers sync.WaitGroup
+	running sync.Map
 
 	mu sync.Mutex
 	// databases lets one job at a time touch a database's fences.
-	databases map[string]mutex
-	// requested describes the request that runs or waits, and stuck says why a move is unfinished; both by database.
-	requested, stuck map[string]string
+	databases map[string]*databaseLock
+	// requested describes the request that runs or waits, by database.
+	requested map[string]string
+	// stuck says why a move is unfinished.
+	stuck map[seqevent.Unit]string
+	// untidy is the set of places that may have needless triggers.
+	untidy map[site]bool
 }
 
 // mutex is a lock whose wait a context can end.
 type mutex chan struct{}
 
 func (m mutex) lock(ctx context.Context) bool {
+	select {
+	case m <- struct{}{}: // a free one is taken even if ctx has ended
+		return true
+	default:
+	}
 	select {
 	case m <- struct{}{}:
 		return true
@@ -90,84 +118,58 @@ func (m mutex) lock(ctx context.Context) bool {
 
 func (m mutex) unlock() { <-m }
 
+// databaseLock is a mutex whose holder can tell that another job waits for it.
+type databaseLock struct {
+	mutex
+	waiting atomic.Int32
+}
+
+func (l *databaseLock) lock(ctx context.Context) bool {
+	l.waiting.Add(1)
+	defer l.waiting.Add(-1)
+	return l.mutex.lock(ctx)
+}
+
+func (l *databaseLock) isWanted() bool { return l.waiting.Load() > 0 }
+
 // New returns a mover that works until ctx ends, with its journal in a file.
 func New(ctx context.Context, c *cluster.Cluster, journalFile string, logger *zap.Logger) (*Mover, error) {
 	m := &Mover{
 		ctx: ctx, cluster: c, logger: logger, serial: make(mutex, 1), journal: journal{share: c.Share},
-		databases: map[string]mutex{}, requested: map[string]string{}, stuck: map[string]string{},
+		databases: map[string]*databaseLock{}, requested: map[string]string{}, stuck: map[seqevent.Unit]string{}, untidy: map[site]bool{},
 	}
 	return m, m.journal.load(journalFile)
 }
 
-func (m *Mover) database(db string) mutex {
+func (m *Mover) database(db string) *databaseLock {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.databases[db] == nil {
-		m.databases[db] = make(mutex, 1)
+		m.databases[db] = &databaseLock{mutex: make(mutex, 1)}
 	}
 	return m.databases[db]
 }
 
-// Move returns once the new owner takes writes.
-func (m *Mover) Move(ctx context.Context, req Request) (Result, error) {
-	unit, err := cluster.ParseUnit(req.Unit)
-	if err != nil {
-		return Result{}, err
-	}
-	if err := m.cluster.Leads(); err != nil {
-		return Result{}, err
-	}
-	target, err := m.cluster.Find(req.To)
-	if err != nil {
-		return Result{}, err
-	}
-	req.To = target.Name
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(req.Timeout, DefaultTimeout))
-	defer cancel()
-	j := m.newJob(cmp.Or(req.MaxPause, DefaultMaxPause))
-	defer j.close()
-	to, err := j.session(req.To)
-	if err != nil {
-		return Result{}, err
-	}
-	unit = to.Fold(unit)
-	if req.DryRun {
-		return j.dryRun(ctx, unit, req)
-	}
+var errFencesBusy = errors.New("other work on its fences did not end in time")
 
-	leave, err := m.enter(ctx, unit, req.To)
-	if err != nil {
-		return Result{}, err
-	}
-	defer leave()
-	if _, ok := m.journal.read().Moves[unit.DB]; ok {
-		err := m.resume(ctx, unit.DB)
-		if earlier, ok := m.journal.read().Moves[unit.DB]; ok && (!req.Force || earlier.Unit != unit) {
-			return Result{}, fmt.Errorf("an earlier handoff of %s to %s is unfinished: %w; if a node is lost, hand %[1]s off with --force", earlier.Unit, earlier.To, err)
-		}
-	}
-	return j.run(ctx, unit, req)
+// withDatabase runs a job that may change a database's fences.
+func (m *Mover) withDatabase(ctx context.Context, db string, work func(*job) error) error {
+	return m.withDatabases(ctx, []string{db}, work)
 }
 
-// enter refuses a second request for a database, and queues one for another.
-func (m *Mover) enter(ctx context.Context, unit seqevent.Unit, to string) (leave func(), err error) {
-	m.mu.Lock()
-	other := m.requested[unit.DB]
-	m.requested[unit.DB] = cmp.Or(other, fmt.Sprintf("%s to %s", unit, to))
-	m.mu.Unlock()
-	if other != "" {
-		return nil, fmt.Errorf("another handoff, of %s, is in progress; try again when it has ended", other)
+// withDatabases takes them sorted, so that two jobs cannot wait for each other.
+func (m *Mover) withDatabases(ctx context.Context, databases []string, work func(*job) error) error {
+	for _, db := range databases {
+		lock := m.database(db)
+		if !lock.lock(ctx) {
+			return fmt.Errorf("database %s: %w: %w", db, errFencesBusy, ctx.Err())
+		}
+		defer lock.unlock()
 	}
-	forget := func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		delete(m.requested, unit.DB)
-	}
-	if m.serial.lock(ctx) {
-		return func() { m.serial.unlock(); forget() }, nil
-	}
-	forget()
-	return nil, errors.New("other handoffs were in progress for all of the timeout; try again")
+	j := m.newJob(DefaultMaxPause)
+	defer j.close()
+	j.claimed = databases
+	return work(j)
 }
 
 // Unfinished is a move that has begun and not ended.
@@ -185,9 +187,9 @@ func (m *Mover) Unfinished() []Unfinished {
 	moves, all := m.journal.read().Moves, []Unfinished{}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, db := range sortedKeys(moves) {
-		mv := moves[db]
-		all = append(all, Unfinished{mv.Unit, mv.From, mv.To, mv.Began, m.stuck[db]})
+	for _, key := range sortedKeys(moves) {
+		mv := moves[key]
+		all = append(all, Unfinished{mv.Unit, mv.From, mv.To, mv.Began, m.stuck[mv.Unit]})
 	}
 	return all
 }
@@ -197,9 +199,9 @@ func (m *Mover) noteUnfinished(mv *move, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err == nil {
-		delete(m.stuck, mv.DB)
-	} else if m.stuck[mv.DB] != err.Error() && m.ctx.Err() == nil {
-		m.stuck[mv.DB] = err.Error()
+		delete(m.stuck, mv.Unit)
+	} else if m.stuck[mv.Unit] != err.Error() && m.ctx.Err() == nil {
+		m.stuck[mv.Unit] = err.Error()
 		m.logger.Error("a handoff is unfinished, and is tried again every second", zap.Stringer("unit", mv.Unit), zap.String("to", mv.To), zap.Error(err))
 	}
 }

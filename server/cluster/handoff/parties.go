@@ -10,10 +10,24 @@ import (
 	"github.com/binweave/binweave/server/cluster"
 )
 
+// nodeChecks has what checkEligible and syncNode have said of each node, so that a plan asks once for all its moves.
+type nodeChecks struct {
+	eligible map[string][]Blocker
+	synced   map[string]error
+}
+
+// once returns what a map has for a key, after it has filled that in if need be.
+func once[V any](known map[string]V, key string, find func() V) V {
+	if _, ok := known[key]; !ok {
+		known[key] = find()
+	}
+	return known[key]
+}
+
 // addParties adds to a move the nodes that it fences besides the old owner, and those that it goes without.
-func (j *job) addParties(ctx context.Context, mv *move, force bool) (blockers []Blocker) {
+func (j *job) addParties(ctx context.Context, mv *move, force bool, checked *nodeChecks) (blockers []Blocker) {
 	journal := j.journal.read()
-	_, replaces := journal.Moves[mv.DB]
+	replaces := len(journal.movesIn(mv.DB)) > 0
 	if mv.From == mv.To {
 		if replaces && force {
 			return block(kindHandoff, mv.To, fmt.Errorf("%s holds %s, and binweave is still finishing that; see `binweave status`", mv.To, mv.Unit))
@@ -22,7 +36,7 @@ func (j *job) addParties(ctx context.Context, mv *move, force bool) (blockers []
 	}
 	blockers = block(kindDiverged, mv.To, j.cluster.Diverged(mv.To))
 	if mv.From != "" {
-		faults := j.checkEligible(mv.From, false)
+		faults := once(checked.eligible, mv.From, func() []Blocker { return j.checkEligible(mv.From, false) })
 		if force && slices.ContainsFunc(faults, Blocker.isLoss) {
 			j.abandon(mv, mv.From)
 		} else {
@@ -31,7 +45,7 @@ func (j *job) addParties(ctx context.Context, mv *move, force bool) (blockers []
 	}
 	// An unfinished move may have opened a node that the log does not show as the owner.
 	if mv.From == "" && mv.Unlock == 0 || !journal.Kept[mv.DB] || replaces {
-		blockers = append(blockers, j.addOtherNodes(ctx, mv, force)...)
+		blockers = append(blockers, j.addOtherNodes(ctx, mv, force, checked)...)
 	}
 	return blockers
 }
@@ -58,7 +72,7 @@ func (j *job) checkEligible(channel string, target bool) []Blocker {
 		return block(kindLoss, channel, fmt.Errorf("%w; if the owner is lost for good, --force takes over without it", err))
 	}
 	if err == nil {
-		err = s.Require(conn.ToHandOff...)
+		err = s.Require(append([]string{"SHOW VIEW", "EVENT"}, conn.ToHandOff...)...) // without those two, MySQL hides views and events
 	}
 	if err == nil {
 		err = j.checkSetup(s, target)
@@ -92,12 +106,12 @@ func (j *job) checkSetup(s *conn.Session, target bool) error {
 }
 
 // addOtherNodes adds to a move every other node, since none is known to be fenced.
-func (j *job) addOtherNodes(ctx context.Context, mv *move, force bool) (blockers []Blocker) {
+func (j *job) addOtherNodes(ctx context.Context, mv *move, force bool, checked *nodeChecks) (blockers []Blocker) {
 	for _, node := range j.cluster.Nodes() {
 		if node.Name == mv.From || node.Name == mv.To || node.Host == "" {
 			continue
 		}
-		if err := j.syncNode(ctx, node); err == nil {
+		if err := once(checked.synced, node.Name, func() error { return j.syncNode(ctx, node) }); err == nil {
 			mv.Others = append(mv.Others, node.Name)
 		} else if force {
 			j.abandon(mv, node.Name)

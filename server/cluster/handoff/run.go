@@ -1,110 +1,184 @@
 package handoff
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/pause"
-	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/server/cluster"
+	"github.com/binweave/binweave/server/cluster/fence"
 )
 
-// run plans a move and tries it until ctx ends. It holds the database's mutex
+// run plans a request and tries it until its timeout. It holds the databases' mutexes
 // only for an attempt, so that fences are kept while it waits.
-func (j *job) run(ctx context.Context, unit seqevent.Unit, req Request) (result Result, err error) {
-	defer func() {
-		for channel := range j.sessions {
-			j.dropLeftoverTriggers(channel, unit.DB)
-		}
-	}()
-	// known is what stood in the way of the last try that had all the time it needed.
-	var known []Blocker
-	for waits := pause.Backoff(100*time.Millisecond, 4*time.Second); ; {
-		result, blockers, err := j.try(ctx, unit, req)
-		if len(blockers) == 0 {
-			return result, err
-		}
-		permanent := slices.ContainsFunc(blockers, Blocker.isPermanent)
-		// A try that the timeout cuts short blames whatever it was waiting for just then.
-		if ctx.Err() == nil || known == nil {
-			known = blockers
-		}
-		if permanent || !pause.For(ctx, waits.NextBackOff()) {
-			return Result{}, fmt.Errorf("cannot hand %s to %s, and its owner is unchanged: %w", unit, req.To, blockedError{known})
-		}
-	}
-}
-
-// try plans a move, and makes it unless there are blockers.
-func (j *job) try(ctx context.Context, unit seqevent.Unit, req Request) (result Result, _ []Blocker, _ error) {
-	mv, blockers, err := j.plan(ctx, unit, req)
-	if err != nil {
-		return Result{}, nil, err
-	} else if len(blockers) > 0 {
-		return Result{}, blockers, nil
-	}
-	err = j.withDatabase(ctx, unit.DB, func(k *job) (err error) {
-		k.maxPause = j.maxPause
-		result, err = k.carryOut(ctx, mv)
-		return err
-	})
-	if temporary, ok := errors.AsType[blockedError](err); ok {
-		return Result{}, temporary.blockers, nil
-	} else if errors.Is(err, errFencesBusy) {
-		return Result{}, block(kindLag, mv.To, err), nil
-	}
-	return result, nil, err
-}
-
-// carryOut makes a move that was planned without the mutex, unless the plan is out of date by now.
-func (j *job) carryOut(ctx context.Context, mv *move) (Result, error) {
-	if mv.From != mv.To {
-		if blockers, err := j.prepare(ctx, mv); err != nil {
-			return Result{}, err
-		} else if len(blockers) > 0 {
-			return Result{}, blockedError{blockers}
-		}
-	}
-	if now, _ := j.cluster.Merger.Owner(mv.Unit); now != mv.owner {
-		return Result{}, blockedError{block(kindLag, mv.To, fmt.Errorf("the owner of %s has just changed", mv.Unit))}
-	}
-	if mv.From == mv.To {
-		return mv.result(), j.liftFences(mv.To, j.rule(mv.To, mv.DB))
-	}
-	return j.attempt(mv)
-}
-
-func (mv *move) result() Result {
-	from := mv.owner.Channel
-	if mv.owner.Implicit {
-		from = ""
-	}
-	return Result{
-		Unit: mv.Unit, From: from, To: mv.To, Seq: cmp.Or(mv.Lock, mv.owner.Seq),
-		Forced: len(mv.Abandoned) > 0, Blockers: []Blocker{},
-	}
-}
-
-// prepare does all that can be done while the old owner still takes writes.
-func (j *job) prepare(ctx context.Context, mv *move) ([]Blocker, error) {
-	to, err := j.session(mv.To)
+func (j *job) run(ctx context.Context, r *request) ([]Result, error) {
+	leave, err := j.enter(r)
 	if err != nil {
 		return nil, err
 	}
-	after, seen := j.rule(mv.To, mv.DB, mv.done()), j.cluster.Merger.SchemaChanges()
-	if err := j.cluster.CatchUp(ctx, to); err != nil {
-		return block(kindLag, mv.To, err), nil
+	defer leave()
+	if err := j.finishEarlier(ctx, r); err != nil {
+		return nil, err
 	}
-	state, err := j.preinstallTriggers(ctx, to, after)
-	if err == nil {
-		err = to.Exec(state.Probe(after)...)
+	defer j.tidySmall(r)
+	// known is what stood in the way of the last try that had all the time it needed.
+	var known []Blocker
+	for waits := pause.Backoff(100*time.Millisecond, 4*time.Second); ; {
+		results, blockers, err := j.try(ctx, r)
+		if len(blockers) == 0 {
+			return results, err
+		}
+		waiting, cancel := r.waiting(ctx)
+		// A try that the timeout cuts short blames whatever it was waiting for just then.
+		if waiting.Err() == nil || known == nil {
+			known = blockers
+		}
+		again := !slices.ContainsFunc(blockers, Blocker.isPermanent) && pause.For(waiting, waits.NextBackOff())
+		cancel()
+		if !again {
+			return nil, fmt.Errorf("cannot hand %s to %s, and its owner is unchanged: %w", r.units, r.To, blockedError{known})
+		}
 	}
+}
+
+// try plans a request, and makes its moves unless there are blockers.
+func (j *job) try(ctx context.Context, r *request) (results []Result, _ []Blocker, _ error) {
+	p, blockers, err := j.plan(ctx, r)
 	if err != nil {
-		return nil, j.explainLockWait(to, seqevent.Unit{DB: mv.DB}, err)
+		return nil, nil, err
+	} else if len(blockers) > 0 {
+		return nil, blockers, nil
 	}
-	j.cached = cachedFences{to, seen, state}
-	return j.awaitLowLag(ctx, mv), nil
+	waiting, cancel := r.waiting(ctx)
+	defer cancel()
+	err = j.withDatabases(waiting, p.all.databases(), func(k *job) error {
+		k.maxPause = j.maxPause
+		paused, err := k.carryOut(ctx, r, p)
+		results = p.results(paused, []Blocker{})
+		return err
+	})
+	if temporary, ok := errors.AsType[blockedError](err); ok {
+		return nil, temporary.blockers, nil
+	} else if errors.Is(err, errFencesBusy) {
+		return nil, block(kindLag, r.To, err), nil
+	}
+	return results, nil, err
+}
+
+// carryOut follows a plan that was made without the mutexes, unless it is out of date by now. It returns how long writes paused.
+func (j *job) carryOut(ctx context.Context, r *request, p plan) (time.Duration, error) {
+	if err := j.mustBeCurrent(p); err != nil {
+		return 0, err
+	}
+	if held := p.all.where(func(mv *move) bool { return mv.From == mv.To }); len(held) > 0 {
+		if err := j.liftFences(r.To, held.databases(), time.Now().Add(j.maxPause)); err != nil || len(p.moving) == 0 {
+			return 0, err
+		}
+	}
+	if err := j.prepare(ctx, r, p.moving); err != nil {
+		return 0, err
+	}
+	waiting, cancel := r.waiting(ctx)
+	defer cancel()
+	if !j.serial.lock(waiting) {
+		return 0, errors.New("other handoffs were in progress for all of the timeout; try again")
+	}
+	defer j.serial.unlock()
+	if _, blockers := j.awaitLowLag(ctx, r, p.moving); len(blockers) > 0 {
+		return 0, blockedError{blockers}
+	}
+	if err := j.mustBeCurrent(p); err != nil {
+		return 0, err
+	}
+	if err := j.collectEvents(p.moving); err != nil {
+		return 0, err
+	}
+	return j.attempt(p.moving, p.pause)
+}
+
+func (j *job) mustBeCurrent(p plan) error {
+	for _, mv := range p.all {
+		if now, _ := j.cluster.Merger.Owner(mv.Unit); now != mv.owner {
+			return blockedError{block(kindLag, mv.To, fmt.Errorf("the owner of %s has just changed", mv.Unit))}
+		}
+	}
+	_, err := j.cluster.Find(p.all[0].To) // it may have been retired
+	return err
+}
+
+// smallDatabase is the most tables whose needless triggers a request drops before it returns.
+const smallDatabase = 50
+
+// prepare does all that can be done while the old owners still take writes.
+func (j *job) prepare(ctx context.Context, r *request, b batch) error {
+	to, err := j.session(r.To)
+	if err != nil {
+		return err
+	}
+	waiting, cancel := r.waiting(ctx)
+	defer cancel()
+	seen := j.cluster.Merger.SchemaChanges()
+	if err := j.cluster.CatchUp(waiting, to); err != nil {
+		return blockedError{block(kindLag, r.To, err)}
+	}
+	err = j.eachSite(to, b, func(s *conn.Session, now, after fence.Rule) error {
+		j.markUntidy(s.Name, now.DB)
+		state, err := j.prepareSite(ctx, r, s, now, after)
+		if err == nil && s == to {
+			err = s.Exec(state.Probe(after)...)
+		}
+		if err != nil {
+			return j.explainLockWait(s, units{{DB: now.DB}}, err)
+		}
+		at := site{s.Name, now.DB}
+		j.cached[at] = cachedFences{s, seen, state}
+		if len(state.Tables) <= smallDatabase && !slices.Contains(r.small, at) {
+			r.small = append(r.small, at)
+		}
+		return nil
+	})
+	if errors.Is(err, cluster.ErrBehind) {
+		return blockedError{block(kindLag, r.To, err)}
+	}
+	return err
+}
+
+// prepareSite makes and drops the triggers of one database on one node that need not wait for the pause.
+func (j *job) prepareSite(ctx context.Context, r *request, s *conn.Session, now, after fence.Rule) (*fence.State, error) {
+	if after.WantsReadOnly(s.Version) {
+		return fence.ReadTables(s, now.DB)
+	}
+	// While a move is unfinished, the log does not tell what the nodes may write.
+	replaces := len(j.journal.read().movesIn(now.DB)) > 0
+	progress, last := Progress{Channel: s.Name, DB: now.DB}, time.Now()
+	return j.alter(ctx, s, now.DB, alteration{
+		statements: func(f *fence.State) []string {
+			if f.ReadOnly && s.Name != r.To || !f.ReadOnly && replaces {
+				return nil
+			}
+			return f.Preparation(now, after)
+		},
+		patience: r.Timeout,
+		progress: func(done, left int) error {
+			r.giveUp, last = r.giveUp.Add(time.Since(last)), time.Now()
+			progress.Done += done
+			progress.Total = progress.Done + left
+			return r.report(progress)
+		},
+	})
+}
+
+// tidySmall drops needless triggers for a moment. Run sees to the rest.
+func (j *job) tidySmall(r *request) {
+	ctx, cancel := context.WithTimeout(j.ctx, 2*time.Second)
+	defer cancel()
+	for _, at := range r.small {
+		if ctx.Err() == nil {
+			_ = j.tidy(ctx, at.channel, at.db)
+		}
+	}
 }

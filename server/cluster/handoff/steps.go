@@ -1,6 +1,7 @@
 package handoff
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,67 +11,67 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
+	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/fence"
 )
 
-// driver carries out the actions that next asks for, for one move.
+// driver carries out the actions that next asks for, for one batch.
 type driver struct {
 	*job
-	mv *move
-	// deadline ends the waits since the last startTimer.
-	deadline time.Time
-	// firstErr is why the move left its usual course, and lastErr why it went no further.
-	firstErr, lastErr, hookErr error
+	batch batch
+	// reserve is the part of max-pause that is kept for giving the units back.
+	reserve time.Duration
+	// deadline ends the waits since the last startTimer, and pauseEnds is the first such deadline.
+	deadline, pauseEnds time.Time
+	mayHandBack         bool
+	// firstErr is why the batch left its usual course, and lastErr why it went no further.
+	firstErr, lastErr error
 }
 
 // errNotFound is an action's way to report the event notFound.
 var errNotFound = errors.New("not found")
 
-// attempt makes the move, or leaves the old owner writable, or says that it could do neither.
-func (j *job) attempt(mv *move) (Result, error) {
+// attempt makes the moves and returns how long writes paused, or leaves the old owners writable, or says that it could do neither.
+func (j *job) attempt(b batch, estimate time.Duration) (time.Duration, error) {
 	floor, err := j.highestSeq()
 	if err != nil {
-		return Result{}, err
+		return 0, err
 	}
-	if err := j.journal.begin(mv, floor); err != nil {
-		return Result{}, err
+	if err := j.journal.begin(b, floor); err != nil {
+		return 0, err
 	}
-	d, began := &driver{job: j, mv: mv}, time.Now()
+	d, began := &driver{job: j, batch: b, reserve: min(estimate, j.maxPause/4)}, time.Now()
 	// Only the error of an aborted move is wrapped: after any other, no further attempt may begin.
 	switch d.drive(requested) {
 	case done:
-		result := mv.result()
-		result.PauseSeconds = j.lifted.Sub(began).Seconds()
-		if d.hookErr != nil {
-			result.HookError = d.hookErr.Error()
-		}
-		return result, nil
+		return j.lifted.Sub(began), nil
 	case aborted:
-		return Result{}, fmt.Errorf("the handoff of %s was aborted, and its owner is unchanged: %w", mv.Unit, d.firstErr)
+		return 0, fmt.Errorf("the handoff of %s was aborted, and its owner is unchanged: %w", b.units(), d.firstErr)
 	case handedBack:
-		return Result{}, fmt.Errorf("the handoff of %s was aborted, and %s owns it again: %s", mv.Unit, mv.From, d.lastErr.Error())
+		return 0, fmt.Errorf("the handoff of %s was aborted, and %s owns it again: %s", b.units(), b[0].From, d.lastErr.Error())
 	}
-	return Result{}, fmt.Errorf("the handoff of %s is unfinished, and it may have no writable owner: %s; "+
-		"binweave keeps trying, and `binweave status` shows how that goes", mv.Unit, d.lastErr.Error())
+	return 0, fmt.Errorf("the handoff of %s is unfinished, and it may have no writable owner: %s; "+
+		"binweave keeps trying, and `binweave status` shows how that goes", b.units(), d.lastErr.Error())
 }
 
-// resume ends the move that the journal has for a database, if it has one.
-func (m *Mover) resume(ctx context.Context, db string) error {
-	return m.withDatabase(ctx, db, func(j *job) error {
-		mv, ok := m.journal.read().Moves[db]
-		d := &driver{job: j, mv: &mv}
-		if ok && d.drive(resumed) == unfinished {
+// resume ends a batch, if the journal still has it.
+func (m *Mover) resume(ctx context.Context, id uint64) error {
+	return m.withDatabases(ctx, m.journal.read().batches()[id].databases(), func(j *job) error {
+		d := &driver{job: j, batch: m.journal.read().batches()[id]}
+		if len(d.batch) > 0 && d.drive(resumed) == unfinished {
 			return d.lastErr
 		}
 		return nil
 	})
 }
 
-// drive runs the move from its first event, and returns its final phase.
+// drive runs the batch from its first event, and returns its final phase.
 func (d *driver) drive(first event) phase {
-	s := state{phase: journalled, kind: d.mv.kind()}
-	s.mayHandBack = first == requested && s.kind == transfer && !d.mv.handsBack
+	// The reverse batch must have one new owner too.
+	d.mayHandBack = first == requested && len(d.batch.ofKind(transfer)) == len(d.batch) && len(d.batch.byOldOwner()) == 1 && !d.batch[0].handsBack
+	s := state{phase: journalled, kind: d.batch.kind(), mayHandBack: d.mayHandBack}
 	s, actions := next(s, first)
 	for len(actions) > 0 {
 		s, actions = next(s, d.performAll(actions))
@@ -79,7 +80,9 @@ func (d *driver) drive(first event) phase {
 	if s.phase == unfinished {
 		reason = d.lastErr
 	}
-	d.noteUnfinished(d.mv, reason)
+	for _, mv := range d.batch {
+		d.noteUnfinished(mv, reason)
+	}
 	return s.phase
 }
 
@@ -109,101 +112,224 @@ func (d *driver) performAll(actions []action) event {
 func (d *driver) perform(a action) error {
 	ctx, cancel := context.WithDeadline(d.ctx, d.deadline)
 	defer cancel()
-	mv := d.mv
+	b := d.batch
 	switch a {
 	case startTimer:
-		d.deadline = time.Now().Add(d.maxPause)
+		d.deadline = time.Now().Add(d.maxPause - d.reserve)
+		d.pauseEnds = cmp.Or(d.pauseEnds, d.deadline)
 		return nil
 	case raiseFences:
-		return d.raiseFences(ctx)
+		return d.raiseFences(ctx, b)
 	case writeUnlock:
-		return d.write(mv.From, mv.unlock())
-	case forceUnlock:
-		return d.forceUnlock()
+		return d.writeUnlocks(b)
 	case awaitUnlock:
-		return d.awaitMerged(ctx, mv.From, mv.unlock())
+		return each(b.ofKind(transfer, takeover), func(mv *move) error { return d.awaitMerged(ctx, mv.From, mv.unlock()) })
 	case catchUp:
-		to, err := d.session(mv.To)
+		to, err := d.session(b[0].To)
 		if err != nil {
 			return err
 		}
 		return d.cluster.CatchUp(ctx, to)
 	case writeLock:
-		return d.write(mv.To, mv.lock())
+		return d.writeLocks()
 	case awaitLock:
-		return d.awaitMerged(ctx, mv.To, mv.lock())
+		return each(b.locking(), func(mv *move) error { return d.awaitMerged(ctx, mv.To, mv.lock()) })
 	case liftFence:
-		if mv.kind() == giveBack { // the log may not have the lock yet
-			return d.liftFences(mv.To, d.rule(mv.To, mv.DB, mv.done()))
-		}
-		return d.liftFences(mv.To, d.rule(mv.To, mv.DB))
+		return d.liftNewOwners()
 	case runHook:
-		return d.announce()
+		return each(b, d.announce)
 	case findUnlock:
-		return d.find(mv.From, mv.unlock())
-	case findForcedUnlock:
-		if !d.merged(mv.unlock()) {
+		return d.findUnlocks()
+	case findLock:
+		missing, err := d.missingLocks()
+		if len(missing) > 0 {
 			return errNotFound
 		}
-		return nil
-	case findLock:
-		return d.find(mv.To, mv.lock())
+		return err
 	case restoreFences:
-		return d.restoreFences()
+		return d.restoreFences(b)
 	case handBack:
 		return d.handBack()
 	case journalTurnBack:
-		d.logger.Warn("gives a unit back to its owner", zap.Stringer("unit", mv.Unit), zap.String("owner", mv.From), zap.Error(d.lastErr))
-		mv.To = mv.From
-		return d.journal.update(*mv)
+		for _, mv := range b.ofKind(transfer) {
+			d.logger.Warn("gives a unit back to its owner", zap.Stringer("unit", mv.Unit), zap.String("owner", mv.From), zap.Error(d.lastErr))
+			mv.To = mv.From
+		}
+		return d.journal.update(b)
 	case journalUndone, journalEnd:
-		return d.journal.end(mv, a == journalUndone)
+		return d.journal.end(b, a == journalUndone)
 	}
 	panic("handoff: unknown action " + a)
 }
 
-// raiseFences fences the nodes that could write the unit, and waits for what they have committed.
-func (d *driver) raiseFences(ctx context.Context) error {
-	mv := d.mv
-	for _, channel := range mv.fenced() {
-		s, err := d.session(channel)
-		if err != nil {
+// each stops at the first error.
+func each[T any](all []T, do func(T) error) error {
+	for _, one := range all {
+		if err := do(one); err != nil {
 			return err
-		}
-		r := d.rule(channel, mv.DB, mv.released())
-		if _, err := fence.Raise(s, r); err != nil {
-			return d.explainLockWait(s, scope(mv.Unit, r.ForbidsAll()), err)
-		}
-		// The unlock follows the old owner's writes by itself, and from 8.0 on a fence outwaits prepared XA.
-		if channel == mv.From && s.Version >= 80000 || mv.abandons(channel) {
-			continue
-		}
-		if err := d.cluster.Drain(ctx, s); err != nil {
-			return err
-		}
-		if open := d.preparedXA(ctx, channel, mv.Unit); len(open) > 0 {
-			return blockedError{open}
 		}
 	}
 	return nil
 }
 
-// restoreFences lifts what raiseFences has raised, on the nodes that may write the unit.
-func (d *driver) restoreFences() (err error) {
-	for _, channel := range slices.Backward(d.mv.fenced()) {
-		if owner, owned := d.cluster.Merger.Owner(d.mv.Unit); owned && !owner.Unproven && (owner.Released || owner.Channel != channel) {
+// raiseFences fences the nodes that could write some units, and waits for what they have committed.
+func (d *driver) raiseFences(ctx context.Context, b batch) error {
+	return each(b.fenced(), func(channel string) error {
+		s, err := d.session(channel)
+		if err != nil {
+			return err
+		}
+		ruleOf, err := d.rules(s, d.batch.released()...)
+		if err != nil {
+			return err
+		}
+		moves := b.fencing(channel)
+		d.markUntidy(channel, moves.databases()...)
+		// MySQL waits whole seconds for a lock. The next session on the node ends the statement of one that was cut off.
+		stop := context.AfterFunc(ctx, s.Abort)
+		err = d.fenceNode(s, moves, ruleOf)
+		if !stop() {
+			s.Close()
+			if s, err = d.session(channel); err != nil {
+				return err
+			}
+			return d.blameSessions(s, scope(moves, s, ruleOf))
+		} else if err != nil {
+			return d.explainLockWait(s, scope(moves, s, ruleOf), err)
+		}
+		// An unlock follows the old owner's writes by itself, and READ ONLY outwaits prepared XA.
+		moves = moves.where(func(mv *move) bool {
+			return !mv.abandons(channel) && (channel != mv.From || !ruleOf(mv.DB).WantsReadOnly(s.Version))
+		})
+		if len(moves) == 0 {
+			return nil
+		}
+		if err := d.cluster.Drain(ctx, s); err != nil {
+			return err
+		}
+		if open := d.preparedXA(ctx, channel, moves.units()); len(open) > 0 {
+			return blockedError{open}
+		}
+		return nil
+	})
+}
+
+func (d *driver) fenceNode(s *conn.Session, moves batch, ruleOf rules) error {
+	if err := stopEvents(s, moves.where(func(mv *move) bool { return len(mv.Events) > 0 }).databases()...); err != nil {
+		return err
+	}
+	return each(moves.databases(), func(db string) error {
+		// Raise looks for what is still missing after that.
+		if known := d.takeCached(s, db); known != nil && !ruleOf(db).WantsReadOnly(s.Version) {
+			if err := s.Exec(known.Missing(ruleOf(db))...); err != nil && !conn.Gone(err) {
+				return err
+			}
+		}
+		_, err := fence.Raise(s, ruleOf(db))
+		return err
+	})
+}
+
+// restoreFences lifts what raiseFences has raised, on the nodes that may write the units.
+func (d *driver) restoreFences(b batch) (err error) {
+	clear(d.cached)
+	for _, channel := range slices.Backward(b.fenced()) {
+		moves := b.fencing(channel).where(func(mv *move) bool {
+			owner, owned := d.cluster.Merger.Owner(mv.Unit)
+			return !owned || owner.Unproven || !owner.Released && owner.Channel == channel
+		})
+		if len(moves) == 0 {
 			continue
 		}
-		if errLift := d.liftFences(channel, d.rule(channel, d.mv.DB)); !errors.Is(errLift, cluster.ErrNoChannel) {
+		errLift := d.liftFences(channel, moves.databases(), time.Now().Add(d.maxPause))
+		if errLift == nil {
+			errLift = d.startEvents(channel, moves, true)
+		}
+		if !errors.Is(errLift, cluster.ErrNoChannel) {
 			err = errors.Join(err, errLift)
 		}
 	}
 	return err
 }
 
+// liftNewOwners opens the units on the nodes that have locked them.
+func (d *driver) liftNewOwners() error {
+	deadline := time.Now().Add(d.maxPause)
+	var unmerged []merge.Owner
+	if d.batch.kind() == giveBack {
+		unmerged = d.batch.locking().done()
+	} else if d.mayHandBack {
+		deadline, d.mayHandBack = d.pauseEnds, false
+	}
+	err := each(d.batch.locking().byNewOwner(), func(moves batch) error {
+		if err := d.liftFences(moves[0].To, moves.databases(), deadline, unmerged...); err != nil {
+			return err
+		}
+		return d.startEvents(moves[0].To, moves, false)
+	})
+	if err == nil && d.batch.kind() == giveBack {
+		return d.restoreFences(d.batch.ofKind(claim))
+	}
+	return err
+}
+
+func (d *driver) writeUnlocks(b batch) error {
+	if err := each(b.ofKind(takeover), d.forceUnlock); err != nil {
+		return err
+	}
+	return each(b.ofKind(transfer).byOldOwner(), func(moves batch) error { return d.write(moves[0].From, collect(moves, (*move).unlock)) })
+}
+
+// findUnlocks returns errNotFound if none is written. If only some are, it writes the others.
+func (d *driver) findUnlocks() error {
+	unlocking := d.batch.ofKind(transfer, takeover)
+	var missing batch
+	for _, mv := range unlocking {
+		written, err := d.merged(mv.unlock()), error(nil)
+		if !mv.forced() {
+			written, err = d.isWritten(mv.From, mv.unlock())
+		}
+		if err != nil {
+			return err
+		} else if !written {
+			missing = append(missing, mv)
+		}
+	}
+	if len(missing) == len(unlocking) {
+		return errNotFound
+	}
+	// An old owner may have failed over to a standby, which has no fence.
+	ctx, cancel := context.WithTimeout(d.ctx, d.maxPause)
+	defer cancel()
+	if err := d.raiseFences(ctx, missing); err != nil {
+		return err
+	}
+	return d.writeUnlocks(missing)
+}
+
+func (d *driver) missingLocks() (missing batch, _ error) {
+	for _, mv := range d.batch.locking() {
+		if written, err := d.isWritten(mv.To, mv.lock()); err != nil {
+			return nil, err
+		} else if !written {
+			missing = append(missing, mv)
+		}
+	}
+	return missing, nil
+}
+
+func (d *driver) writeLocks() (err error) {
+	missing := d.batch
+	if d.batch.kind() == giveBack { // each old owner locks by itself, and some may have
+		if missing, err = d.missingLocks(); err != nil {
+			return err
+		}
+	}
+	return each(missing.byNewOwner(), func(moves batch) error { return d.write(moves[0].To, collect(moves, (*move).lock)) })
+}
+
 // forceUnlock writes the unlock into the log, and journals how much of the lost owner's binlog precedes it.
-func (d *driver) forceUnlock() error {
-	mv := d.mv
+func (d *driver) forceUnlock(mv *move) error {
 	held, _ := d.cluster.Merger.Owner(mv.Unit)
 	if held.Channel != mv.From {
 		return fmt.Errorf("%s has just passed to %s", mv.Unit, held.Channel)
@@ -223,26 +349,33 @@ func (d *driver) forceUnlock() error {
 			mv.LastMerged = binlog.GTID{Series: series, Number: number}
 		}
 	}
-	return d.journal.update(*mv)
+	return d.journal.update(d.batch)
 }
 
 // announce logs the new owner, and runs the hook. The move stands even if the hook fails.
-func (d *driver) announce() error {
-	mv := d.mv
+func (d *driver) announce(mv *move) error {
 	d.logger.Info("handed off", zap.Stringer("unit", mv.Unit), zap.String("from", mv.From), zap.String("to", mv.To), zap.Uint64("seq", mv.Lock))
-	d.hookErr = d.runHook(mv)
-	if d.hookErr != nil {
-		d.logger.Error("the handoff hook failed", zap.Stringer("unit", mv.Unit), zap.Error(d.hookErr))
+	if err := d.runHook(mv); err != nil {
+		mv.hookError = err.Error()
+		d.logger.Error("the handoff hook failed", zap.Stringer("unit", mv.Unit), zap.Error(err))
 	}
 	return d.ctx.Err() // a hook that was cut short runs again
 }
 
-// handBack makes the reverse move, which takes this one's place in the journal.
+// handBack makes the reverse moves, which take the place of these in the journal.
 func (d *driver) handBack() error {
-	if _, err := d.attempt(&move{Unit: d.mv.Unit, From: d.mv.To, To: d.mv.From, handsBack: true}); err == nil {
+	reverse := collect(d.batch, func(mv *move) *move {
+		events := slices.Clone(mv.Events)
+		for i := range events {
+			events[i].Node = mv.To
+		}
+		return &move{Unit: mv.Unit, From: mv.To, To: mv.From, Events: events, handsBack: true}
+	})
+	clear(d.cached)
+	if _, err := d.attempt(reverse, d.reserve); err == nil {
 		return nil
 	}
-	if _, pending := d.journal.read().Moves[d.mv.DB]; !pending {
+	if len(d.journal.read().movesIn(d.batch.databases()...)) == 0 {
 		return errNotFound
 	}
 	return d.lastErr // the sessions that block the fence are what an operator must know

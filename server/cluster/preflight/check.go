@@ -127,6 +127,9 @@ func (n *nodeCheck) examine(ctx context.Context, c *cluster.Cluster, mover *hand
 	if n.databases, err = n.session.Databases(); err != nil {
 		return err
 	}
+	if err := n.application(mover); err != nil {
+		return err
+	}
 	return n.fences(mover)
 }
 
