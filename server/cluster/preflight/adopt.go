@@ -164,7 +164,8 @@ func checkOwners(c *cluster.Cluster, all []*nodeCheck) {
 	holders, first := map[string][]string{}, map[string]*nodeCheck{}
 	for _, n := range all {
 		for _, db := range n.databases {
-			if holders[db] = append(holders[db], n.Name); first[db] == nil {
+			holders[db] = append(holders[db], n.Name)
+			if first[db] == nil {
 				first[db] = n
 			}
 		}
