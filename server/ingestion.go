@@ -11,6 +11,7 @@ import (
 	"github.com/binweave/binweave/internal/control"
 	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/handoff"
+	"github.com/binweave/binweave/server/health"
 )
 
 // ingestion is a pipeline, and the work on its nodes. It lasts while its server is the active one and its disk works.
@@ -19,6 +20,8 @@ type ingestion struct {
 	nodes    *cluster.Cluster
 	mover    *handoff.Mover
 	commands control.Mux
+	// subscriptions watches the members' appliers.
+	subscriptions health.Subscriptions
 	// leads fails if another server may have been elected.
 	leads func() error
 	// requests counts those that are at work on the ingestion.
@@ -51,12 +54,14 @@ func runIngestion(ctx context.Context, c *core, leads func() error, ready func()
 	if err := in.openCluster(p.ctx); err != nil {
 		return err
 	}
+	in.subscriptions.Cluster, in.subscriptions.Alarms = in.nodes, c.alarms
 	in.handle(in.commands)
 	in.handleCluster(in.commands)
 
 	p.Start()
 	p.tasks.Go(func() error { in.mover.Run(); return nil })
 	p.tasks.Go(func() error { in.watchMembers(c); return nil })
+	p.tasks.Go(func() error { in.subscriptions.Run(p.ctx); return nil })
 	c.activity.set(in, "")
 	ready()
 	<-p.ctx.Done()

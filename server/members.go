@@ -166,21 +166,15 @@ func (w *memberWatch) noteApplied(ctx context.Context, ch Channel) error {
 	return w.Merger.Applied(ctx, ch.cfg.Name, executed)
 }
 
-// watchClashes keeps the alarm raised for each node that has a note on DDL that clashed.
 func (w *memberWatch) watchClashes() {
-	raised := map[string]error{}
-	for more := true; more; {
-		more = pause.For(w.ctx, memberPause)
-		for name := range raised {
-			raised[name] = nil // unless it is still a channel, and this server still active
-		}
+	defer w.alarms.SetAll(alarm.DDLClash, nil)
+	for pause.For(w.ctx, memberPause) {
+		clashes := map[string]error{}
 		for _, ch := range w.Channels() {
-			if more && w.Merger.IsMember(ch.cfg.Name) {
-				raised[ch.cfg.Name] = w.nodes.Clashes(ch.cfg.Name)
+			if w.Merger.IsMember(ch.cfg.Name) {
+				clashes[ch.cfg.Name] = w.nodes.Clashes(ch.cfg.Name)
 			}
 		}
-		for name, clash := range raised {
-			w.alarms.Set(alarm.DDLClash, name, clash)
-		}
+		w.alarms.SetAll(alarm.DDLClash, clashes)
 	}
 }

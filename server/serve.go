@@ -18,6 +18,7 @@ import (
 	"github.com/binweave/binweave/internal/console"
 	"github.com/binweave/binweave/internal/mysql/password"
 	"github.com/binweave/binweave/server/ha/mirror"
+	"github.com/binweave/binweave/server/health"
 	"github.com/binweave/binweave/server/logtools/archive"
 	"github.com/binweave/binweave/server/logtools/retention"
 	"github.com/binweave/binweave/storage"
@@ -32,6 +33,7 @@ type core struct {
 	source *mirror.Source
 	// relayed is what they are told while this server is a mirror itself, and otherwise nil.
 	relayed atomic.Pointer[mirror.Upstream]
+	monitor *health.Monitor
 	// dumps lists the clients that are reading the log.
 	dumps func() []binlogserver.Dump
 }
@@ -77,7 +79,7 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 		return s.front.Dumps()
 	}
 	s.source = mirror.NewSource(log.Log, s.metadata.encode, s.alarms)
-	s.source.Upstream = s.upstream
+	s.source.Upstream, s.monitor = s.upstream, s.newMonitor()
 	keeper.Log, keeper.UUID, keeper.Readers, keeper.Alarms, keeper.Logger = log.Log, log.UUID, s.readers, s.alarms, logger
 	if s.roles, err = newRoleRunner(s.core); err != nil {
 		return err
@@ -118,6 +120,8 @@ func Serve(ctx context.Context, cfg *config.Config, logger *zap.Logger, ready fu
 		}
 		g.Go(func() error { keeper.Run(ctx); return nil })
 		g.Go(func() error { relayFolder{e}.watchUnmergedDir(ctx); return nil })
+		s.monitor.Check()
+		g.Go(func() error { s.monitor.Run(ctx); return nil })
 		s.serving.Store(true)
 		ready(listener.Addr(), webAddress)
 		return s.front.Serve(ctx, listener)

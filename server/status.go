@@ -68,7 +68,11 @@ func (s reporter) status() Status {
 // channelStatuses takes the server's activity. A mirror has no channels of its own.
 func (s reporter) channelStatuses(in *ingestion, following string) []status.Part {
 	if in != nil {
-		return in.channelStatuses()
+		all := in.channelStatuses()
+		for i := range all {
+			all[i].Subscription = in.subscriptions.Of(all[i].Name)
+		}
+		return all
 	}
 	all := []status.Part{}
 	if following != "" {

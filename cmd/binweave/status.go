@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,12 +20,22 @@ import (
 var channelColumns = columns[status.Part]{
 	table.Row{"channel", "state", "source", "lag", "read", "merged", "relay"},
 	func(c status.Part) table.Row {
-		lag := time.Duration(c.LagSeconds * float64(time.Second)).Round(100 * time.Millisecond)
 		return table.Row{
-			c.Name, c.State, c.From, lag,
+			c.Name, c.State, c.From, formatLag(c.LagSeconds),
 			formatPosition(c.Read.File, c.Read.Offset), formatPosition(c.Merged.File, c.Merged.Offset), formatSize(c.RelayBytes),
 		}
 	},
+}
+
+var subscriptionColumns = columns[status.Part]{
+	table.Row{"node", "subscription", "lag"},
+	func(c status.Part) table.Row {
+		return table.Row{c.Name, c.Subscription.State, formatLag(c.Subscription.LagSeconds)}
+	},
+}
+
+func formatLag(seconds float64) time.Duration {
+	return time.Duration(seconds * float64(time.Second)).Round(100 * time.Millisecond)
 }
 
 var mirrorColumns = columns[mirror.Status]{
@@ -50,6 +61,10 @@ func (a *app) statusCommand() *cobra.Command {
 			} else {
 				fmt.Println()
 				err = printChannels(s.Channels, s.Role == server.RoleActive)
+			}
+			if members := slices.DeleteFunc(s.Channels, func(c status.Part) bool { return c.Subscription == nil }); len(members) > 0 && err == nil {
+				fmt.Println()
+				err = subscriptionColumns.print(members)
 			}
 			if len(s.Mirrors) > 0 && err == nil {
 				fmt.Println()

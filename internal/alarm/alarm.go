@@ -17,6 +17,8 @@ import (
 // The names of a server's own alarms.
 const (
 	Disk          = "disk"
+	DiskSpace     = "disk_space"
+	Certificate   = "certificate"
 	Unmerged      = "unmerged"
 	Handoff       = "handoff"
 	DDLClash      = "ddl_clash"
@@ -33,17 +35,19 @@ const (
 
 // The names of the alarms whose subject is a channel.
 const (
-	Failover    = "failover"
-	StrayWrites = "stray_writes"
-	Standbys    = "standbys"
-	SemiSync    = "semi_sync"
-	NodePurge   = "node_purge"
-	RelayQuota  = "relay_quota"
+	Subscription = "subscription"
+	Diverged     = "diverged"
+	Failover     = "failover"
+	StrayWrites  = "stray_writes"
+	Standbys     = "standbys"
+	SemiSync     = "semi_sync"
+	NodePurge    = "node_purge"
+	RelayQuota   = "relay_quota"
 )
 
 // Alarm is one condition.
 type Alarm struct {
-	// Name is its kind, and Subject the channel or mirror that it is about, if any.
+	// Name is its kind, and Subject the channel, mirror or certificate that it is about, if any.
 	Name    string    `json:"name"`
 	Subject string    `json:"subject"`
 	Message string    `json:"message"`
@@ -84,6 +88,21 @@ func (b *Board) Set(name, subject string, cause error) {
 	}
 	a.Message = cause.Error()
 	b.raised[key] = a
+}
+
+// SetAll is Set for each subject of one name, and clears the subjects that causes leaves out.
+func (b *Board) SetAll(name string, causes map[string]error) {
+	if b == nil {
+		return
+	}
+	for _, a := range b.List() {
+		if a.Name == name && causes[a.Subject] == nil {
+			b.Set(name, a.Subject, nil)
+		}
+	}
+	for subject, cause := range causes {
+		b.Set(name, subject, cause)
+	}
 }
 
 // First returns a raised alarm of the first of the names that has one, and that is about no subject.

@@ -28,6 +28,12 @@ const (
 	Halted     = "halted"
 )
 
+// A subscription is streaming, connecting, stopped, or in one of these states.
+const (
+	Missing = "missing"
+	Unknown = "unknown"
+)
+
 // Part is a channel, a flow, or a reader of the global log, at one moment.
 // Its JSON is that of a channel in `binweave status --json`.
 type Part struct {
@@ -56,9 +62,26 @@ type Part struct {
 	Conflicts    int64 `json:"-"`
 	// HaltedAt is the GTID of the transaction that an operator may accept or skip.
 	HaltedAt string `json:"halted_at,omitempty"`
+	// Subscription is nil unless the channel's node is a member of the cluster, and can be asked.
+	Subscription *Subscription `json:"subscription,omitempty"`
 	// Worker runs a flow.
 	Worker string `json:"-"`
 	Node   Node   `json:"-"`
+}
+
+// Subscription is how a node applies the global log.
+type Subscription struct {
+	State string `json:"state"`
+	// LagSeconds is the age of the oldest transaction of the log that the node lacks.
+	LagSeconds float64 `json:"lag_seconds"`
+}
+
+// Resources is what a server may run out of. It is zero until it is measured.
+type Resources struct {
+	// DiskFree and DiskSize are the bytes of the data directory's fullest disk.
+	DiskFree, DiskSize int64
+	// Expiries holds the end of each certificate, by the subject that its alarm would have.
+	Expiries map[string]time.Time
 }
 
 // Node is the server that a channel reads, and how the channel logs in.

@@ -4,10 +4,24 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/binweave/binweave/merge"
 )
+
+// repairThroughFence says how to write on a node what it does not own. The server puts a missing fence back within a second.
+const repairThroughFence = "in one line that lifts the fence, such as `SET sql_log_bin = 0; ALTER SCHEMA db READ ONLY = 0; DELETE FROM db.t WHERE …;` (see docs/alarms.md)"
+
+// Quarantined fails for a node that has writes which the log has left out, until the operator moves their files away.
+func Quarantined(skippedDir, channel string) error {
+	dir := filepath.Join(skippedDir, channel)
+	files, _ := os.ReadDir(dir) // a node that never diverged has no folder
+	if !slices.ContainsFunc(files, func(file os.DirEntry) bool { return !strings.HasSuffix(file.Name(), merge.ClashSuffix) }) {
+		return nil
+	}
+	return fmt.Errorf("node %s has writes that were quarantined, and that no other has; undo them there, %s, or rebuild it, and then move %s away", channel, repairThroughFence, dir)
+}
 
 // Clashes fails for a node that ran DDL in another order than the global log's, until the operator deletes the merger's notes on that.
 func (c *Cluster) Clashes(channel string) error {

@@ -8,8 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -68,17 +66,11 @@ func (c *Cluster) Find(name string) (Node, error) {
 	return FindChannel(c.Nodes(), func(n Node) string { return n.Name }, name)
 }
 
-// Diverged fails for a node that has written what the log has left out, until
-// the operator deletes those transactions' files.
 func (c *Cluster) Diverged(channel string) error {
 	if err := c.Clashes(channel); err != nil {
 		return err
 	}
-	dir := filepath.Join(c.SkippedDir, channel)
-	if files, _ := os.ReadDir(dir); len(files) > 0 { // a node that never diverged has no folder
-		return fmt.Errorf("node %s has writes that were quarantined, and that no other has; undo them there with sql_log_bin=0, or rebuild it, and then move %s away", channel, dir)
-	}
-	return nil
+	return Quarantined(c.SkippedDir, channel)
 }
 
 // Unclaimed returns the GTIDs that a channel has assigned to its node's own

@@ -5,8 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
+	"strconv"
+	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/conn"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
 
 // SubscriptionChannel is the replication channel by which `binweave setup` has a node follow the log.
@@ -15,7 +19,7 @@ const SubscriptionChannel = "binweave"
 // Subscription is a server's replication from the global log.
 type Subscription struct {
 	Channel string
-	// Trouble says what is wrong with it. Stopped is set if that will not pass by itself.
+	// Trouble says what is wrong with it, and what to do. Stopped is set if that will not pass by itself.
 	Trouble string
 	Stopped bool
 	// Status is its row of SHOW REPLICA STATUS, in the column names of MySQL 8.4.
@@ -33,24 +37,55 @@ func (c *Cluster) Subscription(s *conn.Session) (*Subscription, error) {
 	for _, row := range rows {
 		if row["Channel_Name"] == SubscriptionChannel || row["Source_UUID"] == c.UUID.String() ||
 			net.JoinHostPort(row["Source_Host"], row["Source_Port"]) == c.Config.Advertise {
-			return subscriptionOf(row), nil
+			return subscriptionOf(s, row), nil
 		}
 	}
 	return nil, err
 }
 
-func subscriptionOf(row conn.Row) *Subscription {
+func subscriptionOf(s *conn.Session, row conn.Row) *Subscription {
 	link := &Subscription{Channel: row["Channel_Name"], Status: row}
 	link.Stopped = row["Replica_IO_Running"] == "No" || row["Replica_SQL_Running"] == "No"
-	switch fault := cmp.Or(row["Last_SQL_Error"], row["Last_IO_Error"]); {
-	case link.Stopped && fault != "":
-		link.Trouble = "its replication has stopped (" + fault + "); fix that, and start it again"
+	start := "run there: " + s.Spell("START REPLICA") + " FOR CHANNEL " + sqltext.Quote(link.Channel)
+	switch receiverError := row["Last_IO_Error"]; {
+	case link.Stopped && row["Last_SQL_Error"] != "":
+		link.Trouble = "its replication has stopped (" + link.applierError(s) + "); repair there what the error names, " + repairThroughFence + ", and then " + start
+	case link.Stopped && strings.Contains(receiverError, "purged"):
+		link.Trouble = "its replication has stopped (" + receiverError + "); rebuild the node from `binweave snapshot`, and run `binweave setup`"
+	case link.Stopped && receiverError != "":
+		link.Trouble = "its replication has stopped (" + receiverError + "); fix that, and then " + start
 	case link.Stopped:
-		link.Trouble = "its replication is stopped; start it again"
+		link.Trouble = "its replication is stopped; " + start
 	case row["Replica_IO_Running"] != "Yes":
-		link.Trouble = "it is still connecting to binweave (" + cmp.Or(fault, "no error yet") + "); check advertise in the configuration"
+		link.Trouble = "it is still connecting to binweave (" + cmp.Or(receiverError, "no error yet") + "); check advertise in the configuration, and run `binweave setup`"
 	}
 	return link
+}
+
+// credentials matches the rest of an account statement that an error quotes, where a password or its hash follows.
+var credentials = regexp.MustCompile(`(?is)\b(IDENTIFIED\s+(?:BY|WITH)|SET\s+PASSWORD)\b.*`)
+
+func withoutCredentials(message string) string {
+	return credentials.ReplaceAllString(message, "$1 …")
+}
+
+// applierError returns the error of the worker that failed first. With several workers, the replica's status only says that one has.
+func (link *Subscription) applierError(s *conn.Session) string {
+	const stoppedAfterAnother = "3030"
+	// An account that may not read this table still gets what the status says.
+	worker, _ := s.Row("SELECT last_error_number AS number, last_error_message AS message FROM performance_schema.replication_applier_status_by_worker " +
+		"WHERE last_error_number <> 0 AND channel_name = " + sqltext.Quote(link.Channel) + " ORDER BY last_error_number = " + stoppedAfterAnother + ", last_error_timestamp")
+	message := withoutCredentials(cmp.Or(worker["message"], link.Status["Last_SQL_Error"]))
+	return "error " + cmp.Or(worker["number"], link.Status["Last_SQL_Errno"]) + ": " + message
+}
+
+// LagRemedy says what to do about a subscription that runs and is behind.
+func (link *Subscription) LagRemedy() string {
+	if delay := link.Status["SQL_Delay"]; delay != "" && delay != "0" {
+		return "its replication is set to wait " + delay + " seconds; `binweave check` shows how to change that"
+	}
+	return "its applier says " + strconv.Quote(link.Status["Replica_SQL_Running_State"]) +
+		"; look in SHOW PROCESSLIST there for a lock or a large transaction that holds it up, and check its link to binweave"
 }
 
 // ApplierFaults lists the settings under which a server leaves out part of the global
