@@ -55,7 +55,11 @@ func (m *managed) writers(table string) string {
 	m.t.Helper()
 	var names []string
 	for i, node := range m.nodes {
-		err := node.Exec("BEGIN", "INSERT INTO "+table+" (id) VALUES (-1)", "ROLLBACK")
+		var err error
+		eventually(m.t, "a write that loses no deadlock to a changing fence", func() bool {
+			err = node.Exec("BEGIN", "INSERT INTO "+table+" (id) VALUES (-1)", "ROLLBACK")
+			return err == nil || !strings.Contains(err.Error(), "ERROR 1213")
+		})
 		if err == nil {
 			names = append(names, channelOf(i))
 		} else if text := err.Error(); !strings.Contains(text, "ERROR 3989") && !strings.Contains(text, "ERROR 1644") {
