@@ -211,7 +211,11 @@ func (m *Mover) raise(ctx context.Context, channel string, gaps []Gap) (err erro
 			raised, err := fence.Raise(s, ruleOf(gap.DB))
 			if raised && err == nil {
 				m.markUntidy(channel, gap.DB)
-				m.logger.Warn("put a missing fence in place", zap.String("channel", channel), zap.String("database", gap.DB))
+				level := zap.WarnLevel
+				if !m.journal.read().Kept[gap.DB] { // every new database starts without its fences
+					level = zap.InfoLevel
+				}
+				m.logger.Log(level, "put a missing fence in place", zap.String("channel", channel), zap.String("database", gap.DB))
 			}
 			return errors.Join(err, errEvents)
 		}))
