@@ -36,7 +36,7 @@ var (
 func (in *ingestion) openCluster(ctx context.Context) (err error) {
 	in.nodes = &cluster.Cluster{
 		Config: in.cfg, Nodes: in.listNodes, SkippedDir: filepath.Join(in.cfg.DataDir, skippedDir),
-		Merger: in.Merger, Log: in.log.Log, UUID: in.log.UUID(), Leads: in.leads, Share: in.share,
+		Merger: in.Merger, Log: in.log.Log, UUID: in.log.UUID(), Leads: in.leads, Confirm: in.confirm, Share: in.share,
 	}
 	in.mover, err = handoff.New(ctx, in.nodes, filepath.Join(in.cfg.DataDir, handoffsFile), in.logger)
 	return err

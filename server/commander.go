@@ -50,6 +50,7 @@ func newCommander(s *server) commander {
 	ForcePurgeLogs.HandleNone(m, func(_ context.Context, before string) error { return s.purge(before, true) })
 	Promote.HandleOne(m, s.roles.promote)
 	yieldCommand.HandleOne(m, s.roles.yield)
+	commitsCommand.HandleOne(m, func(context.Context, control.None) (int64, error) { return s.log.Commits(), nil })
 	return commander{report, m, make(chan struct{}, maxReaders)}
 }
 

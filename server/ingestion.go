@@ -9,6 +9,7 @@ import (
 
 	"github.com/binweave/binweave/internal/alarm"
 	"github.com/binweave/binweave/internal/control"
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/handoff"
 	"github.com/binweave/binweave/server/health"
@@ -22,14 +23,21 @@ type ingestion struct {
 	commands control.Mux
 	// subscriptions watches the members' appliers.
 	subscriptions health.Subscriptions
-	// leads fails if another server may have been elected.
-	leads func() error
+	authority
 	// requests counts those that are at work on the ingestion.
 	requests sync.WaitGroup
 }
 
+// authority tells whether a server is still the active one.
+type authority struct {
+	// leads fails if another server may have been elected.
+	leads func() error
+	// confirm comes before a session changes a node, and also fails if that node has seen a successor.
+	confirm func(*conn.Session) error
+}
+
 // runIngestion merges into the log until ctx ends or something fails. It calls ready once it takes requests.
-func runIngestion(ctx context.Context, c *core, leads func() error, ready func()) (err error) {
+func runIngestion(ctx context.Context, c *core, may authority, ready func()) (err error) {
 	if err := (relayFolder{c.env}).preserveIfDamaged(); err != nil {
 		return err
 	}
@@ -50,7 +58,7 @@ func runIngestion(ctx context.Context, c *core, leads func() error, ready func()
 		}
 		return p.Merger.Commit(p.ctx)
 	}
-	in := &ingestion{Pipeline: p, commands: control.Mux{}, leads: leads}
+	in := &ingestion{Pipeline: p, commands: control.Mux{}, authority: may}
 	if err := in.openCluster(p.ctx); err != nil {
 		return err
 	}
@@ -122,7 +130,7 @@ func (c *core) withIngestion(ctx context.Context, request func(context.Context, 
 
 // whyIdle returns the alarm that says why a server neither merges nor copies, or else a stand-in for one.
 func whyIdle(alarms *alarm.Board) alarm.Alarm {
-	if cause, raised := alarms.First(alarm.Disk, alarm.Publishing, alarm.NoLeader, alarm.Etcd); raised {
+	if cause, raised := alarms.First(alarm.Disk, alarm.Publishing, alarm.TwoActive, alarm.NoLeader, alarm.Etcd); raised {
 		return cause
 	}
 	return alarm.Alarm{Message: "the server is changing its role, or waiting for an election; try again in a moment", Since: time.Now()}

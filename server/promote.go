@@ -28,6 +28,8 @@ import (
 //
 // A never writes after step 2, and M never before step 4. If A is lost, M goes straight to step 4.
 // Unless etcd lists M as in sync, its log may then lack an end that clients have seen.
+// Without etcd, A counts as lost only if neither it nor the nodes show that it runs. If it
+// comes back, the nodes tell it to step down: see package witness.
 
 // Promote takes whether to go ahead at the risk of losing the end of the log.
 var Promote = control.Command[bool, Promotion]{Name: "promote", Admin: true}
@@ -81,13 +83,20 @@ func (r *roleRunner) promote(ctx context.Context, force bool) (Promotion, error)
 			return p, errors.New("this server is promoted, and does not merge yet: " + whyIdle(r.alarms).Message)
 		}
 	}
+	if r.member == nil { // the former server may come back as soon as this returns
+		w, nodes, err := r.loggedClaim()
+		if err != nil {
+			return p, err
+		}
+		w.Announce(ctx, nodes)
+	}
 	p.Global = r.log.status()
 	return p, nil
 }
 
 func (r *roleRunner) promoteWithoutEtcd(ctx context.Context, p *Promotion, force bool) error {
 	was := r.saved.Load()
-	p.From, p.Complete = was.Follows, !was.Copy
+	p.From, p.Complete = was.Follows, !was.Copy && was.Superseded == ""
 	if p.From != "" {
 		last, err := r.askToYield(ctx, p.From)
 		if err == nil {
@@ -98,7 +107,30 @@ func (r *roleRunner) promoteWithoutEtcd(ctx context.Context, p *Promotion, force
 			return fmt.Errorf("cannot take over from %s: %w; fix that, or stop that server and promote again, or use --force", p.From, err)
 		}
 	}
+	if !p.Complete && !force {
+		if err := r.refuseIfAnotherIsActive(ctx, was.Head); err != nil {
+			return err
+		}
+	}
 	return r.save(func(saved *role.Saved) { saved.Promote(p.Complete, false) })
+}
+
+// refuseIfAnotherIsActive asks the head of this mirror's chain, if it has one, and then the nodes.
+func (r *roleRunner) refuseIfAnotherIsActive(ctx context.Context, head string) error {
+	const remedy = "stop that server first, or make this one its mirror and promote again; --force takes over all the same, and what it has served since the last copy gets other positions"
+	if head != "" {
+		if status, err := askPeer(ctx, r.core, head, GetStatus); err == nil && status.Role == RoleActive {
+			return fmt.Errorf("%s, the head of this chain of mirrors, is active; %s", head, remedy)
+		}
+	}
+	w, nodes, err := r.loggedClaim()
+	if err != nil {
+		return err
+	}
+	if err := w.Survey(ctx, nodes).Occupied(); err != nil {
+		return fmt.Errorf("%w; %s", err, remedy)
+	}
+	return ctx.Err()
 }
 
 func (r *roleRunner) promoteWithEtcd(ctx context.Context, p *Promotion, force bool) error {
@@ -108,7 +140,7 @@ func (r *roleRunner) promoteWithEtcd(ctx context.Context, p *Promotion, force bo
 	}
 	p.From = state.Address
 	leaderAlive := state.Held && state.Leader != r.self.Name
-	p.Complete = leaderAlive || state.MayWin(r.self.Name, r.log.Commits())
+	p.Complete = leaderAlive || state.MayWin(r.self.Name, r.log.Commits()) && r.peerAhead(ctx, state) == ""
 	if leaderAlive {
 		if state, err = r.takeOver(ctx, state); err != nil {
 			return fmt.Errorf("cannot take over from %s, which holds the lease: %w; if that server is stopped, a mirror is elected by itself", p.From, err)
@@ -182,6 +214,9 @@ func (r *roleRunner) yield(ctx context.Context, next successor) (last int64, err
 	err = r.request(ctx, role.YieldRequested, func(context.Context) error {
 		if saved := r.saved.Load(); r.member == nil && saved.Follows != next.Address && (saved.Follows != "" || saved.Copy) {
 			return fmt.Errorf("that server is itself a mirror (of %q); point this one at the active server first", saved.Follows)
+		}
+		if superseded := r.saved.Load().Superseded; superseded != "" {
+			return fmt.Errorf("that server has stepped down (%s); point this one at the active server first", superseded)
 		}
 		r.logger.Info("yields to a mirror", zap.String("mirror", next.Address))
 		if err := r.log.reopenIfDirty(); err != nil {

@@ -24,6 +24,8 @@ type roleRunner struct {
 	saved  atomic.Pointer[role.Saved]
 	// term is one that the server has won and has yet to begin.
 	term *election.Term
+	// upToDate is set once this process has led, or has copied all of a leader's log. Until then its disk may be an old snapshot.
+	upToDate atomic.Bool
 
 	// portOpen closes once clients may come.
 	portOpen  chan struct{}
@@ -100,6 +102,7 @@ func (r *roleRunner) run(ctx context.Context, fault error) error {
 		}
 		r.alarms.Set(alarm.Disk, "", state.DiskAlarm)
 		r.alarms.Set(alarm.NoLeader, "", state.NoLeaderAlarm)
+		r.alarms.Set(alarm.TwoActive, "", event.Saved.TwoActiveAlarm())
 		for _, action := range actions {
 			switch {
 			case action == role.OpenPort:
@@ -176,5 +179,6 @@ func (r *roleRunner) mayBeBehind() bool {
 	if in, _ := r.activity.get(); in != nil {
 		return in.leads() != nil
 	}
-	return r.member != nil || r.saved.Load().Follows != ""
+	saved := r.saved.Load()
+	return r.member != nil || saved.Follows != "" || saved.Superseded != ""
 }

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/server/ha/election"
@@ -21,7 +22,8 @@ import (
 	"github.com/binweave/binweave/storage"
 )
 
-// This file has the task of each role. promote.go has those of Promoting and Yielding.
+// This file has the task of each role. promote.go has those of Promoting and Yielding,
+// candidate.go that of Candidate, and claim.go that of Active without etcd.
 
 const (
 	// reserveSize is the room that is given up when the disk is full, so that the log can be reopened and purged.
@@ -62,27 +64,14 @@ func (r *roleRunner) reserve(size int64) error {
 	return nil
 }
 
-// campaign stands in the election that follows the keys. To lose it is no error.
-func (r *roleRunner) campaign(ctx context.Context, keys election.State) error {
-	// A winner that cannot write would have put the others out of sync.
-	err := r.reserve(2 * reserveSize)
-	if err != nil && len(keys.InSync) > 1 {
-		return err
-	}
-	if r.term, err = r.member.Campaign(ctx, keys, r.log.Commits()); err != nil {
-		r.logger.Debug("not elected", zap.Error(err))
-		pause.For(ctx, 50*time.Millisecond)
-	}
-	return nil
-}
-
 // lead writes the log until ctx ends, something fails, or another server is elected.
 func (r *roleRunner) lead(ctx context.Context) error {
 	if r.member == nil {
-		return r.ingest(ctx, func() error { return nil }, nil)
+		return r.leadWithoutEtcd(ctx)
 	}
 	term := r.term
 	r.term = nil
+	r.upToDate.Store(true)
 	defer term.Resign()
 	r.logger.Info("elected the active server")
 	quorum := r.source.Lead(term, r.cfg.Etcd.MinMirrors)
@@ -90,7 +79,17 @@ func (r *roleRunner) lead(ctx context.Context) error {
 	g.Go(func() error { return term.Keep(leading) })
 	g.Go(func() error { quorum.Run(leading); return nil })
 	g.Go(func() error {
-		return r.ingest(leading, term.Leads, func(commit int64) error { return quorum.Confirm(leading, commit) })
+		err := r.beginTerm(func(commit int64) error {
+			err := quorum.Confirm(leading, commit)
+			if err == nil {
+				term.Served(commit)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return r.ingest(leading, authority{leads: term.Leads, confirm: func(*conn.Session) error { return term.Leads() }})
 	})
 	err := g.Wait()
 	if errors.Is(err, election.ErrDeposed) {
@@ -107,8 +106,8 @@ func (r *roleRunner) lead(ctx context.Context) error {
 	return err
 }
 
-// ingest begins a term and runs the ingestion. leads fails if another server may have been elected.
-func (r *roleRunner) ingest(ctx context.Context, leads func() error, confirm func(commit int64) error) error {
+// beginTerm makes this server the log's writer. If confirm is set, each commit is served only once that has returned.
+func (r *roleRunner) beginTerm(confirm func(commit int64) error) error {
 	saved := *r.saved.Load()
 	if saved.MayLackEnd {
 		end, _ := r.log.Tail()
@@ -117,10 +116,11 @@ func (r *roleRunner) ingest(ctx context.Context, leads func() error, confirm fun
 	if err := r.log.BeginTerm(r.self.Name, saved, confirm); err != nil {
 		return err
 	}
-	if err := r.save(func(s *role.Saved) { s.BeginTerm(r.member != nil) }); err != nil {
-		return err
-	}
-	return runIngestion(ctx, r.core, leads, func() { r.taskReady <- struct{}{} })
+	return r.save(func(s *role.Saved) { s.BeginTerm(r.member != nil) })
+}
+
+func (r *roleRunner) ingest(ctx context.Context, may authority) error {
+	return runIngestion(ctx, r.core, may, func() { r.taskReady <- struct{}{} })
 }
 
 // follow copies another server's log until ctx ends or this disk fails. elected is set if etcd has named that server.
@@ -150,7 +150,10 @@ func (r *roleRunner) follow(ctx context.Context, address string, elected bool) e
 	for {
 		err := follower.Follow(ctx, func() bool {
 			retry.Reset()
+			r.upToDate.Store(true)
 			watch.answered(follower.Upstream)
+			// If this fails, so will the copying.
+			_ = r.save(func(s *role.Saved) { s.Head = follower.Upstream.Head })
 			return true
 		})
 		switch {

@@ -39,6 +39,9 @@ func (c *core) watchSource(self mirror.Peer, address string) *sourceWatch {
 
 func (w *sourceWatch) answered(said mirror.Upstream) {
 	relayed := said.Through(w.self)
+	if len(said.Chain) == 0 {
+		relayed.Head = w.address
+	}
 	w.relayed.Store(&relayed)
 	w.heard = time.Now()
 	switch {
@@ -58,7 +61,7 @@ func (w *sourceWatch) failed(err error) {
 	}
 	err = fmt.Errorf("cannot copy %s: %w", w.address, err)
 	w.alarms.Set(alarm.Source, "", err)
-	w.relayed.Store(&mirror.Upstream{Chain: []mirror.Peer{w.self}, Trouble: fmt.Sprintf("mirror %s %v", w.self.Address, err)})
+	w.relayed.Store(&mirror.Upstream{Chain: []mirror.Peer{w.self}, Head: w.relayed.Load().Head, Trouble: fmt.Sprintf("mirror %s %v", w.self.Address, err)})
 }
 
 func (w *sourceWatch) close() {

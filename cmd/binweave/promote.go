@@ -22,7 +22,7 @@ func (a *app) promoteCommand() *cobra.Command {
 			}
 			if !p.Complete {
 				fmt.Fprint(os.Stderr, "The former active server may have served more than was copied. Replicas by GTID go on; one by position that had read further is refused.\n"+
-					"Do not start that server as it is: move its binlog and index folders away and, without etcd, give it mirror in place of channels.\n"+
+					"Before that server can rejoin, move its binlog and index folders away and, without etcd, give it mirror in place of channels.\n"+
 					"Keep those folders until this log has their GTIDs: a node that is lost cannot supply them.\n")
 			}
 			at := formatPosition(p.Global.File, p.Global.Position)

@@ -25,6 +25,7 @@ const (
 	Source        = "source"
 	Etcd          = "etcd"
 	NoLeader      = "no_leader"
+	TwoActive     = "two_active"
 	NoMirror      = "no_mirror"
 	Publishing    = "publishing"
 	Retention     = "retention"

@@ -42,6 +42,8 @@ type Cluster struct {
 	UUID   binlog.UUID
 	// Leads fails if another server may have been elected in this one's place.
 	Leads func() error
+	// Confirm is Leads for a session that is about to change its node. It also fails if that node has seen a successor.
+	Confirm func(*conn.Session) error
 	// Share returns once the mirrors that may be elected have the data directory's JSON files.
 	Share func() error
 }

@@ -103,7 +103,7 @@ func (j *job) excludeEarlierJobs(s *conn.Session) error {
 			return err
 		}
 	}
-	if err := j.cluster.Leads(); err != nil {
+	if err := j.cluster.Confirm(s); err != nil {
 		return err
 	}
 	return s.Exec("SET sql_log_bin = 0")

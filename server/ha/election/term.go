@@ -13,16 +13,30 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	etcd "go.etcd.io/etcd/client/v3"
+	"golang.org/x/time/rate"
+
+	"github.com/binweave/binweave/internal/pause"
 )
 
 // ErrDeposed marks a term that another has ended, or an election that another has won.
 var ErrDeposed = errors.New("another server has been elected")
+
+// The record's Commit follows the log, so that a server whose disk has been put back is not elected. etcd
+// keeps every revision unless it is set to compact them, so a log that is never idle gets one a minute.
+const (
+	progressPause = 250 * time.Millisecond
+	progressBurst = 240
+	progressEvery = time.Minute
+)
 
 // Term is this server's time as the leader. It is safe for concurrent use.
 type Term struct {
 	member *Member
 	// until is the earliest that the lease can end.
 	until atomic.Pointer[time.Time]
+	// served is the last commit that readers may see, and advanced has a token if that has changed.
+	served   atomic.Int64
+	advanced chan struct{}
 
 	mu     sync.Mutex
 	record Record
@@ -34,6 +48,7 @@ type Term struct {
 // is the truth from here on.
 func (m *Member) Campaign(ctx context.Context, seen State, commits int64) (*Term, error) {
 	t := &Term{member: m, record: Record{recordVersion, m.name, m.address, seen.Epoch + 1, rand.Text(), []string{m.name}, commits}}
+	t.advanced = make(chan struct{}, 1)
 	if err := t.write(ctx, seen); err != nil {
 		return nil, err
 	}
@@ -88,7 +103,7 @@ func (t *Term) check(ctx context.Context) (State, error) {
 func (t *Term) List(ctx context.Context, mirrors []string, commit int64) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.record.InSync, t.record.Commit = append([]string{t.member.name}, mirrors...), commit
+	t.record.InSync, t.record.Commit = append([]string{t.member.name}, mirrors...), max(commit, t.record.Commit)
 	now, err := t.check(ctx)
 	if err != nil {
 		return err
@@ -96,9 +111,23 @@ func (t *Term) List(ctx context.Context, mirrors []string, commit int64) error {
 	return t.write(ctx, now) // if etcd has lost the record, or gone back to an older one, this makes it anew
 }
 
-// Keep renews the lease. It returns nil when ctx ends, or ErrDeposed. While etcd
-// does not answer, the term goes on.
+// Served notes a commit that every listed server has. It does not block.
+func (t *Term) Served(commit int64) {
+	t.served.Store(commit)
+	select {
+	case t.advanced <- struct{}{}:
+	default:
+	}
+}
+
+// Keep renews the lease, and records what is served. It returns nil when ctx ends,
+// or ErrDeposed. While etcd does not answer, the term goes on.
 func (t *Term) Keep(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	var recording sync.WaitGroup
+	defer recording.Wait()
+	defer stop()
+	recording.Go(func() { t.followLog(ctx) })
 	for {
 		_, changed := t.member.State()
 		if err := t.renew(ctx); errors.Is(err, ErrDeposed) {
@@ -109,6 +138,34 @@ func (t *Term) Keep(ctx context.Context) error {
 		case <-time.After(t.member.cfg.Lease / 6):
 		case <-ctx.Done():
 			return nil
+		}
+	}
+}
+
+func (t *Term) followLog(ctx context.Context) {
+	writes := rate.NewLimiter(rate.Every(progressEvery), progressBurst)
+	for writes.Wait(ctx) == nil {
+		select {
+		case <-t.advanced:
+		case <-ctx.Done():
+			return
+		}
+		t.raiseCommit(ctx)
+		pause.For(ctx, progressPause)
+	}
+}
+
+// raiseCommit brings the record's Commit up to what is served. If etcd fails, renew writes it later.
+func (t *Term) raiseCommit(ctx context.Context) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if served := t.served.Load(); served > t.record.Commit {
+		t.record.Commit = served
+		if t.Leads() != nil {
+			return
+		}
+		if now, err := t.check(ctx); err == nil {
+			_ = t.write(ctx, now)
 		}
 	}
 }
@@ -127,7 +184,7 @@ func (t *Term) renew(ctx context.Context) error {
 	case errors.Is(errKept, rpctypes.ErrLeaseNotFound), !now.Held, now.Term != t.record.Term:
 		t.lease = etcd.NoLease
 		return t.write(ctx, now)
-	case !slices.Equal(now.InSync, t.record.InSync):
+	case !slices.Equal(now.InSync, t.record.InSync), now.Commit != t.record.Commit:
 		return t.write(ctx, now)
 	case errKept == nil:
 		t.until.Store(new(asked.Add(time.Duration(kept.TTL) * time.Second)))
@@ -145,6 +202,7 @@ func (t *Term) Leads() error {
 
 // Resign lets the others hold an election at once. Keep must have returned.
 func (t *Term) Resign() {
+	t.raiseCommit(context.Background())
 	t.until.Store(&time.Time{})
 	// If this fails, the lease runs out.
 	_, _ = ask(context.Background(), t.member, func(ctx context.Context, c *etcd.Client) (*etcd.LeaseRevokeResponse, error) {

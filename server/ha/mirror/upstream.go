@@ -11,6 +11,8 @@ import (
 type Upstream struct {
 	// Chain lists the mirrors on the way, nearest first. It is empty for the active server.
 	Chain []Peer `json:"chain,omitempty"`
+	// Head is the server that the last of them copies.
+	Head string `json:"head,omitempty"`
 	// Trouble says why nothing new reaches the source, if that is so.
 	Trouble string `json:"trouble,omitempty"`
 }
@@ -30,7 +32,7 @@ func (u Upstream) Through(self Peer) Upstream {
 		}
 		u = Upstream{Chain: u.Chain[:i], Trouble: strings.Join(ring, " and ") + " copy each other, so none is active"}
 	}
-	return Upstream{Chain: append([]Peer{self}, u.Chain...), Trouble: u.Trouble}
+	return Upstream{Chain: append([]Peer{self}, u.Chain...), Head: u.Head, Trouble: u.Trouble}
 }
 
 // Fault is Trouble as the error of a mirror that copies the server at an address. It is nil without any.

@@ -10,7 +10,8 @@
 //	              └──── Promoting, Yielding ◀────── a request ───┘
 //
 // Without etcd, the configuration and `binweave promote` choose the role, and Saved
-// remembers the choice. With etcd, an election does:
+// remembers the choice. An Active that the nodes show to be superseded notes that in Saved
+// and ends, and is then Waiting. With etcd, an election chooses:
 //
 //  1. etcd holds a record, which names the leader and the mirrors that are in sync, and a
 //     lease, which the leader renews. Every other server is a Mirror of the leader.
@@ -21,8 +22,8 @@
 //  4. The winner becomes Active, and is at first the only server in sync. The others
 //     read the new record, copy from the winner, and are listed once they have caught up.
 //
-// A server that is not listed never stands, since it may lack what was served. It
-// raises an alarm, and only `binweave promote --force` makes it active.
+// A server that is not listed, or has fewer commits than the record, never stands, since it
+// may lack what was served. It raises an alarm, and only `binweave promote --force` makes it active.
 package role
 
 import (
@@ -232,6 +233,9 @@ func (s State) advance(e Event) (State, []Action) {
 		return s.openPort(StartTask)
 	case e.Saved.Follows != "":
 		s.Role, s.Source = Mirror, e.Saved.Follows
+	case e.Saved.Superseded != "":
+		s.Role = Waiting
+		return s.openPort(StartTask)
 	case e.Saved.Copy && e.Commits > 0:
 		s.Role, s.NoLeaderAlarm = Waiting, errNoSource
 		return s.openPort(StartTask)
@@ -256,13 +260,15 @@ func (s State) chooseWithEtcd(e Event) (_ Role, source string, noLeader error) {
 		return Waiting, "", nil
 	case keys.Leader == "" && !saved.JoinedElections && saved.Follows != "":
 		return Mirror, saved.Follows, nil // a server configured as a mirror is never the first leader
+	case keys.Leader == "" && saved.Superseded != "":
+		return Waiting, "", nil
 	case keys.Leader == "" && (saved.JoinedElections || saved.Copy):
 		return Waiting, "", errKeysLost
 	case keys.Leader == "" && e.Now.Sub(keys.Since) < s.Lease:
 		return Waiting, "", nil // etcd may have lost the keys of a leader that is about to write them again
 	case keys.Leader == "", keys.MayWin(s.Name, e.Commits) && e.Now.Sub(s.yielded) > yieldTime:
 		return Candidate, "", nil
-	case !keys.Held && !keys.Lists(s.Name):
+	case !keys.Held && (!keys.Lists(s.Name) || e.Commits < keys.Commit):
 		noLeader = errNotInSync
 	}
 	if e.Etcd.Address == s.Address {

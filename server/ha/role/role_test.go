@@ -68,7 +68,7 @@ func (d *driver) report(kind Kind, err error) {
 //	etcd [leader=NAME] [held] [in-sync=(NAME,…)] [commit=N]             its keys change
 //	wait DURATION
 //	ready, promote, yield                                               those events
-//	end [error=disk|other] [reopen=disk] [elected] [promoted] [shutdown]  the task ends
+//	end [error=disk|other] [reopen=disk] [elected] [promoted] [superseded] [shutdown]  the task ends
 func TestTranscripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		var d *driver
@@ -106,6 +106,9 @@ func TestTranscripts(t *testing.T) {
 				if data.HasArg("promoted") {
 					d.facts.Saved.Promote(true, d.state.hasEtcd())
 				}
+				if data.HasArg("superseded") {
+					d.facts.Saved.Superseded = "another is active"
+				}
 				d.facts.Elected = d.facts.Elected || data.HasArg("elected")
 				d.facts.ShuttingDown, d.reopenFails = data.HasArg("shutdown"), fault("reopen")
 				d.report(TaskEnded, fault("error"))
@@ -116,7 +119,7 @@ func TestTranscripts(t *testing.T) {
 			}
 			lines := d.lines
 			d.lines = nil
-			for _, cause := range []error{d.state.DiskAlarm, d.state.NoLeaderAlarm} {
+			for _, cause := range []error{d.state.DiskAlarm, d.state.NoLeaderAlarm, d.facts.Saved.TwoActiveAlarm()} {
 				if cause != nil {
 					condition, _, _ := strings.Cut(cause.Error(), ";")
 					lines = append(lines, "alarm: "+condition)
@@ -143,6 +146,7 @@ func TestInvariants(t *testing.T) {
 			f, was := &d.facts, d.state.Role
 			f.Now, f.ShuttingDown = f.Now.Add(time.Duration(rapid.IntRange(0, 6).Draw(t, "seconds"))*time.Second), rapid.IntRange(0, 30).Draw(t, "shutdown") == 30
 			f.Saved = Saved{Follows: name.Draw(t, "follows"), Copy: rapid.Bool().Draw(t, "copy"), JoinedElections: rapid.Bool().Draw(t, "joined")}
+			f.Saved.Superseded = rapid.SampledFrom([]string{"", "", "another is active"}).Draw(t, "superseded")
 			f.Commits, f.Elected = rapid.Int64Range(0, 2).Draw(t, "commits"), kind == TaskEnded && rapid.Bool().Draw(t, "elected")
 			leader := name.Draw(t, "leader")
 			f.Etcd = &election.State{Held: rapid.Bool().Draw(t, "held"), Record: election.Record{Leader: leader, Address: leader, InSync: []string{name.Draw(t, "in sync")}, Commit: 1}}
@@ -169,6 +173,7 @@ func TestInvariants(t *testing.T) {
 				check(f.Elected, "only a winner leads")
 			case s.Role == Active:
 				check(f.Saved.Follows == "" && (!f.Saved.Copy || f.Commits == 0), "a copy leads only after a promotion")
+				check(f.Saved.Superseded == "", "so does a server that has stepped down")
 			case s.Role == Candidate && leader == "":
 				check(f.Saved == Saved{}, "only a server that has never followed another is the first leader")
 			case s.Role == Candidate:
@@ -189,8 +194,8 @@ func TestSaved(t *testing.T) {
 		{"a new source", func() { s.Start("a", "d2", true) }, Saved{Disk: "d1", Follows: "a", Configured: "a", MayLackEnd: true}},
 		{"copying", s.BeginCopy, Saved{Disk: "d1", Follows: "a", Configured: "a", Copy: true}},
 		{"a promotion with etcd", func() { s.Promote(true, true) }, Saved{Disk: "d1", Follows: "a", Configured: "a", Copy: true}},
-		{"one without the source", func() { s.Promote(false, false) }, Saved{Disk: "d1", Configured: "a", MayLackEnd: true}},
-		{"a second one before the term", func() { s.Promote(true, false) }, Saved{Disk: "d1", Configured: "a", MayLackEnd: true}},
+		{"one without the source", func() { s.Promote(false, false) }, Saved{Disk: "d1", Configured: "a", MayLackEnd: true, Promoted: true}},
+		{"a second one before the term", func() { s.Promote(true, false) }, Saved{Disk: "d1", Configured: "a", MayLackEnd: true, Promoted: true}},
 		{"the term", func() { s.BeginTerm(false) }, Saved{Disk: "d1", Configured: "a"}},
 		{"a restart", func() { s.Start("a", "d3", true) }, Saved{Disk: "d1", Configured: "a"}},
 		{"an edited source", func() { s.Start("b", "d4", true) }, Saved{Disk: "d1", Follows: "b", Configured: "b"}},
@@ -203,8 +208,9 @@ func TestSaved(t *testing.T) {
 }
 
 func TestSavedKeepsItsFormat(t *testing.T) {
-	text, err := json.Marshal(Saved{"d", "a", "b", true, 7, true, true})
-	if want := `{"disk":"d","follows":"a","configured":"b","copy":true,"source_file":7,"usurps":true,"elects":true}`; string(text) != want || err != nil {
+	text, err := json.Marshal(Saved{"d", "a", "b", true, 7, true, true, "h", true, true, "s"})
+	if want := `{"disk":"d","follows":"a","configured":"b","copy":true,"source_file":7,"usurps":true,"elects":true,` +
+		`"head":"h","promoted":true,"witnessed":true,"superseded":"s"}`; string(text) != want || err != nil {
 		t.Errorf("got %s, %v", text, err)
 	}
 }
