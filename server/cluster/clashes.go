@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -23,18 +24,29 @@ func Quarantined(skippedDir, channel string) error {
 	return fmt.Errorf("node %s has writes that were quarantined, and that no other has; undo them there, %s, or rebuild it, and then move %s away", channel, repairThroughFence, dir)
 }
 
+// namedClashes is how many of a node's clashes one message names.
+const namedClashes = 20
+
 // Clashes fails for a node that ran DDL in another order than the global log's, until the operator deletes the merger's notes on that.
 func (c *Cluster) Clashes(channel string) error {
 	dir := filepath.Join(c.SkippedDir, channel)
 	files, _ := os.ReadDir(dir) // most nodes have no folder
+	var notes []string
 	for _, file := range files {
 		if !strings.HasSuffix(file.Name(), merge.ClashSuffix) {
 			continue
 		}
+		if len(notes) == namedClashes {
+			notes = append(notes, dir+" has further notes")
+			break
+		}
 		path := filepath.Join(dir, file.Name())
 		if text, err := os.ReadFile(path); err == nil {
-			return fmt.Errorf("%s; compare its definition and rows with the owner's, repair them on that node with sql_log_bin=0, and then delete %s", strings.TrimSpace(string(text)), path)
+			notes = append(notes, fmt.Sprintf("%s; compare its definition and rows with the owner's, repair them on that node with sql_log_bin=0, and then delete %s", strings.TrimSpace(string(text)), path))
 		}
 	}
-	return nil
+	if len(notes) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(notes, "; also, "))
 }
