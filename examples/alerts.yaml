@@ -1,6 +1,8 @@
 # Prometheus rules for binweave and Moray. They expect both to be scraped as the job "binweave".
+# A rule without "for" fires at the next scrape and evaluation, so give that job a scrape_interval of a few seconds.
 groups:
   - name: binweave
+    interval: 2s
     rules:
       - alert: BinweaveDown
         expr: up{job="binweave"} == 0 or binweave_ready == 0
@@ -25,15 +27,45 @@ groups:
         expr: increase(binweave_channel_violations_total[10m]) > 0
         labels: {severity: ticket}
         annotations: {summary: "Channel {{ $labels.channel }} has written what it does not own"}
+      - alert: BinweaveSubscription
+        expr: binweave_alarm{alarm="subscription"} == 1
+        labels: {severity: ticket}
+        annotations: {summary: "Node {{ $labels.subject }} does not apply the global log, or lags; binweave status says why"}
+      - alert: BinweaveNodeStalled
+        expr: binweave_subscription_state{state="streaming"} == 0 or binweave_subscription_lag_seconds > 60
+        for: 30s
+        labels: {severity: page}
+        annotations: {summary: "Node {{ $labels.channel }} serves stale data, and can take no handoff; binweave status says why"}
+      - alert: BinweaveNodeDiverged
+        expr: binweave_alarm{alarm="diverged"} == 1
+        labels: {severity: page}
+        annotations: {summary: "Node {{ $labels.subject }} holds writes that no other server has"}
+      - alert: BinweaveDiskSpace
+        expr: binweave_alarm{alarm="disk_space"} == 1
+        labels: {severity: page}
+        annotations: {summary: "The disk of {{ $labels.instance }} is nearly full"}
+      - alert: BinweaveDiskFilling
+        expr: predict_linear(binweave_disk_free_bytes[1h], 6 * 3600) < 0
+        for: 30m
+        labels: {severity: ticket}
+        annotations: {summary: "At this rate the disk of {{ $labels.instance }} is full within six hours"}
+      - alert: BinweaveCertificate
+        expr: binweave_alarm{alarm="certificate"} == 1
+        labels: {severity: ticket}
+        annotations: {summary: "Certificate {{ $labels.subject }} of {{ $labels.instance }} expires within 30 days, or cannot be read"}
+      - alert: BinweaveMirrorCutOff
+        expr: binweave_alarm{alarm="source"} == 1
+        labels: {severity: ticket}
+        annotations: {summary: "Nothing new reaches mirror {{ $labels.instance }}; binweave status there says where its chain is broken"}
       - alert: BinweaveAlarm
-        expr: binweave_alarm == 1
+        expr: binweave_alarm{alarm!~"subscription|diverged|disk_space|certificate|source"} == 1
         for: 1m
         labels: {severity: ticket}
         annotations: {summary: "Alarm {{ $labels.alarm }} {{ $labels.subject }} on {{ $labels.instance }}"}
       - alert: BinweaveReaderBehind
-        expr: binweave_reader_behind_seconds > 600
+        expr: binweave_reader_lag_seconds > 600
         labels: {severity: ticket}
-        annotations: {summary: "A replica, mirror or flow has not caught up with {{ $labels.instance }} for {{ $value | humanizeDuration }}"}
+        annotations: {summary: "Reader {{ $labels.reader }} has not caught up with {{ $labels.instance }} for {{ $value | humanizeDuration }}"}
       - alert: MorayFlowHalted
         expr: max by (flow) (binweave_flow_state{state="halted"}) == 1
         labels: {severity: page}
