@@ -80,8 +80,9 @@ func (c *session) purge(ctx context.Context, p statement.Purge) error {
 type Dump struct {
 	Connection    uint32
 	User, Address string
-	// ReplicaUUID is the server_uuid that it has given, if any.
-	ReplicaUUID string
+	// ServerID, ReplicaUUID and ReportedHost are what it has said of itself, if anything.
+	ServerID                  uint32
+	ReplicaUUID, ReportedHost string
 	// File is the one that it has reached.
 	File string
 	// Flow is set if it is Moray's. Behind is how long it has been without all of the log.
@@ -93,10 +94,14 @@ type Dump struct {
 func (s *Server) Dumps() (all []Dump) {
 	for _, c := range s.list() {
 		if a := c.currentActivity(); a.dumpFile != "" {
-			all = append(all, Dump{Connection: c.id, User: a.user, Address: c.address, ReplicaUUID: a.replicaUUID, File: a.dumpFile, Flow: a.dumpFlow})
-			if !a.dumpBehind.IsZero() {
-				all[len(all)-1].Behind = time.Since(a.dumpBehind)
+			d := Dump{Connection: c.id, User: a.user, Address: c.address, ServerID: a.dumpID, ReplicaUUID: a.replicaUUID, File: a.dumpFile, Flow: a.dumpFlow}
+			if a.replica != nil {
+				d.ReportedHost = a.replica.Host
 			}
+			if !a.dumpBehind.IsZero() {
+				d.Behind = time.Since(a.dumpBehind)
+			}
+			all = append(all, d)
 		}
 	}
 	return all

@@ -38,8 +38,11 @@ type assembler struct {
 	fileCreated uint32
 	// flowing is set once the session has entered a file, and caughtUp while the node has nothing more.
 	flowing, caughtUp bool
-	// newest is the commit time of the last transaction read, until report has published it.
+	// skipping is set while the last thing read is a heartbeat for transactions that the node has left out.
+	skipping bool
+	// newest is the commit time of the last new transaction, and idled is set if the node was idle after it. report takes both.
 	newest int64
+	idled  bool
 	// whole is the end of the last transaction read, or else where the file was entered.
 	whole binlog.Position
 	// claimedFile is the last file that this channel has claimed in the cluster.
@@ -77,15 +80,14 @@ func (a *assembler) report() {
 		s.ByGTID, s.Assigned = a.byGTID(), a.cursor.Origin.Assigning
 		a.ch.publish()
 		if a.flowing {
-			s.Connected, s.Err, s.Heard, s.CaughtUp = true, nil, now, a.caughtUp
-			if a.caughtUp {
-				a.ch.readUpTo = now
-			}
+			s.Connected, s.Err, s.CaughtUp, s.skipping = true, nil, a.caughtUp, a.skipping
 		}
-		if a.newest != 0 {
-			s.Newest = time.UnixMicro(a.newest)
-			s.Delay, a.newest = max(now.Sub(s.Newest), 0), 0
+		if a.idled {
+			a.ch.noteNothingUnread(now)
+		} else if a.newest != 0 {
+			s.noteTransaction(time.UnixMicro(a.newest), now)
 		}
+		a.idled, a.newest = false, 0
 	})
 }
 
@@ -101,9 +103,11 @@ func (a *assembler) idle() error {
 	if a.isComparing() {
 		return suspectAt(binlog.Position{}, "the node's binlog ends without the transaction last taken from it, at %s; %s", a.compare.Start, remedyDiverged)
 	}
-	a.caughtUp = true
+	a.caughtUp, a.idled, a.skipping = true, true, false
 	return nil
 }
+
+func (a *assembler) skipped() { a.skipping = true }
 
 func (a *assembler) enter(at binlog.Position, f fileHeader) error {
 	if err := a.checkFile(at, f); err != nil {
@@ -172,9 +176,13 @@ func (a *assembler) previous(at binlog.Position, set *binlog.GTIDSet) error {
 
 func (a *assembler) begin(t *transaction, e binlog.Event) (err error) {
 	at, g := t.start, &t.opening
-	a.sourceGTID, a.caughtUp = g.GTID, false
+	a.sourceGTID, a.caughtUp, a.idled, a.skipping = g.GTID, false, false, false
 	a.record, a.newest = record.Record{Start: at.Offset, Opening: *g}, g.CommitTime
-	if a.treatment, err = a.classify(t); err != nil || a.treatment == skip {
+	a.treatment, err = a.classify(t)
+	if a.treatment == skip || a.treatment == respool {
+		a.newest = 0 // what is read again says nothing of the lag
+	}
+	if err != nil || a.treatment == skip {
 		return err
 	}
 	if a.treatment != respool && (at.File != a.cursor.Position.File || a.node.Node != a.cursor.Node) {

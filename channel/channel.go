@@ -19,6 +19,7 @@ package channel
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
 	"sync"
 	"time"
@@ -70,11 +71,9 @@ type Status struct {
 	Position binlog.Position
 	// CaughtUp is set if the node had nothing more when last heard.
 	CaughtUp bool
-	Heard    time.Time
-	// Newest is when the last transaction read was committed, and Delay how
-	// long after that it arrived.
-	Newest time.Time
-	Delay  time.Duration
+	Progress
+	// skipping is set if the node, when last heard, had left transactions out of the dump.
+	skipping bool
 	// ByGTID is set if the node is asked by GTID, not by position.
 	ByGTID   bool
 	Node     record.Node
@@ -82,6 +81,8 @@ type Status struct {
 	// Served holds the transactions under this server's own UUID that the node had
 	// applied on connecting. It is nil until then, and for a folder.
 	Served *binlog.GTIDSet
+	// Certificates is the chain that the node has last presented, if the channel verifies it.
+	Certificates []*x509.Certificate
 }
 
 // Channel reads one node.
@@ -100,9 +101,7 @@ type Channel struct {
 	// These follow the cursor, for other goroutines. See history.
 	taken, given *binlog.GTIDSet
 	movable      bool
-	// readUpTo is a time before which the node has written nothing that is unread.
-	readUpTo  time.Time
-	retention time.Duration
+	retention    time.Duration
 	// interrupt ends the running session with the event nodeChanged. acks is that session's node.acks.
 	interrupt func()
 	acks      bool
@@ -162,6 +161,11 @@ func New(opts Options) *Channel {
 		}
 	}
 	c.publish()
+	upTo, now := c.cursor.UpTo(), time.Now()
+	if upTo.IsZero() || upTo.After(now) {
+		upTo = now
+	}
+	c.noteNothingUnread(upTo)
 	opts.Cluster.Join(c.name, c.cursor)
 	return c
 }
@@ -173,9 +177,6 @@ func (c *Channel) publish() {
 	c.taken.AddSet(at.Taken)
 	if at.Origin != nil {
 		c.given, c.movable = at.Origin.Given, at.LastRead.GTID.Number != 0 || at.LastRead.Start.File == ""
-	}
-	if newest := time.UnixMicro(at.Newest); at.Newest != 0 && newest.After(c.readUpTo) {
-		c.readUpTo = newest
 	}
 }
 

@@ -1,6 +1,8 @@
 package channel
 
 import (
+	"crypto/x509"
+
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/record"
 	"github.com/binweave/binweave/seqevent"
@@ -21,6 +23,8 @@ type node struct {
 	unacknowledged error
 	// executed and purged are nil for a folder.
 	executed, purged *binlog.GTIDSet
+	// certificates is the chain that the host has presented, if the channel verifies it.
+	certificates []*x509.Certificate
 	// sequence reads the node's sequence table. It is nil for a folder.
 	sequence func() ([]seqevent.Event, error)
 }

@@ -22,6 +22,8 @@ type visitor interface {
 	end(t *transaction) error
 	// idle says that the node has nothing more for now.
 	idle() error
+	// skipped says that the node has left transactions out. It may have more.
+	skipped()
 }
 
 // transaction is what a reader knows of the one that it is reading, as of the latest event.
@@ -62,6 +64,7 @@ func (nopVisitor) previous(binlog.Position, *binlog.GTIDSet) error      { return
 func (nopVisitor) begin(*transaction, binlog.Event) error               { return nil }
 func (nopVisitor) event(*transaction, binlog.Event, binlog.Query) error { return nil }
 func (nopVisitor) end(*transaction) error                               { return nil }
+func (nopVisitor) skipped()                                             {}
 func (nopVisitor) idle() error                                          { return nil }
 
 // reader verifies a stream's events, counts their offsets, unpacks them, and
@@ -184,6 +187,7 @@ func (r *reader) artificial(e binlog.Event) (err error) {
 	// A heartbeat that runs ahead stands for transactions that the node left out.
 	if offset := binlog.HeartbeatOffset(e, r.at.Offset); offset > r.at.Offset {
 		r.at.Offset = offset
+		r.visitor.skipped()
 		return nil
 	}
 	return r.visitor.idle()

@@ -124,6 +124,7 @@ func (c *Channel) connect(ctx context.Context, chosen *host) (link, *node, error
 
 // read connects, and finds a new channel's start or else dumps.
 func (c *Channel) read(ctx context.Context, chosen *host) resumeEvent {
+	asked := time.Now()
 	link, n, err := c.connect(ctx, chosen)
 	if err != nil {
 		return failure(err)
@@ -139,6 +140,9 @@ func (c *Channel) read(ctx context.Context, chosen *host) resumeEvent {
 	}
 	n.Promoted = chosen != nil && chosen.rank() == rankPrimary
 	c.noteSettings(n)
+	if n.gtids && n.UUID == c.cursor.Node.UUID && c.cursor.LastRead.GTID.Number != 0 { // a transaction without a GTID is in no set
+		c.confirm(asked, n.executed)
+	}
 	c.update(func(s *Status) {
 		if n.executed != nil {
 			s.Served = n.executed.Filter(func(series binlog.Series) bool { return series.UUID == c.opts.ServerUUID })

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/conn"
 )
 
@@ -20,6 +21,9 @@ func (l *dumpLink) settings(n *node) error {
 	}
 	n.readOnly, n.logsUpdates = v["read_only"] != "OFF", v["log_replica_updates"] == "ON"
 	_, n.Retention = Retention(v)
+	if mode := l.cfg.TLS.Mode; mode == config.TLSVerifyCA || mode == config.TLSVerifyIdentity {
+		n.certificates = l.Certificates()
+	}
 	if !l.cfg.SemiSync {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/binweave/binweave/internal/alarm"
@@ -25,8 +26,10 @@ func (c *Channel) Watch(ctx context.Context, ran <-chan struct{}) {
 			c.opts.Alarms.Set(name, c.name, nil)
 		}
 	}()
-	cfg, began := c.opts.Config, time.Now()
-	polled, wasFull := began, false
+	var confirming sync.WaitGroup
+	defer confirming.Wait()
+	confirming.Go(func() { c.confirmWhileSkipping(ctx) })
+	cfg, polled, wasFull := c.opts.Config, time.Now(), false
 	for pause.For(ctx, min(cfg.Heartbeat, time.Second)) {
 		// A large transaction passes the quota for a moment.
 		full := c.opts.Queue.Full()
@@ -38,25 +41,22 @@ func (c *Channel) Watch(ctx context.Context, ran <-chan struct{}) {
 		c.opts.Alarms.Set(alarm.RelayQuota, c.name, cause)
 
 		s := c.Status()
-		behind := !s.Connected || full || s.WaitingFor != "" || !s.CaughtUp && time.Since(s.Newest) > pollSoon*cfg.Heartbeat
+		behind := !s.Connected || full || s.WaitingFor != "" || !s.CaughtUp && time.Since(s.ReadUpTo) > pollSoon*cfg.Heartbeat
 		due := time.Since(polled) / cfg.Heartbeat
 		if cfg.Host != "" && s.Node.ServerID != 0 && (due >= pollLate || due >= pollSoon && (behind || cfg.SemiSync)) {
 			c.pollSettings(ctx)
 			polled = time.Now()
 		}
-		c.opts.Alarms.Set(alarm.NodePurge, c.name, c.purgeRisk(behind, began))
+		c.opts.Alarms.Set(alarm.NodePurge, c.name, c.purgeRisk(behind))
 	}
 }
 
 // purgeRisk goes by the earliest time at which an unread transaction may have
 // been written, since a node that is out of reach cannot be asked.
-func (c *Channel) purgeRisk(behind bool, began time.Time) error {
+func (c *Channel) purgeRisk(behind bool) error {
 	c.mu.Lock()
-	since, retention := c.readUpTo, c.retention
+	since, retention := c.status.ReadUpTo, c.retention
 	c.mu.Unlock()
-	if since.IsZero() {
-		since = began
-	}
 	if !behind || retention == 0 || time.Since(since) < retention/2 {
 		return nil
 	}
@@ -86,7 +86,7 @@ func (c *Channel) pollSettings(ctx context.Context) {
 
 // noteSettings takes note of a node's settings.
 func (c *Channel) noteSettings(n *node) {
-	c.update(func(*Status) { c.retention = n.Retention })
+	c.update(func(s *Status) { c.retention, s.Certificates = n.Retention, n.certificates })
 	if c.opts.Config.SemiSync {
 		c.opts.Alarms.Set(alarm.SemiSync, c.name, n.unacknowledged)
 	}

@@ -285,7 +285,8 @@ func TestAPIOfMoray(t *testing.T) {
 
 	// The manual and the example rules name the metrics that there are.
 	server := newStage(t, "east")
-	scraped := s.want(http.StatusOK, "", "GET /metrics", "") + server.want(http.StatusOK, "", "GET /metrics", "") + "binweave_alarm"
+	scraped := s.want(http.StatusOK, "", "GET /metrics", "") + server.want(http.StatusOK, "", "GET /metrics", "") +
+		"binweave_alarm binweave_subscription_state binweave_subscription_lag_seconds binweave_reader_lag_seconds" // health_test.go brings these about
 	names, manual := regexp.MustCompile(`binweave_\w+`), string(readFile(t, "../docs/console.md"))
 	wantWords(t, scraped, names.FindAllString(manual+string(readFile(t, "../examples/alerts.yaml")), -1)...)
 	wantWords(t, manual, names.FindAllString(scraped, -1)...)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 	"github.com/binweave/binweave/internal/testkit/servicetest"
 )
 
@@ -23,6 +24,7 @@ type healthView struct {
 			Lag   float64 `json:"lag_seconds"`
 		}
 	}
+	Readers []struct{ Name, Channel string }
 }
 
 func (w *weave) health() healthView {
@@ -103,6 +105,8 @@ func TestAClusterShowsItsTroubles(t *testing.T) {
 	m.anApplierLags()
 	m.aSubscriptionGoes()
 	m.aNodeDiverges()
+	m.aChannelStopsAndCatchesUp()
+	m.readersAreToldApart()
 }
 
 func TestAnApplierStopsOnMySQL57(t *testing.T) {
@@ -117,7 +121,8 @@ func (m watched) anApplierStopsAtAnError() {
 	m.awaitChannelAlarm("subscription", "Error_code: 1062")
 	said := m.standing().alarm("subscription")
 	wantWords(t, m.command("status"), "Alarm subscription rw2", "error 1062", "shop.t")
-	m.awaitMetrics(`binweave_alarm{alarm="subscription",subject="rw2"} 1`)
+	m.awaitMetrics(`binweave_alarm{alarm="subscription",subject="rw2"} 1`, `binweave_subscription_state{channel="rw2",state="stopped"} 1`,
+		`binweave_subscription_lag_seconds{channel="rw1"} 0`+"\n")
 
 	m.throughTheFence(0, "DELETE FROM shop.t WHERE id = 1")
 	_, start, _ := strings.Cut(said, "run there: ")
@@ -167,6 +172,43 @@ func (m watched) aNodeDiverges() {
 	m.awaitHealth()
 }
 
+func (m watched) aChannelStopsAndCatchesUp() {
+	t, a, b := m.t, m.nodes[0], m.nodes[1]
+	m.command("channel", "stop", "rw2")
+	insert(t, b, "blog", 3, 3)
+	written := time.Now()
+	wantTrueLag := func() float64 {
+		t.Helper()
+		least := time.Since(written).Truncate(time.Millisecond).Seconds()
+		if lag := m.health().Channels[1].Lag; lag < least {
+			t.Fatalf("the lag is %v seconds, though a transaction has waited for %v", lag, least)
+		}
+		return least
+	}
+	eventually(t, "the transaction growing old", func() bool { return wantTrueLag() > 2 })
+	m.stop()
+	m.start()
+	wantTrueLag()
+
+	// rw2 applies these without a pause, and so never tells its channel that it is idle.
+	a.MustExec(t, "TRUNCATE shop.t")
+	load := newBackground(t)
+	load.count(a, "shop")
+	m.command("channel", "start", "rw2")
+	m.waitFor(lastGTID(t, b))
+	eventually(t, "the lag ending", func() bool { return m.health().Channels[1].Lag == 0 })
+	load.finish()
+	m.awaitHealth()
+}
+
+func (m watched) readersAreToldApart() {
+	replica := m.feed(borrowServer(m.t))
+	name := fmt.Sprintf("%s (server id %s)", mysqltest.Host, replica.MustValue(m.t, "SELECT @@server_id"))
+	eventually(m.t, "the readers showing", func() bool { return fmt.Sprint(m.health().Readers) == "[{"+name+" } {rw1 rw1} {rw2 rw2}]" })
+	wantWords(m.t, m.command("status"), name)
+	m.awaitMetrics(`binweave_reader_lag_seconds{kind="replica",reader="rw2"}`, `binweave_reader_lag_seconds{kind="replica",reader="`+name+`"}`)
+}
+
 func TestAlarmBeforeTheDiskIsFull(t *testing.T) {
 	t.Parallel()
 	w := configure(t)
@@ -178,7 +220,7 @@ func TestAlarmBeforeTheDiskIsFull(t *testing.T) {
 	must(t, err)
 	must(t, os.WriteFile(filepath.Join(disk.root, "filler"), make([]byte, int64(usage.AvailBytes)-disk.size*7/100), 0o600))
 	wantWords(t, w.awaitAlarmNamed("disk_space"), "% full", "binweave purge")
-	awaitMetrics(`binweave_alarm{alarm="disk_space",subject=""} 1`)
+	awaitMetrics(`binweave_alarm{alarm="disk_space",subject=""} 1`, "binweave_disk_size_bytes 6.7108864e+07")
 	w.command("flush")
 	w.command("purge", w.status().Global.File)
 	disk.clear()
@@ -193,7 +235,7 @@ func TestAlarmBeforeACertificateExpires(t *testing.T) {
 	awaitMetrics := w.withMetrics()
 	w.start()
 	wantWords(t, w.command("status"), "Alarm certificate tls.cert", "restart binweave", "Alarm certificate channels.east.tls.ca", cert)
-	awaitMetrics(`binweave_alarm{alarm="certificate",subject="tls.cert"} 1`)
+	awaitMetrics(`binweave_alarm{alarm="certificate",subject="tls.cert"} 1`, `binweave_certificate_expiry_timestamp_seconds{certificate="tls.cert"}`)
 
 	// The server's own has ten years. A channel reads its files anew, so it needs no restart.
 	w.stop()
@@ -202,6 +244,17 @@ func TestAlarmBeforeACertificateExpires(t *testing.T) {
 	w.awaitAlarmNamed("certificate")
 	must(t, os.WriteFile(cert, readFile(t, filepath.Join(w.dataDir(), "tls", "server-cert.pem")), 0o600))
 	w.awaitCalm()
+}
+
+func TestAlarmBeforeTheCertificateOfANodeExpires(t *testing.T) {
+	t.Parallel()
+	// Any server that speaks MySQL's protocol will do as the node.
+	cert, key := servicetest.SelfSigned(t)
+	node := configure(t)
+	node.config["tls"] = object{"cert": cert, "key": key}
+	node.start()
+	w := serve(t, byGTID("east", node.port).with("tls", object{"mode": "verify_identity", "ca": cert}))
+	eventually(t, "the alarm", func() bool { return strings.Contains(w.command("status"), "Alarm certificate channels.east.host") })
 }
 
 func TestAChainOfMirrorsShowsADeadHead(t *testing.T) {

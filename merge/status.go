@@ -18,6 +18,8 @@ type Status struct {
 	Position binlog.Position
 	// Oldest is when that was committed; zero if the queue was empty.
 	Oldest time.Time
+	// UpTo is a time before which all that the node has committed is merged, or zero.
+	UpTo time.Time
 	// WaitingFor says in words what that waits for, and Awaited names the
 	// channel that should bring it, if that is known.
 	WaitingFor, Awaited string
@@ -53,7 +55,7 @@ func (m *Merger) publish(changed []change, clusterChanged bool) {
 		p.channels = make(map[string]Status, len(m.inputs))
 	}
 	for _, in := range m.inputs {
-		s := Status{Position: in.position(), Question: in.question, Halt: in.halt, Transactions: in.emitted, Violations: in.violations}
+		s := Status{Position: in.position(), UpTo: in.front.UpTo(), Question: in.question, Halt: in.halt, Transactions: in.emitted, Violations: in.violations}
 		if len(in.front.Prepared) > 0 {
 			s.Prepared = maps.Clone(in.front.Prepared)
 		}

@@ -50,6 +50,9 @@ func (c *core) inUse() (names []string, certificates []health.Certificate) {
 	if in, _ := c.activity.get(); in != nil {
 		for _, ch := range in.Channels() {
 			channels = append(channels, ch.cfg)
+			if chain := ch.Reader.Status().Certificates; len(chain) > 0 {
+				certificates = append(certificates, health.Certificate{Name: "channels." + ch.cfg.Name + ".host", Chain: chain})
+			}
 		}
 	} else if d, err := readDefinitions(cfg, zap.NewNop()); err == nil { // the ingestion reports a damaged file
 		channels = d.all()

@@ -12,6 +12,8 @@ import (
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/release"
 	"github.com/binweave/binweave/internal/status"
+	"github.com/binweave/binweave/server/logtools/inspect"
+	"github.com/binweave/binweave/storage"
 )
 
 // mirrorSilence is how long a mirror may take between two requests.
@@ -25,6 +27,7 @@ func (w *web) overview(context.Context) console.Overview {
 	o := console.Overview{
 		Program: console.ProgramServer, Version: release.Version(), Name: s.cfg.Advertise, Role: now.Role, Source: now.Source,
 		Ready: s.serving.Load() && now.Role != RoleIdle && !cutOff, Position: end.String(), Parts: now.Channels, Alarms: now.Alarms,
+		Resources: s.monitor.Resources(),
 	}
 	for _, f := range s.log.Files() {
 		if !f.Evicted {
@@ -36,25 +39,39 @@ func (w *web) overview(context.Context) console.Overview {
 			o.Alarms = append(o.Alarms, alarm.Alarm{Name: alarm.Handoff, Subject: h.String(), Message: fmt.Sprintf("its move to %s is unfinished: %s", h.To, h.Error), Since: h.Began})
 		}
 	}
+	w.ends.add(end)
 	for _, m := range now.Mirrors {
 		at := binlog.Position{File: m.File, Offset: m.Position}
-		mirror := status.Part{Kind: status.KindMirror, Name: m.Address, State: status.Streaming, To: m.Address, Position: at.String(), LagSeconds: status.Seconds(w.ends.since(at))}
+		mirror := status.Part{Kind: status.KindMirror, Name: m.Address, State: status.Streaming, To: m.Address, Position: at.String(), LagSeconds: status.Seconds(w.mirrorLag(at))}
 		if m.SilentSeconds > mirrorSilence.Seconds() {
 			mirror.State, mirror.Error = status.Connecting, fmt.Sprintf("it has been silent for %.0f seconds", m.SilentSeconds)
 		}
 		o.Parts = append(o.Parts, mirror)
 	}
-	w.ends.add(end)
-	if s.serving.Load() {
-		for _, d := range s.front.Dumps() {
-			reader := status.Part{Kind: status.KindReplica, Name: d.User, State: status.Streaming, To: d.Address, Position: d.File, LagSeconds: status.Seconds(d.Behind)}
-			if d.Flow != "" {
-				reader.Kind, reader.Name = status.KindFlowReader, d.Flow
-			}
-			o.Parts = append(o.Parts, reader)
-		}
+	for _, r := range now.Readers {
+		o.Parts = append(o.Parts, status.Part{Kind: r.Kind, Name: r.Name, State: status.Streaming, To: r.Address, Position: r.File, LagSeconds: r.LagSeconds})
 	}
 	return o
+}
+
+// mirrorLag returns how long the log has gone beyond a position. If it did so before this process looked, the log itself tells.
+func (w *web) mirrorLag(at binlog.Position) time.Duration {
+	lag, fromTheFirst := w.ends.since(at)
+	files := w.log.Files()
+	if !fromTheFirst || len(files) == 0 {
+		return lag
+	}
+	file := files[max(slices.IndexFunc(files, func(f storage.File) bool { return f.Name == at.File }), 0)]
+	if file.Evicted { // a scrape does not wait for the archive
+		return max(lag, time.Since(file.Modified))
+	}
+	if file.Name != at.File {
+		at = binlog.Position{File: file.Name, Offset: binlog.FirstEvent}
+	}
+	if committed, err := inspect.CommitTimeAt(w.log.Log, at); err == nil { // it may lack no transaction
+		return max(lag, time.Since(time.UnixMicro(committed)))
+	}
+	return lag
 }
 
 // pastEnds is where the log has ended over the last hour, oldest first.
@@ -77,12 +94,12 @@ func (p *pastEnds) add(end binlog.Position) {
 	}
 }
 
-// since returns how long the log has been seen to go beyond a position.
-func (p *pastEnds) since(at binlog.Position) time.Duration {
+// since returns how long the log has been seen to go beyond a position, and whether it already did at the oldest look.
+func (p *pastEnds) since(at binlog.Position) (_ time.Duration, fromTheFirst bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if i := slices.IndexFunc(p.list, func(e pastEnd) bool { return at.File == "" || e.at.Compare(at) > 0 }); i >= 0 {
-		return time.Since(p.list[i].seen)
+		return time.Since(p.list[i].seen), i == 0
 	}
-	return 0
+	return 0, false
 }

@@ -144,8 +144,8 @@ func (s *server) serverOptions() binlogserver.Options {
 
 // readers lists those for whom retention spares files.
 func (s *server) readers() (all []retention.Reader) {
-	for _, d := range s.front.Dumps() {
-		all = append(all, retention.Reader{Name: fmt.Sprintf("connection %d (%s from %s)", d.Connection, d.User, d.Address), File: d.File})
+	for _, r := range (reporter{s.core}).readers() {
+		all = append(all, retention.Reader{Name: fmt.Sprintf("%s, on connection %d (%s from %s)", r.Name, r.Connection, r.User, r.Address), File: r.File})
 	}
 	for _, m := range s.source.Mirrors() {
 		all = append(all, retention.Reader{Name: "mirror " + m.Address, File: m.File})

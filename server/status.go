@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/binweave/binweave/merge"
 	"github.com/binweave/binweave/server/cluster/handoff"
 	"github.com/binweave/binweave/server/ha/mirror"
+	"github.com/binweave/binweave/server/health"
 )
 
 // The roles of a server. One that is idle neither merges nor copies, and its alarms say why.
@@ -32,6 +34,7 @@ type Status struct {
 	// Handoffs lists those that have begun and not ended.
 	Handoffs []handoff.Unfinished `json:"handoffs"`
 	Mirrors  []mirror.Status      `json:"mirrors"`
+	Readers  []Reader             `json:"readers"`
 	Alarms   []alarm.Alarm        `json:"alarms"`
 	Process  Process              `json:"process"`
 }
@@ -55,7 +58,7 @@ func (s reporter) status() Status {
 	in, following := s.activity.get()
 	out := Status{
 		Role: RoleIdle, Source: following, Global: s.log.status(), Channels: s.channelStatuses(in, following),
-		Handoffs: []handoff.Unfinished{}, Mirrors: s.source.Mirrors(), Alarms: s.alarms.List(), Process: Process{runtime.NumGoroutine()},
+		Handoffs: []handoff.Unfinished{}, Mirrors: s.source.Mirrors(), Readers: s.readers(), Alarms: s.alarms.List(), Process: Process{runtime.NumGoroutine()},
 	}
 	if in != nil {
 		out.Role, out.Handoffs = RoleActive, in.mover.Unfinished()
@@ -81,7 +84,8 @@ func (s reporter) channelStatuses(in *ingestion, following string) []status.Part
 	cause := whyIdle(s.alarms)
 	for _, c := range s.view().channels {
 		part := describeChannel(c.Channel, c.merged, c.merged)
-		part.State, part.Error, part.ErrorTime, part.LagSeconds = status.Waiting, cause.Message, cause.Since, status.Seconds(time.Since(cause.Since))
+		part.State, part.Error, part.ErrorTime = status.Waiting, cause.Message, cause.Since
+		part.LagSeconds = status.Seconds(time.Since(cmp.Or(c.upTo, cause.Since)))
 		if c.stopped {
 			part.State = status.Stopped
 		}
@@ -155,19 +159,7 @@ func (c Channel) status(merged merge.Status) status.Part {
 	case !fetched.Connected:
 		out.State = status.Connecting
 	}
-
-	var lag time.Duration
-	switch {
-	case !merged.Oldest.IsZero():
-		lag = time.Since(merged.Oldest)
-	case !fetched.Connected && fetched.Heard.IsZero():
-		lag = time.Since(c.since)
-	case !fetched.Connected:
-		lag = time.Since(fetched.Heard)
-	case !fetched.CaughtUp:
-		lag = fetched.Delay
-	}
-	out.LagSeconds = status.Seconds(lag)
+	out.LagSeconds = status.Seconds(health.ChannelLag(time.Now(), merged, fetched, c.cfg.Heartbeat))
 	return out
 }
 

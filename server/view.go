@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/client"
 	"go.uber.org/zap"
@@ -29,7 +30,9 @@ type channelView struct {
 	// Channel has the host that is being read.
 	config.Channel
 	stopped, reached bool
-	merged           binlog.Position
+	// merged and upTo are set only without an ingestion.
+	merged binlog.Position
+	upTo   time.Time
 }
 
 func (s reporter) view() *clusterView {
@@ -67,7 +70,7 @@ func (s reporter) loadView() (_ *clusterView, err error) {
 			if cursor.Channel == c.Name {
 				v.cluster.Join(c.Name, cursor)
 				view.Channel = c.At(cursor.Node.Address)
-				view.reached, view.merged = cursor.Node.ServerID != 0, cursor.Position
+				view.reached, view.merged, view.upTo = cursor.Node.ServerID != 0, cursor.Position, cursor.UpTo()
 			}
 		}
 		v.channels = append(v.channels, view)

@@ -34,6 +34,13 @@ var subscriptionColumns = columns[status.Part]{
 	},
 }
 
+var readerColumns = columns[server.Reader]{
+	table.Row{"reader", "user", "address", "file", "lag"},
+	func(r server.Reader) table.Row {
+		return table.Row{r.Name, r.User, r.Address, r.File, formatLag(r.LagSeconds)}
+	},
+}
+
 func formatLag(seconds float64) time.Duration {
 	return time.Duration(seconds * float64(time.Second)).Round(100 * time.Millisecond)
 }
@@ -69,6 +76,10 @@ func (a *app) statusCommand() *cobra.Command {
 			if len(s.Mirrors) > 0 && err == nil {
 				fmt.Println()
 				err = mirrorColumns.print(s.Mirrors)
+			}
+			if len(s.Readers) > 0 && err == nil {
+				fmt.Println()
+				err = readerColumns.print(s.Readers)
 			}
 			for _, a := range s.Alarms {
 				fmt.Printf("\nAlarm %s, since %s: %s\n", printable(strings.TrimSpace(a.Name+" "+a.Subject)), formatTime(a.Since), printable(a.Message))

@@ -18,6 +18,8 @@ var states = map[string][]string{
 	status.KindFlow:    {"connecting", "copying", "streaming", "paused", "stopped", "halted"},
 }
 
+var subscriptionStates = []string{status.Streaming, status.Connecting, status.Stopped, status.Missing, status.Unknown}
+
 func metrics(overview func(context.Context) Overview) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		registry := prometheus.NewRegistry()
@@ -56,15 +58,24 @@ func (o collector) Collect(out chan<- prometheus.Metric) {
 	for _, a := range o.Alarms {
 		add("alarm", "1 for each alarm that is raised.", 1, "alarm", a.Name, "subject", a.Subject)
 	}
-	readers, furthest := 0, 0.0
+	// Two tools on one host may give the same server id, and then share a series.
+	readers, furthest, readerLags := 0, 0.0, map[[2]string]float64{}
 	for _, p := range o.Parts {
 		if !hasCounters(p) {
 			readers, furthest = readers+1, max(furthest, p.LagSeconds)
+			key := [2]string{p.Kind, strings.ToValidUTF8(p.Name, "?")}
+			readerLags[key] = max(readerLags[key], p.LagSeconds)
 			continue
 		}
 		own := func(name, help string, value float64) { add(p.Kind+"_"+name, help, value, p.Kind, p.Name) }
 		for _, state := range states[p.Kind] {
 			add(p.Kind+"_state", "1 for the state that it is in.", gaugeOf(p.State == state), p.Kind, p.Name, "state", state)
+		}
+		if s := p.Subscription; s != nil {
+			for _, state := range subscriptionStates {
+				add("subscription_state", "1 for the state that the node's subscription is in.", gaugeOf(s.State == state), p.Kind, p.Name, "state", state)
+			}
+			add("subscription_lag_seconds", "The age of the oldest transaction of the global log that the node lacks.", s.LagSeconds, p.Kind, p.Name)
 		}
 		own("lag_seconds", "The age of the oldest transaction that waits.", p.LagSeconds)
 		own("transactions_total", "Transactions merged or applied.", float64(p.Transactions))
@@ -83,4 +94,14 @@ func (o collector) Collect(out chan<- prometheus.Metric) {
 	add("log_bytes", "The size of the global log's files on this disk.", float64(o.LogBytes))
 	add("readers", "Replicas, mirrors, flows and CDC tools that read the global log.", float64(readers))
 	add("reader_behind_seconds", "The longest that a reader has been without all of the log.", furthest)
+	for key, lag := range readerLags {
+		add("reader_lag_seconds", "How long the reader has been without all of the log.", lag, "kind", key[0], "reader", key[1])
+	}
+	if r := o.Resources; r.DiskSize > 0 {
+		add("disk_free_bytes", "The room on the data directory's fullest disk.", float64(r.DiskFree))
+		add("disk_size_bytes", "The size of that disk.", float64(r.DiskSize))
+	}
+	for name, end := range o.Resources.Expiries {
+		add("certificate_expiry_timestamp_seconds", "When the certificate expires.", float64(end.Unix()), "certificate", name)
+	}
 }

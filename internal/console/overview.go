@@ -30,10 +30,11 @@ type Overview struct {
 	// Ready is set if the program does its job, whatever single channels or flows do.
 	Ready bool `json:"ready"`
 	// Position and LogBytes are those of the global log.
-	Position string        `json:"position,omitempty"`
-	LogBytes int64         `json:"log_bytes,omitempty"`
-	Parts    []status.Part `json:"-"`
-	Alarms   []alarm.Alarm `json:"alarms"`
+	Position  string           `json:"position,omitempty"`
+	LogBytes  int64            `json:"log_bytes,omitempty"`
+	Parts     []status.Part    `json:"-"`
+	Resources status.Resources `json:"-"`
+	Alarms    []alarm.Alarm    `json:"alarms"`
 }
 
 // hasCounters tells channels and flows from the readers of a log.

@@ -44,7 +44,7 @@ type Part struct {
 	Error     string    `json:"error"`
 	ErrorTime time.Time `json:"-"`
 	// LagSeconds is the age of the oldest transaction that waits. For a channel
-	// without a link to its node, it is the time since the node was last heard.
+	// without a link to its node, it is the greatest age that one can have.
 	LagSeconds float64 `json:"lag_seconds"`
 	WaitingFor string  `json:"waiting_for"`
 	// From and To are what the part reads and writes, as far as they are known, and Position is how far it is.

@@ -12,7 +12,8 @@ import (
 )
 
 // repairThroughFence says how to write on a node what it does not own. The server puts a missing fence back within a second.
-const repairThroughFence = "in one line that lifts the fence, such as `SET sql_log_bin = 0; ALTER SCHEMA db READ ONLY = 0; DELETE FROM db.t WHERE …;` (see docs/alarms.md)"
+const repairThroughFence = "in one line that begins with SET sql_log_bin = 0 and lifts the fence " +
+	"(ALTER SCHEMA … READ ONLY = 0, or DROP TRIGGER for the table's binweave_fence_ triggers; see docs/alarms.md)"
 
 // Quarantined fails for a node that has writes which the log has left out, until the operator moves their files away.
 func Quarantined(skippedDir, channel string) error {
@@ -42,7 +43,7 @@ func (c *Cluster) Clashes(channel string) error {
 		}
 		path := filepath.Join(dir, file.Name())
 		if text, err := os.ReadFile(path); err == nil {
-			notes = append(notes, fmt.Sprintf("%s; compare its definition and rows with the owner's, repair them on that node with sql_log_bin=0, and then delete %s", strings.TrimSpace(string(text)), path))
+			notes = append(notes, fmt.Sprintf("%s; compare its definition and rows with the owner's, repair them on that node with sql_log_bin=0 as docs/alarms.md shows, and then delete %s", strings.TrimSpace(string(text)), path))
 		}
 	}
 	if len(notes) == 0 {
