@@ -9,10 +9,16 @@ import (
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
-// wiredPair is two nodes of their own behind a tripwire.
+// wiredPair is two nodes of their own behind a tripwire. The channels' account is that of docs/cluster.md.
 func wiredPair(t *testing.T, version string, flags ...string) (*managed, *tripwire) {
-	wire, a, b := &tripwire{}, startServer(t, version, flags...), startServer(t, version, flags...)
-	m := &managed{serve(t, asRoot("rw1", wire.before(t, a)), asRoot("rw2", wire.before(t, b))), []*server{a, b}}
+	wire, nodes := &tripwire{}, []*server{startServer(t, version, flags...), startServer(t, version, flags...)}
+	var channels []object
+	for i, node := range nodes {
+		node.MustExec(t, "SET sql_log_bin = 0", "CREATE USER binweave", `GRANT REPLICATION SLAVE, REPLICATION CLIENT, SELECT, INSERT, CREATE, ALTER, TRIGGER,
+			CREATE TEMPORARY TABLES, LOCK TABLES, SHOW VIEW, EVENT, PROCESS, RELOAD, SUPER ON *.* TO binweave`)
+		channels = append(channels, asRoot(channelOf(i), wire.before(t, node)).with("user", "binweave"))
+	}
+	m := &managed{serve(t, channels...), nodes}
 	m.command("setup")
 	return m, wire
 }
@@ -142,6 +148,7 @@ func eventsMove(t *testing.T, m *managed, wire *tripwire) {
 	a.MustExec(t, "CREATE DATABASE cron", "CREATE TABLE cron.t (id INT PRIMARY KEY AUTO_INCREMENT, node BIGINT)",
 		"CREATE DEFINER = root@localhost EVENT cron.tick ON SCHEDULE EVERY 1 SECOND DO INSERT INTO cron.t (node) VALUES (@@server_id)",
 		"CREATE EVENT cron.off ON SCHEDULE EVERY 1 SECOND DISABLE DO INSERT INTO cron.t (node) VALUES (0)")
+	must(t, b.WaitFor(executed(t, a)))
 	runsOn := func(owner *server) {
 		t.Helper()
 		m.awaitNoHandoff()
@@ -151,7 +158,12 @@ func eventsMove(t *testing.T, m *managed, wire *tripwire) {
 				FROM information_schema.events WHERE event_schema = 'cron'`, want)
 		}
 	}
-	m.command("handoff", "cron", "--to", "rw1")
+	if !a.Is57() {
+		wantWords(t, m.refused("handoff", "cron", "--to", "rw2"), "of the definer root@", "SYSTEM_USER")
+		for _, node := range m.nodes {
+			node.MustExec(t, "SET sql_log_bin = 0", "GRANT SYSTEM_USER ON *.* TO binweave")
+		}
+	}
 	b.MustExec(t, "SET GLOBAL event_scheduler = OFF")
 	wantWords(t, m.refused("handoff", "cron", "--to", "rw2"), "cron.tick", "event_scheduler")
 	b.MustExec(t, "SET GLOBAL event_scheduler = ON")

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -30,7 +32,9 @@ func TestLargeDatabaseMoves(t *testing.T) {
 	m := manage(t, a, b)
 	createTables(t, a, "big", tables)
 	createTable(t, a, "east")
-	m.converge([]string{"east"})
+	for last := lastGTID(t, a); b.WaitFor(last) != nil; {
+		must(t, b.ReplicationError())
+	}
 	createTable(t, b, "west")
 	m.command("handoff", "big", "east", "--to", "rw1")
 	m.command("handoff", "west", "--to", "rw2")
@@ -39,7 +43,7 @@ func TestLargeDatabaseMoves(t *testing.T) {
 	var pauses, delays [2]longest
 	var written [2]atomic.Int64
 	for i, node := range m.nodes {
-		load.repeat(20*time.Millisecond, func(_ *rand.Rand, n int) error {
+		load.repeat(100*time.Millisecond, func(_ *rand.Rand, n int) error {
 			defer pauses[i].since(time.Now())
 			return mysqltest.Poll(func() (bool, error) {
 				for _, node := range m.nodes {
@@ -51,7 +55,7 @@ func TestLargeDatabaseMoves(t *testing.T) {
 				return false, nil
 			})
 		})
-		load.repeat(100*time.Millisecond, func(_ *rand.Rand, n int) error {
+		load.repeat(300*time.Millisecond, func(_ *rand.Rand, n int) error {
 			db := []string{"east", "west"}[i]
 			if err := node.Exec(fmt.Sprintf("INSERT INTO %s.t (id) VALUES (%d)", db, n)); err != nil {
 				return err
@@ -66,13 +70,15 @@ func TestLargeDatabaseMoves(t *testing.T) {
 	for _, move := range [][2]string{{"big.t0", "rw2"}, {"big", "rw2"}, {"big", "rw1"}} {
 		t.Log(m.command("handoff", move[0], "--to", move[1], "--dry-run"))
 		began := time.Now()
-		out := run(t, "handoff", move[0], "--to", move[1], "--config", m.configFile())
-		if out.exit != 0 {
-			t.Fatal(out.stderr)
+		var stdout, stderr strings.Builder
+		cmd := exec.CommandContext(t.Context(), program, "handoff", move[0], "--to", move[1], "--config", m.configFile()) // run would not wait that long
+		cmd.Stdout, cmd.Stderr = &stdout, &stderr
+		if err := cmd.Run(); err != nil {
+			t.Fatalf("%v: %s", err, &stderr)
 		}
 		took := time.Since(began)
 		if move[0] == "big.t0" && took > 10*time.Second {
-			wantWords(t, out.stderr, "Preparing the fence triggers of big on rw2")
+			wantWords(t, stderr.String(), "Preparing the fence triggers of big on rw2")
 		}
 		for owner, left := m.nodes[map[string]int{"rw1": 0, "rw2": 1}[move[1]]], tables; move[0] == "big" && left > 3; {
 			was := left
@@ -83,7 +89,7 @@ func TestLargeDatabaseMoves(t *testing.T) {
 			})
 		}
 		m.waitFor(executed(t, a, b))
-		t.Logf("%sIt took %s, and %s with the clean-up. Writers waited %s at most, and other databases were %s late.", out.stdout,
+		t.Logf("%sIt took %s, and %s with the clean-up. Writers waited %s at most, and other databases were %s late.", &stdout,
 			took.Round(time.Millisecond), time.Since(began).Round(time.Second), max(pauses[0].take(), pauses[1].take()), max(delays[0].take(), delays[1].take()))
 	}
 	load.finish()

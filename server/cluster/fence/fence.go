@@ -297,6 +297,22 @@ func (f *State) Probe(r Rule) (statements []string) {
 	return statements
 }
 
+// Raise is the function Raise for a state that was read just before. In a large
+// database it spares a second reading of the triggers, unless the tables have changed.
+func (f *State) Raise(r Rule) error {
+	if len(f.Tables) > fewTables && !r.WantsReadOnly(f.session.Version) {
+		if err := f.session.Exec(f.Missing(r)...); err != nil && !conn.Gone(err) {
+			return err
+		} else if err == nil {
+			if now, err := ReadTables(f.session, f.db); err != nil || now.ReadOnly == f.ReadOnly && slices.Equal(now.Tables, f.Tables) {
+				return err
+			}
+		}
+	}
+	_, err := Raise(f.session, r)
+	return err
+}
+
 // Raise adds the fences that a rule asks for, and reports whether any were missing.
 // When it returns, no transaction that wrote a fenced table is open. Only READ ONLY
 // is sure to have waited for prepared XA transactions too.

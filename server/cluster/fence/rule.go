@@ -68,9 +68,9 @@ func (r Rule) WantsReadOnly(version int) bool {
 const (
 	// StatementTime is that of one DDL statement or commit.
 	StatementTime = 4 * time.Millisecond
-	// ALTER SCHEMA locks and reads every table, and a closed switch is followed by a list of all triggers.
+	// ALTER SCHEMA locks and reads every table, and a closed switch is followed by a list of them.
 	readOnlyTimePerTable = 150 * time.Microsecond
-	listTimePerTable     = 60 * time.Microsecond
+	listTimePerTable     = 20 * time.Microsecond
 )
 
 // Estimate returns how long a server with these tables needs to go from one rule to another, once it is prepared.

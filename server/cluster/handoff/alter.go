@@ -49,7 +49,7 @@ func (j *job) alter(ctx context.Context, s *conn.Session, db string, a alteratio
 			return state, nil
 		}
 		switch {
-		case len(statements) < left:
+		case len(statements) < left, finished != nil && len(statements) != left:
 			left, advanced = len(statements), time.Now()
 		case finished != nil && slices.Equal(finished.Tables, state.Tables):
 			return nil, fmt.Errorf("%s has skipped the fence triggers that were sent to it; it must follow binweave directly, by GTID and without filters", s)
@@ -72,6 +72,10 @@ func (j *job) runChunks(ctx context.Context, s *conn.Session, db string, state *
 	listed := int64(-1) // no count of schema changes is -1
 	for size := minChunk; len(statements) > 0; {
 		chunk, began := statements[:min(size, len(statements))], time.Now()
+		// A statement would wait for a long transaction, and the applier or the table's other users behind it.
+		if long, certain, _ := openTransactions(s, units{{DB: db}}, longAge); certain && len(long) > 0 {
+			return blockedError{long}
+		}
 		if state.ReadOnly {
 			listed, err = j.send(ctx, s, db, state.Tables, listed, chunk, a.patience)
 		} else {

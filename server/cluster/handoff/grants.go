@@ -11,7 +11,7 @@ import (
 	"github.com/binweave/binweave/seqevent"
 )
 
-// grant is one privilege of an account or a role, or one role that it has.
+// grant is one privilege of an account or a role, or one role that it has, or its leave to log in.
 type grant struct {
 	// account is as 'user'@'host'.
 	account string
@@ -31,6 +31,7 @@ const (
 	levelTable       = "TABLE"
 	levelRole        = "ROLE"
 	levelDefaultRole = "DEFAULT ROLE"
+	levelUnlocked    = "UNLOCKED"
 )
 
 func accountSQL(user, host string) string {
@@ -44,6 +45,7 @@ func readGrants(s *conn.Session) (all []grant, _ error) {
 		"SELECT grantee, privilege_type, 'TABLE', table_schema, table_name, '' FROM information_schema.table_privileges",
 		"SELECT grantee, privilege_type, 'TABLE', table_schema, table_name, column_name FROM information_schema.column_privileges",
 		"SELECT " + accountSQL("user", "host") + ", 'EXECUTE', routine_type, db, routine_name, '' FROM mysql.procs_priv WHERE FIND_IN_SET('Execute', proc_priv)",
+		"SELECT " + accountSQL("user", "host") + ", '', 'UNLOCKED', '', '', '' FROM mysql.user WHERE account_locked = 'N'",
 	}
 	if s.Version >= 80000 {
 		queries = append(queries,
@@ -89,7 +91,7 @@ func (g grant) covers(needed grant) bool {
 	switch {
 	case g.privilege != needed.privilege:
 		return false
-	case g.isRole() || needed.isRole():
+	case g.isRole() || needed.isRole() || needed.level == levelUnlocked:
 		return g.level == needed.level
 	case g.object == "":
 		return g.reaches(needed.db)
@@ -136,6 +138,11 @@ func neededGrants(all []grant, unit seqevent.Unit, isPart func(table string) boo
 			}
 		}
 	}
+	for _, g := range all {
+		if g.level == levelUnlocked && involved[g.account] {
+			needed = append(needed, g)
+		}
+	}
 	return needed
 }
 
@@ -145,7 +152,7 @@ func missingGrants(needed, held []grant) map[string][]string {
 	for _, g := range held {
 		byAccount[g.account] = append(byAccount[g.account], g)
 	}
-	// privileges is by account, and then by the rest of the statement.
+	// privileges is by account, and then by a statement in which a question mark stands for them.
 	privileges := map[string]map[string][]string{}
 	for _, g := range needed {
 		if slices.ContainsFunc(byAccount[g.account], func(has grant) bool { return has.covers(g) }) {
@@ -153,6 +160,8 @@ func missingGrants(needed, held []grant) map[string][]string {
 		}
 		form, privilege := "GRANT ? ON "+g.level+" "+sqltext.QuoteName(g.db, g.object), g.privilege
 		switch {
+		case g.level == levelUnlocked:
+			form = "ALTER USER ?" + g.account + " ACCOUNT UNLOCK"
 		case g.level == levelRole:
 			form = "GRANT ?"
 		case g.level == levelDefaultRole:
@@ -161,6 +170,9 @@ func missingGrants(needed, held []grant) map[string][]string {
 			form = "GRANT ? ON " + sqltext.QuoteName(g.db) + ".*"
 		case g.column != "":
 			privilege += " (" + sqltext.QuoteName(g.column) + ")"
+		}
+		if g.level != levelUnlocked {
+			form += " TO " + g.account
 		}
 		if privileges[g.account] == nil {
 			privileges[g.account] = map[string][]string{}
@@ -172,7 +184,7 @@ func missingGrants(needed, held []grant) map[string][]string {
 	statements := map[string][]string{}
 	for account, forms := range privileges {
 		for _, form := range sortedKeys(forms) {
-			statements[account] = append(statements[account], strings.Replace(form, "?", strings.Join(forms[form], ", "), 1)+" TO "+account)
+			statements[account] = append(statements[account], strings.Replace(form, "?", strings.Join(forms[form], ", "), 1))
 		}
 	}
 	return statements

@@ -35,6 +35,7 @@ func TestMissingGrants(t *testing.T) {
 		"a column is too little":   {"t", []grant{database}, []grant{column}, "GRANT INSERT ON TABLE `my_db`.`t` TO app"},
 		"another table":            {"u", []grant{table}, nil, ""},
 		"a column and a routine":   {"", []grant{column, routine}, nil, "GRANT EXECUTE ON PROCEDURE `my_db`.`p` TO app; GRANT INSERT (`c`) ON TABLE `my_db`.`t` TO app"},
+		"a locked account":         {"", []grant{database, on("", levelUnlocked, "", "", "")}, []grant{database}, "ALTER USER app ACCOUNT UNLOCK"},
 		"a role":                   {"", []grant{role, ofRole}, []grant{ofRole}, "GRANT writer TO app"},
 	} {
 		needed := neededGrants(c.from, seqevent.Unit{DB: "my_db", Table: c.table}, func(table string) bool { return c.table == "" || table == c.table })

@@ -79,7 +79,13 @@ func (j *job) carryOut(ctx context.Context, r *request, p plan) (time.Duration, 
 			return 0, err
 		}
 	}
-	if err := j.prepare(ctx, r, p.moving); err != nil {
+	// DDL that is merged during a long preparation outdates the fences that it has read. A second one is short.
+	seen := j.cluster.Merger.SchemaChanges()
+	err := j.prepare(ctx, r, p.moving)
+	if err == nil && seen != j.cluster.Merger.SchemaChanges() {
+		err = j.prepare(ctx, r, p.moving)
+	}
+	if err != nil {
 		return 0, err
 	}
 	waiting, cancel := r.waiting(ctx)
@@ -159,6 +165,9 @@ func (j *job) prepareSite(ctx context.Context, r *request, s *conn.Session, now,
 		statements: func(f *fence.State) []string {
 			if f.ReadOnly && s.Name != r.To || !f.ReadOnly && replaces {
 				return nil
+			}
+			if missing := f.Missing(now); len(missing) > 0 && s.Name != r.To { // the keeper has yet to add them
+				return missing
 			}
 			return f.Preparation(now, after)
 		},

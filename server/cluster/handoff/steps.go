@@ -219,11 +219,8 @@ func (d *driver) fenceNode(s *conn.Session, moves batch, ruleOf rules) error {
 		return err
 	}
 	return each(moves.databases(), func(db string) error {
-		// Raise looks for what is still missing after that.
-		if known := d.takeCached(s, db); known != nil && !ruleOf(db).WantsReadOnly(s.Version) {
-			if err := s.Exec(known.Missing(ruleOf(db))...); err != nil && !conn.Gone(err) {
-				return err
-			}
+		if known := d.takeCached(s, db); known != nil {
+			return known.Raise(ruleOf(db))
 		}
 		_, err := fence.Raise(s, ruleOf(db))
 		return err

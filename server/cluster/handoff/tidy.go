@@ -7,7 +7,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/server/cluster/fence"
 )
@@ -73,10 +72,17 @@ func (m *Mover) tidy(ctx context.Context, channel, db string) error {
 		if err != nil {
 			return err
 		}
-		state, err := fence.Read(s, db)
-		if err == nil && len(state.Leftovers(ruleOf(db))) > 0 {
-			err = j.dropLeftovers(ctx, s, ruleOf(db), lock)
-		}
+		r := ruleOf(db)
+		_, err = j.alter(ctx, s, db, alteration{
+			statements: func(f *fence.State) []string { return f.Leftovers(r) },
+			patience:   retryInterval,
+			progress: func(_, _ int) error {
+				if lock.isWanted() {
+					return errYields
+				}
+				return nil
+			},
+		})
 		if err == nil {
 			m.mu.Lock()
 			defer m.mu.Unlock()
@@ -84,22 +90,4 @@ func (m *Mover) tidy(ctx context.Context, channel, db string) error {
 		}
 		return err
 	})
-}
-
-func (j *job) dropLeftovers(ctx context.Context, s *conn.Session, r fence.Rule, lock *databaseLock) error {
-	// A DROP TRIGGER would wait for a long transaction, and the table's other users behind it.
-	if long, certain, _ := openTransactions(s, units{{DB: r.DB}}, longAge); certain && len(long) > 0 {
-		return blockedError{long}
-	}
-	_, err := j.alter(ctx, s, r.DB, alteration{
-		statements: func(f *fence.State) []string { return f.Leftovers(r) },
-		patience:   retryInterval,
-		progress: func(_, _ int) error {
-			if lock.isWanted() {
-				return errYields
-			}
-			return nil
-		},
-	})
-	return err
 }
