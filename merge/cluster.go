@@ -17,7 +17,8 @@ import (
 // It has no I/O, clock or goroutine.
 //
 // A member that writes a database without an owner becomes its implicit owner, unless the
-// database is unmanaged. dependencies.go has the rules for DDL that uses another node's objects.
+// database is unmanaged. dependencies.go has the rules for DDL that uses another node's objects,
+// and accounts.go those for accounts.
 type cluster struct {
 	owners *owners
 	// exempts reports whether the configuration lists a database as unmanaged.
@@ -34,6 +35,8 @@ type cluster struct {
 	skipped savedMap[string]
 	// reviews is by channel, a zero byte and a database.
 	reviews savedMap[FenceReview]
+	// accounts holds those that the members' statements have named, and not dropped.
+	accounts savedMap[knownAccount]
 
 	// writers holds the latest writes to each unmanaged database, and shared
 	// those entries that the transaction last judged is to update.
@@ -58,6 +61,7 @@ func newCluster(o *owners, exempts func(db string) bool) *cluster {
 		owners: o, exempts: exempts, numbers: map[binlog.GTID]int64{}, latest: map[string]int64{}, writers: map[string]*lastWrites{},
 		members: newSavedMap[member](keyMember), unmanaged: newSavedMap[bool](keyUnmanaged),
 		recent: newSavedMap[[]use](keyRecentDDL), skipped: newSavedMap[string](keySkippedDDL), reviews: newSavedMap[FenceReview](keyFenceReview),
+		accounts: newSavedMap[knownAccount](keyAccount),
 	}
 	o.isMember = c.members.has
 	return c
@@ -89,6 +93,8 @@ type verdict struct {
 	claims []string
 	// empty merges it without its statement, and conditional with IF EXISTS or IF NOT EXISTS.
 	empty, conditional bool
+	// reissue, if set, takes the place of an account statement that is merged.
+	reissue *reissue
 }
 
 // candidate is a transaction to judge.
@@ -97,6 +103,8 @@ type candidate struct {
 	*record.Record
 	// ddl is nil unless the transaction is DDL and the cluster has a member.
 	ddl *ddl
+	// account is nil unless the transaction is a member's account statement.
+	account *accountChange
 	// open holds the channel's XA transactions that are prepared and not ended.
 	open map[string]record.Prepared
 	// unapplied lists transactions that its node is known not to have applied before it.
@@ -108,6 +116,9 @@ func (c *cluster) judge(t *candidate) (v verdict) {
 	c.shared = c.shared[:0]
 	if !c.members.has(t.channel) {
 		return verdict{cause: c.owners.checkTxn(t.channel, t.Record, t.open)}
+	}
+	if t.account != nil {
+		return c.judgeAccounts(t)
 	}
 	if t.ddl != nil {
 		if t.ddl.createsDatabase() && c.judgeRepeatedCreate(t, &v) {

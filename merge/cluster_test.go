@@ -21,7 +21,8 @@ import (
 //	SQL | lock SEQ UNIT [AFTER] | unlock SEQ UNIT | statement SQL
 //
 // and perhaps by "-- raced", if its node had applied nothing that the merger asks about.
-// A violation is skipped. The other commands are "join CHANNEL...", "owners" and "reviews".
+// With "merge old" the nodes run MySQL 5.7. A violation is skipped.
+// The other commands are "join CHANNEL...", "owners" and "reviews".
 func TestClusterTranscripts(t *testing.T) {
 	datadriven.Walk(t, "testdata/cluster", func(t *testing.T, path string) {
 		d := clusterDriver{cluster: newCluster(newOwners(), func(db string) bool { return strings.HasPrefix(db, "tmp_") })}
@@ -33,6 +34,7 @@ func TestClusterTranscripts(t *testing.T) {
 					d.members.put(arg.Key, member{})
 				}
 			case "merge":
+				d.isOld = data.HasArg("old")
 				for line := range strings.Lines(data.Input) {
 					lines = append(lines, d.merge(t, strings.TrimSpace(line)))
 				}
@@ -63,6 +65,7 @@ func TestClusterTranscripts(t *testing.T) {
 
 type clusterDriver struct {
 	*cluster
+	isOld  bool
 	number int64
 }
 
@@ -75,6 +78,7 @@ func (d *clusterDriver) merge(t *testing.T, line string) string {
 	if x.Flags&record.DDL != 0 && len(d.members.all) > 0 {
 		x.ddl = parseDDL(x.Body, false)
 	}
+	d.readAccounts(x)
 	out := fmt.Sprint(d.number, " ", channel, ":")
 	v := d.judge(x)
 	for ; v.ask.Number != 0; v = d.judge(x) {
@@ -89,6 +93,8 @@ func (d *clusterDriver) merge(t *testing.T, line string) string {
 	case v.cause != "":
 		out += " halts: it " + v.cause
 		d.quarantined(x)
+	case v.reissue != nil:
+		out += d.reissue(x, v.reissue)
 	case v.empty:
 		out += " emptied"
 	case v.conditional:

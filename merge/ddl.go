@@ -13,7 +13,7 @@ import (
 )
 
 // ddl is what the cluster needs to know of a statement. Its names are spelled as in table maps.
-// A stored function is a unit whose table is its name, in lower case, and "()".
+// A stored function or procedure is a unit whose table is its name, in lower case, and "()".
 type ddl struct {
 	verb, noun  string
 	conditional bool
@@ -33,6 +33,15 @@ func (s *ddl) createsDatabase() bool { return s.verb == "CREATE" && s.noun == "D
 // createsTable is also true of a view.
 func (s *ddl) createsTable() bool {
 	return s.verb == "CREATE" && (s.noun == "TABLE" || s.noun == "VIEW")
+}
+
+// removes lists the names under which it leaves no object.
+func (s *ddl) removes() []seqevent.Unit {
+	names := slices.Clone(s.drops)
+	for _, move := range s.moves {
+		names = append(slices.DeleteFunc(names, func(u seqevent.Unit) bool { return u == move[1] }), move[0])
+	}
+	return names
 }
 
 // parseDDL returns nil for an event that is no statement about a database or an object in one.
@@ -56,7 +65,7 @@ func parseDDL(e binlog.Event, foldsCase bool) *ddl {
 			return s
 		}
 		s.changes = []seqevent.Unit{s.subject}
-	case "FUNCTION":
+	case "FUNCTION", "PROCEDURE":
 		s.changes = []seqevent.Unit{function(s.subject.DB, o.Name)}
 	case "TABLE", "VIEW", "INDEX":
 		s.readTables(o, string(q.DB), foldsCase)

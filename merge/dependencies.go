@@ -25,7 +25,7 @@ type role string
 
 const (
 	changed role = "changed"
-	created role = "created" // a database
+	created role = "created" // a database or an account
 	// read and referenced are how a new definition rests on the object: as a model or in a view, or by a foreign key.
 	read       role = "read"
 	referenced role = "referenced"
@@ -77,17 +77,18 @@ func (c *cluster) foreign(channel string, objects ...seqevent.Unit) (all []seqev
 	return all
 }
 
-func (c *cluster) judgeDependencies(t *candidate, v *verdict) {
-	// raced reports whether the node had not applied u. If that is not known, it asks.
-	raced := func(u *use) bool {
-		if u == nil || v.ask.Number != 0 {
-			return false
-		}
-		if !slices.Contains(t.unapplied, u.GTID) {
-			v.ask = u.GTID
-		}
-		return v.ask.Number == 0
+// raced reports whether the transaction's node had not applied u. If that is not known, it asks.
+func (t *candidate) raced(u *use, v *verdict) bool {
+	if u == nil || v.ask.Number != 0 {
+		return false
 	}
+	if !slices.Contains(t.unapplied, u.GTID) {
+		v.ask = u.GTID
+	}
+	return v.ask.Number == 0
+}
+
+func (c *cluster) judgeDependencies(t *candidate, v *verdict) {
 	s := t.ddl
 	if s == nil {
 		s = &ddl{}
@@ -104,19 +105,19 @@ func (c *cluster) judgeDependencies(t *candidate, v *verdict) {
 			taken = append(taken, move[1])
 		}
 	}
-	if u := c.latestUnknown(t.channel, changed, taken...); raced(u) {
+	if u := c.latestUnknown(t.channel, changed, taken...); t.raced(u, v) {
 		v.cause = fmt.Sprintf("writes %s, but its node had not applied transaction %s, in which channel %s changed or dropped that", u.Object, u.GTID, u.Channel)
-	} else if u := c.latestUnknown(t.channel, changed, c.foreign(t.channel, slices.Concat(s.reads, s.references)...)...); raced(u) {
+	} else if u := c.latestUnknown(t.channel, changed, c.foreign(t.channel, slices.Concat(s.reads, s.references)...)...); t.raced(u, v) {
 		v.cause = fmt.Sprintf("makes %s depend on %s, but its node had not applied transaction %s, in which channel %s changed that, "+
 			"so other servers would get another definition or an error", s.subject, u.Object, u.GTID, u.Channel)
 		if s.createsTable() {
 			v.remedy = fmt.Sprintf("quarantine it and the rows since written with `binweave resolve %s --skip --all`, then drop %s on the node and create it again; "+
 				"if that change makes no difference to it, --accept merges it", t.channel, s.subject)
 		}
-	} else if u := c.latestUnknown(t.channel, referenced, s.changes...); raced(u) {
+	} else if u := c.latestUnknown(t.channel, referenced, s.changes...); t.raced(u, v) {
 		v.cause = fmt.Sprintf("changes %s, but its node had not applied transaction %s, in which channel %s gave %s a foreign key to that, "+
 			"so other servers may refuse the change", u.Object, u.GTID, u.Channel, u.Subject)
-	} else if u := c.latestUnknown(t.channel, read, s.changes...); raced(u) {
+	} else if u := c.latestUnknown(t.channel, read, s.changes...); t.raced(u, v) {
 		v.clash = fmt.Sprintf("node %s changed %s in transaction %s before it had applied transaction %s, in which channel %s made %s depend on that, "+
 			"so its %[6]s may differ from every other server's", t.channel, u.Object, t.Opening.GTID, u.GTID, u.Channel, u.Subject)
 	}
@@ -154,20 +155,10 @@ func (c *cluster) noteUses(t *candidate, v *verdict, number int64) {
 	s := t.ddl
 	note := func(u use, objects ...seqevent.Unit) {
 		u.Channel, u.GTID, u.Number = t.channel, t.Opening.GTID, number
-		if !c.awaited(&u) {
-			return
-		}
-		for _, u.Object = range objects {
-			// A node applies DDL in order, so a later use stands for an earlier one of its kind.
-			uses := slices.DeleteFunc(c.recent.all[unitKey(u.Object)], func(old use) bool {
-				return old.Role == created && (u.Role == created || slices.Contains(s.drops, u.Object)) ||
-					old.Role == u.Role && old.Channel == u.Channel && old.Subject == u.Subject
-			})
-			c.recent.put(unitKey(u.Object), append(uses, u))
-			c.index(&u)
-		}
+		c.note(u, s.drops, objects)
 	}
 	note(use{Role: changed}, s.changes...)
+	note(use{Role: removed}, s.removes()...)
 	note(use{Role: read, Subject: s.subject}, c.foreign(t.channel, s.reads...)...)
 	note(use{Role: referenced, Subject: s.subject}, c.foreign(t.channel, s.references...)...)
 	if s.createsDatabase() && v.cause == "" && (!s.conditional || c.owners.chain(s.subject) == nil) {
@@ -177,6 +168,22 @@ func (c *cluster) noteUses(t *candidate, v *verdict, number int64) {
 		for _, move := range s.moves {
 			note(use{Role: moved}, move[0])
 		}
+	}
+}
+
+// note remembers a use of some objects, by a statement that drops some.
+func (c *cluster) note(u use, drops, objects []seqevent.Unit) {
+	if !c.awaited(&u) {
+		return
+	}
+	for _, u.Object = range objects {
+		// A node applies DDL in order, so a later use stands for an earlier one of its kind.
+		uses := slices.DeleteFunc(c.recent.all[unitKey(u.Object)], func(old use) bool {
+			return old.Role == created && (u.Role == created || slices.Contains(drops, u.Object)) ||
+				old.Role == u.Role && old.Channel == u.Channel && old.Subject == u.Subject
+		})
+		c.recent.put(unitKey(u.Object), append(uses, u))
+		c.index(&u)
 	}
 }
 

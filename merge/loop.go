@@ -201,8 +201,7 @@ func (m *Merger) take(in *Input) error {
 	t := candidate{channel: in.name, Record: r, open: in.front.Prepared, unapplied: in.unapplied}
 	judged := verdict{cause: "has a GTID that the global log already holds"}
 	if !repeated {
-		var err error
-		if t.ddl, err = m.readDDL(in, r); err != nil {
+		if err := m.readDDL(in, &t); err != nil {
 			return err
 		}
 		judged = m.cluster.judge(&t)

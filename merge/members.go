@@ -20,7 +20,7 @@ import (
 // This file joins the cluster's decisions to the loop, and to those who know the nodes.
 
 func (c *cluster) load(log *storage.Log) error {
-	err := errors.Join(c.members.load(log), c.unmanaged.load(log), c.recent.load(log), c.skipped.load(log), c.reviews.load(log))
+	err := errors.Join(c.members.load(log), c.unmanaged.load(log), c.recent.load(log), c.skipped.load(log), c.reviews.load(log), c.accounts.load(log))
 	if err == nil {
 		c.forgetApplied()
 		c.reconcile()
@@ -33,7 +33,7 @@ func (c *cluster) save(log *storage.Log) bool {
 	if len(c.members.changed) > 0 {
 		c.forgetApplied()
 	}
-	return slices.Contains([]bool{c.members.save(log), c.unmanaged.save(log), c.recent.save(log), c.skipped.save(log), c.reviews.save(log)}, true)
+	return slices.Contains([]bool{c.members.save(log), c.unmanaged.save(log), c.recent.save(log), c.skipped.save(log), c.reviews.save(log), c.accounts.save(log)}, true)
 }
 
 // exempts runs on the loop, which alone changes what is published.
@@ -141,17 +141,22 @@ func (m *Merger) Renamed(ctx context.Context, channel string) (tables []seqevent
 	return tables, err
 }
 
-// readDDL returns the statement of a transaction that is DDL, if the cluster has any use for it.
-func (m *Merger) readDDL(in *Input, r *record.Record) (s *ddl, err error) {
-	if r.Flags&(record.DDL|record.Blank) != record.DDL || len(m.cluster.members.all) == 0 {
-		return nil, nil
+// readDDL gives a transaction that is DDL its statement, if the cluster has any use for it.
+func (m *Merger) readDDL(in *Input, t *candidate) error {
+	if t.Flags&(record.DDL|record.Blank) != record.DDL || len(m.cluster.members.all) == 0 {
+		return nil
 	}
-	err = m.eachEvent(in, r, func(e binlog.Event) {
-		if s == nil {
-			s = parseDDL(e, in.front.Node.FoldsCase)
+	// After a restore, the nodes bring back what was reissued before.
+	reissues := m.cluster.members.has(in.name) && t.Opening.GTID.UUID != m.opts.ServerUUID
+	isLocal := func(user string) bool { return m.opts.LogsInAs != nil && m.opts.LogsInAs(user) }
+	return m.eachEvent(in, t.Record, func(e binlog.Event) {
+		if t.ddl == nil {
+			t.ddl = parseDDL(e, in.front.Node.FoldsCase)
+		}
+		if t.ddl == nil && t.account == nil && reissues {
+			t.account = parseAccountChange(e, t.Opening.ServerVersion(), in.front.Node.FoldsCase, isLocal)
 		}
 	})
-	return s, err
 }
 
 // admit appends a transaction to the log in the form that its verdict calls for.
@@ -173,6 +178,9 @@ func (m *Merger) admit(in *Input, t *candidate, v *verdict) error {
 	}
 	if len(v.claims) > 0 {
 		m.barrier = m.log.Count() // no lock orders the new owner's writes after earlier ones
+	}
+	if t.account != nil {
+		m.reissue(in, t, v.reissue)
 	}
 	if err := m.emit(in, r); err != nil {
 		return err

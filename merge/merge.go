@@ -6,6 +6,7 @@
 //   - Among the channels that may go on, the earliest commit goes first.
 //   - A transaction that breaks the rules of ownership halts its channel.
 //   - Among the channels whose nodes subscribe to the log, a database belongs to its first writer until it is locked.
+//   - Those channels' account statements are reissued, in a form that no server refuses.
 //   - The channels' positions and the owners commit together with the log.
 //
 // The decisions (order, owners, guard, cluster) have no I/O, clock or goroutine. Run is
@@ -45,6 +46,8 @@ type Options struct {
 	UnlocksBeforeStart []uint64
 	// Unmanaged, if set, reports a database that gets no implicit owner. foldsCase is set if the nodes ignore letter case.
 	Unmanaged func(db string, foldsCase bool) bool
+	// LogsInAs, if set, reports a user name that a channel logs in with. Statements about its accounts stay on their node.
+	LogsInAs func(user string) bool
 	// SkippedDir, on FS, is the quarantine for the transactions that an operator skips.
 	FS         vfs.FS
 	SkippedDir string
@@ -63,6 +66,7 @@ const (
 	keyRecentDDL   = "recent ddl/"   // and an object, as for an owner
 	keySkippedDDL  = "skipped ddl/"  // likewise
 	keyFenceReview = "fence review/" // and a channel's name, a zero byte and a database
+	keyAccount     = "account/"      // and its quoted name
 )
 
 type counters struct {

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.uber.org/zap"
@@ -77,12 +78,16 @@ func (p *Pipeline) open() (err error) {
 	p.Merger, err = merge.New(merge.Options{
 		Log: p.log.Log, Relay: p.relay, ServerID: p.cfg.ServerID, ServerUUID: p.log.UUID(), Offline: p.offline,
 		WarnOnly: p.cfg.OnViolation == config.OnViolationWarn, UnlocksBeforeStart: p.cfg.UnlocksBeforeStart,
-		Unmanaged: p.cfg.IsUnmanaged, FS: fs, SkippedDir: fs.PathJoin(dir, skippedDir), Logger: p.logger,
+		Unmanaged: p.cfg.IsUnmanaged, LogsInAs: p.logsInAs, FS: fs, SkippedDir: fs.PathJoin(dir, skippedDir), Logger: p.logger,
 	})
 	if err != nil {
 		return errors.Join(err, p.relay.Close())
 	}
 	return nil
+}
+
+func (p *Pipeline) logsInAs(user string) bool {
+	return slices.ContainsFunc(p.Channels(), func(ch Channel) bool { return ch.cfg.LogsInAs(user) })
 }
 
 // Start runs the merger, the relay, and the channels that are not stopped.

@@ -186,6 +186,9 @@ func (d *Dump) sendUnlessSkipped(e binlog.Event) error {
 	if d.ClientUUID != (binlog.UUID{}) && d.Have != nil && d.gtid.GTID.UUID == d.SourceUUID {
 		return d.sendOwn(e)
 	}
+	if d.IsNode && d.Have != nil && d.sendConditional(e) {
+		return nil
+	}
 	return d.send(e)
 }
 

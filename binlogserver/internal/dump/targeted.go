@@ -8,6 +8,9 @@ func (d *Dump) sendOwn(e binlog.Event) error {
 	if q, err := binlog.ParseQuery(e); err == nil && string(q.SQL) == "BEGIN" {
 		d.held = append(d.held[:0], e...)
 		return nil
+	} else if err == nil && q.IsNotFor(d.ClientUUID) {
+		d.sendEmpty(e)
+		return nil
 	}
 	held := d.held
 	d.held = d.held[:0]

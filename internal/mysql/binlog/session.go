@@ -45,7 +45,13 @@ func (q Query) SQLMode() uint64 { return q.settings().SQLMode }
 // the statement is written, or 0 if the event does not say.
 func (q Query) ClientCollation() int { return q.settings().Client }
 
-func (q Query) settings() (s Session) {
+func (q Query) settings() Session {
+	s, _ := q.readStatus()
+	return s
+}
+
+// readStatus also returns the invoker's name and host.
+func (q Query) readStatus() (s Session, invoker [2][]byte) {
 	const noForeignKeyChecks, databasesOverflow = 1 << 26, 254
 	in := Fields{Rest: q.status}
 	// The numbers are those of Query_event_status_vars in MySQL's statement_events.h.
@@ -69,9 +75,9 @@ func (q Query) settings() (s Session) {
 			in.Bytes(2)
 		case 9: // the tables of an update
 			in.Bytes(8)
-		case 11: // the invoker's name and host
-			in.Bytes(in.Fixed(1))
-			in.Bytes(in.Fixed(1))
+		case 11:
+			invoker[0] = in.Bytes(in.Fixed(1))
+			invoker[1] = in.Bytes(in.Fixed(1))
 		case 12:
 			s.ListsDatabases = true
 			for n := in.Fixed(1); n > 0 && n != databasesOverflow && !in.Short; {
@@ -80,7 +86,7 @@ func (q Query) settings() (s Session) {
 				}
 			}
 		case 13:
-			s.Micros += int64(in.Fixed(3))
+			s.Micros = int64(in.Fixed(3))
 		case 16:
 			s.ImplicitTimestamps = in.Fixed(1) == 0
 		case 17:
@@ -91,8 +97,8 @@ func (q Query) settings() (s Session) {
 		case 19, 20: // sql_require_primary_key, default_table_encryption
 			in.Bytes(1)
 		default: // its length is unknown, and so is where the next begins
-			return s
+			return s, invoker
 		}
 	}
-	return s
+	return s, invoker
 }
