@@ -93,6 +93,7 @@ func (a *app) setupCommand() *cobra.Command {
 				return errors.Join(err, printJSON(outcomes))
 			}
 			printAdoptions(outcomes)
+			printAccountDifferences(outcomes)
 			return err
 		}),
 	}

@@ -40,6 +40,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 	cmd.Flags().StringVar(&out, "out", "", "the `FILE` to write; it appears only once it is whole")
 	cmd.Flags().StringVar(&req.From, "from", "", "the `CHANNEL` whose node is read, where nodes subscribe (default: the first)")
 	cmd.Flags().StringVar(&req.Without, "without", "", "leave out this `CHANNEL`, so that its node can load the others' data before it subscribes")
+	cmd.Flags().BoolVar(&req.Accounts, "accounts", false, "also copy users, roles and grants; the file then holds their passwords' hashes")
 	cmd.MarkFlagsMutuallyExclusive("from", "without")
 	return a.withJSON(cmd)
 }

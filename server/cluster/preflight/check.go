@@ -46,6 +46,7 @@ type nodeCheck struct {
 	session   *conn.Session
 	variables map[string]string
 	databases []string
+	accounts  *nodeAccounts
 	findings  []Finding
 }
 
@@ -69,6 +70,7 @@ func Check(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, fanIn 
 	}
 	workers.Wait()
 	checkOwners(c, all)
+	checkAccounts(all)
 	for i, n := range all {
 		n.compare(c, all[:i])
 		findings = append(findings, n.findings...)
@@ -125,6 +127,9 @@ func (n *nodeCheck) examine(ctx context.Context, c *cluster.Cluster, mover *hand
 		return err
 	}
 	if n.databases, err = n.session.Databases(); err != nil {
+		return err
+	}
+	if err := n.readAccounts(c); err != nil {
 		return err
 	}
 	if err := n.application(mover); err != nil {

@@ -54,6 +54,8 @@ type Outcome struct {
 	// Adopted lists the databases that the node now owns as their writer, and Unclear those that it has and that are left without an owner.
 	Adopted []string `json:"adopted,omitempty"`
 	Unclear []string `json:"unclear,omitempty"`
+	// Accounts says which of its accounts differ from another node's.
+	Accounts []string `json:"accounts,omitempty"`
 }
 
 // connectWait bounds the wait for a new subscription to connect and start applying.
@@ -82,6 +84,9 @@ func Setup(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, onlyPr
 			n.Error = err.Error()
 		}
 		all = append(all, n.Outcome)
+	}
+	if !onlyPrint {
+		noteAccounts(ctx, c, all)
 	}
 	if !adopts {
 		return all, nil

@@ -12,7 +12,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/snapshot"
 	"github.com/binweave/binweave/server/cluster"
 )
@@ -23,6 +22,8 @@ type Request struct {
 	From string `json:"from"`
 	// Without names a node whose data is left out, so that it can load that of the others.
 	Without string `json:"without"`
+	// Accounts adds users, roles and grants.
+	Accounts bool `json:"accounts,omitempty"`
 }
 
 // Piece is the next part of a snapshot.
@@ -44,10 +45,10 @@ type Summary struct {
 
 // Take passes a snapshot to emit.
 func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
-	var executed *binlog.GTIDSet
+	var at instant
 	source := func(ctx context.Context, h *snapshot.Holder) (_ snapshot.Point, err error) {
 		h.Unlocked = true
-		executed, err = freeze(ctx, c, req, h)
+		at, err = freeze(ctx, c, req, h)
 		return snapshot.Point{}, err
 	}
 	for n := 1; ; n++ {
@@ -55,7 +56,7 @@ func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece)
 		if err != nil {
 			return err
 		}
-		w := &writer{view: view, emit: emit, summary: Summary{GTIDSet: executed.String()}}
+		w := &writer{view: view, accounts: at.accounts, emit: emit, summary: Summary{GTIDSet: at.executed.String()}}
 		err = w.write(ctx)
 		view.Close()
 		if !snapshot.Retryable(err) {

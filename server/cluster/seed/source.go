@@ -22,25 +22,31 @@ const catchUpTimeout = time.Minute
 // Source gives views of all the cluster's data.
 func Source(c *cluster.Cluster) snapshot.Source {
 	return func(ctx context.Context, h *snapshot.Holder) (snapshot.Point, error) {
-		set, err := freeze(ctx, c, Request{}, h)
+		at, err := freeze(ctx, c, Request{}, h)
 		if err != nil {
 			return snapshot.Point{}, err
 		}
 		// What the log lacks is XA that is only prepared. It arrives folded, at its commit.
-		return snapshot.Point{Executed: set.Minus(set.Minus(c.Head())), Server: c.UUID}, nil
+		return snapshot.Point{Executed: at.executed.Minus(at.executed.Minus(c.Head())), Server: c.UUID}, nil
 	}
 }
 
-// freeze takes the instant on the nodes that have the data. It returns all that they had executed then.
-func freeze(ctx context.Context, c *cluster.Cluster, req Request, h *snapshot.Holder) (*binlog.GTIDSet, error) {
+// instant is what the nodes had when they were frozen. accounts is set on request.
+type instant struct {
+	executed *binlog.GTIDSet
+	accounts []cluster.Account
+}
+
+// freeze takes the instant on the nodes that have the data.
+func freeze(ctx context.Context, c *cluster.Cluster, req Request, h *snapshot.Holder) (at instant, _ error) {
 	sources, err := c.OpenSources(ctx, conn.ToSnapshot)
 	if err != nil {
-		return nil, err
+		return at, err
 	}
 	h.CloseLater(sources.All...)
 	sessions, err := choose(ctx, c, sources, req)
 	if err != nil {
-		return nil, err
+		return at, err
 	}
 	// A node that subscribes has every table, whoever owns it.
 	var owners []merge.Owner
@@ -51,20 +57,29 @@ func freeze(ctx context.Context, c *cluster.Cluster, req Request, h *snapshot.Ho
 	for _, s := range sessions {
 		node, err := c.Find(s.Name)
 		if err != nil {
-			return nil, err
+			return at, err
 		}
 		nodes = append(nodes, snapshot.Node{Session: s, Endpoint: node.Endpoint(), Supplies: supplies(owners, s.Name)})
 	}
-	executed, err := h.Freeze(ctx, nodes)
-	if err != nil {
-		return nil, err
+	var executed []*binlog.GTIDSet
+	freezeNodes := func() (err error) {
+		executed, err = h.Freeze(ctx, nodes)
+		return err
 	}
-	set, err := confirm(ctx, c, sessions, executed)
+	if req.Accounts {
+		at.accounts, err = accountsAt(ctx, c, nodes, len(sources.Subscribed) > 0, freezeNodes)
+	} else {
+		err = freezeNodes()
+	}
+	if err != nil {
+		return at, err
+	}
+	at.executed, err = confirm(ctx, c, sessions, executed)
 	now, _ := c.Merger.Owners()
 	if err == nil && len(sources.Subscribed) == 0 && !slices.Equal(now, owners) {
 		err = fmt.Errorf("an owner %w", snapshot.ErrChanged)
 	}
-	return set, err
+	return at, err
 }
 
 // supplies returns a test for the tables that a channel's node owns, or that have no owner.

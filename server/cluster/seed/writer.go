@@ -12,6 +12,7 @@ import (
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/mysql/table"
 	"github.com/binweave/binweave/seqevent"
+	"github.com/binweave/binweave/server/cluster"
 )
 
 const (
@@ -33,11 +34,12 @@ var loading = strings.Join(conn.Settings{SQLMode: sqlMode, LockWait: time.Hour}.
 
 // writer turns a view into SQL. The first error of emit sticks.
 type writer struct {
-	view    *snapshot.View
-	emit    func(Piece) error
-	summary Summary
-	text    []byte
-	err     error
+	view     *snapshot.View
+	accounts []cluster.Account
+	emit     func(Piece) error
+	summary  Summary
+	text     []byte
+	err      error
 }
 
 func (w *writer) printf(format string, args ...any) { w.text = fmt.Appendf(w.text, format, args...) }
@@ -79,6 +81,9 @@ func (w *writer) write(ctx context.Context) error {
 	for _, d := range programs {
 		w.printf("\nUSE %s;\nSET %s;\nDELIMITER %s\n%s\n%[3]s\nDELIMITER ;\n", sqltext.QuoteName(d.DB), d.Settings, delimiter, d.Disabled())
 		w.printf("SET NAMES utf8mb4, sql_mode = '%s';\n", sqlMode)
+	}
+	for _, statement := range accountStatements(w.accounts) {
+		w.printf("%s;\n", statement)
 	}
 	// Last, so that a server that has only part of the rows does not pass for ready.
 	if w.summary.GTIDSet != "" {
