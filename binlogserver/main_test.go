@@ -143,6 +143,7 @@ func borrow(t *testing.T, version string) (s *mysqltest.Server) {
 // read_data) and admin.
 type source struct {
 	testing.TB
+	server *binlogserver.Server
 	log    *storage.Log
 	dir    string
 	port   int
@@ -182,7 +183,7 @@ func serveWithClock(t testing.TB, now func() time.Time, adjust ...func(*binlogse
 	}
 	server, err := binlogserver.New(opts)
 	check(t, err)
-	s.port, s.logged = must(mysqltest.ReservePort()), logged
+	s.server, s.port, s.logged = server, must(mysqltest.ReservePort()), logged
 	listener, err := net.Listen("tcp", s.addr())
 	check(t, err)
 	ctx, cancel := context.WithCancel(context.Background())

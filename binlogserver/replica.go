@@ -86,7 +86,7 @@ func (c *session) dump(ctx context.Context, command byte, body []byte) error {
 		Log: opts.Log, SourceID: opts.ServerID, SourceUUID: opts.ServerUUID(), MayBeBehind: opts.MayBeBehind, Refetching: opts.Refetching,
 		Conn: c.conn, DumpRequest: request, ClientVersion: c.mysqlVersion(),
 		Checksum: strings.ToUpper(c.userVariable("source_binlog_checksum", "master_binlog_checksum")),
-		Progress: c.showDump,
+		Progress: c.showDump, StartsBehind: c.showBacklog,
 	}
 	if period := expression.Number(c.userVariable("source_heartbeat_period", "master_heartbeat_period")); period > 0 {
 		d.Heartbeat = max(time.Duration(min(period, 1e18)), time.Millisecond)
@@ -130,6 +130,15 @@ func (c *session) showDump(file string, waiting bool) {
 			a.dumpBehind = time.Time{}
 		} else if a.dumpBehind.IsZero() {
 			a.dumpBehind = time.Now()
+		}
+	})
+}
+
+// showBacklog keeps a reader's lag from starting at 0 when it connects again.
+func (c *session) showBacklog(committed time.Time) {
+	c.updateActivity(func(a *activity) {
+		if committed.Before(a.dumpBehind) {
+			a.dumpBehind = committed
 		}
 	})
 }

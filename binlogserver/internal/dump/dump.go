@@ -53,6 +53,8 @@ type Dump struct {
 	OwnID func(binlog.GTID) error
 	// Progress is told when the dump turns to a file, starts to wait or goes on.
 	Progress func(file string, waiting bool)
+	// StartsBehind, if set, is told the time of the first transaction that the client lacks, unless the dump has had to wait for that.
+	StartsBehind func(committed time.Time)
 
 	at         *cursor
 	version    int
@@ -206,6 +208,10 @@ func (d *Dump) begin(e binlog.Event) error {
 		}
 		d.Have.Add(d.gtid.GTID) // so that a purge behind the client does not count against it
 	}
+	if d.StartsBehind != nil && e.Timestamp() != 0 {
+		d.StartsBehind(time.Unix(int64(e.Timestamp()), 0))
+		d.StartsBehind = nil
+	}
 	if e.Type() == binlog.TypeTaggedGTID && d.version < 80300 {
 		return d.tooOld(e, "a transaction with a tagged GTID", "8.3")
 	}
@@ -290,6 +296,7 @@ func (d *Dump) nextFile() error {
 // wait sleeps until the log grows, and sends heartbeats meanwhile.
 func (d *Dump) wait(ctx context.Context, moved <-chan struct{}) error {
 	d.at.releaseBlock()
+	d.StartsBehind = nil
 	d.Progress(d.at.name, true)
 	defer d.Progress(d.at.name, false)
 	for {
