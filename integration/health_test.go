@@ -109,9 +109,22 @@ func TestAClusterShowsItsTroubles(t *testing.T) {
 	m.readersAreToldApart()
 }
 
-func TestAnApplierStopsOnMySQL57(t *testing.T) {
+func TestSubscriptionsOnMySQL57(t *testing.T) {
 	t.Parallel()
-	watch(t, startServer(t, "5.7"), startServer(t, "5.7")).anApplierStopsAtAnError()
+	m := watch(t, startServer(t, "5.7"), startServer(t, "5.7"))
+	m.anApplierStopsAtAnError()
+	m.theAccountMayNotAsk()
+}
+
+func (m watched) theAccountMayNotAsk() {
+	t, a, b := m.t, m.nodes[0], m.nodes[1]
+	b.MustExec(t, "SET sql_log_bin = 0", "CREATE USER merger", "GRANT REPLICATION SLAVE ON *.* TO merger")
+	m.stop()
+	m.config["channels"] = []object{asRoot("rw1", a.Port), asRoot("rw2", b.Port).with("user", "merger")}
+	m.start()
+	m.awaitChannelAlarm("subscription", "lacks the privileges REPLICATION CLIENT")
+	b.MustExec(t, "SET sql_log_bin = 0", "GRANT REPLICATION CLIENT ON *.* TO merger")
+	m.awaitChannelAlarm("subscription", "")
 }
 
 func (m watched) anApplierStopsAtAnError() {
@@ -139,7 +152,7 @@ func (m watched) anApplierLags() {
 	must(t, err)
 	insert(t, a, "shop", 4, 4)
 	written := time.Now()
-	m.awaitChannelAlarm("subscription", "node rw2 lags behind the global log by 1 transactions")
+	m.awaitChannelAlarm("subscription", "node rw2 lags behind the global log, and lacks 1 of its transactions; look in SHOW PROCESSLIST")
 
 	m.stop()
 	m.start()

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net"
 	"regexp"
-	"strconv"
 	"strings"
 
+	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
 )
@@ -79,13 +79,14 @@ func (link *Subscription) applierError(s *conn.Session) string {
 	return "error " + cmp.Or(worker["number"], link.Status["Last_SQL_Errno"]) + ": " + message
 }
 
-// LagRemedy says what to do about a subscription that runs and is behind.
-func (link *Subscription) LagRemedy() string {
+func (link *Subscription) LagRemedy(missing *binlog.GTIDSet) string {
 	if delay := link.Status["SQL_Delay"]; delay != "" && delay != "0" {
 		return "its replication is set to wait " + delay + " seconds; `binweave check` shows how to change that"
 	}
-	return "its applier says " + strconv.Quote(link.Status["Replica_SQL_Running_State"]) +
-		"; look in SHOW PROCESSLIST there for a lock or a large transaction that holds it up, and check its link to binweave"
+	if received, err := binlog.ParseGTIDSet(link.Status["Retrieved_Gtid_Set"]); err == nil && missing.Minus(received).Count() == missing.Count() {
+		return "it has received none of them whole, so check its link to binweave"
+	}
+	return "look in SHOW PROCESSLIST there for a lock or a large transaction that holds its applier up"
 }
 
 // ApplierFaults lists the settings under which a server leaves out part of the global

@@ -90,7 +90,8 @@ func (a *applier) judge(o observation) (v verdict) {
 		v.cause = nil
 	}
 	if lags := waited >= lagLimit || a.alarmed && waited >= lagRecovered; lags && v.cause == nil && o.err == nil && o.link != nil {
-		v.cause = fmt.Errorf("node %s lags behind the global log by %d transactions; %s", a.name, o.head.Minus(o.executed).Count(), o.link.LagRemedy())
+		missing := o.head.Minus(o.executed)
+		v.cause = fmt.Errorf("node %s lags behind the global log, and lacks %d of its transactions; %s", a.name, missing.Count(), o.link.LagRemedy(missing))
 	}
 	if a.executed == nil {
 		v.lacking = a.unwell

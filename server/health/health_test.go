@@ -68,7 +68,7 @@ func TestApplierVerdicts(t *testing.T) {
 		},
 		"lagging, and slow to recover": {
 			{2, 1, running, "streaming", ""}, {3, 1, running, "streaming", ""}, {4, 1, running, "streaming", ""}, {5, 1, running, "streaming", ""},
-			{6, 1, running, "streaming", ""}, {7, 1, running, "streaming", "by 6 transactions"}, {8, 4, running, "streaming", "by 4 transactions"},
+			{6, 1, running, "streaming", ""}, {7, 1, running, "streaming", "lacks 6 of"}, {8, 4, running, "streaming", "check its link"},
 			{9, 8, running, "streaming", ""},
 		},
 	} {

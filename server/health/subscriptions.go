@@ -119,15 +119,17 @@ func (p *probe) close() {
 func (p *probe) observe(ctx context.Context, node cluster.Node) observation {
 	// A node never gets the GTIDs that its channel has assigned, since they carry its server id.
 	o := observation{asked: time.Now(), head: p.cluster.Head().Filter(func(s binlog.Series) bool { return s.UUID != node.Assigned })}
-	if p.session == nil || p.session.Broken || p.source != node.Source() {
+	if p.session == nil || p.source != node.Source() {
 		p.close()
 		ctx, p.end = context.WithCancel(ctx)
 	}
 	watchdog := time.AfterFunc(answerTimeout, p.end)
 	o.err = p.ask(ctx, node, &o)
 	if !watchdog.Stop() {
-		p.close()
 		o.err = fmt.Errorf("%s has not answered for %s; check that it is up", node.Source(), answerTimeout)
+	}
+	if o.err != nil {
+		p.close() // a GRANT, for one, counts only in a new session
 	}
 	return o
 }
