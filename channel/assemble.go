@@ -293,6 +293,9 @@ func (a *assembler) event(t *transaction, e binlog.Event, q binlog.Query) error 
 	if t.step >= binlog.StepXAStart && t.step != binlog.StepCommit && t.step != binlog.StepAlone {
 		return a.foldXA(t, e, q)
 	}
+	if a.effects.replacement != "" {
+		e = a.portable(e, q)
+	}
 	return a.out.append(e)
 }
 
@@ -383,7 +386,7 @@ func (a *assembler) copiesAreMerged() bool {
 // learnUUID names a folder's node at its first transaction, if nothing could before.
 func (a *assembler) learnUUID(t *transaction) error {
 	x := &a.effects
-	if a.node.UUID != (binlog.UUID{}) || a.sourceGTID.Number == 0 || t.replicated || !x.own && !x.user {
+	if a.node.UUID != (binlog.UUID{}) || a.sourceGTID.Number == 0 || t.replicated || !x.own && !x.host && !x.user {
 		return nil
 	}
 	a.node.UUID = a.sourceGTID.UUID

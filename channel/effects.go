@@ -18,13 +18,16 @@ import (
 type effects struct {
 	foldsCase bool
 
-	own, user bool
-	flags     record.Flags
-	writes    record.Writes
+	// own, host and user say whose tables it touches: binweave's, a hosting service's, or any other.
+	own, host, user bool
+	flags           record.Flags
+	writes          record.Writes
 	// written indexes writes, once that is too long to search.
 	written   map[string]bool
 	events    []seqevent.Event
 	violation string
+	// replacement is set if the statement last seen must be handed over as that text.
+	replacement string
 
 	// mapped holds the tables of the current statement, whose names lie in names.
 	mapped      []mappedTable
@@ -43,7 +46,7 @@ type mappedTable struct {
 const searchLimit = 512
 
 func (x *effects) reset() {
-	x.own, x.user, x.flags, x.events, x.violation = false, false, 0, nil, ""
+	x.own, x.host, x.user, x.flags, x.events, x.violation = false, false, false, 0, nil, ""
 	x.writes, x.written = x.writes[:0], nil
 	x.endStatement()
 }
@@ -69,7 +72,8 @@ func (x *effects) tableMap(e binlog.Event) error {
 	}
 	from := len(x.names)
 	if string(m.DB) != seqevent.Schema {
-		x.user, x.names = true, x.names.Add(m.DB, m.Table)
+		x.touch(m.DB, m.Table)
+		x.names = x.names.Add(m.DB, m.Table)
 	} else {
 		x.own = true
 		if string(m.Table) == seqevent.Table {
@@ -78,6 +82,15 @@ func (x *effects) tableMap(e binlog.Event) error {
 	}
 	x.mapped = append(x.mapped, mappedTable{e.TableID(), from, len(x.names)})
 	return nil
+}
+
+// touch notes a table outside binweave's schema.
+func (x *effects) touch(db, table []byte) {
+	if isHostTable(db, table) {
+		x.host = true
+	} else {
+		x.user = true
+	}
 }
 
 func (x *effects) rows(e binlog.Event) error {
@@ -141,7 +154,11 @@ func (x *effects) statement(step binlog.Step, q binlog.Query) {
 	}
 	s := sqltext.Read(rowcodec.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode())
 	x.flag(record.DDL, step == binlog.StepAlone || s.Kind == sqltext.Schema)
-	x.flag(record.Statement, s.Kind == sqltext.Rows)
+	if s.Kind == sqltext.Rows {
+		var isChecksum bool
+		isChecksum, x.replacement = readChecksum(q.SQL)
+		x.flag(record.Statement, !isChecksum)
+	}
 	x.flag(record.DropsDatabase, s.DropsDatabase)
 	x.flag(record.DropsTrigger, s.DropsTrigger)
 	x.own = x.own || s.SetsReadOnly
@@ -152,7 +169,7 @@ func (x *effects) statement(step binlog.Step, q binlog.Query) {
 	for _, o := range s.Objects {
 		o = o.Fold(x.foldsCase)
 		if o.DB != seqevent.Schema {
-			x.user = true
+			x.touch([]byte(o.DB), []byte(o.Table))
 			if s.Kind != sqltext.Harmless {
 				x.write(record.Writes(nil).Add([]byte(o.DB), []byte(o.Table)))
 			}
@@ -180,7 +197,7 @@ func (x *effects) foldEvent(e seqevent.Event) seqevent.Event {
 // summary returns the flags and the violation, if any, of the whole transaction.
 func (x *effects) summary() (flags record.Flags, violation string) {
 	switch {
-	case x.own && !x.user:
+	case (x.own || x.host) && !x.user:
 		return record.Blank, x.violation
 	case x.own:
 		return x.flags | record.Mixed, "mixes user data with the " + seqevent.Schema + " schema or a READ ONLY fence, which must stay out of the global log"

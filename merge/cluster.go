@@ -151,7 +151,7 @@ func (c *cluster) sortWrites(t *candidate, v *verdict) (managed bool) {
 	for len(writes) > 0 {
 		var db, table []byte
 		db, table, writes = writes.Cut()
-		if database := c.owners.chains[string(db)]; decide(database, database[string(table)]) != nil {
+		if writerOf(c.owners.chains[string(db)], table) != nil {
 			managed = true
 		} else if last := c.writers[string(db)]; last != nil {
 			c.shared = append(c.shared, last)
@@ -287,7 +287,7 @@ func (c *cluster) extendToNewNames(channel string, moves [][2]seqevent.Unit) {
 		from, to := move[0], move[1]
 		carries[to] = carries[from] || c.holdsApart(channel, from)
 		own, database := c.owners.chain(to), c.owners.chain(seqevent.Unit{DB: to.DB})
-		if !carries[to] || own != nil && !own.Joined || !database.forbids(channel) {
+		if !carries[to] || isMigration(move) && c.holdsApart(channel, from) || own != nil && !own.Joined || !database.forbids(channel) {
 			continue
 		}
 		next := Owner{Unit: to, Channel: channel, Implicit: true}
@@ -302,7 +302,7 @@ func (c *cluster) extendToNewNames(channel string, moves [][2]seqevent.Unit) {
 func (c *cluster) vacateOldNames(channel string, moves [][2]seqevent.Unit) {
 	vacant := map[seqevent.Unit]bool{}
 	for _, move := range moves {
-		vacant[move[0]] = true
+		vacant[move[0]] = !isMigration(move) // the altered copy is to take the name
 		vacant[move[1]] = false
 	}
 	for _, move := range moves {

@@ -89,6 +89,9 @@ func (d *clusterDriver) merge(t *testing.T, line string) string {
 			d.applied(channel, v.ask)
 		}
 	}
+	if v.cause != "" || len(v.claims) > 0 {
+		d.judgeEmptying(x, &v, false)
+	}
 	switch {
 	case v.cause != "":
 		out += " halts: it " + v.cause

@@ -69,7 +69,7 @@ func (o *Owner) forbids(channel string) bool {
 // the database itself if that has no name.
 func (o *owners) forbidding(channel string, db, table []byte, flags record.Flags) *Owner {
 	database := o.chains[string(db)]
-	c := decide(database, database[string(table)])
+	c := writerOf(database, table)
 	if len(table) == 0 && flags&(record.DropsDatabase|record.DropsTrigger) != 0 {
 		for _, name := range slices.Sorted(maps.Keys(database)) {
 			switch part := database[name]; {

@@ -205,6 +205,9 @@ func (m *Merger) take(in *Input) error {
 			return err
 		}
 		judged = m.cluster.judge(&t)
+		if judged.cause != "" || len(judged.claims) > 0 {
+			m.cluster.judgeEmptying(&t, &judged, in.front.Node.FoldsCase)
+		}
 	}
 	if judged.ask.Number != 0 {
 		in.question = &Question{Earlier: judged.ask, Next: r.Opening.GTID}

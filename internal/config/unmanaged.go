@@ -20,11 +20,12 @@ func unmanagedDatabase(to *string) Decoder {
 }
 
 // IsUnmanaged reports a database that gets no owner by being written. Moray's own is
-// always one, since each flow keeps its progress there on whichever node it writes.
+// always one, since each flow keeps its progress there on whichever node it writes. So is
+// that of Percona's tools, which are run on each node.
 func (c *Config) IsUnmanaged(db string, foldsCase bool) bool {
 	patterns := pattern.Patterns{FoldsCase: foldsCase}
 	for _, text := range c.Unmanaged {
 		patterns.List = append(patterns.List, pattern.Pattern{DB: text})
 	}
-	return db == pattern.StateDB || patterns.Match(db, "")
+	return db == pattern.StateDB || db == "percona" || patterns.Match(db, "")
 }

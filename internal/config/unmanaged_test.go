@@ -9,6 +9,9 @@ func TestUnmanagedNamesDatabases(t *testing.T) {
 			t.Errorf("%s: got %v", db, got)
 		}
 	}
+	if !(&Config{}).IsUnmanaged("percona", false) {
+		t.Error("percona has to be listed")
+	}
 	if !c.IsUnmanaged("Percona", true) {
 		t.Error("letter case counts on nodes that ignore it")
 	}

@@ -29,11 +29,37 @@ func (s *Session) Lacks(needed ...string) (missing, grant string, err error) {
 			}
 		}
 	}
+	if err == nil && !held["SUPER"] && slices.Contains(needed, "SUPER") {
+		needed, err = s.replaceSuper(needed, held)
+	}
 	held["REPLICATION CLIENT"] = held["REPLICATION CLIENT"] || held["SUPER"]
 	needed = slices.DeleteFunc(slices.Clone(needed), func(name string) bool { return held[name] || held["ALL PRIVILEGES"] })
 	slices.Sort(needed)
 	missing = strings.Join(slices.Compact(needed), ", ")
 	return missing, "SET sql_log_bin = 0; GRANT " + missing + " ON *.* TO " + s.Account + ";", err
+}
+
+// replaceSuper puts in the place of SUPER the privileges that MySQL 8 has for binweave's uses of it,
+// if the account has begun to go by those. It marks as held any that something else makes needless.
+func (s *Session) replaceSuper(needed []string, held map[string]bool) ([]string, error) {
+	const firstWithSetAnyDefiner = 80200
+	toMakeTriggers := "SET_ANY_DEFINER"
+	if s.Version < firstWithSetAnyDefiner {
+		toMakeTriggers = "SET_USER_ID"
+	}
+	held["SYSTEM_VARIABLES_ADMIN"] = held["SYSTEM_VARIABLES_ADMIN"] || held["SESSION_VARIABLES_ADMIN"] // either may set sql_log_bin
+	dynamic := []string{"SYSTEM_VARIABLES_ADMIN", "REPLICATION_SLAVE_ADMIN", toMakeTriggers}
+	if !slices.ContainsFunc(dynamic, func(name string) bool { return held[name] }) {
+		return needed, nil
+	}
+	var err error
+	if !held[toMakeTriggers] {
+		var trusts string
+		trusts, err = s.Value("SELECT @@GLOBAL.log_bin_trust_function_creators")
+		held[toMakeTriggers] = trusts == "1"
+	}
+	others := slices.DeleteFunc(slices.Clone(needed), func(name string) bool { return name == "SUPER" })
+	return slices.Concat(others, dynamic, []string{"REPLICATION CLIENT"}), err
 }
 
 // Require is Lacks as an error.

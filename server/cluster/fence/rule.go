@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/binweave/binweave/internal/mysql/pattern"
 	"github.com/binweave/binweave/merge"
 )
 
@@ -35,9 +36,18 @@ func RuleFor(channel, db string, owners []merge.Owner) Rule {
 	return r
 }
 
+// entry finds a table's own owner. As in the merger, the tables of an online schema change go with the one that is altered.
+func (r Rule) entry(table string) (closed, found bool) {
+	if closed, found = r.tables[table]; found || len(r.tables) == 0 {
+		return closed, found
+	}
+	closed, found = r.tables[pattern.Migrated(table)]
+	return closed, found
+}
+
 // Forbids reports whether the node may not write a table or, for "", the database itself.
 func (r Rule) Forbids(table string) bool {
-	if closed, ok := r.tables[table]; ok {
+	if closed, ok := r.entry(table); ok {
 		return closed
 	}
 	return r.closed
@@ -45,7 +55,7 @@ func (r Rule) Forbids(table string) bool {
 
 // movesWithDatabase reports a table that has no owner of its own.
 func (r Rule) movesWithDatabase(table string) bool {
-	_, own := r.tables[table]
+	_, own := r.entry(table)
 	return !own
 }
 

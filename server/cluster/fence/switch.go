@@ -23,7 +23,8 @@ const (
 	// endTurn is a row after each switch's turns. Writers lock the gap before it, into which no other switch's row can fall.
 	endTurn = 1 << 62
 
-	refuse = "SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'binweave: this node does not own the table'"
+	// refuse lets the applier pass, which fires triggers for what an owner has logged as a statement.
+	refuse = "IF @@gtid_next = 'AUTOMATIC' THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'binweave: this node does not own the table'; END IF"
 )
 
 // switchedBody is the body of a switched trigger. Its first read takes no lock: a
