@@ -56,6 +56,7 @@ func (m *managed) wantSameAccounts(servers ...*server) string {
 	return want
 }
 
+// BINWEAVE_ALL_VERSIONS=1 adds MySQL 8.0 and 9, which log some statements differently.
 func TestAccountsEndTheSameEverywhere(t *testing.T) {
 	t.Parallel()
 	versions := []string{mysqltest.V57, mysqltest.V84}

@@ -14,7 +14,9 @@ import (
 
 // nodeAccounts is the accounts of one node.
 type nodeAccounts struct {
-	channel  string
+	channel string
+	// series is its MySQL version without the patch level.
+	series   int
 	accounts []cluster.Account
 }
 
@@ -26,7 +28,8 @@ const catchUpWait = 2 * time.Second
 
 const accountFix = "/* on one node, drop the account with DROP USER IF EXISTS, and create it again with its grants */"
 
-// compareAccounts holds each account against that of the first node which has it.
+// compareAccounts holds each account against that of the first node which has it. Two release
+// series print one account differently, so between them it only looks for missing accounts.
 func compareAccounts(nodes []nodeAccounts) (all []accountDifference) {
 	byName := map[string][]*cluster.Account{}
 	for i, n := range nodes {
@@ -41,11 +44,17 @@ func compareAccounts(nodes []nodeAccounts) (all []accountDifference) {
 		copies := byName[name]
 		first := slices.IndexFunc(copies, func(a *cluster.Account) bool { return a != nil })
 		for i, a := range copies {
-			here, there := nodes[i].channel, nodes[first].channel
+			here := nodes[i].channel
 			if a == nil {
-				all = append(all, accountDifference{here, fmt.Sprintf("account %s is on %s, and missing on %s", name, there, here)})
-			} else if parts := differingParts(a, copies[first]); len(parts) > 0 {
-				all = append(all, accountDifference{here, fmt.Sprintf("account %s differs between %s and %s in its %s", name, there, here, strings.Join(parts, ", "))})
+				all = append(all, accountDifference{here, fmt.Sprintf("account %s is on %s, and missing on %s", name, nodes[first].channel, here)})
+				continue
+			}
+			model := first
+			for copies[model] == nil || nodes[model].series != nodes[i].series {
+				model++
+			}
+			if parts := differingParts(a, copies[model]); len(parts) > 0 {
+				all = append(all, accountDifference{here, fmt.Sprintf("account %s differs between %s and %s in its %s", name, nodes[model].channel, here, strings.Join(parts, ", "))})
 			}
 		}
 	}
@@ -73,7 +82,7 @@ func (n *nodeCheck) readAccounts(c *cluster.Cluster) error {
 	accounts, err := c.Accounts(n.session)
 	switch {
 	case err == nil:
-		n.accounts = &nodeAccounts{n.Name, accounts}
+		n.accounts = &nodeAccounts{n.Name, n.session.Version / 100, accounts}
 	case !n.session.Broken:
 		n.report(LevelWarning, "accounts", "", "its accounts are not compared with the other nodes': %v", err)
 		return nil
@@ -106,7 +115,7 @@ func noteAccounts(ctx context.Context, c *cluster.Cluster, outcomes []Outcome) {
 		if accounts, err := settledAccounts(ctx, c, o.Channel); err != nil {
 			o.Accounts = append(o.Accounts, fmt.Sprintf("the accounts of %s are not compared: %v", o.Channel, err))
 		} else {
-			nodes, byName[o.Channel] = append(nodes, nodeAccounts{o.Channel, accounts}), o
+			nodes, byName[o.Channel] = append(nodes, accounts), o
 		}
 	}
 	for _, d := range compareAccounts(nodes) {
@@ -114,14 +123,14 @@ func noteAccounts(ctx context.Context, c *cluster.Cluster, outcomes []Outcome) {
 	}
 }
 
-func settledAccounts(ctx context.Context, c *cluster.Cluster, channel string) ([]cluster.Account, error) {
+func settledAccounts(ctx context.Context, c *cluster.Cluster, channel string) (n nodeAccounts, _ error) {
 	node, err := c.Find(channel)
 	if err != nil {
-		return nil, err
+		return n, err
 	}
 	s, err := conn.Connect(ctx, node.Endpoint())
 	if err != nil {
-		return nil, err
+		return n, err
 	}
 	defer s.Close()
 	if c.Log != nil {
@@ -129,5 +138,6 @@ func settledAccounts(ctx context.Context, c *cluster.Cluster, channel string) ([
 		defer cancel()
 		_ = c.CatchUp(ctx, s) // a node that is behind is compared as it is
 	}
-	return c.Accounts(s)
+	accounts, err := c.Accounts(s)
+	return nodeAccounts{channel, s.Version / 100, accounts}, err
 }
