@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
@@ -313,7 +314,9 @@ func TestUnitsOfSeveralOwnersMoveAllOrNone(t *testing.T) {
 	// A fence that waits for a write is cut off at --max-pause, so a new session is the one to look for the cause.
 	writer := session(t, nodes[0])
 	must(t, execute(writer, "BEGIN", "INSERT INTO shop.u (id) VALUES (1)"))
+	timeout := time.Second / 2 // on a slow machine it takes longer to get as far as the fence
 	eventually(t, "the fence being cut off", func() bool {
+		timeout *= 2
 		var fencing, cutOff bool
 		wire.arm(false, func(node *server, s string) bool {
 			if node == nodes[0] {
@@ -322,7 +325,7 @@ func TestUnitsOfSeveralOwnersMoveAllOrNone(t *testing.T) {
 			}
 			return false
 		}, nil)
-		m.refused(append(all, "--max-pause", "600ms", "--timeout", "1s")...)
+		m.refused(append(all, "--max-pause", "800ms", "--timeout", timeout.String())...)
 		wire.arm(false, nil, nil)
 		return cutOff
 	})

@@ -81,7 +81,8 @@ func (j *job) runChunks(ctx context.Context, s *conn.Session, db string, state *
 		} else {
 			err = s.Exec(chunk...)
 		}
-		if statements = statements[len(chunk):]; err == nil && a.progress != nil {
+		statements = statements[len(chunk):]
+		if err == nil && a.progress != nil {
 			err = a.progress(len(chunk), len(statements))
 		}
 		if err = errors.Join(err, ctx.Err()); err != nil {

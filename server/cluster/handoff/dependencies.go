@@ -26,10 +26,10 @@ type Dependency struct {
 }
 
 func (d Dependency) String() string {
-	switch {
-	case d.Kind == kindOfForeignKey:
+	switch d.Kind {
+	case kindOfForeignKey:
 		return fmt.Sprintf("foreign key %s of %s refers to %s", d.Name, d.Home, d.Uses)
-	case d.Kind == "trigger":
+	case "trigger":
 		return fmt.Sprintf("trigger %s of %s uses %s", d.Name, d.Home, d.Uses)
 	}
 	return fmt.Sprintf("%s %s.%s uses %s", d.Kind, d.Home.DB, d.Name, d.Uses)

@@ -234,7 +234,8 @@ func (m *Mover) noteEvents(s *conn.Session) error {
 			continue
 		}
 		err := m.journal.change(func(state *journalState) {
-			if state.Events[db] = events; len(events) == 0 {
+			state.Events[db] = events
+			if len(events) == 0 {
 				delete(state.Events, db)
 			}
 		})
