@@ -342,7 +342,8 @@ func WithAccountCondition(sql []byte, sqlMode uint64) (string, bool) {
 		return "", false
 	}
 	_, at := r.Span()
-	if r.Next(); r.At("IF") || r.Seek("CURRENT_USER") {
+	r.Next()
+	if r.At("IF") || r.Seek("CURRENT_USER") {
 		return "", false
 	}
 	return string(sql[:at]) + condition + " " + strings.TrimPrefix(string(sql[at:]), " "), true
