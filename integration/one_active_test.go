@@ -2,11 +2,14 @@ package integration
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
 // snapshotDisk returns a copy of a running server's data directory, as of one moment.
@@ -109,6 +112,22 @@ func TestPromotionAtTheEndOfAChain(t *testing.T) {
 	head.awaitCalm()
 }
 
+// recordedCommit is the number of the last commit that etcd knows to be served.
+func (e *electorate) recordedCommit() int64 {
+	out, err := exec.Command(mysqltest.RequireProgram(e.t, "etcdctl", "etcd"), "--endpoints", loopback(e.etcd.port), "get", "--print-value-only", "/binweave/record").Output()
+	if err != nil {
+		return -1
+	}
+	return decode[struct{ Commit int64 }](e.t, string(out)).Commit
+}
+
+func (w *weave) commits() int64 {
+	admin := w.logIn("admin", "admin-s3cret")
+	result, err := admin.Execute("BINWEAVE 'commits' '{}'")
+	must(w.t, err)
+	return decode[int64](w.t, string(result.Values[0][0].AsString()))
+}
+
 func TestALeaderRestoredFromASnapshotIsNotElected(t *testing.T) {
 	t.Parallel()
 	node := borrowServer(t)
@@ -143,7 +162,9 @@ func TestALeaderRestoredFromASnapshotIsNotElected(t *testing.T) {
 	snapshot = leader.snapshotDisk()
 	insert(t, node, "shop", 11, 15)
 	leader.waitFor(executed(t, node))
-	leader.stop()
+	last := leader.commits()
+	eventually(t, "etcd learning of the last commit", func() bool { return e.recordedCommit() >= last })
+	leader.kill()
 	leader.config["data_dir"] = snapshot
 	leader.start()
 	wantWords(t, leader.awaitAlarmNamed("no_leader"), "may lack what was served")

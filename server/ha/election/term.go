@@ -21,6 +21,8 @@ import (
 // ErrDeposed marks a term that another has ended, or an election that another has won.
 var ErrDeposed = errors.New("another server has been elected")
 
+var errRecordChanged = errors.New("etcd's record of the leader has just changed")
+
 // The record's Commit follows the log, so that a server whose disk has been put back is not elected. etcd
 // keeps every revision unless it is set to compact them, so a log that is never idle gets one a minute.
 const (
@@ -69,6 +71,7 @@ func (t *Term) write(ctx context.Context, seen State) error {
 		}
 		lease, ttl = granted.ID, time.Duration(granted.TTL)*time.Second
 	}
+	t.record.Commit = max(t.record.Commit, t.served.Load())
 	text, _ := json.Marshal(t.record) // no field can fail
 	done, err := ask(ctx, m, func(ctx context.Context, c *etcd.Client) (*etcd.TxnResponse, error) {
 		return c.Txn(ctx).If(etcd.Compare(etcd.ModRevision(m.recordKey()), "=", seen.revision)).
@@ -81,7 +84,7 @@ func (t *Term) write(ctx context.Context, seen State) error {
 	case err != nil:
 		return err
 	case !done.Succeeded:
-		return errors.New("etcd's record of the leader has just changed")
+		return errRecordChanged
 	}
 	t.lease = lease
 	if ttl > 0 {
@@ -103,17 +106,25 @@ func (t *Term) check(ctx context.Context) (State, error) {
 func (t *Term) List(ctx context.Context, mirrors []string, commit int64) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.record.InSync, t.record.Commit = append([]string{t.member.name}, mirrors...), max(commit, t.record.Commit)
-	now, err := t.check(ctx)
-	if err != nil {
-		return err
+	t.record.InSync, t.record.Commit = append([]string{t.member.name}, mirrors...), commit
+	for again := true; ; again = false { // raiseCommit may get in between
+		now, err := t.check(ctx)
+		if err == nil {
+			err = t.write(ctx, now) // if etcd has lost the record, or gone back to an older one, this makes it anew
+		}
+		if !again || !errors.Is(err, errRecordChanged) {
+			return err
+		}
 	}
-	return t.write(ctx, now) // if etcd has lost the record, or gone back to an older one, this makes it anew
 }
 
 // Served notes a commit that every listed server has. It does not block.
 func (t *Term) Served(commit int64) {
 	t.served.Store(commit)
+	t.advance()
+}
+
+func (t *Term) advance() {
 	select {
 	case t.advanced <- struct{}{}:
 	default:
@@ -150,24 +161,33 @@ func (t *Term) followLog(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		t.raiseCommit(ctx)
+		if t.raiseCommit(ctx) != nil {
+			t.advance()
+		}
 		pause.For(ctx, progressPause)
 	}
 }
 
-// raiseCommit brings the record's Commit up to what is served. If etcd fails, renew writes it later.
-func (t *Term) raiseCommit(ctx context.Context) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if served := t.served.Load(); served > t.record.Commit {
-		t.record.Commit = served
-		if t.Leads() != nil {
-			return
-		}
-		if now, err := t.check(ctx); err == nil {
-			_ = t.write(ctx, now)
-		}
+// raiseCommit brings the Commit of etcd's record up to what is served, and changes nothing else
+// in it. It takes no lock, so that a slow write does not hold up the renewal of the lease.
+func (t *Term) raiseCommit(ctx context.Context) error {
+	m, served := t.member, t.served.Load()
+	if err := t.Leads(); err != nil {
+		return err
 	}
+	now, err := m.Read(ctx)
+	if err != nil || now.Term != t.record.Term || now.Commit >= served {
+		return err
+	}
+	now.Commit = served
+	text, _ := json.Marshal(now.Record) // no field can fail
+	done, err := ask(ctx, m, func(ctx context.Context, c *etcd.Client) (*etcd.TxnResponse, error) {
+		return c.Txn(ctx).If(etcd.Compare(etcd.ModRevision(m.recordKey()), "=", now.revision)).Then(etcd.OpPut(m.recordKey(), string(text))).Commit()
+	})
+	if err == nil && !done.Succeeded {
+		return errRecordChanged
+	}
+	return err
 }
 
 func (t *Term) renew(ctx context.Context) error {
@@ -184,7 +204,7 @@ func (t *Term) renew(ctx context.Context) error {
 	case errors.Is(errKept, rpctypes.ErrLeaseNotFound), !now.Held, now.Term != t.record.Term:
 		t.lease = etcd.NoLease
 		return t.write(ctx, now)
-	case !slices.Equal(now.InSync, t.record.InSync), now.Commit != t.record.Commit:
+	case !slices.Equal(now.InSync, t.record.InSync):
 		return t.write(ctx, now)
 	case errKept == nil:
 		t.until.Store(new(asked.Add(time.Duration(kept.TTL) * time.Second)))
@@ -202,7 +222,7 @@ func (t *Term) Leads() error {
 
 // Resign lets the others hold an election at once. Keep must have returned.
 func (t *Term) Resign() {
-	t.raiseCommit(context.Background())
+	_ = t.raiseCommit(context.Background()) // the mirrors in sync know it too
 	t.until.Store(&time.Time{})
 	// If this fails, the lease runs out.
 	_, _ = ask(context.Background(), t.member, func(ctx context.Context, c *etcd.Client) (*etcd.LeaseRevokeResponse, error) {
