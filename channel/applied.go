@@ -16,7 +16,7 @@ func (c *Channel) AppliedBefore(ctx context.Context, other, own binlog.GTID) (bo
 		return false, nil // files bring every copy, so the merger would know
 	}
 	cfg.Unpromoted = false // nothing is written
-	second := &dumper{cfg: cfg, opts: &Options{ServerUUID: binlog.UUID(uuid.New())}}
+	second := &dumper{cfg: cfg, opts: &Options{ServerUUID: uuid.New()}}
 	l, n, err := second.connect(ctx)
 	if err != nil {
 		return false, err

@@ -166,6 +166,7 @@ func (w *memberWatch) noteApplied(ctx context.Context, ch Channel) error {
 	return w.Merger.Applied(ctx, ch.cfg.Name, executed)
 }
 
+// watchClashes keeps the alarm raised for each node that has a note on DDL that clashed.
 func (w *memberWatch) watchClashes() {
 	defer w.alarms.SetAll(alarm.DDLClash, nil)
 	for pause.For(w.ctx, memberPause) {

@@ -68,6 +68,8 @@ func (c *Cluster) Find(name string) (Node, error) {
 	return FindChannel(c.Nodes(), func(n Node) string { return n.Name }, name)
 }
 
+// Diverged fails for a node that has written what the log has left out, until
+// the operator deletes those transactions' files.
 func (c *Cluster) Diverged(channel string) error {
 	if err := c.Clashes(channel); err != nil {
 		return err

@@ -79,6 +79,7 @@ func (link *Subscription) applierError(s *conn.Session) string {
 	return "error " + cmp.Or(worker["number"], link.Status["Last_SQL_Errno"]) + ": " + message
 }
 
+// LagRemedy says what to do about a subscription that runs, and has yet to apply some transactions.
 func (link *Subscription) LagRemedy(missing *binlog.GTIDSet) string {
 	if delay := link.Status["SQL_Delay"]; delay != "" && delay != "0" {
 		return "its replication is set to wait " + delay + " seconds; `binweave check` shows how to change that"

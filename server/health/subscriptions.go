@@ -37,6 +37,7 @@ type finding struct {
 	oldest time.Time
 }
 
+// Of returns nil for a channel that is not watched.
 func (s *Subscriptions) Of(channel string) *status.Subscription {
 	value, _ := s.watched.Load(channel)
 	found, isWatched := value.(finding)
@@ -162,6 +163,8 @@ func (p *probe) ask(ctx context.Context, node cluster.Node, o *observation) (err
 	return err
 }
 
+// oldestLacking takes a time at which the log was seen to have what the node lacks. It returns the commit
+// time of the first such transaction, which a restart of this server does not change.
 func (p *probe) oldestLacking(executed *binlog.GTIDSet, seen time.Time) time.Time {
 	if seen.IsZero() || executed == nil {
 		return seen
