@@ -1,7 +1,7 @@
 package merge
 
 import (
-	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/seqevent"
 )
 
@@ -12,7 +12,7 @@ import (
 func writerOf(database map[string]*Owner, table []byte) *Owner {
 	own := database[string(table)]
 	if len(table) > 0 && table[0] == '_' && (own == nil || own.Joined) {
-		own = database[pattern.Migrated(string(table))]
+		own = database[sqltext.MigratedTable(string(table))]
 	}
 	return decide(database, own)
 }
@@ -20,5 +20,5 @@ func writerOf(database map[string]*Owner, table []byte) *Owner {
 // isMigration reports a RENAME of a table to the name of one of its own copies.
 func isMigration(move [2]seqevent.Unit) bool {
 	from, to := move[0], move[1]
-	return from.DB == to.DB && pattern.Migrated(to.Table) == from.Table
+	return from.DB == to.DB && sqltext.MigratedTable(to.Table) == from.Table
 }

@@ -6,7 +6,6 @@ package pattern
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,17 +15,8 @@ import (
 // StateDB is the database in which Moray keeps its own tables on a target.
 const StateDB = "moray"
 
-var shadowName = regexp.MustCompile(`(?s)^_(?:(.+?)(?:_\d{14})?_del|(.+)_gho|_*(.+)_(?:new|old))$`)
-
 // Base returns the table of which this one is named as a copy, or else the name itself.
-func Base(table string) string {
-	if strings.HasPrefix(table, "_") {
-		if m := shadowName.FindStringSubmatch(table); m != nil {
-			return m[1] + m[2] + m[3]
-		}
-	}
-	return table
-}
+func Base(table string) string { return sqltext.CopiedTable(table) }
 
 // Pattern matches tables. In both parts * stands for any text and ? for one
 // character, and a backslash makes the next character plain.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/binweave/binweave/internal/mysql/pattern"
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/merge"
 )
 
@@ -41,7 +41,7 @@ func (r Rule) entry(table string) (closed, found bool) {
 	if closed, found = r.tables[table]; found || len(r.tables) == 0 {
 		return closed, found
 	}
-	closed, found = r.tables[pattern.Migrated(table)]
+	closed, found = r.tables[sqltext.MigratedTable(table)]
 	return closed, found
 }
 
