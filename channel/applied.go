@@ -27,8 +27,10 @@ func (c *Channel) AppliedBefore(ctx context.Context, other, own binlog.GTID) (bo
 		return true, nil // without GTIDs nothing tells, and `binweave check` reports that
 	case !n.executed.Contains(other):
 		return false, nil
-	case n.purged.Contains(other) || n.purged.Contains(own):
-		return n.purged.Contains(other), nil
+	case !n.logsUpdates || n.purged.Contains(own):
+		return false, nil // the binlog cannot show the order, so the worse answer counts
+	case n.purged.Contains(other):
+		return true, nil
 	}
 	both := setOf(other)
 	both.Add(own)

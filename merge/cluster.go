@@ -37,11 +37,16 @@ type cluster struct {
 	reviews savedMap[FenceReview]
 	// accounts holds those that the members' statements have named, and not dropped.
 	accounts savedMap[knownAccount]
+	// views holds what each view selects from, and tied the databases with a foreign key between two owners.
+	views savedMap[[]seqevent.Unit]
+	tied  savedMap[bool]
 
 	// writers holds the latest writes to each unmanaged database, and shared
 	// those entries that the transaction last judged is to update.
 	writers map[string]*lastWrites
 	shared  []*lastWrites
+	// tiedWrites stands for all tied databases.
+	tiedWrites lastWrites
 }
 
 type member struct {
@@ -61,7 +66,7 @@ func newCluster(o *owners, exempts func(db string) bool) *cluster {
 		owners: o, exempts: exempts, numbers: map[binlog.GTID]int64{}, latest: map[string]int64{}, writers: map[string]*lastWrites{},
 		members: newSavedMap[member](keyMember), unmanaged: newSavedMap[bool](keyUnmanaged),
 		recent: newSavedMap[[]use](keyRecentDDL), skipped: newSavedMap[string](keySkippedDDL), reviews: newSavedMap[FenceReview](keyFenceReview),
-		accounts: newSavedMap[knownAccount](keyAccount),
+		accounts: newSavedMap[knownAccount](keyAccount), views: newSavedMap[[]seqevent.Unit](keyView), tied: newSavedMap[bool](keyTied),
 	}
 	o.isMember = c.members.has
 	return c
@@ -128,6 +133,9 @@ func (c *cluster) judge(t *candidate) (v verdict) {
 		c.extendToNewNames(t.channel, t.ddl.moves)
 	}
 	managed := c.sortWrites(t, &v)
+	if c.writesTied(t) {
+		c.shared = append(c.shared, &c.tiedWrites)
+	}
 	v.cause = c.owners.checkTxn(t.channel, t.Record, t.open)
 	if v.cause == "" && managed && t.Flags&record.Statement != 0 {
 		v.cause = statementFormat
@@ -193,6 +201,7 @@ func (c *cluster) merged(t *candidate, v *verdict, number int64) {
 	isMember := c.members.has(t.channel)
 	if t.ddl != nil {
 		c.noteUses(t, v, number)
+		c.noteLinks(t.channel, t.ddl)
 		if isMember {
 			c.extendToNewNames(t.channel, t.ddl.moves)
 		}
@@ -321,8 +330,10 @@ func (c *cluster) judgeRepeatedCreate(t *candidate, v *verdict) (decided bool) {
 	switch owner := c.owners.chain(db); {
 	case first == nil:
 		// Merged, it could bring the database back on an owner that has just dropped it.
-		v.empty = t.ddl.conditional && owner != nil && owner.Implicit && owner.Channel != t.channel
-		return v.empty
+		if t.ddl.conditional && owner.forbids(t.channel) {
+			v.empty = owner.Implicit || t.raced(c.latestUnknown(t.channel, removed, db), v)
+		}
+		return v.empty || v.ask.Number != 0
 	case first.Options == t.ddl.options || !c.manages(db.DB):
 		v.empty = true
 	case t.ddl.conditional && !slices.Contains(t.unapplied, first.GTID):

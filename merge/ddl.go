@@ -54,11 +54,16 @@ func parseDDL(e binlog.Event, foldsCase bool) *ddl {
 		return nil
 	}
 	o := sqltext.ReadOutline(rowcodec.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode())
-	if o.Noun == "" || o.Temporary || !slices.Contains([]string{"CREATE", "ALTER", "DROP", "RENAME"}, o.Verb) {
+	if o.Noun == "" || o.Temporary || !slices.Contains([]string{"CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE"}, o.Verb) {
 		return nil
 	}
 	s := &ddl{verb: o.Verb, noun: o.Noun, conditional: o.Conditional, subject: o.Subjects[0].Fold(foldsCase)}
+	if o.Verb == "TRUNCATE" { // it changes no definition
+		return s
+	}
 	switch o.Noun {
+	case "TRIGGER":
+		s.changes = []seqevent.Unit{{DB: s.subject.DB, Table: strings.ToLower(o.Name) + " (a trigger)"}}
 	case "DATABASE":
 		if s.createsDatabase() {
 			s.options = databaseOptions(o.Rest, q.Session(e))

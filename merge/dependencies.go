@@ -1,8 +1,10 @@
 package merge
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
@@ -105,22 +107,79 @@ func (c *cluster) judgeDependencies(t *candidate, v *verdict) {
 			taken = append(taken, move[1])
 		}
 	}
-	if u := c.latestUnknown(t.channel, changed, taken...); t.raced(u, v) {
+	if s.noun == "TRIGGER" && c.manages(s.subject.DB) { // the owners of a database's tables share its trigger names
+		taken = append(taken, s.changes...)
+	}
+	restricted := s.changes
+	if s.verb == "TRUNCATE" {
+		restricted = []seqevent.Unit{s.subject}
+	}
+	if u := later(c.latestUnknown(t.channel, changed, taken...), c.latestUnknown(t.channel, removed, c.inherited(t)...)); t.raced(u, v) {
 		v.cause = fmt.Sprintf("writes %s, but its node had not applied transaction %s, in which channel %s changed or dropped that", u.Object, u.GTID, u.Channel)
-	} else if u := c.latestUnknown(t.channel, changed, c.foreign(t.channel, slices.Concat(s.reads, s.references)...)...); t.raced(u, v) {
+	} else if u := c.latestUnknown(t.channel, changed, c.foreign(t.channel, slices.Concat(c.beneath(s), s.references)...)...); t.raced(u, v) {
 		v.cause = fmt.Sprintf("makes %s depend on %s, but its node had not applied transaction %s, in which channel %s changed that, "+
 			"so other servers would get another definition or an error", s.subject, u.Object, u.GTID, u.Channel)
 		if s.createsTable() {
 			v.remedy = fmt.Sprintf("quarantine it and the rows since written with `binweave resolve %s --skip --all`, then drop %s on the node and create it again; "+
 				"if that change makes no difference to it, --accept merges it", t.channel, s.subject)
 		}
-	} else if u := c.latestUnknown(t.channel, referenced, s.changes...); t.raced(u, v) {
+	} else if u := c.latestUnknown(t.channel, referenced, restricted...); t.raced(u, v) {
 		v.cause = fmt.Sprintf("changes %s, but its node had not applied transaction %s, in which channel %s gave %s a foreign key to that, "+
 			"so other servers may refuse the change", u.Object, u.GTID, u.Channel, u.Subject)
-	} else if u := c.latestUnknown(t.channel, read, s.changes...); t.raced(u, v) {
-		v.clash = fmt.Sprintf("node %s changed %s in transaction %s before it had applied transaction %s, in which channel %s made %s depend on that, "+
-			"so its %[6]s may differ from every other server's", t.channel, u.Object, t.Opening.GTID, u.GTID, u.Channel, u.Subject)
+	} else {
+		c.judgeReaders(t, s.changes, v)
 	}
+}
+
+func later(a, b *use) *use {
+	if a == nil || b != nil && b.Number > a.Number {
+		return b
+	}
+	return a
+}
+
+// inherited lists the tables that a statement writes, or drops with their database. The name of one may
+// have come back to the statement's channel by another's RENAME or DROP, and with no lock to wait for.
+func (c *cluster) inherited(t *candidate) (tables []seqevent.Unit) {
+	if t.ddl == nil {
+		return nil
+	}
+	for _, u := range units(t.Writes) {
+		switch {
+		case !c.manages(u.DB):
+		case u.Table != "":
+			tables = append(tables, u)
+		case slices.Contains(t.ddl.drops, u):
+			for _, uses := range c.recent.all {
+				if len(uses) > 0 && uses[0].Object.DB == u.DB && uses[0].Object != u {
+					tables = append(tables, uses[0].Object)
+				}
+			}
+		}
+	}
+	return tables
+}
+
+// judgeReaders reports a clash for each definition that the node will derive from objects only after it has changed them.
+func (c *cluster) judgeReaders(t *candidate, objects []seqevent.Unit, v *verdict) {
+	var readers []use
+	for _, object := range objects {
+		for _, u := range c.recent.all[unitKey(object)] {
+			if u.Role == read && c.unknownTo(t.channel, &u) {
+				readers = append(readers, u)
+			}
+		}
+	}
+	// A node that had applied the latest had applied all.
+	slices.SortStableFunc(readers, func(a, b use) int { return cmp.Compare(b.Number, a.Number) })
+	var clashes []string
+	for _, u := range slices.CompactFunc(readers, func(a, b use) bool { return a.Number == b.Number }) {
+		if t.raced(&u, v) {
+			clashes = append(clashes, fmt.Sprintf("node %s changed %s in transaction %s before it had applied transaction %s, in which channel %s made %s depend on that, "+
+				"so its %[6]s may differ from every other server's", t.channel, u.Object, t.Opening.GTID, u.GTID, u.Channel, u.Subject))
+		}
+	}
+	v.clash = strings.Join(clashes, "; ")
 }
 
 // judgeSkippedObjects keeps out of the log what needs a table or a view that only the transaction's node has.
@@ -159,9 +218,15 @@ func (c *cluster) noteUses(t *candidate, v *verdict, number int64) {
 	}
 	note(use{Role: changed}, s.changes...)
 	note(use{Role: removed}, s.removes()...)
-	note(use{Role: read, Subject: s.subject}, c.foreign(t.channel, s.reads...)...)
+	note(use{Role: read, Subject: s.subject}, c.foreign(t.channel, c.beneath(s)...)...)
 	note(use{Role: referenced, Subject: s.subject}, c.foreign(t.channel, s.references...)...)
-	if s.createsDatabase() && v.cause == "" && (!s.conditional || c.owners.chain(s.subject) == nil) {
+	// A lock outlasts its database, so nothing tells whether another channel's CREATE DATABASE IF NOT EXISTS has made it.
+	mayCreate := s.createsDatabase() && s.conditional && c.owners.explicit(s.subject).forbids(t.channel)
+	if mayCreate {
+		note(use{Role: read, Subject: s.subject}, s.subject)
+		mayCreate = !slices.ContainsFunc(c.recent.all[unitKey(s.subject)], func(u use) bool { return u.Role == created })
+	}
+	if s.createsDatabase() && v.cause == "" && (!s.conditional || c.owners.chain(s.subject) == nil || mayCreate) {
 		note(use{Role: created, Options: s.options}, s.subject)
 	}
 	if slices.ContainsFunc(s.moves, func(move [2]seqevent.Unit) bool { return move[0].DB != move[1].DB }) {

@@ -20,7 +20,8 @@ import (
 // This file joins the cluster's decisions to the loop, and to those who know the nodes.
 
 func (c *cluster) load(log *storage.Log) error {
-	err := errors.Join(c.members.load(log), c.unmanaged.load(log), c.recent.load(log), c.skipped.load(log), c.reviews.load(log), c.accounts.load(log))
+	err := errors.Join(c.members.load(log), c.unmanaged.load(log), c.recent.load(log), c.skipped.load(log), c.reviews.load(log), c.accounts.load(log),
+		c.views.load(log), c.tied.load(log))
 	if err == nil {
 		c.forgetApplied()
 		c.reconcile()
@@ -33,7 +34,8 @@ func (c *cluster) save(log *storage.Log) bool {
 	if len(c.members.changed) > 0 {
 		c.forgetApplied()
 	}
-	return slices.Contains([]bool{c.members.save(log), c.unmanaged.save(log), c.recent.save(log), c.skipped.save(log), c.reviews.save(log), c.accounts.save(log)}, true)
+	return slices.Contains([]bool{c.members.save(log), c.unmanaged.save(log), c.recent.save(log), c.skipped.save(log), c.reviews.save(log), c.accounts.save(log),
+		c.views.save(log), c.tied.save(log)}, true)
 }
 
 // exempts runs on the loop, which alone changes what is published.

@@ -67,6 +67,8 @@ const (
 	keySkippedDDL  = "skipped ddl/"  // likewise
 	keyFenceReview = "fence review/" // and a channel's name, a zero byte and a database
 	keyAccount     = "account/"      // and its quoted name
+	keyView        = "view/"         // and a view, as for an owner
+	keyTied        = "tied/"         // and a database
 )
 
 type counters struct {
