@@ -120,7 +120,7 @@ func (d *dba) on(node int, format string, names ...string) (done bool) {
 // owner returns the node that binweave names for DB or DB.TABLE, or else the database's creator.
 func (d *dba) owner(name string) int {
 	db, table, _ := strings.Cut(name, ".")
-	rows, err := ask(d.admin, fmt.Sprintf("SELECT channel FROM binweave.owners WHERE db = '%s' AND tbl = '%s'", db, table))
+	rows, err := ask(d.admin, fmt.Sprintf("SELECT channel FROM binweave.owners WHERE db = '%s' AND tbl IN ('%s', '') ORDER BY tbl DESC LIMIT 1", db, table))
 	must(d.t, err)
 	for node := range d.nodes {
 		if slices.Contains(rows, channelOf(node)) {
