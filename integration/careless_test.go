@@ -203,6 +203,9 @@ func (d *dba) deedOf(gtid string) deed {
 	return deed{sql: gtid}
 }
 
+// columnCharset is spelled in several ways for one collation, since MySQL logs CREATE TABLE … AS SELECT in words of its own.
+var columnCharset = regexp.MustCompile(` (CHARACTER SET|COLLATE) \w+`)
+
 // contents describes all that the DBA can have made on a server, by name. It leaves out the fences, and where an event runs.
 func (d *dba) contents(server int) (all map[string]string) {
 	read := func() error {
@@ -210,6 +213,8 @@ func (d *dba) contents(server int) (all map[string]string) {
 		for _, query := range []string{
 			"SELECT schema_name, default_collation_name FROM information_schema.schemata WHERE schema_name LIKE 'd_'",
 			"SELECT CONCAT(table_schema, '.', table_name), table_type FROM information_schema.tables WHERE table_schema LIKE 'd_'",
+			"SELECT CONCAT(table_schema, '.', table_name), column_name, collation_name FROM information_schema.columns " +
+				"JOIN information_schema.tables USING (table_schema, table_name) WHERE table_schema LIKE 'd_' AND table_type = 'BASE TABLE' ORDER BY 1, 2",
 			"SELECT CONCAT(table_schema, '.', table_name), view_definition FROM information_schema.views WHERE table_schema LIKE 'd_'",
 			"SELECT CONCAT(trigger_schema, '.', trigger_name), event_object_table, event_manipulation, action_timing, action_statement " +
 				"FROM information_schema.triggers WHERE trigger_schema LIKE 'd_' AND trigger_name NOT LIKE 'binweave_fence_%'",
@@ -235,7 +240,7 @@ func (d *dba) contents(server int) (all map[string]string) {
 						return err
 					}
 					slices.Sort(lines)
-					text += "\n" + strings.Join(lines, "\n")
+					text += "\n" + columnCharset.ReplaceAllString(strings.Join(lines, "\n"), "")
 				}
 				all[name] += text
 			}
