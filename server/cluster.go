@@ -24,12 +24,13 @@ import (
 // The commands that work on the nodes. Check takes whether the cluster is a plain
 // fan-in, Setup whether only to print, and Retire a channel's name.
 var (
-	Check    = control.Command[bool, preflight.Finding]{Name: "check", Admin: true}
-	Setup    = control.Command[bool, preflight.Outcome]{Name: "setup", Admin: true}
-	Handoff  = control.Command[handoff.Request, handoff.Result]{Name: "handoff", Admin: true}
-	Retire   = control.Command[string, control.None]{Name: "retire", Admin: true}
-	Snapshot = control.Command[seed.Request, seed.Piece]{Name: "snapshot", Admin: true}
-	Verify   = control.Command[verify.Request, verify.Report]{Name: "verify", Admin: true}
+	Check      = control.Command[bool, preflight.Finding]{Name: "check", Admin: true}
+	Setup      = control.Command[bool, preflight.Outcome]{Name: "setup", Admin: true}
+	Handoff    = control.Command[handoff.Request, handoff.Result]{Name: "handoff", Admin: true}
+	Retire     = control.Command[string, control.None]{Name: "retire", Admin: true}
+	Snapshot   = control.Command[seed.Request, seed.Piece]{Name: "snapshot", Admin: true}
+	AddReplica = control.Command[preflight.ReplicaRequest, seed.Piece]{Name: "add_replica", Admin: true}
+	Verify     = control.Command[verify.Request, verify.Report]{Name: "verify", Admin: true}
 )
 
 // openCluster readies the ingestion to work on its nodes.
@@ -72,6 +73,9 @@ func (in *ingestion) handleCluster(m control.Mux) {
 	})
 	Snapshot.Handle(m, func(ctx context.Context, r seed.Request, emit func(seed.Piece) error) error {
 		return seed.Take(ctx, in.nodes, r, emit)
+	})
+	AddReplica.Handle(m, func(ctx context.Context, r preflight.ReplicaRequest, emit func(seed.Piece) error) error {
+		return preflight.AddReplica(ctx, in.nodes, r, emit)
 	})
 	snapshot.Handle(m, seed.Source(in.nodes), requireReadData)
 	Verify.Handle(m, func(ctx context.Context, r verify.Request, emit func(verify.Report) error) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -67,7 +68,7 @@ func (a *app) checkCommand() *cobra.Command {
 func (a *app) setupCommand() *cobra.Command {
 	var onlyPrint bool
 	cmd := &cobra.Command{
-		Use: "setup", Short: "Give each node the sequence table and a subscription to the global log", Args: cobra.NoArgs,
+		Use: "setup", Short: "Give each node the others' data, the sequence table and a subscription to the global log", Args: cobra.NoArgs,
 		RunE: a.onNodes("the nodes connect once it does", func(ctx context.Context, caller control.Caller) error {
 			outcomes, err := server.Setup.All(ctx, caller, onlyPrint)
 			if err != nil {
@@ -83,6 +84,8 @@ func (a *app) setupCommand() *cobra.Command {
 					for _, statement := range o.Statements {
 						fmt.Printf("%s;\n", statement)
 					}
+				case len(o.Copied) > 0:
+					fmt.Printf("%s is set up, with the other nodes' data in %s.\n", o.Channel, printable(strings.Join(o.Copied, ", ")))
 				case len(o.Statements) == 0:
 					fmt.Printf("%s was set up already.\n", o.Channel)
 				default:

@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
+	"regexp"
 	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/release"
 	"github.com/binweave/binweave/packaging"
 )
@@ -19,6 +22,7 @@ import (
 func (a *app) initCommand() *cobra.Command {
 	var forMoray bool
 	var dataDir string
+	var layout clusterLayout
 	cmd := &cobra.Command{Use: "init", Short: "Write a starting configuration, with new passwords", Args: cobra.NoArgs}
 	cmd.RunE = action(func(context.Context, []string) error {
 		text, name, next := packaging.Server, a.configFile, "List your nodes under channels, and run `binweave serve`."
@@ -29,6 +33,13 @@ func (a *app) initCommand() *cobra.Command {
 			}
 		}
 		text = packaging.Fill(text, dataDir, func() string { return strings.ToLower(rand.Text()) })
+		text, err := layout.apply(text)
+		if err != nil {
+			return err
+		}
+		if len(layout.nodes) > 0 {
+			next = "Run `binweave check`, and then `binweave serve`."
+		}
 		file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if errors.Is(err, fs.ErrExist) {
 			return fmt.Errorf("%s is there already; move it away, or name another file with --config", name)
@@ -43,7 +54,53 @@ func (a *app) initCommand() *cobra.Command {
 	})
 	cmd.Flags().BoolVar(&forMoray, "moray", false, "write Moray's, by default as moray.yaml")
 	cmd.Flags().StringVar(&dataDir, "data-dir", "", "the `DIR` for its data, by default beside the file")
+	cmd.Flags().StringArrayVar(&layout.nodes, "node", nil, "a node as `USER:PASSWORD@HOST:PORT`, once for each; without :PASSWORD, the variable MYSQL_PWD gives that")
+	cmd.Flags().StringVar(&layout.advertise, "advertise", "", "the `HOST:PORT` by which nodes and replicas reach binweave")
+	cmd.Flags().StringVar(&layout.http, "http", "", "the `HOST:PORT` of the console and the metrics")
+	cmd.MarkFlagsMutuallyExclusive("moray", "node")
+	cmd.MarkFlagsMutuallyExclusive("moray", "advertise")
 	return cmd
+}
+
+// clusterLayout is the addresses that init is given.
+type clusterLayout struct {
+	nodes           []string
+	advertise, http string
+}
+
+// apply writes the addresses into a starting configuration. The channels are named rw1, rw2 and so on.
+func (l clusterLayout) apply(text string) (string, error) {
+	replace := func(pattern, with string) {
+		text = regexp.MustCompile("(?m)^"+pattern+"$").ReplaceAllLiteralString(text, with)
+	}
+	if l.advertise != "" {
+		host, port, err := net.SplitHostPort(l.advertise)
+		if err != nil || host == "" || port == "" {
+			return "", misusef("write --advertise as HOST:PORT")
+		}
+		if !config.IsLoopback(host) {
+			host = "0.0.0.0"
+		}
+		replace("listen: .*\n# advertise: .*", fmt.Sprintf("listen: %q\nadvertise: %q", net.JoinHostPort(host, port), l.advertise))
+	}
+	if l.http != "" {
+		if _, _, err := net.SplitHostPort(l.http); err != nil {
+			return "", misusef("write --http as HOST:PORT")
+		}
+		replace("http: .*", fmt.Sprintf("http: %q", l.http))
+	}
+	channels := "channels:"
+	for i, typed := range l.nodes {
+		node, err := parseTarget(typed)
+		if err != nil {
+			return "", misusef("write --node as USER:PASSWORD@HOST:PORT")
+		}
+		channels += fmt.Sprintf("\n  - {name: rw%d, host: %q, port: %d, user: %q, password: %q}", i+1, node.Host, node.Port, node.User, string(node.Password))
+	}
+	if len(l.nodes) > 0 {
+		replace("channels:(\n#  - .*)*", channels)
+	}
+	return text, nil
 }
 
 func (a *app) versionCommand() *cobra.Command {

@@ -25,7 +25,7 @@ const adoptionWindow = 1 << 30
 // The writer is the only channel that has written the database at the end of the log. If none
 // has, it is the only one among holders, which lists by database the nodes that have it, and may be nil.
 func Adopt(ctx context.Context, c *cluster.Cluster, holders map[string][]string) error {
-	scan := writerScan{log: c.Log, foldsCase: c.Merger.FoldsCase, next: windowStart(c.Log.Files()), writers: map[string][]string{}}
+	scan := newWriterScan(c)
 	for {
 		seen := c.Merger.SchemaChanges()
 		if err := scan.toEnd(ctx); err != nil {
@@ -67,6 +67,23 @@ type writerScan struct {
 	next      binlog.Position
 	// writers has no channel for a database that was last dropped.
 	writers map[string][]string
+	// creations has each database's CREATE statements, and gtid is that of the transaction being read.
+	creations map[string][]creation
+	gtid      binlog.GTID
+}
+
+// creation is a CREATE DATABASE in the log. conditional is set for IF NOT EXISTS.
+type creation struct {
+	channel     string
+	gtid        binlog.GTID
+	conditional bool
+}
+
+func newWriterScan(c *cluster.Cluster) writerScan {
+	return writerScan{
+		log: c.Log, foldsCase: c.Merger.FoldsCase, next: windowStart(c.Log.Files()),
+		writers: map[string][]string{}, creations: map[string][]creation{},
+	}
 }
 
 func (s *writerScan) toEnd(ctx context.Context) error {
@@ -96,6 +113,9 @@ func (s *writerScan) toEnd(ctx context.Context) error {
 }
 
 func (s *writerScan) see(channel string, e binlog.Event) {
+	if opening := (binlog.GTIDEvent{}); e.Type().OpensTransaction() && opening.Parse(e) == nil {
+		s.gtid = opening.GTID
+	}
 	switch e.Type() {
 	case binlog.TypeTableMap:
 		if m, err := binlog.ParseTableMap(e); err == nil && !slices.Contains(s.writers[string(m.DB)], channel) {
@@ -110,8 +130,14 @@ func (s *writerScan) see(channel string, e binlog.Event) {
 
 func (s *writerScan) seeStatement(channel string, q binlog.Query) {
 	statement := sqltext.Read(rowcodec.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode())
+	words := sqltext.NewTokens(q.SQL, q.SQLMode())
+	creates := words.Take("CREATE") && words.Take("DATABASE", "SCHEMA")
 	for _, o := range statement.Objects {
-		if db := o.Fold(s.foldsCase(channel)).DB; statement.DropsDatabase {
+		db := o.Fold(s.foldsCase(channel)).DB
+		if creates && s.creations != nil {
+			s.creations[db] = append(s.creations[db], creation{channel, s.gtid, words.At("IF")})
+		}
+		if statement.DropsDatabase {
 			s.writers[db] = nil
 		} else if statement.Kind != sqltext.Harmless {
 			s.note(db, channel)
@@ -125,7 +151,7 @@ func (s *writerScan) note(db, channel string) {
 	}
 }
 
-// findHolders lists by database the nodes that have it. It returns nil if a node cannot tell.
+// findHolders lists by database the nodes that have it, and not from an exchange. It returns nil if a node cannot tell.
 func findHolders(ctx context.Context, c *cluster.Cluster) map[string][]string {
 	holders := map[string][]string{}
 	for _, node := range c.Nodes() {
@@ -137,12 +163,16 @@ func findHolders(ctx context.Context, c *cluster.Cluster) map[string][]string {
 			return nil
 		}
 		databases, err := s.Databases()
-		err = errors.Join(err, s.Require("SELECT"))
+		copies, errJournal := readJournal(s)
+		err = errors.Join(err, errJournal, s.Require("SELECT"))
 		s.Close()
 		if err != nil {
 			return nil
 		}
 		for _, db := range databases {
+			if slices.Contains(copies.objects, database(db)) {
+				continue
+			}
 			db = s.Fold(seqevent.Unit{DB: db}).DB
 			holders[db] = append(holders[db], node.Name)
 		}

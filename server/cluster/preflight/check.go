@@ -71,11 +71,30 @@ func Check(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, fanIn 
 	workers.Wait()
 	checkOwners(c, all)
 	checkAccounts(all)
+	if !fanIn {
+		checkData(ctx, c, all)
+	}
 	for i, n := range all {
 		n.compare(c, all[:i])
 		findings = append(findings, n.findings...)
 	}
 	return findings
+}
+
+// checkData reports what setup would copy between the nodes, and what would stop it.
+func checkData(ctx context.Context, c *cluster.Cluster, all []*nodeCheck) {
+	x, err := planExchange(ctx, c)
+	defer x.close()
+	if err != nil {
+		x.report(x.nodes[0].Name, LevelError, "", "cannot compare the nodes' data: %v", err)
+	}
+	for _, n := range all {
+		for _, f := range x.findings {
+			if f.Channel == n.Name {
+				n.findings = append(n.findings, f)
+			}
+		}
+	}
 }
 
 func (n *nodeCheck) examine(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, fanIn bool) (err error) {
@@ -146,6 +165,20 @@ func (n *nodeCheck) set(name, value string) string {
 	return fmt.Sprintf("SET PERSIST %s = %s;", name, value)
 }
 
+func (n *nodeCheck) stepsToGTIDs() []string {
+	modes := []string{"OFF", "OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"}
+	steps := []string{n.set("enforce_gtid_consistency", "ON")}
+	for _, mode := range modes[slices.Index(modes, n.variables["gtid_mode"])+1:] {
+		steps = append(steps, n.set("gtid_mode", mode))
+	}
+	return steps
+}
+
+func (n *nodeCheck) setOwnServerID() string {
+	uuid := n.session.UUID
+	return n.set("server_id", fmt.Sprint(1<<24|int(uuid[1])<<16|int(uuid[2])<<8|int(uuid[3])))
+}
+
 func restart(option string) string { return "/* put " + option + " in my.cnf, and restart */" }
 
 func (n *nodeCheck) settings(fanIn bool) {
@@ -160,12 +193,7 @@ func (n *nodeCheck) settings(fanIn bool) {
 	want(LevelError, "durability", "sync_binlog", "1", "", "after a power cut the node may lack transactions that replicas have")
 	want(LevelError, "durability", "innodb_flush_log_at_trx_commit", "1", "", "after a power cut the node's tables may lack what its binlog has")
 
-	modes := []string{"OFF", "OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"}
-	steps := []string{n.set("enforce_gtid_consistency", "ON")}
-	for _, mode := range modes[slices.Index(modes, n.variables["gtid_mode"])+1:] {
-		steps = append(steps, n.set("gtid_mode", mode))
-	}
-	want(forHandoffs, "gtid", "gtid_mode", "ON", strings.Join(steps, " "), "handoffs, snapshots and verification go by GTID")
+	want(forHandoffs, "gtid", "gtid_mode", "ON", strings.Join(n.stepsToGTIDs(), " "), "handoffs, snapshots and verification go by GTID")
 	if name, kept := channel.Retention(n.variables); kept > 0 && kept < minRetention {
 		n.report(LevelError, "retention", n.set(name, "604800"), "%s keeps binlogs for only %s: a longer outage of binweave loses transactions", name, kept)
 	}
@@ -192,7 +220,7 @@ func (n *nodeCheck) filters() error {
 
 // history looks for what the node wrote before it had GTIDs.
 func (n *nodeCheck) history(c *cluster.Cluster) error {
-	const purge = "/* to do without it, run FLUSH BINARY LOGS and PURGE BINARY LOGS TO the newest file, and seed the others with `binweave snapshot` */"
+	const purge = "/* to do without it, run FLUSH BINARY LOGS and PURGE BINARY LOGS TO the newest file; `binweave setup` then copies the data */"
 	unclaimed, err := c.Unclaimed(n.session)
 	switch {
 	case err != nil || n.variables["gtid_mode"] != "ON":
@@ -243,6 +271,9 @@ func (n *nodeCheck) subscription(c *cluster.Cluster) error {
 		return err
 	}
 	if link == nil {
+		if err := mustReach(c.Config, s, n.Host); err != nil {
+			n.report(LevelError, "setup", "", "%v", err)
+		}
 		n.report(LevelWarning, "setup", runSetup, "the node does not subscribe to the global log, so it cannot become an owner")
 		return nil
 	}
@@ -301,8 +332,7 @@ func (n *nodeCheck) compare(c *cluster.Cluster, earlier []*nodeCheck) {
 		other = "binweave"
 	}
 	if other != "" {
-		uuid := n.session.UUID
-		n.report(LevelError, "ids", n.set("server_id", fmt.Sprint(1<<24|int(uuid[1])<<16|int(uuid[2])<<8|int(uuid[3]))),
+		n.report(LevelError, "ids", n.setOwnServerID(),
 			"server_id is %s, as on %s: a server drops transactions that carry its own", id, other)
 	}
 	if other := sharing("server_uuid"); other != "" {

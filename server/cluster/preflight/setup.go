@@ -15,7 +15,6 @@ import (
 	"github.com/binweave/binweave/internal/config"
 	"github.com/binweave/binweave/internal/mysql/conn"
 	"github.com/binweave/binweave/internal/mysql/sqltext"
-	"github.com/binweave/binweave/internal/pause"
 	"github.com/binweave/binweave/seqevent"
 	"github.com/binweave/binweave/server/cluster"
 	"github.com/binweave/binweave/server/cluster/handoff"
@@ -54,6 +53,8 @@ type Outcome struct {
 	// Adopted lists the databases that the node now owns as their writer, and Unclear those that it has and that are left without an owner.
 	Adopted []string `json:"adopted,omitempty"`
 	Unclear []string `json:"unclear,omitempty"`
+	// Copied lists the databases in which it has got other nodes' data.
+	Copied []string `json:"copied,omitempty"`
 	// Accounts says which of its accounts differ from another node's.
 	Accounts []string `json:"accounts,omitempty"`
 }
@@ -63,11 +64,17 @@ const connectWait = 10 * time.Second
 
 // Setup gives each node that has a connection the sequence table and a
 // subscription to the global log, unless it has them, and each database to its
-// writer. With onlyPrint it changes nothing. The mover is nil while no server runs.
+// writer. Before that it copies the data that the log cannot bring. With onlyPrint it changes nothing. The mover is nil while no server runs.
 func Setup(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, onlyPrint bool) (all []Outcome, err error) {
 	user, err := subscriber(c.Config)
 	if err != nil {
 		return nil, err
+	}
+	var copied map[string][]string
+	if !onlyPrint {
+		if copied, err = exchangeData(ctx, c); err != nil {
+			return nil, err
+		}
 	}
 	adopts := mover != nil && !onlyPrint
 	var unowned map[string][]string
@@ -79,7 +86,7 @@ func Setup(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, onlyPr
 		if node.Host == "" {
 			continue
 		}
-		n := setup{cluster: c, mover: mover, user: user, onlyPrint: onlyPrint, Outcome: Outcome{Channel: node.Name, Statements: []string{}}}
+		n := setup{cluster: c, mover: mover, user: user, onlyPrint: onlyPrint, Outcome: Outcome{Channel: node.Name, Statements: []string{}, Copied: copied[node.Name]}}
 		if err := n.run(ctx, node); err != nil {
 			n.Error = err.Error()
 		}
@@ -220,11 +227,20 @@ func (n *setup) run(ctx context.Context, node cluster.Node) (err error) {
 	return errors.Join(err, n.mover.RaiseMissingFences(ctx, s)) // for what it has only now applied
 }
 
+// mustReach fails if the advertised address cannot be right for a server on a host.
+func mustReach(cfg *config.Config, s *conn.Session, serverHost string) error {
+	host, _, _ := net.SplitHostPort(cfg.Advertise) // Load has checked it
+	if net.ParseIP(host).IsUnspecified() || config.IsLoopback(host) && !config.IsLoopback(serverHost) {
+		return fmt.Errorf("%s cannot reach binweave at %s; set advertise in the configuration to an address of listen that it can", s, cfg.Advertise)
+	}
+	return nil
+}
+
 func (n *setup) subscribe(node cluster.Node, old *cluster.Subscription) error {
 	s, cfg := n.session, n.cluster.Config
 	host, port, _ := net.SplitHostPort(cfg.Advertise) // Load has checked it
-	if net.ParseIP(host).IsUnspecified() || config.IsLoopback(host) && !config.IsLoopback(node.Host) {
-		return fmt.Errorf("%s cannot reach binweave at %s; set advertise in the configuration to an address of listen that it can", s, cfg.Advertise)
+	if err := mustReach(cfg, s, node.Host); err != nil {
+		return err
 	}
 	name, err := n.channelName(old)
 	if err != nil {
@@ -300,13 +316,5 @@ func (n *setup) await(ctx context.Context) error {
 	if err := n.cluster.CatchUp(ctx, n.session); err != nil && !errors.Is(err, cluster.ErrBehind) {
 		return err
 	}
-	for {
-		link, err := n.cluster.Subscription(n.session)
-		if link == nil || link.Trouble == "" {
-			return err
-		}
-		if link.Stopped || !pause.For(ctx, 20*time.Millisecond) {
-			return link.Fault(n.session)
-		}
-	}
+	return awaitSubscription(ctx, n.cluster, n.session)
 }

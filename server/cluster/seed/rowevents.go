@@ -40,7 +40,7 @@ type eventWriter struct {
 	table    *rowcodec.Table
 	tableMap []byte
 	// preamble is what each transaction begins with.
-	preamble string
+	preamble []string
 	// corrections has the columns that each update sets, and virtual those by which an update cannot find a row.
 	corrections [][]int
 	virtual     []int
@@ -76,7 +76,7 @@ func (w *writer) rowEvents(ctx context.Context, d *snapshot.Definition, shape *t
 	if err != nil {
 		return fmt.Errorf("cannot copy table %s: %w", shape.Object, err)
 	}
-	e := &eventWriter{writer: w, table: t, preamble: "BEGIN;\n", corrections: table.CorrectionSteps(d.SQL)}
+	e := &eventWriter{writer: w, table: t, preamble: []string{"BEGIN"}, corrections: table.CorrectionSteps(d.SQL)}
 	e.indexed = strings.Contains(d.SQL, "\n  PRIMARY KEY ") || strings.Contains(d.SQL, "\n  UNIQUE KEY ")
 	var opts rowcodec.MapOptions
 	for i, detail := range shape.Details {
@@ -86,19 +86,20 @@ func (w *writer) rowEvents(ctx context.Context, d *snapshot.Definition, shape *t
 		}
 	}
 	if opts.GeneratedKey { // without a version the server guesses by the number of columns whether rows have that key
-		e.preamble += "/*!80030 SET immediate_server_version = 80030 */;\n"
+		e.preamble = append(e.preamble, "/*!80030 SET immediate_server_version = 80030 */")
 	}
 	e.tableMap = t.AppendMap(nil, eventHeader, tableID, opts)
 
-	w.printf("\n-- The rows of %q, as row events.\n", shape.String())
+	w.forClient("\n-- The rows of %q, as row events.\n", shape.String())
 	w.binlog(binlog.AppendFormat(nil, eventHeader, binlog.FirstEvent))
-	w.printf(";\nSET gtid_next = 'AUTOMATIC';\n%s;\n%s;\n", conn.ServerDefaults, serverModes)
+	w.end()
+	w.statements("SET gtid_next = 'AUTOMATIC'", conn.ServerDefaults, serverModes)
 	err = w.eachChunk(ctx, d, shape, func(q snapshot.Query) error { return w.view.PackedRows(ctx, t, q, e.add) })
 	if errors.Is(err, snapshot.ErrBadValue) {
 		return fmt.Errorf("table %s: %w; fix it on the node", shape.Object, err)
 	}
 	e.commit()
-	w.printf("%s", loading)
+	w.statements(loading...)
 	return err
 }
 
@@ -133,15 +134,15 @@ func (e *eventWriter) commit() {
 	if len(e.inserts.data) == 0 {
 		return
 	}
-	e.printf("%s", e.preamble)
+	e.statements(e.preamble...)
 	e.binlog(e.tableMap, binlog.CloseRows(e.inserts.data, e.inserts.last, true))
-	e.printf(";\n")
+	e.end()
 	if len(e.updates.data) > 0 {
 		e.printf("/*!80000 ")
 		e.binlog(e.tableMap, binlog.CloseRows(e.updates.data, e.updates.last, true))
-		e.printf(" */;\n")
+		e.statements(" */")
 	}
-	e.printf("COMMIT;\n")
+	e.statements("COMMIT")
 	e.inserts.data, e.updates.data = e.inserts.data[:0], e.updates.data[:0]
 }
 

@@ -43,22 +43,30 @@ type Summary struct {
 	EstimatedRows int64 `json:"estimated_rows,omitempty"`
 }
 
-// Take passes a snapshot to emit.
-func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
+// openWriter takes the snapshot's instant. The caller closes the writer's view.
+func openWriter(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) (*writer, error) {
 	var at instant
 	source := func(ctx context.Context, h *snapshot.Holder) (_ snapshot.Point, err error) {
 		h.Unlocked = true
 		at, err = freeze(ctx, c, req, h)
 		return snapshot.Point{}, err
 	}
+	view, err := snapshot.Open(ctx, source, snapshot.ViewOptions{Sessions: 1})
+	if err != nil {
+		return nil, err
+	}
+	return &writer{view: view, accounts: at.accounts, emit: emit, summary: Summary{GTIDSet: at.executed.String()}}, nil
+}
+
+// Take passes a snapshot to emit.
+func Take(ctx context.Context, c *cluster.Cluster, req Request, emit func(Piece) error) error {
 	for n := 1; ; n++ {
-		view, err := snapshot.Open(ctx, source, snapshot.ViewOptions{Sessions: 1})
+		w, err := openWriter(ctx, c, req, emit)
 		if err != nil {
 			return err
 		}
-		w := &writer{view: view, accounts: at.accounts, emit: emit, summary: Summary{GTIDSet: at.executed.String()}}
 		err = w.write(ctx)
-		view.Close()
+		w.view.Close()
 		if !snapshot.Retryable(err) {
 			return err
 		} else if n == snapshot.Attempts {
