@@ -38,6 +38,16 @@ func exchangeData(ctx context.Context, c *cluster.Cluster) (copied map[string][]
 	return copied, nil
 }
 
+// mustNeedNoExchange fails if printed SQL would subscribe nodes that lack each other's data.
+func mustNeedNoExchange(ctx context.Context, c *cluster.Cluster) error {
+	x, _ := planExchange(ctx, c) // whoever prints the SQL may not be allowed to look
+	defer x.close()
+	if x.reason != "" {
+		return fmt.Errorf("%s, so the nodes need each other's data, which printed SQL does not bring; run this without --print", x.reason)
+	}
+	return nil
+}
+
 func (x *exchange) obstacles() (err error) {
 	for _, f := range x.findings {
 		if f.Level == LevelError {

@@ -71,10 +71,13 @@ func Setup(ctx context.Context, c *cluster.Cluster, mover *handoff.Mover, onlyPr
 		return nil, err
 	}
 	var copied map[string][]string
-	if !onlyPrint {
-		if copied, err = exchangeData(ctx, c); err != nil {
-			return nil, err
-		}
+	if onlyPrint {
+		err = mustNeedNoExchange(ctx, c)
+	} else {
+		copied, err = exchangeData(ctx, c)
+	}
+	if err != nil {
+		return nil, err
 	}
 	adopts := mover != nil && !onlyPrint
 	var unowned map[string][]string
