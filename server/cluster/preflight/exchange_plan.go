@@ -143,7 +143,7 @@ func (x *exchange) findReason(ctx context.Context, someAbsent bool) error {
 	drainCtx, cancel := context.WithTimeout(ctx, drainWait)
 	defer cancel()
 	for _, n := range x.nodes {
-		n.drained = c.Log != nil && c.Merged(drainCtx, n.Name, n.executed) == nil
+		n.drained = c.Log != nil && n.Trouble == "" && x.unmergedAnonymous(n) == "" && c.Merged(drainCtx, n.Name, n.executed) == nil
 		purged, err := x.purged(n)
 		if err != nil {
 			return err
@@ -168,6 +168,17 @@ func (x *exchange) findReason(ctx context.Context, someAbsent bool) error {
 		}
 	}
 	return nil
+}
+
+// unmergedAnonymous names a binlog whose writes have no GTIDs, unless the log has taken such writes of the node.
+// No GTID set tells whether a copy holds them. It returns "" while no server runs, and if the account may not look.
+func (x *exchange) unmergedAnonymous(n *participant) string {
+	c := x.cluster
+	if c.Log == nil || slices.ContainsFunc(c.Head().Series(), func(s binlog.Series) bool { return s.UUID == n.Assigned }) {
+		return ""
+	}
+	file, _ := firstAnonymous(n.session) // the check of privileges reports that account
+	return file
 }
 
 // purged returns the GTIDs of a node that the global log does not hold, or will not.
@@ -272,6 +283,10 @@ func (x *exchange) checkNode(n *participant, all *binlog.GTIDSet, hasPrograms bo
 	}
 	if settings["super_read_only"] == "ON" {
 		x.report(n.Name, LevelError, "SET GLOBAL super_read_only = OFF;", "super_read_only keeps the other nodes' data out")
+	}
+	if file := x.unmergedAnonymous(n); file != "" {
+		x.report(n.Name, LevelError, "/* stop binweave, run FLUSH BINARY LOGS and PURGE BINARY LOGS TO the newest file, and start binweave with an empty data_dir */",
+			"%s holds writes from before gtid_mode=ON, which the others would get both by the copy and by the log", file)
 	}
 	if len(n.Standbys) > 0 {
 		x.report(n.Name, LevelError, "/* take standbys out of its channel; after setup, clone them from the node and list them again */",
