@@ -320,9 +320,10 @@ func (x *exchange) compareShared() error {
 		}
 		for _, n := range nodes[1:] {
 			fix := "/* make them alike, or drop it on all nodes but one */"
-			if o.kind == snapshot.KindDatabase {
+			switch o.kind {
+			case snapshot.KindDatabase:
 				fix = "/* give it the same character set, collation and encryption on each, with ALTER DATABASE */"
-			} else if o.kind == snapshot.KindTable {
+			case snapshot.KindTable:
 				fix = "RENAME TABLE " + o.sqlName() + " TO " + sqltext.QuoteName(o.db, o.name+"_"+n.Name) + "; /* or make them alike */"
 			}
 			x.report(n.Name, LevelError, fix, "%s is on %s with different %s, and setup overwrites nothing", o, strings.Join(names, " and "), difference)
