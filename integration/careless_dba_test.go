@@ -62,8 +62,8 @@ func (d *dba) oneOf(choices ...string) string { return choices[d.IntN(len(choice
 
 func (d *dba) name(prefix string, n int) string { return fmt.Sprint(prefix, d.IntN(n)) }
 
-// ask returns the rows of a query, each with its columns joined by tabs.
-func ask(session *client.Conn, query string) (rows []string, _ error) {
+// queryLines returns the rows of a query, each with its columns joined by tabs.
+func queryLines(session *client.Conn, query string) (rows []string, _ error) {
 	result, err := session.Execute(query)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", query, err)
@@ -81,7 +81,7 @@ func ask(session *client.Conn, query string) (rows []string, _ error) {
 }
 
 func (d *dba) ask(node int, query string) []string {
-	rows, err := ask(d.sessions[node], query)
+	rows, err := queryLines(d.sessions[node], query)
 	must(d.t, err)
 	return rows
 }
@@ -120,7 +120,7 @@ func (d *dba) on(node int, format string, names ...string) (done bool) {
 // owner returns the node that binweave names for DB or DB.TABLE, or else the database's creator.
 func (d *dba) owner(name string) int {
 	db, table, _ := strings.Cut(name, ".")
-	rows, err := ask(d.admin, fmt.Sprintf("SELECT channel FROM binweave.owners WHERE db = '%s' AND tbl IN ('%s', '') ORDER BY tbl DESC LIMIT 1", db, table))
+	rows, err := queryLines(d.admin, fmt.Sprintf("SELECT channel FROM binweave.owners WHERE db = '%s' AND tbl IN ('%s', '') ORDER BY tbl DESC LIMIT 1", db, table))
 	must(d.t, err)
 	for node := range d.nodes {
 		if slices.Contains(rows, channelOf(node)) {

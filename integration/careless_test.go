@@ -116,7 +116,7 @@ type report struct {
 }
 
 func (d *dba) report() report {
-	rows, err := ask(d.admin, "BINWEAVE 'status' '{}'")
+	rows, err := queryLines(d.admin, "BINWEAVE 'status' '{}'")
 	must(d.t, err)
 	return decode[report](d.t, rows[0])
 }
@@ -222,7 +222,7 @@ func (d *dba) contents(server int) (all map[string]string) {
 			"SELECT CONCAT(routine_schema, '.', routine_name), routine_definition FROM information_schema.routines WHERE routine_schema LIKE 'd_'",
 			"SELECT user, 'ACCOUNT', HEX(authentication_string), account_locked, max_user_connections FROM mysql.user WHERE user LIKE 'u_'",
 		} {
-			rows, err := ask(d.sessions[server], query)
+			rows, err := queryLines(d.sessions[server], query)
 			if err != nil {
 				return err
 			}
@@ -235,7 +235,7 @@ func (d *dba) contents(server int) (all map[string]string) {
 					details = []string{"SHOW GRANTS FOR "}
 				}
 				for _, detail := range details {
-					lines, err := ask(d.sessions[server], detail+name)
+					lines, err := queryLines(d.sessions[server], detail+name)
 					if err != nil {
 						return err
 					}
