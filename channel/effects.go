@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/binweave/binweave/internal/mysql/binlog"
 	"github.com/binweave/binweave/internal/mysql/rowcodec"
@@ -139,16 +140,20 @@ func (x *effects) write(entry record.Writes) {
 	x.writes = append(x.writes, entry...)
 }
 
-// fenceTrigger matches the statements that binweave sends to one node's applier. That
-// node logs them, and they must reach no other server, also when its binlog is read again.
-var fenceTrigger = regexp.MustCompile("^(CREATE DEFINER ?= ?" + quotedName + "@" + quotedName + " TRIGGER|DROP TRIGGER IF EXISTS) " + quotedName + "\\.`binweave_fence_")
-
-const quotedName = "`([^`]|``)*`"
+// isFenceTrigger reports a statement that creates or drops one. A node logs those that binweave sends to its
+// applier, and those in a restored dump of a fenced node. They must reach no other server.
+func isFenceTrigger(q binlog.Query) bool {
+	if !bytes.Contains(q.SQL, []byte(sqltext.FenceTriggerPrefix)) {
+		return false
+	}
+	o := sqltext.ReadOutline(rowcodec.ToUTF8(q.SQL, q.ClientCollation()), string(q.DB), q.SQLMode())
+	return o.Noun == "TRIGGER" && strings.HasPrefix(o.Name, sqltext.FenceTriggerPrefix)
+}
 
 var startsWithDelete = regexp.MustCompile(`(?i)^DELETE`)
 
 func (x *effects) statement(step binlog.Step, q binlog.Query) {
-	if step == binlog.StepAlone && fenceTrigger.Match(q.SQL) {
+	if step == binlog.StepAlone && isFenceTrigger(q) {
 		x.own = true
 		return
 	}

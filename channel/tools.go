@@ -20,6 +20,7 @@ func isHostTable(db, table []byte) bool {
 // pt-table-checksum logs three statements as text, so that each replica computes a checksum of its
 // own. They write nothing but its table of results. Each pattern has the groups db and tbl, for what is checked.
 const (
+	quotedName   = "`([^`]|``)*`"
 	resultsTable = "(?:" + quotedName + `\.` + quotedName + `|[\w$]+\.[\w$]+)`
 	literal      = `(?:NULL|\d+|'(?:[^'\\]|\\.|'')*')`
 	checkedDB    = `'(?P<db>(?:[^'\\]|\\.|'')*)'`

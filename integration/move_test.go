@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/binweave/binweave/internal/mysql/sqltext"
 	"github.com/binweave/binweave/internal/testkit/mysqltest"
 )
 
@@ -184,6 +185,16 @@ func TestFencesArePutBackAndAWritePastOneHalts(t *testing.T) {
 	// No trigger is left beneath READ ONLY, to stop the applier here.
 	a.MustExec(t, "CREATE DATABASE attic", "RENAME TABLE shop.old TO attic.old")
 	must(t, b.WaitFor(executed(t, a)))
+	// In a large database some are left for a while, and binweave gets the applier past them.
+	a.MustExec(t, "CREATE TABLE shop.stale LIKE shop.t")
+	must(t, b.WaitFor(executed(t, a)))
+	eventually(t, "a trigger being put beneath READ ONLY", func() bool {
+		return b.Exec("SET sql_log_bin = 0", "ALTER SCHEMA shop READ ONLY = 0",
+			"CREATE TRIGGER IF NOT EXISTS shop."+sqltext.FenceTriggerPrefix+"left BEFORE INSERT ON shop.stale FOR EACH ROW DO 0", "ALTER SCHEMA shop READ ONLY = 1") == nil
+	})
+	a.MustExec(t, "RENAME TABLE shop.stale TO attic.stale")
+	eventually(t, "the applier passing the RENAME", func() bool { return b.Exec("SELECT * FROM attic.stale") == nil })
+	fenced("shop.t", "rw1")
 
 	eventually(t, "a write getting past the fence", func() bool {
 		return b.Exec("SET sql_log_bin = 0", "ALTER SCHEMA shop READ ONLY = 0", "SET sql_log_bin = 1", "INSERT INTO shop.t (id) VALUES (9)") == nil
@@ -194,6 +205,27 @@ func TestFencesArePutBackAndAWritePastOneHalts(t *testing.T) {
 	insert(t, a, "shop", 1, 1)
 	wantSameRows(t, replica, a, "shop")
 	eventually(t, "the fence coming back", func() bool { return m.writers("shop.t") == "rw1" })
+}
+
+func TestFenceTriggersInARestoredDumpStayOnTheirNode(t *testing.T) {
+	t.Parallel()
+	a, b := borrowServer(t), borrowServer(t)
+	m := manage(t, a, b)
+	replica := m.feed(borrowServer(t))
+	createTable(t, a, "copy")
+	const name = sqltext.FenceTriggerPrefix + "dumped"
+	a.MustExec(t, "USE copy", // as mysqldump and mydumper spell it
+		"/*!50003 CREATE*/ /*!50017 DEFINER=`root`@`%`*/ /*!50003 TRIGGER `"+name+"1` BEFORE INSERT ON `t` FOR EACH ROW SIGNAL SQLSTATE '45000' */",
+		"CREATE TRIGGER "+name+"2 BEFORE UPDATE ON t FOR EACH ROW SIGNAL SQLSTATE '45000'",
+		"CREATE TRIGGER mine BEFORE DELETE ON t FOR EACH ROW SET @a = '"+name+"'", "drop trigger "+name+"2")
+	for _, s := range []*server{b, replica} {
+		must(t, s.WaitFor(executed(t, a)))
+		wantValue(t, s, "SELECT GROUP_CONCAT(trigger_name) FROM information_schema.triggers WHERE trigger_schema = 'copy'", "mine")
+	}
+	wantWords(t, run(t, "check", "--config", m.configFile()).stdout, "fenced from what it owns in copy")
+	m.command("handoff", "copy", "--to", "rw1")
+	insert(t, a, "copy", 1, 1)
+	wantSameRows(t, replica, a, "copy")
 }
 
 func TestHookRunsAfterEachMove(t *testing.T) {

@@ -56,7 +56,7 @@ func Dial(ctx context.Context, cfg config.Endpoint) (*client.Conn, error) {
 	case err == nil:
 		return conn, nil
 	case code == mysql.ER_ACCESS_DENIED_ERROR:
-		return nil, fmt.Errorf("%s refused the login: %w; check the channel's user and password", address, ServerError(err))
+		return nil, fmt.Errorf("%s refused the login: %w; check the user and the password", address, ServerError(err))
 	case code == errInsecureTransport || lacksTLS(err) || errors.As(err, &untrusted):
 		return nil, fmt.Errorf("cannot agree on TLS with %s: %w; check the channel's tls settings and the node's certificate", address, ServerError(err))
 	default:

@@ -11,6 +11,7 @@ package fence
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -275,6 +276,17 @@ func (f *State) Leftovers(r Rule) []string {
 		return f.dropWhereAllowed(Rule{}, switched)
 	}
 	return nil
+}
+
+// DropTriggers drops a table's fence triggers without the help of the applier, which may have stopped.
+// READ ONLY is lifted for that moment, in which only the merger refuses a write.
+func (f *State) DropTriggers(table string) error {
+	statements := f.drop(table, plain, switched)
+	if !f.ReadOnly || len(statements) == 0 {
+		return f.session.Exec(statements...)
+	}
+	err := f.session.Exec(append([]string{f.setReadOnly(0)}, statements...)...)
+	return errors.Join(err, f.session.Exec(f.setReadOnly(1)))
 }
 
 // Probe returns statements that change no fence, and wait for the same sessions as Surplus would.

@@ -20,8 +20,8 @@ import (
 type alteration struct {
 	// statements returns what is left to do.
 	statements func(*fence.State) []string
-	// patience bounds each wait for the node's applier, and the time without any advance.
-	patience time.Duration
+	// timeout bounds each wait for the node's applier, and the time without any advance.
+	timeout time.Duration
 	// progress, if set, is told after each chunk how many statements that had, and how many are left. Its error ends the work.
 	progress func(done, left int) error
 }
@@ -53,7 +53,7 @@ func (j *job) alter(ctx context.Context, s *conn.Session, db string, a alteratio
 			left, advanced = len(statements), time.Now()
 		case finished != nil && slices.Equal(finished.Tables, state.Tables):
 			return nil, fmt.Errorf("%s has skipped the fence triggers that were sent to it; it must follow binweave directly, by GTID and without filters", s)
-		case time.Since(advanced) > a.patience:
+		case time.Since(advanced) > a.timeout:
 			return nil, fmt.Errorf("cannot change the fence triggers of %s on %s: %w; try again later", db, s, errStale)
 		}
 		seen := j.cluster.Merger.SchemaChanges()
@@ -77,7 +77,7 @@ func (j *job) runChunks(ctx context.Context, s *conn.Session, db string, state *
 			return blockedError{long}
 		}
 		if state.ReadOnly {
-			listed, err = j.send(ctx, s, db, state.Tables, listed, chunk, a.patience)
+			listed, err = j.send(ctx, s, db, state.Tables, listed, chunk, a.timeout)
 		} else {
 			err = s.Exec(chunk...)
 		}
@@ -96,8 +96,8 @@ func (j *job) runChunks(ctx context.Context, s *conn.Session, db string, state *
 // send has a node's applier run statements, and waits for that. One for a table that is gone would stop the applier,
 // so the database must have the given tables at the log's end. It was last seen to have them when SchemaChanges
 // returned listed, and send returns the count at which that was so again.
-func (j *job) send(ctx context.Context, s *conn.Session, db string, tables []string, listed int64, statements []string, patience time.Duration) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (j *job) send(ctx context.Context, s *conn.Session, db string, tables []string, listed int64, statements []string, timeout time.Duration) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var targeted []binlog.TargetedStatement
 	for _, statement := range statements {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -119,12 +118,9 @@ func (j *job) dropFenceTriggers(channel string, table seqevent.Unit) error {
 	if err != nil {
 		return err
 	}
-	names, err := s.Column("SELECT trigger_name FROM information_schema.triggers WHERE event_object_schema = " + sqltext.Quote(table.DB) +
-		" AND event_object_table = " + sqltext.Quote(table.Table))
-	for _, name := range names {
-		if strings.HasPrefix(name, sqltext.FenceTriggerPrefix) {
-			err = errors.Join(err, s.Exec("DROP TRIGGER IF EXISTS "+sqltext.QuoteName(table.DB, name)))
-		}
+	state, err := fence.Read(s, table.DB)
+	if err == nil {
+		err = state.DropTriggers(table.Table)
 	}
 	return err
 }

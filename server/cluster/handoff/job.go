@@ -180,7 +180,7 @@ func (j *job) tryLift(s *conn.Session, r fence.Rule) (err error) {
 	state := j.takeCached(s, r.DB)
 	if state == nil || len(state.Prerequisites(r)) > 0 {
 		// Making the triggers after READ ONLY is lifted would leave the other tables open meanwhile.
-		state, err = j.alter(j.ctx, s, r.DB, alteration{statements: func(f *fence.State) []string { return f.Prerequisites(r) }, patience: j.maxPause})
+		state, err = j.alter(j.ctx, s, r.DB, alteration{statements: func(f *fence.State) []string { return f.Prerequisites(r) }, timeout: j.maxPause})
 	}
 	if err == nil {
 		err = s.Exec(state.Surplus(r)...)

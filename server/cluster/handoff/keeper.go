@@ -127,7 +127,7 @@ func (m *Mover) compareFences(s *conn.Session, surplus bool) (gaps []Gap, viewin
 		return nil, nil, err
 	}
 	for _, db := range sortedKeys(m.keptOn(s.Name, state, owners)) {
-		surplus := surplus && state.Kept[db] // elsewhere a READ ONLY on the owner is the user's own
+		surplus := surplus && (state.Kept[db] || !readOnly[db]) // elsewhere a READ ONLY on the owner is the user's own
 		r := ruleOf(db)
 		if readOnly[db] && r.ForbidsAll() && r.HasViews {
 			viewing = append(viewing, db)

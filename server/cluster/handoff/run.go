@@ -171,7 +171,7 @@ func (j *job) prepareSite(ctx context.Context, r *request, s *conn.Session, now,
 			}
 			return f.Preparation(now, after)
 		},
-		patience: r.Timeout,
+		timeout: r.Timeout,
 		progress: func(done, left int) error {
 			r.giveUp, last = r.giveUp.Add(time.Since(last)), time.Now()
 			progress.Done += done
@@ -186,8 +186,9 @@ func (j *job) tidySmall(r *request) {
 	ctx, cancel := context.WithTimeout(j.ctx, 2*time.Second)
 	defer cancel()
 	for _, at := range r.small {
-		if ctx.Err() == nil {
-			_ = j.tidy(ctx, at.channel, at.db)
+		// The keeper often has work in a database whose owner has just changed.
+		for ctx.Err() == nil && errors.Is(j.tidy(ctx, at.channel, at.db), errYields) {
+			pause.For(ctx, ddlInterval)
 		}
 	}
 }

@@ -75,7 +75,7 @@ func (m *Mover) tidy(ctx context.Context, channel, db string) error {
 		r := ruleOf(db)
 		_, err = j.alter(ctx, s, db, alteration{
 			statements: func(f *fence.State) []string { return f.Leftovers(r) },
-			patience:   retryInterval,
+			timeout:    retryInterval,
 			progress: func(_, _ int) error {
 				if lock.isWanted() {
 					return errYields
