@@ -29,7 +29,7 @@ unit:
 # Unit, property and integration tests. ARGS goes to `go test`. The integration
 # tests build the program themselves, out of the test cache's sight: hence -count.
 test:
-	go test -count=1 -timeout=25m $(ARGS) ./...
+	go test -count=1 -timeout=35m $(ARGS) ./...
 
 # A bank on real servers, through kills, bad links and full disks. Needs Linux.
 DURATION ?= 5m

@@ -219,15 +219,15 @@ func manyTablesMove(t *testing.T, m *managed, wire *tripwire) {
 	const tables = 10
 	createTables(t, a, "big", tables)
 	m.command("handoff", "big", "--to", "rw1")
-	wantOwnersOf := func(first, rest string) {
+	wantOwnersOf := func(rest string) {
 		t.Helper()
-		m.wantWriters("big.t0", first)
+		m.wantWriters("big.t0", "rw2")
 		for i := 1; i < tables; i++ {
 			m.wantWriters(fmt.Sprint("big.t", i), rest)
 		}
 	}
 	m.command("handoff", "big.t0", "--to", "rw2")
-	wantOwnersOf("rw2", "rw1")
+	wantOwnersOf("rw1")
 	// One table has the triggers that the first release made.
 	statements := []string{"SET sql_log_bin = 0"}
 	for _, event := range []string{"INSERT", "UPDATE", "DELETE"} {
@@ -256,7 +256,7 @@ func manyTablesMove(t *testing.T, m *managed, wire *tripwire) {
 	if fmt.Sprint(inPause) != "[switch]" {
 		t.Errorf("the pause ran %q", inPause)
 	}
-	wantOwnersOf("rw2", "rw2")
+	wantOwnersOf("rw2")
 	eventually(t, "the triggers being dropped", func() bool { return fenceTriggers(t, b, "big") == "0" })
 
 	// rw2 keeps a table, so it closes its switch, and that waits for a write which is open.
@@ -274,11 +274,11 @@ func manyTablesMove(t *testing.T, m *managed, wire *tripwire) {
 		t.Fatal(out.stderr)
 	}
 	wantValue(t, a, "SELECT id FROM big.t3", "1")
-	wantOwnersOf("rw2", "rw1")
+	wantOwnersOf("rw1")
 
 	m.crashAt(wire, statementWith("'unlock'"), "drain", "rw1", "--to", "rw2")
 	m.awaitNoHandoff()
-	wantOwnersOf("rw2", "rw1")
+	wantOwnersOf("rw1")
 	m.converge([]string{"big", "shop"})
 	if found := m.problems("fence"); found != "" {
 		t.Errorf("check finds %s", found)

@@ -71,7 +71,8 @@ func queryLines(session *client.Conn, query string) (rows []string, _ error) {
 	for r := range result.Values {
 		cells := make([]string, len(result.Fields))
 		for c := range cells {
-			if cells[c], _ = result.GetString(r, c); result.Values[r][c].Value() == nil {
+			cells[c], _ = result.GetString(r, c)
+			if result.Values[r][c].Value() == nil {
 				cells[c] = "NULL"
 			}
 		}

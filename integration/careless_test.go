@@ -166,7 +166,8 @@ func (d *dba) settle() (r report) {
 		}
 		r = d.report()
 		for node, last := range written {
-			if pending = "merging " + channelOf(node); last > 0 && !d.has(r.Global.GTIDSet, node, last) && r.stuck(node) == "" {
+			pending = "merging " + channelOf(node)
+			if last > 0 && !d.has(r.Global.GTIDSet, node, last) && r.stuck(node) == "" {
 				return false, nil
 			}
 		}
@@ -176,7 +177,8 @@ func (d *dba) settle() (r report) {
 			}
 			code, text := d.applierError(server)
 			passes := code == triggerInWrongSchema && server < len(d.nodes) && r.stuck(server) == ""
-			if pending = fmt.Sprintf("server %d applying the log (%s)", server+1, text); code == "" || passes {
+			pending = fmt.Sprintf("server %d applying the log (%s)", server+1, text)
+			if code == "" || passes {
 				return false, nil
 			}
 		}

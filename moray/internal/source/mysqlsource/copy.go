@@ -190,7 +190,7 @@ func (c *copier) begin(ctx context.Context) error {
 	if err := p.write(ctx, pg); err != nil {
 		return err
 	}
-	state := &copyState{Series: binlog.UUID(uuid.New()), Names: map[int]sqltext.Object{}, Whole: map[int]bool{}, Parents: map[string]bool{}}
+	state := &copyState{Series: uuid.New(), Names: map[int]sqltext.Object{}, Whole: map[int]bool{}, Parents: map[string]bool{}}
 	c.at = position{Start: c.start(), Schema: c.history.Version(), Copy: state}
 	if c.view.Executed == nil {
 		state.Server = c.view.Server

@@ -77,7 +77,7 @@ func (s *stream) run(ctx context.Context) (err error) {
 	}
 	link := channel.New(channel.Options{
 		// A server ends the dump of any other client that has the same id or UUID.
-		Config: cfg, ServerID: 1<<30 + rand.Uint32N(1<<30), ServerUUID: binlog.UUID(uuid.New()),
+		Config: cfg, ServerID: 1<<30 + rand.Uint32N(1<<30), ServerUUID: uuid.New(),
 		Cursor: end, Queue: s.queue, Cluster: &channel.Cluster{}, Logger: s.opts.Logger, RefuseFilters: !s.opts.Flow.Source.AllowBinlogFilters,
 		Merged:  func() *binlog.GTIDSet { return &binlog.GTIDSet{} },
 		Cursors: func() ([]*record.Cursor, error) { return nil, nil },
