@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"go.uber.org/zap"
@@ -98,6 +99,8 @@ func (o *Options) complete() error {
 		return errors.New("the binlog server needs a log, a server id and a server UUID")
 	case len(o.Users) == 0:
 		return errors.New("the binlog server has no users, so nobody could log in; add one")
+	case binlog.CheckVersion(o.Version) != nil:
+		return fmt.Errorf("clients would refuse the version %q; give a MySQL version of 5.7 or later, such as %s", o.Version, binlog.FormatVersion)
 	case o.MaxConnections < 0 || o.MaxStatementSize < 0 || o.HandshakeTimeout < 0 || o.WriteTimeout < 0:
 		return errors.New("the binlog server's limits and timeouts cannot be negative")
 	case (o.CertFile == "") != (o.KeyFile == ""):

@@ -16,7 +16,7 @@ type edit struct{ file, from, to string }
 
 var (
 	noWait  = edit{"merge/owners.go", "return !merged && (", "return !MUTATED && !merged && ("}
-	noGuard = edit{"merge/loop.go", `if cause == "" {`, `if cause == "" || MUTATED {`}
+	noGuard = edit{"merge/loop.go", `if judged.cause == "" {`, `if judged.cause == "" || MUTATED {`}
 
 	mutants = []struct {
 		name  string
