@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -185,6 +187,12 @@ func TestFencesArePutBackAndAWritePastOneHalts(t *testing.T) {
 	// No trigger is left beneath READ ONLY, to stop the applier here.
 	a.MustExec(t, "CREATE DATABASE attic", "RENAME TABLE shop.old TO attic.old")
 	must(t, b.WaitFor(executed(t, a)))
+	// The applier has made and dropped them, which it must not do in the isolation level that it keeps for rows.
+	text := mysqlbinlog(t, "", glob(t, filepath.Join(m.dataDir(), "binlog"), "global-bin.0*")...)
+	own := regexp.MustCompile(fmt.Sprintf(`server id %d .*rbr_only=(\w+)`, m.port)).FindAllStringSubmatch(text, -1)
+	if len(own) == 0 || slices.ContainsFunc(own, func(line []string) bool { return line[1] != "no" }) {
+		t.Errorf("binweave's own transactions must allow statements: %q", own)
+	}
 	// In a large database some are left for a while, and binweave gets the applier past them.
 	a.MustExec(t, "CREATE TABLE shop.stale LIKE shop.t")
 	must(t, b.WaitFor(executed(t, a)))

@@ -19,6 +19,7 @@ func (m *Merger) openOwn() binlog.GTIDEvent {
 	m.counters.Own = max(m.counters.Own, m.order.merged.Last(m.ownSeries())) + 1
 	g := binlog.GTIDEvent{GTID: binlog.GTID{Series: m.ownSeries(), Number: m.counters.Own}}
 	g.ServerID, g.LastCommitted, m.barrier = m.opts.ServerID, m.log.Count(), m.log.Count()+1
+	g.AllowStatements()
 	g.Stamp(time.Now().UnixMicro())
 	return g
 }

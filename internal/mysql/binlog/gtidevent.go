@@ -207,3 +207,7 @@ func (g *GTIDEvent) FirstCommit() (micros int64, exact bool) {
 	}
 	return int64(g.Timestamp) * 1e6, false
 }
+
+// AllowStatements marks a transaction that may hold statements, which mysqlbinlog shows as rbr_only=no. An applier
+// runs any other in READ COMMITTED, and stops with error 13117 if a statement leaves that level in force.
+func (g *GTIDEvent) AllowStatements() { g.flags |= 1 }
