@@ -91,15 +91,37 @@ func TestSnapshotAndVerifyWhileWritesAndHandoffsGoOn(t *testing.T) {
 	m.command("handoff", "north", "--to", "rw1")
 	m.command("handoff", "north.b", "--to", "rw2")
 
+	// The writers wait for the appliers now and then. On a busy machine they would outrun them, and a handoff is refused for lag.
+	keepPace := func(n int) error {
+		if n%10 != 0 {
+			return nil
+		}
+		for i, node := range m.nodes {
+			set, err := m.nodes[1-i].Value("SELECT @@GLOBAL.gtid_executed")
+			if err == nil {
+				err = node.WaitFor(set)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	load := newBackground(t)
 	for i, table := range tables {
 		c := &bank.Client{Nodes: m.nodes, Random: random(t, 10+i)}
 		defer c.Close()
 		load.repeat(10*time.Millisecond, func(_ *rand.Rand, n int) error {
+			if err := keepPace(n); err != nil {
+				return err
+			}
 			return c.Transfer(context.WithoutCancel(load.ctx), table, int64(bank.Accounts+n), n%5 == 0)
 		})
 	}
 	load.repeat(20*time.Millisecond, func(_ *rand.Rand, n int) error { // nobody owns these
+		if err := keepPace(n); err != nil {
+			return err
+		}
 		return b.Exec(fmt.Sprintf("UPDATE big.t SET v = %d WHERE id = 5", n), "INSERT INTO big.log VALUES (1)")
 	})
 	load.repeat(300*time.Millisecond, func(_ *rand.Rand, n int) error {
